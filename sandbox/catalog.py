@@ -1,0 +1,121 @@
+"""Every program that the sandbox and the tests use, with its pinned version and its source."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+from sandbox import SandboxError
+from sandbox.recipes import Recipe, Site, conda, debian, go
+
+PLUGIN_VERSION = "4.25.0"  # pyproject.toml's dev extra pins the SDK to the same
+PLUGIN_PROGRAM = "pulumi-resource-kubernetes"
+PLUGIN_FOLDER = f"plugins/resource-kubernetes-v{PLUGIN_VERSION}"
+PYTHON_HOST = ("pulumi-language-python", "pulumi-language-python-exec", "pulumi-resource-pulumi-python")
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    programs: tuple[str, ...]
+    recipe: Recipe
+    # Makes the first program print its version. Without it, a copy on PATH is never used.
+    version_argument: str | None = "--version"
+    # A copy on PATH must be of the same minor release, unless any later one will do.
+    later_suits: bool = False
+    # Appended to the programs' names where they are looked up, to tell an old release from the current one.
+    suffix: str = ""
+    duration: str = ""
+
+
+def _pulumi(site: Site) -> None:
+    go(
+        "pulumi",
+        "github.com/pulumi/pulumi/pkg/v3/cmd/pulumi",
+        "require github.com/pulumi/pulumi/pkg/v3 v3.277.0",
+        "require github.com/pulumi/pulumi/sdk/v3 v3.277.0",
+        link="-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=v3.277.0",
+    )(site)
+    # The language host is not served as a Go module. The older release's works beside this CLI.
+    for program in PYTHON_HOST:
+        shutil.copy(site.program(f"{program}-3.125"), site.target / "bin")
+
+
+def download_plugin(site: Site) -> None:
+    """Pulumi's own download, from `EVENTSTACK_PLUGIN_SERVER` if that names a mirror."""
+    home = site.scope.folder("pulumi-home")
+    mirror = os.environ.get("EVENTSTACK_PLUGIN_SERVER")
+    command = [str(site.program("pulumi")), "plugin", "install", "resource", "kubernetes", PLUGIN_VERSION]
+    site.scope.run(
+        ["timeout", "--foreground", "300", *command, *(["--server", mirror] if mirror else [])],
+        env={"PULUMI_HOME": str(home), "PULUMI_SKIP_UPDATE_CHECK": "true"},
+    )
+    (site.target / "bin").mkdir()
+    shutil.move(home / PLUGIN_FOLDER / PLUGIN_PROGRAM, site.target / "bin")
+
+
+# The plugin's own main package embeds a schema that its module does not ship. Only code generation needs one.
+_PLUGIN_MAIN = f"""package main
+
+import "github.com/pulumi/pulumi-kubernetes/provider/v4/pkg/provider"
+
+func main() {{ provider.Serve("kubernetes", "{PLUGIN_VERSION}", []byte("{{}}"), []byte("{{}}")) }}
+"""
+
+
+def _plugin(site: Site) -> None:
+    try:
+        download_plugin(site)
+    except SandboxError:
+        site.say("Pulumi could not download it. Building it from source instead (about 16 min)")
+        go(
+            PLUGIN_PROGRAM,
+            ".",
+            "require github.com/pulumi/pulumi-kubernetes/provider/v4 v4.0.0-20260115033456-f47bc2d6f199",
+            "replace github.com/pulumi/pulumi-kubernetes/sdk/v4 => github.com/pulumi/pulumi-kubernetes/sdk/v4 v4.22.2",
+            main=_PLUGIN_MAIN,
+        )(site)
+
+
+def _from_go(name: str, version: str, module: str, folder: str = "", *, duration: str, suffix: str = "") -> Package:
+    recipe = go(name, module + folder, f"require {module} v{version}")
+    return Package(name, version, (name,), recipe, suffix=suffix, duration=duration)
+
+
+_NATS = "github.com/nats-io/nats-server/v2"
+_NODE_PACKAGES = ("containerd", "runc", "containernetworking-plugins", "busybox-static", "dnsmasq-base", "iptables")
+
+PACKAGES = (
+    Package(
+        "kubernetes",
+        "1.34.3",
+        ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet", "kube-proxy"),
+        conda("kubernetes-server==1.34.3", "kubernetes-client==1.34.3"),
+    ),
+    _from_go("etcd", "3.6.17", "go.etcd.io/etcd/server/v3", duration="1 min"),
+    _from_go("kwok", "0.8.0", "sigs.k8s.io/kwok", "/cmd/kwok", duration="3 min"),
+    _from_go("nats-server", "2.15.3", _NATS, duration="1 min"),
+    _from_go("nats-server", "2.9.10", _NATS, duration="1 min", suffix="-2.9"),
+    _from_go("nats", "0.5.0", "github.com/nats-io/natscli", "/nats", duration="3 min"),
+    Package("pulumi", "3.277.0", ("pulumi", *PYTHON_HOST), _pulumi, "version", later_suits=True, duration="8 min"),
+    Package(
+        "pulumi",
+        "3.125.0",
+        ("pulumi", *PYTHON_HOST),
+        conda("pulumi-core==3.125.0", "pulumi-sdk-python==3.125.0", alone=True),
+        "version",
+        suffix="-3.125",
+    ),
+    Package("pulumi-kubernetes", PLUGIN_VERSION, (PLUGIN_PROGRAM,), _plugin, None),
+    Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
+    Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
+    Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
+    # Never from PATH: the real node's image is made of this folder.
+    Package(
+        "postgresql", "17.10", ("postgres", "initdb", "pg_ctl", "pg_isready", "psql"), conda("postgresql==17.10"), None
+    ),
+    Package("container-runtime", "1", ("busybox",), debian([*_NODE_PACKAGES, "iproute2"]), None),
+)
+
+SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", PLUGIN_PROGRAM)
+TESTS = (*SANDBOX, "nats-server-2.9", "pulumi-3.125", "caddy", "actionlint", "postgres")

@@ -1,0 +1,59 @@
+"""The variables that point a command at a sandbox."""
+
+import os
+import sys
+from pathlib import Path
+
+from sandbox import catalog, tools
+from sandbox.kubectl import Kubectl
+from sandbox.nats_server import NatsServer
+from sandbox.processes import LOOPBACK, Scope, free_port, is_listening
+
+PASSPHRASE = "sandbox"
+EMQX_API_SECRET = "sandbox"
+
+
+def pulumi_variables(folder: Path) -> dict[str, str]:
+    """A home with the Kubernetes plugin and an empty backend, both in `folder`. The user's own stay untouched."""
+    home, backend = folder / "pulumi-home", folder / "state"
+    backend.mkdir(parents=True, exist_ok=True)
+    (home / catalog.PLUGIN_FOLDER).mkdir(parents=True)
+    if plugin := tools.find(catalog.PLUGIN_PROGRAM):
+        (home / catalog.PLUGIN_FOLDER / catalog.PLUGIN_PROGRAM).symlink_to(plugin)
+    return {
+        "PULUMI_HOME": str(home),
+        "PULUMI_BACKEND_URL": f"file://{backend}",
+        "PULUMI_CONFIG_PASSPHRASE": PASSPHRASE,
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",  # the language host runs `pip list` each time
+    }
+
+
+def search_path(folder: Path, **programs: Path) -> str:
+    """PATH with `programs` and this Python's own commands in front."""
+    (folder / "bin").mkdir()
+    for name, program in programs.items():
+        (folder / "bin" / name).symlink_to(program)
+    return os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+
+
+def start_emqx_stand_in(scope: Scope) -> str:
+    port = free_port()
+    server = scope.start("emqx-stand-in", [sys.executable, "-m", "sandbox.emqx", "--port", str(port)])
+    server.wait_until(lambda: is_listening(port), "the EMQX stand-in to listen")
+    return f"http://{LOOPBACK}:{port}"
+
+
+def furnish(scope: Scope, cluster: Kubectl) -> dict[str, str]:
+    """Starts what a sandbox has besides its cluster, and returns all of its variables."""
+    programs = {name: found for name in ("pulumi", "kubectl", "nats") if (found := tools.find(name))}
+    return {
+        **cluster.env,
+        **pulumi_variables(scope.directory),
+        "NATS_URL": NatsServer(scope).url,
+        "EMQX_API_URL": start_emqx_stand_in(scope),
+        "EMQX_API_SECRET": EMQX_API_SECRET,
+        "PATH": search_path(scope.directory, **programs),
+    }

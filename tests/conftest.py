@@ -1,0 +1,170 @@
+"""Fixtures for every test. Each server starts when a test first asks for it. docs/sandbox.md lists them."""
+
+import contextlib
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sandbox import REPOSITORY, environment, tools
+from sandbox.cluster import SimulatedCluster
+from sandbox.nats_server import NatsCluster, NatsServer
+from sandbox.processes import Scope
+from tests.support.jobs import Jobs
+from tests.support.project import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+SHARED_DATA = REPOSITORY.parent / "shared" / "data"
+NO_SHARED_DATA = "the recorded upstream data is not at ../shared/data"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip_in_ci((yield))
+
+
+def _refuse_skip_in_ci(report):
+    """The one exception is data that is not part of the repository, which no set-up step could provide."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if SHARED_DATA.is_dir() or "shared" not in reason:
+            report.outcome, report.longrepr = "failed", f"A skipped test fails in CI. {reason}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_cluster_of_the_users():
+    """Hides the user's own kubeconfig, so that a test reaches a cluster only through a fixture."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", os.devnull)
+        yield
+
+
+@pytest.fixture(scope="session")
+def scope():
+    """`scope.start(name, command)` runs a server that ends with the session at the latest, however that ends."""
+    with Scope() as session_scope:
+        yield session_scope
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """`tool("caddy")` is the path of a program in sandbox/catalog.py."""
+    return tools.path
+
+
+@pytest.fixture(scope="session")
+def unique():
+    """`unique("shop")` is a name, such as `shop7x`, that no other test has and that begins no other."""
+    numbers = itertools.count(1)
+    return lambda prefix="t": f"{prefix}{next(numbers)}x"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip(NO_SHARED_DATA)
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def cluster(scope):
+    return SimulatedCluster(scope)
+
+
+@pytest.fixture
+def kube_env(cluster, monkeypatch):
+    """Points this process at the cluster, for a test that calls a client or a provider directly."""
+    for name, value in cluster.env.items():
+        monkeypatch.setenv(name, value)
+    return cluster
+
+
+@pytest.fixture
+def namespace(cluster, unique):
+    return cluster.create_namespace(unique("ns"))
+
+
+@pytest.fixture(scope="session")
+def jobs(cluster, unique):
+    return Jobs(cluster, unique)
+
+
+@pytest.fixture(scope="session")
+def nats_server(scope):
+    return NatsServer(scope)
+
+
+@pytest.fixture(scope="session")
+def nats_url(nats_server):
+    return nats_server.url
+
+
+@pytest.fixture(scope="session")
+def emqx_url(scope):
+    """The EMQX stand-in with its default answer. Its API key and secret are both `sandbox`."""
+    return environment.start_emqx_stand_in(scope)
+
+
+def _nats_factory(scope):
+    with contextlib.ExitStack() as cleanup:
+
+        def start(config="", *, version="2.15", nodes=1, jetstream=True):
+            started = (
+                NatsServer(scope, config, version, jetstream)
+                if nodes == 1
+                else NatsCluster(scope, config, version, nodes)
+            )
+            cleanup.callback(started.kill)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def start_nats(scope):
+    """`start_nats(config, version="2.9", nodes=3)` is a further server or cluster, for this test."""
+    yield from _nats_factory(scope)
+
+
+@pytest.fixture(scope="module")
+def module_start_nats(scope):
+    yield from _nats_factory(scope)
+
+
+def _project_factory(request, scope):
+    with contextlib.ExitStack() as cleanup:
+
+        def create(config=None, *, cluster=True, **options):
+            inherited = {name: value for name, value in scope.env().items() if not name.startswith("PULUMI_")}
+            kube = request.getfixturevalue("cluster").env if cluster else {"KUBECONFIG": os.devnull}
+            folder = Path(tempfile.mkdtemp(dir=scope.folder("projects")))
+            created = Project(folder, {**inherited, **kube}, config, **options)
+            cleanup.callback(created.close)
+            return created
+
+        yield create
+
+
+@pytest.fixture
+def project(request, scope):
+    """`project(config, program=...)` is a `Project` on the cluster, or with `cluster=False` on none."""
+    yield from _project_factory(request, scope)
+
+
+@pytest.fixture(scope="module")
+def module_project(request, scope):
+    """The same, for a deployment that a module's tests share."""
+    yield from _project_factory(request, scope)
