@@ -1,0 +1,1 @@
+"""What every planner shares. Nothing here imports Pulumi or a client."""

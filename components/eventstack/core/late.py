@@ -1,0 +1,139 @@
+"""Values that cross a plan unread: Outputs, secrets, and whatever is computed from them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+
+class Opaque:
+    """Stands in a plan for a value that is filled in at registration."""
+
+    @property
+    def label(self) -> str:
+        """What offline commands print in its place."""
+        raise NotImplementedError
+
+    @property
+    def is_secret(self) -> bool:
+        return True
+
+    def __format__(self, _: str) -> NoReturn:
+        raise TypeError(f"<{self.label}> has no value while planning; use concat() or derive()")
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Opaque):
+    """An Output, or a value that was observed and has to stay secret."""
+
+    value: object = field(repr=False)
+    secret: bool = False
+    source: str = "output"
+
+    @property
+    def label(self) -> str:
+        return self.source
+
+    @property
+    def is_secret(self) -> bool:
+        return self.secret
+
+
+@dataclass(frozen=True)
+class Derived(Opaque):
+    function: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    conceals: bool = False
+
+    @property
+    def label(self) -> str:
+        return "from " + ", ".join(dict.fromkeys(leaf.label for leaf in leaves(self.inputs)))
+
+    @property
+    def is_secret(self) -> bool:
+        return not self.conceals and holds_secret(self.inputs)
+
+
+Value = str | Opaque
+
+
+def derive(function: Callable[..., Any], *inputs: Any, conceals: bool = False) -> Any:
+    """Calls `function` now if every input is plain, and otherwise once their values are in.
+
+    The result is secret if an input is, unless `conceals` vouches that it gives nothing away.
+    The function must be pure; it may raise EventstackError or InvalidError.
+    """
+    if next(opaque_parts(inputs), None) is None:
+        return function(*inputs)
+    return Derived(function, inputs, conceals)
+
+
+def _join(*parts: str) -> str:
+    return "".join(parts)
+
+
+def concat(*parts: Value) -> Value:
+    joined: Value = derive(_join, *parts)
+    return joined
+
+
+def opaque_parts(tree: Any) -> Iterator[Opaque]:
+    if isinstance(tree, Opaque):
+        yield tree
+    elif isinstance(tree, dict):
+        for value in tree.values():
+            yield from opaque_parts(value)
+    elif isinstance(tree, list | tuple):
+        for item in tree:
+            yield from opaque_parts(item)
+
+
+def leaves(tree: Any) -> Iterator[Opaque]:
+    """The Outputs and references that a tree is computed from."""
+    for part in opaque_parts(tree):
+        yield from leaves(part.inputs) if isinstance(part, Derived) else (part,)
+
+
+def holds_secret(tree: Any) -> bool:
+    return any(part.is_secret for part in opaque_parts(tree))
+
+
+def substitute(tree: Any, replacement: Callable[[Opaque], Any]) -> Any:
+    """Copies a tree of dicts and lists, with each opaque value replaced."""
+    if isinstance(tree, str):
+        return tree
+    if isinstance(tree, Opaque):
+        return replacement(tree)
+    if isinstance(tree, Mapping):
+        return {key: substitute(value, replacement) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [substitute(item, replacement) for item in tree]
+    return tree
+
+
+def evaluate(tree: Any, leaf_value: Callable[[Opaque], Any]) -> Any:
+    def value_of(part: Opaque) -> Any:
+        if isinstance(part, Derived):
+            return part.function(*evaluate(part.inputs, leaf_value))
+        return leaf_value(part)
+
+    return substitute(tree, value_of)
+
+
+def with_labels(tree: Any) -> Any:
+    """The tree as offline commands print it."""
+    return substitute(tree, lambda part: f"<{part.label}>")
+
+
+def is_output(value: object) -> bool:
+    # By its class's home, because planning does not import Pulumi.
+    return any(base.__name__ == "Output" and base.__module__.startswith("pulumi.") for base in type(value).__mro__)
+
+
+def wrap_outputs(tree: Any, *, secret: bool = False) -> Any:
+    if is_output(tree):
+        return Given(tree, secret)
+    if isinstance(tree, Mapping):
+        return {key: wrap_outputs(value, secret=secret) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [wrap_outputs(item, secret=secret) for item in tree]
+    return tree

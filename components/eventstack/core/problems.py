@@ -1,0 +1,94 @@
+"""Errors and warnings that name the place, the cause and the fix."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+ConfigPath = tuple[str | int, ...]
+
+_BARE_KEY = re.compile(r"[\w:{}-]+")
+
+
+def format_path(path: ConfigPath) -> str:
+    """Writes a path as `pulumi config set --path` takes it."""
+    text = ""
+    for part in path:
+        if isinstance(part, str) and _BARE_KEY.fullmatch(part):
+            text += f".{part}" if text else part
+        else:
+            text += f"[{json.dumps(part, ensure_ascii=False)}]"
+    return text
+
+
+def choose_from(wrong: str, known: Iterable[str]) -> str:
+    """The fix for a name that is not among the known ones."""
+    names = sorted(known)
+    by_lower_case = {name.lower(): name for name in names}
+    if close := difflib.get_close_matches(wrong.lower(), by_lower_case, n=1):
+        return f"Did you mean `{by_lower_case[close[0]]}`?"
+    return f"Use one of: {', '.join(names)}." if names else "Remove it."
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: ConfigPath
+    cause: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.cause}. {self.fix}".rstrip()
+        return f"{format_path(self.path)}: {text}" if self.path else text
+
+
+class EventstackError(Exception):
+    """A failure whose message is all that the user needs, so it is shown without a traceback."""
+
+
+class ConfigError(EventstackError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        lines = [str(problem) for problem in self.problems]
+        if len(lines) > 1:
+            lines = [f"{len(lines)} problems:", *(f"- {line}" for line in lines)]
+        super().__init__("\n".join(lines))
+
+
+class InvalidError(ValueError):
+    """Raised by a validator of a spec, which does not know where in the config it stands."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}. {fix}".rstrip())
+        self.cause, self.fix = cause, fix
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Collects all that planning finds, so that one run reports it together. `at` shares the lists."""
+
+    path: ConfigPath = ()
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    assumptions: list[Problem] = field(default_factory=list)
+
+    def at(self, *parts: str | int) -> "Findings":
+        return replace(self, path=self.path + parts)
+
+    def error(self, cause: str, fix: str = "") -> None:
+        self._add(self.errors, cause, fix)
+
+    def warn(self, cause: str, fix: str = "") -> None:
+        self._add(self.warnings, cause, fix)
+
+    def assume(self, assumption: str) -> None:
+        """Records what stood in for a look-up that could not be made."""
+        self._add(self.assumptions, assumption, "")
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise ConfigError(self.errors)
+
+    def _add(self, problems: list[Problem], cause: str, fix: str) -> None:
+        if (problem := Problem(self.path, cause, fix)) not in problems:
+            problems.append(problem)

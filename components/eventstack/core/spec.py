@@ -1,0 +1,151 @@
+"""The base of every config model, and the wording of its errors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from eventstack.core.late import Opaque, is_output, wrap_outputs
+from eventstack.core.problems import Findings, InvalidError, choose_from
+
+Count = Annotated[int, Field(strict=True, ge=0)]
+Port = Annotated[int, Field(strict=True, ge=1, le=65535)]
+Shape = Annotated[dict[str, Any], AfterValidator(wrap_outputs)]
+"""A piece of a Kubernetes object, in Kubernetes' own shape. The API server validates it."""
+
+
+@dataclass(frozen=True)
+class _UnknownKey:
+    """Takes the place of an unknown key's value, to bring the model's keys into the error."""
+
+    known: tuple[str, ...]
+
+
+class Spec(BaseModel):
+    """Frozen, camelCase in config and snake_case in Python. A `null` counts as left out."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=to_camel,
+        populate_by_name=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=False,  # reading the source slows every start; use Field(description=)
+        defer_build=True,
+    )
+
+    keeps_nulls: ClassVar[frozenset[str]] = frozenset()
+    """The keys of mappings in which `null` has a meaning of its own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        config_keys = _config_keys(cls)
+        tidy: dict[Any, Any] = {}
+        for key, value in data.items():
+            if key not in config_keys:
+                tidy[key] = _UnknownKey(tuple(set(config_keys.values())))
+            elif isinstance(value, Mapping) and config_keys[key] not in cls.keeps_nulls:
+                tidy[key] = {name: entry for name, entry in value.items() if entry is not None}
+            elif value is not None:
+                tidy[key] = value
+        return tidy
+
+
+@cache
+def _config_keys(model: type[Spec]) -> dict[str, str]:
+    """Each accepted spelling of a key, with its spelling in config."""
+    aliases = {name: field.alias or to_camel(name) for name, field in model.model_fields.items()}
+    return aliases | {alias: alias for alias in aliases.values()}
+
+
+SpecT = TypeVar("SpecT", bound=Spec)
+
+
+def parse(model: type[SpecT], data: object, findings: Findings) -> SpecT | None:
+    """Validates `data`, or records every mistake in it and gives None."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as invalid:
+        for error in invalid.errors(include_url=False):
+            findings.at(*(part for part in error["loc"] if part != "[key]")).error(*_explain(error))
+        return None
+
+
+def require(model: type[SpecT], data: object, findings: Findings) -> SpecT:
+    spec = parse(model, data, findings)
+    findings.raise_errors()
+    assert spec is not None
+    return spec
+
+
+def to_data(value: Any) -> Any:
+    """The keys that were set, as config would give them. Opaque values stay as they are."""
+    if isinstance(value, str | Opaque):
+        return value
+    if isinstance(value, Spec):
+        keys = _config_keys(type(value))
+        return {keys[name]: to_data(item) for name, item in value if name in value.model_fields_set}
+    if isinstance(value, Mapping):
+        return {key: to_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_data(item) for item in value]
+    return value
+
+
+_EXPECTED = {
+    "bool": ("true or false", "Write `true` or `false`."),
+    "dict": ("a mapping", "Write `key: value` lines under it."),
+    "model": ("a mapping", "Write `key: value` lines under it, or `{}` for the defaults."),
+    "int": ("a whole number", "Write it without quotes or a unit."),
+    "list": ("a list", "Write it as `[a, b]`."),
+    "tuple": ("a list", "Write it as `[a, b]`."),
+    "string": ("text", "Write a single value."),
+}
+
+
+def wrong_type(value: object, expected: str, fix: str) -> InvalidError:
+    """Never repeats text, which may be a secret in the wrong place."""
+    if is_output(value) or isinstance(value, Opaque):
+        return InvalidError(
+            "this must be a plain value, because the preview has to know it",
+            "Pass a literal instead of an Output or a reference.",
+        )
+    if isinstance(value, Mapping) and "secure" in value:
+        return InvalidError(
+            "an encrypted value cannot stand here", "Move it to `eventstack:secrets` and write `{config: NAME}` here."
+        )
+    if expected == "text" and isinstance(value, bool | int | float):
+        found = str(value).lower() if isinstance(value, bool) else f"the number {value}"
+        return InvalidError(
+            f"expected text, but YAML read {found}",
+            'Put it in quotes and check its digits: without them, "1.10" arrives as 1.1.',
+        )
+    kinds = {str: "text", dict: "a mapping", list: "a list", type(None): "nothing", bool: "true or false"}
+    found = kinds.get(type(value), "a number" if isinstance(value, int | float) else f"a {type(value).__name__}")
+    return InvalidError(f"expected {expected}, found {found}", fix)
+
+
+def _explain(error: ErrorDetails) -> tuple[str, str]:
+    kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    family = kind.split("_")[0]
+    if isinstance(value, _UnknownKey):
+        return "unknown key", choose_from(str(error["loc"][-1]), value.known)
+    if kind == "missing":
+        return "this key is required", "Add it."
+    if isinstance(invalid := context.get("error"), InvalidError):
+        return invalid.cause, invalid.fix
+    if kind == "literal_error" and not is_output(value):
+        choices = [choice.strip("'") for choice in context["expected"].replace(" or ", ", ").split(", ")]
+        return "not a known choice", choose_from(str(value), choices)
+    if is_output(value) or (family in _EXPECTED and kind.endswith(("_type", "_parsing", "_from_float"))):
+        invalid = wrong_type(value, *_EXPECTED.get(family, _EXPECTED["string"]))
+        return invalid.cause, invalid.fix
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "this must")
+    return message[0].lower() + message[1:], "Change the value."

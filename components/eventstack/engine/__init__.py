@@ -1,0 +1,1 @@
+"""What every component and provider shares: the side that talks to Pulumi."""

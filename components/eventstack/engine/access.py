@@ -1,0 +1,29 @@
+"""How a provider reaches the cluster and the credentials that its inputs refer to."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eventstack.core.problems import EventstackError
+from eventstack.core.sensitive import FromEnv, FromFile
+from eventstack.kube.cluster import Cluster, connect, value_in
+from eventstack.kube.kubeconfig import ClusterSettings
+from eventstack.kube.manifests import ObjectId
+
+
+def cluster_from(settings: Mapping[str, Any] | None) -> Cluster:
+    """From what `Component.cluster_input` gave."""
+    return connect(ClusterSettings(**(settings or {})))
+
+
+def reveal(value: Any, cluster: Mapping[str, Any] | None) -> Any:
+    """The current value behind what `Component.provider_input` gave for one value. Anything else is passed on."""
+    if not isinstance(value, Mapping):
+        return value
+    if "env" in value:
+        return FromEnv(env=value["env"]).read()
+    if "file" in value:
+        return FromFile(file=value["file"]).read()
+    if "namespace" not in value:
+        raise EventstackError(f"the reference to the Secret {value['secret']} needs a `namespace` here")
+    holder = ObjectId("v1", "Secret", value["namespace"], value["secret"])
+    return value_in(cluster_from(cluster).secret(value["namespace"], value["secret"]), holder, value["key"])

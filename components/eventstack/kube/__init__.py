@@ -1,0 +1,1 @@
+"""Kubernetes: names, manifests, live reads and the tunnel."""

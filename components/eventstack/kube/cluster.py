@@ -1,0 +1,184 @@
+"""A small client for the API server, on plain dicts. It knows nothing of Pulumi."""
+
+import base64
+import json
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from eventstack.core.problems import EventstackError, choose_from
+from eventstack.core.sensitive import as_text
+from eventstack.kube.kubeconfig import ClusterError, ClusterSettings, load_configuration
+from eventstack.kube.manifests import Manifest, ObjectId, identify
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+# Before the first answer a failure most likely means a wrong address. After it, a restart is waited out.
+_FIRST_CONTACT_SECONDS = 2
+_RESTART_SECONDS = 60
+_TRANSIENT = (429, 500, 502, 503, 504)
+
+_clusters: dict[ClusterSettings, "Cluster"] = {}
+_connecting = threading.Lock()
+
+
+def connect(settings: ClusterSettings) -> "Cluster":
+    with _connecting:
+        if settings not in _clusters:
+            _clusters[settings] = Cluster(settings)
+        return _clusters[settings]
+
+
+def secret_values(secret: Manifest) -> dict[str, str]:
+    return {key: as_text(base64.b64decode(value or "")) for key, value in (secret.get("data") or {}).items()}
+
+
+def value_in(values: Mapping[str, str] | None, holder: ObjectId, key: str) -> str:
+    """A key of a Secret or a ConfigMap, where None stands for a missing object."""
+    if values is None:
+        raise EventstackError(f"{holder} does not exist. Create it first, or correct the name")
+    if key not in values:
+        raise EventstackError(f"{holder} has no key `{key}`. {choose_from(key, values)}")
+    return values[key]
+
+
+class Cluster:
+    """A failed request raises ClusterError; only a real not-found gives None or an empty list."""
+
+    def __init__(self, settings: ClusterSettings) -> None:
+        from kubernetes.client import rest
+
+        self.configuration = load_configuration(settings)
+        self._pool = rest.RESTClientObject(self.configuration).pool_manager
+        self._resources: dict[str, dict[str, Any]] = {}
+        self._has_answered = False
+
+    def authorization(self) -> dict[str, str]:
+        """Asked for on each request, since a plugin's token expires."""
+        bearer = self.configuration.auth_settings().get("BearerToken")
+        return {"authorization": bearer["value"]} if bearer else {}
+
+    def get(self, identity: ObjectId) -> Manifest | None:
+        if (path := self.path(*identity)) is None:
+            return None
+        found: Manifest | None = self._unless_missing("GET", path)
+        return found
+
+    def select(
+        self, api_version: str, kind: str, namespace: str | None, labels: str = "", *, metadata_only: bool = False
+    ) -> list[Manifest]:
+        """The objects that match a label selector. A kind that the cluster does not have has none."""
+        if (path := self.path(api_version, kind, namespace)) is None:
+            return []
+        items: list[Manifest] = []
+        query = {"labelSelector": labels, "limit": "500"}
+        while True:
+            page = self.request("GET", path, query, accept=_METADATA_ONLY if metadata_only else "application/json")
+            items += ({**item, "apiVersion": api_version, "kind": kind} for item in page["items"] or ())
+            if not page["metadata"].get("continue"):
+                return items
+            query["continue"] = page["metadata"]["continue"]
+
+    def secret(self, namespace: str, name: str) -> dict[str, str] | None:
+        found = self.get(ObjectId("v1", "Secret", namespace, name))
+        return None if found is None else secret_values(found)
+
+    def create(self, manifest: Manifest) -> Manifest:
+        identity = identify(manifest)
+        created: Manifest = self.request("POST", self._served(identity._replace(name="")), body=manifest)
+        return created
+
+    def patch(self, identity: ObjectId, patch: Manifest, subresource: str = "") -> None:
+        """A JSON merge patch."""
+        self.request("PATCH", self._served(identity) + (subresource and f"/{subresource}"), body=patch)
+
+    def delete(self, identity: ObjectId, propagation: str = "Background") -> None:
+        self._unless_missing("DELETE", self._served(identity), {"propagationPolicy": propagation})
+
+    def resources(self, api_version: str) -> dict[str, Any]:
+        """What the server says of each kind in a group's version."""
+        if api_version not in self._resources:
+            if (listing := self._unless_missing("GET", _root(api_version))) is None:
+                return {}
+            kinds = {entry["kind"]: entry for entry in listing["resources"] if "/" not in entry["name"]}
+            self._resources[api_version] = kinds
+        return self._resources[api_version]
+
+    def path(self, api_version: str, kind: str, namespace: str | None, name: str = "") -> str | None:
+        """None for a kind that the cluster does not have."""
+        if (resource := self.resources(api_version).get(kind)) is None:
+            return None
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and resource["namespaced"] else ""
+        return f"{_root(api_version)}{scope}/{resource['name']}" + (name and f"/{quote(name, safe='')}")
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        *,
+        body: object = None,
+        accept: str = "application/json",
+    ) -> Any:
+        """The answer's JSON, or its text if it is not JSON."""
+        url = f"{self.configuration.host}{path}?{urlencode({'fieldManager': 'eventstack', **(query or {})})}"
+        headers = {
+            "accept": accept,
+            "content-type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+        }
+        response = self._send(method, url, headers, None if body is None else json.dumps(body).encode())
+        is_json = response.headers.get("content-type", "").startswith("application/json")
+        answer = json.loads(response.data) if is_json else response.data.decode(errors="replace")
+        if response.status >= 400:
+            fixes = {401: " Log in to the cluster again.", 403: " Grant this permission to the deploying user."}
+            reason = answer.get("message") if is_json else answer.strip()
+            raise ClusterError(
+                f"the API server refused {method} {path} ({response.status}): {reason}."
+                + fixes.get(response.status, ""),
+                response.status,
+            )
+        return answer
+
+    def _send(self, method: str, url: str, headers: dict[str, str], body: bytes | None) -> Any:
+        import urllib3
+
+        deadline = time.monotonic() + (_RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS)
+        timeout = urllib3.Timeout(connect=5, read=60 if self._has_answered else 15)
+        interrupted = False
+        while True:
+            try:
+                response = self._pool.request(
+                    method, url, body=body, headers=headers | self.authorization(), timeout=timeout, retries=False
+                )
+            except urllib3.exceptions.HTTPError as error:
+                interrupted = True
+                if time.monotonic() > deadline:
+                    raise ClusterError(
+                        f"cannot reach the API server at {self.configuration.host}: {error.__cause__ or error}. "
+                        "Check `kubernetes:context` and the network."
+                    ) from None
+            else:
+                self._has_answered = True
+                # A server that has just started refuses everyone until it has loaded its roles.
+                starting = interrupted and response.status == 403
+                if not (starting or response.status in _TRANSIENT) or time.monotonic() > deadline:
+                    return response
+            time.sleep(0.5)
+
+    def _unless_missing(self, method: str, path: str, query: Mapping[str, str] | None = None) -> Any:
+        try:
+            return self.request(method, path, query)
+        except ClusterError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _served(self, identity: ObjectId) -> str:
+        if (path := self.path(*identity)) is None:
+            raise ClusterError(f"the cluster has no kind {identity.kind} in {identity.api_version}. Install its CRD.")
+        return path
+
+
+def _root(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"

@@ -1,0 +1,87 @@
+"""Kubernetes' rules for names, and the labels and annotations that mark what is ours."""
+
+import hashlib
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from eventstack.core.problems import InvalidError
+
+OWNER = "eventstack.dev/owner"
+MANAGED_BY = {"app.kubernetes.io/managed-by": "eventstack"}
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
+
+
+def is_dns_label(name: str) -> bool:
+    return bool(_DNS_LABEL.fullmatch(name))
+
+
+def is_dns_subdomain(name: str) -> bool:
+    return len(name) <= 253 and all(re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", part) for part in name.split("."))
+
+
+def is_label_value(value: str) -> bool:
+    return bool(_LABEL_VALUE.fullmatch(value))
+
+
+def is_qualified_name(key: str) -> bool:
+    """The form of a label's or an annotation's key."""
+    prefix, slash, name = key.rpartition("/")
+    return bool(name) and is_label_value(name) and (not slash or is_dns_subdomain(prefix))
+
+
+def fit_name(*parts: str, limit: int = 63) -> str:
+    """Joins the parts into a DNS label. One that had to be altered or cut ends in a hash, so it stays unique."""
+    name = "-".join(parts)
+    if is_dns_label(name) and len(name) <= limit:
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[: limit - len(digest) - 1].strip("-")
+    return f"{stem}-{digest}" if stem else digest
+
+
+def _dns_label(name: str) -> str:
+    if not is_dns_label(name):
+        raise InvalidError(
+            f"{name!r} is not a valid Kubernetes name",
+            "Use up to 63 lower-case letters, digits and hyphens, with no hyphen at either end.",
+        )
+    return name
+
+
+def _service_name(name: str) -> str:
+    if _dns_label(name)[0].isdigit():
+        raise InvalidError(f"{name!r} cannot name a Service", "Start it with a letter.")
+    return name
+
+
+def _object_name(name: str) -> str:
+    if not is_dns_subdomain(name):
+        raise InvalidError(f"{name!r} is not a valid Kubernetes name", "Use lower-case letters, digits, `-` and `.`.")
+    return name
+
+
+def _qualified_name(key: str) -> str:
+    if not is_qualified_name(key):
+        raise InvalidError(f"{key!r} is not a valid key", "Write it like `team` or `example.com/team`.")
+    return key
+
+
+def _label_value(value: str) -> str:
+    if not is_label_value(value):
+        raise InvalidError(
+            f"{value!r} is not a valid label value",
+            "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.",
+        )
+    return value
+
+
+DnsLabel = Annotated[str, AfterValidator(_dns_label)]
+ServiceName = Annotated[str, AfterValidator(_service_name)]
+ObjectName = Annotated[str, AfterValidator(_object_name)]
+QualifiedName = Annotated[str, AfterValidator(_qualified_name)]
+Labels = dict[QualifiedName, Annotated[str, AfterValidator(_label_value)]]
+Annotations = dict[QualifiedName, str]
