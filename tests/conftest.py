@@ -22,7 +22,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
-NO_SHARED_DATA = "the recorded upstream data is not at ../shared/data"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -36,11 +35,8 @@ def pytest_make_collect_report():
 
 
 def _refuse_skip_in_ci(report):
-    """The one exception is data that is not part of the repository, which no set-up step could provide."""
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
-        reason = report.longrepr[2]
-        if SHARED_DATA.is_dir() or "shared" not in reason:
-            report.outcome, report.longrepr = "failed", f"A skipped test fails in CI. {reason}"
+        report.outcome, report.longrepr = "failed", f"A skipped test fails in CI. {report.longrepr[2]}"
     return report
 
 
@@ -75,7 +71,7 @@ def unique():
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():
-        pytest.skip(NO_SHARED_DATA)
+        pytest.skip("the recorded upstream data is not at ../shared/data")
     return SHARED_DATA
 
 

@@ -1,0 +1,46 @@
+BIN := .venv/bin
+SANDBOX := $(BIN)/python -m sandbox
+WORKERS ?= auto
+
+.PHONY: help venv tools up down lint test test-simulated test-real bench
+.NOTPARALLEL:
+
+help:
+	@echo "make up      start the local sandbox and deploy the dev stack to it"
+	@echo "make down    stop the sandbox and delete everything in it"
+	@echo "make test    run the linters, the type checker and every test"
+	@echo "make lint    run only the linters and the type checker"
+	@echo "make tools   install the programs that the tests need"
+	@echo "make bench   print the benchmarks beside their baselines"
+
+venv:
+	@sandbox/prepare
+
+tools: venv
+	@$(SANDBOX) install
+
+up: venv
+	@$(SANDBOX) up
+
+down:
+	@if [ -d .sandbox ]; then $(SANDBOX) down; else echo "sandbox: Not running."; fi
+
+lint: venv
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint test-simulated test-real
+
+# Whole files go to a worker, so that a deployment that a file's tests share is made once.
+test-simulated: tools
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --durations 15 --ignore tests/real
+
+# Where there can be no real node, these tests are skipped and say why.
+test-real: tools
+	$$($(SANDBOX) can-run-real && echo sandbox/run --real) $(BIN)/pytest --durations 5 tests/real
+
+bench: venv
+	@$(SANDBOX) install nats
+	sandbox/run python -m benchmarks $(ARGS)

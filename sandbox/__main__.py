@@ -1,0 +1,70 @@
+"""What `sandbox/run` and the Makefile call."""
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+
+from sandbox import SandboxError, catalog, environment, foreground, tools
+from sandbox.cluster import SimulatedCluster
+from sandbox.dev import DevSandbox
+from sandbox.processes import Scope
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m sandbox")
+    parser.add_argument("-C", dest="directory", type=Path, default=Path.cwd(), help="work in this folder")
+    actions = parser.add_subparsers(dest="action", required=True)
+    actions.add_parser("up", help="start a sandbox that stays, and deploy the dev stack")
+    actions.add_parser("down", help="stop and remove that sandbox")
+    install = actions.add_parser("install", help="install the named programs, or all that the tests need")
+    install.add_argument("programs", nargs="*")
+    run = actions.add_parser(
+        "run",
+        prog="sandbox/run",
+        usage="sandbox/run [--real] COMMAND [ARGUMENT ...]",
+        help="run a command against a fresh sandbox",
+        description="Runs a command against a fresh sandbox, then removes it.",
+        epilog="example: sandbox/run sh -c 'pulumi stack init dev && pulumi up --yes'",
+    )
+    run.add_argument("--real", action="store_true", help="run pods for real, in a private network (needs root)")
+    run.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
+    return parser
+
+
+def _run(command: list[str], directory: Path, real: bool) -> int:
+    command = command[1:] if command[:1] == ["--"] else command
+    if not command:
+        raise SandboxError("Name a command, as in `sandbox/run kubectl get nodes` or `sandbox/run bash`.")
+    tools.install(catalog.SANDBOX)
+    with Scope() as scope:
+        return foreground.run(command, scope.env(environment.furnish(scope, SimulatedCluster(scope))), directory)
+
+
+def _install(programs: list[str]) -> int:
+    tools.install(programs or catalog.TESTS)
+    return 0
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    directory = arguments.directory.absolute()
+    for ending in foreground.ENDING_SIGNALS:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    try:
+        match arguments.action:
+            case "up":
+                return DevSandbox(directory).up()
+            case "down":
+                return DevSandbox(directory).down()
+            case "install":
+                return _install(arguments.programs)
+            case _:
+                return _run(arguments.command, directory, arguments.real)
+    except SandboxError as error:
+        tools.say(str(error))
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
