@@ -1,0 +1,181 @@
+"""Reaches a Service through the API server, so that one `*.svc` address serves both the pods and the deployer."""
+
+import re
+import selectors
+import socket
+import threading
+from contextlib import closing, suppress
+from typing import Any, Self
+
+from eventstack.kube.cluster import Cluster
+from eventstack.kube.kubeconfig import ClusterError
+from eventstack.kube.manifests import ObjectId
+
+LOOPBACK = "127.0.0.1"
+
+_SERVICE_HOST = re.compile(r"(?:[a-z0-9-]+\.)?([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\.?")
+_DATA_CHANNEL = 0  # the other one carries errors
+
+
+class NoReadyPodError(ClusterError):
+    """The Service does not exist, or no pod behind it is ready."""
+
+
+def service_address(host: str) -> tuple[str, str] | None:
+    """The Service and namespace of `name.namespace.svc[.cluster.local]`. A pod's name before it is ignored."""
+    match = _SERVICE_HOST.fullmatch(host.lower())
+    return (match[1], match[2]) if match else None
+
+
+def forward(cluster: Cluster, service: str, namespace: str, port: int) -> "Tunnel":
+    """Listens on loopback, and leads each connection to a ready pod behind this port of the Service."""
+    return Tunnel(cluster, _ready_pods(cluster, service, namespace, port), namespace)
+
+
+class Tunnel:
+    """Serves the pods that were ready when it was made. After a failure, make another."""
+
+    def __init__(self, cluster: Cluster, pods: list[tuple[str, int]], namespace: str) -> None:
+        self.failure: ClusterError | None = None
+        """Why the latest connection was cut, if the cause lay in the tunnel. It is set before the client notices."""
+        self._cluster, self._pods, self._namespace = cluster, pods, namespace
+        self._listener = socket.create_server((LOOPBACK, 0))
+        self.port: int = self._listener.getsockname()[1]
+        # Closing one end makes the other readable, which wakes every thread.
+        self._closed, self._closer = socket.socketpair()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        self._closer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _accept(self) -> None:
+        relays: list[threading.Thread] = []
+        with self._listener, self._selector(self._listener) as selector:
+            while self._closed not in _readable(selector):
+                with suppress(ConnectionError):
+                    relay = threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True)
+                    relays = [*filter(threading.Thread.is_alive, relays), relay]
+                    relay.start()
+        for relay in relays:
+            relay.join()
+        self._closed.close()
+
+    def _serve(self, local: socket.socket) -> None:
+        from websocket import WebSocketException
+
+        self.failure = None
+        with local, suppress(OSError, WebSocketException):
+            local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            try:
+                with closing(self._open_any()) as remote:
+                    self._relay(local, remote)
+            except ClusterError as error:
+                self.failure = error
+
+    def _open_any(self) -> Any:
+        for pod in self._pods[:-1]:
+            with suppress(ClusterError):
+                return self._open(*pod)
+        return self._open(*self._pods[-1])
+
+    def _open(self, pod: str, port: int) -> Any:
+        # `kubernetes.stream.portforward` hangs when the server speaks first, so only its handshake is used.
+        from kubernetes.stream import ws_client
+        from websocket import WebSocketException
+
+        configuration = self._cluster.configuration
+        path = f"/api/v1/namespaces/{self._namespace}/pods/{pod}/portforward?ports={port}"
+        headers = {**self._cluster.authorization(), "sec-websocket-protocol": "v4.channel.k8s.io"}
+        try:
+            return ws_client.create_websocket(configuration, re.sub("^http", "ws", configuration.host) + path, headers)
+        except (OSError, WebSocketException) as error:
+            status = getattr(error, "status_code", None)
+            fix = (
+                "Grant the deploying user `get` and `create` on pods/portforward there."
+                if status == 403
+                else "Check the pod and its node."
+            )
+            raise ClusterError(
+                f"the API server did not forward port {port} of the pod {self._namespace}/{pod} "
+                f"({status or error}). {fix}",
+                status,
+            ) from None
+
+    def _relay(self, local: socket.socket, remote: Any) -> None:
+        begun: set[int] = set()
+        with self._selector(local, remote.sock) as selector:
+            while True:
+                # Bytes that TLS has already decrypted do not make the socket readable.
+                buffered = hasattr(remote.sock, "pending") and remote.sock.pending()
+                ready = [remote.sock] if buffered else _readable(selector)
+                if self._closed in ready:
+                    return
+                if remote.sock in ready and not _pass_frame(remote, local, begun):
+                    return
+                if local in ready:
+                    if not (data := local.recv(65536)):
+                        return
+                    remote.send_binary(bytes([_DATA_CHANNEL]) + data)
+
+    def _selector(self, *sockets: socket.socket) -> selectors.BaseSelector:
+        selector = selectors.DefaultSelector()
+        for each in (*sockets, self._closed):
+            selector.register(each, selectors.EVENT_READ)
+        return selector
+
+
+def _readable(selector: selectors.BaseSelector) -> list[object]:
+    return [key.fileobj for key, _ in selector.select()]
+
+
+def _pass_frame(remote: Any, local: socket.socket, begun: set[int]) -> bool:
+    """False at the end of the stream."""
+    from websocket import ABNF
+
+    opcode, frame = remote.recv_data(control_frame=True)
+    if opcode == ABNF.OPCODE_BINARY and frame:
+        channel, payload = frame[0], frame[1:]
+        if channel not in begun:
+            begun.add(channel)  # a channel's first frame only repeats the port
+        elif channel == _DATA_CHANNEL:
+            local.sendall(payload)
+        elif payload:
+            raise ClusterError(f"the pod did not take the connection: {payload.decode(errors='replace')}.")
+    return bool(opcode != ABNF.OPCODE_CLOSE)
+
+
+def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> list[tuple[str, int]]:
+    """Each with the port that the Service's port leads to."""
+    identity = ObjectId("v1", "Service", namespace, service)
+    if (found := cluster.get(identity)) is None:
+        raise NoReadyPodError(f"{identity} does not exist. Check the address and `kubernetes:context`.")
+    spec = found["spec"]
+    if spec.get("type") == "ExternalName":
+        raise ClusterError(f"{identity} has no pods: it stands for {spec['externalName']}. Use that address.")
+    names = {entry["port"]: entry.get("name", "") for entry in spec.get("ports", ()) if entry["protocol"] == "TCP"}
+    is_headless = spec.get("clusterIP") == "None"
+    if port not in names and not is_headless:
+        raise ClusterError(f"{identity} has no TCP port {port}. Use one of: {', '.join(map(str, names))}.")
+    pods: list[tuple[str, int]] = []
+    labels = f"kubernetes.io/service-name={service}"
+    for group in cluster.select("discovery.k8s.io/v1", "EndpointSlice", namespace, labels):
+        targets = {entry.get("name", ""): entry.get("port") for entry in group.get("ports") or ()}
+        if target := port if is_headless else targets.get(names[port]):
+            pods += [(endpoint["targetRef"]["name"], target) for endpoint in _ready_endpoints(group)]
+    if not pods:
+        raise NoReadyPodError(f"{identity} has no ready pod. Check `kubectl get pods --namespace {namespace}`.")
+    return sorted(set(pods))
+
+
+def _ready_endpoints(endpoint_slice: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        endpoint
+        for endpoint in endpoint_slice.get("endpoints") or ()
+        if endpoint.get("conditions", {}).get("ready", True) and endpoint.get("targetRef", {}).get("kind") == "Pod"
+    ]
