@@ -20,9 +20,17 @@ _TAG = "tag:yaml.org,2002:"
 class _Loader(yaml.CSafeLoader):
     """Types plain values as Pulumi does: `on`, `no` and `1:30` are text. So is a date."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [(tag, pattern) for tag, pattern in resolvers if tag in (_TAG + "null", _TAG + "merge")]
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+class _TextLoader(_Loader):
+    """Keeps every plain value but `null` as it is written, so that `1.10` and `0755` lose no digit."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+        first: list(resolvers) for first, resolvers in _Loader.yaml_implicit_resolvers.items()
     }
 
 
@@ -60,23 +68,23 @@ class Document:
         return line + 1, len(path)
 
 
-def read_documents(path: str | Path) -> list[Document]:
-    """The file's documents, without the empty ones."""
+def read_documents(path: str | Path, *, as_written: bool = False) -> list[Document]:
+    """The file's documents, without the empty ones. With `as_written`, numbers and booleans stay text."""
     try:
         with Path(path).open("rb") as file:
-            return load_documents(file, str(path))
+            return load_documents(file, str(path), as_written=as_written)
     except OSError as error:
         raise EventstackError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def load_documents(file: BinaryIO, source: str) -> list[Document]:
+def load_documents(file: BinaryIO, source: str, *, as_written: bool = False) -> list[Document]:
     content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise EventstackError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB. Split the file.")
     documents = []
     try:
         _check_structure(content, source)
-        loader = _Loader(content)
+        loader = (_TextLoader if as_written else _Loader)(content)
         while loader.check_node():
             node = loader.get_node()
             if node is not None and (data := loader.construct_document(node)) is not None:

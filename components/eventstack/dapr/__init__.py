@@ -1,0 +1,1 @@
+"""DaprService: the headless Service through which Dapr's sidecars find each other."""

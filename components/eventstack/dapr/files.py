@@ -1,0 +1,78 @@
+"""Finds the workloads in manifest files."""
+
+import glob
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from eventstack.core.documents import Document, read_documents
+from eventstack.core.problems import ConfigPath, EventstackError, Findings
+from eventstack.dapr.spec import DaprSpec
+from eventstack.dapr.workloads import Workload, makes_pods, read_workload
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def workloads_in_files(spec: DaprSpec, findings: Findings) -> list[Workload]:
+    workloads: list[Workload] = []
+    seen: set[Path] = set()
+    for index, entry in enumerate(spec.manifests):
+        here = findings.at("manifests", index)
+        if not (files := _files(entry)):
+            here.error(f"there is no YAML or JSON file at {entry}", "Check the path.")
+        for file in files:
+            if file.resolve() not in seen:
+                seen.add(file.resolve())
+                workloads += _read_file(file, spec.default_namespace, here, named=files == [Path(entry)])
+    return workloads
+
+
+def _files(entry: str) -> list[Path]:
+    path = Path(entry)
+    if path.is_dir():
+        found = list(path.rglob("*"))
+    elif not path.exists() and any(character in entry for character in "*?["):
+        found = list(map(Path, glob.glob(entry, recursive=True)))  # noqa: PTH207 - Path.glob refuses absolute patterns
+    else:
+        return [path]
+    return sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file())
+
+
+def _read_file(file: Path, default_namespace: str, findings: Findings, *, named: bool) -> list[Workload]:
+    try:
+        documents = read_documents(file, as_written=True)
+    except EventstackError as error:
+        findings.error(str(error).rstrip("."))
+        return []
+    objects = [found for document in documents for found in _objects(document, document.data, (), findings)]
+    if named and not objects:
+        # Most likely a failed `helm template > file`. Taken at its word, it would remove Services.
+        findings.error(f"{file} holds no Kubernetes object", "Write it again, or take it out of the list.")
+    elif named and not any(makes_pods(manifest) for manifest, _ in objects):
+        findings.warn(f"{file} holds no Deployment, StatefulSet, DaemonSet or Rollout", "Check the path.")
+    workloads = (read_workload(manifest, findings, default_namespace, origin) for manifest, origin in objects)
+    return list(filter(None, workloads))
+
+
+def _objects(
+    document: Document, data: Any, path: ConfigPath, findings: Findings, implied_kind: str = ""
+) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each object with its file and line, out of any lists."""
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            yield from _objects(document, item, (*path, index), findings, implied_kind)
+        return
+    if data is None:
+        return
+    origin = f"{document.source}:{document.line_of(path)}"
+    kind = str(data.get("kind") or implied_kind) if isinstance(data, dict) else ""
+    if kind.endswith("List") and "items" in data:
+        # The API server leaves the kind off the items of a DeploymentList.
+        yield from _objects(document, data["items"], (*path, "items"), findings, kind.removesuffix("List"))
+    elif kind:
+        yield {**data, "kind": kind}, origin
+    elif isinstance(data, dict) and not data.keys() & {"apiVersion", "spec"}:
+        if data:
+            findings.warn(f"{origin}: this document has no `kind`, so it is skipped")
+    else:
+        findings.error(f"{origin}: this is not a Kubernetes object", "Give it a `kind`, or remove it.")

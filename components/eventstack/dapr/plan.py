@@ -1,0 +1,169 @@
+"""Plans the Dapr Services of a stack's own workloads, and of those in files, resources and live namespaces."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from eventstack.core.problems import Findings
+from eventstack.dapr import sidecar as keys
+from eventstack.dapr.files import workloads_in_files
+from eventstack.dapr.service import App, app_service, apps_of, require_same_ports, service_name
+from eventstack.dapr.sidecar import app_id_of, is_enabled, read_sidecar
+from eventstack.dapr.spec import DaprSettings, DaprSpec, ServiceOptions
+from eventstack.dapr.workloads import (
+    NEIGHBOUR_KINDS,
+    TEMPLATE_KINDS,
+    WORKLOAD_KINDS,
+    Key,
+    Workload,
+    follow_reference,
+    read_workload,
+)
+from eventstack.kube.manifests import Manifest
+
+
+@dataclass(frozen=True)
+class DaprObserved:
+    objects: Sequence[Manifest] = ()
+    """All that makes pods, in the listed namespaces and in those of the declared workloads."""
+
+
+@dataclass(frozen=True)
+class DaprPlan:
+    manifests: tuple[Manifest, ...] = ()
+    apps: dict[App, tuple[str, ...]] = field(default_factory=dict)
+    """The workloads of each app, also where a stack makes the Service."""
+    namespaces: tuple[str, ...] = ()
+    """Those that are listed or get a Service."""
+
+
+def pod_annotations(settings: DaprSettings, *, default_app_id: str, app_port: int | None) -> dict[str, str]:
+    """What Dapr's injector and `services_for` read from the pod template of a stack's service."""
+    chosen = {
+        keys.ENABLED: True,
+        keys.APP_ID: settings.app_id,
+        keys.APP_PORT: settings.app_port,
+        "dapr.io/app-protocol": settings.protocol,
+        "dapr.io/config": settings.configuration,
+        keys.ENABLE_METRICS: settings.enable_metrics,
+        keys.METRICS_PORT: settings.metrics_port,
+        keys.GRPC_PORT: settings.grpc_port,
+        keys.INTERNAL_PORT: settings.internal_grpc_port,
+        keys.SERVICE_ANNOTATIONS: ",".join(map("=".join, sorted(settings.service_annotations.items()))) or None,
+    }
+    defaults = {keys.APP_ID: default_app_id, keys.APP_PORT: app_port}
+    return _as_text(defaults) | settings.annotations | _as_text(chosen)
+
+
+def _as_text(values: Mapping[str, object]) -> dict[str, str]:
+    return {key: str(value).lower() for key, value in values.items() if isinstance(value, int)} | {
+        key: value for key, value in values.items() if isinstance(value, str)
+    }
+
+
+def services_for(
+    workloads: Sequence[Manifest],
+    findings: Findings,
+    *,
+    labels: Mapping[str, str] | None = None,
+    app_protocol: bool = False,
+    mtls: bool = True,
+) -> list[Manifest]:
+    """For a stack. Where its pods carry the app id as a label the Service selects on that, so a canary can join."""
+    options = ServiceOptions(labels=dict(labels or {}), app_protocol=app_protocol, mtls=mtls)
+    known = _read_all(workloads, findings)
+    services = (
+        app_service(sidecars, [w for w in known if w.namespace == namespace], options, prefer_label=True)
+        for (namespace, _), sidecars in apps_of([w for w in known if w.kind in WORKLOAD_KINDS]).items()
+    )
+    return list(filter(None, services))
+
+
+def plan_dapr(
+    name: str,
+    spec: DaprSpec,
+    observed: DaprObserved | None,
+    findings: Findings,
+    *,
+    workloads: Sequence[Manifest] = (),
+    stack_workloads: Sequence[Manifest] = (),
+) -> DaprPlan:
+    """`workloads` are declared in the program. `stack_workloads` get their Services from their stacks."""
+    declared = declared_workloads(spec, workloads, findings)
+    return plan_declared(spec, declared, observed, findings, stack_workloads)
+
+
+def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Findings) -> dict[Key, Workload]:
+    declared: dict[Key, Workload] = {}
+    for workload in workloads_in_files(spec, findings) + _read_all(given, findings, spec.default_namespace):
+        first = declared.setdefault(workload.key, workload)
+        if replace(workload, origin=first.origin, findings=first.findings) != first:
+            workload.findings.error(f"{workload} differs from {first}, which is the same object", "Keep one of them.")
+    return declared
+
+
+def plan_declared(
+    spec: DaprSpec,
+    declared: Mapping[Key, Workload],
+    observed: DaprObserved | None,
+    findings: Findings,
+    stack_workloads: Sequence[Manifest] = (),
+) -> DaprPlan:
+    if observed is None and spec.namespaces:
+        findings.at("namespaces").assume(f"the live workloads in {', '.join(spec.namespaces)} are left out")
+    live = _read_all(observed.objects if observed else (), findings.at("namespaces"))
+    of_stacks = [replace(w, in_stack=True) for w in _read_all(stack_workloads, Findings())]
+    # What is declared is about to replace what is live.
+    known = {workload.key: workload for workload in (*live, *declared.values(), *of_stacks)}
+    wanted = {key for key, w in known.items() if (key in declared or w.namespace in spec.namespaces) and not w.in_stack}
+    neighbours = _by_namespace(known, wanted, complete=observed is not None)
+    sources = [w for group in neighbours.values() for w in group if w.key in wanted]
+    _warn_of_kinds_without_service(w for w in sources if w.key in declared)
+    apps = apps_of([w for w in sources if w.kind in WORKLOAD_KINDS and app_id_of(w) not in spec.exclude])
+
+    # A stack keeps its Service until its live workload has let go of the id.
+    in_stacks = {(w.namespace, app_id_of(w)): w for w in (*live, *of_stacks) if w.in_stack and not w.deleting}
+    services = []
+    for app, sidecars in apps.items():
+        if app not in in_stacks:
+            services.append(app_service(sidecars, neighbours[app[0]], spec))
+        elif owner := read_sidecar(replace(in_stacks[app], findings=Findings())):
+            require_same_ports([owner, *sidecars])
+            sidecars[0].workload.findings.warn(
+                f"{sidecars[0].workload} shares the app id `{app[1]}` with a stack's {owner.workload}. The stack's "
+                f"Service {service_name(app[1])} selects on the label `{keys.APP_ID}`, so no second one is made",
+                f"If that is meant, add `{app[1]}` to `exclude`.",
+            )
+    return DaprPlan(
+        tuple(filter(None, services)),
+        {app: tuple(f"{s.workload.kind}/{s.workload.name}" for s in sidecars) for app, sidecars in apps.items()},
+        tuple(sorted({*spec.namespaces, *(namespace for namespace, _ in apps)})),
+    )
+
+
+def _read_all(manifests: Iterable[Manifest], findings: Findings, default_namespace: str = "default") -> list[Workload]:
+    return list(filter(None, (read_workload(manifest, findings, default_namespace) for manifest in manifests)))
+
+
+def _by_namespace(known: Mapping[Key, Workload], wanted: set[Key], *, complete: bool) -> dict[str, list[Workload]]:
+    """What will have pods, with each `workloadRef` followed."""
+    groups: dict[str, list[Workload]] = defaultdict(list)
+    for key, workload in sorted(known.items()):
+        if workload.deleting or workload.kind in TEMPLATE_KINDS:
+            continue
+        if followed := follow_reference(workload, known):
+            groups[workload.namespace].append(followed)
+        elif key in wanted and workload.reference:
+            cause = f"{workload} takes its pod template from the {' '.join(workload.reference[1:])}"
+            if complete:
+                # Its pods may well be running, so its Service must not go.
+                workload.findings.error(f"{cause}, which does not exist", "Create that, or correct `workloadRef`.")
+            else:
+                workload.findings.assume(f"{cause}, which is in no file, so it is left out")
+    return groups
+
+
+def _warn_of_kinds_without_service(workloads: Iterable[Workload]) -> None:
+    for workload in workloads:
+        if workload.kind in NEIGHBOUR_KINDS and is_enabled(workload):
+            workload.findings.warn(f"{workload} gets a sidecar but no Service, so other apps cannot call it")
