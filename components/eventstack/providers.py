@@ -35,5 +35,9 @@ class ConsumerProvider(Provider):
     handler = "eventstack.broker.handlers.consumer:ConsumerHandler"
 
 
+class BrokerModeProvider(Provider):
+    handler = "eventstack.broker.handlers.mode:ModeHandler"
+
+
 class ListenersProvider(Provider):
     handler = "eventstack.emqx.handler:ListenersHandler"

@@ -1,0 +1,1 @@
+"""JetStream streams and consumers, alone or as the broker of a stack."""

@@ -1,0 +1,75 @@
+"""Where a broker is, and how to log in."""
+
+from typing import Self
+
+from pydantic import Field, StrictBool, field_validator, model_validator
+
+from eventstack.broker.subjects import LiteralSubject, Name
+from eventstack.broker.url import parse_url
+from eventstack.core.late import Value
+from eventstack.core.problems import InvalidError
+from eventstack.core.sensitive import Sensitive, TextOrSensitive
+from eventstack.core.spec import Spec
+
+_OUT_OF_THE_URL = (
+    "Take it out and set `password` or `token` to a reference such as `{config: NAME}`, "
+    "or make the whole `url` a reference."
+)
+
+
+class TlsSpec(Spec):
+    ca: TextOrSensitive | None = Field(None, description="The authorities to trust, in PEM. By default, the system's.")
+    cert: TextOrSensitive | None = Field(None, description="The client's certificate for mutual TLS, in PEM.")
+    key: Sensitive | None = Field(None, description="The key of `cert`, in PEM.")
+    server_name: str | None = Field(None, description="The name in the server's certificate, if not the URL's host.")
+    handshake_first: StrictBool = Field(False, description="For a server with `handshake_first: true`.")
+
+    @model_validator(mode="after")
+    def _whole_pair(self) -> Self:
+        if (self.cert is None) != (self.key is None):
+            raise InvalidError("`cert` and `key` go together", "Set both, or neither.")
+        return self
+
+    @field_validator("ca", "cert")
+    @classmethod
+    def _public_pem(cls, value: Value | None) -> Value | None:
+        if isinstance(value, str) and ("BEGIN CERTIFICATE" not in value or "PRIVATE KEY" in value):
+            raise InvalidError("text here must be certificates in PEM, with no key", "Write `{file: PATH}` for a file.")
+        return value
+
+
+class ConnectionSpec(Spec):
+    url: TextOrSensitive = Field(description="Such as `nats://a:4222,b:4222?replicas=3`, or a reference to it.")
+    username: TextOrSensitive | None = Field(None, description="The user that `password` belongs to.")
+    password: Sensitive | None = Field(None, description="The user's password. On Kafka, it turns SASL on.")
+    token: Sensitive | None = Field(None, description="A NATS token.")
+    nkey: Sensitive | None = Field(None, description="The seed of a NATS user's nkey, which starts with `SU`.")
+    creds: Sensitive | None = Field(None, description="The content of a NATS `.creds` file.")
+    tls: TlsSpec | None = Field(None, description="Requires TLS to NATS. `{}` trusts the system's authorities.")
+    domain: Name | None = Field(None, description="The JetStream domain.")
+    inbox_prefix: LiteralSubject | None = Field(None, description="For a user who may not subscribe to `_INBOX.>`.")
+    direct: StrictBool = Field(False, description="Dials a `*.svc` address instead of going through the API server.")
+
+    @field_validator("url")
+    @classmethod
+    def _literal_without_secret(cls, url: Value) -> Value:
+        if isinstance(url, str):
+            parsed = parse_url(url)
+            if parsed.password is not None or "saslPassword" in parsed.parameters:
+                raise InvalidError("the URL holds a password, which the state would keep in clear", _OUT_OF_THE_URL)
+        return url
+
+    @model_validator(mode="after")
+    def _one_way_to_log_in(self) -> Self:
+        ways = [name for name in ("password", "token", "nkey", "creds") if getattr(self, name) is not None]
+        if len(ways) > 1:
+            raise InvalidError(f"`{ways[0]}` and `{ways[1]}` are two ways to log in", "Keep one.")
+        if self.username is not None and self.password is None:
+            raise InvalidError("`username` needs a `password`", "Add one, or remove `username`.")
+        if isinstance(self.url, str):
+            url = parse_url(self.url)
+            if url.username and self.password is None:
+                raise InvalidError("the URL holds a token, which the state would keep in clear", _OUT_OF_THE_URL)
+            if self.password is not None and self.username is None and not url.username and url.scheme != "kafka":
+                raise InvalidError("`password` needs a `username`", "Add one.")
+        return self

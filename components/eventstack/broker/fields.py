@@ -1,0 +1,168 @@
+"""JetStream's config fields: their units, defaults and first versions.
+
+A *declared* config has the API's names and human units, and only the fields that we manage. It is what the state
+holds and a preview shows. A *wire* config is what the server takes and gives.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from eventstack.core.units import SECOND, byte_count, format_duration, format_size, nanoseconds
+
+Config = dict[str, Any]
+Version = tuple[int, ...]
+
+NEWEST_KNOWN: Version = (2, 15)
+
+_DURATIONS = {
+    "max_age",
+    "duplicate_window",
+    "ack_wait",
+    "backoff",
+    "inactive_threshold",
+    "idle_heartbeat",
+    "max_expires",
+}
+_SIZES = {"max_bytes", "max_msg_size"}
+_TIMES = {"opt_start_time", "pause_until"}
+_UNORDERED = {"subjects", "filter_subjects"}
+
+
+@dataclass(frozen=True)
+class Fields:
+    kind: str
+    since: Mapping[str, Version]
+    """Every field that a server up to NEWEST_KNOWN has, with the version that brought it."""
+    defaults: Config
+    """What the server makes of an absent, zero or empty value, where that is something else."""
+
+    def effective(self, config: Config, key: str) -> Any:
+        """A wire field in a form that is equal whenever the server would treat it the same."""
+        value = _normal(key, config.get(key))
+        if key == "duplicate_window" and not value:
+            return min(config.get("max_age") or 120 * SECOND, 120 * SECOND)
+        return value or self.defaults.get(key)
+
+    def differing(self, one: Config, other: Config, keys: Iterable[str]) -> list[str]:
+        return [key for key in sorted(keys) if self.effective(one, key) != self.effective(other, key)]
+
+    def drift(self, declared: Config, live: Config) -> Config:
+        """The server's value, in declared form, of each declared field that it does not agree with."""
+        ours = {key: (live.get("metadata") or {}).get(key, "") for key in declared.get("metadata", ())}
+        live = {**live, "metadata": ours}
+        # A zero leaves these to the server, whose choice depends on its version and its limits.
+        wanted = {
+            key: value
+            for key, value in to_wire(declared).items()
+            if value or key not in ("duplicate_window", "max_ack_pending")
+        }
+        return {key: _from_wire(key, live.get(key, ""), declared[key]) for key in self.differing(wanted, live, wanted)}
+
+
+def _versions(fields: Mapping[Version, str]) -> dict[str, Version]:
+    return {name: version for version, names in fields.items() for name in names.split()}
+
+
+STREAM = Fields(
+    "stream",
+    _versions(
+        {
+            (2, 9): """description subjects retention max_consumers max_msgs max_bytes max_age max_msgs_per_subject
+                max_msg_size discard storage num_replicas no_ack duplicate_window placement mirror sources republish
+                allow_direct mirror_direct discard_new_per_subject sealed deny_delete deny_purge allow_rollup_hdrs""",
+            (2, 10): "metadata compression first_seq subject_transform consumer_limits",
+            (2, 11): "allow_msg_ttl subject_delete_marker_ttl",
+            (2, 12): "allow_atomic allow_msg_counter allow_msg_schedules persist_mode",
+            (2, 14): "allow_batched",
+        }
+    ),
+    {
+        **dict.fromkeys(("max_consumers", "max_msgs", "max_bytes", "max_msgs_per_subject", "max_msg_size"), -1),
+        "retention": "limits",
+        "storage": "file",
+        "discard": "old",
+        "num_replicas": 1,
+        "compression": "none",
+        "persist_mode": "default",
+    },
+)
+
+CONSUMER = Fields(
+    "consumer",
+    _versions(
+        {
+            # One filter goes on the wire as `filter_subject`, which every version has.
+            (2, 9): """description deliver_policy opt_start_seq opt_start_time ack_policy ack_wait max_deliver backoff
+                filter_subjects replay_policy rate_limit_bps sample_freq max_waiting max_ack_pending idle_heartbeat
+                flow_control headers_only max_batch max_expires max_bytes deliver_subject deliver_group
+                inactive_threshold num_replicas mem_storage""",
+            (2, 10): "metadata",
+            (2, 11): "pause_until priority_groups priority_policy priority_timeout",
+        }
+    ),
+    {
+        "deliver_policy": "all",
+        "ack_policy": "none",
+        "replay_policy": "instant",
+        "ack_wait": 30 * SECOND,
+        "max_deliver": -1,
+        "max_waiting": 512,
+        "max_ack_pending": 1000,
+        "priority_policy": "none",
+    },
+)
+
+
+def config_key(field: str) -> str:
+    """How the config spells a field."""
+    return "replicas" if field == "num_replicas" else to_camel(field)
+
+
+def to_wire(declared: Config) -> Config:
+    return {key: _to_wire(key, value) for key, value in declared.items()}
+
+
+def merged(live: Config, declared: Config, formerly: Config) -> Config:
+    """The live config with ours over it. What we declared formerly, and no longer do, returns to its default."""
+    dropped = formerly.keys() - declared.keys()
+    if ("backoff" in declared or "backoff" in dropped) and "ack_wait" not in declared:
+        dropped.add("ack_wait")  # the server copies it from `backoff`
+    metadata = {
+        key: value for key, value in live.get("metadata", {}).items() if key not in formerly.get("metadata", ())
+    }
+    config = {key: value for key, value in live.items() if key not in dropped} | to_wire(declared)
+    config["metadata"] = metadata | declared.get("metadata", {})
+    if "duplicate_window" not in declared and config.get("max_age", 0) != live.get("max_age", 0):
+        window = live.get("duplicate_window", 0)
+        # A window above the age is refused, and one that only followed the age should follow it again.
+        if window == live.get("max_age") or 0 < config.get("max_age", 0) < window:
+            config.pop("duplicate_window", None)
+    return config
+
+
+def _to_wire(key: str, value: Any) -> Any:
+    if key in _DURATIONS:
+        return [nanoseconds(item) for item in value] if isinstance(value, list) else nanoseconds(value)
+    return byte_count(value) if key in _SIZES and isinstance(value, str) else value
+
+
+def _from_wire(key: str, value: Any, declared: Any) -> Any:
+    if key in _DURATIONS:
+        return [format_duration(item) for item in value] if key == "backoff" else format_duration(value or 0)
+    if key in _SIZES and isinstance(declared, str):
+        return format_size(value or 0)
+    return value or type(declared)()
+
+
+def _normal(key: str, value: Any) -> Any:
+    """Without the empty parts, which the server leaves out or adds as it likes."""
+    if isinstance(value, Mapping):
+        parts = {name: item if key == "metadata" else _normal(name, item) for name, item in value.items()}
+        return {name: item for name, item in parts.items() if item}
+    if isinstance(value, list):
+        return sorted(value) if key in _UNORDERED else [_normal("", item) for item in value]
+    return datetime.fromisoformat(value) if key in _TIMES and value else value

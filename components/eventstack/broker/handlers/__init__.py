@@ -1,0 +1,1 @@
+"""The dynamic providers of streams, consumers and the mode."""

@@ -1,0 +1,153 @@
+"""What can be set on a stream and on a consumer. A field that is left out is not managed."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PlainValidator, StrictBool
+
+from eventstack.broker.subjects import LiteralSubject, Name, Subject
+from eventstack.broker.url import MAX_REPLICAS
+from eventstack.core.late import opaque_parts, wrap_outputs
+from eventstack.core.problems import InvalidError
+from eventstack.core.spec import Spec, wrong_type
+from eventstack.core.units import Duration, Size
+
+_EXACT_IN_STATE = 2**53  # Pulumi keeps numbers as floats
+
+
+def _instant(value: Any) -> str:
+    try:
+        # Pulumi hands an unquoted time over as `2026-01-31 00:00:00 +0000 UTC`.
+        instant = datetime.fromisoformat(str(value).removesuffix(" UTC").replace(" +0000", "Z"))
+    except ValueError:
+        instant = None
+    if instant is None or instant.tzinfo is None:
+        raise InvalidError("this is not a time with a zone", 'Write it like "2026-01-31T08:00:00Z", in quotes.')
+    return instant.isoformat()
+
+
+def _adopt(value: Any) -> bool | str:
+    if isinstance(value, bool) or (isinstance(value, str) and "/" in value):
+        return value
+    raise wrong_type(value, "true or an owner", "Write `true`, or the present owner as `project/stack`.")
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    if (opaque := next(opaque_parts(wrap_outputs(fields)), None)) is not None:
+        raise wrong_type(opaque, "a plain value", "")
+    for key, value in fields.items():
+        if isinstance(value, int) and (abs(value) >= 2**63 or float(value) != value):
+            raise InvalidError(f"`{key}` has more digits than Pulumi's state keeps", "Round it.")
+    return fields
+
+
+def _user_metadata(metadata: dict[str, str]) -> dict[str, str]:
+    if reserved := [key for key in metadata if key.startswith(("_nats.", "eventstack.dev/", "__"))]:
+        raise InvalidError(f"the key `{reserved[0]}` is reserved", "Choose another.")
+    if sum(len(key.encode()) + len(value.encode()) for key, value in metadata.items()) > 127 * 1024:
+        raise InvalidError("the metadata is larger than the limit of 127 KiB", "Shorten it.")
+    return metadata
+
+
+def _description(text: str) -> str:
+    if len(text.encode()) > 3800:  # the server's 4 KiB, less room for the owner's mark on NATS 2.9
+        raise InvalidError("the description is longer than the limit of 3,800 bytes", "Shorten it.")
+    return text
+
+
+Limit = Annotated[int, Field(strict=True, ge=-1, le=_EXACT_IN_STATE)]
+Positive = Annotated[int, Field(strict=True, ge=1, le=_EXACT_IN_STATE)]
+Replicas = Annotated[int, Field(strict=True, ge=1, le=MAX_REPLICAS)]
+Instant = Annotated[str, PlainValidator(_instant, json_schema_input_type=str)]
+Adopt = Annotated[bool | str, PlainValidator(_adopt, json_schema_input_type=bool | str)]
+Extra = Annotated[dict[str, Any], AfterValidator(_plain)]
+Metadata = Annotated[dict[str, str], AfterValidator(_user_metadata)]
+Description = Annotated[str, AfterValidator(_description)]
+
+_ADOPT = "`true` takes over an unmarked one with other subjects; `project/stack` takes it from that Pulumi stack."
+_EXTRA = "Further fields of the JetStream API, with its own names and units."
+
+
+class Placement(Spec):
+    cluster: str | None = Field(None, description="The cluster that holds the stream.")
+    tags: tuple[str, ...] | None = Field(None, description="Tags that each of its servers must have.")
+
+
+class Transform(Spec):
+    src: Subject = Field(description="The subjects to match.")
+    dest: str = Field(min_length=1, description="What they become, such as `archive.{{wildcard(1)}}`.")
+
+
+class Republish(Transform):
+    headers_only: StrictBool | None = Field(None, description="Leaves the body out.")
+
+
+class External(Spec):
+    api: LiteralSubject = Field(description="The other account's or domain's API prefix, such as `$JS.hub.API`.")
+    deliver: LiteralSubject | None = Field(None, description="The prefix on which that account delivers.")
+
+
+class Source(Spec):
+    name: Name = Field(description="The stream to copy from.")
+    filter_subject: Subject | None = Field(None, description="Copies only these subjects.")
+    subject_transforms: tuple[Transform, ...] | None = Field(None, description="Filters and renames subjects.")
+    opt_start_seq: Positive | None = Field(None, description="The sequence number to start at.")
+    opt_start_time: Instant | None = Field(None, description="The time to start at.")
+    external: External | None = Field(None, description="For a stream in another account or domain.")
+
+
+class StreamSettings(Spec):
+    description: Description | None = Field(None, description="Text for people.")
+    retention: Literal["limits", "interest", "workqueue"] | None = Field(
+        None, description="Keeps a message until a limit, until all consumers acknowledge it, or until one does."
+    )
+    storage: Literal["file", "memory"] | None = Field(None, description="Where messages are kept. It cannot change.")
+    replicas: Replicas | None = Field(None, description="Copies in a cluster. By default, the URL's `replicas`.")
+    max_age: Duration | None = Field(None, description="How long a message is kept, such as `72h`.")
+    max_bytes: Size | None = Field(None, description="The most that the stream holds, such as `10Gi`.")
+    max_msgs: Limit | None = Field(None, description="The most messages; -1 for no limit.")
+    max_msgs_per_subject: Limit | None = Field(None, description="The most messages on each subject.")
+    max_msg_size: Size | None = Field(None, description="The largest message, under `2Gi`.")
+    max_consumers: Limit | None = Field(None, description="The most consumers.")
+    discard: Literal["old", "new"] | None = Field(None, description="At a limit, drops the old or refuses the new.")
+    discard_new_per_subject: StrictBool | None = Field(None, description="Refuses new messages on a full subject too.")
+    duplicate_window: Duration | None = Field(None, description="How long a message id is remembered.")
+    compression: Literal["none", "s2"] | None = Field(None, description="Compression on disk.")
+    allow_direct: StrictBool | None = Field(None, description="Lets any replica answer a request for one message.")
+    allow_rollup_hdrs: StrictBool | None = Field(None, description="Lets a message replace earlier ones.")
+    allow_msg_ttl: StrictBool | None = Field(None, description="Lets a message set its own age limit. Stays on.")
+    deny_delete: StrictBool | None = Field(None, description="Forbids deleting a message. Stays on.")
+    deny_purge: StrictBool | None = Field(None, description="Forbids purging. Stays on.")
+    no_ack: StrictBool | None = Field(None, description="Sends publishers no acknowledgement.")
+    placement: Placement | None = Field(None, description="Which servers hold the stream.")
+    republish: Republish | None = Field(None, description="Publishes each stored message again.")
+    metadata: Metadata | None = Field(None, description="Keys and values for your own use.")
+    extra: Extra = Field({}, description=_EXTRA)
+    keep_on_delete: StrictBool = Field(False, description="Leaves the stream and its consumers when it is removed.")
+    adopt: Adopt = Field(False, description=_ADOPT)
+
+
+class DeliverySettings(Spec):
+    description: Description | None = Field(None, description="Text for people.")
+    ack_policy: Literal["explicit", "all", "none"] = Field("explicit", description="Which messages are acknowledged.")
+    ack_wait: Duration | None = Field(None, description="How long to wait before delivering again.")
+    max_deliver: Limit | None = Field(None, description="The most deliveries of one message; -1 for no limit.")
+    backoff: tuple[Duration, ...] | None = Field(None, description="The wait after each delivery, for `ackWait`.")
+    max_ack_pending: Limit | None = Field(None, description="The most messages that await an acknowledgement.")
+    deliver_policy: Literal["all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"] | None = (
+        Field(None, description="Where a new consumer starts.")
+    )
+    opt_start_seq: Positive | None = Field(None, description="The start for `by_start_sequence`.")
+    opt_start_time: Instant | None = Field(None, description="The start for `by_start_time`.")
+    replay_policy: Literal["instant", "original"] | None = Field(None, description="The pace of delivery.")
+    headers_only: StrictBool | None = Field(None, description="Leaves the body out.")
+    inactive_threshold: Duration | None = Field(None, description="The server deletes it after this long unused.")
+    idle_heartbeat: Duration | None = Field(None, description="Push only: the time between signs of life.")
+    flow_control: StrictBool | None = Field(None, description="Push only: lets the client slow delivery down.")
+    max_waiting: Positive | None = Field(None, description="Pull only: the most open requests.")
+    max_batch: Positive | None = Field(None, description="Pull only: the most messages in one request.")
+    max_expires: Duration | None = Field(None, description="Pull only: the longest that a request may wait.")
+    replicas: Replicas | None = Field(None, description="Copies of its position. By default, the stream's.")
+    metadata: Metadata | None = Field(None, description="Keys and values for your own use.")
+    extra: Extra = Field({}, description=_EXTRA)
+    adopt: Adopt = Field(False, description=_ADOPT)

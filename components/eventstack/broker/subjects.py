@@ -1,0 +1,87 @@
+"""NATS' rules for names and subjects."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from eventstack.core.problems import InvalidError
+
+_MAX_NAME_BYTES = 255
+_MAX_SUBJECT_BYTES = 1024  # the server drops a client whose protocol line passes 4 KiB
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether some subject matches both."""
+    first, second = one.split("."), other.split(".")
+    for left, right in zip(first, second, strict=False):
+        if ">" in (left, right):
+            return True
+        if left != right and "*" not in (left, right):
+            return False
+    return len(first) == len(second)
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Whether every subject that matches `narrow` matches `wide`."""
+    first, second = wide.split("."), narrow.split(".")
+    for left, right in zip(first, second, strict=False):
+        if left == ">":
+            return True
+        if right == ">" or left not in ("*", right):
+            return False
+    return len(first) == len(second)
+
+
+def passes(filters: Iterable[str], subject: str) -> bool:
+    """A consumer without filters takes everything."""
+    return any(covers(wide, subject) for wide in tuple(filters) or (">",))
+
+
+class SubjectIndex:
+    """Finds overlaps among many holders without comparing every pair."""
+
+    def __init__(self) -> None:
+        self._by_first_token: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+
+    def add(self, holder: str, subject: str) -> tuple[str, str] | None:
+        """Gives another holder, and its subject, that this one overlaps."""
+        token = subject.partition(".")[0]
+        tokens = tuple(self._by_first_token) if token in ("*", ">") else (token, "*", ">")
+        entries = (entry for each in tokens for entry in self._by_first_token[each])
+        found = next((entry for entry in entries if entry[0] != holder and overlap(entry[1], subject)), None)
+        self._by_first_token[token][holder, subject] = None
+        return found
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[^\s.*>/\\]+", name) or not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
+        raise InvalidError(
+            f"{name[:80]!r} is not a valid name in NATS",
+            f"Use up to {_MAX_NAME_BYTES} bytes, with no space and none of . * > / \\",
+        )
+    return name
+
+
+def check_subject(subject: str) -> str:
+    tokens = subject.split(".")
+    if len(subject.encode(errors="replace")) > _MAX_SUBJECT_BYTES:
+        raise InvalidError(f"the subject is longer than the limit of {_MAX_SUBJECT_BYTES} bytes", "Shorten it.")
+    if not all(tokens) or " " in subject or not subject.isprintable() or ">" in tokens[:-1]:
+        raise InvalidError(
+            f"{subject!r} is not a valid subject", "Join words with dots, with no space, and put `>` only at the end."
+        )
+    return subject
+
+
+def _literal_subject(subject: str) -> str:
+    if {"*", ">"} & set(check_subject(subject).split(".")):
+        raise InvalidError("this subject cannot have a wildcard", "Replace `*` or `>` with a word.")
+    return subject
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Subject = Annotated[str, AfterValidator(check_subject)]
+LiteralSubject = Annotated[str, AfterValidator(_literal_subject)]

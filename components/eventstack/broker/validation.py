@@ -1,0 +1,150 @@
+"""What any server would refuse, found without asking one."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import combinations
+
+from eventstack.broker.fields import CONSUMER, STREAM, Config, config_key, to_wire
+from eventstack.broker.subjects import covers, overlap
+from eventstack.core.problems import Findings
+from eventstack.core.units import SECOND
+
+Mistake = tuple[str, str, str]
+"""The field, the cause and the fix."""
+
+_SHORTEST = SECOND // 10
+_SYSTEM_SUBJECTS = ("$JS.API.>", "$JSC.>", "$NRG.>", "$SYS.>")
+_PUSH_ONLY = ("deliver_group", "idle_heartbeat", "flow_control", "rate_limit_bps")
+_PULL_ONLY = ("max_waiting", "priority_groups")
+
+
+def report(mistakes: Iterator[Mistake], findings: Findings) -> None:
+    for field, cause, fix in mistakes:
+        findings.at(config_key(field)).error(cause, fix)
+
+
+def stream_mistakes(name: str, declared: Config) -> Iterator[Mistake]:
+    config = to_wire(declared)
+    yield from _subject_mistakes(config)
+    yield from _limit_mistakes(config)
+    yield from _copy_mistakes(name, config)
+
+
+def _subject_mistakes(config: Config) -> Iterator[Mistake]:
+    subjects = config.get("subjects", ())
+    yield from _overlaps("subjects", subjects)
+    for subject in subjects:
+        is_system = any(overlap(subject, system) for system in _SYSTEM_SUBJECTS) and not covers(
+            "$SYS.ACCOUNT.>", subject
+        )
+        if is_system and not config.get("no_ack"):
+            yield "subjects", f"`{subject}` would also take NATS' own requests", "Start it with a word, or set `noAck`."
+    if republish := config.get("republish"):
+        yield from (
+            ("republish", f"`{republish['dest']}` would come back into the stream", "Choose another `dest`.")
+            for subject in subjects
+            if overlap(subject, republish["dest"])
+        )
+
+
+def _limit_mistakes(config: Config) -> Iterator[Mistake]:
+    for field in ("max_age", "duplicate_window"):
+        if 0 < config.get(field, 0) < _SHORTEST:
+            yield field, "this is below NATS' minimum of 100ms", "Raise it."
+    if 0 < config.get("max_age", 0) < config.get("duplicate_window", 0):
+        yield "duplicate_window", "this is longer than `maxAge`", "Shorten it, or leave it out."
+    if config.get("max_msg_size", 0) >= 2**31:
+        yield "max_msg_size", "NATS takes only a size below 2Gi here", "Lower it."
+    if config.get("allow_rollup_hdrs") and config.get("deny_purge"):
+        yield "allow_rollup_hdrs", "a roll-up purges, which `denyPurge` forbids", "Remove one of them."
+    has_limit = config.get("discard") == "new" and config.get("max_msgs_per_subject", 0) > 0
+    if config.get("discard_new_per_subject") and not has_limit:
+        yield "discard_new_per_subject", "this needs `discard: new` and `maxMsgsPerSubject`", "Set both."
+
+
+def _copy_mistakes(name: str, config: Config) -> Iterator[Mistake]:
+    if config.get("mirror"):
+        for field in ("subjects", "sources"):
+            if config.get(field):
+                yield field, "a mirror takes messages only from its origin", "Remove this, or use `sources` alone."
+    elif not config.get("subjects") and not config.get("sources"):
+        yield "subjects", "the stream would have nothing to store", "Add a subject."
+    for field, origins in (("mirror", [config.get("mirror")]), ("sources", config.get("sources", ()))):
+        for origin in filter(None, origins):
+            if origin["name"] == name and "external" not in origin:
+                yield field, "a stream cannot copy itself", "Name another stream."
+            if "filter_subject" in origin and origin.get("subject_transforms"):
+                yield field, "`filterSubject` and `subjectTransforms` are both filters", "Keep one."
+
+
+def consumer_mistakes(declared: Config) -> Iterator[Mistake]:
+    config = to_wire(declared)
+    yield from _overlaps("filter_subjects", config["filter_subjects"])
+    is_push = bool(config["deliver_subject"])
+    for field in _PULL_ONLY if is_push else _PUSH_ONLY:
+        if config.get(field):
+            yield field, f"a {'push' if is_push else 'pull'} consumer cannot have this", "Remove it."
+    if config.get("flow_control") and not config.get("idle_heartbeat"):
+        yield "flow_control", "this needs `idleHeartbeat`", "Add it."
+    if 0 < config.get("idle_heartbeat", 0) < _SHORTEST:
+        yield "idle_heartbeat", "this is below NATS' minimum of 100ms", "Raise it."
+    yield from _retry_mistakes(config)
+    yield from _start_mistakes(config)
+
+
+def _retry_mistakes(config: Config) -> Iterator[Mistake]:
+    if config["ack_policy"] == "none" and config["deliver_subject"] and config.get("max_ack_pending", 0) > 0:
+        yield "max_ack_pending", "nothing is pending with `ackPolicy: none`", "Remove one of them."
+    if backoff := config.get("backoff"):
+        if config.get("ack_wait", backoff[0]) != backoff[0]:
+            yield "ack_wait", "the server would replace this with the first entry of `backoff`", "Remove it."
+        if 0 < config.get("max_deliver", -1) < len(backoff):
+            yield "backoff", "this has more entries than `maxDeliver` allows deliveries", "Raise `maxDeliver`."
+
+
+def _start_mistakes(config: Config) -> Iterator[Mistake]:
+    policy = CONSUMER.effective(config, "deliver_policy")
+    for field, its_policy in (("opt_start_seq", "by_start_sequence"), ("opt_start_time", "by_start_time")):
+        if (field in config) != (policy == its_policy):
+            yield field, f"this and `deliverPolicy: {its_policy}` go together", "Set both, or neither."
+    if policy == "last_per_subject" and not config["filter_subjects"]:
+        yield "deliver_policy", "`last_per_subject` needs a filter", "Add `filterSubjects`."
+    try:
+        datetime.fromisoformat(config.get("pause_until", "2000-01-01"))
+    except (TypeError, ValueError):
+        yield "extra", "`pause_until` is not a time", 'Write it like "2026-01-31T08:00:00Z", in quotes.'
+
+
+def pairing_mistakes(consumer: Config, stream: Config) -> Iterator[Mistake]:
+    """What a consumer cannot be on this stream."""
+    retention = stream.get("retention")
+    if retention == "workqueue":
+        if consumer["ack_policy"] != "explicit":
+            yield "ack_policy", "a work queue needs each message acknowledged", "Use `explicit`."
+        if CONSUMER.effective(consumer, "deliver_policy") != "all":
+            yield "deliver_policy", "a work queue's consumer must start at the beginning", "Use `all`."
+    target = consumer["deliver_subject"]
+    if target and any(covers(subject, target) for subject in stream.get("subjects", ())):
+        yield "deliver_subject", f"the stream itself would store what is pushed to `{target}`", "Choose another."
+    own, streams = consumer.get("num_replicas"), stream.get("num_replicas")
+    if (
+        own
+        and isinstance(streams, int)
+        and (own > streams or (own < streams and retention in ("interest", "workqueue")))
+    ):
+        yield (
+            "num_replicas",
+            f"this does not suit the stream's {STREAM.effective(stream, 'num_replicas')}",
+            "Remove it.",
+        )
+
+
+def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
+    return any(overlap(left, right) for left in one or (">",) for right in other or (">",))
+
+
+def _overlaps(field: str, subjects: Sequence[str]) -> Iterator[Mistake]:
+    for one, other in combinations(subjects, 2):
+        if overlap(one, other):
+            yield field, f"`{one}` and `{other}` overlap", "Keep the wider one."
+            return
