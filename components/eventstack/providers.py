@@ -41,3 +41,11 @@ class BrokerModeProvider(Provider):
 
 class ListenersProvider(Provider):
     handler = "eventstack.emqx.handler:ListenersHandler"
+
+
+class PinProvider(Provider):
+    handler = "eventstack.emqx.handler:PinHandler"
+
+
+class AdoptionProvider(Provider):
+    handler = "eventstack.dapr.adoption:AdoptionHandler"

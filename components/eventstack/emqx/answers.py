@@ -1,0 +1,128 @@
+"""Reads the bodies of EMQX's listener routes. A body of any other shape is an error, never an empty list."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from eventstack.emqx.listeners import DiscoveryError, Listener, Sighting, Survey, port_name
+
+_UDP = ("udp", "dtls", "quic")
+_ADMIN = ("http:management", "https:management", "http:dashboard", "https:dashboard")
+
+
+class _V4Listener(BaseModel):
+    protocol: str
+    listen_on: str | int
+
+
+class _V4Node(BaseModel):
+    node: str
+    listeners: list[_V4Listener] | dict[str, Any]
+
+
+class _Status(BaseModel):
+    running: bool | str | None = None
+
+
+class _NodeStatus(BaseModel):
+    node: str
+    status: _Status
+
+
+class _V5Listener(BaseModel):
+    id: str
+    bind: str | int
+    enable: bool = True
+    node_status: list[_NodeStatus] | dict[str, _Status]  # a mapping up to 5.0.3
+
+
+class _Node(BaseModel):
+    node: str
+    node_status: str = "running"
+
+
+class _Gateway(BaseModel):
+    name: str
+    status: str
+
+
+def excerpt(value: object) -> str:
+    """Short, and on one line."""
+    return " ".join("".join(c if c.isprintable() else " " for c in str(value)[:200]).split())
+
+
+def read_v4(body: Any) -> Survey:
+    if not isinstance(body, dict) or body.get("code") != 0 or "data" not in body:
+        details = body if isinstance(body, dict) else {}
+        cause = f"code {excerpt(details['code'])}" if details.get("code") else "no data in the response"
+        raise DiscoveryError(f"/api/v4/listeners gave {cause} ({excerpt(details.get('message', 'no message'))}).")
+    nodes: list[_V4Node] = _validated(list[_V4Node], body["data"], "listeners")
+    sightings = []
+    for node in sorted(nodes, key=lambda node: node.node):
+        if isinstance(node.listeners, dict):
+            raise DiscoveryError(
+                f"node {node.node} did not report its listeners ({excerpt(node.listeners.get('error'))}). "
+                "Try again when it is back, or has left the cluster."
+            )
+        for entry in node.listeners:
+            host, port = _address(entry.listen_on, entry.protocol)
+            parts = [part for part in entry.protocol.split(":") if not part.isdigit()]
+            id_, name = ":".join(parts), port_name(*parts, port)
+            listener = Listener(port, _protocol(id_.rpartition(":")[2]), name, id_, admin=id_ in _ADMIN)
+            sightings.append(Sighting(listener, host, frozenset({node.node})))
+    return Survey(frozenset(node.node for node in nodes), tuple(sightings))
+
+
+def read_v5(bodies: Sequence[Any], nodes_body: Any, gaps: Sequence[str], dashboard: Listener) -> Survey:
+    """`bodies` are of `/listeners` and of each gateway's. 5.x does not list its dashboard, so the caller names it."""
+    entries: list[_V5Listener] = [e for body in bodies for e in _validated(list[_V5Listener], body, "listeners")]
+    sightings, reporting = [], set[str]()
+    for entry in entries:
+        host, port = _address(entry.bind, entry.id)
+        statuses = entry.node_status
+        by_node = statuses if isinstance(statuses, dict) else {item.node: item.status for item in statuses}
+        reporting |= by_node.keys()
+        # Up to 5.0.3 there is no `running`, and `enable` holds that state.
+        running_on = frozenset(node for node, status in by_node.items() if status.running in (True, None))
+        # The id is `type:name` or `gateway:type:name`, and early releases have no field for the type.
+        kind = entry.id.rpartition(":")[0].rpartition(":")[2]
+        listener = Listener(port, _protocol(kind), port_name(entry.id), entry.id)
+        sightings.append(Sighting(listener, host, running_on if entry.enable else frozenset(), entry.enable))
+    members: list[_Node] = _validated(list[_Node], nodes_body, "nodes")
+    silent = [
+        f"node {node.node} " + ("reports no listeners" if node.node_status.lower() == "running" else "is stopped")
+        for node in members
+        if node.node not in reporting
+    ]
+    sightings.append(Sighting(dashboard, "", frozenset(reporting)))
+    return Survey(frozenset(reporting), tuple(sightings), tuple(sorted((*gaps, *silent))))
+
+
+def loaded_gateways(body: Any) -> list[str]:
+    gateways: list[_Gateway] = _validated(list[_Gateway], body, "gateways")
+    return sorted(gateway.name for gateway in gateways if gateway.status != "unloaded")
+
+
+def _protocol(transport: str) -> str:
+    return "UDP" if transport in _UDP else "TCP"
+
+
+def _address(bind: str | int, listener: str) -> tuple[str, int]:
+    """4.x writes IPv6 without brackets, so only the last colon tells."""
+    host, _, port = str(bind).rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise DiscoveryError(f"the listener {excerpt(listener)} is bound to `{excerpt(bind)}`, which names no port.")
+    return host.strip("[]"), int(port)
+
+
+def _validated(shape: Any, body: Any, subject: str) -> Any:
+    try:
+        return TypeAdapter(shape).validate_python(body)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = "".join(f"[{part}]" for part in error["loc"])
+        raise DiscoveryError(
+            f"its list of {subject} is not in EMQX's format ({place and place + ': '}{error['msg']}). "
+            "Check that `api.url` leads to EMQX's API."
+        ) from None

@@ -1,0 +1,140 @@
+"""Plans the Service in front of an EMQX cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eventstack.core.late import Opaque
+from eventstack.core.problems import Findings
+from eventstack.emqx.backends import pinned_backends, ready_pods
+from eventstack.emqx.listeners import Listener, why_unwanted
+from eventstack.emqx.ports import Declared, declared_ports, merge_ports
+from eventstack.emqx.spec import EmqxSpec, ServiceTemplate
+from eventstack.kube.manifests import Manifest, ObjectId, new_object, present
+from eventstack.kube.names import fit_name, is_dns_label
+
+_SHIPPED_LISTENERS = tuple(
+    Listener(port, "TCP", f"{kind}-default", f"{kind}:default")
+    for kind, port in (("tcp", 1883), ("ws", 8083), ("wss", 8084), ("ssl", 8883))
+)
+
+
+@dataclass(frozen=True)
+class EmqxObserved:
+    """An opaque value stands for what a preview cannot know, because EMQX is yet to be deployed."""
+
+    listeners: Sequence[Listener] | Opaque
+    pods: Sequence[Manifest] | Opaque = ()
+
+
+@dataclass(frozen=True)
+class EmqxPlan:
+    services: tuple[Manifest, ...]
+    backends: tuple[Manifest, ...]
+    ports: list[Manifest] | Opaque
+    """Of both Services."""
+
+    @property
+    def manifests(self) -> tuple[Manifest, ...]:
+        return self.services + self.backends
+
+
+def udp_service_name(name: str, spec: EmqxSpec) -> str | None:
+    return spec.udp_service and (spec.udp_service.name or fit_name(name, "udp"))
+
+
+def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings: Findings) -> EmqxPlan:
+    declared = declared_ports(spec, findings)
+    _check(name, spec, declared, findings)
+    ports: list[Manifest] | Opaque
+    if observed is None:
+        findings.assume("EMQX was not asked: the ports are the template's and those of the listeners that 5.x ships")
+        ports = _assumed_ports(spec, declared)
+    elif isinstance(observed.listeners, Opaque):
+        findings.assume("EMQX is yet to be deployed, so `up` will look its listeners up")
+        ports = observed.listeners
+    else:
+        ports = merge_ports(declared, observed.listeners, findings)
+
+    services = _services(name, spec, ports, findings)
+    backends: list[Manifest] = []
+    if spec.backends == "pinned":
+        pods = observed.pods if observed else ()
+        if observed is None:
+            findings.at("backends").assume("the pods were not listed, so the pinned addresses are left out")
+        elif not isinstance(pods, Opaque) and not ready_pods(pods):
+            findings.at("selector").warn("no pod with these labels is ready, so the Service has no backend")
+        backends = [backend for service in services for backend in pinned_backends(service, pods)]
+    return EmqxPlan(tuple(services), tuple(backends), ports)
+
+
+def _assumed_ports(spec: EmqxSpec, declared: Sequence[Declared]) -> list[Manifest]:
+    listeners = [listener for listener in _SHIPPED_LISTENERS if not why_unwanted(listener, spec.listeners)]
+    # What a guess gives rise to is not worth a warning.
+    return merge_ports([(entry, Findings()) for entry, _ in declared], listeners, Findings())
+
+
+def _check(name: str, spec: EmqxSpec, declared: Sequence[Declared], findings: Findings) -> None:
+    if not is_dns_label(name) or name[0].isdigit():
+        findings.error(
+            f"{name!r} cannot name a Service", "Use up to 63 lower-case letters, digits and hyphens, a letter first."
+        )
+    if udp_service_name(name, spec) == name:
+        findings.at("udpService", "name").error("both Services have this name", "Choose another, or leave it out.")
+    for key, template in (("service", spec.service), ("udpService", _udp_template(spec))):
+        if template and template.type != "LoadBalancer":
+            written = spec.udp_service if key == "udpService" else template
+            needs = ["load_balancer_class", "load_balancer_source_ranges"]
+            needs += ["external_traffic_policy"] * (template.type == "ClusterIP" and "externalIPs" not in template.spec)
+            for field in (field for field in needs if getattr(written, field)):
+                findings.at(key, str(ServiceTemplate.model_fields[field].alias)).error(
+                    f"a {template.type} Service has no use for this", "Set `type: LoadBalancer`, or remove it."
+                )
+    udp = _udp_template(spec)
+    for entry, here in declared:
+        is_udp = entry.protocol == "UDP" or "udpService" in here.path[len(findings.path) :]
+        if entry.node_port and (udp if udp and is_udp else spec.service).type == "ClusterIP":
+            here.at("nodePort").error("a ClusterIP Service has no node ports", "Set `type: NodePort`, or remove it.")
+
+
+def _udp_template(spec: EmqxSpec) -> ServiceTemplate | None:
+    if (own := spec.udp_service) is None:
+        return None
+    inherited = {field: getattr(spec.service, field) for field in spec.service.model_fields_set - own.model_fields_set}
+    inherited |= {field: getattr(spec.service, field) | getattr(own, field) for field in ("labels", "annotations")}
+    return own.model_copy(update=inherited | {"ports": own.ports, "spec": own.spec})
+
+
+def _services(name: str, spec: EmqxSpec, ports: list[Manifest] | Opaque, findings: Findings) -> list[Manifest]:
+    udp_name, udp_template = udp_service_name(name, spec), _udp_template(spec)
+    if udp_name is None or udp_template is None:
+        return [_service(name, spec, spec.service, ports)]
+    if isinstance(ports, Opaque):
+        findings.at("udpService").assume(f"EMQX will have a UDP listener; if not, `up` leaves {udp_name} out")
+        return [_service(name, spec, spec.service, ports), _service(udp_name, spec, udp_template, ports)]
+    udp = [port for port in ports if port["protocol"] == "UDP"]
+    rest = [port for port in ports if port not in udp]
+    halves = ((name, spec.service, rest), (udp_name, udp_template, udp))
+    return [_service(each, spec, template, share) for each, template, share in halves if share]
+
+
+def _service(name: str, spec: EmqxSpec, template: ServiceTemplate, ports: Any) -> Manifest:
+    is_balanced = template.type == "LoadBalancer"
+    settings = present(
+        type=template.type,
+        selector=None if spec.backends == "pinned" else dict(spec.selector),
+        externalTrafficPolicy=template.external_traffic_policy
+        if template.type != "ClusterIP" or "externalIPs" in template.spec
+        else None,
+        loadBalancerClass=template.load_balancer_class if is_balanced else None,
+        loadBalancerSourceRanges=list(template.load_balancer_source_ranges) if is_balanced else None,
+        sessionAffinity=template.session_affinity,
+        ipFamilyPolicy=template.ip_family_policy,
+        ipFamilies=list(template.ip_families),
+    )
+    return new_object(
+        ObjectId("v1", "Service", spec.namespace, name),
+        labels=template.labels,
+        annotations=template.annotations,
+        spec={**template.spec, **settings, "ports": ports},
+    )
