@@ -1,7 +1,6 @@
 """What `sandbox/run` and the Makefile call."""
 
 import argparse
-import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from sandbox import SandboxError, catalog, environment, foreground, tools
 from sandbox.cluster import SimulatedCluster
 from sandbox.dev import DevSandbox
 from sandbox.processes import Scope
+from sandbox.real import launch
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -17,6 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     actions = parser.add_subparsers(dest="action", required=True)
     actions.add_parser("up", help="start a sandbox that stays, and deploy the dev stack")
     actions.add_parser("down", help="stop and remove that sandbox")
+    actions.add_parser("can-run-real", help="succeed if this user can start the real node")
     install = actions.add_parser("install", help="install the named programs, or all that the tests need")
     install.add_argument("programs", nargs="*")
     run = actions.add_parser(
@@ -36,21 +37,25 @@ def _run(command: list[str], directory: Path, real: bool) -> int:
     command = command[1:] if command[:1] == ["--"] else command
     if not command:
         raise SandboxError("Name a command, as in `sandbox/run kubectl get nodes` or `sandbox/run bash`.")
+    if real:
+        return launch.run(command, directory)
     tools.install(catalog.SANDBOX)
     with Scope() as scope:
         return foreground.run(command, scope.env(environment.furnish(scope, SimulatedCluster(scope))), directory)
 
 
 def _install(programs: list[str]) -> int:
-    tools.install(programs or catalog.TESTS)
+    if programs or launch.obstacle():
+        tools.install(programs or catalog.TESTS)
+    else:
+        launch.install(*catalog.TESTS)
     return 0
 
 
 def main() -> int:
     arguments = _parser().parse_args()
     directory = arguments.directory.absolute()
-    for ending in foreground.ENDING_SIGNALS:
-        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    foreground.exit_on_signals()
     try:
         match arguments.action:
             case "up":
@@ -59,6 +64,8 @@ def main() -> int:
                 return DevSandbox(directory).down()
             case "install":
                 return _install(arguments.programs)
+            case "can-run-real":
+                return 1 if launch.obstacle() else 0
             case _:
                 return _run(arguments.command, directory, arguments.real)
     except SandboxError as error:

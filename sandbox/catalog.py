@@ -83,7 +83,7 @@ def _from_go(name: str, version: str, module: str, folder: str = "", *, duration
 
 
 _NATS = "github.com/nats-io/nats-server/v2"
-_NODE_PACKAGES = ("containerd", "runc", "containernetworking-plugins", "busybox-static", "dnsmasq-base", "iptables")
+_NODE_PACKAGES = ("containerd", "runc", "containernetworking-plugins", "busybox-static", "iptables", "iproute2")
 
 PACKAGES = (
     Package(
@@ -114,7 +114,7 @@ PACKAGES = (
     Package(
         "postgresql", "17.10", ("postgres", "initdb", "pg_ctl", "pg_isready", "psql"), conda("postgresql==17.10"), None
     ),
-    Package("container-runtime", "1", ("busybox",), debian([*_NODE_PACKAGES, "iproute2"]), None),
+    Package("container-runtime", "1", ("busybox",), debian(_NODE_PACKAGES), None),
 )
 
 SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", PLUGIN_PROGRAM)

@@ -20,8 +20,19 @@ def marker(token: str) -> str:
     return f"EVENTSTACK_SCOPE_{token}"
 
 
-def cgroup_name(token: str) -> str:
-    return f"eventstack-{token}"
+def cgroups(token: str) -> dict[Path, Path]:
+    """The scope's control group in each mounted hierarchy. Only the real node creates them."""
+    name = f"eventstack-{token}"
+    if (CGROUPS / "cgroup.controllers").exists():
+        # Version 2 gives no controllers to a child of a group that holds processes.
+        return {CGROUPS: CGROUPS / name}
+    found = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, own = line.split(":", 2)
+        mount = CGROUPS / (controllers.removeprefix("name=") or "unified")
+        if mount.is_dir():
+            found[mount] = mount / own.lstrip("/") / name
+    return found
 
 
 def members(token: str) -> list[int]:
@@ -44,10 +55,9 @@ def end_processes(token: str) -> None:
 
 
 def _remove_cgroups(token: str) -> None:
-    """Only the real node makes any. They stay busy until the kernel has ended its last process."""
-    name = cgroup_name(token)
+    """They stay busy until the kernel has ended their last process."""
     deadline = time.monotonic() + 60
-    while (roots := [*CGROUPS.glob(name), *CGROUPS.glob(f"*/{name}")]) and time.monotonic() < deadline:
+    while (roots := [root for root in cgroups(token).values() if root.exists()]) and time.monotonic() < deadline:
         for root in roots:
             for folder, _, _ in os.walk(root, topdown=False):
                 with contextlib.suppress(OSError):

@@ -43,9 +43,10 @@ def free_port() -> int:
         return port
 
 
-def is_listening(port: int) -> bool:
+def is_listening(port: int, host: str = LOOPBACK) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((LOOPBACK, port)) == 0
+        probe.settimeout(2)
+        return probe.connect_ex((host, port)) == 0
 
 
 def wait_until(condition: Callable[[], T | None], what: str = "the condition", timeout: float = PATIENCE) -> T:
@@ -90,6 +91,13 @@ class Server:
     def kill(self) -> None:
         self.stop(signal.SIGKILL)
 
+    def wait_for_success(self) -> None:
+        if code := self.process.wait():
+            raise self._failure(f"{self.log.stem} exited with code {code}.")
+
+    def _failure(self, message: str) -> SandboxError:
+        return SandboxError(f"{message} Its log ends:\n{last_lines(self.log.read_text(errors='replace'))}")
+
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         """Fails at once, with the end of the log, if the server exits meanwhile."""
 
@@ -101,7 +109,7 @@ class Server:
         try:
             wait_until(check, what)
         except SandboxError as error:
-            raise SandboxError(f"{error} Its log ends:\n{last_lines(self.log.read_text(errors='replace'))}") from None
+            raise self._failure(str(error)) from None
 
 
 class Scope:

@@ -48,6 +48,7 @@ def go_build(site: Site, folder: Path, package: str, output: Path, link: str = "
             "CGO_ENABLED": "0",
             "GOFLAGS": flags,
             "GOWORK": "off",
+            "GOTOOLCHAIN": "auto",  # Pulumi needs a later patch release than some systems and conda-forge have
             "GOTMPDIR": str(site.scope.folder("go-work")),
         },
     )

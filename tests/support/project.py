@@ -56,6 +56,7 @@ class Project:
         runtime = {"name": "python", "options": {"virtualenv": sys.prefix}}
         self.write("Pulumi.yaml", yaml.safe_dump({"name": name, "runtime": runtime, "options": {"refresh": "always"}}))
         self.set_program((REPOSITORY / "__main__.py").read_text() if program is None else program)
+        self.write("pip.py", Path(__file__).with_name("remembering_pip.py").read_text())
         for path, text in (files or {}).items():
             self.write(path, text)
         self._create_stack()

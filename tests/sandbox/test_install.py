@@ -1,0 +1,104 @@
+"""Finding and installing programs."""
+
+import functools
+import http.server
+import io
+import platform
+import subprocess
+import sys
+import tarfile
+import threading
+import tomllib
+
+import pytest
+
+from sandbox import REPOSITORY, SandboxError, catalog, tools
+from sandbox.catalog import Package
+from sandbox.processes import Scope
+from sandbox.recipes import Site
+from tests.support import wait_until
+from tests.support.runner import command_line
+
+SLOW_INSTALL = """
+from sandbox import catalog, tools
+
+def recipe(site):
+    site.scope.run(["sh", "-c", "echo $$ >../builder; mv ../builder half-made; exec sleep 600"], site.target)
+
+tools.install(packages=[catalog.Package("demo", "1.2.3", ("demo",), recipe)])
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVENTSTACK_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def write_program(folder, version):
+    folder.mkdir(parents=True)
+    (folder / "demo").write_text(f"#!/bin/sh\necho demo version v{version}\n")
+    (folder / "demo").chmod(0o755)
+
+
+def offer_demo(monkeypatch, **options):
+    def recipe(site):
+        (site.scratch / "build-cache").mkdir(parents=True)
+        write_program(site.target / "bin", "1.2.3")
+
+    monkeypatch.setattr(catalog, "PACKAGES", (Package("demo", "1.2.3", ("demo",), recipe, **options),))
+
+
+def test_an_interrupted_install_is_not_trusted_and_is_done_again(cache, monkeypatch, capsys):
+    offer_demo(monkeypatch)
+    leftover = cache / "demo-1.2.3" / "half-made"
+    with subprocess.Popen([sys.executable, "-c", SLOW_INSTALL], cwd=REPOSITORY) as installer:
+        wait_until(leftover.exists)
+        installer.kill()
+    wait_until(lambda: not command_line(leftover.read_text().strip()), "the build to end with its installer")
+    with pytest.raises(SandboxError, match="demo is not installed"):
+        tools.path("demo")
+
+    tools.install(["demo"])
+    assert "Installing demo 1.2.3" in capsys.readouterr().err
+    assert tools.path("demo").is_file()
+    assert not leftover.exists()
+    assert not (cache / "scratch").exists()
+
+    tools.install(["demo"])
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("version", "later_suits", "used"),
+    [("1.2.0", False, True), ("1.10.0", False, False), ("1.10.0", True, True), ("1.1.9", True, False)],
+)
+def test_a_program_on_path_is_used_if_it_suits(cache, tmp_path, monkeypatch, version, later_suits, used):
+    offer_demo(monkeypatch, later_suits=later_suits)
+    write_program(tmp_path / "own", version)
+    monkeypatch.setenv("PATH", str(tmp_path / "own"))
+    tools.install(["demo"])
+    assert tools.path("demo").parent == (tmp_path / "own" if used else cache / "demo-1.2.3" / "bin")
+
+
+def test_the_plugin_is_downloaded_when_a_server_has_it(tmp_path, monkeypatch):
+    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+    name = f"{catalog.PLUGIN_PROGRAM}-v{catalog.PLUGIN_VERSION}-linux-{architecture}.tar.gz"
+    with tarfile.open(tmp_path / name, "w:gz") as tar:
+        entry = tarfile.TarInfo(catalog.PLUGIN_PROGRAM)
+        entry.size, entry.mode = 6, 0o755
+        tar.addfile(entry, io.BytesIO(b"plugin"))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as mirror, Scope() as scope:
+        threading.Thread(target=mirror.serve_forever, daemon=True).start()
+        monkeypatch.setenv("EVENTSTACK_PLUGIN_SERVER", f"http://127.0.0.1:{mirror.server_port}")
+        catalog.download_plugin(Site(scope, tmp_path, tmp_path, tools.path, print))
+        mirror.shutdown()
+
+    assert (tmp_path / "bin" / catalog.PLUGIN_PROGRAM).read_bytes() == b"plugin"
+
+
+def test_the_sdk_is_pinned_to_the_plugin():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    assert f"pulumi-kubernetes=={catalog.PLUGIN_VERSION}" in project["optional-dependencies"]["dev"]
