@@ -13,11 +13,12 @@ from eventstack.dapr.service import service_name
 from eventstack.dapr.sidecar import APP_ID, is_enabled
 from eventstack.dapr.spec import EVERY_APP, DaprSpec
 from eventstack.dapr.workloads import NEIGHBOUR_KINDS, TEMPLATE_KINDS, WORKLOAD_KINDS, Key, Workload, read_workload
+from eventstack.engine import values
 from eventstack.engine.component import Component
 from eventstack.engine.guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
 from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.kube.manifests import Manifest, ObjectId, annotated, annotation, identify
 from eventstack.kube.names import OWNER
 from eventstack.kube.ownership import refuse_foreign
 from eventstack.providers import AdoptionProvider
@@ -57,6 +58,7 @@ class DaprService(Component):
             declared = declared_workloads(self.spec, given, self.findings)
             after = [*after, *(source for source in workloads if isinstance(source, pulumi.Resource))]
             plan = plan_declared(self.spec, declared, self._observe(declared, after), self.findings, stack_workloads)
+            self._foreign: set[ObjectId] = set()
             self._check_ownership(plan.manifests)
             self.findings.raise_errors()
             self.services = [self._register(service, [*self.prerequisites, *after]) for service in plan.manifests]
@@ -100,11 +102,13 @@ class DaprService(Component):
     def _check_existing(self, service: Manifest, live: Manifest) -> None:
         identity, owner, app_id = identify(service), annotation(live, OWNER), annotation(service, APP_ID)
         controller = next(iter(live["metadata"].get("ownerReferences") or ()), None)
+        if controller or owner is None:
+            self._foreign.add(identity)
         if owner not in (None, self.owner):
             refuse_foreign(identity, live, self.findings)
         elif live["spec"].get("clusterIP") != "None":
             self.findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")
-        elif (controller or owner is None) and not self._adopts(service):
+        elif identity in self._foreign and not self._adopts(service):
             holder = controller and f"the Dapr operator, for the {controller['kind']} `{controller['name']}`"
             self.findings.error(
                 f"{identity} belongs to {holder}" if holder else f"{identity} exists, and Eventstack did not make it",
@@ -125,6 +129,9 @@ class DaprService(Component):
             props = {"namespace": identity.namespace, "service": identity.name, "cluster": self.cluster_input}
             adoption = _Adoption(AdoptionProvider(), f"{self.component_name}/{key}", props, self.child_options(after))
             after = [*after, self.track(adoption)]
+        if identity in self._foreign and pulumi.runtime.is_dry_run():
+            # An unknown value turns off the plugin's dry run, which would still meet the operator's ports.
+            service = annotated(service, {APP_ID: values.unknown()})  # type: ignore[dict-item]
         return self.add_manifest(service, after, key)
 
 

@@ -125,7 +125,7 @@ def require_complete(survey: Survey, selection: Selection, before: Sequence[List
         )
     if not selection.exposed:
         raise DiscoveryError(
-            f"no listener is left to expose: {'; '.join(selection.reasons())}. Change `listeners`, or EMQX's own config."
+            f"no listener is left to expose: {'; '.join(selection.reasons())}. Change `listeners` or EMQX's config."
         )
     still_there = {listener.key for listener in selection.exposed}
     if survey.gaps and (lost := [listener for listener in before if listener.key not in still_there]):

@@ -39,7 +39,11 @@ def merge_ports(declared: Sequence[Declared], listeners: Sequence[Listener], fin
                     f"To replace the listener's port instead, give that entry `targetPort: {listener.port}`.",
                 )
             taken.add(name)
-            ports.append(_port(settings.pop(listener.name, PortTemplate()), name, listener.port, listener.protocol))
+            ports.append(
+                _port(
+                    settings.pop(listener.name, None) or PortTemplate(name=name), name, listener.port, listener.protocol
+                )
+            )
     for entry, _ in fixed:
         assert entry.port and entry.protocol
         own = Listener(entry.port, entry.protocol, f"{entry.protocol.lower()}-{entry.port}")
