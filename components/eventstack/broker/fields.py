@@ -145,8 +145,10 @@ def merged(live: Config, declared: Config, formerly: Config) -> Config:
 
 
 def _to_wire(key: str, value: Any) -> Any:
-    if key in _DURATIONS:
-        return [nanoseconds(item) for item in value] if isinstance(value, list) else nanoseconds(value)
+    if key in _DURATIONS and isinstance(value, list):
+        return [_to_wire(key, item) for item in value]
+    if key in _DURATIONS and isinstance(value, str):
+        return nanoseconds(value)
     return byte_count(value) if key in _SIZES and isinstance(value, str) else value
 
 

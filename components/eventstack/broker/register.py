@@ -67,7 +67,8 @@ class _Registrar:
             component.findings.assume(
                 "the checks against NATS wait until `pulumi up` has made what the connection depends on"
             )
-        self._context = {"server": server, "owner": stream_owner(), "component": component.component_name}
+        holder = component.owner.removeprefix(f"{stream_owner()}/")
+        self._context = {"server": server, "owner": stream_owner(), "component": holder}
 
     def mode(self) -> list[pulumi.Resource]:
         props = {"stack": self._plan.stack, "mode": self._plan.mode, **self._consent(f"{self._plan.stack}.mode")}

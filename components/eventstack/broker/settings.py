@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator, StrictBool
 
+from eventstack.broker.fields import to_wire
 from eventstack.broker.subjects import LiteralSubject, Name, Subject
 from eventstack.broker.url import MAX_REPLICAS
 from eventstack.core.late import opaque_parts, wrap_outputs
@@ -38,6 +39,7 @@ def _plain(fields: dict[str, Any]) -> dict[str, Any]:
     for key, value in fields.items():
         if isinstance(value, int) and (abs(value) >= 2**63 or float(value) != value):
             raise InvalidError(f"`{key}` has more digits than Pulumi's state keeps", "Round it.")
+    to_wire(fields)
     return fields
 
 

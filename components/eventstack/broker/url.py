@@ -53,7 +53,7 @@ def parse_url(text: str) -> BrokerUrl:
         named = f" `{scheme}`" if separator and re.fullmatch("[a-zA-Z+]{1,12}", scheme) else ""
         raise InvalidError(f"the URL has no known scheme{named}", "Start it with `nats://` or `kafka://`.")
     credentials: set[str] = set()
-    addresses = []
+    addresses: list[Address] = []
     for server in servers.split(","):
         user_info, _, address = server.strip().removeprefix(f"{scheme}://").rpartition("@")
         if user_info and addresses and not credentials:

@@ -10,7 +10,8 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.consent import Loss, grant, require_consent
+from eventstack.core.consent import Loss, grant, require_consent, warn_once
+from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Handler, Props
 from eventstack.providers import GuardProvider
 
@@ -35,9 +36,11 @@ class LossGuard:
         self._groups: dict[str, Props] = {}
 
     def watch(self, owner: str, inspector: str, context: Any, items: Mapping[str, Any]) -> None:
-        """`items` maps a stable id to what the inspector needs for it; `context` is what all of them need."""
-        if items:
-            self._groups[f"{owner} {inspector}"] = {"inspector": inspector, "context": context, "items": dict(items)}
+        """`items` maps a stable id to what the inspector needs for it; `context` is what all of them need.
+
+        Call it without items too, so that the last one's removal is inspected with the current context.
+        """
+        self._groups[f"{owner} {inspector}"] = {"inspector": inspector, "context": context, "items": dict(items)}
 
     def register(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
         after = pulumi.ResourceOptions(depends_on=[resource for resources in self.after for resource in resources])
@@ -63,8 +66,15 @@ def _losses(old_groups: Props, new_groups: Props) -> list[Loss]:
     losses: list[Loss] = []
     for key, old in old_groups.items():
         new = new_groups.get(key, {"items": {}})
-        if removed := {id_: item for id_, item in old["items"].items() if id_ not in new["items"]}:
+        if not (removed := {id_: item for id_, item in old["items"].items() if id_ not in new["items"]}):
+            continue
+        inspect = pkgutil.resolve_name(_INSPECTORS[old["inspector"]])
+        if not pulumi.contains_unknowns(new.get("context")):
             # The current address and credentials, if there are any: the old ones may have been rotated.
-            context = old if "context" not in new or pulumi.contains_unknowns(new["context"]) else new
-            losses += pkgutil.resolve_name(_INSPECTORS[old["inspector"]])(context.get("context"), removed)
+            losses += inspect(new.get("context", old.get("context")), removed)
+            continue
+        try:
+            losses += inspect(old.get("context"), removed)
+        except EventstackError as error:
+            warn_once(f"what the removals would lose is checked during `pulumi up`, because for now {error}")
     return losses

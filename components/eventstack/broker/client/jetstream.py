@@ -1,0 +1,167 @@
+"""JetStream's API. Only a real not-found gives None; an election or a restart is waited out."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from eventstack.broker.client.connection import (
+    Connection,
+    DeniedError,
+    NoAnswerError,
+    NoResponderError,
+    UnreachableError,
+)
+from eventstack.broker.client.live import Live, Mark
+from eventstack.broker.fields import Config, Version
+from eventstack.core.problems import EventstackError
+
+CLUSTER_PATIENCE_SECONDS = 45
+LONE_PATIENCE_SECONDS = 12
+
+ALREADY_EXISTS = (10058, 10148)
+TOO_MANY_CONSUMERS = 10026
+_NOT_FOUND = (10059, 10014)
+_TURNED_OFF = (10039, 10076)
+_TEMPORARY = (10008, 10009, 10118, 10119)
+_NO_PEERS = 10005
+_JOINING_SECONDS = 5
+
+
+class RefusedError(EventstackError):
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class JetStream:
+    def __init__(self, connection: Connection, domain: str | None = None) -> None:
+        self.connection, self.name = connection, connection.name
+        self._domain = domain
+
+    @property
+    def version(self) -> Version:
+        """Of the server that we are connected to. Known after the first request."""
+        return tuple(map(int, re.findall(r"\d+", self.connection.info["version"])[:3]))
+
+    @property
+    def is_lone(self) -> bool:
+        """False also where JetStream runs beyond the server that we are connected to."""
+        info = self.connection.info
+        return bool(info.get("jetstream")) and "cluster" not in info and self._domain in (None, info.get("domain"))
+
+    @cached_property
+    def account_limits(self) -> dict[str, Any]:
+        """Empty for a user who may not ask."""
+        try:
+            return dict(self._call("INFO").get("limits", {}))
+        except DeniedError:
+            return {}
+
+    def stream(self, name: str) -> Live | None:
+        return self._find(f"STREAM.INFO.{name}")
+
+    def consumer(self, stream: str, name: str) -> Live | None:
+        return self._find(f"CONSUMER.INFO.{stream}.{name}")
+
+    def consumers(self, stream: str) -> list[Live]:
+        pages = self._pages(f"CONSUMER.LIST.{stream}", {})
+        return [Live.from_info(info) for page in pages for info in page.get("consumers") or ()]
+
+    def streams_on(self, subject: str) -> list[str]:
+        """The streams whose subjects overlap it."""
+        return [name for page in self._pages("STREAM.NAMES", {"subject": subject}) for name in page["streams"] or ()]
+
+    def subject_counts(self, stream: str, subjects: str) -> dict[str, int]:
+        pages = self._pages(f"STREAM.INFO.{stream}", {"subjects_filter": subjects})
+        return {subject: count for page in pages for subject, count in page["state"].get("subjects", {}).items()}
+
+    def write(self, stream: str, consumer: str | None, config: Config, mark: Mark | None, *, is_new: bool) -> Live:
+        """`config` is the whole config: the server returns what is left out to its default."""
+        is_modern = self.version >= (2, 10)
+        if mark:
+            config = mark.put_on(config, has_metadata=is_modern)
+        config = {key: value for key, value in config.items() if value not in ("", [], {})}
+        if consumer is None:
+            action = "CREATE" if is_new else "UPDATE"
+            return Live.from_info(self._call(f"STREAM.{action}.{stream}", {**config, "name": stream}))
+        if len(config.get("filter_subjects", ())) == 1:
+            config["filter_subject"] = config.pop("filter_subjects")[0]
+        body: Config = {"stream_name": stream, "config": {**config, "name": consumer, "durable_name": consumer}}
+        if is_modern:
+            body["action"] = "create" if is_new else "update"
+        return Live.from_info(self._call(f"CONSUMER.CREATE.{stream}.{consumer}", body))
+
+    def delete(self, live: Live) -> None:
+        api = f"CONSUMER.DELETE.{live.stream}.{live.consumer}" if live.consumer else f"STREAM.DELETE.{live.stream}"
+        self._unless_missing(api)
+
+    def _find(self, api: str) -> Live | None:
+        info = self._unless_missing(api)
+        return None if info is None else Live.from_info(info)
+
+    def _unless_missing(self, api: str) -> dict[str, Any] | None:
+        try:
+            return self._call(api)
+        except RefusedError as error:
+            if error.code in _NOT_FOUND:
+                return None
+            raise
+
+    def _pages(self, api: str, body: Config) -> Iterator[dict[str, Any]]:
+        offset = 0
+        while True:
+            page = self._call(api, {**body, "offset": offset})
+            yield page
+            offset += page.get("limit", 0)
+            if not page.get("limit") or offset >= page["total"]:
+                return
+
+    def _call(self, api: str, body: Config | None = None) -> dict[str, Any]:
+        """Every request that we make is safe to repeat."""
+        subject = f"$JS.{self._domain}.API.{api}" if self._domain else f"$JS.API.{api}"
+        payload = json.dumps(body).encode() if body else b""
+        started, timeout = time.monotonic(), 2.0
+        while True:
+            try:
+                answer: dict[str, Any] = json.loads(self.connection.request(subject, payload, timeout))
+                if (obstacle := self._obstacle(api, answer, time.monotonic() - started)) is None:
+                    return answer
+            except NoAnswerError:
+                obstacle, timeout = "no answer came", min(timeout * 1.5, 6)
+            except NoResponderError:
+                obstacle = self._no_responder()
+            except UnreachableError as error:
+                if not self.connection.info:
+                    raise
+                obstacle = str(error).rstrip(".")
+            patience = LONE_PATIENCE_SECONDS if self.is_lone else CLUSTER_PATIENCE_SECONDS
+            if time.monotonic() - started > patience:
+                raise UnreachableError(
+                    f"{self.name} did not serve {api} within {patience} s: {obstacle}. "
+                    "Check that its servers are running, and try again."
+                )
+            time.sleep(0.25)
+
+    def _obstacle(self, api: str, answer: dict[str, Any], waited: float) -> str | None:
+        """Why the answer is worth waiting for a better one."""
+        if (error := answer.get("error")) is None:
+            group = answer.get("cluster", {})
+            is_leaderless = ".INFO." in api and group.get("name") and not group.get("leader")
+            return "its replicas have no leader" if is_leaderless or answer.get("missing") else None
+        code = error.get("err_code", 0)
+        if code in _TEMPORARY or (code == _NO_PEERS and waited < _JOINING_SECONDS):
+            return str(error["description"])
+        if code in _TURNED_OFF:
+            raise RefusedError(f"JetStream is turned off for this account on {self.name}. Turn it on there.", code)
+        raise RefusedError(f"{self.name} refused {api}: {error['description']} ({code}).", code)
+
+    def _no_responder(self) -> str:
+        info = self.connection.info
+        if self._domain not in (None, info.get("domain")):
+            raise EventstackError(f"{self.name} reaches no JetStream domain `{self._domain}`. Check `domain`.")
+        if not info.get("jetstream"):
+            raise EventstackError(f"JetStream is turned off on {self.name}. Start the server with `--jetstream`.")
+        return "JetStream has not started"

@@ -1,0 +1,74 @@
+"""A stream or consumer as the server has it, and the mark by which we know ours."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from eventstack.broker.fields import Config
+
+OWNER = "eventstack.dev/owner"
+CLAIM = "eventstack.dev/claim"
+
+# NATS 2.9 has no metadata, so there the mark ends the description.
+_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)\]$")
+
+
+class Mark(NamedTuple):
+    owner: str
+    """The Pulumi project and stack."""
+    claim: str
+    """Drawn by the resource that last made or adopted it. Only that resource deletes it."""
+
+    def put_on(self, config: Config, *, has_metadata: bool) -> Config:
+        if has_metadata:
+            return {**config, "metadata": {**config.get("metadata", {}), OWNER: self.owner, CLAIM: self.claim}}
+        text = f"[eventstack owner={self.owner} claim={self.claim}]"
+        return {**config, "description": " ".join(filter(None, (config.get("description"), text)))}
+
+
+@dataclass(frozen=True)
+class Live:
+    stream: str
+    consumer: str | None
+    config: Config
+    """Without the mark and the server's own metadata, and with a consumer's filters always as a list."""
+    owner: str | None
+    claim: str | None
+    info: dict[str, Any]
+
+    @classmethod
+    def from_info(cls, info: dict[str, Any]) -> Self:
+        config = dict(info["config"])
+        metadata = {key: value for key, value in config.get("metadata", {}).items() if not key.startswith("_nats.")}
+        owner, claim = metadata.pop(OWNER, None), metadata.pop(CLAIM, None)
+        config["metadata"] = metadata
+        if written := _IN_DESCRIPTION.search(config.get("description", "")):
+            config["description"] = config["description"][: written.start()]
+            owner, claim = owner or written[1], claim or written[2]
+        if "stream_name" not in info:
+            return cls(config["name"], None, config, owner, claim, info)
+        single = config.pop("filter_subject", "")
+        config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
+        return cls(info["stream_name"], info["name"], config, owner, claim, info)
+
+    @property
+    def key(self) -> str:
+        """The name by which its loss is allowed."""
+        return f"{self.stream}/{self.consumer}" if self.consumer else self.stream
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The same under each of a server's addresses, and different for a namesake on another server."""
+        return self.key, self.claim or self.created
+
+    @property
+    def created(self) -> str:
+        """Proves sameness only: a restart can change it."""
+        return str(self.info["created"])
+
+    @property
+    def messages(self) -> int:
+        """Stored in a stream, or yet to be delivered to or acknowledged by a consumer."""
+        if self.consumer:
+            return int(self.info["num_pending"] + self.info["num_ack_pending"])
+        return int(self.info["state"]["messages"])

@@ -1,0 +1,217 @@
+"""What streams and consumers have in common: whose one is, what would change, and how to get there."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pulumi
+from pulumi import dynamic
+
+from eventstack.broker.client.jetstream import ALREADY_EXISTS, JetStream, RefusedError
+from eventstack.broker.client.live import Live, Mark
+from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
+from eventstack.broker.handlers import run
+from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.losses import removal_loss
+from eventstack.broker.server_rules import unsupported
+from eventstack.core.consent import Loss, grant, require_consent, warn_once
+from eventstack.core.problems import EventstackError
+from eventstack.engine.provider import Handler, Props
+
+_OUTPUTS_ONLY = ("claim", "created")
+
+
+@dataclass(frozen=True)
+class Change:
+    jetstream: JetStream
+    live: Live | None
+    target: Config
+    fields: tuple[str, ...]
+    """Those in which the target differs from the live config."""
+    fixed: tuple[str, ...] = ()
+    """Those among them that need a replacement."""
+
+
+def key_of(props: Props) -> str:
+    return f"{props['stream']}/{props['consumer']}" if "consumer" in props else str(props["stream"])
+
+
+class JetStreamHandler(Handler):
+    """`config` in the props is a declared config. `check` vets a change, and each write vets it again."""
+
+    fields: ClassVar[Fields]
+
+    def find(self, jetstream: JetStream, props: Props) -> Live | None:
+        raise NotImplementedError
+
+    def resembles(self, declared: Config, live: Live) -> bool:
+        """Whether an unmarked one is what an operator would have made in our place."""
+        raise NotImplementedError
+
+    def fixed_fields(self, change: Change) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def obstacles(self, props: Props, change: Change) -> Iterator[str]:
+        """What this server would refuse."""
+        raise NotImplementedError
+
+    def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
+        raise NotImplementedError
+
+    def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
+        """Whether it stays on the server when its resource is removed."""
+        raise NotImplementedError
+
+    def make_way(self, jetstream: JetStream, live: Live) -> None:
+        """Deletes it for its replacement."""
+        jetstream.delete(live)
+
+    def check(self, olds: Props, news: Props) -> Props:
+        grant(news.get("allowLoss", ()))
+        props = {key: value for key, value in news.items() if key != "allowLoss"}  # consent is no part of the state
+        if not pulumi.contains_unknowns([props["server"], props["config"]]):
+            change = self._compare(olds, props)
+            run.current.servers[props["component"]] = props["server"]
+            run.current.declare(props["component"], change.jetstream, key_of(props), change.live)
+            self._vet(olds, props, change)
+        return props
+
+    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+        if pulumi.contains_unknowns(news):
+            return dynamic.DiffResult(changes=True)
+        differs = _inputs(olds) != news
+        try:
+            change = self._compare(olds, news)
+        except EventstackError:
+            return dynamic.DiffResult(changes=differs)  # after a refresh with old credentials; `check` decides
+        # On another server, the old resource's `delete` would hit the wrong one; `update` replaces it there.
+        if change.fixed and olds["server"] == news["server"]:
+            return dynamic.DiffResult(changes=True, replaces=["config"], delete_before_replace=True)
+        is_marked = change.live is not None and change.live.claim == olds["claim"]
+        return dynamic.DiffResult(changes=differs or bool(change.fields) or not is_marked)
+
+    def create(self, props: Props) -> tuple[str, Props]:
+        return key_of(props), self.converge({}, props, secrets.token_hex(6))
+
+    def update(self, olds: Props, news: Props) -> Props:
+        return self.converge(olds, news, olds["claim"])
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult | None:
+        try:
+            live = self.find(jetstream_for(props["server"]), props)
+        except EventstackError as error:
+            warn_once(f"{props['component']} keeps its state unrefreshed, because with its last settings: {error}")
+            return dynamic.ReadResult(id_, props)
+        if live is None or not self._is_ours(props, live):
+            return None
+        seen = {**props, "config": props["config"] | self.fields.drift(props["config"], live.config)}
+        return dynamic.ReadResult(id_, seen, inputs=_inputs(seen))
+
+    def delete(self, props: Props) -> None:
+        server = run.current.servers.get(props["component"]) or props["server"]
+        try:
+            jetstream = jetstream_for(server)
+            live = self.find(jetstream, props)
+        except EventstackError as error:
+            if not props.get("keepOnDelete"):
+                raise EventstackError(f"{self._title(props)} was not deleted: {error}") from None
+            return warn_once(f"what {props['component']} keeps stays marked as ours: {error}")
+        if live is None or not self._is_ours(props, live) or live.claim not in (None, props["claim"]):
+            return None
+        holder = run.current.holder(live)
+        if holder is None and self.is_kept(jetstream, props, live):
+            jetstream.write(live.stream, live.consumer, live.config, None, is_new=False)
+        elif holder is None:
+            require_consent(removal_loss(live, expendable=props.get("expendable", False)))
+            jetstream.delete(live)
+        elif holder == props["component"]:
+            require_consent(removal_loss(live, "replaces", expendable=props.get("expendable", False)))
+            self.make_way(jetstream, live)
+        return None
+
+    def converge(self, olds: Props, props: Props, claim: str) -> Props:
+        try:
+            live = self._apply(olds, props, Mark(props["owner"], claim))
+        except RefusedError as error:
+            if error.code not in ALREADY_EXISTS:
+                raise
+            live = self._apply(olds, props, Mark(props["owner"], claim))  # someone made it meanwhile; see who
+        run.current.declare(props["component"], jetstream_for(props["server"]), key_of(props), live)
+        if dropped := self.fields.drift(props["config"], live.config):
+            warn_once(f"{self._title(props)}: the server did not keep {_listed(tuple(dropped))} as set. Remove that.")
+        return {**props, "claim": claim, "created": live.created}
+
+    def _apply(self, olds: Props, props: Props, mark: Mark) -> Live:
+        change = self._compare(olds, props)
+        self._vet(olds, props, change)
+        jetstream, live = change.jetstream, change.live
+        if live and not change.fields and (live.owner, live.claim) == mark:
+            return live
+        if live and change.fixed:
+            self.make_way(jetstream, live)
+        is_new = live is None or bool(change.fixed)
+        return jetstream.write(props["stream"], props.get("consumer"), change.target, mark, is_new=is_new)
+
+    def _compare(self, olds: Props, props: Props) -> Change:
+        jetstream = jetstream_for(props["server"])
+        declared, formerly = props["config"], olds.get("config", {})
+        if (live := self.find(jetstream, props)) is None:
+            return Change(jetstream, None, to_wire(declared), tuple(declared))
+        target = merged(live.config, declared, formerly)
+        released = self.fields.differing(live.config, target, {"metadata", *(formerly.keys() - declared.keys())})
+        change = Change(jetstream, live, target, tuple(sorted({*self.fields.drift(declared, live.config), *released})))
+        if fixed := self.fixed_fields(change):
+            return Change(jetstream, live, to_wire(declared), change.fields, fixed)
+        return change
+
+    def _vet(self, olds: Props, props: Props, change: Change) -> None:
+        if change.live:
+            self._refuse_foreign(olds, props, change.live)
+        obstacles = [
+            *unsupported(self.fields, props["config"], change.jetstream.version, is_lone=change.jetstream.is_lone),
+            *self.obstacles(props, change),
+        ]
+        if obstacles:
+            raise EventstackError("\n".join(f"{self._title(props)}: {obstacle}" for obstacle in obstacles))
+        advice = f"NATS cannot change {_listed(change.fixed)} in place; undo that to keep the {self.fields.kind}."
+        require_consent(
+            self.losses(olds, props, change),
+            [key_of(props)] if props.get("expendable") else [],
+            advice if change.fixed else "",
+        )
+
+    def _refuse_foreign(self, olds: Props, props: Props, live: Live) -> None:
+        adopt = props.get("adopt")
+        if live.owner is not None:
+            if live.owner not in (props["owner"], olds.get("owner"), adopt):
+                raise EventstackError(
+                    f"{self._title(props)} belongs to the Pulumi stack {live.owner}. Choose another name, or remove it "
+                    f"there with `keepOnDelete`. If that stack is gone, set `adopt: {live.owner}`."
+                )
+            return
+        # `check` gets no outputs to go by, but the refresh before it has dropped what is no longer ours.
+        is_in_state = olds.get("server") == props["server"] and olds.get("created", live.created) == live.created
+        if not (adopt or is_in_state or self.resembles(props["config"], live)):
+            subjects = ", ".join(live.config.get("filter_subjects" if live.consumer else "subjects", ()))
+            raise EventstackError(
+                f"{self._title(props)} already exists, set up differently (on {subjects or 'no subject'}), "
+                "and Eventstack did not make it. Choose another name, or set `adopt: true` to take it over."
+            )
+
+    def _is_ours(self, outputs: Props, live: Live) -> bool:
+        if live.owner is not None:
+            return bool(live.owner == outputs["owner"])
+        # Any update that leaves the metadata out erases the mark.
+        return live.created == outputs["created"] or self.resembles(outputs["config"], live)
+
+    def _title(self, props: Props) -> str:
+        return f"the {self.fields.kind} {key_of(props)}"
+
+
+def _inputs(outputs: Props) -> Props:
+    return {key: value for key, value in outputs.items() if key not in _OUTPUTS_ONLY}
+
+
+def _listed(fields: tuple[str, ...]) -> str:
+    return " and ".join(f"`{config_key(field)}`" for field in fields)

@@ -1,0 +1,115 @@
+"""The provider of a durable consumer."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import partial
+
+from eventstack.broker.client.jetstream import TOO_MANY_CONSUMERS, JetStream, RefusedError
+from eventstack.broker.client.live import Live
+from eventstack.broker.fields import CONSUMER, Config, config_key
+from eventstack.broker.handlers import run
+from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.handlers.base import Change, JetStreamHandler
+from eventstack.broker.losses import consumer_update_losses, removal_loss
+from eventstack.broker.server_rules import fixed_in_consumer
+from eventstack.broker.subjects import overlap
+from eventstack.broker.validation import filters_overlap, pairing_mistakes
+from eventstack.core.consent import Loss, warn_once
+from eventstack.core.units import SECOND
+from eventstack.engine.provider import Props
+
+_PLACEHOLDER_LIFE = 7 * 86400 * SECOND
+
+
+class ConsumerHandler(JetStreamHandler):
+    fields = CONSUMER
+
+    def find(self, jetstream: JetStream, props: Props) -> Live | None:
+        return jetstream.consumer(props["stream"], props["consumer"])
+
+    def resembles(self, declared: Config, live: Live) -> bool:
+        keys = ["deliver_subject"] if declared["deliver_subject"] else ["deliver_subject", "filter_subjects"]
+        return not CONSUMER.differing(declared, live.config, keys)
+
+    def fixed_fields(self, change: Change) -> tuple[str, ...]:
+        assert change.live
+        return fixed_in_consumer(change.fields, change.live.config, change.target)
+
+    def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
+        """Only with its stream: one that is removed by itself goes."""
+        stream = jetstream.stream(live.stream) if props.get("keepOnDelete") else None
+        return stream is not None and run.current.holder(stream) is None
+
+    def obstacles(self, props: Props, change: Change) -> Iterator[str]:
+        jetstream, name = change.jetstream, props["stream"]
+        is_external = "streamId" not in props
+        if not (change.fields or is_external):
+            return
+        live_stream = jetstream.stream(name)
+        if live_stream and is_external:
+            run.current.read_from.add(live_stream.identity)
+        stream = run.current.streams.get((jetstream, name), live_stream and live_stream.config)
+        if stream is None and is_external:
+            yield f"{jetstream.name} has no stream {name}. Have its owner make it first, or remove `external`."
+        if stream and change.fields:
+            for field, cause, fix in pairing_mistakes(change.target, stream):
+                yield f"`{config_key(field)}`: {cause}. {fix}"
+            yield from _refused_on_stream(props, change, stream, live_stream)
+
+    def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
+        if change.live and change.fixed:
+            warn_once(f"the consumer {change.live.key} is replaced, so it starts again as its `deliverPolicy` says.")
+            yield from removal_loss(change.live, "replaces")
+        elif change.live:
+            counts = partial(change.jetstream.subject_counts, props["stream"])
+            yield from consumer_update_losses(change.live, change.target, counts)
+
+    def make_way(self, jetstream: JetStream, live: Live) -> None:
+        """An interest stream drops what arrives while no consumer covers it, so a placeholder bridges the gap."""
+        stream = jetstream.stream(live.stream)
+        if stream and stream.config["retention"] == "interest":
+            config = {
+                "description": "Keeps messages while Eventstack replaces a consumer",
+                "ack_policy": "explicit",
+                "filter_subjects": live.config["filter_subjects"],
+                "inactive_threshold": _PLACEHOLDER_LIFE,  # in case the run is cut short and never repeated
+            }
+            try:
+                jetstream.write(live.stream, _placeholder(live.key), config, None, is_new=True)
+            except RefusedError as error:
+                if error.code != TOO_MANY_CONSUMERS:
+                    raise
+                warn_once(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
+        jetstream.delete(live)
+
+    def converge(self, olds: Props, props: Props, claim: str) -> Props:
+        outputs = super().converge(olds, props, claim)
+        jetstream = jetstream_for(props["server"])
+        if placeholder := jetstream.consumer(props["stream"], _placeholder(f"{props['stream']}/{props['consumer']}")):
+            jetstream.delete(placeholder)
+        return outputs
+
+
+def _placeholder(key: str) -> str:
+    return f"eventstack-placeholder-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+
+
+def _refused_on_stream(props: Props, change: Change, stream: Config, live_stream: Live | None) -> Iterator[str]:
+    filters, subjects = props["config"]["filter_subjects"], stream.get("subjects", ())
+    keeps_its_subjects = not any(stream.get(key) for key in ("mirror", "sources", "subject_transform"))
+    for stray in filters:
+        if keeps_its_subjects and not any(overlap(stray, subject) for subject in subjects):
+            cause = f"the filter `{stray}` matches none of the stream's subjects ({', '.join(subjects)})."
+            if change.jetstream.version < (2, 10):
+                yield f"{cause} Correct it."
+            else:
+                warn_once(f"the consumer {props['stream']}/{props['consumer']}: {cause}")
+    if change.live and "deliver_subject" in change.fields and not change.fixed and change.live.info.get("push_bound"):
+        yield "`deliverSubject` cannot change while a client is subscribed to the old one. Stop the client first."
+    if live_stream and stream.get("retention") == live_stream.config["retention"] == "workqueue":
+        for other in change.jetstream.consumers(live_stream.stream):
+            if other.consumer != props["consumer"] and filters_overlap(filters, other.config["filter_subjects"]):
+                yield (
+                    f"on a work queue, it cannot share subjects with the consumer {other.consumer}. Choose other "
+                    "`filterSubjects`, or first deploy the removal of that consumer and then add this one."
+                )

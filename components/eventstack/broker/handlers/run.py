@@ -1,0 +1,42 @@
+"""What the checks of this run have seen.
+
+Pulumi tells a provider of one resource at a time, but all of a run's calls reach one process, and it checks
+everything that the program declares before it deletes what the program does not.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from eventstack.broker.client.jetstream import JetStream
+from eventstack.broker.client.live import Live
+from eventstack.broker.fields import Config
+from eventstack.broker.subjects import SubjectIndex
+from eventstack.core.problems import EventstackError
+from eventstack.engine.provider import Props
+
+
+@dataclass
+class Run:
+    servers: dict[str, Props] = field(default_factory=dict)
+    """Each component's present `server`. A removed resource has only the old one, whose password may be gone."""
+    streams: dict[tuple[JetStream, str], Config] = field(default_factory=dict)
+    """The wire config that each declared stream is to have."""
+    subjects: dict[JetStream, SubjectIndex] = field(default_factory=lambda: defaultdict(SubjectIndex))
+    read_from: set[tuple[str, str]] = field(default_factory=set)
+    """The identities of the streams that are declared as external."""
+    _holders: dict[object, str] = field(default_factory=dict)
+
+    def declare(self, component: str, jetstream: JetStream, key: str, live: Live | None) -> None:
+        for identity in filter(None, ((jetstream, key), live and live.identity)):
+            if (other := self._holders.setdefault(identity, component)) != component:
+                raise EventstackError(
+                    f"{key} on {jetstream.name} is declared by both {other} and {component}. "
+                    "Keep one; the other can attach consumers with `external: true`."
+                )
+
+    def holder(self, live: Live) -> str | None:
+        """The component that declares it in this run."""
+        return self._holders.get(live.identity)
+
+
+current = Run()

@@ -1,0 +1,87 @@
+"""The provider of a stream."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import partial
+
+from eventstack.broker.client.jetstream import JetStream
+from eventstack.broker.client.live import Live
+from eventstack.broker.fields import STREAM, Config
+from eventstack.broker.handlers import run
+from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.handlers.base import Change, JetStreamHandler
+from eventstack.broker.losses import counted, describe_removal, stream_update_losses
+from eventstack.broker.server_rules import fixed_in_stream
+from eventstack.core.consent import Loss, warn_once
+from eventstack.core.problems import EventstackError
+from eventstack.engine.provider import Props
+
+
+class StreamHandler(JetStreamHandler):
+    fields = STREAM
+
+    def find(self, jetstream: JetStream, props: Props) -> Live | None:
+        return jetstream.stream(props["stream"])
+
+    def resembles(self, declared: Config, live: Live) -> bool:
+        # Without subjects, what a stream copies tells it apart.
+        keys = ["subjects"] if declared["subjects"] else ["subjects", "mirror", "sources"]
+        return not STREAM.differing(declared, live.config, keys)
+
+    def fixed_fields(self, change: Change) -> tuple[str, ...]:
+        assert change.live
+        return fixed_in_stream(change.fields, change.live.config, change.target, change.jetstream.version)
+
+    def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
+        return bool(props.get("keepOnDelete")) or live.identity in run.current.read_from
+
+    def obstacles(self, props: Props, change: Change) -> Iterator[str]:
+        jetstream, name = change.jetstream, props["stream"]
+        run.current.streams[jetstream, name] = change.target
+        held = change.live.config.get("subjects", ()) if change.live else ()
+        for subject in props["config"]["subjects"]:
+            if rival := run.current.subjects[jetstream].add(name, subject):
+                yield f"`{subject}` overlaps `{rival[1]}` of the stream {rival[0]}. Give each subject to one stream."
+            elif subject not in held:
+                others = (jetstream.stream(other) for other in jetstream.streams_on(subject) if other != name)
+                yield from (_overlap(props, subject, other) for other in others if other)
+        if change.live is None or change.fixed:
+            if change.target.get("sealed"):
+                yield "a stream cannot be made sealed. Deploy it first, and seal it after."
+            if change.target.get("max_bytes", 0) <= 0 and jetstream.account_limits.get("max_bytes_required"):
+                yield "this account requires a size for each stream. Set `maxBytes`."
+
+    def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
+        if change.live is None:
+            if olds and olds["server"] != props["server"]:
+                yield from _left_behind(olds, change.jetstream)
+        elif change.fixed:
+            # Even an empty one: its publishers fail meanwhile, and other people's consumers go with it.
+            yield describe_removal(change.live, "replaces")
+        else:
+            counts = partial(change.jetstream.subject_counts, props["stream"])
+            yield from stream_update_losses(change.live, change.target, counts, datetime.now(UTC))
+
+
+def _overlap(props: Props, subject: str, other: Live) -> str:
+    cause = f"`{subject}` overlaps the stream {other.stream} ({', '.join(other.config.get('subjects', ()))})"
+    if other.owner != props["owner"]:
+        return f"{cause}, which belongs to {other.owner or 'someone else'}. Choose other subjects."
+    return (
+        f"{cause}, which holds {counted(other.messages)}. A rename, or a move of a subject, takes two steps: "
+        f"first run `pulumi up` with {other.stream} removed, or on other subjects to keep its messages; "
+        f"then run it again with {props['stream']} on `{subject}`."
+    )
+
+
+def _left_behind(olds: Props, new_server: JetStream) -> Iterator[Loss]:
+    """A new address that lacks the stream is another server. Nothing is ever deleted on the old one."""
+    name = olds["stream"]
+    warn_once(f"the stream {name} starts empty on {new_server.name}; its former server keeps what it has.")
+    try:
+        former = jetstream_for(olds["server"])
+        live = former.stream(name)
+    except EventstackError:
+        return
+    if live and live.messages and live.owner == olds["owner"]:
+        yield Loss(name, f"moves stream {name} to another server, leaving {counted(live.messages)} on {former.name}")

@@ -1,0 +1,80 @@
+"""Which changes drop messages, and how many."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+
+from eventstack.broker.client.live import Live
+from eventstack.broker.fields import CONSUMER, STREAM, Config
+from eventstack.broker.subjects import passes
+from eventstack.core.consent import Loss
+from eventstack.core.units import SECOND, format_duration, format_size
+
+SubjectCounts = Callable[[str], Mapping[str, int]]
+"""Gives the number of stored messages on each subject that matches a filter."""
+
+
+def counted(number: int, noun: str = "message") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def removal_loss(live: Live, verb: str = "deletes", *, expendable: bool = False) -> list[Loss]:
+    return [describe_removal(live, verb, expendable=expendable)] if live.messages else []
+
+
+def describe_removal(live: Live, verb: str, *, expendable: bool = False) -> Loss:
+    kind, noun = ("consumer", "pending message") if live.consumer else ("stream", "message")
+    return Loss(live.key, f"{verb} {kind} {live.key}, {counted(live.messages, noun)}", live.stream, expendable)
+
+
+def stream_update_losses(live: Live, target: Config, counts: SubjectCounts, now: datetime) -> Iterator[Loss]:
+    if live.messages:
+        for change, dropped in _stream_drops(live, target, counts, now):
+            yield Loss(live.key, f"{change} on stream {live.key}, dropping {dropped}")
+
+
+def _stream_drops(live: Live, target: Config, counts: SubjectCounts, now: datetime) -> Iterator[tuple[str, str]]:
+    state, everything = live.info["state"], counted(live.messages)
+    if STREAM.effective(target, "retention") == "interest" != live.config["retention"]:
+        yield "sets retention to interest", f"up to {everything}"
+    if (limit := _lowered(live, target, "max_msgs")) and limit < live.messages:
+        yield f"lowers maxMsgs to {limit:,}", counted(live.messages - limit)
+    if (limit := _lowered(live, target, "max_bytes")) and limit < state["bytes"]:
+        excess = live.messages - live.messages * limit // state["bytes"]
+        yield f"lowers maxBytes to {format_size(limit)}", f"about {counted(excess)}"
+    if limit := _lowered(live, target, "max_age"):
+        oldest, newest = ((now - datetime.fromisoformat(state[end])).total_seconds() for end in ("first_ts", "last_ts"))
+        if oldest * SECOND > limit:
+            are_all = newest * SECOND > limit
+            yield f"lowers maxAge to {format_duration(limit)}", everything if are_all else f"up to {everything}"
+    if limit := _lowered(live, target, "max_msgs_per_subject"):
+        excess = sum(max(0, count - limit) for count in counts(">").values())
+        if excess:
+            yield f"lowers maxMsgsPerSubject to {limit:,}", counted(excess)
+
+
+def consumer_update_losses(live: Live, target: Config, counts: SubjectCounts) -> Iterator[Loss]:
+    if live.messages:
+        for change, dropped in _consumer_drops(live, target, counts):
+            effect = f"{change} on consumer {live.key}, dropping up to {counted(dropped, 'pending message')}"
+            yield Loss(live.key, effect, live.stream)
+
+
+def _consumer_drops(live: Live, target: Config, counts: SubjectCounts) -> Iterator[tuple[str, int]]:
+    filters = CONSUMER.effective(target, "filter_subjects") or ()
+    narrowed = [old for old in live.config["filter_subjects"] or [">"] if not passes(filters, old)]
+    left_out = sum(count for old in narrowed for subject, count in counts(old).items() if not passes(filters, subject))
+    if left_out:
+        yield "narrows filterSubjects", min(left_out, live.messages)
+    if limit := _lowered(live, target, "inactive_threshold"):
+        yield f"sets inactiveThreshold to {format_duration(limit)}", live.messages
+    limit = _lowered(live, target, "max_deliver")
+    # A message that has been delivered once is affected only by a limit of one.
+    if limit and (spent := live.info["num_ack_pending" if limit == 1 else "num_redelivered"]):
+        yield f"lowers maxDeliver to {limit:,}", spent
+
+
+def _lowered(live: Live, target: Config, field: str) -> int | None:
+    """The new limit, if it is tighter. Zero and -1 mean none."""
+    old, new = (config[field] if config.get(field, 0) > 0 else math.inf for config in (live.config, target))
+    return int(new) if new < old else None
