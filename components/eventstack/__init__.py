@@ -8,17 +8,47 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eventstack.broker.component import BrokerComponent as BrokerComponent
+    from eventstack.broker.spec import BrokerSpec as BrokerSpec
+    from eventstack.core.late import concat as concat
+    from eventstack.core.late import derive as derive
+    from eventstack.core.spec import Spec as Spec
     from eventstack.dapr.component import DaprService as DaprService
+    from eventstack.dapr.spec import DaprSpec as DaprSpec
     from eventstack.emqx.component import EmqxListener as EmqxListener
+    from eventstack.emqx.spec import EmqxSpec as EmqxSpec
     from eventstack.engine.guard import LossGuard as LossGuard
     from eventstack.kube.register import KubernetesProvider as KubernetesProvider
+    from eventstack.program.stack import StackComponent as StackComponent
+    from eventstack.stack.definition import Catalog as Catalog
+    from eventstack.stack.definition import ContainerContext as ContainerContext
+    from eventstack.stack.definition import ModuleContext as ModuleContext
+    from eventstack.stack.definition import ModuleDefinition as ModuleDefinition
+    from eventstack.stack.spec.module import ModuleSpec as ModuleSpec
+    from eventstack.stack.spec.service import ServiceSpec as ServiceSpec
+    from eventstack.stack.spec.stack import StackSpec as StackSpec
+    from eventstack.stack.spec.values import verbatim as verbatim
 
 _HOMES = {
     "BrokerComponent": "broker.component",
+    "BrokerSpec": "broker.spec",
+    "Catalog": "stack.definition",
+    "ContainerContext": "stack.definition",
     "DaprService": "dapr.component",
+    "DaprSpec": "dapr.spec",
     "EmqxListener": "emqx.component",
+    "EmqxSpec": "emqx.spec",
     "KubernetesProvider": "kube.register",
     "LossGuard": "engine.guard",
+    "ModuleContext": "stack.definition",
+    "ModuleDefinition": "stack.definition",
+    "ModuleSpec": "stack.spec.module",
+    "ServiceSpec": "stack.spec.service",
+    "Spec": "core.spec",
+    "StackComponent": "program.stack",
+    "StackSpec": "stack.spec.stack",
+    "concat": "core.late",
+    "derive": "core.late",
+    "verbatim": "stack.spec.values",
 }
 
 __all__ = list(_HOMES)

@@ -122,7 +122,7 @@ class Cluster:
         accept: str = "application/json",
     ) -> Any:
         """The answer's JSON, or its text if it is not JSON."""
-        url = f"{self.configuration.host}{path}?{urlencode({'fieldManager': 'eventstack', **(query or {})})}"
+        url = f"{self.configuration.host}{path}?{urlencode({'fieldManager': 'eventstack-steps', **(query or {})})}"
         headers = {
             "accept": accept,
             "content-type": "application/merge-patch+json" if method == "PATCH" else "application/json",

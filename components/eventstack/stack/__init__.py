@@ -1,0 +1,1 @@
+"""StackComponent: a set of modules in one namespace."""

@@ -1,0 +1,188 @@
+"""What a module's author works with: definitions, catalogs, groups of variables, and the view of the stack."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from eventstack.broker.stack_plan import Wiring
+from eventstack.core.late import Value, concat
+from eventstack.core.problems import Findings
+from eventstack.core.sensitive import FromSecret
+from eventstack.core.spec import Spec
+from eventstack.core.versions import at_least
+from eventstack.kube.names import fit_name
+from eventstack.stack.spec.module import ModuleSpec
+from eventstack.stack.spec.pods import ContainerSettings
+from eventstack.stack.spec.service import OAuthClient, ServiceSpec
+from eventstack.stack.spec.stack import StackSpec
+from eventstack.stack.spec.values import Variable
+
+ANY_VERSION = "v0.0.0-0"
+"""The lowest threshold there is."""
+
+
+class NoOptions(Spec):
+    pass
+
+
+Define = Callable[["ModuleContext"], Mapping[str, Any] | ModuleSpec]
+"""Gives a module as config would. It may be called several times, so it must be pure."""
+
+VariableGroup = Callable[["ContainerContext"], Mapping[str, Variable]]
+"""Gives variables without their prefix. Plain text may hold `$(VAR)`; anything from a user goes through `verbatim`."""
+
+
+@dataclass(frozen=True)
+class ModuleDefinition:
+    versions: Mapping[str, Define]
+    """By threshold. The highest that the version reaches is used, and inherits nothing from the others."""
+    options: type[Spec] = NoOptions
+    opt_in: bool = False
+
+
+@dataclass(frozen=True)
+class Catalog:
+    name: str
+    modules: Mapping[str, ModuleDefinition]
+    version_sets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    options: type[Spec] = NoOptions
+    """The model of `catalogs.<name>` in a stack."""
+    groups: Mapping[str, VariableGroup] = field(default_factory=dict)
+    """Any module can turn one on as `<catalog>/<group>`. For this catalog's modules, one replaces its namesake."""
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+    """Modules that a user may ask for in vain, each with the reason."""
+    broker_mode_modules: frozenset[str] = frozenset()
+    """The modules whose version counts when the broker's mode is chosen."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the config alone says of a module."""
+
+    name: str
+    version: str
+    enabled: bool
+    catalog: Catalog | None
+    origin: str | None
+    """Its name in the catalog."""
+    definition: ModuleDefinition | None
+    options: Any
+    spec: ModuleSpec
+
+
+@dataclass(frozen=True)
+class Client:
+    id: str
+    secret: FromSecret
+    spec: OAuthClient
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    key: str
+    module: str
+    port: int | None
+    spec: ServiceSpec
+    """With all that it inherits."""
+    client: Client | None
+
+    @property
+    def url(self) -> str:
+        """From inside the namespace, in either mode. For a service with `http`."""
+        return f"http://{self.name}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Module:
+    declared: Declaration
+    spec: ModuleSpec
+    """The definition with the config merged over it."""
+    services: tuple[Service, ...]
+    findings: Findings = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
+
+    @property
+    def version(self) -> str:
+        return self.declared.version
+
+
+@dataclass(frozen=True)
+class Stack:
+    name: str
+    spec: StackSpec
+    declarations: Mapping[str, Declaration]
+    catalog_options: Mapping[str, Any]
+    broker: Wiring | None
+
+    @property
+    def namespace(self) -> str:
+        return self.spec.namespace or self.name
+
+    @property
+    def public_url(self) -> Value | None:
+        scheme = self.spec.scheme or ("https" if self.spec.ingress and self.spec.ingress.tls else "http")
+        return None if self.spec.host is None else concat(f"{scheme}://", self.spec.host)
+
+    def database_name(self, module: Module) -> str:
+        database = module.spec.database
+        return database.name if database and database.name else fit_name(self.name, module.name)
+
+
+@dataclass
+class ModuleContext:
+    """What a definition is called with."""
+
+    stack: Stack
+    declared: Declaration
+    findings: Findings
+    """At the module's config path."""
+    _others: Mapping[str, Module]
+    has_looked: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
+
+    @property
+    def version(self) -> str:
+        return self.declared.version
+
+    @property
+    def options(self) -> Any:
+        """An instance of the definition's `options` model."""
+        return self.declared.options
+
+    @property
+    def modules(self) -> Mapping[str, Module]:
+        """The enabled modules, this one included, with their services and ports.
+
+        Definitions may look at each other, so the first call sees none, and each further call sees what the calls
+        before it gave. The third call counts.
+        """
+        self.has_looked = True
+        return self._others
+
+    def at_least(self, threshold: str) -> bool:
+        return at_least(self.version, threshold)
+
+
+@dataclass(frozen=True)
+class ContainerContext:
+    """What a group of variables is called with."""
+
+    stack: Stack
+    modules: Mapping[str, Module]
+    module: Module
+    service: Service | None
+    """None in a Job."""
+    settings: ContainerSettings
+    is_main: bool
+    """False in an init container or a Job."""
+
+    def expand(self, variable: str) -> str:
+        """A `$(VAR)` reference to another variable of the container."""
+        return f"$({self.settings.env_prefix or ''}{variable})"

@@ -1,0 +1,76 @@
+"""The Run resource: stops pods, then runs a Job once for each version.
+
+It has no `read`. Pulumi's state is the record of what has run, so a Job that is cleaned up changes nothing.
+"""
+
+from pulumi import dynamic
+
+from eventstack.core.problems import EventstackError
+from eventstack.core.versions import parse_version
+from eventstack.engine.access import cluster_from
+from eventstack.engine.provider import Handler, Props
+from eventstack.stack.handlers.jobs import StepJobs
+from eventstack.stack.handlers.scaling import stop_deployments
+
+# The Job's manifest is not among them: a change to it alone waits for the next version.
+_DECIDING = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
+
+
+class RunHandler(Handler):
+    def check(self, olds: Props, news: Props) -> Props:
+        if "job" not in news:
+            # Nothing runs, so the version that last did is carried on.
+            return news | {"version": olds.get("version", "")} if "version" in olds or "version" in news else news
+        before, after = (parse_version(props.get("version", "")) for props in (olds, news))
+        if not news.get("allowDowngrade", True) and before is not None and after is not None and after < before:
+            raise EventstackError(
+                f"the database of `{news['module']}` was migrated to {olds['version']}, which {news['version']} may "
+                "not be able to use. To go back anyway, set the module's `database.migrate.allowDowngrade: true`"
+            )
+        return news
+
+    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+        changed = any(olds.get(key) != news.get(key) for key in _DECIDING)
+        # An abandoned upgrade may have left its migration running, and the pods must not come back beside it.
+        return dynamic.DiffResult(
+            changes=changed or bool("stop" in news and "job" in news and _jobs(news).unfinished())
+        )
+
+    def create(self, props: Props) -> tuple[str, Props]:
+        return props["step"], self.update({}, props)
+
+    def update(self, olds: Props, news: Props) -> Props:
+        done, once_for = olds.get("done", []), news.get("onceFor")
+        if "job" not in news:
+            _stop(news)
+            if "onceFor" in olds:
+                _jobs(news).await_others(None)
+                _jobs(news).remove()
+        elif once_for in done:
+            _jobs(news).await_others(None)
+        else:
+            _jobs(news).await_others(once_for)
+            _stop(news)
+            _jobs(news).run(news["job"], news["onceFor"])
+            done = [*done, once_for]
+        return {key: value for key, value in news.items() if key != "job"} | {"done": done}
+
+    def delete(self, props: Props) -> None:
+        if "module" not in props:
+            return
+        _jobs(props).remove()
+        if "onDelete" in props:
+            last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"]["eventstack.dev/step"]})
+            last.run(props["onDelete"], "removal")
+            last.remove()
+
+
+def _jobs(props: Props) -> StepJobs:
+    cluster = cluster_from(props.get("cluster"))
+    return StepJobs(cluster, props["namespace"], props["owner"], props["module"], props["step"], props["timeout"])
+
+
+def _stop(props: Props) -> None:
+    if "stop" in props:
+        cluster = cluster_from(props.get("cluster"))
+        stop_deployments(cluster, props["namespace"], props["owner"], props["stop"], props["timeout"])

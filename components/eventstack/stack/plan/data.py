@@ -1,0 +1,139 @@
+"""The ConfigMaps and Secrets of a stack: declared, generated, copied and derived."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from eventstack.core.late import Given, Opaque, Value, derive
+from eventstack.core.problems import Findings
+from eventstack.core.sensitive import FromSecret, as_bytes, as_text
+from eventstack.kube.manifests import Manifest, annotation
+from eventstack.kube.names import is_dns_subdomain
+from eventstack.stack.definition import Module, Stack
+from eventstack.stack.plan.objects import stack_object
+from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
+from eventstack.stack.spec.values import Generate
+
+SOURCE_LABEL = "stacks.formance.cloud/partof-configuration"
+_RENAME = "stacks.formance.cloud/referenced-by-name"
+_COPY_LABEL = "stack.formance.cloud/copied-secret"
+
+
+@dataclass(frozen=True)
+class Generated(Opaque):
+    """A value that is made once and kept in Pulumi's state. Its id is `<Secret>/<key>`."""
+
+    id: str
+
+    @property
+    def label(self) -> str:
+        return f"generated {self.id}"
+
+
+@dataclass(frozen=True)
+class GeneratedKey:
+    spec: Generate
+    in_use: bool = True
+    """If false it is kept, but not made."""
+
+
+def encode(value: str) -> str:
+    return base64.b64encode(as_bytes(value)).decode()
+
+
+def decode(value: str) -> str:
+    return as_text(base64.b64decode(value))
+
+
+def encoded(values: Mapping[str, Value]) -> dict[str, Value]:
+    return {key: derive(encode, values[key]) for key in sorted(values)}
+
+
+def declared_data(owner: str, spec: ServiceSpec) -> Iterator[tuple[str, str, ConfigSpec | SecretSpec]]:
+    """The key, object name and spec of each config and secret of a module or a service."""
+    for specs in (spec.configs, spec.secrets):
+        for key in sorted(specs):
+            yield key, specs[key].name or f"{owner}-{key}", specs[key]
+
+
+@dataclass
+class DataObjects:
+    stack: Stack
+    generated: dict[str, GeneratedKey] = field(default_factory=dict)
+    _declared: list[Manifest] = field(default_factory=list)
+    _derived: dict[str, dict[str, Value]] = field(default_factory=dict)
+
+    def add_module(self, module: Module) -> None:
+        """A disabled module leaves no object, but its generated values are kept."""
+        enabled = module.declared.enabled
+        owners = [(module.name, module.spec), *((service.name, service.spec) for service in module.services)]
+        entries = [(name, spec) for owner, holder in owners for _, name, spec in declared_data(owner, holder)]
+        clients = {service.client.id: service.client for service in module.services if service.client}
+        secrets: list[tuple[str, Mapping[str, Value | Generate]]] = [
+            *((name, spec.data) for name, spec in entries if isinstance(spec, SecretSpec)),
+            *((each.secret.secret, {"id": each.id, "secret": Generate(generate="uuid")}) for each in clients.values()),
+        ]
+        objects = [
+            ("ConfigMap", name, dict(sorted(spec.data.items())))
+            for name, spec in entries
+            if isinstance(spec, ConfigSpec)
+        ]
+        for name, data in secrets:
+            values = {key: self._value(f"{name}/{key}", value, enabled) for key, value in data.items()}
+            objects.append(("Secret", name, encoded(values)))
+        if enabled:
+            self._declared += (self._object(kind, name, module.name, data) for kind, name, data in objects)
+
+    def keep(self, module: str, key: str, value: Value) -> FromSecret:
+        """Where pods find a value: in the user's own Secret if they can, or else in one that is derived."""
+        if isinstance(value, FromSecret) and value.namespace in (None, self.stack.namespace):
+            return value
+        self._derived.setdefault(module, {})[key] = value
+        return FromSecret.model_construct(secret=f"{module}-eventstack", key=key)
+
+    def manifests(self) -> list[Manifest]:
+        derived = [
+            self._object("Secret", f"{module}-eventstack", module, encoded(values))
+            for module, values in self._derived.items()
+        ]
+        return self._declared + derived
+
+    def _value(self, id_: str, value: Value | Generate, in_use: bool) -> Value:
+        if not isinstance(value, Generate):
+            return value
+        self.generated[id_] = GeneratedKey(value, in_use)
+        return Generated(id_)
+
+    def _object(self, kind: str, name: str, module: str, data: Mapping[str, Value]) -> Manifest:
+        return stack_object(self.stack, "v1", kind, name, module, **({"data": data} if data else {}))
+
+
+def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) -> list[Manifest]:
+    copies: dict[str, Manifest] = {}
+    origins: dict[str, str] = {}
+    for source in sorted(sources, key=lambda source: (source["metadata"]["namespace"], source["metadata"]["name"])):
+        namespace, name = source["metadata"]["namespace"], source["metadata"]["name"]
+        origin, target = f"{namespace}/{name}", annotation(source, _RENAME) or name
+        if not is_dns_subdomain(target):
+            findings.error(f"the Secret {origin} asks for the invalid name {target!r}", f"Correct its `{_RENAME}`.")
+        elif origins.setdefault(target, origin) != origin:
+            findings.error(
+                f"the Secrets {origins[target]} and {origin} would both be copied as `{target}`",
+                f"Remove the label from one, or rename it with the annotation `{_RENAME}`.",
+            )
+        elif (namespace, name) != (stack.namespace, target):
+            data = {key: Given(value, True, f"secret {origin}") for key, value in (source.get("data") or {}).items()}
+            copies[target] = stack_object(
+                stack,
+                "v1",
+                "Secret",
+                target,
+                labels={_COPY_LABEL: "true"},
+                annotations={
+                    "stack.formance.cloud/original-secret-namespace": namespace,
+                    "stack.formance.cloud/original-secret-name": name,
+                },
+                type=source.get("type", "Opaque"),
+                **({"data": data} if data else {}),
+            )
+    return list(copies.values())

@@ -1,0 +1,49 @@
+"""Image names, mirrors and pull policies."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from eventstack.core.late import Value, concat
+from eventstack.core.versions import parse_version
+
+_FIXED_TAG = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7}|@sha256:")
+
+
+class Image(NamedTuple):
+    repository: str
+    tag: str
+    digest: Value
+
+    @property
+    def reference(self) -> Value:
+        name = f"{self.repository}:{self.tag}" if self.tag else self.repository
+        return concat(name, "@", self.digest) if self.digest else name
+
+    @property
+    def pull_policy(self) -> str:
+        return "IfNotPresent" if self.digest or parse_version(self.tag) is not None else "Always"
+
+
+def split_image(image: str) -> Image:
+    name, _, digest = image.partition("@")
+    repository, colon, tag = name.rpartition(":")
+    # A colon before the last slash belongs to the registry's port.
+    return Image(repository, tag, digest) if colon and "/" not in tag else Image(name, "", digest)
+
+
+def may_move(tag: str) -> bool:
+    """True unless the tag holds a full version, a commit or a digest."""
+    return not _FIXED_TAG.search(tag)
+
+
+def mirrored(image: Image, mirrors: Mapping[str, str]) -> Image:
+    first, slash, rest = image.repository.partition("/")
+    if not (slash and ("." in first or ":" in first or first == "localhost")):
+        first, rest = "docker.io", image.repository
+    full = f"{first}/library/{rest}" if first == "docker.io" and "/" not in rest else f"{first}/{rest}"
+    matches = [prefix for prefix in mirrors if f"{full}/".startswith(f"{prefix}/")]
+    if not matches:
+        return image
+    longest = max(matches, key=len)
+    return image._replace(repository=mirrors[longest] + full.removeprefix(longest))

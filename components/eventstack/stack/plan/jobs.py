@@ -1,0 +1,159 @@
+"""A module's Jobs: its database, its hooks, its migration and its CronJobs."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eventstack.core.late import Value, concat, derive
+from eventstack.core.problems import Findings
+from eventstack.core.versions import at_least, parse_version
+from eventstack.kube.manifests import Manifest, present
+from eventstack.kube.names import fit_name
+from eventstack.stack.definition import Module
+from eventstack.stack.plan import postgres
+from eventstack.stack.plan.groups import BUILT_IN_GROUPS
+from eventstack.stack.plan.inheritance import inherit
+from eventstack.stack.plan.objects import MODULE, STACK, STEP, stack_labels, stack_object
+from eventstack.stack.plan.pods import PodBuilder
+from eventstack.stack.plan.steps import Run
+from eventstack.stack.spec.module import Hook, JobSpec
+from eventstack.stack.spec.values import seconds
+
+_JOB_TIMEOUT = "30m"
+
+
+def database_run(pods: PodBuilder, module: Module) -> Run | None:
+    stack = pods.stack
+    if (server := postgres.server_of(stack, module)) is None:
+        return None
+    run = Run(module.name, "create-database")
+    if not postgres.creates_database(server):
+        return run
+
+    def psql(step: str, sql: str) -> Manifest:
+        own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql))
+        # It runs where the module runs, but it is another program: it takes none of the module's variables.
+        kept = {"env": own.env, "env_prefix": None, "volumes": (), "volume_mounts": ()}
+        spec = _inherit(pods, module, own).model_copy(update=kept | {"groups": dict.fromkeys(BUILT_IN_GROUPS, False)})
+        plain = replace(module, declared=replace(module.declared, catalog=None))
+        return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)
+
+    if stack.spec.ephemeral:
+        run = replace(run, on_delete=psql("drop-database", postgres.DROP_SQL))
+    if not module.declared.enabled:
+        return run
+    timeout = _timeout(_inherit(pods, module, JobSpec()))
+    job = psql("create-database", postgres.CREATE_SQL)
+    return replace(run, job=job, once_for=_database_id(pods, module), timeout=timeout)
+
+
+def migration_run(pods: PodBuilder, module: Module) -> Run | None:
+    if module.spec.database is None or (declared := module.spec.database.migrate) is None:
+        return None
+    if not module.declared.enabled:
+        return Run(module.name, "migrate")
+    spec = _inherit(pods, module, declared)
+    if not spec.command and "args" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"args": ("migrate",)})
+    name = fit_name(module.name, module.version, "db-migration")
+    job = _job(pods, module, "migrate", name, "migrate", spec, module.findings.at("database", "migrate"))
+    # In light mode the module's pods are the stack's one pod.
+    own_pods = f"{STACK}={pods.stack.name}" + ("" if pods.stack.spec.light else f",{MODULE}={module.name}")
+    return Run(
+        module.name,
+        "migrate",
+        job=job,
+        once_for=concat(_release(pods, module), " in ", _database_id(pods, module)),
+        stop=own_pods if declared.shutdown else None,
+        version=module.version,
+        allow_downgrade=declared.allow_downgrade,
+        timeout=_timeout(spec),
+    )
+
+
+def hook_runs(pods: PodBuilder, module: Module, phase: str, hooks: Sequence[Hook]) -> Iterator[Run]:
+    """By threshold, then those for each version. One that is not due keeps its record, but has no Job."""
+    key = "preUpgrade" if phase == "pre-upgrade" else "postUpgrade"
+    by_threshold = sorted(
+        enumerate(hooks), key=lambda entry: (entry[1].since is None, parse_version(entry[1].since or "v0"))
+    )
+    steps = set()
+    for index, hook in by_threshold:
+        step = fit_name(phase, *([hook.since.replace(".", "-")] if hook.since else []), hook.name)
+        findings = module.findings.at(key, index)
+        if step in steps:
+            findings.error(f"another hook is named `{hook.name}` too", "Rename one.")
+        elif not module.declared.enabled or (hook.since and not at_least(module.version, hook.since)):
+            yield Run(module.name, step)
+        else:
+            spec = _inherit(pods, module, hook)
+            name = fit_name(module.name, hook.since or module.version, phase, hook.name)
+            job = _job(pods, module, step, name, hook.name, spec, findings)
+            yield Run(module.name, step, job=job, once_for=hook.since or _release(pods, module), timeout=_timeout(spec))
+        steps.add(step)
+
+
+def cron_jobs(pods: PodBuilder, module: Module) -> Iterator[Manifest]:
+    for key, cron in sorted(module.spec.cron_jobs.items()):
+        spec = _inherit(pods, module, cron)
+        # Kubernetes adds eleven characters to name each Job.
+        name = cron.name or fit_name(module.name, key, limit=52)
+        job = _job(pods, module, fit_name("cron", key), name, key, spec, module.findings.at("cronJobs", key))
+        body = present(
+            schedule=cron.schedule,
+            timeZone=cron.time_zone,
+            suspend=cron.suspend or pods.stack.spec.disabled,
+            concurrencyPolicy=cron.concurrency_policy,
+            jobTemplate={"spec": job["spec"]},
+        )
+        yield job | {"kind": "CronJob", "spec": body}
+
+
+def _inherit(pods: PodBuilder, module: Module, spec: JobSpec) -> JobSpec:
+    return inherit(spec, module.spec, pods.stack.spec.workloads)
+
+
+def _timeout(spec: JobSpec) -> int:
+    return seconds(spec.timeout or _JOB_TIMEOUT)
+
+
+def _job(
+    pods: PodBuilder,
+    module: Module,
+    step: str,
+    name: str,
+    container: str,
+    spec: JobSpec,
+    findings: Findings,
+    *,
+    shares_data: bool = True,
+) -> Manifest:
+    if not (spec.image or module.spec.image):
+        findings.error("this Job has no image", "Add `image` here or to the module.")
+    part = pods.for_job(module, step, container, spec, findings, shares_data=shares_data)
+    labels = {**stack_labels(pods.stack, module.name), STEP: step}
+    template = pods.template([part], part.settings, labels)
+    template["spec"]["restartPolicy"] = "Never"
+    body: dict[str, Any] = {"backoffLimit": spec.backoff_limit, "template": template}
+    return stack_object(
+        pods.stack, "batch/v1", "Job", name, labels=spec.labels | labels, annotations=spec.annotations, spec=body
+    )
+
+
+def _release(pods: PodBuilder, module: Module) -> Value:
+    """Under a tag that is not a version, a new digest is a new release."""
+    digest = pods.image(module, None).digest
+    return concat(module.version, "@", digest) if digest and parse_version(module.version) is None else module.version
+
+
+def _database_id(pods: PodBuilder, module: Module) -> Value:
+    """Changes with the server's address or the database's name, so that the Jobs run for the new one too."""
+    server = postgres.server_of(pods.stack, module)
+    url = server.url if server else "postgresql://none"
+    id_: Value = derive(_database_digest, url, pods.stack.database_name(module), conceals=True)
+    return id_
+
+
+def _database_digest(url: str, database: str) -> str:
+    return f"{database}-{hashlib.sha256(postgres.location(url, database).encode()).hexdigest()[:8]}"

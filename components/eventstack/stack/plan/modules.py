@@ -1,0 +1,167 @@
+"""Calls each module's definition, merges the config over it, and gives its services their names and ports."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from eventstack.core.merge import merge
+from eventstack.core.problems import Findings
+from eventstack.core.sensitive import FromSecret
+from eventstack.core.spec import parse, to_data
+from eventstack.core.versions import at_least, parse_version
+from eventstack.kube.names import fit_name
+from eventstack.stack.definition import Client, Declaration, Module, ModuleContext, Service, Stack
+from eventstack.stack.plan.images import may_move
+from eventstack.stack.plan.inheritance import inherit, override
+from eventstack.stack.plan.order import dependency_order
+from eventstack.stack.spec.module import ModuleSpec
+from eventstack.stack.spec.pods import WorkloadSettings
+from eventstack.stack.spec.service import Http, ServiceSpec
+
+DEFAULT_PORT = 8080
+FIRST_LIGHT_PORT = 10001
+_PASSES = 3
+_SHARED = {*WorkloadSettings.model_fields, "image", "configs", "secrets", "oauth_client"}
+_FOR_ONE_SERVICE = frozenset(ServiceSpec.model_fields) - _SHARED
+
+
+def resolve_modules(stack: Stack, findings: Findings) -> dict[str, Module]:
+    """All modules, the disabled ones too, in install order."""
+    modules: dict[str, Module] = {}
+    reports: dict[str, Findings] = {}
+    pending = list(stack.declarations)
+    for _ in range(_PASSES):
+        seen = {name: module for name, module in modules.items() if module.declared.enabled}
+        looked = []
+        for name in pending:
+            reports[name] = Findings((*findings.path, "modules", name))
+            context = ModuleContext(stack, stack.declarations[name], reports[name], seen)
+            modules[name] = _resolve(context, findings.at("modules", name))
+            looked += [name] if context.has_looked else []
+        order_report = Findings((*findings.path, "modules"))
+        graph = {name: module.spec.depends_on for name, module in modules.items()}
+        modules = _with_ports(stack, [modules[name] for name in dependency_order(graph, order_report, *_DEPENDS)])
+        if not (pending := looked):
+            break
+    for report in (order_report, *(reports[name] for name in modules if modules[name].declared.enabled)):
+        findings.errors.extend(report.errors)
+        findings.warnings.extend(report.warnings)
+    return modules
+
+
+_DEPENDS = ("dependsOn", "module")
+
+
+def reached(version: str, thresholds: Iterable[str]) -> str | None:
+    """The highest threshold at or below the version."""
+    passed = [threshold for threshold in thresholds if at_least(version, threshold)]
+    return max(passed, key=lambda threshold: parse_version(threshold) or "", default=None)
+
+
+def _resolve(context: ModuleContext, findings: Findings) -> Module:
+    declared = context.declared
+    if (spec := _merged_spec(context)) is None:
+        return Module(declared, ModuleSpec(depends_on=declared.spec.depends_on), (), findings)
+    _check_version(declared, spec, context.findings)
+    if not spec.image and not (spec.services and all(service.image for service in spec.services.values())):
+        context.findings.error("the module has no image", "Add `image` and `version`, or `from: <catalog>`.")
+    services = {
+        key: _service(context.stack, declared.name, key, spec, service)
+        for key, service in _service_specs(declared.name, spec, context.findings).items()
+    }
+    graph = {key: service.spec.after for key, service in services.items()}
+    dependency_order(graph, context.findings.at("services"), "after", "service")
+    by_name = sorted(services.values(), key=lambda service: (service.key != declared.name, service.key))
+    return Module(declared, spec, tuple(by_name), findings)
+
+
+def _merged_spec(context: ModuleContext) -> ModuleSpec | None:
+    declared, findings = context.declared, context.findings
+    if declared.options is None or None in context.stack.catalog_options.values():
+        return None  # the mistake has been reported
+    spec: ModuleSpec | None = declared.spec
+    if declared.definition is not None:
+        if not declared.version:
+            return None
+        if (threshold := reached(declared.version, declared.definition.versions)) is None:
+            oldest = min(declared.definition.versions, key=lambda threshold: parse_version(threshold) or "")
+            findings.at("version").error(f"{declared.version} is too old for this module", f"Use {oldest} or later.")
+            return None
+        defined: Any = declared.definition.versions[threshold](context)
+        base = defined.as_layer() if isinstance(defined, ModuleSpec) else defined
+        spec = parse(ModuleSpec, override(base, declared.spec.as_layer()), findings)
+    if spec is not None and (threshold := reached(declared.version, spec.versions)):
+        spec = parse(ModuleSpec, merge(spec.as_layer(), spec.versions[threshold].as_layer()), findings)
+    return spec
+
+
+def _check_version(declared: Declaration, spec: ModuleSpec, findings: Findings) -> None:
+    version = declared.version
+    if version and may_move(f"{spec.version or version} {spec.image}") and spec.digest is None:
+        findings.at("version").warn(
+            f"the tag `{version}` can move: no preview shows that, pods may differ, and a migration runs only once",
+            "Use a full version, or add `digest`.",
+        )
+    has_thresholds = spec.versions or (declared.definition and len(declared.definition.versions) > 1)
+    has_thresholds = has_thresholds or any(hook.since for hook in (*spec.pre_upgrade, *spec.post_upgrade))
+    if has_thresholds and parse_version(f"v{version}") is not None:
+        findings.at("version").warn(
+            f"without its `v`, {version} is not a version, and ranks above every threshold",
+            f"Write v{version} if the image has that tag.",
+        )
+
+
+def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping[str, ServiceSpec]:
+    own = {field: getattr(module, field) for field in _FOR_ONE_SERVICE & module.model_fields_set}
+    if "services" not in module.model_fields_set:
+        return {name: ServiceSpec().model_copy(update={"http": Http(), **own})}
+    if own and name not in module.services:
+        for field in sorted(own):
+            findings.at(to_camel(field)).error(
+                "this key is for one service, and none is named after the module", "Move it under `services.<name>`."
+            )
+    elif own:
+        layer = {to_camel(field): to_data(value) for field, value in own.items()}
+        if main := parse(ServiceSpec, merge(to_data(module.services[name]), layer), findings):
+            return {**module.services, name: main}
+    return module.services
+
+
+def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec: ServiceSpec) -> Service:
+    name = module_name if key == module_name else fit_name(module_name, key)
+    client = None
+    if declaration := spec.oauth_client or module.oauth_client:
+        id_ = name if spec.oauth_client else module_name
+        client = Client(id_, FromSecret(secret=f"auth-client-{stack.name}-{id_}", key="secret"), declaration)
+    return Service(name, key, module_name, None, inherit(spec, module, stack.spec.workloads), client)
+
+
+def _listens(spec: ServiceSpec) -> bool:
+    probes = (spec.liveness, spec.readiness, spec.startup)
+    probes_own_port = any(isinstance(probe, str) and probe != "off" and "://" not in probe for probe in probes)
+    return bool(spec.http or spec.listen or spec.port or probes_own_port)
+
+
+def _with_ports(stack: Stack, modules: list[Module]) -> dict[str, Module]:
+    """A disabled module keeps its numbers and opt-in ones count last, so that a toggle moves no other port."""
+    specs = [service.spec for module in modules for service in module.services]
+    fixed = {spec.port for spec in specs} | {extra.port for spec in specs for extra in spec.ports.values()}
+    numbers: Iterator[int] = itertools.repeat(DEFAULT_PORT)
+    if stack.spec.light:
+        numbers = (number for number in itertools.count(FIRST_LIGHT_PORT) if number not in fixed)
+    numbered = {}
+    for module in sorted(modules, key=_is_opt_in):
+        services = tuple(
+            replace(service, port=service.spec.port or next(numbers)) if _listens(service.spec) else service
+            for service in module.services
+        )
+        numbered[module.name] = replace(module, services=services)
+    return {module.name: numbered[module.name] for module in modules}
+
+
+def _is_opt_in(module: Module) -> bool:
+    definition = module.declared.definition
+    return module.declared.spec.opt_in or (definition is not None and definition.opt_in)

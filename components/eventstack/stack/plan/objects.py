@@ -1,0 +1,40 @@
+"""The labels of a stack's objects, and the start of each manifest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eventstack.kube.manifests import Manifest, ObjectId, new_object
+from eventstack.stack.definition import Stack
+
+NAME = "app.kubernetes.io/name"
+STACK = "eventstack.dev/stack"
+MODULE = "eventstack.dev/module"
+LAYOUT = "eventstack.dev/layout"
+STEP = "eventstack.dev/step"
+
+
+def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
+    return {STACK: stack.name, MODULE: module} if module else {STACK: stack.name}
+
+
+def layout(stack: Stack) -> str:
+    return "light" if stack.spec.light else "separate"
+
+
+def pod_name(stack: Stack, service: str) -> str:
+    """The name of the Deployment that runs a service, which is also its pods' `NAME` label."""
+    return stack.name if stack.spec.light else service
+
+
+def stack_object(
+    stack: Stack,
+    api_version: str,
+    kind: str,
+    name: str,
+    module: str | None = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    **rest: Any,
+) -> Manifest:
+    identity = ObjectId(api_version, kind, stack.namespace, name)
+    return new_object(identity, labels={**(labels or {}), **stack_labels(stack, module)}, **rest)

@@ -1,0 +1,44 @@
+"""What other projects may read of a stack."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eventstack.broker.stack_plan import BrokerPlan
+from eventstack.core.late import concat
+from eventstack.kube.manifests import present
+from eventstack.stack.definition import Module, Service, Stack
+
+
+def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: BrokerPlan | None) -> dict[str, Any]:
+    return {
+        "namespace": stack.namespace,
+        "disabled": stack.spec.disabled,
+        "light": stack.spec.light,
+        "modules": {
+            name: present(version=module.version, database=module.spec.database and stack.database_name(module))
+            for name, module in modules.items()
+        },
+        "services": {each.name: _service(stack, each) for module in modules.values() for each in module.services},
+        **present(url=stack.public_url, broker=broker and broker.outputs),
+    }
+
+
+def secret_outputs(modules: Mapping[str, Module]) -> dict[str, Any]:
+    clients = [service.client for module in modules.values() for service in module.services if service.client]
+    return present(clients={client.id: client.secret for client in clients})
+
+
+def _service(stack: Stack, service: Service) -> dict[str, Any]:
+    http, dapr = service.spec.http, service.spec.dapr
+    ports = {name: extra.port for name, extra in service.spec.ports.items() if extra.service}
+    ports |= {"http": service.port} if http and service.port else {}
+    host = f"{service.name}.{stack.namespace}.svc"
+    app_id = dapr and (dapr.app_id or service.name)
+    return present(
+        module=service.module,
+        host=host if ports else None,
+        ports=ports,
+        url=http and f"http://{host}:{service.port}",
+        publicUrl=concat(stack.public_url, http.path) if http and http.path and stack.public_url else None,
+        dapr=dapr and {"appId": app_id, "host": f"{app_id}-dapr.{stack.namespace}.svc"},
+    )

@@ -1,0 +1,97 @@
+"""The two escape hatches: patches on generated objects, and extra objects."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eventstack.core.problems import Findings, choose_from
+from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.names import MANAGED_BY
+from eventstack.stack.definition import Stack
+from eventstack.stack.plan.data import encoded
+from eventstack.stack.plan.objects import STEP
+from eventstack.stack.spec.stack import Patch
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """A JSON merge patch, except that lists of named items merge by name, where `$patch: delete` removes one."""
+    if isinstance(patch, Mapping):
+        merged = dict(target) if isinstance(target, Mapping) else {}
+        for key, value in patch.items():
+            if value is None:
+                merged.pop(key, None)
+            else:
+                merged[key] = merge_patch(merged.get(key), value)
+        return merged
+    if not (_is_named_list(patch) and _is_named_list(target)):
+        return patch
+    # Mounts may share a name, and are told apart by their path.
+    items = {item.get("mountPath", item["name"]): item for item in target}
+    for item in patch:
+        key = item.get("mountPath", item["name"])
+        if item.get("$patch") == "delete":
+            items.pop(key, None)
+        else:
+            items[key] = merge_patch(items.get(key), item)
+    return list(items.values())
+
+
+def _is_named_list(value: Any) -> bool:
+    return bool(isinstance(value, list) and value) and all(isinstance(item, dict) and "name" in item for item in value)
+
+
+@dataclass
+class Patcher:
+    patches: Sequence[Patch]
+    findings: Findings
+    _applied: set[int] = field(default_factory=set)
+    _names: dict[str, set[str]] = field(default_factory=dict)
+
+    def __call__(self, manifest: Manifest) -> Manifest:
+        metadata = manifest["metadata"]
+        names = {metadata["name"], metadata["labels"].get(STEP, metadata["name"])}
+        self._names.setdefault(manifest["kind"], set()).update(names)
+        for index, patch in enumerate(self.patches):
+            if patch.kind != manifest["kind"] or (patch.name is not None and patch.name not in names):
+                continue
+            self._applied.add(index)
+            patched = merge_patch(manifest, patch.patch)
+            if fault := _fault(manifest, patched):
+                self.findings.at(index, "patch").error(*fault)
+            else:
+                manifest = patched
+        return manifest
+
+    def report_unused(self) -> None:
+        """A warning, since a patch in the defaults need not suit every stack, nor both modes."""
+        for index, patch in enumerate(self.patches):
+            if index not in self._applied:
+                wrong, known = (patch.name, self._names.get(patch.kind))
+                fix = choose_from(wrong, known) if wrong and known else choose_from(patch.kind, self._names)
+                self.findings.at(index).warn("this patch matches no object", fix)
+
+
+def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
+    try:
+        if identify(patched) != identify(manifest):
+            return "a patch cannot change an object's kind, name or namespace", "Remove that part."
+        if manifest["kind"] in ("Deployment", "Job", "CronJob"):
+            pod = patched["spec"].get("jobTemplate", patched)["spec"]["template"]["spec"]
+            if unknown := [each["name"] for each in pod["containers"] if "image" not in each]:
+                known = [each["name"] for each in pod["containers"] if "image" in each]
+                return f"{identify(manifest)} has no container `{unknown[0]}`", choose_from(unknown[0], known)
+    except (KeyError, TypeError, AttributeError):
+        return f"this patch breaks the shape of {identify(manifest)}", "Compare it with `eventstack render`."
+    return None
+
+
+def extra_objects(stack: Stack, manifests: Iterable[Manifest]) -> list[Manifest]:
+    objects = []
+    for manifest in manifests:
+        metadata = {"namespace": stack.namespace, **manifest["metadata"]}
+        metadata["labels"] = {**MANAGED_BY, **(metadata.get("labels") or {})}
+        placed = {**manifest, "metadata": metadata}
+        if manifest["kind"] == "Secret" and "stringData" in manifest:
+            placed["data"] = {**(manifest.get("data") or {}), **encoded(placed.pop("stringData"))}
+        objects.append(placed)
+    return objects

@@ -1,0 +1,134 @@
+"""A module's PostgreSQL server, as variables and as the Jobs that create and drop its database."""
+
+from collections.abc import Mapping
+from urllib.parse import quote, urlencode
+
+from eventstack.core.late import Value, derive
+from eventstack.stack.definition import ContainerContext, Module, Stack
+from eventstack.stack.spec.postgres import PostgresSpec, parse_url
+from eventstack.stack.spec.values import Variable, verbatim
+
+CA_FILE = "/etc/eventstack/postgres/ca.crt"
+
+# The names come in as psql variables, so no text of a user's is ever part of the SQL or of the shell command.
+# The comment marks the databases that we made, and only those are ever dropped.
+CREATE_SQL = r"""SELECT NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') AS missing \gset
+\if :missing
+CREATE DATABASE :"name";
+COMMENT ON DATABASE :"name" IS :'mark';
+\endif
+"""
+DROP_SQL = """SELECT format('DROP DATABASE %I WITH (FORCE)', datname) FROM pg_database
+WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = :'mark' \\gexec
+"""
+
+
+def server_of(stack: Stack, module: Module) -> PostgresSpec | None:
+    """None for a module without a database, or with no server named."""
+    shared, own = stack.spec.postgres, module.spec.postgres
+    if shared is not None and own is not None:
+        own = shared.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
+    server = own or shared
+    return server if module.spec.database is not None and server is not None and server.url is not None else None
+
+
+def check_server(stack: Stack, module: Module) -> None:
+    server, findings = server_of(stack, module), module.findings
+    if module.spec.database is not None and server is None:
+        findings.error(
+            "the module needs a PostgreSQL server",
+            "Add to the stack: `postgres: {url: postgresql://USER@HOST:5432, password: {config: NAME}}`.",
+        )
+    if server is None or not server.aws_iam:
+        return
+    if stack.spec.aws_service_account is None:
+        findings.error("`postgres.awsIam` needs a service account", "Add `awsServiceAccount: NAME` to the stack.")
+    if server.create_database:
+        findings.error(
+            "the Job that creates the database cannot log in by AWS IAM",
+            "Remove `postgres.createDatabase` and create the database beforehand.",
+        )
+
+
+def creates_database(server: PostgresSpec) -> bool:
+    return not server.aws_iam if server.create_database is None else server.create_database
+
+
+def location(url: str, database: str) -> str:
+    parsed = parse_url(url)
+    return f"{parsed.host}:{parsed.port}/{database}"
+
+
+def postgres_variables(context: ContainerContext) -> Mapping[str, Variable]:
+    if (server := server_of(context.stack, context.module)) is None:
+        return {}
+    return server_variables(server, context.stack.database_name(context.module))
+
+
+def server_variables(server: PostgresSpec, database: str) -> dict[str, Variable]:
+    """The URIs are computed whole, because `$(VAR)` cannot percent-encode a password."""
+    username = server.username or derive(_part, server.url, "username")
+    password = server.password or derive(_part, server.url, "password")
+    login = (username, password if server.password_in_uri else "")
+    values: dict[str, Value] = {
+        "POSTGRES_HOST": derive(_part, server.url, "host"),
+        "POSTGRES_PORT": derive(_part, server.url, "port"),
+        "POSTGRES_DATABASE": database,
+        "POSTGRES_USERNAME": username,
+        "POSTGRES_PASSWORD": password,
+        "POSTGRES_NO_DATABASE_URI": derive(_server_uri, server.url, *login),
+        "POSTGRES_URI": derive(_database_uri, server.url, *login, database, server.ca is not None),
+        "PGPASSWORD": "" if server.password_in_uri else password,
+        "POSTGRES_AWS_ENABLE_IAM": "true" if server.aws_iam else "",
+    }
+    return {name: verbatim(value) for name, value in values.items() if value != ""}
+
+
+def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str) -> dict[str, object]:
+    """As config for a Job. The password stays out of the command line, which every process on the node can read."""
+    username = server.username or derive(_part, server.url, "username")
+    password = server.password or derive(_part, server.url, "password")
+    env = {
+        "POSTGRES_DATABASE": database,
+        "MAINTENANCE_URI": derive(_maintenance_uri, server.url, username, server.ca is not None),
+        "PGPASSWORD": password,
+        "PGCONNECT_TIMEOUT": "15",
+        "MARK": f"Made by Eventstack for the stack {stack.name} in the namespace {stack.namespace}",
+        "SQL": sql,
+    }
+    script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -d "$MAINTENANCE_URI"'  # noqa: E501
+    return {
+        "image": server.image,
+        "imagePullPolicy": stack.spec.workloads.image_pull_policy or "IfNotPresent",
+        "args": ["sh", "-c", script],
+        "env": {name: verbatim(value) for name, value in env.items() if value != ""},
+        "backoffLimit": 1,
+    }
+
+
+def _part(url: str, name: str) -> str:
+    return str(getattr(parse_url(url), name))
+
+
+def _server_uri(url: str, username: str, password: str) -> str:
+    parsed = parse_url(url)
+    login = quote(username, safe="") + (f":{quote(password, safe='', errors='surrogateescape')}" if password else "")
+    host = f"[{parsed.host}]" if ":" in parsed.host else parsed.host
+    return f"postgresql://{login}{'@' if login else ''}{host}:{parsed.port}"
+
+
+def _query(parameters: Mapping[str, str], has_ca: bool) -> str:
+    if has_ca:
+        parameters = {"sslmode": "verify-full", **parameters, "sslrootcert": CA_FILE}
+    return f"?{urlencode(parameters, safe='/', quote_via=quote)}" if parameters else ""
+
+
+def _database_uri(url: str, username: str, password: str, database: str, has_ca: bool) -> str:
+    return f"{_server_uri(url, username, password)}/{database}{_query(parse_url(url).parameters, has_ca)}"
+
+
+def _maintenance_uri(url: str, username: str, has_ca: bool) -> str:
+    # psql refuses a parameter that libpq does not know, such as a driver's pool size.
+    known = ("ssl", "connect_timeout", "target_session_attrs", "channel_binding", "options")
+    parameters = {key: value for key, value in parse_url(url).parameters.items() if key.startswith(known)}
+    return f"{_server_uri(url, username, '')}/postgres{_query(parameters, has_ca)}"

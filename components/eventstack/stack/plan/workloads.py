@@ -1,0 +1,187 @@
+"""Deployments, one for each service or one for all, with their autoscalers and disruption budgets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from eventstack.core.problems import Findings
+from eventstack.dapr.plan import pod_annotations
+from eventstack.kube.manifests import Manifest, present
+from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.plan.objects import LAYOUT, NAME, layout, stack_labels, stack_object
+from eventstack.stack.plan.pods import Containers, PodBuilder
+from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
+from eventstack.stack.spec.values import seconds
+
+_ROLLOUT_TIMEOUT = "10m"
+_DEFAULT_GRACE_SECONDS = 30
+_ONE_FOR_THE_POD = ("affinity", "priority_class_name", "service_account_name", "pod_security_context")
+_MERGED_FOR_THE_POD = ("labels", "annotations", "pod_annotations", "node_selector")
+
+
+@dataclass(frozen=True)
+class Workload:
+    deployment: Manifest
+    companions: list[Manifest]
+    services: tuple[Service, ...]
+    timeout: int
+
+
+def service_findings(module: Module, service: Service) -> Findings:
+    return module.findings.at("services", service.key) if module.spec.services else module.findings
+
+
+def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
+    services = [(module, service) for module in pods.modules.values() for service in module.services]
+    parts = [pods.for_service(module, service, service_findings(module, service)) for module, service in services]
+    for module, service in services:
+        _check_service(service, service_findings(module, service))
+    if pods.stack.spec.light and services:
+        _check_light(services)
+        settings = _light_settings(pods.stack, parts, findings.at("light"))
+        return [_workload(pods, pods.stack.name, None, [service for _, service in services], parts, settings)]
+    workloads = []
+    for (module, service), part in zip(services, parts, strict=True):
+        assert isinstance(part.settings, WorkloadSettings)
+        workloads.append(_workload(pods, service.name, module.name, [service], [part], part.settings))
+    return workloads
+
+
+def _workload(
+    pods: PodBuilder,
+    name: str,
+    module: str | None,
+    services: Sequence[Service],
+    parts: Sequence[Containers],
+    settings: WorkloadSettings,
+) -> Workload:
+    stack, selector = pods.stack, {NAME: name}
+    template = pods.template(parts, settings, selector)
+    template["metadata"]["labels"] |= stack_labels(stack, module)
+    for service in services:
+        if service.spec.dapr is not None:
+            dapr = pod_annotations(service.spec.dapr, default_app_id=service.name, app_port=service.port)
+            template["metadata"]["annotations"] = {**template["metadata"].get("annotations", {}), **dapr}
+            template["metadata"]["labels"]["dapr.io/app-id"] = dapr["dapr.io/app-id"]
+    single = any(service.spec.single for service in services)
+    strategy: dict[str, Any] = {"type": "Recreate"}
+    if not single and all(each.strategy == "RollingUpdate" for each in (settings, *(s.spec for s in services))):
+        pace = settings.rolling_update
+        strategy = {"type": "RollingUpdate", "rollingUpdate": pace.model_dump(by_alias=True)}
+    timeout = seconds(settings.timeout or _ROLLOUT_TIMEOUT)
+    spec = present(
+        replicas=1 if single and settings.replicas is None else settings.replicas,
+        selector={"matchLabels": selector},
+        strategy=strategy,
+        progressDeadlineSeconds=timeout if settings.timeout else None,
+        template=template,
+    )
+    labels = {**settings.labels, **selector, LAYOUT: layout(stack)}
+    deployment = stack_object(
+        stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
+    )
+    return Workload(deployment, _companions(stack, name, module, settings), tuple(services), timeout)
+
+
+def _companions(stack: Stack, name: str, module: str | None, settings: WorkloadSettings) -> list[Manifest]:
+    specs = {}
+    if scaler := settings.autoscaler:
+        cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": scaler.cpu}}
+        specs["autoscaling/v2", "HorizontalPodAutoscaler"] = present(
+            scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+            minReplicas=scaler.min_replicas,
+            maxReplicas=scaler.max_replicas,
+            metrics=list(scaler.metrics) or [{"type": "Resource", "resource": cpu}],
+            behavior=scaler.behavior,
+        )
+    if budget := settings.disruption_budget:
+        bound = present(minAvailable=budget.min_available, maxUnavailable=budget.max_unavailable)
+        specs["policy/v1", "PodDisruptionBudget"] = {
+            "selector": {"matchLabels": {NAME: name}},
+            **(bound or {"maxUnavailable": 1}),
+        }
+    return [stack_object(stack, *kind, name, module, labels=settings.labels, spec=spec) for kind, spec in specs.items()]
+
+
+def _ports(service: Service) -> list[tuple[int, str]]:
+    extra = [(port.port, port.protocol) for port in service.spec.ports.values()]
+    return [(service.port, "TCP"), *extra] if service.port else list(extra)
+
+
+def _check_service(service: Service, findings: Findings) -> None:
+    spec = service.spec
+    if len(set(_ports(service))) < len(_ports(service)):
+        findings.at("ports").error("two ports have the same number", "Change one.")
+    if spec.single and (spec.autoscaler or (spec.replicas or 0) > 1):
+        findings.error("this service must never run twice", "Remove its `replicas` or `autoscaler`.")
+    requests = {**spec.resources.get("limits", {}), **spec.resources.get("requests", {})}
+    if spec.autoscaler and not spec.autoscaler.metrics and not requests.get("cpu"):
+        findings.at("autoscaler").error(
+            "its target is a share of the CPU request, and there is none", "Add `resources: {requests: {cpu: 100m}}`."
+        )
+    grace = spec.termination_grace_period_seconds
+    if spec.http and spec.drain_seconds > (_DEFAULT_GRACE_SECONDS if grace is None else grace):
+        findings.at("drainSeconds").error(
+            f"{spec.drain_seconds} seconds is more than the pod has to stop",
+            "Lower `drainSeconds`, or raise `terminationGracePeriodSeconds`.",
+        )
+    volumes = {volume["name"] for volume in spec.volumes}
+    for mount in spec.volume_mounts:
+        if mount["name"] not in volumes:
+            findings.at("volumeMounts").error(f"there is no volume `{mount['name']}`", "Add it to `volumes`.")
+
+
+def _check_light(services: Sequence[tuple[Module, Service]]) -> None:
+    holders: dict[tuple[int, str], str] = {}
+    for module, service in services:
+        for port in _ports(service):
+            if holders.setdefault(port, service.name) != service.name:
+                service_findings(module, service).error(
+                    f"in light mode {service.name} and {holders[port]} share a pod, and both use port {port[0]}",
+                    "Give one another `port`, or remove `port` and set `listen`, so that it is given one.",
+                )
+    with_dapr = [(module, service) for module, service in services if service.spec.dapr is not None]
+    for module, service in with_dapr[1:]:
+        service_findings(module, service).at("dapr").error(
+            f"a pod has one Dapr sidecar, and in light mode {with_dapr[0][1].name} already uses it",
+            "Keep `dapr` on one service, or turn `light` off.",
+        )
+
+
+def _light_settings(stack: Stack, parts: Sequence[Containers], findings: Findings) -> WorkloadSettings:
+    """Scaling is the stack's own. What services ask of their pod is combined, and must not conflict."""
+    asked: list[tuple[str, PodSettings]] = [(part.main["name"], part.settings) for part in parts]
+
+    def agreed(key: str, values: Mapping[str, Any], shared: Any) -> Any:
+        own = {name: value for name, value in values.items() if value and value != shared}
+        if rivals := [name for name, value in own.items() if value != next(iter(own.values()))]:
+            findings.error(
+                f"{next(iter(own))} and {rivals[0]} would share a pod, but differ in `{key}`",
+                "Give them the same value, or turn `light` off.",
+            )
+        return next(iter(own.values()), shared)
+
+    base = stack.spec.workloads
+    update: dict[str, Any] = {}
+    for field in _ONE_FOR_THE_POD:
+        update[field] = agreed(to_camel(field), {n: getattr(s, field) for n, s in asked}, getattr(base, field))
+    for field in _MERGED_FOR_THE_POD:
+        keys = sorted({key for _, settings in asked for key in getattr(settings, field)})
+        update[field] = {
+            key: agreed(
+                f"{to_camel(field)}.{key}",
+                {name: getattr(settings, field).get(key) for name, settings in asked},
+                getattr(base, field).get(key, ""),
+            )
+            for key in keys
+        }
+    tolerations = [toleration for _, settings in asked for toleration in settings.tolerations]
+    update["tolerations"] = [each for index, each in enumerate(tolerations) if each not in tolerations[:index]]
+    graces = [settings.termination_grace_period_seconds for _, settings in asked]
+    if any(grace is not None for grace in graces):
+        update["termination_grace_period_seconds"] = max(_DEFAULT_GRACE_SECONDS if g is None else g for g in graces)
+    if any(getattr(settings, "single", False) for _, settings in asked):
+        update |= {"replicas": 1, "autoscaler": None, "disruption_budget": None}
+    return base.model_copy(update=update)

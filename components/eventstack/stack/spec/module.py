@@ -1,0 +1,153 @@
+"""A module: services that share a version, a database and a place in the order."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
+
+from eventstack.broker.stack_spec import ConsumerSettings
+from eventstack.core.late import Opaque
+from eventstack.core.problems import InvalidError
+from eventstack.core.sensitive import Text
+from eventstack.core.spec import Count, Spec, to_data
+from eventstack.kube.names import DnsLabel
+from eventstack.stack.spec.pods import PodSettings, Program
+from eventstack.stack.spec.postgres import PostgresSpec
+from eventstack.stack.spec.service import ServiceSpec
+from eventstack.stack.spec.values import ExtraObject, Tag, Threshold, matching
+
+_DatabaseName = Annotated[
+    str, matching(r"[a-zA-Z0-9_][-a-zA-Z0-9_]{0,62}", "a database name", "Use up to 63 letters, digits, `_` and `-`.")
+]
+ConsumerName = Annotated[
+    str, matching(r"[-a-zA-Z0-9_]{1,128}", "a consumer's name", "Use letters, digits, `_` and `-`.")
+]
+_Schedule = Annotated[
+    str, matching(r"@\w+( \w+)?|(\S+ +){4}\S+", "a cron schedule", "Write five fields, like `0 3 * * *`, or `@daily`.")
+]
+
+
+class JobSpec(PodSettings, Program):
+    backoff_limit: Count = Field(0, description="Retries within one `up`.")
+
+
+class Migration(JobSpec):
+    shutdown: bool = Field(False, description="Stops the module's pods first, and brings them back afterwards.")
+    concurrent: bool = Field(False, description="Rolls the pods out while it runs, not after it.")
+    allow_downgrade: bool = Field(True, description="If false, a version below the last migrated one is refused.")
+
+    @model_validator(mode="after")
+    def _one_order(self) -> Self:
+        if self.shutdown and self.concurrent:
+            raise InvalidError("a migration cannot both stop the pods and run beside them", "Set `concurrent: false`.")
+        return self
+
+
+class Database(Spec):
+    name: _DatabaseName | None = Field(None, description="By default `<stack>-<module>`.")
+    migrate: Migration | None = Field(None, description="Runs once for each version. `args` default to `[migrate]`.")
+
+
+class Hook(JobSpec):
+    name: DnsLabel = Field(description="Unique among the hooks of its phase and threshold.")
+    since: Threshold | None = Field(
+        None, description="Runs once, when the module reaches this version. Without it, once for each version."
+    )
+
+
+class CronJobSpec(JobSpec):
+    schedule: _Schedule = Field(description="As in a CronJob.")
+    name: DnsLabel | None = Field(None, max_length=52, description="By default `<module>-<key>`.")
+    suspend: bool = Field(False, description="As in a CronJob.")
+    time_zone: str | None = Field(None, description="As in a CronJob.")
+    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = Field("Forbid", description="As in a CronJob.")
+
+
+class Consumption(ConsumerSettings):
+    sources: tuple[str, ...] = Field((), alias="from", description="The modules whose events it reads.")
+
+
+class OutsideConsumption(Consumption):
+    group: ConsumerName | None = Field(None, description="The queue group. By default the consumer's name.")
+
+
+def _list_of_sources(value: Any) -> Any:
+    return {"from": value} if isinstance(value, list | tuple) else value
+
+
+Consumes = Annotated[Consumption, BeforeValidator(_list_of_sources, json_schema_input_type=list[str] | Consumption)]
+OutsideConsumes = Annotated[
+    OutsideConsumption, BeforeValidator(_list_of_sources, json_schema_input_type=list[str] | OutsideConsumption)
+]
+
+
+class Urls(Spec):
+    stack: Text | None = Field(None, description="`STACK_URL`: where services reach the stack's API.")
+    issuer: Text | None = Field(None, description="`AUTH_ISSUER`. A path is taken from `STACK_URL`.")
+
+
+def _digest(digest: str | Opaque) -> str | Opaque:
+    if isinstance(digest, str) and (len(digest) != len("sha256:") + 64 or not digest.startswith("sha256:")):
+        raise InvalidError("this is not a digest", "Write `sha256:` and 64 hexadecimal digits.")
+    return digest
+
+
+class ModuleSpec(ServiceSpec):
+    """Without `services` it is itself one HTTP service. With them, its settings are their defaults."""
+
+    origin: str | None = Field(None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
+    definition: SkipJsonSchema[Any] = Field(None, description="In Python: a ModuleDefinition, or one function.")
+    options: dict[str, Any] = Field({}, description="The definition's own options.")
+    version: Tag | None = Field(None, description="The image's tag. By default from `image`, or `versionSet`.")
+    digest: Annotated[Text, AfterValidator(_digest)] | None = Field(None, description="Pins the module's image.")
+    versions: "dict[Threshold, ModuleSpec]" = Field(
+        {}, description="Further settings by version. Only the highest threshold that `version` reaches applies."
+    )
+    disabled: bool | None = Field(None, description="Removes its objects. Its database and keys are kept.")
+    opt_in: bool = Field(False, description="It runs only where `disabled: false` is set.")
+    depends_on: tuple[str, ...] = Field((), description="Modules that are ready before this one starts.")
+    services: dict[DnsLabel, ServiceSpec] = Field(
+        {}, description="Named `<module>-<key>`, or `<module>` where the key is the module's name."
+    )
+    database: Database | None = Field(None, description="Gives it a database and the `postgres` variables.")
+    postgres: PostgresSpec | None = Field(None, description="Merged over the stack's.")
+    publishes: bool = Field(False, description="Gives it a topic on the stack's broker.")
+    consumes: Consumes | None = Field(None, description="Modules to read, or `from` with the consumer's settings.")
+    pre_upgrade: tuple[Hook, ...] = Field((), description="Jobs that run before the migration.")
+    post_upgrade: tuple[Hook, ...] = Field((), description="Jobs that run once all the stack's pods are ready.")
+    cron_jobs: dict[DnsLabel, CronJobSpec] = Field({}, description="CronJobs.")
+    stop_removed_services: bool = Field(
+        False, description="Stops services that are no longer declared before the new ones start, not after."
+    )
+    provides: Urls | None = Field(None, description="URLs that this module gives the whole stack.")
+    objects: tuple[ExtraObject, ...] = Field((), description="Like the stack's, while the module is enabled.")
+
+    _nulls: tuple[tuple[str, ...], ...] = PrivateAttr(())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember_nulls(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        spec = validate(data)
+        if isinstance(data, Mapping):
+            spec._nulls = tuple(_null_paths(data, ()))
+        return spec
+
+    def as_layer(self) -> dict[str, Any]:
+        """The config again, with the `null`s that remove something from the layers below."""
+        layer: dict[str, Any] = to_data(self)
+        for *parents, key in self._nulls:
+            node = layer
+            for part in parents:
+                node = node.setdefault(part if part in node else to_camel(part), {})
+            node[key] = None
+        return layer
+
+
+def _null_paths(data: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for key, value in data.items():
+        if value is None:
+            yield (*path, key)
+        elif isinstance(value, Mapping):
+            yield from _null_paths(value, (*path, key))

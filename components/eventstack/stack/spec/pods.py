@@ -1,0 +1,115 @@
+"""The settings of containers and pods. A stack passes them down to its modules, and a module to its services."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from eventstack.core.problems import InvalidError
+from eventstack.core.sensitive import Text
+from eventstack.core.spec import Count, Shape, Spec
+from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.stack.spec.values import Duration, ImageName, Resources, VariableName, VariableValue, matching
+
+_Share = Count | Annotated[str, matching(r"[0-9]{1,3}%", "a count or a percentage", "Write it like `1` or `50%`.")]
+
+
+class ContainerSettings(Spec):
+    keeps_nulls = frozenset({"env", "securityContext", "podSecurityContext"})
+
+    env: dict[VariableName, VariableValue | None] = Field(
+        {}, description="Variables. In plain text, `$(VAR)` expands; `null` removes one that a group sets."
+    )
+    env_prefix: VariableName | None = Field(None, description="Put before each variable's name, except `STACK`.")
+    groups: dict[str, bool] = Field({}, description="Turns groups of variables on or off.")
+    resources: Resources = Field({}, description="Requests and limits.")
+    security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
+    volume_mounts: tuple[Shape, ...] = Field((), description="Mounts of `volumes`.")
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
+        None, description="By default `IfNotPresent` for a version or a digest, and `Always` for other tags."
+    )
+    debug: bool = Field(False, description="Sets `DEBUG`, as the stack's key does.")
+    dev: bool = Field(False, description="Sets `DEV`, as the stack's key does.")
+
+
+class PodSettings(ContainerSettings):
+    labels: Labels = Field({}, description="For the objects and their pods.")
+    annotations: Annotations = Field({}, description="For the Deployment, Job or CronJob.")
+    pod_annotations: Annotations = Field({}, description="For the pods.")
+    node_selector: Labels = Field({}, description="As in a pod.")
+    tolerations: tuple[Shape, ...] = Field((), description="As in a pod.")
+    affinity: Shape = Field({}, description="As in a pod.")
+    topology_spread_constraints: tuple[Shape, ...] = Field(
+        (), description="As in a pod. `labelSelector` defaults to the pod's own."
+    )
+    priority_class_name: ObjectName | None = Field(None, description="As in a pod.")
+    service_account_name: ObjectName | None = Field(None, description="One of `serviceAccounts`, or an existing one.")
+    termination_grace_period_seconds: Count | None = Field(None, description="As in a pod.")
+    pod_security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
+    volumes: tuple[Shape, ...] = Field((), description="As in a pod.")
+    timeout: Duration | None = Field(
+        None, description="How long `up` waits. By default 10 minutes for a rollout and 30 for a Job."
+    )
+
+    @model_validator(mode="after")
+    def _volumes_are_named(self) -> Self:
+        if not all(isinstance(volume.get("name"), str) for volume in (*self.volumes, *self.volume_mounts)):
+            raise InvalidError("an entry of `volumes` or `volumeMounts` has no name", "Add `name` to it.")
+        return self
+
+
+class Autoscaler(Spec):
+    min_replicas: Count = Field(1, ge=1, description="The fewest pods.")
+    max_replicas: Count = Field(description="The most pods.")
+    cpu: Count = Field(80, ge=1, description="The target, in percent of the CPU request. Unused with `metrics`.")
+    metrics: tuple[Shape, ...] = Field((), description="As in a HorizontalPodAutoscaler.")
+    behavior: Shape = Field({}, description="As in a HorizontalPodAutoscaler.")
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if self.max_replicas < self.min_replicas:
+            raise InvalidError("`maxReplicas` is below `minReplicas`", "Raise it.")
+        return self
+
+
+class DisruptionBudget(Spec):
+    min_available: _Share | None = Field(None, description="A count or a percentage.")
+    max_unavailable: _Share | None = Field(None, description="A count or a percentage. With neither key, 1.")
+
+    @model_validator(mode="after")
+    def _one_bound(self) -> Self:
+        if self.min_available is not None and self.max_unavailable is not None:
+            raise InvalidError("both `minAvailable` and `maxUnavailable` are set", "Keep one.")
+        return self
+
+
+class RollingUpdate(Spec):
+    max_surge: _Share = Field(1, description="Extra pods during a rollout.")
+    max_unavailable: _Share = Field(0, description="Missing pods during a rollout.")
+
+
+class WorkloadSettings(PodSettings):
+    replicas: Count | None = Field(None, description="With neither this nor `autoscaler`, a manual scale is kept.")
+    autoscaler: Autoscaler | None = Field(None, description="Adds a HorizontalPodAutoscaler.")
+    disruption_budget: DisruptionBudget | None = Field(None, description="Adds a PodDisruptionBudget.")
+    strategy: Literal["RollingUpdate", "Recreate"] = Field("RollingUpdate", description="How pods are replaced.")
+    rolling_update: RollingUpdate = Field(RollingUpdate.model_construct(), description="The pace of a rollout.")
+    drain_seconds: Count = Field(
+        5, description="How long an HTTP pod serves on while it leaves its Service. Above 0 needs Kubernetes 1.30."
+    )
+    service_annotations: Annotations = Field({}, description="For the Service.")
+
+    @model_validator(mode="after")
+    def _one_way_to_scale(self) -> Self:
+        if self.replicas is not None and self.autoscaler is not None:
+            raise InvalidError("both `replicas` and `autoscaler` are set", "Keep one, or set the other to `null`.")
+        return self
+
+
+class Program(ContainerSettings):
+    image: ImageName | None = Field(None, description="Without a tag or digest, it gets the module's version.")
+    command: tuple[Text, ...] = Field((), description="As in a container.")
+    args: tuple[Text, ...] = Field((), description="As in a container.")
+
+
+class InitContainer(Program):
+    name: DnsLabel | None = Field(None, description="By default `init-<service>`, then numbered.")

@@ -1,0 +1,72 @@
+"""A PostgreSQL server, and its URL."""
+
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from pydantic import AfterValidator, Field
+
+from eventstack.core.late import Opaque
+from eventstack.core.problems import InvalidError
+from eventstack.core.sensitive import Sensitive, TextOrSensitive
+from eventstack.core.spec import Spec
+from eventstack.stack.spec.values import ImageName
+
+_FORM = "Write it like `postgresql://app@db.data.svc:5432?sslmode=require`."
+
+
+@dataclass(frozen=True, repr=False)
+class PostgresUrl:
+    host: str
+    port: int
+    username: str
+    password: str
+    parameters: dict[str, str]
+    database: str
+
+
+def parse_url(url: str) -> PostgresUrl:
+    """Its errors never repeat the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port or 5432
+    except ValueError:
+        raise InvalidError("this is not a valid URL", f"{_FORM} A password goes under `password`.") from None
+    if parts.scheme not in ("postgres", "postgresql") or not parts.hostname:
+        raise InvalidError("this is not a PostgreSQL URL", _FORM)
+    # In a PostgreSQL URL a `+` is itself, not a space.
+    parameters = dict(parse_qsl(parts.query.replace("+", "%2B")))
+    password = parameters.pop("password", "") or unquote(parts.password or "")
+    return PostgresUrl(parts.hostname, port, unquote(parts.username or ""), password, parameters, parts.path.strip("/"))
+
+
+def _url(url: str | Opaque) -> str | Opaque:
+    if isinstance(url, str):
+        parsed = parse_url(url)
+        if parsed.password:
+            raise InvalidError(
+                "a password here would be stored in clear", "Move it to `password: {config: NAME}`, beside `url`."
+            )
+        if parsed.database:
+            raise InvalidError(
+                "the URL names a database, but each module has its own",
+                "Remove the path. To choose a name, set the module's `database.name`.",
+            )
+    return url
+
+
+class PostgresSpec(Spec):
+    url: Annotated[TextOrSensitive, AfterValidator(_url)] | None = Field(
+        None, description="The server, without a database. Its parameters are passed on."
+    )
+    username: TextOrSensitive | None = Field(None, description="Wins over the user in the URL.")
+    password: Sensitive | None = Field(None, description="Any characters may be used.")
+    password_in_uri: bool = Field(
+        True, description="If false, `POSTGRES_URI` has no password and `PGPASSWORD` is set, so no copy is made."
+    )
+    ca: TextOrSensitive | None = Field(None, description="A private CA, as PEM. It implies `sslmode=verify-full`.")
+    aws_iam: bool = Field(False, description="Logs in by AWS IAM, as the stack's `awsServiceAccount`.")
+    create_database: bool | None = Field(
+        None, description="Whether a Job creates missing databases. By default yes, except with `awsIam`."
+    )
+    image: ImageName = Field("postgres:17-alpine", description="For that Job. It needs `sh` and `psql`.")

@@ -1,0 +1,112 @@
+"""A stack: modules in one namespace, and what they share."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from eventstack.broker.stack_spec import StackBrokerSpec
+from eventstack.core.late import Opaque
+from eventstack.core.problems import InvalidError
+from eventstack.core.sensitive import Text
+from eventstack.core.spec import Shape, Spec
+from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
+from eventstack.stack.spec.module import ConsumerName, ModuleSpec, OutsideConsumes, Urls
+from eventstack.stack.spec.pods import WorkloadSettings
+from eventstack.stack.spec.postgres import PostgresSpec
+from eventstack.stack.spec.service import Host, IngressSpec
+from eventstack.stack.spec.values import ExtraObject, matching
+
+MAX_MODULES = 500
+
+_Repository = Annotated[
+    str,
+    matching(
+        r"[-a-zA-Z0-9.]+(:[0-9]+)?(/[a-z0-9][-a-z0-9._]*)*",
+        "a registry or repository",
+        "Write it like `mirror.example.com:5000/team`, without a scheme or tag.",
+    ),
+]
+
+
+def _collector_url(url: str | Opaque) -> str | Opaque:
+    if isinstance(url, str):
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("grpc", "http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or parts.query or parts.username:
+            raise InvalidError("this is not a collector's URL", "Write it like `grpc://collector:4317`, with no more.")
+    return url
+
+
+class Exporter(Spec):
+    url: Annotated[Text, AfterValidator(_collector_url)] = Field(description="`grpc://`, `http://` or `https://`.")
+    insecure: bool = Field(False, description="Connects without TLS.")
+
+
+class Telemetry(Spec):
+    traces: Exporter | None = Field(None, description="Where traces go, by OTLP.")
+    metrics: Exporter | None = Field(None, description="Where metrics go, by OTLP.")
+    resource_attributes: dict[str, str] = Field({}, description="For `OTEL_RESOURCE_ATTRIBUTES`.")
+
+
+class Images(Spec):
+    mirrors: dict[_Repository, _Repository] = Field(
+        {}, description="Replaces a registry, such as `docker.io`, or the start of a repository. The longest wins."
+    )
+    pull_secrets: tuple[ObjectName, ...] = Field((), description="For every pod.")
+
+
+class SecretCopy(Spec):
+    namespaces: tuple[DnsLabel, ...] = Field(min_length=1, description="Where sources are trusted from.")
+    configuration: ObjectName | None = Field(
+        None, description="The label value that selects a source, beside `any`. By default the stack's name."
+    )
+
+
+class ServiceAccountSpec(Spec):
+    annotations: dict[str, Text] = Field({}, description="Such as `eks.amazonaws.com/role-arn`.")
+
+
+class Patch(Spec):
+    keeps_nulls = frozenset({"patch"})
+
+    kind: str = Field(description="The kind of the generated objects to change.")
+    name: str | None = Field(None, description="One object's name. A Job may also be named by its step.")
+    patch: Shape = Field(description="Mappings and lists of named items merge, other lists replace, `null` removes.")
+
+
+class StackSpec(Spec):
+    namespace: DnsLabel | None = Field(None, description="By default the stack's name.")
+    namespace_labels: Labels = Field({}, description="For the namespace.")
+    namespace_annotations: Annotations = Field({}, description="For the namespace.")
+    host: Host | None = Field(None, description="The public host name.")
+    scheme: Literal["http", "https"] | None = Field(None, description="By default `https` with `ingress.tls`.")
+    urls: Urls | None = Field(None, description="Wins over what modules provide.")
+    version_set: str | None = Field(None, description="The versions of catalog modules.")
+    light: bool = Field(False, description="Runs every service in one pod.")
+    disabled: bool = Field(False, description="Runs no pods, and keeps all data.")
+    ephemeral: bool = Field(False, description="Allows every loss in advance, and drops its databases on removal.")
+    debug: bool = Field(False, description="Sets `DEBUG`.")
+    dev: bool = Field(False, description="Sets `DEV`.")
+    postgres: PostgresSpec | None = Field(None, description="The server for modules with a `database`.")
+    broker: StackBrokerSpec | None = Field(None, description="The broker for modules that publish or consume.")
+    consumers: dict[ConsumerName, OutsideConsumes] = Field({}, description="Consumers for programs that run elsewhere.")
+    telemetry: Telemetry | None = Field(None, description="OpenTelemetry.")
+    ingress: IngressSpec | None = Field(None, description="For every service with an `http.path`.")
+    images: Images = Field(Images.model_construct(), description="Where images come from.")
+    workloads: WorkloadSettings = Field(
+        WorkloadSettings.model_construct(), description="Defaults for every service and Job."
+    )
+    service_accounts: dict[ObjectName, ServiceAccountSpec] = Field({}, description="ServiceAccounts to create.")
+    aws_service_account: ObjectName | None = Field(
+        None, description="The account of pods that log in to PostgreSQL or Kafka by AWS IAM."
+    )
+    network_policies: bool = Field(False, description="Denies incoming traffic that the config does not call for.")
+    secret_copy: SecretCopy | None = Field(None, description="Copies labelled Secrets into the namespace.")
+    catalogs: dict[str, dict[str, Any]] = Field({}, description="Each catalog's stack-wide options.")
+    modules: dict[ServiceName, ModuleSpec] = Field({}, max_length=MAX_MODULES, description="The modules, by name.")
+    objects: tuple[ExtraObject, ...] = Field((), description="Further manifests, applied before Jobs and pods.")
+    patches: tuple[Patch, ...] = Field((), description="Changes to generated objects, in order.")

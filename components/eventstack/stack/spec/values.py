@@ -1,0 +1,163 @@
+"""The values of variables, configs and secrets, and other small types of a stack's config."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictStr
+
+from eventstack.core.late import Opaque, Value, is_output, wrap_outputs
+from eventstack.core.problems import InvalidError, choose_from
+from eventstack.core.sensitive import REFERENCES, AnyReference, Text, parse_sensitive, parse_text_or_sensitive
+from eventstack.core.spec import Spec
+from eventstack.core.units import SECOND, nanoseconds
+from eventstack.core.versions import parse_version
+
+_QUANTITY = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
+
+
+def matching(pattern: str, what: str, fix: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise InvalidError(f"{value!r} is not {what}", fix)
+        return value
+
+    return AfterValidator(check)
+
+
+VariableName = Annotated[
+    str, matching(r"[-._a-zA-Z][-._a-zA-Z0-9]{0,127}", "a variable's name", "Use letters, digits and `_`.")
+]
+DataKey = Annotated[
+    str, matching(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}", "a valid key", "Use letters, digits, `-`, `_` and `.`.")
+]
+AbsolutePath = Annotated[
+    str, matching(r"/[^\s:]*", "an absolute path", "Start it with `/`, and use no space or colon.")
+]
+UrlPath = Annotated[
+    str,
+    matching(r"/[-\w.~/]*", "a path such as /orders", "Start it with `/`, and use letters, digits and `-_.~/` only."),
+]
+Tag = Annotated[
+    str,
+    matching(
+        r"[a-zA-Z0-9_][-a-zA-Z0-9_.]{0,127}(@sha256:[0-9a-f]{64})?",
+        "an image tag",
+        "Use up to 128 letters, digits, `_`, `.` and `-`.",
+    ),
+]
+ImageName = Annotated[
+    str,
+    matching(
+        r"([-a-zA-Z0-9.]+(:[0-9]+)?/)?[a-z0-9][-a-z0-9._/]*(:[a-zA-Z0-9_][-a-zA-Z0-9_.]{0,127})?(@sha256:[0-9a-f]{64})?",
+        "an image name",
+        "Write it like `registry.example.com:5000/team/orders`, in lower case.",
+    ),
+]
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+
+
+def _threshold(value: str) -> str:
+    if parse_version(value) is None:
+        raise InvalidError(f"{value!r} is not a version", "Write it like `v1.2.0`, with the `v`.")
+    return value
+
+
+def seconds(duration: str) -> int:
+    return nanoseconds(duration) // SECOND
+
+
+def _duration(value: str) -> str:
+    if not seconds(value):
+        raise InvalidError("this is less than a second", "Write it like `90s` or `30m`.")
+    return value
+
+
+Threshold = Annotated[str, AfterValidator(_threshold)]
+Duration = Annotated[str, AfterValidator(_duration)]
+
+
+def _quantity(value: object) -> str:
+    if isinstance(value, bool) or not _QUANTITY.fullmatch(str(value)):
+        raise InvalidError(f"{value!r} is not a quantity", "Write it like `500m`, `2` or `256Mi`.")
+    return str(value)
+
+
+Quantity = Annotated[str, PlainValidator(_quantity, json_schema_input_type=str | float)]
+Resources = dict[Literal["requests", "limits"], dict[str, Quantity | None]]
+
+
+class FromConfigMap(Spec):
+    config_map: str = Field(description="The name of a ConfigMap in the stack's namespace.")
+    key: DataKey = Field(description="The key in that ConfigMap.")
+
+
+class FromField(Spec):
+    field: str = Field(description="A field of the pod, such as `status.hostIP`.")
+
+
+class Verbatim(Spec):
+    text: Text = Field(description="Text in which `$(VAR)` and `$$` have no meaning.")
+
+
+class Generate(Spec):
+    generate: Literal["password", "uuid", "rsa"] = Field(
+        description="32 letters and digits, a random UUID, or a 2048-bit key as PKCS#1 PEM. Made once."
+    )
+    encrypts: bool = Field(False, description="Kept data depends on it, so its removal needs consent by name.")
+
+
+Variable = str | Opaque | FromConfigMap | FromField | Verbatim
+_VARIABLE_SOURCES: dict[str, type[BaseModel]] = {"configMap": FromConfigMap, "field": FromField, "text": Verbatim}
+
+
+def _variable(value: Any) -> Any:
+    if isinstance(value, FromConfigMap | FromField | Verbatim):
+        return value
+    if isinstance(value, Mapping) and not value.keys() & {*REFERENCES, "secure"}:
+        for key, model in _VARIABLE_SOURCES.items():
+            if key in value:
+                return model.model_validate(value)
+        sources = [*REFERENCES, *_VARIABLE_SOURCES]
+        raise InvalidError("this is not a source of a value", choose_from(str(next(iter(value), "")), sources))
+    return parse_text_or_sensitive(value)
+
+
+def _secret_entry(value: Any) -> Generate | Opaque:
+    if isinstance(value, Generate) or (isinstance(value, Mapping) and "generate" in value):
+        return Generate.model_validate(value)
+    return parse_sensitive(value)
+
+
+VariableValue = Annotated[
+    Variable,
+    PlainValidator(_variable, json_schema_input_type=str | AnyReference | FromConfigMap | FromField | Verbatim),
+]
+SecretEntry = Annotated[
+    Generate | Opaque, PlainValidator(_secret_entry, json_schema_input_type=AnyReference | Generate)
+]
+
+
+class _SecretData(BaseModel):
+    stringData: dict[StrictStr, Annotated[Any, AfterValidator(parse_text_or_sensitive)]] = {}  # noqa: N815
+
+
+def _manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    metadata = manifest.get("metadata")
+    identity = {key: manifest.get(key) for key in ("apiVersion", "kind")}
+    identity["metadata.name"] = metadata.get("name") if isinstance(metadata, Mapping) else None
+    for key, value in identity.items():
+        if is_output(value) or not value or not isinstance(value, str):
+            raise InvalidError(f"this object has no `{key}`", "Give it one, as plain text.")
+    if manifest["kind"] == "Secret" and "stringData" in manifest:
+        manifest = manifest | {"stringData": _SecretData.model_validate(manifest).stringData}
+    wrapped: dict[str, Any] = wrap_outputs(manifest)
+    return wrapped
+
+
+ExtraObject = Annotated[dict[str, Any], AfterValidator(_manifest)]
+
+
+def verbatim(value: Value) -> Variable:
+    """A variable that reaches the program exactly as it is."""
+    return Verbatim.model_construct(text=value) if isinstance(value, str) else value
