@@ -1,0 +1,1 @@
+"""The Pulumi program: loads the `eventstack:` config, builds the components and exports their outputs."""

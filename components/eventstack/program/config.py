@@ -1,0 +1,157 @@
+"""The `eventstack:` keys of an environment, with the defaults merged in. It imports no Pulumi."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic
+
+from pydantic import Field
+
+from eventstack.broker.spec import BrokerSpec
+from eventstack.core.merge import merge
+from eventstack.core.problems import ConfigPath, Findings, Problem, choose_from
+from eventstack.core.spec import Spec, SpecT, parse
+from eventstack.dapr.spec import DaprSpec
+from eventstack.emqx.spec import EmqxSpec
+from eventstack.stack.plan.order import dependency_order
+from eventstack.stack.spec.stack import StackSpec
+
+PREFIX = "eventstack:"
+MAX_STACKS = 1000
+_ENVIRONMENT = "{environment}"
+_NAMES_THE_ENVIRONMENT = (("host",), ("namespace",), ("ingress", "hosts"))
+
+
+class Sections(Spec):
+    """The outline of the config. Each entry is validated by itself, so that one mistake hides no other."""
+
+    secrets: dict[str, Any] = Field({}, description="Encrypted values, for `{config: NAME}`.")
+    defaults: dict[str, Any] = Field({}, description="Under every stack.")
+    stacks: dict[str, Any] = Field({}, max_length=MAX_STACKS, description="Sets of modules, each in one namespace.")
+    brokers: dict[str, Any] = Field({}, description="Streams that belong to no stack.")
+    emqx: dict[str, Any] = Field({}, description="Services made from EMQX's listeners.")
+    dapr: dict[str, Any] | None = Field(None, description="Dapr Services for workloads from elsewhere.")
+    allow_loss: tuple[str, ...] = Field((), description="Consent by name to lose data.")
+
+
+@dataclass(frozen=True)
+class Entry(Generic[SpecT]):
+    name: str
+    path: ConfigPath
+    spec: SpecT
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    sections: Sections
+    stacks: list[Entry[StackSpec]]
+    brokers: list[Entry[BrokerSpec]]
+    emqx: list[Entry[EmqxSpec]]
+    dapr: Entry[DaprSpec] | None
+
+    def locate(self, problem: Problem) -> Problem:
+        """Points at `eventstack:defaults` where that is where a stack's key was written."""
+        if problem.path[:1] != (f"{PREFIX}stacks",) or len(problem.path) < 3:
+            return problem
+        own, inner = self.sections.stacks.get(str(problem.path[1])), problem.path[2:]
+        if _depth(self.sections.defaults, inner) > _depth(own, inner):
+            return replace(problem, path=(f"{PREFIX}defaults", *inner))
+        return problem
+
+
+def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -> Environment:
+    """`config` has whole keys, such as `eventstack:stacks`. An entry with a mistake is reported and left out."""
+    sections = _sections({key: value for key, value in config.items() if key.startswith(PREFIX)}, findings)
+
+    def entries(section: str, model: type[SpecT]) -> list[Entry[SpecT]]:
+        found: dict[str, Entry[SpecT]] = {}
+        for key, data in sorted(getattr(sections, section).items()):
+            place, entry_name = findings.at(PREFIX + section, key), _in_environment(key, name)
+            data = _stack_data(sections.defaults, data, name) if section == "stacks" else _in_environment(data, name)
+            if entry_name in found:
+                place.error(f"another entry is named `{entry_name}` too", "Rename one.")
+            elif (spec := parse(model, data, place)) is not None:
+                found[entry_name] = Entry(entry_name, place.path, spec)
+            elif section == "stacks":
+                _check_dependencies(data, place.at("modules"))
+        return list(found.values())
+
+    stacks, brokers, emqx = entries("stacks", StackSpec), entries("brokers", BrokerSpec), entries("emqx", EmqxSpec)
+    place = findings.at(f"{PREFIX}dapr")
+    dapr = None if sections.dapr is None else parse(DaprSpec, _in_environment(sections.dapr, name), place)
+    return Environment(name, sections, stacks, brokers, emqx, Entry("dapr", place.path, dapr) if dapr else None)
+
+
+def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:
+    known = [f"{PREFIX}{field.alias}" for field in Sections.model_fields.values()]
+    valid = {}
+    for key, value in config.items():
+        report = Findings()
+        if key not in known:
+            findings.at(key).error("unknown key", choose_from(key, known))
+        elif key != f"{PREFIX}secrets" and (encrypted := list(_encrypted(value, (key,)))):
+            for path in encrypted:
+                refuse_encrypted(findings.at(*path))
+        elif parse(Sections, {key.removeprefix(PREFIX): value}, report) is not None:
+            valid[key.removeprefix(PREFIX)] = value
+        findings.errors.extend(replace(problem, path=(key, *problem.path[1:])) for problem in report.errors)
+    sections = Sections.model_validate(valid)
+    # A null in the defaults is kept, for a catalog's definition below them.
+    return sections.model_copy(update={"defaults": valid.get("defaults") or {}})
+
+
+def refuse_encrypted(findings: Findings) -> None:
+    findings.error(
+        "an encrypted value here would reach the program as plain text, and be stored in clear",
+        f"Move it to `{PREFIX}secrets` and write `{{config: NAME}}` in its place.",
+    )
+
+
+def _encrypted(value: Any, path: ConfigPath) -> Iterator[ConfigPath]:
+    if isinstance(value, Mapping) and value.keys() == {"secure"} and isinstance(value["secure"], str):
+        yield path
+    elif isinstance(value, Mapping | list):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _encrypted(item, (*path, key))
+
+
+def _in_environment(value: Any, name: str) -> Any:
+    if isinstance(value, str):
+        return value.replace(_ENVIRONMENT, name)
+    if isinstance(value, Mapping):
+        return {_in_environment(key, name): _in_environment(item, name) for key, item in value.items()}
+    return [_in_environment(item, name) for item in value] if isinstance(value, list) else value
+
+
+def _stack_data(defaults: Mapping[str, Any], own: Any, environment: str) -> Any:
+    """Only names and hosts take `{environment}`: in a config file or an argument it is the user's own text."""
+    data = merge(defaults, own)
+    for path in _NAMES_THE_ENVIRONMENT:
+        if _depth(data, path) == len(path):
+            value = data[path[0]] if len(path) == 1 else data[path[0]][path[1]]
+            patch = _in_environment(value, environment)
+            data = merge(data, {path[0]: patch if len(path) == 1 else {path[1]: patch}})
+    return data
+
+
+def _depth(data: Any, path: ConfigPath) -> int:
+    """How many parts of the path the data has."""
+    for depth, part in enumerate(path):
+        if isinstance(data, Mapping) and part in data:
+            data = data[part]
+        else:
+            return depth
+    return len(path)
+
+
+def _check_dependencies(stack: Any, findings: Findings) -> None:
+    """For a stack that cannot be planned, so that these mistakes are not kept for a second run."""
+    modules = stack.get("modules") if isinstance(stack, Mapping) else None
+    if not isinstance(modules, Mapping):
+        return
+    graph = {}
+    for name, module in modules.items():
+        listed = module.get("dependsOn") if isinstance(module, Mapping) else None
+        if module is not None:
+            graph[str(name)] = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+    dependency_order(graph, findings, "dependsOn", "module")

@@ -1,0 +1,140 @@
+"""The three steps of `__main__.py`."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import pulumi
+
+from eventstack.broker.component import BrokerComponent
+from eventstack.core.problems import Findings
+from eventstack.dapr.component import DaprService
+from eventstack.emqx.component import EmqxListener
+from eventstack.engine.component import user_errors
+from eventstack.engine.guard import LossGuard
+from eventstack.kube.register import KubernetesProvider
+from eventstack.kube.tunnel import service_address
+from eventstack.program.config import PREFIX, Environment, load_environment, refuse_encrypted
+from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
+from eventstack.program.stack import StackComponent
+from eventstack.stack.definition import Catalog
+
+OUTPUTS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CheckedConfig:
+    environment: Environment
+    plan: EnvironmentPlan
+    catalogs: Sequence[Catalog]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    stacks: dict[str, StackComponent]
+    brokers: dict[str, BrokerComponent]
+    emqx: dict[str, EmqxListener]
+    dapr: DaprService | None
+
+
+def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
+    """Reads the Pulumi config, and fails with every mistake that shows without a look-up."""
+    findings, own_catalogs = Findings(), tuple(catalogs)
+    runtime = pulumi.runtime.config
+    config = {}
+    for key, text in (runtime.get_config_env() | runtime.CONFIG.get()).items():
+        if not key.startswith(PREFIX):
+            continue
+        if runtime.is_config_secret(key) and key != f"{PREFIX}secrets":
+            refuse_encrypted(findings.at(key))
+        else:
+            # Pulumi hands over a mapping or a list as JSON, and anything else as bare text.
+            config[key] = json.loads(text) if text[:1] in ("{", "[") else text or None
+    with user_errors():
+        environment = load_environment(pulumi.get_stack(), config, findings)
+        plan = plan_environment(environment, findings, own_catalogs)
+        findings.raise_errors()
+    return CheckedConfig(environment, plan, own_catalogs)
+
+
+def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> Deployment:
+    """`opts` go to every component. Without a provider in them, one is made from the `kubernetes:` config."""
+    environment, guard = config.environment, LossGuard()
+    opts = opts or pulumi.ResourceOptions()
+    if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
+        opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider()]))
+    stacks: dict[str, StackComponent] = {}
+
+    def reaching(url: object) -> pulumi.ResourceOptions:
+        return opts.merge(
+            pulumi.ResourceOptions(depends_on=[stacks[name] for name in _serving(url, config) if name in stacks])
+        )
+
+    def namespaces(*names: str) -> list[pulumi.Resource]:
+        return [stack.namespace for stack in stacks.values() if stack.plan.stack.namespace in names]
+
+    # A stack that runs the broker of others goes before them.
+    hosts = {name for e in environment.stacks if e.spec.broker for name in _serving(e.spec.broker.url, config)}
+    for entry in sorted(environment.stacks, key=lambda entry: entry.name not in hosts):
+        own = reaching(entry.spec.broker and entry.spec.broker.url)
+        stacks[entry.name] = StackComponent(
+            entry.name, entry.spec, own, catalogs=config.catalogs, config_path=entry.path, guard=guard
+        )
+    brokers = {
+        e.name: BrokerComponent(e.name, e.spec, reaching(e.spec.url), config_path=e.path, guard=guard)
+        for e in environment.brokers
+    }
+    emqx = {
+        e.name: EmqxListener(
+            e.name,
+            e.spec,
+            reaching(e.spec.api.url),
+            after=namespaces(e.spec.namespace),
+            config_path=e.path,
+            guard=guard,
+        )
+        for e in environment.emqx
+    }
+    dapr = None
+    if environment.dapr and config.plan.dapr:
+        dapr = DaprService(
+            environment.dapr.name,
+            environment.dapr.spec,
+            opts,
+            after=namespaces(*config.plan.dapr.namespaces),
+            stack_workloads=deployments_of(stack.plan for stack in stacks.values()),
+            config_path=environment.dapr.path,
+            guard=guard,
+        )
+    guard.register()
+    return Deployment(stacks, brokers, emqx, dapr)
+
+
+def _serving(url: object, config: CheckedConfig) -> list[str]:
+    """The stack, if any, that deploys the Service in a URL."""
+    host = urlsplit(url.partition(",")[0]).hostname if isinstance(url, str) else None
+    if (address := service_address(host or "")) is None:
+        return []
+    return [
+        name
+        for name, plan in config.plan.stacks.items()
+        for each in plan.objects
+        if each["kind"] == "Service" and (each["metadata"]["name"], each["metadata"]["namespace"]) == address
+    ]
+
+
+def export(deployment: Deployment) -> None:
+    """Secrets have an output of their own, so that the others stay readable under another passphrase."""
+    outputs: dict[str, Any] = {
+        "outputsVersion": OUTPUTS_VERSION,
+        "stacks": {name: stack.outputs for name, stack in deployment.stacks.items()},
+        "brokers": {name: broker.outputs for name, broker in deployment.brokers.items()},
+        "emqx": {name: listener.outputs for name, listener in deployment.emqx.items()},
+        "dapr": deployment.dapr.outputs if deployment.dapr else {"apps": {}},
+    }
+    if secrets := {name: stack.secret_outputs for name, stack in deployment.stacks.items() if stack.secret_outputs}:
+        outputs["secrets"] = pulumi.Output.secret(secrets)
+    for name, value in outputs.items():
+        pulumi.export(name, value)
