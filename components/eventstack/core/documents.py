@@ -1,5 +1,6 @@
 """Reads the YAML and JSON files that users give, within limits, and finds the line of a config path."""
 
+import json
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 
 _TAG = "tag:yaml.org,2002:"
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
+_JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -81,6 +84,8 @@ def load_documents(file: BinaryIO, source: str, *, as_written: bool = False) -> 
     content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise EventstackError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB. Split the file.")
+    if _JSON_START.match(content):
+        content = _JSON_ESCAPE.sub(_join_surrogates, content)
     documents = []
     try:
         _check_structure(content, source)
@@ -96,6 +101,11 @@ def load_documents(file: BinaryIO, source: str, *, as_written: bool = False) -> 
         reason = getattr(error, "reason", "a value does not fit its tag")
         raise EventstackError(f"{source}: not readable as YAML: {reason}. Save it as YAML in UTF-8.") from None
     return documents
+
+
+def _join_surrogates(escape: re.Match[bytes]) -> bytes:
+    """The one thing in JSON that libyaml does not read: an emoji, say, written as two escapes."""
+    return rb"\U%08x" % ord(json.loads(b'"%s"' % escape[1])) if escape[1] else escape[0]
 
 
 @dataclass

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from eventstack.core.documents import Document, read_documents
-from eventstack.core.problems import ConfigPath, EventstackError, Findings
+from eventstack.core.problems import ConfigPath, EventstackError, Findings, choose_from
 from eventstack.dapr.spec import DaprSpec
-from eventstack.dapr.workloads import Workload, makes_pods, read_workload
+from eventstack.dapr.workloads import WORKLOAD_KINDS, Workload, makes_pods, read_workload
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_APPS_KINDS = ("ControllerRevision", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet")
 
 
 def workloads_in_files(spec: DaprSpec, findings: Findings) -> list[Workload]:
@@ -70,9 +71,18 @@ def _objects(
         # The API server leaves the kind off the items of a DeploymentList.
         yield from _objects(document, data["items"], (*path, "items"), findings, kind.removesuffix("List"))
     elif kind:
+        _check_kind(kind, str(data.get("apiVersion") or ""), origin, findings)
         yield {**data, "kind": kind}, origin
     elif isinstance(data, dict) and not data.keys() & {"apiVersion", "spec"}:
         if data:
             findings.warn(f"{origin}: this document has no `kind`, so it is skipped")
     else:
         findings.error(f"{origin}: this is not a Kubernetes object", "Give it a `kind`, or remove it.")
+
+
+def _check_kind(kind: str, api_version: str, origin: str, findings: Findings) -> None:
+    """A workload that passed for some other kind would lose its Service."""
+    if api_version == "apps/v1" and kind not in _APPS_KINDS:
+        findings.error(f"{origin}: apps/v1 has no kind `{kind}`", choose_from(kind, _APPS_KINDS))
+    elif kind in WORKLOAD_KINDS and not makes_pods({"kind": kind, "apiVersion": api_version}):
+        findings.warn(f"{origin}: this {kind} is skipped, because it is of {api_version}, not {WORKLOAD_KINDS[kind]}")

@@ -60,6 +60,10 @@ def read_sidecar(workload: Workload) -> Sidecar | None:
     metrics = _flag(workload, ENABLE_METRICS, default=True)
     ports = {key: _port(workload, key) or default for key, default in DEFAULT_PORTS.items()}
     _refuse_clashes(workload, ports, metrics)
+    if not metrics and ports[METRICS_PORT] != DEFAULT_PORTS[METRICS_PORT] and not workload.has_own_sidecar:
+        workload.findings.warn(
+            f"{workload}: {setting(workload, METRICS_PORT)} has no effect on the sidecar while metrics are off"
+        )
     annotations = {APP_ID: app_id}
     if metrics:
         scraping = {"probe": "true", "scrape": "true", "port": str(ports[METRICS_PORT]), "path": "/"}

@@ -7,7 +7,7 @@ from typing import Any
 from eventstack.core.late import Opaque
 from eventstack.core.problems import Findings, InvalidError
 from eventstack.kube.manifests import Manifest
-from eventstack.kube.names import OWNER, is_dns_label
+from eventstack.kube.names import OWNER, is_dns_label, is_label_value, is_qualified_name
 
 WORKLOAD_KINDS = {
     "Deployment": "apps/v1",
@@ -134,6 +134,9 @@ def _selector(manifest: Manifest) -> tuple[dict[str, str], bool]:
             labels[_text(expression.get("key"), place)] = _text(values[0], place)
         else:
             has_expressions = True
+    for key, value in labels.items():
+        if not (is_qualified_name(key) and is_label_value(value)):
+            raise InvalidError(f"`{key}: {value}` is not a valid label", "Correct `spec.selector`.")
     return labels, has_expressions
 
 

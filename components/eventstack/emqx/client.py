@@ -120,7 +120,7 @@ class EmqxClient:
         return True
 
     def _survey_v5(self, listeners: Any) -> Survey:
-        bodies, gaps = [listeners], []
+        bodies, gaps = [listeners], [] if listeners else ["/api/v5/listeners lists nothing"]
         gateways = self._request("/api/v5/gateways")
         if gateways.status == 404:
             gateways = self._request("/api/v5/gateway")  # up to 5.0.7

@@ -1,0 +1,225 @@
+"""The look-up, from the provider's `check` down to HTTP, against the EMQX stand-in."""
+
+import json
+import socket
+
+import pytest
+from pulumi.output import Unknown
+
+from eventstack.core.problems import EventstackError
+from eventstack.emqx import client
+from eventstack.emqx.client import Credentials, EmqxClient
+from eventstack.emqx.handler import ListenersHandler
+from eventstack.emqx.listeners import DiscoveryError, select
+from eventstack.emqx.spec import ListenerChoice
+from sandbox.certificate import write_certificate
+from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn, v4_answers, v5_answers, v5_listener
+from tests.support import free_port
+
+BOTH = {"emqx@a": True, "emqx@b": True}
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(client, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("eventstack.emqx.handler._POLL_SECONDS", 0)
+
+
+def check(url, olds=None, *, choice=None, on_failure="error", wait=0, **api):
+    login = {} if "bootstrap" in api else {"username": "sandbox", "password": "sandbox"}
+    news = {
+        "api": {"url": url, "timeoutSeconds": 60, **login, **api},
+        "choice": choice or {},
+        "onFailure": on_failure,
+        "run": {"place": "edge", "waitSeconds": wait},
+    }
+    return ListenersHandler().check(olds or {}, news)
+
+
+def names(checked):
+    return [listener["name"] for listener in checked["listeners"]]
+
+
+def test_every_recorded_answer_gives_its_expected_ports(shared_data, emqx):
+    folder = shared_data / "emqx"
+    cases = json.loads((folder / "expected.json").read_text())
+    assert cases
+    for name, case in cases.items():
+        emqx.answers = {path: (r["status"], (folder / r["file"]).read_bytes()) for path, r in case["responses"].items()}
+        asker = EmqxClient(emqx.url, Credentials("sandbox", "sandbox"), timeout=60)
+        if "error" in case:
+            with pytest.raises(DiscoveryError, match=case["error"].partition(";")[0]):
+                asker.survey()
+            continue
+        survey = asker.survey()
+
+        def ports(listeners):
+            return [{"name": each.name, "port": each.port, "protocol": each.protocol} for each in listeners]
+
+        assert ports(select(survey, ListenerChoice()).exposed) == case["ports"], name
+        if "admin_ports" in case:
+            exposed = select(survey, ListenerChoice(admin=True)).exposed
+            assert ports(each for each in exposed if each.admin) == case["admin_ports"], name
+
+
+def test_each_skipped_listener_is_named_with_its_reason(emqx, capsys):
+    emqx.answers = v5_answers(
+        [
+            v5_listener("tcp:default", 1883, BOTH),
+            v5_listener("tcp:internal", "[::1]:11883", BOTH),
+            v5_listener("tcp:off", 1885, dict.fromkeys(BOTH, False), enable=False),
+            v5_listener("tcp:canary", 1886, {"emqx@a": True}),
+            v5_listener("ws:default", 8083, {"emqx@a": False, "emqx@b": True}),
+            v5_listener("coap:udp:default", 5683, BOTH),
+        ]
+    )
+    assert names(check(emqx.url, choice={"exclude": ["coap-*"]})) == ["tcp-default"]
+    said = capsys.readouterr().err
+    assert "tcp:internal (11883/TCP) is bound to ::1" in said
+    assert "tcp:off (1885/TCP) is disabled" in said
+    assert "tcp:canary (1886/TCP) is not exposed, because it does not run on emqx@b" in said
+    assert "ws:default (8083/TCP) is not exposed, because it does not run on emqx@a" in said
+    assert "coap:udp:default (5683/UDP) is in `listeners.exclude`" in said
+
+
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [
+        ({"include": [1884]}, ["tcp-plant-a", "mqttsn-udp-default"]),
+        ({"include": ["1884/udp"]}, ["mqttsn-udp-default"]),
+        ({"include": ["tcp:Plant_A", "ssl-*"]}, ["tcp-plant-a", "ssl-default"]),
+        ({"include": ["*-default"], "exclude": ["*/UDP"]}, ["ssl-default"]),
+        ({"include": ["ssl-*"], "admin": True}, ["ssl-default", "dashboard"]),
+    ],
+)
+def test_listeners_are_chosen_by_name_id_or_port(emqx, choice, expected):
+    emqx.serve_listeners({"ssl:default": 8883, "tcp:Plant_A": 1884, "mqttsn:udp:default": 1884})
+    assert names(check(emqx.url, choice=choice)) == expected
+
+
+def test_4x_nodes_are_compared_by_port_and_protocol_not_by_address(emqx):
+    emqx.answers = v4_answers(
+        {
+            "a": [("mqtt:tcp", "10.0.0.1:1883"), ("mqtt:ssl", "8883"), ("stomp:tcp", "127.0.0.1:61613")],
+            "b": [("mqtt:tcp", "10.0.0.2:1883"), ("mqtt:ssl", ":::8883"), ("stomp:tcp", "61613")],
+        }
+    )
+    assert names(check(emqx.url)) == ["mqtt-tcp-1883", "mqtt-ssl-8883"]
+
+
+def with_answer(path, status, body):
+    return v5_answers([v5_listener("tcp:default", 1883), v5_listener("coap:udp:default", 5683)]) | {
+        f"/api/v5/{path}": (status, body)
+    }
+
+
+FAILURES = {
+    "no running listener": with_answer("listeners", 200, []) | {"/api/v5/gateways": (200, [])},
+    "reports no running listener": v4_answers({}),
+    "no listener runs on emqx@b": v5_answers([v5_listener("tcp:default", 1883, {"emqx@a": True, "emqx@b": False})]),
+    "no listener runs on b": v4_answers({"a": [("mqtt:tcp", "1883")], "b": [("http:management", "8081")]}),
+    "no listener is left to expose": v5_answers([v5_listener("tcp:default", "127.0.0.1:1883")]),
+    "5683/UDP. would be closed while node emqx@b is stopped": v5_answers(
+        [v5_listener("tcp:default", 1883)], stopped_nodes=["emqx@b"]
+    ),
+    "/api/v5/listeners lists nothing": with_answer("listeners", 200, []),
+    "would be closed while /api/v5/gateways gives HTTP 404": with_answer("gateways", 404, b""),
+    "the gateway coap is listed as loaded": with_answer("gateways/coap/listeners", 404, {}),
+    "gateways gave HTTP 403 UNAUTHORIZED_ROLE": with_answer("gateways", 403, {"code": "UNAUTHORIZED_ROLE"}),
+    "coap/listeners gave HTTP 500": with_answer("gateways/coap/listeners", 500, {}),
+    "HTTP 200 and no JSON": with_answer("listeners", 200, b"<html>Sign in</html>"),
+    "not in EMQX's format": with_answer("listeners", 200, {"data": []}),
+    "names no port": v5_answers([v5_listener("tcp:default", "0.0.0.0:99999")]),
+    "limit of 8 MiB": with_answer("listeners", 200, b" " * (client.MAX_BYTES + 1)),
+    "v4/listeners gave HTTP 404": {},
+}
+
+
+@pytest.mark.parametrize("cause", FAILURES)
+def test_a_failure_is_an_error_or_keeps_the_last_ports(emqx, capsys, cause):
+    emqx.serve_listeners({"tcp:default": 1883, "coap:udp:default": 5683})
+    good = check(emqx.url, on_failure="keep")
+    emqx.answers = FAILURES[cause]
+    with pytest.raises(EventstackError, match=cause):
+        check(emqx.url, good)
+    assert check(emqx.url, good, on_failure="keep") == good
+    assert "The last known ports stay" in capsys.readouterr().err
+
+
+def test_keeping_needs_a_last_result_and_still_obeys_the_choice(emqx):
+    good, nowhere = check(emqx.url), f"http://127.0.0.1:{free_port()}"
+    with pytest.raises(EventstackError, match=f"EMQX at {nowhere}: cannot reach it"):
+        check(nowhere, on_failure="keep")
+    assert names(check(nowhere, good, on_failure="keep", choice={"exclude": ["ws*"]})) == ["tcp-default", "ssl-default"]
+
+
+def test_a_stopped_node_only_warns_while_no_port_closes(emqx, capsys):
+    good = check(emqx.url)
+    emqx.answers = v5_answers([v5_listener(*pair) for pair in DEFAULT_LISTENERS.items()], stopped_nodes=["emqx@b"])
+    assert check(emqx.url, good) == good
+    assert "node emqx@b is stopped" in capsys.readouterr().err
+
+
+def test_a_silent_server_times_out():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(EventstackError, match="no answer within 1 s"):
+        check(f"http://127.0.0.1:{silent.getsockname()[1]}", timeoutSeconds=1)
+
+
+@pytest.mark.parametrize(("failures", "wait"), [(2, 0), (10, 600)])
+def test_a_passing_500_is_retried_and_a_starting_emqx_awaited(emqx, failures, wait):
+    pending, answer = [(500, {})] * failures, emqx.answer
+    emqx.answer = lambda *request: pending.pop() if pending else answer(*request)
+    assert len(names(check(emqx.url, wait=wait))) == 4
+
+
+def test_nothing_is_asked_while_an_input_is_unknown():
+    assert isinstance(check(Unknown())["listeners"], Unknown)
+
+
+def test_early_5_0_has_a_singular_gateway_route(emqx):
+    emqx.serve_listeners({"tcp:default": 1883, "coap:udp:default": 5683})
+    emqx.answers = {path.replace("gateways", "gateway"): answer for path, answer in emqx.answers.items()}
+    assert names(check(emqx.url)) == ["tcp-default", "coap-udp-default"]
+
+
+@pytest.mark.parametrize("suffix", ["/", "/api/v5", "/api/v4/listeners"])
+def test_the_url_may_end_in_the_api_path(emqx, suffix):
+    assert len(names(check(emqx.url + suffix))) == 4
+
+
+def test_a_dashboard_user_logs_in(emqx):
+    emqx.dashboard_users["admin"] = "päss:word"
+    assert len(names(check(emqx.url, username="admin", password="päss:word\n"))) == 4
+    with pytest.raises(EventstackError, match="credentials refused") as refusal:
+        check(emqx.url, username="admin", password="mistyped", wait=600)
+    assert "mistyped" not in str(refusal.value)
+
+
+def test_the_operators_bootstrap_file_is_read_for_both_versions(emqx):
+    emqx.api_keys = {"emqx_operator_controller": "abc", "reader": "def"}
+    lines = "first:wrong\r\nreader:def:viewer\r\n\r\nemqx_operator_controller:abc\r\n"
+    assert len(names(check(emqx.url, bootstrap=lines))) == 4
+    assert len(names(check(emqx.url, bootstrap=lines, username="reader"))) == 4
+    with pytest.raises(EventstackError, match=r"no line for `api\.username`"):
+        check(emqx.url, bootstrap=lines, username="nobody")
+
+    emqx.api_keys, emqx.answers = {"app": "with:colon"}, v4_answers({"a": [("mqtt:tcp", "1883")]})
+    assert names(check(emqx.url, bootstrap="app:with:colon")) == ["mqtt-tcp-1883"]
+
+
+def test_tls_is_verified_against_a_private_ca(tmp_path):
+    certificate, key = write_certificate(tmp_path, [])
+    with EmqxStandIn(tls=(certificate, key)) as emqx:
+        ca = {"file": str(certificate)}
+        assert len(names(check(emqx.url, ca=ca, serverName="localhost"))) == 4
+        for settings in ({"serverName": "localhost"}, {"ca": ca}, {"ca": ca, "serverName": "other"}):
+            with pytest.raises(EventstackError, match="certificate is not trusted"):
+                check(emqx.url, **settings)
+        with pytest.raises(EventstackError, match="holds no PEM certificate"):
+            check(emqx.url, ca="ca.pem")
+
+
+def test_a_url_with_credentials_is_refused_without_being_repeated():
+    with pytest.raises(EventstackError, match="holds credentials") as refusal:
+        check("http://key:hunter2@127.0.0.1:1")
+    assert "hunter2" not in str(refusal.value)
