@@ -85,7 +85,10 @@ def install(names: Iterable[str] = (), packages: Iterable[Package] = ()) -> None
         say(f"Installing into {cache()}. Builds keep up to 11 GB in scratch/ there, until the last one is done")
         for package in missing:
             _install(package, scope, scratch)
-        shutil.rmtree(scratch, ignore_errors=True)
+        if scratch.exists():
+            for parent, _, _ in os.walk(scratch):
+                Path(parent).chmod(0o700)  # Go makes a downloaded toolchain read-only
+            shutil.rmtree(scratch)
 
 
 @contextlib.contextmanager

@@ -44,6 +44,7 @@ def write_program(folder, version):
 def offer_demo(monkeypatch, **options):
     def recipe(site):
         (site.scratch / "build-cache").mkdir(parents=True)
+        site.scratch.chmod(0o555)
         write_program(site.target / "bin", "1.2.3")
 
     monkeypatch.setattr(catalog, "PACKAGES", (Package("demo", "1.2.3", ("demo",), recipe, **options),))

@@ -9,7 +9,8 @@ import sys
 import zlib
 from pathlib import Path
 
-command = [sys.executable, "-P", "-m", "pip", *sys.argv[1:]]
+# Isolated, or a PYTHONPATH that holds this folder would make this file start itself without end.
+command = [sys.executable, "-I", "-m", "pip", *sys.argv[1:]]
 if sys.argv[1:2] != ["list"]:
     os.execv(sys.executable, command)
 
