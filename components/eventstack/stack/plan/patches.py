@@ -10,6 +10,7 @@ from eventstack.kube.names import MANAGED_BY
 from eventstack.stack.definition import Stack
 from eventstack.stack.plan.data import encoded
 from eventstack.stack.plan.objects import STEP
+from eventstack.stack.plan.restarts import pod_spec, uses_of
 from eventstack.stack.spec.stack import Patch
 
 
@@ -76,7 +77,8 @@ def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
         if identify(patched) != identify(manifest):
             return "a patch cannot change an object's kind, name or namespace", "Remove that part."
         if manifest["kind"] in ("Deployment", "Job", "CronJob"):
-            pod = patched["spec"].get("jobTemplate", patched)["spec"]["template"]["spec"]
+            pod = pod_spec(patched)
+            uses_of(patched)
             if unknown := [each["name"] for each in pod["containers"] if "image" not in each]:
                 known = [each["name"] for each in pod["containers"] if "image" in each]
                 return f"{identify(manifest)} has no container `{unknown[0]}`", choose_from(unknown[0], known)
