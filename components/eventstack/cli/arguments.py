@@ -1,0 +1,32 @@
+"""What the commands' parsers share."""
+
+import argparse
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+
+def add_command(
+    subparsers: Any, name: str, run: Callable[[argparse.Namespace], int], summary: str, details: str, *examples: str
+) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = subparsers.add_parser(
+        name,
+        help=summary,
+        description=textwrap.fill(f"{summary} {details}", 79),
+        epilog="\n  ".join(("examples:", *examples)),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_environment_options(parser: argparse.ArgumentParser, default: str = "the project's only one") -> None:
+    parser.add_argument("-s", "--stack", metavar="NAME", help=f"the Pulumi stack; by default {default}")
+    parser.add_argument("-c", "--config", metavar="FILE", help="a config file in place of Pulumi.NAME.yaml")
+    parser.add_argument(
+        "--catalog",
+        metavar="MODULE:NAME",
+        action="append",
+        default=[],
+        help="a catalog that the project's __main__.py passes to `load`; may be repeated",
+    )

@@ -1,0 +1,52 @@
+"""`eventstack check`."""
+
+import argparse
+import sys
+from typing import Any
+
+from eventstack.cli.arguments import add_command, add_environment_options
+from eventstack.cli.wording import counted
+from eventstack.core.problems import EventstackError
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "check",
+        run,
+        "Validates the config, offline.",
+        "It gives the file and line of each mistake, and says what it assumed in place of a look-up. "
+        "It exits with 1 if there is a mistake.",
+        "eventstack check",
+        "eventstack check --stack prod",
+        "eventstack check --stack pr-12 --config Pulumi.pr.yaml",
+    )
+    add_environment_options(parser, "all of the project's")
+
+
+def run(args: argparse.Namespace) -> int:
+    from eventstack.cli.offline import check_target
+    from eventstack.cli.project import find_targets
+
+    failed = False
+    for target in find_targets(args.stack, args.config):
+        try:
+            checked = check_target(target, args.catalog)
+        except EventstackError as error:
+            print(f"error: {error}", file=sys.stderr)
+            failed = True
+            continue
+        if not checked.report():
+            print(f"{target.environment}: {counted(len(checked.errors), 'mistake')}", file=sys.stderr)
+            failed = True
+            continue
+        plan = checked.plan
+        counts = {
+            "stack": len(plan.stacks),
+            "module": sum(len(stack.modules) for stack in plan.stacks.values()),
+            "object": len(plan.manifests),
+            "stream": sum(len(broker.streams) for broker in checked.brokers.values()),
+            "consumer": sum(len(broker.consumers) for broker in checked.brokers.values()),
+        }
+        print(f"{target.environment}: valid; {', '.join(counted(count, noun) for noun, count in counts.items())}")
+    return int(failed)

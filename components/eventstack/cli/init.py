@@ -1,0 +1,108 @@
+"""`eventstack init`."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from eventstack.cli.arguments import add_command
+from eventstack.core.problems import EventstackError
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
+_STACK = re.compile(r"[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "init",
+        run,
+        "Writes a new project.",
+        "The project installs Eventstack from where this copy came from. No file is ever overwritten.",
+        "eventstack init shop && cd shop && pulumi install && pulumi stack init dev && pulumi up",
+        "eventstack init --stack staging --workflows",
+    )
+    parser.add_argument("folder", nargs="?", default=".", help="by default the current one")
+    parser.add_argument("--name", help="the Pulumi project's name; by default the folder's")
+    parser.add_argument("-s", "--stack", metavar="NAME", default="dev", help="the first environment; by default dev")
+    parser.add_argument("--requirement", help="the line of requirements.txt that installs Eventstack")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = Path(args.folder)
+    name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.resolve().name).strip("-")[:100] or "platform"
+    if not _NAME.fullmatch(name):
+        raise EventstackError(
+            f"{name!r} cannot name a Pulumi project. Use up to 100 letters, digits, `_`, `.` and `-`."
+        )
+    if not _STACK.fullmatch(args.stack):
+        raise EventstackError(
+            f"{args.stack!r} cannot be part of a namespace's name. Use up to 50 lower-case letters, digits and hyphens."
+        )
+    requirement = args.requirement or requirement_from(_origin())
+    files = {
+        "Pulumi.yaml": _template("project/Pulumi.yaml").replace("@name@", name),
+        f"Pulumi.{args.stack}.yaml": _template("project/environment.yaml"),
+        "__main__.py": _template("project/main.py.txt"),
+        "requirements.txt": f"{requirement}\n",
+    }
+    _write(folder, files, optional={".gitignore": _template("project/gitignore")})
+    print(f"Next, in {folder}: pulumi install && pulumi stack init {args.stack} && pulumi up")
+    return 0
+
+
+def _template(name: str) -> str:
+    return (_TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _origin() -> dict[str, Any]:
+    import importlib.metadata
+
+    try:
+        origin: dict[str, Any] = json.loads(
+            importlib.metadata.distribution("eventstack").read_text("direct_url.json") or "{}"
+        )
+    except importlib.metadata.PackageNotFoundError:
+        return {}
+    return origin
+
+
+def requirement_from(origin: dict[str, Any]) -> str:
+    """From an installer's direct_url.json. Never the bare name, which on a public index is not this package's."""
+    if "url" not in origin:
+        raise EventstackError(
+            "this copy of Eventstack does not record where it was installed from. Say what the project should "
+            "install, as in `--requirement 'eventstack @ git+https://HOST/eventstack.git@COMMIT'`."
+        )
+    url, parts = origin["url"], urlsplit(origin["url"])
+    if parts.scheme == "file" and not Path(unquote(parts.path)).exists():
+        raise EventstackError(
+            f"Eventstack was installed from {unquote(parts.path)}, which is gone. Say what the project should install "
+            "with `--requirement`."
+        )
+    fragments = [f"subdirectory={origin['subdirectory']}"] if "subdirectory" in origin else []
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    elif digest := origin.get("archive_info", {}).get("hashes", {}).get("sha256"):
+        fragments.insert(0, f"sha256={digest}")
+    url += f"#{'&'.join(fragments)}" if fragments else ""
+    return f"-e {url}" if origin.get("dir_info", {}).get("editable") else f"eventstack @ {url}"
+
+
+def _write(folder: Path, files: dict[str, str], optional: dict[str, str]) -> None:
+    def is_taken(name: str) -> bool:
+        return (folder / name).exists() or (folder / name).is_symlink()
+
+    if taken := list(filter(is_taken, files)):
+        raise EventstackError(f"{folder} has {', '.join(taken)} already, so nothing was written. Choose a new folder.")
+    for name, text in (files | {name: text for name, text in optional.items() if not is_taken(name)}).items():
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("x", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise EventstackError(f"cannot write {folder / name}: {error.strerror}. Choose another folder.") from None
+        print(f"wrote {folder / name}")

@@ -1,0 +1,43 @@
+"""A plan's objects as they may be printed: with a label in place of each value that is secret or not known yet."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from eventstack.core.late import with_labels
+from eventstack.kube.manifests import Manifest
+
+SECRET = "[secret]"
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: Any, text: str) -> Any:
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+# Kubernetes reads these as booleans and numbers, so they need quotes that PyYAML would leave out.
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"([yYnN]|[-+]?(0[oOxXbB][0-9a-fA-F_]+|(\.[0-9]+|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]+)?))$"),
+    list("yYnN-+.0123456789"),
+)
+
+
+def printable(manifest: Manifest) -> Manifest:
+    labelled: Manifest = with_labels(manifest)
+    if manifest["kind"] == "Secret":
+        for field in (field for field in ("data", "stringData") if isinstance(manifest.get(field), dict)):
+            literals = [key for key, value in manifest[field].items() if isinstance(value, str)]
+            labelled[field] |= dict.fromkeys(literals, SECRET)
+    return labelled
+
+
+def to_yaml(documents: Iterable[Any], *, sort_keys: bool = False) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=sort_keys, allow_unicode=True, width=-1)

@@ -1,0 +1,51 @@
+"""`eventstack render`."""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from eventstack.cli.arguments import add_command, add_environment_options
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "render",
+        run,
+        "Prints the manifests, Jobs included, offline.",
+        "A label such as <config db-password> stands for each value that is secret or needs a look-up.",
+        "eventstack render --stack prod > prod.yaml",
+        "eventstack render --stack prod --streams",
+    )
+    add_environment_options(parser)
+    parser.add_argument("--streams", action="store_true", help="print the streams and consumers instead")
+    parser.add_argument("--format", choices=("yaml", "json"), default="yaml", help="json is one List; by default yaml")
+
+
+def run(args: argparse.Namespace) -> int:
+    from eventstack.cli.offline import check_target
+    from eventstack.cli.printing import printable, to_yaml
+    from eventstack.cli.project import find_target
+    from eventstack.core.late import with_labels
+
+    checked = check_target(find_target(args.stack, args.config), args.catalog)
+    if not checked.report():
+        return 1
+    documents = []
+    if args.streams:
+        for (section, name), broker in checked.brokers.items():
+            owner = {section.removesuffix("s"): name}
+            documents += [{"kind": "Stream", **owner, "name": s.name, "config": s.config} for s in broker.streams]
+            documents += [
+                {"kind": "Consumer", **owner, "stream": c.stream, "name": c.name, "config": c.config}
+                for c in broker.consumers
+            ]
+        documents = with_labels(documents)
+    else:
+        documents = list(map(printable, checked.plan.manifests))
+    if args.format == "json":
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": documents}, indent=2))
+    else:
+        sys.stdout.write(to_yaml(documents))
+    return 0

@@ -1,0 +1,5 @@
+"""Small pieces of the commands' sentences."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
