@@ -71,7 +71,10 @@ class DataObjects:
         clients = {service.client.id: service.client for service in module.services if service.client}
         secrets: list[tuple[str, Mapping[str, Value | Generate]]] = [
             *((name, spec.data) for name, spec in entries if isinstance(spec, SecretSpec)),
-            *((each.secret.secret, {"id": each.id, "secret": Generate(generate="uuid")}) for each in clients.values()),
+            *(
+                (each.secret.secret, {"id": each.id, "secret": each.spec.secret or Generate(generate="uuid")})
+                for each in clients.values()
+            ),
         ]
         objects = [
             ("ConfigMap", name, dict(sorted(spec.data.items())))

@@ -111,7 +111,7 @@ def cron_jobs(pods: PodBuilder, module: Module) -> Iterator[Manifest]:
 
 
 def _inherit(pods: PodBuilder, module: Module, spec: JobSpec) -> JobSpec:
-    return inherit(spec, module.spec, pods.stack.spec.workloads)
+    return inherit(spec, module.spec, pods.stack.spec.jobs, pods.stack.spec.workloads)
 
 
 def _timeout(spec: JobSpec) -> int:

@@ -136,7 +136,8 @@ def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec:
     if declaration := spec.oauth_client or module.oauth_client:
         id_ = name if spec.oauth_client else module_name
         client = Client(id_, FromSecret(secret=f"auth-client-{stack.name}-{id_}", key="secret"), declaration)
-    return Service(name, key, module_name, None, inherit(spec, module, stack.spec.workloads), client)
+    settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
+    return Service(name, key, module_name, None, settings, client)
 
 
 def _listens(spec: ServiceSpec) -> bool:

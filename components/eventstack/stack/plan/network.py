@@ -120,7 +120,9 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     peers = list(service.spec.allow_from)
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": _DAPR_APP, "operator": "Exists"}]}})
-    if not _service_ports(stack, service):
+    http = service.spec.http
+    is_open_to_all = bool(http and (http.path or http.public))
+    if not any(port["name"] != "http" or not is_open_to_all for port in _service_ports(stack, service)):
         return peers
     callers = [other.name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:

@@ -99,7 +99,9 @@ def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str) 
     script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -d "$MAINTENANCE_URI"'  # noqa: E501
     return {
         "image": server.image,
-        "imagePullPolicy": stack.spec.workloads.image_pull_policy or "IfNotPresent",
+        "imagePullPolicy": stack.spec.jobs.image_pull_policy
+        or stack.spec.workloads.image_pull_policy
+        or "IfNotPresent",
         "args": ["sh", "-c", script],
         "env": {name: verbatim(value) for name, value in env.items() if value != ""},
         "backoffLimit": 1,

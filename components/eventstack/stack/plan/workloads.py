@@ -10,6 +10,7 @@ from eventstack.core.problems import Findings
 from eventstack.dapr.plan import pod_annotations
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.objects import LAYOUT, NAME, layout, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
@@ -163,7 +164,7 @@ def _light_settings(stack: Stack, parts: Sequence[Containers], findings: Finding
             )
         return next(iter(own.values()), shared)
 
-    base = stack.spec.workloads
+    base = inherit(stack.spec.deployments, stack.spec.workloads)
     update: dict[str, Any] = {}
     for field in _ONE_FOR_THE_POD:
         update[field] = agreed(to_camel(field), {n: getattr(s, field) for n, s in asked}, getattr(base, field))

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from eventstack.core.late import Opaque, wrap_outputs
 from eventstack.core.problems import InvalidError, choose_from
-from eventstack.core.sensitive import Text
+from eventstack.core.sensitive import Sensitive, Text
 from eventstack.core.spec import Port, Shape, Spec, wrong_type
 from eventstack.dapr.spec import DaprSettings
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
@@ -121,9 +121,10 @@ class SecretSpec(_Data):
 
 
 class OAuthClient(Spec):
-    """A client whose id is the service's name and whose secret is generated. An auth module registers it."""
+    """A client whose id is the service's name. An auth module registers it."""
 
     scopes: tuple[str, ...] = Field((), description="Such as `ledger:read`.")
+    secret: Sensitive | None = Field(None, description="By default generated, once.")
     redirect_uris: tuple[Text, ...] = Field((), description="For the authorization code flow.")
     post_logout_redirect_uris: tuple[Text, ...] = Field((), description="Where a logout may lead.")
 

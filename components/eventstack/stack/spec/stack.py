@@ -12,7 +12,7 @@ from eventstack.core.sensitive import Text
 from eventstack.core.spec import Shape, Spec
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
 from eventstack.stack.spec.module import ConsumerName, ModuleSpec, OutsideConsumes, Urls
-from eventstack.stack.spec.pods import WorkloadSettings
+from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec
 from eventstack.stack.spec.service import Host, IngressSpec
 from eventstack.stack.spec.values import ExtraObject, matching
@@ -99,6 +99,12 @@ class StackSpec(Spec):
     images: Images = Field(Images.model_construct(), description="Where images come from.")
     workloads: WorkloadSettings = Field(
         WorkloadSettings.model_construct(), description="Defaults for every service and Job."
+    )
+    deployments: WorkloadSettings = Field(
+        WorkloadSettings.model_construct(), description="Defaults for services only. They win over `workloads`."
+    )
+    jobs: PodSettings = Field(
+        PodSettings.model_construct(), description="Defaults for Jobs and CronJobs only. They win over `workloads`."
     )
     service_accounts: dict[ObjectName, ServiceAccountSpec] = Field({}, description="ServiceAccounts to create.")
     aws_service_account: ObjectName | None = Field(

@@ -1,0 +1,1 @@
+"""The Formance catalog, and the reader of its operator's objects."""

@@ -1,0 +1,134 @@
+"""The groups of variables that Formance's programs read. Any module can use one as `formance/<group>`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eventstack.core.late import Opaque
+from eventstack.formance.neighbours import find, origin_of
+from eventstack.formance.options import ConnectionPool, stack_options
+from eventstack.stack.definition import ContainerContext, VariableGroup
+from eventstack.stack.plan.groups import BUILT_IN_GROUPS
+from eventstack.stack.plan.variables import escape
+from eventstack.stack.spec.values import FromField, Variable, verbatim
+
+Variables = Mapping[str, Variable]
+
+_ATTRIBUTE_ESCAPES = str.maketrans({"%": "%25", ",": "%2C", "=": "%3D", " ": "%20"})
+
+
+def variables(**values: str | int | Opaque | None) -> dict[str, Variable]:
+    """Leaves out what is unset. No `$(VAR)` expands in the rest."""
+    return {name: _variable(value) for name, value in values.items() if value is not None and value != ""}
+
+
+def _variable(value: str | int | Opaque) -> Variable:
+    return str(value).lower() if isinstance(value, int) else verbatim(value)
+
+
+def _option(context: ContainerContext, name: str) -> Any:
+    declared = context.module.declared
+    own = getattr(declared.options, name, None) if origin_of(declared) else None
+    return getattr(stack_options(context.stack), name) if own is None else own
+
+
+def _base(context: ContainerContext) -> Variables:
+    return {
+        "NODE_IP": FromField.model_construct(field="status.hostIP"),
+        **variables(
+            JSON_FORMATTING_LOGGER=stack_options(context.stack).json_logs or None,
+            SEMCONV_METRICS_NAME=_option(context, "semconv_metrics_names") or None,
+            GRACE_PERIOD=_option(context, "grace_period"),
+        ),
+    }
+
+
+def _postgres(context: ContainerContext) -> Variables:
+    connection = BUILT_IN_GROUPS["postgres"](context)
+    pool: ConnectionPool | None = _option(context, "connection_pool")
+    if not connection or pool is None:
+        return connection
+    return dict(connection) | variables(
+        POSTGRES_MAX_OPEN_CONNS=pool.max_open,
+        POSTGRES_MAX_IDLE_CONNS=pool.max_idle,
+        POSTGRES_CONN_MAX_IDLE_TIME=pool.max_idle_time,
+        POSTGRES_CONN_MAX_LIFETIME=pool.max_lifetime,
+    )
+
+
+def _protected(context: ContainerContext) -> Variables:
+    if find(context.stack, "auth") is None:
+        return {}
+    check_scopes = _option(context, "check_scopes") or None
+    return variables(
+        AUTH_ENABLED=True,
+        AUTH_ISSUERS=",".join(stack_options(context.stack).issuers),
+        AUTH_READ_KEY_SET_MAX_RETRIES=_option(context, "read_key_set_max_retries"),
+        AUTH_CHECK_SCOPES=check_scopes,
+        AUTH_SERVICE=check_scopes and (origin_of(context.module.declared) or context.module.name),
+    )
+
+
+def _licence(context: ContainerContext) -> Variables:
+    if (licence := stack_options(context.stack).licence) is None:
+        return {}
+    return variables(LICENCE_TOKEN=licence.token, LICENCE_ISSUER=licence.issuer, LICENCE_VALIDATE_TICK="24h")
+
+
+def _temporal(context: ContainerContext) -> Variables:
+    if (temporal := stack_options(context.stack).temporal) is None:
+        return {}
+    return variables(
+        TEMPORAL_ADDRESS=temporal.address,
+        TEMPORAL_NAMESPACE=temporal.namespace,
+        TEMPORAL_SSL_CLIENT_CERT=temporal.tls.cert if temporal.tls else None,
+        TEMPORAL_SSL_CLIENT_KEY=temporal.tls.key if temporal.tls else None,
+        TEMPORAL_INIT_SEARCH_ATTRIBUTES=temporal.init_search_attributes or None,
+    )
+
+
+def _broker(context: ContainerContext) -> Variables:
+    found = dict(BUILT_IN_GROUPS["broker"](context))
+    if origin_of(context.module.declared) == "webhooks" and "TOPICS" in found:
+        found["KAFKA_TOPICS"] = found.pop("TOPICS")  # on NATS too
+    return found
+
+
+def _telemetry(context: ContainerContext) -> Variables:
+    found, telemetry = dict(BUILT_IN_GROUPS["telemetry"](context)), context.stack.spec.telemetry
+    if not found or telemetry is None:
+        return {}
+    attributes = {
+        key: escape(text.translate(_ATTRIBUTE_ESCAPES)) for key, text in telemetry.resource_attributes.items()
+    }
+    attributes |= {"stack": context.stack.name, "pod-name": context.expand("POD_NAME")}
+    name = context.module.name
+    found |= variables(
+        OTEL_TRACES_BATCH=bool(telemetry.traces) or None,
+        OTEL_METRICS_BATCH=bool(telemetry.metrics) or None,
+        OTEL_METRICS_RUNTIME=bool(telemetry.metrics) or None,
+        OTEL_SERVICE_NAME="transactionPlane" if name == "transactionplane" else name,
+    )
+    is_caddy = context.settings.groups.get("caddy", False)
+    if is_caddy and telemetry.traces:
+        found["OTEL_EXPORTER_OTLP_PROTOCOL"] = found["OTEL_TRACES_EXPORTER_OTLP_MODE"]
+    found["POD_NAME"] = FromField.model_construct(field="metadata.name")
+    pairs = sorted(f"{escape(key)}={text}" for key, text in attributes.items())
+    found["OTEL_RESOURCE_ATTRIBUTES"] = ("," if is_caddy else " ").join(pairs)
+    return found
+
+
+def _caddy(_: ContainerContext) -> Variables:
+    """The root file system is read-only, and Caddy saves a copy of its config. `telemetry` adapts to this group."""
+    return {"XDG_CONFIG_HOME": "/data", "XDG_DATA_HOME": "/data"}
+
+
+GROUPS: Mapping[str, VariableGroup] = {
+    "base": _base,
+    "broker": _broker,
+    "caddy": _caddy,
+    "licence": _licence,
+    "postgres": _postgres,
+    "protected": _protected,
+    "telemetry": _telemetry,
+    "temporal": _temporal,
+}

@@ -1,0 +1,133 @@
+"""Auth: the stack's OpenID provider, with a client for each module that asks for one."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from eventstack.core.late import Given, Value, concat, derive, holds_secret
+from eventstack.core.sensitive import FromSecret, Sensitive, Text
+from eventstack.core.spec import Spec
+from eventstack.formance.groups import variables
+from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module
+from eventstack.formance.neighbours import find, url_of
+from eventstack.formance.options import DatabaseOptions, stack_options
+from eventstack.kube.manifests import present
+from eventstack.kube.names import ObjectName, fit_name
+from eventstack.stack.definition import Client, ModuleContext, ModuleDefinition
+from eventstack.stack.spec.service import OAuthClient
+
+_SECRETS_BY_VARIABLE = "v2.1.0"
+
+
+class AuthClient(OAuthClient):
+    public: bool = Field(False, description="It cannot keep a secret, as in a browser, and gets none.")
+    description: str | None = Field(None, description="For people.")
+    trusted: bool = Field(False, description="Marks it as trusted, for the auth server.")
+    secret_name: ObjectName | None = Field(
+        None, description="The Secret with its `id` and `secret`. By default `auth-client-<stack>-<id>`."
+    )
+
+
+class IdentityProvider(Spec):
+    issuer: Text = Field(description="Its URL.")
+    client_id: Text = Field(description="The stack's client there, with the callback `<auth URL>/authorize/callback`.")
+    client_secret: Sensitive = Field(description="That client's secret.")
+
+
+class AuthOptions(DatabaseOptions):
+    signing_key: Sensitive | None = Field(None, description="An RSA key as PKCS#1 PEM. By default generated.")
+    identity_provider: IdentityProvider | None = Field(None, description="The OpenID provider where people log in.")
+    clients: dict[Annotated[str, Field(min_length=1)], AuthClient] = Field(
+        {}, description="By id, for programs outside the stack."
+    )
+
+
+def client_secret_name(stack: str, id_: str) -> str:
+    return f"auth-client-{stack}-{fit_name(id_)}"
+
+
+def _auth(context: ModuleContext) -> Config:
+    options: AuthOptions = context.options
+    secrets: Config = {"keys": {"data": {"signing-key": options.signing_key or {"generate": "rsa"}}}}
+    clients = {client.id: client for client in _module_clients(context)}
+    for id_, spec in sorted(options.clients.items()):
+        if id_ in clients:
+            context.findings.at("options", "clients", id_).error("a module's own client has this id", "Rename it.")
+        name = spec.secret_name or client_secret_name(context.stack.name, id_)
+        secret = spec.secret or (None if spec.public else {"generate": "uuid"})
+        data = present(id=Given(id_, source=f"id {id_}"), secret=secret)
+        secrets[fit_name("client", id_)] = {"name": name, "data": data}
+        clients[id_] = Client(id_, FromSecret(secret=name, key="secret"), spec)
+    file, secret_variables = _client_file(context, [clients[id_] for id_ in sorted(clients)])
+    env = {
+        "CONFIG": "/config/config.yaml",
+        "BASE_URL": "$(AUTH_ISSUER)",
+        "SIGNING_KEY": {"secret": f"{context.name}-keys", "key": "signing-key"},
+        **secret_variables,
+        **_settings(context),
+    }
+    mounted = {"configuration": {"mountPath": "/config", "data": {"config.yaml": file}}}
+    server = api("licence", args=["serve"], env=env, **{"secrets" if holds_secret(file) else "configs": mounted})
+    return module(context, {context.name: server}, database=database(), secrets=secrets, provides=_provides(context))
+
+
+def _module_clients(context: ModuleContext) -> Iterator[Client]:
+    for each in context.modules.values():
+        yield from (service.client for service in each.services if service.client)
+
+
+def _provides(context: ModuleContext) -> Config:
+    if find(context.stack, "gateway") is None:
+        return {"issuer": url_of(context, context.name)}
+    path, public_url = f"/api/{context.name}", context.stack.public_url
+    return {"issuer": concat(public_url, path) if public_url else path}
+
+
+def _settings(context: ModuleContext) -> Config:
+    provider = context.options.identity_provider
+    return variables(
+        AUTH_ISSUERS=",".join(stack_options(context.stack).issuers),
+        CAOS_OIDC_DEV="1" if context.stack.spec.dev or context.declared.spec.dev else None,
+        DELEGATED_ISSUER=provider and provider.issuer,
+        DELEGATED_CLIENT_ID=provider and provider.client_id,
+        DELEGATED_CLIENT_SECRET=provider and provider.client_secret,
+    )
+
+
+def _client_file(context: ModuleContext, clients: list[Client]) -> tuple[Value, Config]:
+    """The file, and the variables that it names. An older server needs the secrets in the file itself."""
+    entries: list[Config] = []
+    env: Config = {}
+    for client in clients:
+        spec = client.spec
+        is_public = getattr(spec, "public", False)
+        secrets: list[Value] = [] if is_public and spec.secret is None else [client.secret]
+        if secrets and context.at_least(_SECRETS_BY_VARIABLE):
+            name = "AUTH_CLIENT_SECRET_" + re.sub("[^A-Z0-9]", "_", client.id.upper())[:64]
+            while name in env:
+                name += "_"
+            env[name], secrets = client.secret, [f"${name}"]
+        entry = present(
+            id=client.id,
+            public=is_public,
+            description=getattr(spec, "description", None),
+            trusted=getattr(spec, "trusted", False) or None,
+            redirectUris=list(spec.redirect_uris),
+            postLogoutRedirectUris=list(spec.post_logout_redirect_uris),
+            scopes=list(spec.scopes),
+            secrets=secrets,
+        )
+        entries.append(entry)
+    return derive(_as_yaml, entries), env
+
+
+def _as_yaml(clients: list[dict[str, Any]]) -> str:
+    """A line of JSON for each client, so that a preview shows which one changed."""
+    lines = [f"  - {json.dumps(client, ensure_ascii=False)}\n" for client in clients]
+    return "".join(["clients:\n", *lines]) if lines else "clients: []\n"
+
+
+AUTH = ModuleDefinition({OLDEST: _auth}, AuthOptions)

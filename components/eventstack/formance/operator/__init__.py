@@ -1,0 +1,1 @@
+"""Turns the objects of a Formance operator into config."""
