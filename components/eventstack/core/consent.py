@@ -8,7 +8,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from eventstack.core.problems import EventstackError
@@ -20,6 +20,7 @@ _REPORT = re.compile(r"\bloss (allowed|refused): (.+?): (.+?)\s*$", re.MULTILINE
 # `delete` sees only old outputs, so a `check`, which runs first and in the same process, leaves the consent here.
 _granted: set[str] = set()
 _said: set[str] = set()
+_outlet: Callable[[str], None] = lambda text: print(f"warning: {text}", file=sys.stderr)  # noqa: E731
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,14 @@ def reported_losses(text: str) -> dict[Loss, bool]:
     return {Loss(name, effect): verdict == "allowed" for verdict, name, effect in _REPORT.findall(text)}
 
 
+def warn_through(outlet: Callable[[str], None]) -> None:
+    """The provider process names its way to the engine, which this layer cannot import."""
+    global _outlet
+    _outlet = outlet
+
+
 def warn_once(text: str) -> None:
-    """For a provider, whose only way to the user is its standard error. Pulumi shows that under the stack."""
+    """A change is vetted several times in one run."""
     if text not in _said:
         _said.add(text)
-        sys.stderr.write(f"warning: {text}\n")
-        sys.stderr.flush()
+        _outlet(text)

@@ -10,7 +10,9 @@ from typing import Any, ClassVar
 
 from pulumi import dynamic
 
+from eventstack.core.consent import warn_through
 from eventstack.core.problems import EventstackError
+from eventstack.engine import diagnostics
 
 Props = dict[str, Any]
 
@@ -53,6 +55,7 @@ class Provider(dynamic.ResourceProvider):
     @cached_property
     def _handler(self) -> Handler:
         _widen_thread_pool()
+        warn_through(diagnostics.warn)
         handler: Handler = pkgutil.resolve_name(self.handler)()
         return handler
 

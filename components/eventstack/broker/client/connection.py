@@ -190,7 +190,7 @@ class Connection:
         if denial[1] == "subscription":
             self._inbox_denial = DeniedError(
                 f"{self.name} denies this user the permission to subscribe to its replies, on "
-                f"`{self._login.inbox_prefix or '_INBOX'}.>`. Allow that, or set `inboxPrefix` to an inbox that is allowed."
+                f"`{self._login.inbox_prefix or '_INBOX'}.>`. Allow that, or set `inboxPrefix`."
             )
         for interruption, subject in self._waiting.items():
             # The server may have taken a domain out of the subject.

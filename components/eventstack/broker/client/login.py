@@ -14,7 +14,7 @@ from eventstack.kube.kubeconfig import ClusterSettings
 
 CONNECT_SECONDS = 4
 
-_CREDS_BLOCK = re.compile(r"^-{3,}BEGIN[^\n]*\n\s*([\w.=-]+)\s*\n-{3,}END", re.MULTILINE)
+_CREDS_BLOCK = re.compile(r"---BEGIN[^\n]*\n\s*([\w.=-]+)\s+-{3,}END")
 
 
 @dataclass(frozen=True, repr=False)

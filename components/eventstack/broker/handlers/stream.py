@@ -16,6 +16,8 @@ from eventstack.core.consent import Loss, warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Props
 
+_MOST_NAMED = 5
+
 
 class StreamHandler(JetStreamHandler):
     fields = STREAM
@@ -43,7 +45,8 @@ class StreamHandler(JetStreamHandler):
             if rival := run.current.subjects[jetstream].add(name, subject):
                 yield f"`{subject}` overlaps `{rival[1]}` of the stream {rival[0]}. Give each subject to one stream."
             elif subject not in held:
-                others = (jetstream.stream(other) for other in jetstream.streams_on(subject) if other != name)
+                names = [other for other in jetstream.streams_on(subject) if other != name]
+                others = map(jetstream.stream, names[:_MOST_NAMED])
                 yield from (_overlap(props, subject, other) for other in others if other)
         if change.live is None or change.fixed:
             if change.target.get("sealed"):
