@@ -67,7 +67,7 @@ def _plugin(site: Site) -> None:
     try:
         download_plugin(site)
     except SandboxError:
-        site.say("Pulumi could not download it. Building it from source instead (about 16 min)")
+        site.say("Pulumi could not download it. Building it from source instead (about 10 min)")
         go(
             PLUGIN_PROGRAM,
             ".",
@@ -97,7 +97,7 @@ PACKAGES = (
     _from_go("nats-server", "2.15.3", _NATS, duration="1 min"),
     _from_go("nats-server", "2.9.10", _NATS, duration="1 min", suffix="-2.9"),
     _from_go("nats", "0.5.0", "github.com/nats-io/natscli", "/nats", duration="3 min"),
-    Package("pulumi", "3.277.0", ("pulumi", *PYTHON_HOST), _pulumi, "version", later_suits=True, duration="8 min"),
+    Package("pulumi", "3.277.0", ("pulumi", *PYTHON_HOST), _pulumi, "version", later_suits=True, duration="6 min"),
     Package(
         "pulumi",
         "3.125.0",

@@ -70,7 +70,8 @@ class DevSandbox:
             return code
 
     def _deploy(self, env: dict[str, str]) -> int:
-        code = foreground.run(["pulumi", "up", "--stack", STACK, "--yes", "--skip-preview"], env, self._project)
+        command = ["pulumi", "up", "--stack", STACK, "--yes", "--skip-preview", "--suppress-outputs"]
+        code = foreground.run(command, env, self._project)
         if code == 0:
             cluster = Kubectl(Path(env["KUBECONFIG"]))
             listing = ["deployments,services,ingresses", "--all-namespaces"]

@@ -49,6 +49,7 @@ class Project:
             "PATH": environment.search_path(folder, pulumi=tools.path(CLI[cli])),
             "PULUMI_BACKEND_URL": f"file://{self.backend}",
             "PULUMI_DEBUG_COMMANDS": "true",  # for --event-log
+            "PYTHONDONTWRITEBYTECODE": "",  # or each command would compile the package again
             **(env or {}),
         }
         self._runs, self._secrets, self._written = [], {}, None
