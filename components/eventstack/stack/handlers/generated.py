@@ -22,7 +22,7 @@ from eventstack.kube.names import OWNER
 
 def losses(_context: Any, removed: Mapping[str, Props]) -> list[Loss]:
     """For the guard."""
-    return [Loss(name, item["effect"]) for name, item in removed.items() if not item.get("expendable")]
+    return [Loss(name, item["effect"], expendable=item["expendable"]) for name, item in removed.items()]
 
 
 def key_loss(id_: str) -> str:
@@ -34,8 +34,7 @@ class GeneratedHandler(Handler):
         old_keys, old_values, keys = olds.get("keys", {}), olds.get("values", {}), news["keys"]
         values = {id_: old_values[id_] for id_ in old_values if keys.get(id_, {}).get("type") == old_keys[id_]["type"]}
         lost = [id_ for id_ in old_values if id_ not in values and old_keys[id_].get("encrypts")]
-        if not news.get("ephemeral"):
-            require_consent((Loss(id_, key_loss(id_)) for id_ in lost), news["allowLoss"])
+        require_consent((Loss(id_, key_loss(id_), expendable=news["ephemeral"]) for id_ in lost), news["allowLoss"])
         for id_, key in keys.items():
             if id_ not in values and key["inUse"]:
                 values[id_] = (id_ not in old_values and _deployed_value(id_, news)) or generate(key["type"])

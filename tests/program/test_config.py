@@ -1,0 +1,63 @@
+"""Defaults, `{environment}` and the checks between stacks."""
+
+from eventstack.core.problems import Findings
+from eventstack.program.config import load_environment
+from eventstack.program.plan import plan_environment
+from tests.stack.planning import POSTGRES, module
+
+
+def planned(environment="prod", **sections):
+    findings = Findings()
+    config = {f"eventstack:{key}": value for key, value in sections.items()}
+    plan = plan_environment(load_environment(environment, config, findings), findings)
+    return plan, [str(error) for error in findings.errors]
+
+
+def test_mappings_merge_over_the_defaults_lists_replace_and_null_removes():
+    defaults = {
+        "postgres": POSTGRES | {"password": {"secret": "db", "key": "password"}},
+        "workloads": {"labels": {"a": "1", "b": "1", "c": "1"}, "tolerations": [{"key": "old"}]},
+        "modules": {"kept": module(), "gone": module()},
+    }
+    own = {
+        "postgres": {"password": {"env": "PASSWORD"}},
+        "workloads": {"labels": {"b": "2", "c": None}, "tolerations": [{"key": "new"}]},
+        "modules": {"gone": None},
+    }
+    plan, errors = planned(defaults=defaults, stacks={"acme": own, "plain": {}})
+    spec = plan.stacks["acme"].stack.spec
+    assert errors == []
+    assert (spec.workloads.labels, spec.workloads.tolerations) == ({"a": "1", "b": "2"}, ({"key": "new"},))
+    assert (spec.postgres.url, spec.postgres.password.label) == (POSTGRES["url"], "env PASSWORD")
+    assert (list(spec.modules), list(plan.stacks["plain"].modules)) == (["kept"], ["gone", "kept"])
+
+
+def test_the_environment_stands_in_names_and_hosts_but_not_in_users_text():
+    stack = {"host": "{environment}.example.com", "modules": {"app": module(args=["{environment}"])}}
+    plan, errors = planned("pr-7", stacks={"shop-{environment}": stack})
+    shop = plan.stacks["shop-pr-7"]
+    assert (errors, shop.stack.namespace, shop.stack.public_url) == ([], "shop-pr-7", "http://pr-7.example.com")
+    assert shop.modules["app"].spec.args == ("{environment}",)
+
+
+def test_two_stacks_share_neither_a_namespace_nor_a_database():
+    stacks = {
+        "a": {"modules": {"b-c": module(database={})}},
+        "a-b": {"modules": {"c": module(database={})}},
+        "z": {"namespace": "a"},
+    }
+    assert planned(defaults={"postgres": POSTGRES}, stacks=stacks)[1] == [
+        "eventstack:stacks.a-b.modules.c: the stack `a` has the database `a-b-c` too. Set `database.name` to another.",
+        "eventstack:stacks.z: the stack `a` has the namespace `a` too. Give each its own.",
+    ]
+
+
+def test_a_section_of_the_wrong_shape_hides_no_other_mistake():
+    _, errors = planned(
+        brokers=["a"], allowLoss="old", stacks={"a": {"debug": {"secure": "v1:x"}}}, emqx={"edge": None}
+    )
+    assert [error.partition(": ")[0] for error in errors] == [
+        "eventstack:brokers",
+        "eventstack:allowLoss",
+        "eventstack:stacks.a.debug",
+    ]
