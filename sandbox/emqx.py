@@ -87,7 +87,7 @@ class EmqxStandIn(ThreadingHTTPServer):
             context.load_cert_chain(*tls)
             self.socket = context.wrap_socket(self.socket, server_side=True)
 
-    def serve_listeners(self, ports: Mapping[str, int]) -> None:
+    def serve_listeners(self, ports: Mapping[str, int | str]) -> None:
         """Answers as one 5.x node that runs these listeners, by id."""
         self.answers = v5_answers([v5_listener(id_, port) for id_, port in ports.items()])
 

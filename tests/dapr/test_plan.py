@@ -96,6 +96,10 @@ def misplaced():
         ([workload("cart", "cart", metrics_port="9_091")], "is not a number"),
         ([workload("cart", "cart", enable_metrics="false", metrics_port="9091")], "has no effect on the sidecar"),
         ([workload("cart", "cart", sidecar_svc_annotations="pulumi.com/waitFor=x")], "that key is taken"),
+        (
+            [workload("cart", "cart"), workload("seed", "cart", {"app": "cart"}, kind="Job")],
+            "receives that app's calls",
+        ),
         ([misplaced()], "on itself, where Dapr does not look"),
         ([workload("seed", "seed", kind="Job")], "gets a sidecar but no Service"),
         ([workload("a", "a"), workload("b", "b", internal_grpc_port="50003")], "cannot call each other"),
@@ -123,6 +127,7 @@ def expressions(operator, *values):
         ([workload("cart", "cart"), workload("cache", None, {"app": "cart", "role": "cache"})], BY_LABEL),
         ([workload("cart", "cart"), workload("seed", "cart", {"app": "seed"}, kind="Job")], {"app": "cart"}),
         ([workload("cart", "cart"), workload("cart", None, namespace="other")], {"app": "cart"}),
+        ([workload("cart", "cart"), workload("canary", "cart", {"app": "cart", "track": "canary"})], {"app": "cart"}),
         ([workload("cart", "cart"), rollout("cart", "cart")], {"app": "cart"}),
         ([workload("cart", "cart", kind="ReplicaSet"), rollout("cart", "cart", "ReplicaSet")], {"app": "cart"}),
     ],
@@ -153,7 +158,8 @@ def test_a_shared_id_that_one_service_cannot_cover_is_an_error():
     stable = workload("stable", "cart")
     assert "share the app id `cart`" in plan(stable, workload("canary", "cart", grpc_port="50005"))[1]
     assert "Add the label" in plan(stable, with_containers(workload("canary", "cart"), {"name": "daprd"}))[1]
-    assert "without those of Job shop/seed" in plan(stable, workload("seed", "cart", {"app": "stable"}, kind="Job"))[1]
+    lookalike = injected(workload("old", "cart", {"app": "stable"}, enabled="false"))
+    assert "without those of Deployment shop/old" in plan(stable, lookalike)[1]
 
 
 def test_live_workloads_are_sources_only_in_listed_namespaces_but_always_count_for_the_selector():

@@ -182,6 +182,12 @@ def test_early_5_0_has_a_singular_gateway_route(emqx):
     assert names(check(emqx.url)) == ["tcp-default", "coap-udp-default"]
 
 
+def test_a_listener_without_a_status_for_each_node_counts_for_all_of_them(emqx):
+    entries = [v5_listener("tcp:default", 1883), v5_listener("ws:default", 8083, {"emqx@a": False})]
+    emqx.answers["/api/v5/listeners"] = (200, [{**entry, "node_status": None} for entry in entries])
+    assert names(check(emqx.url)) == ["tcp-default"]
+
+
 @pytest.mark.parametrize("suffix", ["/", "/api/v5", "/api/v4/listeners"])
 def test_the_url_may_end_in_the_api_path(emqx, suffix):
     assert len(names(check(emqx.url + suffix))) == 4

@@ -24,7 +24,7 @@ def broker(replicas=2):
 
 def edge_project(project, emqx, namespace, **settings):
     emqx.api_keys = {"key": SECRET}
-    api = {"url": {"env": "EMQX_API_URL"}, "username": "key", "password": {"config": "emqx"}}
+    api = {"url": {"env": "EMQX_API_URL"}, "username": "key", "password": {"config": "emqx"}, "timeoutSeconds": 60}
     spec = {"namespace": namespace, "selector": {"app": "emqx"}, "api": api, **settings}
     created = project({"edge": spec}, program=PROGRAM, env={"EMQX_API_URL": emqx.url})
     created.set_secret("emqx", SECRET)
@@ -43,13 +43,13 @@ def backends(cluster, namespace, name="edge"):
 
 def test_the_service_follows_the_listeners_and_outlasts_failures(project, cluster, namespace, emqx):
     cluster.apply(broker(), namespace=namespace)
-    listeners = {**DEFAULT_LISTENERS, "mqttsn:udp:default": 1884}
+    listeners = {**DEFAULT_LISTENERS, "mqttsn:udp:default": 1884, "tcp:internal": "127.0.0.1:11883"}
     emqx.serve_listeners(listeners)
     p = edge_project(project, emqx, namespace, service={"type": "LoadBalancer"})
     first = p.up()
     before = node_ports(cluster, namespace)
     assert list(before) == [(1883, "TCP"), (1884, "UDP"), (8083, "TCP"), (8084, "TCP"), (8883, "TCP")]
-    assert "dashboard (18083/TCP) is an admin port" in first.text
+    assert "tcp:internal (11883/TCP) is bound to 127.0.0.1" in first.text
     assert SECRET not in first.text + p.state_text()
     assert p.outputs(reveal=False)["edge"]["ports"]["tcp-default"]["address"] == f"edge.{namespace}.svc:1883"
     wait_until(lambda: len(backends(cluster, namespace)) == 2, "the Service's endpoints")
@@ -139,7 +139,8 @@ SAME_PROGRAM = """
         "emqx", metadata={"namespace": name}, spec=config.require_object("broker"), opts=inside
     )
     bootstrap = {"secret": "emqx-bootstrap-user", "key": "bootstrap_user"}
-    own = {**spec, "namespace": name, "backends": "pinned", "api": {"url": config.require("url"), "bootstrap": bootstrap}}
+    api = {"url": config.require("url"), "bootstrap": bootstrap}
+    own = {**spec, "namespace": name, "backends": "pinned", "api": api}
     EmqxListener("own", own, pulumi.ResourceOptions(depends_on=[broker, key]))
     EmqxListener("edge", spec, after=[namespace])
 """
@@ -148,7 +149,7 @@ SAME_PROGRAM = """
 def test_an_emqx_and_a_namespace_of_the_same_program_work_from_the_first_preview(project, cluster, unique, emqx):
     namespace, nowhere = unique("iot"), f"http://127.0.0.1:{free_port()}"
     emqx.api_keys["emqx_operator_controller"] = "sandbox"
-    api = {"url": emqx.url, "username": "sandbox", "password": {"env": "EMQX_SECRET"}}
+    api = {"url": emqx.url, "username": "sandbox", "password": {"env": "EMQX_SECRET"}, "timeoutSeconds": 60}
     spec = {"namespace": namespace, "selector": {"app": "emqx"}, "api": api}
     config = {"edge": spec, "namespace": namespace, "broker": broker(1)["spec"], "url": nowhere}
     p = project(config, program=SAME_PROGRAM, env={"EMQX_SECRET": "sandbox"})

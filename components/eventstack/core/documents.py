@@ -32,7 +32,7 @@ class _Loader(yaml.CSafeLoader):
 class _TextLoader(_Loader):
     """Keeps every plain value but `null` as it is written, so that `1.10` and `0755` lose no digit."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: list(resolvers) for first, resolvers in _Loader.yaml_implicit_resolvers.items()
     }
 

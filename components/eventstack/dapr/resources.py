@@ -44,7 +44,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pulumi.Output):
         # Unlike `apply`, this also gives the known parts of a value that has unknown ones.
         resolved = _sync_await(value.future(with_unknowns=True))
-        return _plain(Unknown() if resolved is None and not _sync_await(value.is_known()) else resolved)
+        return _plain(pulumi.UNKNOWN if resolved is None and not _sync_await(value.is_known()) else resolved)
     if isinstance(value, Unknown):
         return Given(value)
     if isinstance(value, Mapping):

@@ -1,6 +1,6 @@
 """Reads the bodies of EMQX's listener routes. A body of any other shape is an error, never an empty list."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -34,7 +34,13 @@ class _V5Listener(BaseModel):
     id: str
     bind: str | int
     enable: bool = True
-    node_status: list[_NodeStatus] | dict[str, _Status]  # a mapping up to 5.0.3
+    status: _Status = _Status()
+    node_status: list[_NodeStatus] | dict[str, _Status] | None = None  # a mapping up to 5.0.3
+
+    def by_node(self, every_node: Iterable[str] = ()) -> dict[str, _Status]:
+        if isinstance(self.node_status, list):
+            return {item.node: item.status for item in self.node_status}
+        return dict.fromkeys(every_node, self.status) if self.node_status is None else self.node_status
 
 
 class _Node(BaseModel):
@@ -77,25 +83,25 @@ def read_v4(body: Any) -> Survey:
 def read_v5(bodies: Sequence[Any], nodes_body: Any, gaps: Sequence[str], dashboard: Listener) -> Survey:
     """`bodies` are of `/listeners` and of each gateway's. 5.x does not list its dashboard, so the caller names it."""
     entries: list[_V5Listener] = [e for body in bodies for e in _validated(list[_V5Listener], body, "listeners")]
-    sightings, reporting = [], set[str]()
+    members: list[_Node] = _validated(list[_Node], nodes_body, "nodes")
+    reporting = {node for entry in entries for node in entry.by_node()}
+    reporting = reporting or {node.node for node in members if node.node_status.lower() == "running"} or {"its node"}
+    sightings = []
     for entry in entries:
         host, port = _address(entry.bind, entry.id)
-        statuses = entry.node_status
-        by_node = statuses if isinstance(statuses, dict) else {item.node: item.status for item in statuses}
-        reporting |= by_node.keys()
+        by_node = entry.by_node(reporting)
         # Up to 5.0.3 there is no `running`, and `enable` holds that state.
         running_on = frozenset(node for node, status in by_node.items() if status.running in (True, None))
         # The id is `type:name` or `gateway:type:name`, and early releases have no field for the type.
         kind = entry.id.rpartition(":")[0].rpartition(":")[2]
         listener = Listener(port, _protocol(kind), port_name(entry.id), entry.id)
         sightings.append(Sighting(listener, host, running_on if entry.enable else frozenset(), entry.enable))
-    members: list[_Node] = _validated(list[_Node], nodes_body, "nodes")
     silent = [
         f"node {node.node} " + ("reports no listeners" if node.node_status.lower() == "running" else "is stopped")
         for node in members
         if node.node not in reporting
     ]
-    sightings.append(Sighting(dashboard, "", frozenset(reporting)))
+    sightings.append(Sighting(dashboard, "", frozenset(reporting), listed=False))
     return Survey(frozenset(reporting), tuple(sightings), tuple(sorted((*gaps, *silent))))
 
 

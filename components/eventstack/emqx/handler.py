@@ -6,7 +6,6 @@ from dataclasses import asdict
 from urllib.parse import urlsplit
 
 import pulumi
-from pulumi.output import Unknown
 
 from eventstack.core.problems import EventstackError, InvalidError
 from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
@@ -41,7 +40,7 @@ class ListenersHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
         inputs = {key: value for key, value in news.items() if key not in ("run", "listeners")}
         if pulumi.contains_unknowns(news):
-            return {**inputs, "listeners": Unknown()}
+            return {**inputs, "listeners": pulumi.UNKNOWN}
         place, choice = news["run"]["place"], ListenerChoice.model_validate(news["choice"])
         known = [Listener(**entry) for entry in olds.get("listeners") or ()]
         known = [listener for listener in known if not why_unwanted(listener, choice)]

@@ -43,6 +43,8 @@ class Sighting:
     host: str
     running_on: frozenset[str]
     enabled: bool = True
+    listed: bool = True
+    """False for one that EMQX is only known to have, which is not worth a word unless it is asked for."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def select(survey: Survey, choice: ListenerChoice) -> Selection:
     by_key: dict[tuple[int, str], list[Sighting]] = defaultdict(list)
     for sighting in sorted(survey.sightings, key=lambda sighting: (sighting.listener, sighting.host)):
         if reason := _why_closed(sighting) or why_unwanted(sighting.listener, choice):
-            selection.skipped[sighting.listener] = reason
+            if sighting.listed:
+                selection.skipped[sighting.listener] = reason
         else:
             by_key[sighting.listener.key].append(sighting)
     for sightings in by_key.values():

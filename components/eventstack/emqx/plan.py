@@ -40,7 +40,7 @@ class EmqxPlan:
 
 
 def udp_service_name(name: str, spec: EmqxSpec) -> str | None:
-    return spec.udp_service and (spec.udp_service.name or fit_name(name, "udp"))
+    return None if spec.udp_service is None else spec.udp_service.name or fit_name(name, "udp")
 
 
 def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings: Findings) -> EmqxPlan:

@@ -3,7 +3,7 @@
 import re
 import sys
 
-import grpc
+import grpc  # type: ignore[import-untyped, unused-ignore]
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
 
