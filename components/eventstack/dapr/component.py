@@ -10,22 +10,17 @@ from eventstack.core.spec import require
 from eventstack.dapr.plan import DaprObserved, DaprPlan, declared_workloads, plan_declared
 from eventstack.dapr.resources import manifests_of
 from eventstack.dapr.service import service_name
-from eventstack.dapr.sidecar import APP_ID, is_enabled
-from eventstack.dapr.spec import EVERY_APP, DaprSpec
+from eventstack.dapr.sidecar import is_enabled
+from eventstack.dapr.spec import DaprSpec
+from eventstack.dapr.takeover import Takeover
 from eventstack.dapr.workloads import NEIGHBOUR_KINDS, TEMPLATE_KINDS, WORKLOAD_KINDS, Key, Workload, read_workload
-from eventstack.engine import values
 from eventstack.engine.component import Component
 from eventstack.engine.guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
 from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId, annotated, annotation, identify
-from eventstack.kube.names import OWNER
-from eventstack.kube.ownership import refuse_foreign
-from eventstack.providers import AdoptionProvider
+from eventstack.kube.manifests import Manifest, ObjectId
 
-
-class _Adoption(pulumi.dynamic.Resource, module="eventstack", name="Adoption"):
-    pass
+_CONSENT = "add `{app_id}` to `adopt`. To leave it as it is, add the id to `exclude`."
 
 
 class DaprService(Component):
@@ -58,10 +53,12 @@ class DaprService(Component):
             declared = declared_workloads(self.spec, given, self.findings)
             after = [*after, *(source for source in workloads if isinstance(source, pulumi.Resource))]
             plan = plan_declared(self.spec, declared, self._observe(declared, after), self.findings, stack_workloads)
-            self._foreign: set[ObjectId] = set()
-            self._check_ownership(plan.manifests)
+            takeover = Takeover(self, self.spec.adopt, _CONSENT)
+            takeover.check(plan.manifests)
             self.findings.raise_errors()
-            self.services = [self._register(service, [*self.prerequisites, *after]) for service in plan.manifests]
+            self.services = [
+                takeover.register(service, [*self.prerequisites, *after], _key(service)) for service in plan.manifests
+            ]
             self.outputs: dict[str, Any] = _outputs(plan)
             self.register_outputs(self.outputs)
 
@@ -87,52 +84,9 @@ class DaprService(Component):
         rollouts = (read_workload(live, self.findings) for live in objects if live["kind"] == "Rollout")
         return DaprObserved([*objects, *_referenced_templates(cluster, [*declared.values(), *filter(None, rollouts)])])
 
-    def _adopts(self, service: Manifest) -> bool:
-        return not {EVERY_APP, annotation(service, APP_ID)}.isdisjoint(self.spec.adopt)
 
-    def _check_ownership(self, services: Sequence[Manifest]) -> None:
-        if (cluster := self.cluster) is None:
-            return
-        namespaces = sorted({service["metadata"]["namespace"] for service in services})
-        existing = {identify(live): live for each in namespaces for live in cluster.select("v1", "Service", each)}
-        for service in services:
-            if (live := existing.get(identify(service))) is not None:
-                self._check_existing(service, live)
-
-    def _check_existing(self, service: Manifest, live: Manifest) -> None:
-        identity, owner, app_id = identify(service), annotation(live, OWNER), annotation(service, APP_ID)
-        controller = next(iter(live["metadata"].get("ownerReferences") or ()), None)
-        if controller or owner is None:
-            self._foreign.add(identity)
-        if owner not in (None, self.owner):
-            refuse_foreign(identity, live, self.findings)
-        elif live["spec"].get("clusterIP") != "None":
-            self.findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")
-        elif identity in self._foreign and not self._adopts(service):
-            holder = controller and f"the Dapr operator, for the {controller['kind']} `{controller['name']}`"
-            self.findings.error(
-                f"{identity} belongs to {holder}" if holder else f"{identity} exists, and Eventstack did not make it",
-                "To take it over, turn the operator's Service reconciler off (Helm value "
-                f"`dapr_operator.serviceReconciler.enabled=false`) and add `{app_id}` to `adopt`. "
-                "To leave it as it is, add the id to `exclude`.",
-            )
-        elif controller:
-            self.findings.at("adopt").warn(
-                f"{identity} is taken over from the Dapr operator",
-                "If its Service reconciler is still on, it will take the Service back.",
-            )
-
-    def _register(self, service: Manifest, after: list[pulumi.Resource]) -> pulumi.CustomResource:
-        identity = identify(service)
-        key = f"{identity.namespace}/{identity.name}"
-        if self._adopts(service):
-            props = {"namespace": identity.namespace, "service": identity.name, "cluster": self.cluster_input}
-            adoption = _Adoption(AdoptionProvider(), f"{self.component_name}/{key}", props, self.child_options(after))
-            after = [*after, self.track(adoption)]
-        if identity in self._foreign and pulumi.runtime.is_dry_run():
-            # An unknown value turns off the plugin's dry run, which would still meet the operator's ports.
-            service = annotated(service, {APP_ID: values.unknown()})  # type: ignore[dict-item]
-        return self.add_manifest(service, after, key)
+def _key(service: Manifest) -> str:
+    return f"{service['metadata']['namespace']}/{service['metadata']['name']}"
 
 
 def _owners(live: Manifest) -> set[str]:

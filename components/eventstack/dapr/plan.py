@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.files import workloads_in_files
-from eventstack.dapr.service import App, app_service, apps_of, require_same_ports, service_name
+from eventstack.dapr.service import (
+    App,
+    app_service,
+    apps_of,
+    require_same_ports,
+    service_name,
+    warn_of_differing_internal_ports,
+)
 from eventstack.dapr.sidecar import app_id_of, is_enabled, read_sidecar
 from eventstack.dapr.spec import DaprSettings, DaprSpec, ServiceOptions
 from eventstack.dapr.workloads import (
@@ -77,6 +84,14 @@ def services_for(
         for (namespace, _), sidecars in apps_of([w for w in known if w.kind in WORKLOAD_KINDS]).items()
     )
     return list(filter(None, services))
+
+
+def compare_internal_ports(workloads: Sequence[Manifest], findings: Findings) -> None:
+    """For a stack whose apps go through `services_for` one by one, which reports all else."""
+    quiet = (read_sidecar(workload) for workload in _read_all(workloads, Findings()))
+    warn_of_differing_internal_ports(
+        [replace(each, workload=replace(each.workload, findings=findings)) for each in quiet if each]
+    )
 
 
 def plan_dapr(

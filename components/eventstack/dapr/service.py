@@ -23,7 +23,7 @@ def apps_of(workloads: Sequence[Workload]) -> dict[App, list[Sidecar]]:
     sidecars = list(filter(None, map(read_sidecar, sorted(workloads, key=lambda workload: workload.key))))
     for sidecar in sidecars:
         apps[sidecar.workload.namespace, sidecar.app_id].append(sidecar)
-    _warn_of_differing_internal_ports(sidecars)
+    warn_of_differing_internal_ports(sidecars)
     return dict(sorted(apps.items()))
 
 
@@ -91,7 +91,7 @@ def _merged_annotations(sidecars: Sequence[Sidecar]) -> dict[str, str]:
     return {key: setter.service_annotations[key] for key, setter in setters.items()}
 
 
-def _warn_of_differing_internal_ports(sidecars: Sequence[Sidecar]) -> None:
+def warn_of_differing_internal_ports(sidecars: Sequence[Sidecar]) -> None:
     examples = {sidecar.ports[keys.INTERNAL_PORT]: sidecar for sidecar in reversed(sidecars)}
     if len({sidecar.app_id for sidecar in examples.values()}) > 1:
         workloads = [sidecar.workload for _, sidecar in sorted(examples.items())]
