@@ -1,5 +1,6 @@
 """The groups of variables that Formance's programs read. Any module can use one as `formance/<group>`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +10,11 @@ from eventstack.formance.options import ConnectionPool, stack_options
 from eventstack.stack.definition import ContainerContext, VariableGroup
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.variables import escape
-from eventstack.stack.spec.values import FromField, Variable, verbatim
+from eventstack.stack.spec.values import FromField, Variable, Verbatim, verbatim
 
 Variables = Mapping[str, Variable]
 
+_NODE_IP = re.compile(r"\$\(NODE_IP\)", re.IGNORECASE)  # as the host of a collector that runs on every node
 _ATTRIBUTE_ESCAPES = str.maketrans({"%": "%25", ",": "%2C", "=": "%3D", " ": "%20"})
 
 
@@ -97,6 +99,9 @@ def _telemetry(context: ContainerContext) -> Variables:
     found, telemetry = dict(BUILT_IN_GROUPS["telemetry"](context)), context.stack.spec.telemetry
     if not found or telemetry is None:
         return {}
+    for name, value in found.items():
+        if isinstance(value, Verbatim) and isinstance(value.text, str) and _NODE_IP.search(value.text):
+            found[name] = "$(NODE_IP)".join(map(escape, _NODE_IP.split(value.text)))
     attributes = {
         key: escape(text.translate(_ATTRIBUTE_ESCAPES)) for key, text in telemetry.resource_attributes.items()
     }

@@ -6,8 +6,8 @@ from eventstack.formance.options import CATALOG_NAME, stack_options
 from eventstack.stack.definition import Declaration, ModuleContext, Stack
 from eventstack.stack.spec.module import ModuleSpec
 
-_PUBLISHERS = ("ledger", "orchestration", "payments", "transactionplane")
-_READERS = ("orchestration", "transactionplane", "webhooks")
+PUBLISHERS = ("ledger", "orchestration", "payments", "transactionplane")
+READERS = ("orchestration", "transactionplane", "webhooks")
 
 
 def origin_of(declared: Declaration) -> str | None:
@@ -52,14 +52,14 @@ def sources_of(context: ModuleContext, reader: str) -> list[str]:
     """The modules whose events a module reads. A disabled publisher counts, since its events may still be waiting."""
     declarations, specs = context.stack.declarations, _specs(context)
     origin, consumes = origin_of(declarations[reader]), specs[reader].consumes
-    if origin not in _READERS or (consumes and "sources" in consumes.model_fields_set):
+    if origin not in READERS or (consumes and "sources" in consumes.model_fields_set):
         return list(consumes.sources) if consumes else []
 
     def publishes(name: str) -> bool:
         if origin_of(declarations[name]) == "gateway":
             return False  # audit records are for those who ask for them
         is_said = "publishes" in specs[name].model_fields_set
-        return specs[name].publishes if is_said else origin_of(declarations[name]) in _PUBLISHERS
+        return specs[name].publishes if is_said else origin_of(declarations[name]) in PUBLISHERS
 
     return [name for name in declarations if publishes(name) and (name != reader or origin == "transactionplane")]
 

@@ -12,7 +12,8 @@ from eventstack.formance.options import ApiOptions, stack_options
 from eventstack.stack.definition import ModuleContext, ModuleDefinition
 from eventstack.stack.spec.values import ImageName
 
-PROXY_IMAGE = "docker.io/caddy:2.7.6-alpine"
+TEMPORAL_SINCE = "v3.0.0"
+_PROXY_IMAGE = "docker.io/caddy:2.7.6-alpine"
 
 _HTTP = {"info": "/_info", "routes": [{"path": "/connectors/webhooks", "methods": ["POST"], "secured": True}]}
 _FOR_CONNECTORS = {
@@ -33,7 +34,7 @@ class PaymentsWorker(Spec):
 class PaymentsOptions(ApiOptions):
     encryption_key: Sensitive | None = Field(None, description="Encrypts connectors' settings. By default generated.")
     worker: PaymentsWorker = Field(PaymentsWorker.model_construct(), description="Temporal tuning, from v3.")
-    proxy_image: ImageName = Field(PROXY_IMAGE, description="Stock Caddy, for the proxy of v2.")
+    proxy_image: ImageName = Field(_PROXY_IMAGE, description="Stock Caddy, for the proxy of v2.")
 
 
 def _v2(context: ModuleContext) -> Config:
@@ -115,4 +116,4 @@ def _payments(context: ModuleContext, services: dict[str, Config], image: str | 
     )
 
 
-PAYMENTS = ModuleDefinition({OLDEST: _v2, "v3.0.0": _v3}, PaymentsOptions)
+PAYMENTS = ModuleDefinition({OLDEST: _v2, TEMPORAL_SINCE: _v3}, PaymentsOptions)

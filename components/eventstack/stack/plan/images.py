@@ -37,11 +37,16 @@ def may_move(tag: str) -> bool:
     return not _FIXED_TAG.search(tag)
 
 
-def mirrored(image: Image, mirrors: Mapping[str, str]) -> Image:
-    first, slash, rest = image.repository.partition("/")
+def full_repository(repository: str) -> str:
+    """With the registry and the `library/` that Docker lets one leave out."""
+    first, slash, rest = repository.partition("/")
     if not (slash and ("." in first or ":" in first or first == "localhost")):
-        first, rest = "docker.io", image.repository
-    full = f"{first}/library/{rest}" if first == "docker.io" and "/" not in rest else f"{first}/{rest}"
+        first, rest = "docker.io", repository
+    return f"{first}/library/{rest}" if first == "docker.io" and "/" not in rest else f"{first}/{rest}"
+
+
+def mirrored(image: Image, mirrors: Mapping[str, str]) -> Image:
+    full = full_repository(image.repository)
     matches = [prefix for prefix in mirrors if f"{full}/".startswith(f"{prefix}/")]
     if not matches:
         return image

@@ -1,0 +1,130 @@
+"""`eventstack import`: prints the config that matches a Formance operator's objects."""
+
+import argparse
+import json
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eventstack.cli.arguments import add_command
+from eventstack.core.problems import EventstackError
+
+if TYPE_CHECKING:
+    from eventstack.core.documents import Document
+
+_SECRETS = "eventstack:secrets"
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "import",
+        run,
+        "Prints the config that matches a Formance operator's objects.",
+        "It reads no cluster and changes none. Inline secrets become references. "
+        "Whatever has no equivalent is listed, and fails the import unless it is skipped.",
+        "eventstack import stack.yaml --env-file secrets.env > Pulumi.prod.yaml",
+        "kubectl get stacks,settings,versions,gateways.formance.com,ledgers -o yaml | eventstack import --stack prod",
+    )
+    parser.add_argument("files", nargs="*", metavar="FILE", help="YAML or JSON, or a folder; by default standard input")
+    secrets = parser.add_mutually_exclusive_group()
+    secrets.add_argument("--env-file", metavar="PATH", help="adds the inline secrets to this file, for `source`")
+    secrets.add_argument("-s", "--stack", metavar="NAME", help="encrypts the inline secrets into this Pulumi stack")
+    parser.add_argument(
+        "--skip",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="leaves out a setting's key or name, a Kind, a Kind/name or a Kind.field; may be repeated",
+    )
+    parser.add_argument(
+        "--secret-namespace", metavar="NAME", help="where the Secrets are that the input names but does not hold"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from eventstack.formance.operator.convert import convert
+
+    imported = convert(
+        _documents(args.files),
+        skips=args.skip,
+        references="config" if args.stack else "env",
+        secret_namespace=args.secret_namespace,
+    )
+    names = ", ".join(imported.secrets)
+    if unfit := [name for name, value in imported.secrets.items() if "\0" in value]:
+        raise EventstackError(f"the secret {unfit[0]} holds a NUL, which no variable can. Correct it in the input.")
+    if args.stack:
+        _encrypt(args.stack, imported.secrets)
+        saved = f"{names} are now in the stack {args.stack}. Add the printed keys under `config` in its file."
+    elif args.env_file:
+        _add_to_env_file(Path(args.env_file), imported.secrets)
+        saved = f"{names} are in {args.env_file}. Source it before `pulumi up`, and keep it out of version control."
+    else:
+        saved = f"{names} were not saved. Run again with `--env-file PATH` or `--stack NAME`, or export them."
+    for note in (*imported.notes, *([f"secrets: {saved}"] if names else [])):
+        print(f"note: {note}", file=sys.stderr)
+    print(imported.text, end="")
+    return 0
+
+
+def _documents(files: Sequence[str]) -> Iterator["Document"]:
+    from eventstack.core.documents import load_documents, read_documents
+
+    if not files and sys.stdin.isatty():
+        raise EventstackError("there is no input. Name a file, or pipe `kubectl get … -o yaml` into this command.")
+    for name in files or ["-"]:
+        if name == "-":
+            yield from load_documents(sys.stdin.buffer, "<stdin>", as_written=True)
+            continue
+        path = Path(name)
+        for file in sorted(each for each in path.iterdir() if each.suffix in _SUFFIXES) if path.is_dir() else [path]:
+            yield from read_documents(file, as_written=True)
+
+
+def _add_to_env_file(path: Path, secrets: Mapping[str, str]) -> None:
+    """What the file held stays, since it may be the only copy of a key. A shell takes the last value of a name."""
+    lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items()).encode()
+    try:
+        before = path.read_bytes() if path.is_file() else b""
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                os.fchmod(file.fileno(), 0o600)
+            if not (b"\n" + before).endswith(b"\n" + lines):
+                file.write(lines if not before or before.endswith(b"\n") else b"\n" + lines)
+    except OSError as error:
+        raise EventstackError(f"cannot write {path}: {error.strerror}. Check the path.") from None
+
+
+def _encrypt(stack: str, secrets: Mapping[str, str]) -> None:
+    """Values go by standard input, because any user of the machine can read a command line."""
+    config = json.loads(_pulumi(stack, "config", "--json", "--show-secrets"))
+    present = config.get(_SECRETS, {}).get("objectValue") or {}
+    if changed := [name for name, value in secrets.items() if present.get(name, value) != value]:
+        raise EventstackError(
+            f"the stack {stack} has another value for {', '.join(changed)} in `{_SECRETS}`. "
+            "Remove it there first, with `pulumi config rm --path`, if it is no longer needed."
+        )
+    for name, value in secrets.items():
+        if name not in present:
+            # Pulumi drops one line ending from what it reads.
+            _pulumi(stack, "config", "set", "--secret", "--path", f"{_SECRETS}.{name}", text=f"{value}\r\n")
+
+
+def _pulumi(stack: str, *arguments: str, text: str = "") -> bytes:
+    import subprocess
+
+    command = ["pulumi", *arguments, f"--stack={stack}", "--non-interactive"]
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    except OSError as error:
+        raise EventstackError(f"cannot run pulumi: {error.strerror}. Install it, or use `--env-file`.") from None
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().removeprefix("error: ")
+        raise EventstackError(f"`pulumi config` failed for the stack {stack}: {reason}")
+    return done.stdout
