@@ -159,3 +159,16 @@ def test_workloads_come_from_pulumi_resources_in_the_first_preview(project, clus
     assert sorted(previewed) == sorted(p.up().changes)
     assert cluster.get("service", "cart-dapr", namespace)["spec"]["selector"] == {"app_name": "cart"}
     wait_for_backends(cluster, namespace, "orders-dapr", {"orders"})
+
+
+def test_a_stacks_service_covers_a_canary_from_elsewhere(project, cluster, unique):
+    name = unique("shop")
+    orders = {"image": "registry.example.com/orders", "version": "v1.0.0", "services": {"api": {"dapr": {}}}}
+    canary = injected(workload("canary", "orders-api", namespace=name))
+    config = {"stacks": {name: {"modules": {"orders": orders}}}, "dapr": {"namespaces": [name], "manifests": ["k8s"]}}
+    p = project(config, files={"k8s/canary.yaml": yaml.safe_dump(canary)})
+
+    assert any("so no second one is made" in warning for warning in p.up().warnings)
+    cluster.apply(canary)
+    wait_for_backends(cluster, name, "orders-api-dapr", {"orders-api", "canary"})
+    assert not p.up().changes

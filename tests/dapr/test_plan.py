@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from eventstack.core.late import Given
 from eventstack.core.problems import Findings
-from eventstack.dapr.plan import DaprObserved, plan_dapr, pod_annotations, services_for
+from eventstack.dapr.plan import DaprObserved, compare_internal_ports, plan_dapr, pod_annotations, services_for
 from eventstack.dapr.spec import DaprSettings, DaprSpec
 from tests.dapr.builders import injected, rollout, workload
 
@@ -219,3 +219,12 @@ def test_a_stack_services_settings_become_annotations_and_a_service():
     assert service["metadata"]["labels"] == {"tier": "api", "dapr.io/enabled": "true"}
     assert service["metadata"]["annotations"]["team"] == "a=b"
     assert [port["appProtocol"] for port in service["spec"]["ports"]] == ["http", "grpc", "tls", "http"]
+
+
+def test_a_stacks_apps_are_compared_for_their_internal_port_alone():
+    findings = Findings()
+    compare_internal_ports(
+        [workload("a", "a", enable_metrics="?"), workload("b", "b", internal_grpc_port="7")], findings
+    )
+    (warning,) = findings.warnings
+    assert "cannot call each other" in str(warning)

@@ -104,6 +104,8 @@ def test_backends_are_pinned_and_released_without_losing_a_node_port(project, cl
     assert list(node_ports(cluster, namespace, "edge-udp")) == [(5683, "UDP")]
     pods = wait_until(lambda: len(found := backends(cluster, namespace)) == 2 and found, "the Service's endpoints")
 
+    # A port that was added by hand goes again.
+    cluster.patch("service", "edge", {"spec": {"ports": [{"name": "by-hand", "port": 7777}]}}, namespace)
     p.config["edge"]["backends"] = "pinned"
     p.config["edge"]["service"]["type"] = "LoadBalancer"
     p.up()
