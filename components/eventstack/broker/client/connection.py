@@ -156,10 +156,9 @@ class Connection:
             if self._tunnel and self._tunnel.failure:
                 raise UnreachableError(str(self._tunnel.failure)) from None
             cause = reported[0] if reported else error
-            raise UnreachableError(explain(cause, wants_certificate=bool(_info(client).get("tls_verify")))) from None
+            raise UnreachableError(explain(cause, _info(client))) from None
         if not client.is_connected:
-            cause = errors.Error("the server closed the connection")
-            raise UnreachableError(explain(cause, wants_certificate=bool(_info(client).get("tls_verify"))))
+            raise UnreachableError(explain(ConnectionResetError(), _info(client)))
         self.info = _info(client)
         return client
 

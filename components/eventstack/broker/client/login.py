@@ -103,8 +103,8 @@ def _ssl_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-def explain(error: BaseException, *, wants_certificate: bool) -> str:
-    """Why a connection failed, and the fix."""
+def explain(error: BaseException, greeting: dict[str, Any]) -> str:
+    """Why a connection failed, and the fix. `greeting` is the server's INFO, if it got that far."""
     from nats.errors import SecureConnWantedError
 
     text = str(error).lower()
@@ -118,8 +118,12 @@ def explain(error: BaseException, *, wants_certificate: bool) -> str:
             f"its certificate is not trusted ({getattr(error, 'verify_message', '')}). "
             "Check `tls.ca` and `tls.serverName`.",
         ),
-        (wants_certificate, "it did not accept the client's certificate. Check `tls.cert` and `tls.key`."),
+        (greeting.get("tls_verify"), "it did not accept the client's certificate. Check `tls.cert` and `tls.key`."),
         (isinstance(error, ssl.SSLError), f"TLS failed ({getattr(error, 'reason', '')}). Check `tls`."),
+        (
+            greeting and isinstance(error, ConnectionError),
+            "it hung up after its greeting, as it does with no connection to spare. Check `max_connections`.",
+        ),
         (isinstance(error, ConnectionRefusedError), "the connection was refused. Check the address and the server."),
         (
             isinstance(error, TimeoutError) or "empty response" in text,

@@ -1,0 +1,201 @@
+"""A NATS client that shares no code with the product's, and a driver that calls the providers in Pulumi's order."""
+
+import asyncio
+import copy
+import json
+
+import nats
+import pytest
+
+from eventstack.broker.client import connection
+from eventstack.broker.handlers import run
+from eventstack.broker.handlers.consumer import ConsumerHandler
+from eventstack.broker.handlers.stream import StreamHandler
+from eventstack.broker.plan import plan_broker
+from eventstack.broker.spec import BrokerSpec
+from eventstack.core import consent
+from eventstack.core.problems import EventstackError, Findings
+from eventstack.core.spec import require
+from eventstack.engine.guard import GuardHandler
+
+
+class Nats:
+    def __init__(self, url, **options):
+        self.url = url
+        self._loop = asyncio.new_event_loop()
+        self._client = self._wait(nats.connect(url, allow_reconnect=False, connect_timeout=20, **options))
+
+    def _wait(self, coroutine):
+        return self._loop.run_until_complete(coroutine)
+
+    def close(self):
+        self._wait(self._client.close())
+        self._loop.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def request(self, subject, payload=b""):
+        return self._wait(self._client.request(subject, payload, timeout=30))
+
+    def api(self, name, body=None):
+        """None for what does not exist."""
+        answer = json.loads(self.request(f"$JS.API.{name}", json.dumps(body).encode() if body else b"").data)
+        if answer.get("error", {}).get("err_code") in (10059, 10014):
+            return None
+        assert "error" not in answer, answer
+        return answer
+
+    def info(self, key):
+        """Of `stream` or `stream/consumer`."""
+        return self.api(f"{'CONSUMER' if '/' in key else 'STREAM'}.INFO.{key.replace('/', '.')}")
+
+    def config(self, key):
+        return self.info(key)["config"]
+
+    def messages(self, stream):
+        return self.info(stream)["state"]["messages"]
+
+    def consumers(self, stream):
+        return sorted(self.api(f"CONSUMER.NAMES.{stream}")["consumers"] or ())
+
+    def add(self, key, **config):
+        stream, _, consumer = key.partition("/")
+        if not consumer:
+            return self.api(f"STREAM.CREATE.{stream}", {"name": stream, **config})
+        config = {"durable_name": consumer, "ack_policy": "explicit", **config}
+        return self.api(f"CONSUMER.DURABLE.CREATE.{stream}.{consumer}", {"stream_name": stream, "config": config})
+
+    def edit(self, key, **changes):
+        config = {**self.config(key), **changes}
+        return self.add(key, **config) if "/" in key else self.api(f"STREAM.UPDATE.{key}", config)
+
+    def delete(self, key):
+        self.api(f"{'CONSUMER' if '/' in key else 'STREAM'}.DELETE.{key.replace('/', '.')}")
+
+    def publish(self, subject, count=1):
+        for number in range(count):
+            assert "error" not in json.loads(self.request(subject, b"%d" % number).data)
+
+    def pull(self, key, *, ack=True):
+        # A pulled message keeps its own subject, so it needs an inbox of its own.
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{key.replace('/', '.')}"
+        message = self._wait(self._client.request(subject, b"1", timeout=30, old_style=True))
+        if ack:
+            self.request(message.reply, b"+ACK")
+        return message
+
+    def subscribe(self, subject, group=""):
+        """Gives a function that waits for the next message."""
+        subscription = self._wait(self._client.subscribe(subject, queue=group))
+        self._wait(self._client.flush())
+        return lambda: self._wait(subscription.next_msg(timeout=30))
+
+
+def new_provider_process():
+    connection.close_connections()
+    run.current = run.Run()
+    consent._granted.clear()
+    consent._said.clear()
+
+
+class Driver:
+    """One BrokerComponent, at a thousandth of the CLI's cost. test_cli.py holds the real engine to the same order."""
+
+    def __init__(self, url, owner="shop/test", **connection_keys):
+        self.server = {"url": url, **connection_keys}
+        self.owner, self.state, self._guard = owner, {}, {}
+
+    def up(self, streams, allow=(), *, preview=False, **keys):
+        """Gives the operation on each stream or consumer that changes."""
+        new_provider_process()
+        consent.grant(allow)
+        state = copy.deepcopy(self.state) if preview else self.state
+        old_inputs = self._refresh(state)
+        wanted, steps = self._props(streams, keys), {}
+        for key, props in wanted.items():
+            handler = _handler(key)
+            news = handler.check(old_inputs.get(key, {}), props)
+            if step := self._step(handler, state, key, news, preview):
+                steps[key] = step
+        guard = self._guard_props(wanted)
+        GuardHandler().check(self._guard, guard)
+        for key in sorted(state.keys() - wanted.keys(), reverse=True):
+            steps[key] = "delete"
+            if not preview:
+                _handler(key).delete(state[key])
+                del state[key]
+        self._guard = self._guard if preview else guard
+        return steps
+
+    def preview(self, streams, allow=(), **keys):
+        return self.up(streams, allow, preview=True, **keys)
+
+    def destroy(self):
+        new_provider_process()
+        self._refresh(self.state)
+        GuardHandler().delete(self._guard)
+        for key in sorted(self.state, reverse=True):
+            _handler(key).delete(self.state.pop(key))
+
+    def _refresh(self, state):
+        inputs = {}
+        for key in list(state):
+            if (found := _handler(key).read(key, state[key])) is None:
+                del state[key]
+            else:
+                state[key] = found.outs
+                inputs[key] = {name: value for name, value in found.outs.items() if name not in ("claim", "created")}
+        return inputs
+
+    def _step(self, handler, state, key, news, preview):
+        diff = handler.diff(state[key], news) if key in state else None
+        step = "create" if diff is None else "replace" if diff.replaces else "update" if diff.changes else None
+        if step and not preview:
+            if step == "replace":
+                handler.delete(state[key])
+                del state[key]
+            state[key] = handler.update(state[key], news) if step == "update" else handler.create(news)[1]
+        return step
+
+    def _props(self, streams, keys):
+        findings = Findings()
+        plan = plan_broker(
+            "b", require(BrokerSpec, {**self.server, "streams": streams, **keys}, findings), None, findings
+        )
+        findings.raise_errors()
+        wanted = {}
+        for stream in plan.streams:
+            own = {"stream": stream.name, "config": stream.config, "adopt": stream.adopt}
+            wanted[stream.name] = {**self._context, **own, "keepOnDelete": stream.keep_on_delete}
+        for consumer in plan.consumers:
+            own = {"stream": consumer.stream, "consumer": consumer.name, "config": consumer.config}
+            if stream := wanted.get(consumer.stream):
+                own |= {"streamId": consumer.stream, "keepOnDelete": stream["keepOnDelete"]}
+            wanted[consumer.key] = {**self._context, **own, "adopt": consumer.adopt}
+        return copy.deepcopy(wanted)
+
+    @property
+    def _context(self):
+        return {"server": dict(self.server), "owner": self.owner, "component": "BrokerComponent/b"}
+
+    def _guard_props(self, wanted):
+        items = {f"/{key}": ["keepOnDelete"] if props.get("keepOnDelete") else [] for key, props in wanted.items()}
+        return {"groups": {"b": {"inspector": "broker", "context": self._context, "items": items}}, "allowLoss": []}
+
+
+def _handler(key):
+    return ConsumerHandler() if "/" in key else StreamHandler()
+
+
+def refusal(action, *args, **keys):
+    with pytest.raises(EventstackError) as refused:
+        action(*args, **keys)
+    return str(refused.value)
+
+
+on_both = pytest.mark.parametrize("url", ["2.15", "2.9"], indirect=True)
+on_old = pytest.mark.parametrize("url", ["2.9"], indirect=True)

@@ -1,0 +1,193 @@
+"""A stack's broker: the mode, the names and the variables."""
+
+import pytest
+
+from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.observe import existing_mode
+from eventstack.broker.stack_plan import ObservedBroker, Subscription, plan_stack_broker, wiring_for
+from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec
+from eventstack.broker.url import parse_url
+from eventstack.core.late import evaluate, holds_secret
+from eventstack.core.problems import Findings
+from tests.broker.support import Driver, Nats
+
+
+def wire(url="nats://nats.infra.svc:4222", *, observed=None, versions=(), findings=None, **keys):
+    spec = StackBrokerSpec.model_validate({"url": url, **keys})
+    return wiring_for("acme", spec, observed, versions, findings or Findings())
+
+
+def plan(wiring, publishers=("orders", "ledger"), **subscriptions):
+    findings = Findings()
+    planned = plan_stack_broker(wiring, publishers, subscriptions, findings)
+    findings.raise_errors()
+    return planned
+
+
+def revealed(variables, **environment):
+    return evaluate(variables, lambda reference: environment[reference.env])
+
+
+@pytest.mark.parametrize(
+    ("versions", "existing", "chosen", "mode"),
+    [
+        ((), None, None, BY_STACK),
+        (("v2.0.0-rc.27", "latest", "1.0.0"), None, None, BY_STACK),
+        (("v2.4.0", "v2.0.0-rc.9"), None, None, BY_SERVICE),
+        (("v2.4.0",), BY_SERVICE, None, BY_SERVICE),
+        (("v1.0.0",), BY_STACK, None, BY_STACK),
+        (("v2.4.0",), BY_STACK, BY_SERVICE, BY_SERVICE),
+    ],
+)
+def test_the_mode(versions, existing, chosen, mode):
+    assert wire(observed=ObservedBroker(mode=existing, reached=True), versions=versions, mode=chosen).mode == mode
+
+
+def test_by_stack():
+    planned = plan(wire("nats://n?replicas=3", stream={"maxAge": "7d"}), hooks=Subscription(("orders", "ledger")))
+    ((stream,), (consumer,)) = planned.streams, planned.consumers
+    assert (stream.name, consumer.key) == ("acme", "acme/hooks")
+    assert stream.config == {
+        "subjects": ["acme.*"],
+        "retention": "interest",
+        "allow_direct": False,
+        "num_replicas": 3,
+        "max_age": "7d",
+    }
+    assert consumer.config == {
+        "filter_subjects": ["acme.ledger", "acme.orders"],
+        "deliver_subject": "acme-hooks",
+        "deliver_group": "hooks",
+        "deliver_policy": "all",
+        "ack_policy": "explicit",
+        "replay_policy": "instant",
+        "max_ack_pending": 1024,
+    }
+    assert planned.outputs["subjects"] == {"ledger": "acme.ledger", "orders": "acme.orders"}
+
+
+def test_by_service():
+    planned = plan(wire(mode=BY_SERVICE), hooks=Subscription(("orders", "ledger")))
+    assert [(stream.name, *stream.subjects) for stream in planned.streams] == [
+        ("acme-ledger",) * 2,
+        ("acme-orders",) * 2,
+    ]
+    assert [(each.key, *each.filters, each.config["deliver_subject"]) for each in planned.consumers] == [
+        ("acme-ledger/hooks", "acme-ledger", "acme-hooks"),
+        ("acme-orders/hooks", "acme-orders", "acme-hooks"),
+    ]
+
+
+def test_a_consumers_settings_and_name_can_be_overridden():
+    pulled = Subscription(("ledger",), ConsumerSettings(pull=True, ack_wait="1m", max_deliver=5))
+    named = Subscription(("ledger",), durable="audit_eu", group="audit")
+    first, second = plan(wire(), a=pulled, b=named, idle=Subscription(())).consumers
+    assert (first.config["deliver_subject"], first.config["ack_wait"], first.config["max_deliver"]) == ("", "1m", 5)
+    assert (second.name, second.config["deliver_subject"], second.config["deliver_group"]) == (
+        "audit_eu",
+        "acme-audit_eu",
+        "audit",
+    )
+
+
+def test_no_publisher_or_kafka_means_no_stream():
+    assert not plan(wire(), ()).streams
+    kafka = plan(wire("kafka://k"), hooks=Subscription(("ledger",)))
+    assert (kafka.streams, kafka.consumers, kafka.topics["ledger"]) == ((), (), "acme.ledger")
+
+
+def test_nats_variables():
+    assert wire().variables("orders", publishes=True, consumes=["payments", "ledger"]) == {
+        "BROKER": "nats",
+        "PUBLISHER_NATS_ENABLED": "true",
+        "PUBLISHER_NATS_URL": "nats.infra.svc:4222",
+        "PUBLISHER_NATS_CLIENT_ID": "acme-orders",
+        "PUBLISHER_NATS_AUTO_PROVISION": "false",
+        "PUBLISHER_TOPIC_MAPPING": "*:acme.orders",
+        "PUBLISHER_QUEUE_GROUP": "orders",
+        "TOPICS": "acme.ledger acme.payments",
+    }
+
+
+def test_pods_get_the_credentials_as_secrets():
+    wiring = wire("nats://a,b:1?replicas=3", username="app", password={"env": "P"}, tls={"ca": {"env": "CA"}})
+    variables = wiring.variables("orders", publishes=True, consumes=())
+    assert holds_secret(variables["PUBLISHER_NATS_URL"])
+    assert revealed(variables, P="p@/,")["PUBLISHER_NATS_URL"] == "tls://app:p%40%2F%2C@a:4222,tls://app:p%40%2F%2C@b:1"
+    assert revealed(wiring.files, CA="pem") == {variables["NATS_CA"]: "pem"}
+
+    wiring = wire(nkey={"env": "K"})
+    path = wiring.variables("orders", publishes=True, consumes=())["PUBLISHER_NATS_NKEY_FILE"]
+    assert revealed(wiring.files, K="SU") == {path: "SU"}
+
+
+def test_kafka_variables_from_a_referenced_url():
+    url = (
+        "kafka://k1:9092,k2?tls=1&saslEnabled=TRUE&saslUsername=acme&saslPassword=a+b%26c"
+        "&saslMechanism=SCRAM-SHA-512&circuitBreakerEnabled=true&circuitBreakerOpenInterval=10s"
+    )
+    wiring = wire({"env": "URL"}, observed=ObservedBroker(parse_url(url).without_credentials()))
+    variables = wiring.variables("ledger", publishes=True, consumes=(), aws_iam=True)
+    assert holds_secret(variables["PUBLISHER_KAFKA_SASL_PASSWORD"])
+    assert revealed(variables, URL=url) == {
+        "BROKER": "kafka",
+        "PUBLISHER_CIRCUIT_BREAKER_ENABLED": "true",
+        "PUBLISHER_CIRCUIT_BREAKER_OPEN_INTERVAL_DURATION": "10s",
+        "PUBLISHER_KAFKA_ENABLED": "true",
+        "PUBLISHER_KAFKA_BROKER": "k1:9092,k2:9092",
+        "PUBLISHER_KAFKA_TLS_ENABLED": "true",
+        "PUBLISHER_KAFKA_SASL_ENABLED": "true",
+        "PUBLISHER_KAFKA_SASL_IAM_ENABLED": "true",
+        "PUBLISHER_KAFKA_SASL_USERNAME": "acme",
+        "PUBLISHER_KAFKA_SASL_PASSWORD": "a+b&c",
+        "PUBLISHER_KAFKA_SASL_MECHANISM": "SCRAM-SHA-512",
+        "PUBLISHER_KAFKA_SASL_SCRAM_SHA_SIZE": "512",
+        "PUBLISHER_TOPIC_MAPPING": "*:acme.ledger",
+    }
+
+
+@pytest.mark.parametrize(
+    ("url", "keys", "expected"),
+    [
+        ("tls://n", {}, "url: a stack's broker has no scheme `tls`"),
+        ("kafka://k", {"domain": "hub"}, "domain: this is for NATS"),
+    ],
+)
+def test_what_does_not_suit_the_scheme(url, keys, expected):
+    findings = Findings()
+    wire(url, findings=findings, **keys)
+    assert expected in str(findings.errors[0])
+
+
+@pytest.mark.parametrize("mode", [BY_STACK, BY_SERVICE])
+def test_similar_names_are_never_touched(start_nats, mode):
+    url = start_nats().url
+    neighbours = {"dev2": "dev2.*", "devops": "devops.*", "acme-dev": "acme-dev.*", "acme-prod": "acme-prod.*"}
+    neighbours |= {name: name for name in ("dev2-ledger", "acme-dev-ledger", "acme-prod-ledger")}
+    with Nats(url) as server:
+        for name, subject in neighbours.items():
+            server.add(name, subjects=[subject])
+        before = {name: server.config(name) for name in neighbours}
+        for name in ("dev", "acme"):
+            assert existing_mode(jetstream_for({"url": url}), name, ["ledger", "prod", "dev"], "shop/test") is None
+            driver = Driver(url)
+            driver.up({}, stack={"name": name, "mode": mode, "publishers": ["ledger"]})
+            assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == mode
+            assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/other") is None
+            driver.destroy()
+        assert {name: server.config(name) for name in server.api("STREAM.NAMES")["streams"]} == before
+
+
+@pytest.mark.parametrize("mode", [BY_STACK, BY_SERVICE])
+def test_events_reach_their_consumers_and_a_removed_modules_consumer_goes(driver, server, name, mode):
+    consumers = {"orders": ["ledger", "orders"], "audit": {"from": ["ledger"], "pull": True}}
+    stack = {"name": name, "mode": mode, "publishers": ["ledger", "orders"], "consumers": consumers}
+    driver.up({}, stack=stack)
+    stream, topic = (name, f"{name}.ledger") if mode == BY_STACK else (f"{name}-ledger",) * 2
+    receive = server.subscribe(f"{name}-orders", "orders")
+    server.publish(topic)
+    assert receive().subject == server.pull(f"{stream}/audit").subject == topic
+
+    del consumers["audit"]
+    assert driver.up({}, stack=stack) == {f"{stream}/audit": "delete"}
+    assert server.consumers(stream) == ["orders"]
