@@ -8,7 +8,9 @@ import subprocess
 
 def changed(result):
     """Such as `update Deployment orders`, without the stack's name."""
-    return {f"{op} {type_.rpartition(':')[2]} {name.partition('/')[2]}" for op, type_, name in result.changes}
+    # Pulumi copies the config into a hidden provider, which changes with every edit.
+    shown = [step for step in result.changes if step.type != "pulumi:providers:pulumi-python"]
+    return {f"{op} {type_.rpartition(':')[2]} {name.partition('/')[2]}" for op, type_, name in shown}
 
 
 def secret(name, labels=None, annotations=None, **values):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import pulumi
+from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.rpc import _expand_dependencies
 from pulumi.runtime.sync_await import _sync_await
 
@@ -28,6 +29,11 @@ def user_errors() -> Iterator[None]:
         yield
     except EventstackError as error:
         raise pulumi.RunError(str(error)) from None
+
+
+def is_mocked() -> bool:
+    """A unit test under `pulumi.runtime.set_mocks` must not reach the cluster that happens to be selected."""
+    return isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor)
 
 
 class Component(pulumi.ComponentResource):
@@ -84,7 +90,9 @@ class Component(pulumi.ComponentResource):
 
     @cached_property
     def prerequisites_exist(self) -> bool:
-        """Waits for them. False only in a preview that is yet to create one, and then look-ups have to wait."""
+        """Waits for them. False in a preview that is yet to create one, and then look-ups have to wait."""
+        if is_mocked():
+            return False
         ids = [resource.id for resource in self.prerequisites if isinstance(resource, pulumi.CustomResource)]
         return not ids or values.wait_for(ids) is not pulumi.UNKNOWN
 
@@ -104,6 +112,8 @@ class Component(pulumi.ComponentResource):
     @cached_property
     def cluster(self) -> Cluster | None:
         """None in a preview that is yet to create the cluster."""
+        if is_mocked():
+            return None
         settings = values.wait_for(self.cluster_input) if self.cluster_input else {}
         return None if settings is pulumi.UNKNOWN else connect(ClusterSettings(**settings))
 
@@ -113,11 +123,14 @@ class Component(pulumi.ComponentResource):
             return values.local_value(leaf)
         if (namespace := leaf.namespace or self.default_namespace) is None:
             raise EventstackError(f"the Secret {leaf.secret} has no namespace to be found in. Add `namespace`")
-        if not self.prerequisites_exist or self.cluster is None:
+        may_be_coming = not self.prerequisites_exist
+        if self.cluster is None:
             return values.unknown()
         holder = ObjectId("v1", "Secret", namespace, leaf.secret)
         if holder not in self._live_secrets:
             self._live_secrets[holder] = self.cluster.secret(namespace, leaf.secret)
+        if may_be_coming and leaf.key not in (self._live_secrets[holder] or ()):
+            return values.unknown()
         return value_in(self._live_secrets[holder], holder, leaf.key)
 
     def check_references(self, spec: Spec) -> None:

@@ -26,8 +26,10 @@ def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedS
 
 
 def _secrets_to_copy(component: Component, name: str, spec: StackSpec) -> list[Manifest] | None:
-    if spec.secret_copy is None or not component.prerequisites_exist or component.cluster is None:
+    if spec.secret_copy is None or component.cluster is None:
         return None
+    if not component.prerequisites_exist:
+        component.findings.at("secretCopy").assume("a source that `depends_on` is yet to make is copied only in `up`")
     selector = f"{SOURCE_LABEL} in ({spec.secret_copy.configuration or name},any)"
     namespaces = dict.fromkeys(spec.secret_copy.namespaces)
     return [each for namespace in namespaces for each in component.cluster.select("v1", "Secret", namespace, selector)]

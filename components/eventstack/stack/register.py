@@ -5,7 +5,7 @@ from typing import Any
 import pulumi
 
 from eventstack.broker.register import register_broker
-from eventstack.engine.component import Component
+from eventstack.engine.component import Component, is_mocked
 from eventstack.kube.manifests import present
 from eventstack.kube.names import MANAGED_BY
 from eventstack.providers import GeneratedProvider, NamespaceProvider, ResumeProvider, RunProvider
@@ -84,7 +84,8 @@ class Registrar:
             **self._place,
             "namespace": self._plan.stack.namespace,
             "keys": keys,
-            "values": pulumi.Output.secret({}),
+            # The provider fills this in. Mocks call no provider, and give inputs back as they are.
+            "values": pulumi.Output.secret(dict.fromkeys(keys, "mocked") if is_mocked() else {}),
             "ephemeral": self._ephemeral,
             "allowLoss": sorted(self._component.guard.allow_loss),
         }
@@ -114,7 +115,7 @@ class Registrar:
             onDelete=step.on_delete,
             timeout=step.timeout,
         )
-        inputs = self._place | self._component.resolve(props)
+        inputs = self._place | self._component.resolve(props) | {"ready": self._values.once_produced(step.job)}
         opts = self._component.child_options(after)
         return self._component.track(_Run(RunProvider(), self._name(step.key), inputs, opts))
 

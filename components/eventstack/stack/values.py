@@ -15,7 +15,7 @@ from eventstack.kube.cluster import value_in
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.stack.handlers.waiting import attempts
 from eventstack.stack.plan.data import Generated, decode
-from eventstack.stack.plan.restarts import Use
+from eventstack.stack.plan.restarts import Use, uses_of
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.spec.values import seconds
 
@@ -55,18 +55,27 @@ class StackValues:
             self._following.pop()
         return pulumi.Output.from_input(stored).apply(lambda data: decode(data[leaf.key]))
 
+    def once_produced(self, job: Manifest | None) -> pulumi.Output[bool] | None:
+        """An input that holds a Job back until all that it refers to exists, or None if nothing can be missing."""
+        if job is None or not self._may_be_produced:
+            return None
+        contents = pulumi.Output.all(*map(self._stored, uses_of(job)))
+        return pulumi.Output.unsecret(contents.apply(lambda _: True))
+
     def _stored(self, use: Use) -> Any:
         holder = ObjectId("v1", use.kind, self._namespace, use.name)
         if holder in self._planned:
             return self._component.resolve(derive(dict, _content(use, holder, self._planned[holder])))
-        cluster = self._component.cluster
-        if cluster is None or not self._component.prerequisites_exist:
+        may_be_coming, cluster = not self._component.prerequisites_exist, self._component.cluster
+        if cluster is None:
             return values.unknown()
         if holder not in self._live:
             self._live[holder] = cluster.get(holder)
         try:
             return _content(use, holder, self._live[holder])
         except EventstackError:
+            if may_be_coming:
+                return values.unknown()
             if not self._may_be_produced or not (self.is_checking or self.producers):
                 raise
         self._component.findings.assume(
