@@ -1,9 +1,12 @@
-"""What the commands' parsers share."""
+"""What the commands share: their help, options and output files."""
 
 import argparse
 import textwrap
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+from eventstack.core.problems import EventstackError
 
 
 def add_command(
@@ -30,3 +33,10 @@ def add_environment_options(parser: argparse.ArgumentParser, default: str = "the
         default=[],
         help="a catalog that the project's __main__.py passes to `load`; may be repeated",
     )
+
+
+def write_file(path: str, text: str) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise EventstackError(f"cannot write {path}: {error.strerror}. Check the path.") from None

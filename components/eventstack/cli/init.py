@@ -28,10 +28,13 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("folder", nargs="?", default=".", help="by default the current one")
     parser.add_argument("--name", help="the Pulumi project's name; by default the folder's")
     parser.add_argument("-s", "--stack", metavar="NAME", default="dev", help="the first environment; by default dev")
+    parser.add_argument("--workflows", action="store_true", help="also write GitHub workflows, and Pulumi.pr.yaml")
     parser.add_argument("--requirement", help="the line of requirements.txt that installs Eventstack")
 
 
 def run(args: argparse.Namespace) -> int:
+    from eventstack.cli.config_schema import schema_text
+
     folder = Path(args.folder)
     name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.resolve().name).strip("-")[:100] or "platform"
     if not _NAME.fullmatch(name):
@@ -48,7 +51,10 @@ def run(args: argparse.Namespace) -> int:
         f"Pulumi.{args.stack}.yaml": _template("project/environment.yaml"),
         "__main__.py": _template("project/main.py.txt"),
         "requirements.txt": f"{requirement}\n",
+        "eventstack.schema.json": schema_text(),
     }
+    if args.workflows:
+        files = {"Pulumi.pr.yaml": _template("project/pull-request.yaml")} | files | _workflows(args.stack)
     _write(folder, files, optional={".gitignore": _template("project/gitignore")})
     print(f"Next, in {folder}: pulumi install && pulumi stack init {args.stack} && pulumi up")
     return 0
@@ -56,6 +62,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _template(name: str) -> str:
     return (_TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _workflows(stack: str) -> dict[str, str]:
+    names = sorted(file.relative_to(_TEMPLATES).as_posix() for file in (_TEMPLATES / "github").rglob("*.yml"))
+    return {f".{name}": _template(name).replace("[staging, production]", json.dumps([stack])) for name in names}
 
 
 def _origin() -> dict[str, Any]:

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from eventstack.cli import check, graph, init, render
+from eventstack.cli import check, graph, import_, init, render, schema
+from eventstack.cli.review import command as review
 from eventstack.core.problems import EventstackError
 
-_COMMANDS = (init, check, render, graph)
+_COMMANDS = (init, check, render, graph, review, import_, schema)
 _INTERRUPTED = 130
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from eventstack.broker.planned import BrokerPlan
 from eventstack.cli.project import PREFIX, Config, Project, Target, only_mapping, read_config, shown
@@ -15,7 +15,7 @@ from eventstack.core.documents import Document, load_documents, read_documents
 from eventstack.core.problems import ConfigPath, EventstackError, Findings, Problem, choose_from
 from eventstack.core.sensitive import FromConfig, references_in
 from eventstack.core.spec import Spec, to_data
-from eventstack.program.config import Environment, load_environment
+from eventstack.program.config import Entry, Environment, load_environment
 from eventstack.program.plan import EnvironmentPlan, plan_environment
 from eventstack.stack.definition import Catalog
 
@@ -100,7 +100,8 @@ def _check(project: Project, name: str, documents: list[Document], source: str, 
 
 
 def _specs(environment: Environment, plan: EnvironmentPlan) -> Iterator[tuple[ConfigPath, Spec]]:
-    for entry in (*environment.stacks, *environment.brokers, *environment.emqx):
+    entries: list[Entry[Any]] = [*environment.stacks, *environment.brokers, *environment.emqx]
+    for entry in entries:
         yield entry.path, entry.spec
     for stack_entry in environment.stacks:
         stack = plan.stacks[stack_entry.name].stack

@@ -6,6 +6,6 @@ config:
     hello-{environment}:
       modules:
         hello:
-          image: registry.k8s.io/e2e-test-images/agnhost
-          version: "2.53"
-          args: [netexec, --http-port=8080]
+          image: docker.io/traefik/whoami
+          version: v1.10.3
+          args: [--port=8080]

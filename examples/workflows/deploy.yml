@@ -1,0 +1,43 @@
+# Deploys the main branch to each environment in turn, and stops at the first that fails.
+name: Deploy
+
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions: {}
+
+# One run at a time, and none is cut off. No other workflow may share the group: it would cancel a run that waits.
+concurrency:
+  group: deploy
+  cancel-in-progress: false
+
+jobs:
+  up:
+    if: github.ref == 'refs/heads/main'
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    strategy:
+      max-parallel: 1
+      matrix:
+        stack: [staging, production]
+    environment: ${{ matrix.stack }}
+    permissions:
+      contents: read
+      id-token: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/eventstack
+        with:
+          role: ${{ vars.AWS_ROLE_ARN }}
+          region: ${{ vars.AWS_REGION }}
+          cluster: ${{ vars.CLUSTER }}
+      - name: Deploy
+        env:
+          STACK: ${{ matrix.stack }}
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+        run: pulumi up --stack "$STACK" --refresh --yes --non-interactive

@@ -1,0 +1,39 @@
+# Fails when an environment differs from the main branch, and puts the difference in the job's summary.
+name: Drift
+
+on:
+  schedule:
+    - cron: "17 */6 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency: drift
+
+jobs:
+  drift:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        stack: [staging, production]
+    environment: ${{ matrix.stack }}-preview
+    permissions:
+      contents: read
+      id-token: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/eventstack
+        with:
+          role: ${{ vars.AWS_ROLE_ARN }}
+          region: ${{ vars.AWS_REGION }}
+          cluster: ${{ vars.CLUSTER }}
+      - name: Look for drift
+        env:
+          STACK: ${{ matrix.stack }}
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+        run: eventstack review --stack "$STACK" --commit "$GITHUB_SHA" >> "$GITHUB_STEP_SUMMARY"
