@@ -1,5 +1,6 @@
 """BrokerComponent in a program of its own, through the real Pulumi CLI."""
 
+import base64
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from eventstack.core.consent import VARIABLE, Loss, reported_losses
 from tests.broker.support import Nats
 
+STEP_EVENTS = ("resourcePreEvent", "resOutputsEvent")
 PROGRAM = """
 import pulumi
 from eventstack import BrokerComponent, LossGuard
@@ -184,3 +186,38 @@ def test_a_url_that_is_not_known_yet_defers_the_checks(project, url, server, nam
     assert "the checks against NATS wait" in preview.text
     assert changes(preview) == changes(p.up()) == {("create", f"t/{key}") for key in ("mode", name, f"{name}/b")}
     assert server.consumers(name) == ["b"]
+
+
+def test_a_stack_gives_its_pods_the_login_and_an_ephemeral_one_needs_no_consent(project, cluster, start_nats, name):
+    nats = start_nats('authorization {user: app, password: "s3cret$(X)"}')
+    modules = {
+        "orders": {"image": "registry.example.com/orders", "version": "v1.4.0", "publishes": True},
+        "shipping": {"image": "registry.example.com/shipping", "version": "v1.4.0", "consumes": ["orders"]},
+    }
+    broker = {"url": nats.url, "username": "app", "password": {"config": "nats"}}
+    p = project({"stacks": {name: {"ephemeral": True, "broker": broker, "modules": modules}}})
+    p.set_secret("nats", "s3cret$(X)")
+    result = p.up()
+    events = [
+        (kind, event[kind]["metadata"]["urn"]) for event in result.events for kind in STEP_EVENTS if kind in event
+    ]
+    consumer_made = next(
+        at for at, (kind, urn) in enumerate(events) if kind == "resOutputsEvent" and ":Consumer::" in urn
+    )
+    assert consumer_made < next(at for at, (_, urn) in enumerate(events) if ":Deployment::" in urn)
+
+    deployment = cluster.get("deployment", "orders", name)
+    (variable,) = (
+        each
+        for each in deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+        if each["name"] == "PUBLISHER_NATS_URL"
+    )
+    source = variable["valueFrom"]["secretKeyRef"]
+    pod_url = base64.b64decode(cluster.get("secret", source["name"], name)["data"][source["key"]]).decode()
+    assert pod_url == f"nats://app:s3cret%24%28X%29@127.0.0.1:{nats.port}"
+    assert "s3cret" not in result.text + p.state_text() + str(deployment)
+
+    with Nats(nats.url, user="app", password="s3cret$(X)") as server:
+        server.publish(f"{name}.orders", 2)
+        assert reported_losses(p.destroy().text)[Loss(name, f"deletes stream {name}, 2 messages")]
+        assert server.info(name) is None

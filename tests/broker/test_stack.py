@@ -178,6 +178,15 @@ def test_similar_names_are_never_touched(start_nats, mode):
         assert {name: server.config(name) for name in server.api("STREAM.NAMES")["streams"]} == before
 
 
+def test_per_service_streams_decide_only_until_we_have(url, driver, server, name):
+    server.add(name, subjects=[f"{name}.*"])
+    assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
+    server.add(f"{name}-ledger")
+    assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_SERVICE
+    driver.up({}, stack={"name": name, "mode": BY_STACK, "publishers": ["ledger"]})
+    assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
+
+
 @pytest.mark.parametrize("mode", [BY_STACK, BY_SERVICE])
 def test_events_reach_their_consumers_and_a_removed_modules_consumer_goes(driver, server, name, mode):
     consumers = {"orders": ["ledger", "orders"], "audit": {"from": ["ledger"], "pull": True}}

@@ -350,6 +350,21 @@ def test_a_move_to_another_server_needs_consent_and_deletes_nothing(old_nats_url
     assert server.messages(name) == 3
 
 
+def test_two_components_cannot_share_a_stream_or_a_subject(driver, name):
+    props = driver._props({name: {}}, {})[name]
+    StreamHandler().check({}, props)
+    other = {**props, "component": "StackComponent/acme"}
+    assert "declared by both BrokerComponent/b and StackComponent/acme" in refusal(StreamHandler().check, {}, other)
+    assert f"overlaps `{name}` of the stream {name}" in refusal(StreamHandler().check, {}, {**other, "stream": "other"})
+
+
+def test_deleting_a_stream_warns_of_other_peoples_consumers(driver, server, name, capsys):
+    driver.up({name: {"consumers": {"ours": {}}}})
+    server.add(f"{name}/theirs")
+    driver.preview({})
+    assert "that are not ours: theirs\n" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("odd", ["é:$@%", "__proto__", "a'b\"c"])
 def test_odd_names(driver, server, name, odd):
     streams = {odd + name: {"subjects": [name], "consumers": {odd: {}}}}

@@ -15,6 +15,7 @@ from eventstack.engine.component import Component
 
 if TYPE_CHECKING:
     from eventstack.broker.client.jetstream import JetStream
+    from eventstack.broker.client.live import Live
 
 
 def observe_url(component: Component, spec: ConnectionSpec) -> ObservedBroker:
@@ -43,10 +44,15 @@ def observe_stack_broker(
 def existing_mode(jetstream: "JetStream", stack: str, modules: Sequence[str], owner: str) -> Mode | None:
     """Goes by exact names and subjects: the stream `acme-prod` of another stack stores `acme-prod.*`."""
 
-    def is_ours(name: str, subject: str) -> bool:
+    def ours(name: str, subject: str) -> "Live | None":
         stream = jetstream.stream(name)
-        return stream is not None and stream.owner in (None, owner) and stream.config.get("subjects") == [subject]
+        return (
+            stream if stream and stream.owner in (None, owner) and stream.config.get("subjects") == [subject] else None
+        )
 
-    if any(is_ours(f"{stack}-{module}", f"{stack}-{module}") for module in modules):
+    stack_stream = ours(stack, f"{stack}.*")
+    if stack_stream and stack_stream.owner:
+        return BY_STACK  # we have decided, and a stream that turns up later changes nothing
+    if any(ours(f"{stack}-{module}", f"{stack}-{module}") for module in modules):
         return BY_SERVICE
-    return BY_STACK if is_ours(stack, f"{stack}.*") else None
+    return BY_STACK if stack_stream else None

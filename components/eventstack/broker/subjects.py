@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -41,19 +41,36 @@ def passes(filters: Iterable[str], subject: str) -> bool:
 
 
 class SubjectIndex:
-    """Finds overlaps among many holders without comparing every pair."""
+    """A tree of tokens, which finds overlaps among many holders without comparing every pair."""
 
     def __init__(self) -> None:
-        self._by_first_token: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+        self._children: dict[str, SubjectIndex] = defaultdict(SubjectIndex)
+        self._entries: dict[str, str] = {}
 
     def add(self, holder: str, subject: str) -> tuple[str, str] | None:
         """Gives another holder, and its subject, that this one overlaps."""
-        token = subject.partition(".")[0]
-        tokens = tuple(self._by_first_token) if token in ("*", ">") else (token, "*", ">")
-        entries = (entry for each in tokens for entry in self._by_first_token[each])
-        found = next((entry for entry in entries if entry[0] != holder and overlap(entry[1], subject)), None)
-        self._by_first_token[token][holder, subject] = None
+        tokens = subject.split(".")
+        entries = (entry for node in self._overlapping(tokens) for entry in node._entries.items())
+        found = next((entry for entry in entries if entry[0] != holder), None)
+        node = self
+        for token in tokens:
+            node = node._children[token]
+        node._entries[holder] = subject
         return found
+
+    def _overlapping(self, tokens: list[str]) -> Iterator["SubjectIndex"]:
+        nodes = [self]
+        for token in tokens:
+            yield from _children(nodes, (">",))
+            nodes = _children(nodes, None if token in ("*", ">") else (token, "*"))
+        while nodes:
+            yield from nodes
+            nodes = _children(nodes, None) if tokens[-1] == ">" else []
+
+
+def _children(nodes: list[SubjectIndex], tokens: tuple[str, ...] | None) -> list[SubjectIndex]:
+    """Those under these tokens, or all."""
+    return [node._children[key] for node in nodes for key in tokens or node._children if key in node._children]
 
 
 def check_name(name: str) -> str:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import combinations
 
 from eventstack.broker.fields import CONSUMER, STREAM, Config, config_key, to_wire
-from eventstack.broker.subjects import covers, overlap
+from eventstack.broker.subjects import SubjectIndex, covers, overlap
 from eventstack.core.problems import Findings
 from eventstack.core.units import SECOND
 
@@ -144,7 +143,8 @@ def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def _overlaps(field: str, subjects: Sequence[str]) -> Iterator[Mistake]:
-    for one, other in combinations(subjects, 2):
-        if overlap(one, other):
-            yield field, f"`{one}` and `{other}` overlap", "Keep the wider one."
+    index = SubjectIndex()
+    for position, subject in enumerate(subjects):
+        if earlier := index.add(str(position), subject):
+            yield field, f"`{earlier[1]}` and `{subject}` overlap", "Keep the wider one."
             return

@@ -7,7 +7,7 @@ from eventstack.broker.handlers.access import jetstream_for
 from eventstack.broker.handlers.consumer import ConsumerHandler
 from eventstack.broker.handlers.stream import StreamHandler
 from eventstack.broker.losses import removal_loss
-from eventstack.core.consent import Loss
+from eventstack.core.consent import Loss, warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Props
 
@@ -41,4 +41,8 @@ def _loss(context: Props, props: Props) -> list[Loss]:
     has_moved = run.current.holder(live) is not None
     if has_moved or handler.is_kept(jetstream, props, live):
         return []
+    if not live.consumer and live.info["state"]["consumer_count"]:
+        others = [each.consumer or "" for each in jetstream.consumers(live.stream) if each.owner != context["owner"]]
+        if others:
+            warn_once(f"the stream {live.stream} takes consumers with it that are not ours: {', '.join(others[:20])}")
     return removal_loss(live, expendable=props.get("expendable", False))
