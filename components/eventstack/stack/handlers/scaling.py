@@ -57,7 +57,11 @@ def resume_deployments(cluster: Cluster, namespace: str, declared: Mapping[str, 
 
 def _has_stopped(cluster: Cluster, deployment: Manifest) -> bool:
     live = cluster.get(identify(deployment))
-    if live is not None and not (live["spec"]["replicas"] == 0 and _is_rolled_out(live)):
+    if live is not None and live["spec"]["replicas"]:
+        # Not only once: an autoscaler may still act on what it saw before.
+        cluster.patch(identify(deployment), {"spec": {"replicas": 0}}, "scale")
+        return False
+    if live is not None and not _is_rolled_out(live):
         return False
     # The Deployment's status leaves out the pods that are still terminating.
     labels = ",".join(f"{key}={value}" for key, value in deployment["spec"]["selector"]["matchLabels"].items())
