@@ -31,6 +31,12 @@ def user_errors() -> Iterator[None]:
         raise pulumi.RunError(str(error)) from None
 
 
+def _is_set(setting: Any) -> bool:
+    """In a preview, a provider's unset outputs count as unknown too. Only their raw value tells the two apart."""
+    raw = _sync_await(setting.future(with_unknowns=True)) if isinstance(setting, pulumi.Output) else setting
+    return raw is not None
+
+
 def is_mocked() -> bool:
     """A unit test under `pulumi.runtime.set_mocks` must not reach the cluster that happens to be selected."""
     return isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor)
@@ -104,7 +110,7 @@ class Component(pulumi.ComponentResource):
             settings = configured_settings()
         else:
             settings = provider.settings if isinstance(provider, KubernetesProvider) else vars(provider)
-        found = {key: settings[key] for key in ("kubeconfig", "context", "cluster") if settings.get(key) is not None}
+        found = {key: settings[key] for key in ("kubeconfig", "context", "cluster") if _is_set(settings.get(key))}
         if "kubeconfig" in found:
             found["kubeconfig"] = pulumi.Output.secret(found["kubeconfig"])
         return found
