@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from eventstack.emqx.spec import EmqxSpec as EmqxSpec
     from eventstack.engine.guard import LossGuard as LossGuard
     from eventstack.kube.register import KubernetesProvider as KubernetesProvider
+    from eventstack.program.reference import EnvironmentReference as EnvironmentReference
     from eventstack.program.stack import StackComponent as StackComponent
     from eventstack.stack.definition import Catalog as Catalog
     from eventstack.stack.definition import ContainerContext as ContainerContext
@@ -37,6 +38,7 @@ _HOMES = {
     "DaprSpec": "dapr.spec",
     "EmqxListener": "emqx.component",
     "EmqxSpec": "emqx.spec",
+    "EnvironmentReference": "program.reference",
     "KubernetesProvider": "kube.register",
     "LossGuard": "engine.guard",
     "ModuleContext": "stack.definition",

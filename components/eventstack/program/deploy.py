@@ -18,10 +18,11 @@ from eventstack.kube.register import KubernetesProvider
 from eventstack.kube.tunnel import service_address
 from eventstack.program.config import PREFIX, Environment, load_environment, refuse_encrypted
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
+from eventstack.program.reference import OUTPUTS_VERSION
 from eventstack.program.stack import StackComponent
 from eventstack.stack.definition import Catalog
-
-OUTPUTS_VERSION = 1
+from eventstack.stack.plan.order import depth_first
+from eventstack.stack.spec.stack import StackSpec
 
 
 @dataclass(frozen=True)
@@ -67,21 +68,19 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider()]))
     stacks: dict[str, StackComponent] = {}
 
-    def reaching(url: object) -> pulumi.ResourceOptions:
-        return opts.merge(
-            pulumi.ResourceOptions(depends_on=[stacks[name] for name in _serving(url, config) if name in stacks])
-        )
+    def reaching(*urls: object) -> pulumi.ResourceOptions:
+        serving = [stacks[name] for name in _serving(config, urls) if name in stacks]
+        return opts.merge(pulumi.ResourceOptions(depends_on=serving))
 
     def namespaces(*names: str) -> list[pulumi.Resource]:
         return [stack.namespace for stack in stacks.values() if stack.plan.stack.namespace in names]
 
-    # A stack that runs the broker of others goes before them.
-    hosts = {name for e in environment.stacks if e.spec.broker for name in _serving(e.spec.broker.url, config)}
-    for entry in sorted(environment.stacks, key=lambda entry: entry.name not in hosts):
-        own = reaching(entry.spec.broker and entry.spec.broker.url)
-        stacks[entry.name] = StackComponent(
-            entry.name, entry.spec, own, catalogs=config.catalogs, config_path=entry.path, guard=guard
-        )
+    # A stack that runs another's broker or database goes first.
+    entries = {entry.name: entry for entry in environment.stacks}
+    for name in depth_first({name: _serving(config, _servers(e.spec)) for name, e in entries.items()})[0]:
+        spec, path = entries[name].spec, entries[name].path
+        own = reaching(*_servers(spec))
+        stacks[name] = StackComponent(name, spec, own, catalogs=config.catalogs, config_path=path, guard=guard)
     brokers = {
         e.name: BrokerComponent(e.name, e.spec, reaching(e.spec.url), config_path=e.path, guard=guard)
         for e in environment.brokers
@@ -112,16 +111,20 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     return Deployment(stacks, brokers, emqx, dapr)
 
 
-def _serving(url: object, config: CheckedConfig) -> list[str]:
-    """The stack, if any, that deploys the Service in a URL."""
-    host = urlsplit(url.partition(",")[0]).hostname if isinstance(url, str) else None
-    if (address := service_address(host or "")) is None:
-        return []
+def _servers(spec: StackSpec) -> list[object]:
+    servers = (spec.broker, spec.postgres, *(module.postgres for module in spec.modules.values()))
+    return [server.url for server in servers if server is not None]
+
+
+def _serving(config: CheckedConfig, urls: Iterable[object]) -> list[str]:
+    """The stacks that deploy the Services in these URLs."""
+    hosts = [urlsplit(url.partition(",")[0]).hostname for url in urls if isinstance(url, str)]
+    addresses = {service_address(host or "") for host in hosts}
     return [
         name
         for name, plan in config.plan.stacks.items()
         for each in plan.objects
-        if each["kind"] == "Service" and (each["metadata"]["name"], each["metadata"]["namespace"]) == address
+        if each["kind"] == "Service" and (each["metadata"]["name"], each["metadata"]["namespace"]) in addresses
     ]
 
 
