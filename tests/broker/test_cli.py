@@ -127,9 +127,11 @@ def test_rotated_credentials_and_a_moved_server_lock_nobody_out(deployment, star
     assert {op for op, _ in changes(result)} == {"update", "delete"}
     assert moved.monitor("jsz")["streams"] == 49
 
-    with Nats(moved.url, user="app", password=second) as server:
-        server.delete("s1")
-    texts += [result.text, p.state_text(), p.refresh().text, p.state_text()]
+    texts += [result.text, p.state_text()]
+    p.set_secret("pw", "wrong-s3cret")
+    refused = p.up(check=False)  # its refresh succeeds, and writes the inputs to the state
+    assert refused.code and "it refused the credentials" in refused.text and "Traceback" not in refused.text
+    texts += [refused.text, p.state_text()]
     assert not [text for text in texts if "s3cret" in text]
 
 

@@ -63,6 +63,8 @@ def test_by_stack():
         "replay_policy": "instant",
         "max_ack_pending": 1024,
     }
+    assert planned.outputs["url"] == "nats://n:4222"
+    assert plan(wire({"env": "URL"}, observed=ObservedBroker(parse_url("nats://n")))).outputs["url"] is None
     assert planned.outputs["subjects"] == {"ledger": "acme.ledger", "orders": "acme.orders"}
 
 

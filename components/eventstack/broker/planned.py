@@ -66,7 +66,9 @@ class BrokerPlan:
 
     @property
     def outputs(self) -> dict[str, Any]:
+        url = known_url(self.connection.url, None)  # one behind a reference may be a secret
         return {
+            "url": url and f"{url.scheme}://{url.hosts}",
             "mode": self.mode,
             "streams": {stream.name: {"subjects": list(stream.subjects)} for stream in self.streams},
             "subjects": dict(self.topics),

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from pulumi import dynamic
@@ -51,6 +51,9 @@ class Handler:
 class Provider(dynamic.ResourceProvider):
     handler: ClassVar[str]
     serialize_as_secret_always = False
+
+    def __init__(self) -> None:
+        _end_quietly_when_interrupted()  # runs in the program only: unpickling calls no constructor
 
     @cached_property
     def _handler(self) -> Handler:
@@ -105,6 +108,13 @@ def _no_traceback() -> Iterator[None]:
         # The SDK formats whatever is raised with `traceback.format_exc`, which obeys this limit.
         sys.tracebacklimit = 0
         raise RuntimeError(str(error)) from None
+
+
+@cache
+def _end_quietly_when_interrupted() -> None:
+    """After a refused `check`, the engine interrupts a program that is still registering, which prints a traceback."""
+    usual = sys.excepthook
+    sys.excepthook = lambda kind, *details: None if kind is KeyboardInterrupt else usual(kind, *details)
 
 
 def _widen_thread_pool() -> None:
