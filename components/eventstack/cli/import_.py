@@ -112,8 +112,8 @@ def _encrypt(stack: str, secrets: Mapping[str, str]) -> None:
         )
     for name, value in secrets.items():
         if name not in present:
-            # Pulumi drops one line ending from what it reads.
-            _pulumi(stack, "config", "set", "--secret", "--path", f"{_SECRETS}.{name}", text=f"{value}\r\n")
+            # Pulumi drops one line feed from what it reads.
+            _pulumi(stack, "config", "set", "--secret", "--path", f"{_SECRETS}.{name}", text=f"{value}\n")
 
 
 def _pulumi(stack: str, *arguments: str, text: str = "") -> bytes:

@@ -27,8 +27,10 @@ def url_of(context: ModuleContext, name: str, key: str | None = None) -> str:
 
 
 def need_modules(context: ModuleContext, *origins: str) -> None:
+    """A module of the user's own may stand in for one, under its name."""
     for origin in origins:
-        if find(context.stack, origin) is None:
+        namesake = context.stack.declarations.get(origin)
+        if find(context.stack, origin) is None and not (namesake and namesake.enabled):
             off = [name for name, each in context.stack.declarations.items() if origin_of(each) == origin]
             add = f"Add to `modules`: `{origin}: {{from: {CATALOG_NAME}}}`."
             context.findings.error(f"the module needs {origin}", f"Enable the module `{off[0]}`." if off else add)

@@ -6,7 +6,7 @@ from eventstack.formance import caddyfile
 from eventstack.formance.caddyfile import Rule, block
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.gateway_options import GatewayOptions
-from eventstack.formance.modules.shapes import METRICS_PORT, Config, caddy, module
+from eventstack.formance.modules.shapes import METRICS_PORT, Config, caddy, http, module
 from eventstack.formance.neighbours import find, is_read, url_of
 from eventstack.stack.definition import ANY_VERSION, Module, ModuleContext, ModuleDefinition, Service
 from eventstack.stack.plan.probes import probe_path
@@ -39,12 +39,12 @@ def _gateway(context: ModuleContext) -> Config:
             "this version sends audit records to a subject that no stream of the stack holds",
             f"Use {_AUDIT_TO_A_TOPIC} or later, or let nothing consume `{context.name}`.",
         )
-    http: Config = {"public": True, "internal": True}
+    exposure = http(public=True, internal=True)
     if stack.spec.host is not None or (stack.spec.ingress and stack.spec.ingress.hosts):
         labels = {"app.kubernetes.io/component": "gateway", "app.kubernetes.io/name": stack.name}
-        http |= {"path": "/", "ingress": {"labels": labels}}
+        exposure |= {"path": "/", "ingress": {"labels": labels}}
     env = _audit_variables(context) if audits else {}
-    server = caddy(context.name, _caddyfile(context, audits), "licence", http=http, callsAll=True, env=env)
+    server = caddy(context.name, _caddyfile(context, audits), "licence", http=exposure, callsAll=True, env=env)
     return module(context, {context.name: server}, publishes=audits, provides={"stack": url_of(context, context.name)})
 
 
@@ -55,7 +55,7 @@ def _caddyfile(context: ModuleContext, audits: bool) -> str:
         "defer",
         f"Access-Control-Allow-Origin {options.cors.origin}",
         "Access-Control-Allow-Methods GET,HEAD,OPTIONS,POST,PUT,PATCH,DELETE",
-        f"Access-Control-Allow-Headers {','.join(options.cors.headers)}",
+        *([f"Access-Control-Allow-Headers {','.join(options.cors.headers)}"] if options.cors.headers else []),
         "Access-Control-Max-Age 100",
     ]
     # Answered here, because a rule's methods would keep it from the service.
@@ -102,8 +102,8 @@ def _routed(module: Module) -> list[tuple[str, Service, Http]]:
     served = [(each, each.spec.http) for each in module.services if each.spec.http and not each.spec.http.internal]
     served.sort(key=lambda pair: (pair[0].key != module.name, bool(pair[1].routes)))
     return [
-        (module.name if index == 0 or http.routes else service.name, service, http)
-        for index, (service, http) in enumerate(served)
+        (module.name if index == 0 or exposure.routes else service.name, service, exposure)
+        for index, (service, exposure) in enumerate(served)
     ]
 
 
@@ -114,9 +114,9 @@ def _rules(context: ModuleContext) -> Iterator[Rule]:
 
     taken = set()
     for _, each in sorted(context.modules.items()):
-        for name, service, http in _routed(each):
-            catch_all = [] if name in taken else [Route.model_construct(path="/", methods=http.methods)]
-            yield from under(name, [*http.routes, *catch_all], caddyfile.address(service.url))
+        for name, service, exposure in _routed(each):
+            catch_all = [] if name in taken else [Route.model_construct(path="/", methods=exposure.methods)]
+            yield from under(name, [*exposure.routes, *catch_all], caddyfile.address(service.url))
             taken.add(name)
     for name, upstream in sorted(context.options.upstreams.items()):
         if name in taken:
@@ -128,13 +128,15 @@ def _versions(context: ModuleContext) -> list[str]:
     options: GatewayOptions = context.options
     urls: dict[str, str] = {}
     for each in context.modules.values():
-        for name, service, http in _routed(each):
+        for name, service, exposure in _routed(each):
             # A proxy has no probe, and passes the path on to a service that has.
             paths = (
                 probe_path(one.spec.liveness) or probe_path(one.spec.readiness) for one in (service, *each.services)
             )
-            if http.info:
-                urls.setdefault(name, f"{service.url}{http.info} {service.url}{next(filter(None, paths), http.info)}")
+            if exposure.info:
+                urls.setdefault(
+                    name, f"{service.url}{exposure.info} {service.url}{next(filter(None, paths), exposure.info)}"
+                )
     for name, upstream in options.upstreams.items():
         base = f"http://{upstream.address or f'{name}:8080'}"
         urls[name] = f"{base}/_info {base}{upstream.health}"

@@ -33,7 +33,7 @@ _Address = Annotated[str, matching(r"[-a-z0-9.]+:[0-9]{1,5}", "a host and port",
 class Cors(Spec):
     origin: _Origin = Field("*", description="The origin whose pages may call the API.")
     headers: tuple[_Header, ...] = Field(
-        ("content-type", "authorization"), min_length=1, description="The headers that they may send."
+        ("content-type", "authorization"), description="The headers that they may send."
     )
 
 

@@ -6,16 +6,17 @@ from eventstack.core.sensitive import Sensitive
 from eventstack.core.spec import Count, Spec
 from eventstack.formance import caddyfile
 from eventstack.formance.groups import variables
-from eventstack.formance.modules.shapes import METRICS_PORT, OLDEST, Config, api, caddy, database, module, service
+from eventstack.formance.modules.shapes import METRICS_PORT, OLDEST, Config, api, caddy, database, http, module, service
 from eventstack.formance.neighbours import is_read, need_temporal, token_issuers, url_of
 from eventstack.formance.options import ApiOptions, stack_options
 from eventstack.stack.definition import ModuleContext, ModuleDefinition
+from eventstack.stack.plan.images import may_move
 from eventstack.stack.spec.values import ImageName
 
 TEMPORAL_SINCE = "v3.0.0"
 _PROXY_IMAGE = "docker.io/caddy:2.7.6-alpine"
 
-_HTTP = {"info": "/_info", "routes": [{"path": "/connectors/webhooks", "methods": ["POST"], "secured": True}]}
+_HTTP = http(info="/_info", routes=[{"path": "/connectors/webhooks", "methods": ["POST"], "secured": True}])
 _FOR_CONNECTORS = {
     "/connectors": (),
     "/configs": (),
@@ -39,7 +40,7 @@ class PaymentsOptions(ApiOptions):
 
 def _v2(context: ModuleContext) -> Config:
     def back_end(*groups: str, **rest: object) -> Config:
-        return service(*groups, http={"internal": True}, liveness="legacy", readiness=None, env=_env(context), **rest)
+        return service(*groups, http=http(internal=True), liveness="legacy", readiness=None, env=_env(context), **rest)
 
     proxy = caddy(
         context.name,
@@ -48,6 +49,7 @@ def _v2(context: ModuleContext) -> Config:
         "-broker",
         metrics=not context.stack.spec.light,  # there the gateway has the port
         image=context.options.proxy_image,
+        imagePullPolicy=None if may_move(context.options.proxy_image) else "IfNotPresent",
         http=_HTTP,
         after=["connectors", "read"],
     )

@@ -35,7 +35,11 @@ def service(*groups: str, **rest: Any) -> Config:
 
 
 def api(*groups: str, **rest: Any) -> Config:
-    return service(*groups, **{"http": {"info": "/_info"}, **rest})
+    return service(*groups, **{"http": http(info="/_info"), **rest})
+
+
+def http(**keys: Any) -> Config:
+    return {"appProtocol": "", **keys}  # as on the operator's Services, since it changes how a mesh treats them
 
 
 def database(**migrate: Any) -> Config:

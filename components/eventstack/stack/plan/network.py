@@ -33,8 +33,8 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
 
 def _service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
     ports: list[dict[str, Any]] = []
-    if service.spec.http:
-        ports.append({"name": "http", "port": service.port, "protocol": "TCP", "appProtocol": "http"})
+    if http := service.spec.http:
+        ports.append(present(name="http", port=service.port, protocol="TCP", appProtocol=http.app_protocol or None))
     for name, extra in sorted(service.spec.ports.items()):
         if extra.service:
             ports.append({"name": name, "port": extra.port, "protocol": extra.protocol})

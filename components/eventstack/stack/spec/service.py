@@ -97,6 +97,7 @@ class Http(Spec):
     internal: bool = Field(False, description="Asks gateway modules not to route to this service.")
     info: UrlPath | None = Field(None, description="Where the service tells its version, for a gateway.")
     public: bool = Field(False, description="Network policies admit anyone to the port, as they do with `path`.")
+    app_protocol: str = Field("http", description="For the Service's port. Empty text leaves it out.")
     ingress: IngressSpec | None = Field(None, description="Merged over the stack's.")
 
 

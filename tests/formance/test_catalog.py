@@ -1,0 +1,344 @@
+"""The catalog's rules, as plans."""
+
+import base64
+
+import pytest
+import yaml
+
+from eventstack import ModuleDefinition
+from eventstack.cli.offline import check_text
+from eventstack.formance.catalog import CATALOG
+from eventstack.formance.options import StackOptions
+from sandbox import REPOSITORY
+from tests.formance.stacks import EVERY_V2_MODULE, TEMPORAL, caddyfile, errors, plan, stack
+from tests.stack.planning import POSTGRES, effective_env, module
+
+
+def clients(planned):
+    listed = yaml.safe_load(planned.get("ConfigMap", "auth-configuration")["data"]["config.yaml"])["clients"]
+    return {client["id"]: client for client in listed}
+
+
+def consumers(planned):
+    return {each.name: each.config["filter_subjects"] for each in planned.plan.broker.consumers}
+
+
+@pytest.mark.parametrize(
+    ("name", "versions"),
+    [
+        ("v2.2", "v2.3.1 v2.4.3 v2.2.59 v2.0.33 v2.1.5 v2.4.1 v2.0.33 v2.0.33"),
+        ("v3.0", "v2.3.1 v2.4.3 v2.2.59 v3.0.19 v2.1.5 v2.4.1 v2.1.1 v2.3.1"),
+        ("v3.1", "v2.3.1 v2.4.3 v2.3.22 v3.0.19 v2.1.5 v2.4.1 v2.4.1 v2.3.1"),
+        ("v3.2", "v2.3.1 v2.5.0 v2.4.12 v3.4.0 v2.2.0 v2.5.3 v2.6.0 v2.4.1"),
+    ],
+)
+@pytest.mark.parametrize("light", [False, True])
+def test_a_released_set_keeps_its_versions_and_plans_without_a_warning(name, versions, light):
+    planned = plan(stack(*EVERY_V2_MODULE, versionSet=name, light=light))
+    assert [planned.plan.modules[each].version for each in EVERY_V2_MODULE] == versions.split()
+    assert planned.warnings == []
+
+
+def test_the_example_is_valid():
+    checked = check_text((REPOSITORY / "examples" / "formance" / "Pulumi.dev.yaml").read_text())
+    assert [str(each) for each in checked.findings if each.severity != "assumed"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "deployments"),
+    [
+        ("ledger", "v2.2.59", ["ledger"]),
+        ("ledger", "v2.3.0-alpha", ["ledger"]),
+        ("ledger", "v2.3.0-beta.1", ["ledger", "ledger-worker"]),
+        ("ledger", "0123abc", ["ledger", "ledger-worker"]),
+        ("payments", "v3.0.0-rc.4", ["payments", "payments-connectors", "payments-read"]),
+        ("payments", "v3.0.0", ["payments", "payments-worker"]),
+    ],
+)
+def test_a_modules_own_version_decides_its_layout(name, version, deployments):
+    assert sorted(plan(stack(name, modules={name: {"version": version}})).names("Deployment")) == deployments
+
+
+@pytest.mark.parametrize(
+    ("config", "place", "words"),
+    [
+        (stack("ledger", postgres=None), "modules.ledger", "postgres: {url:"),
+        (stack("ledger", "webhooks", broker=None), "modules.webhooks", "broker: {url: nats://"),
+        (stack("payments", options={"temporal": None}), "modules.payments", "catalogs: {formance: {temporal:"),
+        (stack("gateway", "orchestration", catalogs={}), "modules.orchestration", "needs Temporal"),
+        (stack("gateway", "wallets"), "modules.wallets", "`ledger: {from: formance}`"),
+        (stack("gateway", "ledger", "reconciliation"), "modules.reconciliation", "`payments: {from: formance}`"),
+        (stack("transactionplane"), "modules.transactionplane", "`gateway: {from: formance}`"),
+        (stack("gateway", "ledger", "wallets", modules={"ledger": {"disabled": True}}), "modules.wallets", "Enable"),
+        (stack("webhooks"), "modules.webhooks", "no module publishes"),
+        (stack("search"), "modules.search.from", "retired"),
+        (stack("ledger", modules={"ledger": {"version": "v3.0.0-alpha.14"}}), "modules.ledger.version", "Raft"),
+        (stack("ledger", modules={"ledger": {"version": "v1.10.3"}}), "modules.ledger.version", "too old"),
+        (stack("ledger", versionSet=None), "modules.ledger", "versionSet"),
+        (stack("gateway", "transactionplane", versionSet="v3.1"), "modules.transactionplane", "does not have"),
+        (stack("gateway", modules={"gateway": {"version": "v0.2.0"}}), "modules.gateway", "`host: HOST`"),
+        (stack("ledger", modules={"ledger": {"options": {"maxPagesize": 1}}}), "modules.ledger.opt", "`maxPageSize`"),
+        (stack("payments", modules={"payments": {"services": {"read": {}}}}), "modules.payments.serv", "no such"),
+        (stack("payments", modules={"payments": {"options": {"encryptionKey": "k"}}}), "modules.pay", "in clear"),
+        (stack("ledger", options={"temporal": {"address": "temporal://t"}}), "catalogs.formance", "host and port"),
+    ],
+)
+def test_a_mistake_names_its_place_and_its_fix(config, place, words):
+    assert [error for error in errors(config) if error.startswith(place) and words in error], errors(config)
+
+
+@pytest.mark.parametrize(
+    ("names", "keys", "stack_url", "issuer"),
+    [
+        ((), {}, None, "http://auth:8080"),
+        (("gateway",), {}, "http://gateway:8080", "http://gateway:8080/api/auth"),
+        (("gateway",), {"host": "a.example"}, "http://gateway:8080", "http://a.example/api/auth"),
+        (
+            ("gateway",),
+            {"host": "a.example", "scheme": "https", "modules": {"gateway": {"version": "v1.9.9"}}},
+            "https://a.example",
+            "https://a.example/api/auth",
+        ),
+        (
+            ("gateway",),
+            {"host": "a.example", "modules": {"gateway": {"version": "v2.0.0-alpha"}}},
+            "http://gateway:8080",
+            "http://a.example/api/auth",
+        ),
+    ],
+)
+def test_the_stack_url_is_the_public_one_only_below_gateway_v2(names, keys, stack_url, issuer):
+    planned = plan(stack("auth", "ledger", *names, **keys))
+    env = planned.env("ledger")
+    assert (env.get("STACK_URL"), env["AUTH_ISSUER"], planned.env("auth")["BASE_URL"]) == (stack_url, issuer, issuer)
+
+
+def test_in_light_mode_every_address_has_the_port_that_its_service_listens_on():
+    planned = plan(stack(*EVERY_V2_MODULE, versionSet="v2.2", light=True))
+    env = {each["name"]: effective_env(each, planned.manifests) for each in planned.pod("acme")["containers"]}
+    ports = {name: planned.get("Service", name)["spec"]["ports"][0]["port"] for name in planned.names("Service")}
+    assert len(set(ports.values())) == len(ports) == 10
+    assert (env["ledger"]["BIND"], env["auth"]["LISTEN"]) == (f":{ports['ledger']}", f":{ports['auth']}")
+    assert env["wallets"]["STACK_URL"] == f"http://gateway:{ports['gateway']}"
+    assert f"\n:{ports['gateway']} {{" in caddyfile(planned)
+    assert f"reverse_proxy ledger:{ports['ledger']} " in caddyfile(planned)
+    assert f"reverse_proxy payments-read:{ports['payments-read']}\n" in caddyfile(planned, "payments")
+
+
+def test_modules_start_after_their_issuer_and_their_migration_but_the_ledger_beside_its_migration():
+    planned = plan(stack(*EVERY_V2_MODULE, "transactionplane"))
+
+    def before(name):
+        return planned.waits_for(f"Deployment acme/{name}")
+
+    assert {"Deployment acme/auth", "Deployment acme/gateway", "ledger/create-database", "broker"} <= before("ledger")
+    assert "ledger/migrate" not in before("ledger") | before("ledger-worker")
+    assert {"webhooks/migrate", "broker"} <= before("webhooks")
+    assert {"transactionplane/migrate", "Deployment acme/transactionplane-worker"} <= before("transactionplane")
+    assert "Deployment acme/payments-worker" in before("payments")
+    assert "payments/stop-removed-services" in before("payments-worker")
+    assert "payments/migrate" in planned.waits_for("payments/stop-removed-services")
+    assert [step.allow_downgrade for key, step in planned.steps.items() if key.endswith("/migrate")] == [False] * 7
+
+
+def test_an_old_ledger_is_stopped_for_its_migration_and_never_runs_twice():
+    planned = plan(stack("ledger", modules={"ledger": {"version": "v2.1.7"}}, workloads={"replicas": 3}))
+    assert planned.steps["ledger/migrate"].stop
+    assert "ledger/migrate" in planned.waits_for("Deployment acme/ledger")
+    assert planned.get("Deployment", "ledger")["spec"]["replicas"] == 1
+
+
+@pytest.mark.parametrize(("version", "strategy"), [("v3.0.19", "RollingUpdate"), ("v3.1.0-alpha.1", "Recreate")])
+def test_from_payments_v3_1_old_and_new_workers_never_run_together(version, strategy):
+    planned = plan(stack("payments", modules={"payments": {"version": version, "replicas": 2}}))
+    spec = planned.get("Deployment", "payments-worker")["spec"]
+    assert (spec["strategy"]["type"], spec["replicas"]) == (strategy, 2)
+
+
+def test_the_embedded_worker_replaces_the_separate_one_which_stops_first():
+    own = {"transactionplane": {"options": {"embeddedWorker": True}}}
+    planned = plan(stack("gateway", "transactionplane", modules=own))
+    assert planned.names("Deployment") == ["gateway", "transactionplane"]
+    assert planned.env("transactionplane")["WORKER_ENABLED"] == "true"
+    assert "transactionplane/stop-removed-services" in planned.waits_for("Deployment acme/transactionplane")
+
+
+def test_the_ledger_publishes_only_while_something_reads_it():
+    assert "BROKER" not in plan(stack("ledger", "payments")).env("ledger")
+    planned = plan(stack("ledger", "payments", consumers={"archive": ["ledger"]}))
+    assert ("BROKER" in planned.env("ledger"), "BROKER" in planned.env("payments")) == (True, False)
+    planned = plan(stack("ledger", "payments", "webhooks", modules={"webhooks": {"consumes": ["payments"]}}))
+    assert ("BROKER" in planned.env("ledger"), planned.env("webhooks")["KAFKA_TOPICS"]) == (False, "acme.payments")
+
+
+def test_a_disabled_publisher_keeps_its_place_in_the_consumer():
+    planned = plan(stack("ledger", "payments", "webhooks", modules={"payments": {"disabled": True}}))
+    assert consumers(planned) == {"webhooks": ["acme.ledger", "acme.payments"]}
+
+
+OWN = module(oauthClient={"scopes": ["ledger:read"]}, consumes=["ledger"], publishes=True)
+
+
+@pytest.mark.parametrize(
+    "orders",
+    [OWN, {"version": "v1.0.0", "definition": ModuleDefinition({"v1.0.0": lambda _: OWN})}],
+    ids=["config", "python"],
+)
+def test_a_users_module_gets_a_route_a_client_and_events(orders):
+    own = orders | {"groups": {"formance/protected": True}}
+    planned = plan(stack("gateway", "auth", "ledger", "webhooks", modules={"orders": own}))
+    env = planned.env("orders")
+    assert "reverse_proxy orders:8080 " in caddyfile(planned)
+    client = clients(planned)[env["STACK_CLIENT_ID"]]
+    assert (client["scopes"], planned.env("auth")[client["secrets"][0][1:]]) == (
+        ["ledger:read"],
+        env["STACK_CLIENT_SECRET"],
+    )
+    assert (env["AUTH_ENABLED"], env["STACK_URL"], env["TOPICS"]) == ("true", "http://gateway:8080", "acme.ledger")
+    assert consumers(planned) == {"orders": ["acme.ledger"], "webhooks": ["acme.ledger", "acme.orders"]}
+
+
+def test_a_users_own_module_can_meet_a_need():
+    assert errors(stack("gateway", "wallets", modules={"ledger": module()})) == []
+
+
+def test_config_overrides_any_part_and_a_module_may_have_another_name():
+    books = {
+        "from": "formance/ledger",
+        "image": "registry.example.com/ledger",
+        "env": {"STORAGE_DRIVER": None, "EXTRA": "1"},
+        "readiness": "/ready",
+        "services": {"worker": {"args": ["worker", "--fast"]}},
+        "database": {"migrate": {"allowDowngrade": True}},
+    }
+    planned = plan(stack("gateway", "wallets", "webhooks", modules={"books": books}))
+    assert planned.container("books")["readinessProbe"]["httpGet"]["path"] == "/ready"
+    assert planned.container("books-worker")["args"] == ["worker", "--fast"]
+    assert planned.container("books-worker")["image"] == "registry.example.com/ledger:v2.4.12"
+    assert "STORAGE_DRIVER" not in planned.env("books")
+    assert planned.env("books-worker")["EXTRA"] == "1"
+    assert planned.steps["books/migrate"].allow_downgrade
+    assert consumers(planned) == {"webhooks": ["acme.books"]}
+
+
+def test_keys_and_client_secrets_are_generated_unless_given():
+    names = ("gateway", "auth", "ledger", "payments", "wallets")
+    own = {"auth": {"options": {"clients": {"cli": {}, "web": {"public": True}}}}}
+    generated = plan(stack(*names, modules=own)).plan.generated
+    assert {name: (key.spec.generate, key.spec.encrypts) for name, key in generated.items() if name != "salt"} == {
+        "auth-keys/signing-key": ("rsa", False),
+        "payments-keys/encryption-key": ("password", True),
+        "auth-client-acme-cli/secret": ("uuid", False),
+        "auth-client-acme-wallets/secret": ("uuid", False),
+    }
+    given = {
+        "auth": {"options": {"signingKey": {"env": "A"}, "clients": {"cli": {"secret": {"env": "B"}}}}},
+        "payments": {"options": {"encryptionKey": {"env": "C"}}},
+        "wallets": {"oauthClient": {"secret": {"env": "D"}}},
+    }
+    planned = plan(stack(*names, modules=given))
+    auth, migration = planned.env("auth"), planned.job("payments/migrate")["spec"]["template"]["spec"]["containers"][0]
+    assert list(planned.plan.generated) == ["salt"]
+    assert [auth[name] for name in ("SIGNING_KEY", "AUTH_CLIENT_SECRET_CLI")] == ["<env A>", "<env B>"]
+    assert effective_env(migration, planned.manifests)["CONFIG_ENCRYPTION_KEY"] == "<env C>"
+    assert planned.env("wallets")["STACK_CLIENT_SECRET"] == auth["AUTH_CLIENT_SECRET_WALLETS"] == "<env D>"
+
+
+def test_clients_whose_ids_differ_only_in_punctuation_keep_their_own_secrets():
+    ids = ["a-b", "a.b", 'A "b": $(x)', "A_B"]
+    own = {id_: {"secret": {"env": f"S{number}"}} for number, id_ in enumerate(ids)}
+    planned = plan(stack("auth", modules={"auth": {"options": {"clients": own}}}))
+    accepted = [planned.env("auth")[clients(planned)[id_]["secrets"][0][1:]] for id_ in ids]
+    assert accepted == [f"<env S{number}>" for number in range(4)]
+
+
+def test_an_auth_that_cannot_read_secrets_from_variables_gets_its_client_file_as_a_secret():
+    own = {"auth": {"version": "v2.0.33", "options": {"clients": {"cli": {}}}}}
+    planned = plan(stack("auth", modules=own), {"secret auth-client-acme-cli key secret": "hush"})
+    file = base64.b64decode(planned.get("Secret", "auth-configuration")["data"]["config.yaml"])
+    assert (planned.names("ConfigMap"), yaml.safe_load(file)["clients"][0]["secrets"]) == ([], ["hush"])
+
+
+def test_the_licence_reaches_the_enterprise_modules_and_chooses_the_payments_image():
+    options = {"licence": {"token": {"config": "licence"}, "issuer": "https://licence.example.com"}}
+    planned = plan(stack(*EVERY_V2_MODULE, options=options))
+    assert [name for name in EVERY_V2_MODULE if "LICENCE_TOKEN" not in planned.env(name)] == ["ledger"]
+    assert planned.container("payments")["image"] == "ghcr.io/formancehq/payments-ee:v3.4.0"
+    older = plan(stack("payments", options=options, versionSet="v3.1"))
+    assert older.container("payments")["image"] == "ghcr.io/formancehq/payments:v3.0.19"
+
+
+def test_aws_iam_covers_rds_and_msk_in_pods_and_migrations():
+    config = stack(
+        *("gateway", "ledger", "webhooks"),
+        awsServiceAccount="aws",
+        postgres={"url": POSTGRES["url"], "awsIam": True},
+        broker={"url": "kafka://msk:9098?tls=true&saslEnabled=true&saslMechanism=OAUTHBEARER"},
+    )
+    planned = plan(config)
+    env = planned.env("ledger")
+    assert env["POSTGRES_AWS_ENABLE_IAM"] == env["PUBLISHER_KAFKA_SASL_IAM_ENABLED"] == "true"
+    pods = [*map(planned.pod, ("ledger-worker", "gateway")), planned.job("ledger/migrate")["spec"]["template"]["spec"]]
+    assert [pod.get("serviceAccountName") for pod in pods] == ["aws", None, "aws"]
+
+
+def test_a_modules_option_wins_over_the_stacks_and_temporals_key_is_for_payments_only():
+    options = {"checkScopes": True, "temporal": TEMPORAL | {"encryptionKey": {"env": "K"}}, "issuers": ["a", "b"]}
+    planned = plan(stack(*EVERY_V2_MODULE, options=options, modules={"wallets": {"options": {"checkScopes": False}}}))
+    assert [planned.env(name).get("AUTH_SERVICE") for name in ("ledger", "wallets")] == ["ledger", None]
+    assert planned.env("auth")["AUTH_ISSUERS"] == planned.env("ledger")["AUTH_ISSUERS"] == "a,b"
+    assert [name for name in EVERY_V2_MODULE if "TEMPORAL_ENCRYPTION_KEY" in planned.env(name)] == ["payments"]
+
+
+def test_both_signals_give_each_variable_once_and_a_collector_may_be_on_the_node():
+    telemetry = {
+        "traces": {"url": "grpc://$(NODE_IP):4317"},
+        "metrics": {"url": "http://collector:4318"},
+        "resourceAttributes": {"team": "a b $(STACK)"},
+    }
+    entries = plan(stack("ledger", telemetry=telemetry)).container("ledger")["env"]
+    names, values = [each["name"] for each in entries], {each["name"]: each.get("value") for each in entries}
+    assert len(names) == len(set(names))
+    assert values["OTEL_TRACES_EXPORTER_OTLP_ENDPOINT"] == "$(NODE_IP):4317"
+    assert names.index("NODE_IP") < names.index("OTEL_TRACES_ENDPOINT")
+    assert values["OTEL_RESOURCE_ATTRIBUTES"] == "pod-name=$(POD_NAME) stack=acme team=a%20b%20$$(STACK)"
+    assert values["OTEL_METRICS_RUNTIME"] == "true"
+
+
+def test_network_policies_admit_the_edges_inside_a_module_and_only_the_gateways_http_port():
+    own = {"ledger": {"version": "v2.4.12", "options": {"experimentalExporters": True}}}
+    planned = plan(stack(*EVERY_V2_MODULE, versionSet="v2.2", networkPolicies=True, modules=own))
+
+    def rule(name):
+        return planned.get("NetworkPolicy", name)["spec"]["ingress"][0]
+
+    for service in ("ledger-worker", "payments-read", "payments-connectors"):
+        peer = {"podSelector": {"matchLabels": {"eventstack.dev/module": service.partition("-")[0]}}}
+        assert rule(f"allow-to-{service}")["from"] == [peer]
+    assert rule("allow-gateway-ingress") == {"ports": [{"port": 8080, "protocol": "TCP"}]}
+    assert "allow-to-gateway" not in planned.names("NetworkPolicy")
+
+
+def test_defaults_for_deployments_and_for_jobs_stay_apart():
+    layers = {key: {"env": {"LAYER": key, key.upper(): "1"}} for key in ("workloads", "deployments", "jobs")}
+    planned = plan(stack("ledger", **layers))
+    job = effective_env(planned.job("ledger/migrate")["spec"]["template"]["spec"]["containers"][0], planned.manifests)
+    seen = [
+        [env.get(name) for name in ("LAYER", "WORKLOADS", "DEPLOYMENTS", "JOBS")]
+        for env in (planned.env("ledger"), job)
+    ]
+    assert seen == [["deployments", "1", "1", None], ["jobs", "1", None, "1"]]
+
+
+def option_keys(model):
+    for field in model.model_fields.values():
+        assert field.description
+        yield field.alias
+        parts = [field.annotation, *getattr(field.annotation, "__args__", ())]
+        yield from (key for part in parts if hasattr(part, "model_fields") for key in option_keys(part))
+
+
+def test_every_option_is_documented():
+    page = (REPOSITORY / "docs" / "formance.md").read_text()
+    models = [StackOptions, *(definition.options for definition in CATALOG.modules.values())]
+    assert sorted({key for model in models for key in option_keys(model) if f"`{key}`" not in page}) == []
