@@ -28,7 +28,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("folder", nargs="?", default=".", help="by default the current one")
     parser.add_argument("--name", help="the Pulumi project's name; by default the folder's")
     parser.add_argument("-s", "--stack", metavar="NAME", default="dev", help="the first environment; by default dev")
-    parser.add_argument("--workflows", action="store_true", help="also write GitHub workflows, and Pulumi.pr.yaml")
+    parser.add_argument(
+        "--workflows", action="store_true", help="also write GitHub workflows; in an existing project, only those"
+    )
     parser.add_argument("--requirement", help="the line of requirements.txt that installs Eventstack")
 
 
@@ -36,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     from eventstack.cli.config_schema import schema_text
 
     folder = Path(args.folder)
+    if args.workflows and (folder / "Pulumi.yaml").exists():
+        return _add_workflows(folder)
     name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.resolve().name).strip("-")[:100] or "platform"
     if not _NAME.fullmatch(name):
         raise EventstackError(
@@ -54,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         "eventstack.schema.json": schema_text(),
     }
     if args.workflows:
-        files = {"Pulumi.pr.yaml": _template("project/pull-request.yaml")} | files | _workflows(args.stack)
+        files = {"Pulumi.pr.yaml": _template("project/pull-request.yaml")} | files | _workflows([args.stack])
     _write(folder, files, optional={".gitignore": _template("project/gitignore")})
     print(f"Next, in {folder}: pulumi install && pulumi stack init {args.stack} && pulumi up")
     return 0
@@ -64,9 +68,20 @@ def _template(name: str) -> str:
     return (_TEMPLATES / name).read_text(encoding="utf-8")
 
 
-def _workflows(stack: str) -> dict[str, str]:
+def _add_workflows(folder: Path) -> int:
+    from eventstack.cli.project import find_project
+
+    project = find_project(folder.resolve())
+    if not (stacks := [name for name in (project.config_files() if project else ()) if name != "pr"]):
+        raise EventstackError(f"{folder} has no Pulumi.<stack>.yaml for the workflows to deploy. Write one first.")
+    _write(folder, _workflows(stacks), optional={"Pulumi.pr.yaml": _template("project/pull-request.yaml")})
+    print("The workflows deploy the environments in this order, which you may want to change:", ", ".join(stacks))
+    return 0
+
+
+def _workflows(stacks: list[str]) -> dict[str, str]:
     names = sorted(file.relative_to(_TEMPLATES).as_posix() for file in (_TEMPLATES / "github").rglob("*.yml"))
-    return {f".{name}": _template(name).replace("[staging, production]", json.dumps([stack])) for name in names}
+    return {f".{name}": _template(name).replace("[staging, production]", json.dumps(stacks)) for name in names}
 
 
 def _origin() -> dict[str, Any]:
@@ -108,7 +123,10 @@ def _write(folder: Path, files: dict[str, str], optional: dict[str, str]) -> Non
         return (folder / name).exists() or (folder / name).is_symlink()
 
     if taken := list(filter(is_taken, files)):
-        raise EventstackError(f"{folder} has {', '.join(taken)} already, so nothing was written. Choose a new folder.")
+        raise EventstackError(
+            f"{folder} has {', '.join(taken)} already, "
+            "so nothing was written. Move them away, or choose another folder."
+        )
     for name, text in (files | {name: text for name, text in optional.items() if not is_taken(name)}).items():
         try:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from eventstack.broker.planned import BrokerPlan
+from eventstack.cli.pitfalls import find_pitfalls
 from eventstack.cli.project import PREFIX, Config, Project, Target, only_mapping, read_config, shown
 from eventstack.core.documents import Document, load_documents, read_documents
 from eventstack.core.problems import ConfigPath, EventstackError, Findings, Problem, choose_from
@@ -86,7 +87,9 @@ def load_catalogs(folder: Path, names: Iterable[str]) -> list[Catalog]:
 
 def _check(project: Project, name: str, documents: list[Document], source: str, catalogs: Iterable[Catalog]) -> Checked:
     findings = Findings()
-    config = read_config(project, only_mapping(documents), source, findings)
+    document = only_mapping(documents)
+    config = read_config(project, document, source, findings)
+    find_pitfalls(config, document, findings)
     with contextlib.chdir(project.program_folder):
         environment = load_environment(name, config.values, findings)
         plan = plan_environment(environment, findings, catalogs)
@@ -123,7 +126,11 @@ def _check_secrets(environment: Environment, plan: EnvironmentPlan, findings: Fi
                     f"""Set it with `pulumi config set --secret --path '{PREFIX}secrets["{reference.config}"]'`.""",
                 )
     for name, value in secrets.items():
-        if isinstance(value, str):
+        if isinstance(value, str) and value.startswith("secure:"):
+            findings.at(f"{PREFIX}secrets", name).error(
+                "this reads as plain text, not as an encrypted value", "Put an ordinary space after `secure:`."
+            )
+        elif isinstance(value, str):
             findings.at(f"{PREFIX}secrets", name).warn(
                 "this value is not encrypted", "Set it again with `pulumi config set --secret --path`."
             )

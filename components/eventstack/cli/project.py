@@ -15,7 +15,6 @@ PREFIX = "eventstack:"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _STACK_FILE = re.compile(r"Pulumi\.(.+)\.(yaml|yml|json)")
-_STACK_FILE_KEYS = ("config", "encryptedkey", "encryptionsalt", "environment", "secretsprovider")
 _DECLARATION_KEYS = {"value", "default", "type", "items", "description", "secret"}
 
 
@@ -50,7 +49,7 @@ class Target(NamedTuple):
     file: Path
 
 
-class _Origin(NamedTuple):
+class Origin(NamedTuple):
     document: Document
     path: ConfigPath
 
@@ -60,7 +59,7 @@ class Config:
     """An environment's keys, as the program gets them."""
 
     values: dict[str, Any]
-    origins: Mapping[str, _Origin]
+    origins: Mapping[str, Origin]
     source: str
     imports_environments: bool
     """Pulumi ESC may add keys that no file here has."""
@@ -132,18 +131,19 @@ def only_mapping(documents: list[Document]) -> Document | None:
 def read_config(project: Project, document: Document | None, source: str, findings: Findings) -> Config:
     """A key in the environment's file takes the place of the project's, whole: Pulumi does not merge the two."""
     values: dict[str, Any] = {}
-    origins: dict[str, _Origin] = {}
+    origins: dict[str, Origin] = {}
     if project.document:
         for written, key, declaration in _entries(project, project.document):
             value, inner = _declared_value(declaration, findings.at(key))
-            origins[key] = _Origin(project.document, ("config", written, *inner))
+            origins[key] = Origin(project.document, ("config", written, *inner))
             values |= {} if value is None else {key: _as_handed_over(value)}
     if document:
         for written, key, value in _entries(project, document):
-            values[key], origins[key] = _as_handed_over(value), _Origin(document, ("config", written))
-        for key in (str(key) for key in document.data if key not in _STACK_FILE_KEYS):
-            origins.setdefault(key, _Origin(document, (key,)))
-            _check_outside_config(key, findings.at(key))
+            values[key], origins[key] = _as_handed_over(value), Origin(document, ("config", written))
+        for key in map(str, document.data.get("config") or ()):
+            origins.setdefault(key, Origin(document, ("config", key)))
+        for key in map(str, document.data):
+            origins.setdefault(key, Origin(document, (key,)))
     return Config(values, origins, source, bool(document and document.data.get("environment")))
 
 
@@ -160,15 +160,6 @@ def _declared_value(declaration: Any, findings: Findings) -> tuple[Any, ConfigPa
     if declaration.keys() - _DECLARATION_KEYS:
         findings.error("in Pulumi.yaml, a mapping has to stand under `value`", "Add `value:` and indent it below that.")
     return next(((declaration[key], (key,)) for key in ("default", "value") if key in declaration), (None, ()))
-
-
-def _check_outside_config(key: str, findings: Findings) -> None:
-    if ":" in key:
-        findings.error("Pulumi ignores a key outside `config`", "Indent it under `config:`.")
-    elif (guess := choose_from(key, _STACK_FILE_KEYS)).endswith("?"):
-        findings.error("Pulumi ignores this key", guess)
-    elif key in ("stacks", "defaults", "brokers", "emqx", "dapr"):
-        findings.error("Pulumi ignores a key outside `config`", f"Write it as `{PREFIX}{key}`, under `config:`.")
 
 
 def _as_handed_over(value: Any) -> Any:

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.cli.review.fields import Hidden, dig, inline, mappings_at
+from eventstack.cli.review.fields import FieldChange, FieldPath, Hidden, dig, inline, mappings_at
 from eventstack.cli.review.model import Effect, Resource
+from eventstack.emqx.listeners import Listener, why_unwanted
+from eventstack.emqx.spec import ListenerChoice
 
 _MQTT_LISTENERS = ("tcp", "ssl", "ws", "wss", "quic")
 
@@ -14,20 +16,33 @@ _Port = tuple[str, str]
 
 def with_listener_drift(members: Sequence[Resource]) -> list[Resource]:
     """Ports that follow a change in EMQX, and not one in the config, are no part of the change under review."""
-    look_ups = [each for each in members if each.is_own("Listeners") and each.changed]
-    if not look_ups or not all(field.is_under("listeners") for field in look_ups[0].changed):
-        return list(members)
-    before, after = (_ports(inputs, "listeners") for inputs in (look_ups[0].live, look_ups[0].wanted))
+    followed = {key for each in members if each.is_own("Listeners") for key in _changed_in_emqx(each)}
     found = []
     for each in members:
-        was, wanted = _ports(each.recorded, "spec", "ports"), _ports(each.wanted, "spec", "ports")
-        moved = was.keys() ^ wanted.keys()
-        if each.is_object("Service") and moved and moved <= before.keys() ^ after.keys():
-            ports = [field for field in each.changed if field.is_under("spec", "ports")]
-            rest = [field for field in each.changed if field not in ports]
-            each = replace(each, changed=rest, drifted=[*each.drifted, *ports])
+        if followed and each.is_object("Service"):
+            ports = [*_ports(each.live, "spec", "ports").items(), *_ports(each.wanted, "spec", "ports").items()]
+            paths = {_path_of(port) for key, port in ports if key in followed}
+            own = [field for field in each.changed if field.path[:3] not in paths]
+            each = replace(each, changed=own, drifted=[*each.drifted, *(f for f in each.changed if f not in own)])
         found.append(each)
     return found
+
+
+def _changed_in_emqx(look_up: Resource) -> Iterator[_Port]:
+    """The listeners that came or went although both the old and the new config would expose them."""
+    if look_up.action != "update" or not isinstance(look_up.inputs["listeners"], list):
+        return
+    if any(field.is_under("api", "url") for field in look_up.changed):
+        return
+    before, after = (_ports(inputs, "listeners") for inputs in (look_up.live, look_up.wanted))
+    choices = [ListenerChoice.model_validate(dig(inputs, "choice")) for inputs in (look_up.live, look_up.wanted)]
+    for key in before.keys() ^ after.keys():
+        if not any(why_unwanted(Listener(**(before | after)[key]), choice) for choice in choices):
+            yield key
+
+
+def _path_of(port: dict[str, Any]) -> FieldPath:
+    return ".spec", ".ports", f"[{port.get('name')}]"
 
 
 def _ports(inputs: object, *path: str) -> dict[_Port, dict[str, Any]]:
@@ -61,12 +76,13 @@ def _port_effects(service: Resource, listeners: dict[_Port, dict[str, Any]]) -> 
         yield Effect(f"looks the ports of {service.title} up during `up`", service.component)
         return
     before, after = _ports(service.live, "spec", "ports"), _ports(service.wanted, "spec", "ports")
-    is_drift = service.action in ("update", "replace") and not any(f.is_under("spec", "ports") for f in service.changed)
     for key, port in (before | after).items():
         if key in before and key in after:
             continue
         verb, number = "closes" if key in before else "opens", key[0] if key[1] == "TCP" else "/".join(key)
         name = inline(listeners.get(key, {}).get("id") or port.get("name", ""))
+        field = FieldChange(_path_of(port), None, None)
+        is_drift = field.overlaps(service.drifted) and not field.overlaps(service.changed)
         if is_emqx:
             kind = name.replace(":", "-").partition("-")[0]
             text = f"{verb} {'MQTT' if kind in _MQTT_LISTENERS else 'EMQX'} port {number}"
