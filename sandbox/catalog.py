@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 
 from sandbox import SandboxError
-from sandbox.recipes import Recipe, Site, conda, debian, go
+from sandbox.recipes import Recipe, Site, conda, debian, go, pip
 
 PLUGIN_VERSION = "4.25.0"  # pyproject.toml's dev extra pins the SDK to the same
 PLUGIN_PROGRAM = "pulumi-resource-kubernetes"
@@ -107,6 +107,7 @@ PACKAGES = (
         suffix="-3.125",
     ),
     Package("pulumi-kubernetes", PLUGIN_VERSION, (PLUGIN_PROGRAM,), _plugin, None),
+    Package("pulumi-kubernetes-sdk", "4.34.2", ("newest-sdk",), pip("newest-sdk", "pulumi-kubernetes==4.34.2"), None),
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
@@ -118,4 +119,4 @@ PACKAGES = (
 )
 
 SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", PLUGIN_PROGRAM)
-TESTS = (*SANDBOX, "nats-server-2.9", "pulumi-3.125", "caddy", "actionlint", "postgres")
+TESTS = (*SANDBOX, "nats-server-2.9", "pulumi-3.125", "newest-sdk", "caddy", "actionlint", "postgres")

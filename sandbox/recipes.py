@@ -67,6 +67,16 @@ def go(program: str, package: str, *directives: str, link: str = "", main: str =
     return install
 
 
+def pip(folder: str, requirement: str) -> Recipe:
+    """A Python package without its dependencies, in a folder to put on PYTHONPATH."""
+
+    def install(site: Site) -> None:
+        target = f"--target={site.target / 'bin' / folder}"
+        site.scope.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", target, requirement])
+
+    return install
+
+
 def debian(packages: Sequence[str]) -> Recipe:
     """Unpacks the system's own packages, with any library that it lacks, and leaves the system untouched."""
 

@@ -1,0 +1,8 @@
+config:
+  kubernetes:context: staging
+  eventstack:stacks:
+    shop:
+      host: shop.staging.example.com
+      debug: true
+      modules:
+        orders: {version: v1.1.0}

@@ -1,0 +1,28 @@
+import yaml
+
+from tests.examples.example import EXAMPLES, example_project
+
+
+def test_a_failing_tenant_stops_no_other_but_a_failing_canary_stops_all(project, cluster, nats_url, unique):
+    canary, broken, last = unique("canary"), unique("broken"), unique("last")
+    script = (EXAMPLES / "fleet" / "fleet.py").read_text()
+    env = {"NATS_URL": nats_url, "POSTGRES_PASSWORD": "secret"}
+    fleet = example_project(project, "fleet", env=env, files={"fleet.py": script})
+
+    def roll_out(first):
+        tenants = {canary: {}, broken: {"modules": {"orders": {"replica": 2}}}, last: {"light": True}}
+        fleet.write("tenants.yaml", yaml.safe_dump({"context": cluster.context, "canary": first, "tenants": tenants}))
+        return fleet.run("python", "fleet.py", "up", "--parallel=1", check=False)
+
+    stopped = roll_out(broken)
+    assert (stopped.code, cluster.get("namespace", canary)) == (1, None)
+    assert "Did you mean `replicas`?" in stopped.text
+
+    result = roll_out(canary)
+    progress = [line.split()[:3] for line in result.stdout.splitlines() if line.startswith("[")]
+    assert [line[:2] for line in progress] == [["[1/3]", f"{canary}:"], ["[2/3]", f"{broken}:"], ["[3/3]", f"{last}:"]]
+    assert ([line[2] == "FAILED" for line in progress], result.code) == ([False, True, False], 1)
+    assert (cluster.names("deployments", canary), cluster.names("deployments", last)) == (
+        ["orders", "shipping"],
+        [last],
+    )

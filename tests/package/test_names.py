@@ -1,0 +1,28 @@
+"""Names that are in users' state and programs."""
+
+import pkgutil
+import subprocess
+import sys
+
+import eventstack
+from eventstack import providers
+from eventstack.engine.provider import Handler
+
+PINNED = ("Guard", "Namespace", "Generated", "Run", "Resume", "Stream", "Consumer", "BrokerMode", "Listeners")
+
+
+def test_each_pinned_provider_is_still_there_and_has_its_handler():
+    for name in PINNED:
+        provider = getattr(providers, f"{name}Provider")
+        assert provider.__module__ == "eventstack.providers"
+        assert issubclass(pkgutil.resolve_name(provider.handler), Handler)
+
+
+def test_every_export_can_be_imported():
+    assert [getattr(eventstack, name).__name__ for name in eventstack.__all__] == eventstack.__all__
+
+
+def test_the_provider_process_does_not_import_the_components():
+    script = "import sys, eventstack.providers; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [name for name in loaded if name.startswith(("eventstack.stack", "kubernetes", "nats"))] == []
