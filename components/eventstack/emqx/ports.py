@@ -40,9 +40,7 @@ def merge_ports(declared: Sequence[Declared], listeners: Sequence[Listener], fin
                 )
             taken.add(name)
             ports.append(
-                _port(
-                    settings.pop(listener.name, PortTemplate(name=name)), name, listener.port, listener.protocol
-                )
+                _port(settings.pop(listener.name, PortTemplate(name=name)), name, listener.port, listener.protocol)
             )
     for entry, _ in fixed:
         assert entry.port and entry.protocol
