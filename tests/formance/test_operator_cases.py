@@ -68,13 +68,14 @@ def deployed(shared_data, cluster, module_project, module_start_nats, unique, tm
             for file in ("input.yaml", "expected.yaml")
         )
         (folder / "input.yaml").write_text(given)
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
+        with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())) as output:
             assert main(["import", str(folder / "input.yaml"), "--env-file", str(folder / name)]) == 0
-        (config,) = yaml.safe_load(printed.getvalue())["config"].values()
+        printed = output.buffer.getvalue().decode()
+        (config,) = yaml.safe_load(printed)["config"].values()
         stacks, env = stacks | config, env | sourced(folder / name)
         if secrets := [each for each in load_all(given) if each["kind"] == "Secret"]:
             cluster.apply(*secrets)
-        cases[case] = SimpleNamespace(name=name, expected=secrets + load_all(made), printed=printed.getvalue())
+        cases[case] = SimpleNamespace(name=name, expected=secrets + load_all(made), printed=printed)
     project = module_project({"stacks": stacks}, env=env)
     project.up(env={"PULUMI_SKIP_CHECKPOINTS": "true"})  # rewriting so large a state at each step is most of the time
     live = json.loads(cluster.kubectl("get", ",".join((*KINDS, "Secret", "ConfigMap", "Namespace")), "-A", "-ojson"))

@@ -69,7 +69,7 @@ class Planned:
 
 def expand(text, variables):
     """Kubernetes' rule for `$(VAR)` and `$$`."""
-    return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
+    return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else str(variables.get(m[1], m[0])), text)
 
 
 def effective_env(container, manifests):

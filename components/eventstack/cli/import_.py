@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         saved = f"{names} were not saved. Run again with `--env-file PATH` or `--stack NAME`, or export them."
     for note in (*imported.notes, *([f"secrets: {saved}"] if names else [])):
         print(f"note: {note}", file=sys.stderr)
-    print(imported.text, end="")
+    sys.stdout.buffer.write(imported.text.encode())  # a YAML file is UTF-8 in any locale
     return 0
 
 
