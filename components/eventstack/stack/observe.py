@@ -9,6 +9,7 @@ from eventstack.engine.component import Component
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
+from eventstack.stack.handlers.claim import refuse_rival
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.restarts import uses_of
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
@@ -79,3 +80,5 @@ def check_cluster(component: Component, plan: StackPlan) -> None:
                 f"the cluster has no kind {kind} in {api_version}", "Install its CRD first, or correct the object."
             )
     component.refuse_foreign_objects(manifests if live is not None else plan.extra)
+    if live is not None and annotation(live, OWNER) is None:
+        refuse_rival(cluster, plan.stack.namespace, component.owner)

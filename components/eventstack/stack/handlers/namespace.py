@@ -12,6 +12,7 @@ from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.kube.names import MANAGED_BY, OWNER
+from eventstack.stack.handlers.claim import claim, release
 from eventstack.stack.handlers.waiting import attempts
 
 _DELETION_SECONDS = 300
@@ -33,6 +34,8 @@ class NamespaceHandler(Handler):
         live = cluster.get(identity) or _create(cluster, news)
         if (owner := annotation(live, OWNER)) not in (None, news["owner"]):
             raise EventstackError(f"{identity} belongs to {owner}. Give this stack another `namespace`")
+        if owner is None:
+            claim(cluster, identity.name, news["owner"])
         marks = {key: dict.fromkeys(olds.get(key, {})) | news[key] for key in _MARKS}
         if any(
             live["metadata"].get(key, {}).get(name) != value for key in _MARKS for name, value in marks[key].items()
@@ -59,6 +62,7 @@ class NamespaceHandler(Handler):
             if annotation(job, OWNER) == props["owner"]:
                 cluster.delete(identify(job))
         if annotation(live, OWNER) != props["owner"]:
+            release(cluster, identity.name, props["owner"])
             return
         if not props.get("ephemeral") and (reason := _reason_to_keep(cluster, identity.name, props["owner"])):
             warn(f"{identity} is kept, because {reason}")
