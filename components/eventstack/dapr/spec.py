@@ -69,6 +69,7 @@ class DaprSettings(ServiceOptions):
     annotations: Annotations = Field(
         {}, description="Further pod annotations, such as `dapr.io/log-level`. The keys above win over them."
     )
+    adopt: bool = Field(False, description="Take the Service over if it exists, such as from the Dapr operator.")
 
 
 class DaprSpec(ServiceOptions):

@@ -20,7 +20,8 @@ class _Adoption(pulumi.dynamic.Resource, module="eventstack", name="Adoption"):
 
 def is_dapr_service(manifest: Manifest) -> bool:
     is_marked = manifest["kind"] == "Service" and ENABLED in manifest["metadata"].get("labels", {})
-    return is_marked and isinstance(annotation(manifest, APP_ID), str)
+    is_headless = is_marked and manifest.get("spec", {}).get("clusterIP") == "None"
+    return is_headless and isinstance(annotation(manifest, APP_ID), str)
 
 
 class Takeover:

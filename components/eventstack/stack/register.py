@@ -5,6 +5,7 @@ from typing import Any
 import pulumi
 
 from eventstack.broker.register import register_broker
+from eventstack.dapr.takeover import Takeover, is_dapr_service
 from eventstack.engine.component import Component, is_mocked
 from eventstack.kube.manifests import present
 from eventstack.kube.names import MANAGED_BY
@@ -33,8 +34,8 @@ class _Resume(pulumi.dynamic.Resource, module="eventstack", name="Resume"):
 
 
 class Registrar:
-    def __init__(self, component: Component, plan: StackPlan, values: StackValues) -> None:
-        self._component, self._plan, self._values = component, plan, values
+    def __init__(self, component: Component, plan: StackPlan, values: StackValues, takeover: Takeover) -> None:
+        self._component, self._plan, self._values, self._takeover = component, plan, values, takeover
         self._ephemeral = plan.stack.spec.ephemeral
         self._place = {"cluster": component.cluster_input, "owner": component.owner}
         self._made: dict[str, list[pulumi.Resource]] = {}
@@ -98,6 +99,8 @@ class Registrar:
         metadata = step.manifest["metadata"]
         is_elsewhere = metadata["namespace"] != self._plan.stack.namespace
         key = f"{metadata['namespace']}/{metadata['name']}" if is_elsewhere else None
+        if is_dapr_service(step.manifest):
+            return self._takeover.register(step.manifest, after, key)
         limit = f"{step.timeout}s"
         timeouts = pulumi.CustomTimeouts(create=limit, update=limit) if step.timeout else None
         return self._component.add_manifest(step.manifest, after, key, custom_timeouts=timeouts)

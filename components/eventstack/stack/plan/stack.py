@@ -8,7 +8,7 @@ from typing import Any
 from eventstack.broker.stack_plan import BrokerPlan, ObservedBroker, Subscription, plan_stack_broker, wiring_for
 from eventstack.core.late import holds_secret
 from eventstack.core.problems import Findings, choose_from
-from eventstack.dapr.plan import services_for
+from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.names import is_dns_label
 from eventstack.stack.definition import Catalog, Module, Stack
@@ -212,6 +212,9 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
     for workload in workloads:
         for service in [service for service in workload.services if service.spec.dapr is not None][:1]:
             apps.setdefault(getattr(service.spec.dapr, "app_id", None) or service.name, []).append((workload, service))
+    if len(apps) > 1:
+        firsts = [members[0] for members in apps.values()]
+        compare_internal_ports([workload.deployment for workload, _ in firsts], modules[firsts[0][1].module].findings)
     for members in apps.values():
         first = members[0][1]
         yield from services_for(
