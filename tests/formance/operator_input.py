@@ -62,3 +62,11 @@ def refusal(*objects, **options):
     with pytest.raises(EventstackError) as raised:
         imported(*objects, **options)
     return str(raised.value)
+
+
+GATEWAY = resource("Gateway", ingress={"host": "{stack}.example.com"})
+OTHERS = [GATEWAY, *map(resource, ("Auth", "Payments", "Orchestration", "TransactionPlane"))]
+
+
+def has_note(result, words):
+    return any(words in note for note in result.notes)

@@ -1,5 +1,7 @@
 """Config for Formance stacks, and their plans."""
 
+import yaml
+
 from eventstack.formance.catalog import CATALOG
 from tests.stack import planning
 
@@ -32,3 +34,8 @@ def errors(config):
 
 def caddyfile(planned, name="gateway"):
     return planned.get("ConfigMap", name)["data"]["Caddyfile"]
+
+
+def clients(planned):
+    listed = yaml.safe_load(planned.get("ConfigMap", "auth-configuration")["data"]["config.yaml"])["clients"]
+    return {client["id"]: client for client in listed}
