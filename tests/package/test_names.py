@@ -8,7 +8,19 @@ import eventstack
 from eventstack import providers
 from eventstack.engine.provider import Handler
 
-PINNED = ("Guard", "Namespace", "Generated", "Run", "Resume", "Stream", "Consumer", "BrokerMode", "Listeners")
+PINNED = (
+    "Guard",
+    "Namespace",
+    "Generated",
+    "Run",
+    "Resume",
+    "Stream",
+    "Consumer",
+    "BrokerMode",
+    "Listeners",
+    "Pin",
+    "Adoption",
+)
 
 
 def test_each_pinned_provider_is_still_there_and_has_its_handler():

@@ -61,3 +61,11 @@ def test_a_section_of_the_wrong_shape_hides_no_other_mistake():
         "eventstack:allowLoss",
         "eventstack:stacks.a.debug",
     ]
+
+
+def test_two_entries_cannot_make_one_object():
+    api = {"url": "http://emqx.example.com:18083", "username": "key", "password": {"env": "KEY"}}
+    emqx = {"edge": {"namespace": "iot", "selector": {"app": "emqx"}, "api": api}}
+    assert planned(stacks={"iot": {"modules": {"edge": module()}}}, emqx=emqx)[1] == [
+        "eventstack:emqx.edge: eventstack:stacks.iot makes the Service iot/edge too. Rename one."
+    ]

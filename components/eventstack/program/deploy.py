@@ -20,6 +20,7 @@ from eventstack.program.config import PREFIX, Environment, load_environment, ref
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
 from eventstack.program.reference import OUTPUTS_VERSION
 from eventstack.program.stack import StackComponent
+from eventstack.program.tuning import lighten_sdk
 from eventstack.stack.definition import Catalog
 from eventstack.stack.plan.order import depth_first
 from eventstack.stack.spec.stack import StackSpec
@@ -62,6 +63,7 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
 
 def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> Deployment:
     """`opts` go to every component. Without a provider in them, one is made from the `kubernetes:` config."""
+    lighten_sdk()
     environment, guard = config.environment, LossGuard()
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):

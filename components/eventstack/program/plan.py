@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.planned import BrokerPlan
-from eventstack.core.problems import Findings
+from eventstack.core.problems import ConfigPath, Findings, format_path
 from eventstack.dapr.plan import DaprPlan, plan_dapr
 from eventstack.emqx.plan import EmqxPlan, plan_emqx
-from eventstack.kube.manifests import Manifest
+from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
 from eventstack.stack.definition import Catalog
@@ -48,9 +48,23 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     if entry := environment.dapr:
         workloads = deployments_of(stacks.values())
         dapr = plan_dapr(entry.name, entry.spec, None, findings.at(*entry.path), stack_workloads=workloads)
+    makers = [
+        *((e.path, stacks[e.name].manifests) for e in environment.stacks),
+        *((e.path, emqx[e.name].manifests) for e in environment.emqx),
+    ]
+    _check_objects(makers, findings)
     for problems in (findings.errors, findings.warnings, findings.assumptions):
         problems[:] = dict.fromkeys(map(environment.locate, problems))
     return EnvironmentPlan(stacks, brokers, emqx, dapr)
+
+
+def _check_objects(makers: Iterable[tuple[ConfigPath, Iterable[Manifest]]], findings: Findings) -> None:
+    first: dict[ObjectId, ConfigPath] = {}
+    for path, manifests in makers:
+        for identity in map(identify, manifests):
+            if identity.kind != "Namespace" and first.setdefault(identity, path) != path:
+                findings.at(*path).error(f"{format_path(first[identity])} makes the {identity} too", "Rename one.")
+                break
 
 
 def _check_sharing(entries: list[Entry[StackSpec]], plans: dict[str, StackPlan], findings: Findings) -> None:

@@ -1,6 +1,8 @@
 """What a stack looks up before it plans, and checks against the cluster before it registers."""
 
-from eventstack.broker.observe import observe_stack_broker
+from dataclasses import replace
+
+from eventstack.broker.observe import observe_stack_broker, observe_url
 from eventstack.core.late import Opaque, leaves
 from eventstack.core.problems import EventstackError, Findings
 from eventstack.core.sensitive import references_in
@@ -13,6 +15,7 @@ from eventstack.stack.handlers.claim import refuse_rival
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.restarts import uses_of
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
+from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
 
 
@@ -22,8 +25,16 @@ def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedS
         for path, reference in references_in(to_data(spec.broker)):
             _try_lookup(component, reference, component.findings.at("broker", *path))
         component.findings.raise_errors()
-        broker = observe_stack_broker(component, name, spec.broker, sorted(spec.modules))
+        if spec.consumers or any(map(_may_use_broker, spec.modules.values())):
+            broker = observe_stack_broker(component, name, spec.broker, sorted(spec.modules))
+        else:
+            # The defaults may name a broker that this stack has no use for, so there is nothing to ask it.
+            broker = replace(observe_url(component, spec.broker), reached=True)
     return ObservedStack(broker, _secrets_to_copy(component, name, spec))
+
+
+def _may_use_broker(module: ModuleSpec) -> bool:
+    return bool(module.publishes or module.consumes or module.origin or module.definition or module.versions)
 
 
 def _secrets_to_copy(component: Component, name: str, spec: StackSpec) -> list[Manifest] | None:

@@ -1,0 +1,19 @@
+"""Turns off two costs that Pulumi's SDK has for every resource, and has no setting for.
+
+Both are process-wide, so the program does this and the components never do.
+"""
+
+import os
+
+import pulumi
+from pulumi.runtime import resource
+from pulumi.runtime.proto import source_pb2
+
+
+def lighten_sdk() -> None:
+    if os.environ.get("EVENTSTACK_SDK_DEBUG"):
+        return
+    # The call stack of each registration goes into the state, which is rewritten after every step.
+    resource._get_stack_trace = source_pb2.StackTrace
+    # Each debug line is a blocking call to the engine, whether or not `--debug` is there to show it.
+    pulumi.log.debug = lambda *_args, **_options: None
