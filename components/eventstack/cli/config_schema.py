@@ -61,7 +61,8 @@ def option_models() -> dict[tuple[str, str | None], type[BaseModel]]:
 
 
 def definitions(further: Iterable[type[BaseModel]] = ()) -> Definitions:
-    models = dict.fromkeys((StackSpec, BrokerSpec, EmqxSpec, DaprSpec, *option_models().values(), *further))
+    roots: list[type[BaseModel]] = [StackSpec, BrokerSpec, EmqxSpec, DaprSpec, *option_models().values(), *further]
+    models = dict.fromkeys(roots)
     for model in models:
         model.model_rebuild()
     generator = _Generator(ref_template=_REFERENCE + "{model}")
@@ -126,7 +127,7 @@ def _as_layer(schema: Schema) -> Schema:
 def _or_null(schema: Schema) -> Schema:
     if isinstance(schema.get("type"), str) and not schema.keys() & {"enum", "const"}:
         return schema | {"type": list(dict.fromkeys((schema["type"], "null")))}
-    notes = {key: schema[key] for key in ("description", "default") if key in schema}
+    notes: Schema = {key: schema[key] for key in ("description", "default") if key in schema}
     rest = {key: value for key, value in schema.items() if key not in notes}
     choices = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
     return {**notes, "anyOf": [*(each for each in choices if each != {"type": "null"}), {"type": "null"}]}

@@ -79,6 +79,10 @@ def _losses(step: Resource) -> Iterator[Loss]:
     if step.is_own("BrokerMode"):
         modes = f"from {step.live['mode']} to {step.inputs['mode']}"
         yield Loss(f"{step.component}.mode", f"changes the broker mode {modes}, which renames every topic")
+    if step.is_own("Stream") and step.live["server"] != step.inputs["server"]:
+        yield Loss(
+            step.name, f"gives {step.title} another address; if that is another server, its messages stay behind"
+        )
     if step.is_own("Stream", "Consumer"):
         for change in _narrowings(step, to_wire(step.live["config"]), to_wire(step.inputs["config"])):
             yield Loss(step.name, f"{change} on {step.title}, which may drop messages")
@@ -127,7 +131,7 @@ class _Inventory:
 
     def _stack(self, plan: StackPlan) -> Iterator[tuple[str, str, Inputs]]:
         namespace = plan.stack.namespace
-        yield f"{OWN_TYPE}Namespace", namespace, plan.namespace["metadata"]
+        yield f"{OWN_TYPE}Namespace", namespace, plan.namespace["metadata"] | {"ephemeral": plan.stack.spec.ephemeral}
         keys = {id_: True for id_, key in plan.generated.items() if key.spec.encrypts}
         yield f"{OWN_TYPE}Generated", "generated", {"keys": keys}
         if plan.broker:

@@ -64,8 +64,8 @@ def effects(members: Sequence[Resource]) -> Iterator[Effect]:
             yield from (Effect(f"stops serving {route}", each.component) for route in before if route not in after)
         elif each.is_own("Adoption") and each.action != "delete":
             name = f"{each.namespace}/{inline(each.inputs.get('service'))}"
-            if each.action == "update" and not each.changed:
-                yield Effect(f"takes the Service {name} back from the Dapr operator", each.component, drift=True)
+            is_again = each.action == "update" and not each.changed
+            yield Effect(f"takes the Service {name} over, if it is the Dapr operator's", each.component, drift=is_again)
 
 
 def _port_effects(service: Resource, listeners: dict[_Port, dict[str, Any]]) -> Iterator[Effect]:

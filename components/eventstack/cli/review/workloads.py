@@ -27,9 +27,10 @@ def _is_hash(field: FieldChange) -> bool:
 
 
 def _changed_holders(workload: Resource, members: Sequence[Resource]) -> list[str]:
-    if not isinstance(dig(workload.wanted, "spec", "template", "spec", "containers"), list):
-        return []
-    used = {(use.kind, use.name) for use in uses_of(workload.inputs)}
+    try:
+        used = {(use.kind, use.name) for use in uses_of(workload.inputs)}
+    except (AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
+        used = {(each.kind, each.name) for each in members if each.is_object(*_HOLDERS)}
     holders = [each for each in members if (each.kind, each.name) in used and each.action != "same"]
     # A Secret that drifted may have been changed in the config as well: the engine shows neither value.
     own = [each for each in holders if not each.is_drift] or [each for each in holders if each.kind == "Secret"]

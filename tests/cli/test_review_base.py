@@ -1,0 +1,244 @@
+"""`eventstack review --base`, and through it the wording of each consequence."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from eventstack.cli.offline import check_text
+from eventstack.cli.review.compare import compare
+from eventstack.cli.review.explain import review_of
+from eventstack.cli.review.forms import to_json
+from eventstack.cli.review.markdown import to_markdown
+from eventstack.core.merge import merge, without_nulls
+
+BASE = yaml.safe_load("""
+secrets: {db: {secure: "v1:first"}}
+stacks:
+  shop:
+    host: shop.example.com
+    broker: {url: "nats://nats.example.com:4222"}
+    postgres: {url: {env: DATABASE_URL}}
+    modules:
+      ledger:
+        image: ledger
+        version: v1.0.0
+        publishes: true
+        database: {migrate: {shutdown: true}}
+      orders:
+        image: orders
+        version: v1.0.0
+        http: {path: /orders}
+        ports: {metrics: {port: 9090}}
+        consumes: [ledger]
+        env: {PASSWORD: {config: db}}
+        configs: {main: {mount: true, data: {a.conf: "a=1"}}}
+        secrets: {keys: {data: {main: {generate: password, encrypts: true}}}}
+brokers:
+  telemetry:
+    url: nats://nats.example.com:4222
+    streams:
+      readings: {maxAge: 72h}
+      kept: {keepOnDelete: true}
+emqx:
+  edge:
+    namespace: iot
+    selector: {app: emqx}
+    api: {url: "http://emqx.example.com", username: key, password: {env: EMQX}}
+""")
+
+
+def text_of(patch="{}"):
+    config = without_nulls(merge(BASE, yaml.safe_load(patch)))
+    return yaml.safe_dump({"config": {f"eventstack:{key}": value for key, value in config.items()}})
+
+
+def review(patch, base="{}"):
+    before, after = check_text(text_of(base)), check_text(text_of(patch))
+    assert not before.errors + after.errors
+    return review_of(replace(compare(before, after), base="main"), "platform", "dev")
+
+
+def module(name, settings):
+    return f"stacks: {{shop: {{modules: {{{name}: {settings}}}}}}}"
+
+
+def streams(settings):
+    return f"brokers: {{telemetry: {{streams: {settings}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("patch", "destructive", "consequences"),
+    [
+        ("{}", [], []),
+        (
+            module("ledger", "{version: v1.1.0}"),
+            [],
+            [
+                "runs the ledger migration, ledger is down meanwhile (v1.0.0 → v1.1.0)",
+                "restarts ledger: image v1.0.0 → v1.1.0",
+            ],
+        ),
+        (module("ledger", "{database: {migrate: {args: [up]}}}"), [], []),
+        (
+            module("orders", "{postUpgrade: [{name: reindex}]}"),
+            [],
+            ["runs the orders hook post-upgrade-reindex"],
+        ),
+        (module("orders", "{configs: {main: {data: {a.conf: a=2}}}}"), [], ["restarts orders: config changed"]),
+        (module("orders", "{env: {BATCH: '5'}}"), [], ["restarts orders: config changed"]),
+        ("secrets: {db: {secure: 'v1:second'}}", [], ["restarts orders: a secret changed"]),
+        (module("orders", "{replicas: 3}"), [], ["scales orders to 3"]),
+        (
+            module("orders", "{http: {path: /v2}}"),
+            [],
+            ["serves shop.example.com/v2", "stops serving shop.example.com/orders"],
+        ),
+        (
+            module("orders", "{ports: null}"),
+            ["closes port 9090 of Service shop/orders (spec.ports)"],
+            ["restarts orders: pod settings changed"],
+        ),
+        (
+            "emqx: {edge: {listeners: {exclude: ['ssl:*']}}}",
+            ["closes MQTT port 8883 (listener ssl-default on Service iot/edge)"],
+            [],
+        ),
+        (
+            streams("{readings: null}"),
+            ["deletes stream readings, with any messages that it holds (no longer declared)"],
+            [],
+        ),
+        (streams("{kept: null}"), [], ["stops managing stream kept, which stays on the server"]),
+        (
+            streams("{readings: {storage: memory, maxAge: 96h}}"),
+            ["replaces stream readings, with any messages that it holds (forced by storage)"],
+            [],
+        ),
+        (streams("{readings: {maxAge: 96h}}"), [], ["changes stream readings: maxAge 72h → 96h"]),
+        (streams("{readings: {maxAge: 1h}}"), ["lowers maxAge to 1h on stream readings, which may drop messages"], []),
+        (
+            "brokers: {telemetry: {streams: {readings: null}}, other: {url: 'nats://nats.example.com:4222', "
+            "streams: {readings: {maxAge: 72h}}}}",
+            [],
+            ["moves stream readings to other, with all it holds"],
+        ),
+        (
+            "stacks: {shop: {patches: [{kind: Service, name: orders, patch: {spec: {clusterIP: None}}}]}}",
+            ["replaces Service shop/orders (forced by spec.clusterIP)"],
+            [],
+        ),
+    ],
+)
+def test_what_a_change_is_said_to_do(patch, destructive, consequences):
+    found = review(patch)
+    assert list(map(str, found.destructive)) == destructive
+    assert list(map(str, found.consequences)) == consequences
+    assert found.outcome == ("destructive" if destructive else "changed" if consequences else "unchanged")
+
+
+def test_a_removed_stack_lists_lost_data_first():
+    found = review("stacks: {shop: null}")
+    assert [effect.loses_data for effect in found.destructive[:4]] == [True, True, True, False]
+    assert "removes the generated key orders-keys/main" in " ".join(map(str, found.destructive[:3]))
+    assert "keeps the ledger database, which is no longer managed" in map(str, found.consequences)
+    ephemeral = review("stacks: {shop: null}", base="stacks: {shop: {ephemeral: true}}")
+    assert "drops the ledger database (the stack is ephemeral)" in map(str, ephemeral.destructive)
+
+
+def test_nothing_is_down_at_the_first_deployment_and_everything_in_light_mode():
+    assert "runs the ledger migration (v1.0.0)" in map(str, review("{}", base="stacks: {shop: null}").consequences)
+    light = "stacks: {shop: {light: true}}"
+    assert "stops ledger, orders before the new pods start" in map(str, review(light).consequences)
+    bumped = review("stacks: {shop: {light: true, modules: {ledger: {version: v1.1.0}}}}", base=light)
+    assert bumped.consequences[0].text == "runs the ledger migration, all of shop is down meanwhile"
+
+
+def test_no_secret_shows_even_where_the_config_has_it_in_clear():
+    def config(value):
+        secret = f"{{apiVersion: v1, kind: Secret, metadata: {{name: own}}, stringData: {{token: {value}}}}}"
+        return f"{{secrets: {{db: {value}}}, stacks: {{shop: {{objects: [{secret}]}}}}}}"
+
+    for found in (review(config("hunter2"), base=config("hunter1")), review(config("hunter2"))):
+        assert "Secret shop/own" in to_markdown(found)
+        assert "hunter" not in to_markdown(found) + to_json(found)
+
+
+@pytest.fixture
+def git(folder, write, monkeypatch):
+    def run(*arguments):
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+        return subprocess.run(["git", *identity, *arguments], capture_output=True, text=True, check=True).stdout
+
+    write("infra/Pulumi.yaml", "name: platform\n")
+    write("infra/Pulumi.dev.yaml", text_of("dapr: {manifests: [../k8s/cart.yaml]}"))
+    write("k8s/cart.yaml", workload("cart"))
+    run("init", "--initial-branch=main")
+    run("add", ".")
+    run("commit", "--message=base")
+    run("switch", "--create", "change")
+    monkeypatch.chdir(folder / "infra")
+    return run
+
+
+def workload(app_id):
+    metadata = {"labels": {"app": "cart"}, "annotations": {"dapr.io/enabled": "true", "dapr.io/app-id": app_id}}
+    template = {"metadata": metadata, "spec": {"containers": [{"name": "cart", "image": "cart"}]}}
+    spec = {"selector": {"matchLabels": {"app": "cart"}}, "template": template}
+    return json.dumps({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "cart"}, "spec": spec})
+
+
+def test_the_command_compares_with_where_the_branch_left_the_base(git, eventstack, write, folder):
+    git("switch", "main")
+    write("infra/Pulumi.dev.yaml", text_of(streams("{later: {}}")))
+    git("commit", "--all", "--message=later")
+    git("switch", "change")
+    assert eventstack("review", "--base", "main")[:2] == (
+        0,
+        "<!-- eventstack review: platform/dev -->\n### ✅ `dev`: no changes\n\n"
+        "Compared offline with main: no drift, message counts or live look-ups.\n",
+    )
+    write("k8s/cart.yaml", workload("basket"))
+    status = git("status", "--porcelain")
+    code, out, _ = eventstack("review", "--base", "main", "--json", "--full", "../.git/full.md")
+    assert code == 3
+    assert [(each["action"], each["name"]) for each in json.loads(out)["changes"]] == [
+        ("create", "default/basket-dapr"),
+        ("delete", "default/cart-dapr"),
+    ]
+    assert "deletes Service default/cart-dapr" in (folder / ".git/full.md").read_text()
+    assert git("status", "--porcelain") == status
+
+
+def test_a_new_environment_a_broken_base_and_changed_code(git, eventstack, write):
+    write("infra/Pulumi.new.yaml", text_of())
+    code, out, _ = eventstack("review", "--base", "main", "--stack", "new", "--format", "terminal")
+    assert code == 2
+    assert "\x1b[32m+ metadata:" in out
+    write("infra/Pulumi.new.yaml", "config: [")
+    git("add", ".")
+    git("commit", "--message=broken")
+    write("infra/Pulumi.new.yaml", text_of())
+    git("add", write("infra/__main__.py", "pass"))
+    warnings = json.loads(eventstack("review", "--base", "HEAD", "--stack", "new", "--json").out)["warnings"]
+    assert "The base has mistakes, so what they affect is shown as new: infra/Pulumi.new.yaml:2" in warnings[0]
+    assert "Python code or requirements changed too" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("ref", "config", "message"),
+    [
+        ("absent", text_of(), "git does not know the revision absent"),
+        ("--output=x", text_of(), "git does not know the revision --output=x"),
+        ("main", "config: {eventstack:stacs: {}}", "Pulumi.dev.yaml:1: error: eventstack:stacs: unknown key"),
+    ],
+    ids=["unknown", "option", "mistake"],
+)
+def test_a_failure_is_a_comment_too(git, eventstack, write, ref, config, message):
+    write("infra/Pulumi.dev.yaml", config)
+    code, out, _ = eventstack("review", f"--base={ref}")
+    assert code == 1
+    assert out.startswith("<!-- eventstack review: platform/dev -->\n### ❌")
+    assert message in out
