@@ -1,0 +1,1 @@
+"""Times Eventstack beside its baselines. Run it with `make bench`."""

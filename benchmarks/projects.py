@@ -1,0 +1,73 @@
+"""Throwaway Pulumi projects, and the timing of a command in one."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from benchmarks.workload import PASSWORD, baseline_resources
+from sandbox import REPOSITORY
+
+_BASELINE = Path(__file__).with_name("baseline")
+# Goes before either program, to record the peak memory of its process.
+_RECORD_MEMORY = """import atexit, pathlib
+atexit.register(lambda: pathlib.Path("status").write_text(pathlib.Path("/proc/self/status").read_text()))
+"""
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+
+    @classmethod
+    def create(cls, parent: Path, program: str, config: Mapping[str, Any]) -> "Project":
+        project = cls(Path(tempfile.mkdtemp(dir=parent)))
+        runtime = {"name": "python", "options": {"virtualenv": sys.prefix}}
+        project.write("Pulumi.yaml", yaml.dump({"name": "bench", "runtime": runtime, "options": {"refresh": "always"}}))
+        project.write("Pulumi.bench.yaml", yaml.dump({"config": dict(config)}))
+        project.write("__main__.py", _RECORD_MEMORY + program)
+        project.time("pulumi", "stack", "init", "bench")
+        return project
+
+    @classmethod
+    def eventstack(cls, parent: Path, config: Mapping[str, Any]) -> "Project":
+        return cls.create(parent, (REPOSITORY / "__main__.py").read_text(), config)
+
+    @classmethod
+    def baseline(cls, parent: Path, config: dict[str, Any]) -> "Project":
+        project = cls.create(parent, (_BASELINE / "program.py").read_text(), {})
+        shutil.copy(_BASELINE / "streams.py", project.folder)
+        project.write("resources.json", json.dumps(baseline_resources(config)))
+        return project
+
+    def write(self, name: str, text: str) -> None:
+        (self.folder / name).write_text(text)
+
+    def time(self, *command: str) -> float:
+        """Wall seconds."""
+        env = {**os.environ, "PULUMI_BACKEND_URL": f"file://{self.folder}", "POSTGRES_PASSWORD": PASSWORD}
+        started = time.perf_counter()
+        done = subprocess.run(command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{(done.stdout + done.stderr).decode()[-4000:]}")
+        return time.perf_counter() - started
+
+    def up(self) -> float:
+        return self.time("pulumi", "up", "--stack", "bench", "--yes", "--skip-preview")
+
+    def preview(self) -> float:
+        return self.time("pulumi", "preview", "--stack", "bench", "--expect-no-changes")
+
+    def peak_mebibytes(self) -> float:
+        """Of the program in the last command."""
+        status = (self.folder / "status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024

@@ -1,0 +1,115 @@
+"""One round of each benchmark. Each gives rows of Eventstack's figure and its baseline's."""
+
+import asyncio
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import nats
+import yaml
+
+from benchmarks.projects import Project
+from benchmarks.workload import formance_config
+from sandbox import REPOSITORY
+
+_STREAMS = 100
+_serial = itertools.count()
+
+
+class Row(NamedTuple):
+    work: str
+    unit: str
+    target: float | None
+
+
+class Sample(NamedTuple):
+    row: Row
+    is_baseline: bool
+    value: float
+
+
+Scenario = Callable[[Path, bool], Iterator[Sample]]
+"""Takes a scratch folder, and whether to measure the baseline."""
+
+
+def _names(count: int) -> list[str]:
+    return [f"bench{next(_serial)}" for _ in range(count)]
+
+
+def _clear(namespaces: list[str]) -> None:
+    """So that each run finds the servers as empty as the one before did."""
+
+    async def delete_streams() -> None:
+        async with await nats.connect(os.environ["NATS_URL"]) as connection:
+            for stream in await connection.jetstream().streams_info():
+                await connection.jetstream().delete_stream(stream.config.name or "")
+
+    asyncio.run(delete_streams())
+    if namespaces:
+        subprocess.run(["kubectl", "delete", "namespace", *namespaces], check=True, capture_output=True)
+
+
+def one_stack(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    names = _names(1)
+    config = formance_config(names, os.environ["NATS_URL"])
+    project = (Project.baseline if is_baseline else Project.eventstack)(folder, config)
+    yield Sample(Row("First `up`, one stack", "s", 1.25), is_baseline, project.up())
+    preview = project.preview()
+    yield Sample(Row("`preview`, one stack", "s", 1.25), is_baseline, preview)
+    check = preview if is_baseline else project.time("eventstack", "check", "--stack", "bench")
+    yield Sample(Row("`eventstack check`, one stack, against the baseline's preview", "s", 0.3), is_baseline, check)
+    _clear(names)
+
+
+def ten_stacks(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    names = _names(10)
+    config = formance_config(names, os.environ["NATS_URL"])
+    project = (Project.baseline if is_baseline else Project.eventstack)(folder, config)
+    yield Sample(Row("First `up`, ten stacks", "s", 1.2), is_baseline, project.up())
+    peak = project.peak_mebibytes()
+    yield Sample(Row("`preview`, ten stacks", "s", 0.6), is_baseline, project.preview())
+    peak = max(peak, project.peak_mebibytes())
+    yield Sample(Row("Peak memory of the program, ten stacks", "MiB", 1.3), is_baseline, peak)
+    _clear(names)
+
+
+def render(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    project = Project.eventstack(folder, formance_config(_names(10 if is_baseline else 100), os.environ["NATS_URL"]))
+    seconds = project.time("eventstack", "render", "--stack", "bench")
+    yield Sample(Row("`eventstack render`, 100 stacks, against ten", "s", 11), is_baseline, seconds)
+
+
+def streams(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    names = _names(_STREAMS)
+    broker = {"url": os.environ["NATS_URL"], "streams": {name: {"subjects": [f"{name}.>"]} for name in names}}
+    project = Project.eventstack(folder, {"eventstack:brokers": {"bench": broker}})
+    loop = 'for name; do nats --no-context stream add "$name" --subjects "$name.>" --defaults || exit; done'
+    seconds = project.time("sh", "-c", loop, "sh", *names) if is_baseline else project.up()
+    yield Sample(Row("First `up` of 100 streams, against a shell loop", "s", 1.0), is_baseline, seconds)
+    _clear([])
+
+
+def fleet(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    names = _names(3 if is_baseline else 30)
+    project = Project(shutil.copytree(REPOSITORY / "examples" / "fleet", folder / names[0], symlinks=True))
+    if not (project.folder / ".venv").exists():
+        (project.folder / ".venv").symlink_to(sys.prefix)
+    tenants = {"context": "eventstack-sandbox", "canary": names[0], "tenants": {name: {} for name in names}}
+    project.write("tenants.yaml", yaml.dump(tenants))
+    seconds = project.time(sys.executable, "fleet.py", "up") / len(names)
+    yield Sample(Row("examples/fleet, for each of 30 tenants, against each of 3", "s", None), is_baseline, seconds)
+    _clear(names)
+
+
+SCENARIOS: dict[str, Scenario] = {
+    "one": one_stack,
+    "ten": ten_stacks,
+    "render": render,
+    "streams": streams,
+    "fleet": fleet,
+}
