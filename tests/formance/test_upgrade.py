@@ -30,6 +30,13 @@ def test_an_upgrade_from_v2_2_to_v3_2_keeps_its_order_and_its_keys_and_does_not_
             found.setdefault(pod["metadata"]["labels"]["app.kubernetes.io/name"], set()).add(tag)
         return found
 
+    def reach(wanted):
+        def look():
+            found = running()
+            return all(found.get(each) == tags for each, tags in wanted.items()) and found
+
+        return wait_until(look, f"the pods {wanted}")
+
     generated, before = keys(), running()
     assert generated["auth-keys"]["signing-key"].startswith("-----BEGIN RSA PRIVATE KEY-----")
     config |= {"versionSet": "v3.2", "jobs": {"podAnnotations": {"sandbox/outcome": "hold"}}}
@@ -42,15 +49,15 @@ def test_an_upgrade_from_v2_2_to_v3_2_keeps_its_order_and_its_keys_and_does_not_
     jobs.release(name, "auth")
     for module in WITH_DATABASE[1:]:
         jobs.wait(name, module)
-    wait_until(lambda: running().get("ledger-worker") == running()["ledger"] == {"v2.4.12"}, "the ledger's rollout")
+    now = reach({"ledger": {"v2.4.12"}, "ledger-worker": {"v2.4.12"}})
     waiting = ("payments", "payments-read", "payments-connectors", "orchestration", "reconciliation", "webhooks")
-    assert {each: running()[each] for each in waiting} == {each: before[each] for each in waiting}
-    assert "payments-worker" not in running()
+    assert {each: now[each] for each in waiting} == {each: before[each] for each in waiting}
+    assert "payments-worker" not in now
 
     jobs.release(name, "payments")
-    wait_until(lambda: "payments-worker" in running(), "the payments worker")
-    assert not running().keys() & {"payments-read", "payments-connectors"}, "the old back ends stop first"
-    assert running()["payments"] == before["payments"], "the API waits for the worker"
+    now = reach({"payments-worker": {"v3.4.0"}})
+    assert not now.keys() & {"payments-read", "payments-connectors"}, "the old back ends stop first"
+    assert now["payments"] == before["payments"], "the API waits for the worker"
 
     cluster.kubectl(
         "annotate",
@@ -61,12 +68,12 @@ def test_an_upgrade_from_v2_2_to_v3_2_keeps_its_order_and_its_keys_and_does_not_
         "sandbox/outcome-",
         namespace=name,
     )
-    jobs.release_all(name, upgrade)
+    jobs.release(name)
     upgrade.wait()
     after = {"gateway": "v2.3.1", "auth": "v2.5.0", "wallets": "v2.2.0", "webhooks": "v2.5.3"}
     after |= {"ledger": "v2.4.12", "ledger-worker": "v2.4.12", "payments": "v3.4.0", "payments-worker": "v3.4.0"}
     after |= {"orchestration": "v2.6.0", "reconciliation": "v2.4.1"}
-    wait_until(lambda: running() == {each: {tag} for each, tag in after.items()}, "the old pods to go")
+    reach({each: {tag} for each, tag in after.items()})
     assert sorted(cluster.names("deployments", name)) == sorted(after)
     assert keys() == generated
     assert not pulumi.preview().changes

@@ -109,7 +109,7 @@ def _describe(
             for each in declarations.values()
             if each.enabled and each.catalog and each.origin in each.catalog.broker_mode_modules
         ]
-        wiring = wiring_for(name, spec.broker, observed and observed.broker, versions, findings.at("broker"))
+        wiring = wiring_for(name, spec.broker, observed.broker if observed else None, versions, findings.at("broker"))
     return Stack(name, spec, declarations, catalog_options(spec, catalogs, findings), wiring)
 
 
