@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from eventstack.core.late import Given, Opaque, Value, derive
 from eventstack.core.problems import Findings
 from eventstack.core.sensitive import FromSecret, as_bytes, as_text
-from eventstack.kube.manifests import Manifest, annotation
+from eventstack.kube.manifests import Manifest, annotation, present
 from eventstack.kube.names import is_dns_subdomain
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.plan.objects import stack_object
@@ -108,7 +108,7 @@ class DataObjects:
         return Generated(id_)
 
     def _object(self, kind: str, name: str, module: str, data: Mapping[str, Value]) -> Manifest:
-        return stack_object(self.stack, "v1", kind, name, module, **({"data": data} if data else {}))
+        return stack_object(self.stack, "v1", kind, name, module, **present(data=data))
 
 
 def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) -> list[Manifest]:
@@ -137,6 +137,6 @@ def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) 
                     "stack.formance.cloud/original-secret-name": name,
                 },
                 type=source.get("type", "Opaque"),
-                **({"data": data} if data else {}),
+                **present(data=data),
             )
     return list(copies.values())

@@ -19,7 +19,7 @@ _NOT_FOR_SINGLE = {*_SCALING, "disruption_budget", "strategy"}
 
 def inherit(child: Settings, *parents: ContainerSettings) -> Settings:
     """`parents` go from the nearest to the farthest."""
-    layers = (*reversed(parents), child)
+    layers: tuple[ContainerSettings, ...] = (*reversed(parents), child)
     skipped = _NOT_FOR_SINGLE if getattr(child, "single", False) else set()
     # The two ways to scale exclude each other, so the nearest layer that names either decides both.
     scaling = next((layer for layer in reversed(layers) if layer.model_fields_set & _SCALING), child)

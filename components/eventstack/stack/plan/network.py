@@ -1,6 +1,6 @@
 """Services, Ingresses, HTTPRoutes and network policies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from eventstack.core.late import Value
@@ -53,7 +53,7 @@ def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
             ingress = IngressSpec.model_validate(merge(to_data(stack.spec.ingress or {}), to_data(http.ingress or {})))
             hosts = list(dict.fromkeys(host for host in (stack.spec.host, *ingress.hosts) if host is not None))
             methods = http.methods if ingress.parent_refs else ()
-            for route in ((host, http.path, method) for host in hosts or [None] for method in methods or ["*"]):
+            for route in ((host, http.path, method) for host in _hosts_or_any(hosts) for method in methods or ["*"]):
                 if claimed.setdefault(route, service.name) != service.name:
                     findings.at("path").error(f"{claimed[route]} has the same path and host", "Change one of them.")
             if ingress.tls and not hosts:
@@ -65,6 +65,10 @@ def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
             )
 
 
+def _hosts_or_any(hosts: Sequence[Value]) -> Sequence[Value | None]:
+    return hosts or [None]
+
+
 _Routing = tuple[tuple[str, str], dict[str, Any]]
 
 
@@ -72,7 +76,7 @@ def _ingress(service: Service, http: Http, ingress: IngressSpec, hosts: list[Val
     backend = {"service": {"name": service.name, "port": {"name": "http"}}}
     paths = [{"path": http.path, "pathType": "Prefix", "backend": backend}]
     tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or f"{service.name}-tls"}]
-    rules = [present(host=host, http={"paths": paths}) for host in hosts or [None]]
+    rules = [present(host=host, http={"paths": paths}) for host in _hosts_or_any(hosts)]
     return ("networking.k8s.io/v1", "Ingress"), present(ingressClassName=ingress.class_name, tls=tls, rules=rules)
 
 

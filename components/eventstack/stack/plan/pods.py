@@ -160,7 +160,7 @@ class PodBuilder:
             for key, name, data in declared_data(owner, holder):
                 is_config = isinstance(data, ConfigSpec)
                 folder = "config" if is_config else "secret"
-                source = {"configMap": {"name": name}} if is_config else {"secret": {"secretName": name}}
+                source: Json = {"configMap": {"name": name}} if is_config else {"secret": {"secretName": name}}
                 if data.mount or data.mount_path:
                     sources[fit_name(folder, key)] = (data.mount_path or f"/{folder}/{key}", source)
         for folder, files in self._files(module, spec).items():
