@@ -62,7 +62,7 @@ def _jetstream(plan: StackPlan) -> Iterator[dict[str, Any]]:
 
     assert plan.broker is not None
     for stream in plan.broker.streams:
-        body = {"name": stream.name, "subjects": stream.subjects, "retention": "interest"}
+        body: dict[str, Any] = {"name": stream.name, "subjects": stream.subjects, "retention": "interest"}
         yield entry(f"stream {stream.name}", [], f"STREAM.CREATE.{stream.name}", body)
     for consumer in plan.broker.consumers:
         push = {key: consumer.config[key] for key in ("deliver_subject", "deliver_group")}

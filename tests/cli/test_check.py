@@ -140,6 +140,7 @@ config:
         (SHOP.replace("eventstack:stacks", "evenstack:stacks"), "Did you mean `eventstack:stacks`?"),
         (SHOP.replace("eventstack:stacks", "stacks"), "Did you mean `eventstack:stacks`?"),
         (SHOP + "---\n" + SHOP, ":7: Pulumi reads only a file's first document"),
+        ("---\n---\n" + SHOP, ":3: Pulumi reads only a file's first document, and that one is empty"),
         ("- a\n", ":1: expected a mapping"),
         ("config: text\n", ":1: expected a mapping"),
         (SHOP + "      host: {secure: abc}\n", ":6: error: eventstack:stacks.shop.host: an encrypted value here"),

@@ -50,6 +50,8 @@ class Document:
     source: str
     data: Any
     node: yaml.Node
+    is_first: bool = True
+    """False after an empty document too."""
 
     def line_of(self, path: ConfigPath = ()) -> int:
         """The line of the longest part of `path` that the document has."""
@@ -86,14 +88,15 @@ def load_documents(file: BinaryIO, source: str, *, as_written: bool = False) -> 
         raise EventstackError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB. Split the file.")
     if _JSON_START.match(content):
         content = _JSON_ESCAPE.sub(_join_surrogates, content)
-    documents = []
+    documents, is_first = [], True
     try:
         _check_structure(content, source)
         loader = (_TextLoader if as_written else _Loader)(content)
         while loader.check_node():
             node = loader.get_node()
             if node is not None and (data := loader.construct_document(node)) is not None:
-                documents.append(Document(source, data, node))
+                documents.append(Document(source, data, node, is_first))
+            is_first = False
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise EventstackError(f"{source}:{line}: not valid YAML: {error.problem}. Correct that line.") from None

@@ -54,6 +54,8 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
         else:
             # Pulumi hands over a mapping or a list as JSON, and anything else as bare text.
             config[key] = json.loads(text) if text[:1] in ("{", "[") else text or None
+    if not config and not findings.errors:
+        pulumi.log.warn(f"the config has no `{PREFIX}` key, so this environment is to hold nothing")
     with user_errors():
         environment = load_environment(pulumi.get_stack(), config, findings)
         plan = plan_environment(environment, findings, own_catalogs)
