@@ -1,0 +1,39 @@
+# What `pulumi preview` needs. It changes no object, but it reads every Secret and can connect to every pod, so give
+# it only to code that you trust. docs/operations.md explains it.
+# Add a rule for each further kind under a stack's `objects`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: eventstack-previewer
+rules:
+  # The objects that Eventstack applies. Secrets and ConfigMaps that pods refer to are read too.
+  - apiGroups: [""]
+    resources: [configmaps, secrets, serviceaccounts, services]
+    verbs: &read [get, list]
+  - {apiGroups: [apps], resources: [deployments], verbs: *read}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: *read}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: *read}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: *read}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: *read}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [eventstack-stack], verbs: [get]}
+
+  # Whether a migration still runs, and whether a Deployment is healthy.
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, pods], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+
+  # The tunnel to NATS or EMQX at a `*.svc` address.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+
+  # Only for `eventstack:dapr`.
+  - {apiGroups: [apps], resources: [daemonsets, statefulsets], verbs: *read}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}
+
+  # Only for EMQX with `backends: pinned`.
+  - {apiGroups: [""], resources: [endpoints], verbs: *read}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get]}
