@@ -1,0 +1,78 @@
+"""What record.py deploys for a new release. A fixture has its own copy, so changing this leaves the old ones alone.
+
+Addresses that differ from run to run come in by `{env: …}`, which keeps them out of the state.
+"""
+
+from tests.dapr.builders import injected, workload
+from tests.stack.planning import POSTGRES, module
+
+NATS = {"url": {"env": "NATS_URL"}}
+
+
+def stack(name):
+    orders = module(
+        database={"migrate": {"shutdown": True}},
+        preUpgrade=[{"name": "backup", "since": "v1.0.0"}],
+        postUpgrade=[{"name": "reindex"}],
+        cronJobs={"tidy": {"schedule": "0 3 1 1 *"}},
+        publishes=True,
+        configs={"app": {"mount": True, "data": {"mode": "a"}}},
+        secrets={"keys": {"mount": True, "data": {"vault": {"generate": "password", "encrypts": True}}}},
+        services={"api": {"http": {"path": "/orders"}, "dapr": {}}, "worker": {"replicas": 2, "disruptionBudget": {}}},
+    )
+    own = {
+        "host": "shop.example.com",
+        "postgres": POSTGRES,
+        "broker": NATS,
+        # The pods would otherwise be given this run's address.
+        "workloads": {"env": {"PUBLISHER_NATS_URL": "nats://nats.infra.svc:4222"}},
+        "networkPolicies": True,
+        "modules": {
+            "orders": orders,
+            "shipping": module(
+                consumes=["orders"], resources={"requests": {"cpu": "100m"}}, autoscaler={"maxReplicas": 2}
+            ),
+        },
+    }
+    formance = {
+        "host": "pay.example.com",
+        "versionSet": "v3.2",
+        "postgres": POSTGRES,
+        "broker": {"url": "kafka://kafka.infra.svc:9092"},
+        "modules": {key: {"from": "formance"} for key in ("gateway", "auth", "ledger")},
+    }
+    light = {"light": True, "modules": {"web": module(), "mail": module(oauthClient={})}}
+    stacks = {name: own, f"{name}-pay": formance, f"{name}-light": light}
+    return {"config": {"stacks": stacks}, "secrets": {"db": "p@ss word"}}
+
+
+def broker(_name):
+    consumers = {"archiver": {"ackWait": "1m", "filterSubjects": ["readings.hot"]}, "alarms": {}}
+    streams = {
+        "readings": {"subjects": ["readings.>"], "maxAge": "72h", "keepOnDelete": True, "consumers": consumers},
+        "tasks": {"subjects": ["tasks.*"], "retention": "workqueue", "consumers": {"worker": {}}},
+    }
+    return {"config": {"brokers": {"telemetry": {**NATS, "streams": streams}}}}
+
+
+def emqx(name):
+    api = {"url": {"env": "EMQX_API_URL"}, "username": "sandbox", "password": {"config": "emqx"}}
+    edge = {"namespace": name, "selector": {"app": "emqx"}, "api": api}
+    return {
+        "config": {"emqx": {"edge": edge | {"service": {"type": "NodePort"}}, "pinned": edge | {"backends": "pinned"}}},
+        "secrets": {"emqx": "sandbox"},
+        "namespaces": [name],
+        "listeners": {"tcp:default": 1883, "ssl:default": 8883},
+    }
+
+
+def dapr(name):
+    return {
+        "config": {"dapr": {"namespaces": [name], "manifests": ["cart.json"], "appProtocol": True, "adopt": True}},
+        "files": {"cart.json": injected(workload("cart", "cart", namespace=name, metrics_port="9091"))},
+        "namespaces": [name],
+        "objects": [injected(workload("till", "till", namespace=name))],
+    }
+
+
+ENVIRONMENTS = {"stack": stack, "broker": broker, "emqx": emqx, "dapr": dapr}

@@ -1,0 +1,49 @@
+"""Today's code previews the state that each release wrote, and finds nothing to change.
+
+A failure means that users would see a change just by upgrading. Correct the code: a released fixture is never edited.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.broker.support import Nats
+from tests.state.environments import ENVIRONMENTS
+
+RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
+
+
+def restore_cluster(cluster, resources):
+    """Makes the objects that the state tells of, with no code of Eventstack's."""
+    for resource in resources:
+        if resource["type"].endswith("eventstack:Namespace"):
+            made = resource["outputs"]
+            marks = {"labels": made["labels"], "annotations": {"eventstack.dev/owner": made["owner"]}}
+            cluster.patch("namespace", cluster.create_namespace(made["name"]), {"metadata": marks})
+    objects = [resource["inputs"] for resource in resources if resource["type"].startswith("kubernetes:")]
+    if objects:
+        listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        options = ["--server-side", "--field-manager=eventstack", "--validate=false"]
+        cluster.kubectl("apply", *options, "--filename=-", stdin=listing)
+    for namespace in {each["metadata"]["namespace"] for each in objects if each["kind"] == "Deployment"}:
+        cluster.kubectl("rollout", "status", "deployments", "--timeout=5m", namespace=namespace)
+
+
+@pytest.mark.parametrize("component", ENVIRONMENTS)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_released_state_previews_without_a_change(set_up, cluster, release, component):
+    environment = json.loads((release / component / "environment.json").read_text())
+    deployment = set_up(environment)
+    deployment.state_file.write_text((release / component / "state.json").read_text())
+    resources = deployment.resources()
+    restore_cluster(cluster, resources)
+    with Nats(deployment.env["NATS_URL"]) as nats:
+        for key, config in environment["jetstream"].items():
+            nats.add(key, **config)
+
+    preview = deployment.preview("--diff")
+
+    assert not preview.changes, preview.text
+    owned = {(each["type"], each["urn"].split("::", 3)[3]) for each in resources if ":providers:" not in each["type"]}
+    assert owned <= {(type_, name) for op, type_, name in preview.steps if op == "same"}
