@@ -101,11 +101,6 @@ def find_targets(stack: str | None, config: str | None) -> list[Target]:
 
 def find_target(stack: str | None, config: str | None) -> Target:
     first, *others = targets = find_targets(stack, config)
-    if not first.is_first:
-        raise EventstackError(
-            f"{first.source}:{first.line_of()}: Pulumi reads only a file's first document, and that one is empty. "
-            "Remove the `---` lines above this."
-        )
     if others:
         names = ", ".join(target.environment for target in targets)
         raise EventstackError(f"the project has several environments: {names}. Choose one with `--stack NAME`.")
@@ -120,6 +115,11 @@ def only_mapping(documents: list[Document]) -> Document | None:
     if not documents:
         return None
     first, *others = documents
+    if not first.is_first:
+        raise EventstackError(
+            f"{first.source}:{first.line_of()}: Pulumi reads only a file's first document, and that one is empty. "
+            "Remove the `---` lines above this."
+        )
     if others:
         raise EventstackError(
             f"{first.source}:{others[0].line_of()}: Pulumi reads only a file's first document. Merge this one into it."
