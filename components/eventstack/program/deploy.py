@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import pulumi
 
+from eventstack.broker.client.preload import import_without_websockets
 from eventstack.broker.component import BrokerComponent
 from eventstack.core.problems import Findings
 from eventstack.dapr.component import DaprService
@@ -67,6 +68,8 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     """`opts` go to every component. Without a provider in them, one is made from the `kubernetes:` config."""
     lighten_sdk()
     environment, guard = config.environment, LossGuard()
+    if any(entry.spec.broker for entry in environment.stacks):
+        import_without_websockets()
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
         opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider()]))
