@@ -3,7 +3,9 @@ SANDBOX := $(BIN)/python -m sandbox
 WORKERS ?= auto
 
 .PHONY: help venv tools up down lint test test-simulated test-real bench
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 help:
 	@echo "make up      start the local sandbox and deploy the dev stack to it"
@@ -31,7 +33,12 @@ lint: venv
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint test-simulated test-real
+# The tests start Pulumi hundreds of times, and spend less of that on Go's garbage collector this way.
+test test-simulated test-real: export GOGC ?= 400
+
+# The real node's tests mostly wait for pods, so they run beside the others.
+test: lint tools
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync=target SIDE_BY_SIDE=1 test-simulated test-real
 
 # Whole files go to a worker, so that a deployment that a file's tests share is made once.
 test-simulated: tools

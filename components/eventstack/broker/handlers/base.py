@@ -10,6 +10,7 @@ from pulumi import dynamic
 
 from eventstack.broker.client.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.broker.client.live import Live, Mark
+from eventstack.broker.client.preload import import_without_websockets
 from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
 from eventstack.broker.handlers import run
 from eventstack.broker.handlers.access import jetstream_for
@@ -41,6 +42,9 @@ class JetStreamHandler(Handler):
     """`config` in the props is a declared config. `check` vets a change, and each write vets it again."""
 
     fields: ClassVar[Fields]
+
+    def __init__(self) -> None:
+        import_without_websockets()
 
     def find(self, jetstream: JetStream, props: Props) -> Live | None:
         raise NotImplementedError
