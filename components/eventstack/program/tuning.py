@@ -1,8 +1,9 @@
-"""Turns off two costs that Pulumi's SDK has for every resource, and has no setting for.
+"""Cuts costs that Pulumi's SDK has for every resource, and has no setting for.
 
-Both are process-wide, so the program does this and the components never do.
+These changes are process-wide, so the program does this and the components never do.
 """
 
+import gc
 import os
 
 import pulumi
@@ -11,6 +12,9 @@ from pulumi.runtime.proto import source_pb2
 
 
 def lighten_sdk() -> None:
+    # Outputs make many small objects that live to the end, and the collector would walk them again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     if os.environ.get("EVENTSTACK_SDK_DEBUG"):
         return
     # The call stack of each registration goes into the state, which is rewritten after every step.

@@ -65,7 +65,8 @@ class StackValues:
     def _stored(self, use: Use) -> Any:
         holder = ObjectId("v1", use.kind, self._namespace, use.name)
         if holder in self._planned:
-            return self._component.resolve(derive(dict, _content(use, holder, self._planned[holder])))
+            content = _content(use, holder, self._planned[holder])
+            return values.unknown() if self.is_checking else self._component.resolve(derive(dict, content))
         may_be_coming, cluster = not self._component.prerequisites_exist, self._component.cluster
         if cluster is None:
             return values.unknown()
