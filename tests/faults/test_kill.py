@@ -38,9 +38,22 @@ def kill_and_recover(project, run, phase, turn):
     killed = run.kill()
     pending = json.loads(project.state_text())["checkpoint"]["latest"].get("pending_operations", [])
     print(f"\n{phase}: exit code {killed.code} at event {point}, {event}; {len(pending)} operations pending")
-    project.cancel()
+    unlock(project)
     if pending:
         project.refresh("--clear-pending-creates")
+
+
+def unlock(project):
+    project.run("find", str(project.backend), "-name", "*.attrs", "-empty", "-delete")
+    project.cancel()
+
+
+def test_a_kill_while_the_file_backend_writes_its_side_file_is_recovered_from(project):
+    killed = project(cluster=False)
+    killed.state_file.with_suffix(".json.attrs").write_text("")
+    assert "failed to load checkpoint: EOF" in killed.pulumi("cancel", "--yes", check=False).text
+    unlock(killed)
+    assert killed.pulumi("stack", "export").code == 0
 
 
 @pytest.mark.parametrize("turn", range(TURNS))
@@ -79,7 +92,7 @@ def test_a_migration_that_outlives_its_run_is_awaited_and_not_repeated(project, 
     [migration] = jobs.wait(name, "v1-1-0")
     run.kill()
     uid = cluster.get("job", migration, name)["metadata"]["uid"]
-    deployment.cancel()
+    unlock(deployment)
 
     run = deployment.start_up()
     run.wait_for(lambda result: "update Run orders/migrate" in changed(result))
