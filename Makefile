@@ -38,7 +38,7 @@ test test-simulated test-real: export GOGC ?= 400
 
 # The real node's tests mostly wait for pods, so they run beside the others.
 test: lint tools
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync=target SIDE_BY_SIDE=1 test-simulated test-real
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going SIDE_BY_SIDE=1 test-simulated test-real
 
 # Whole files go to a worker, so that a deployment that a file's tests share is made once.
 test-simulated: tools

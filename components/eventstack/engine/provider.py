@@ -1,5 +1,6 @@
 """Adapts a Handler to Pulumi's dynamic provider protocol, and smooths over that protocol's traps."""
 
+import gc
 import pkgutil
 import sys
 import threading
@@ -58,6 +59,7 @@ class Provider(dynamic.ResourceProvider):
     @cached_property
     def _handler(self) -> Handler:
         _widen_thread_pool()
+        gc.set_threshold(50_000)  # the process is short-lived, and most of what it allocates is imports
         warn_through(diagnostics.warn)
         handler: Handler = pkgutil.resolve_name(self.handler)()
         return handler

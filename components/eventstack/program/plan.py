@@ -36,7 +36,7 @@ def deployments_of(plans: Iterable[StackPlan]) -> list[Manifest]:
 
 def plan_environment(environment: Environment, findings: Findings, catalogs: Iterable[Catalog] = ()) -> EnvironmentPlan:
     """Afterwards each finding points at the key that the user wrote, in the defaults if it stands there."""
-    known = [*built_in_catalogs(), *catalogs]
+    known = [*built_in_catalogs(), *catalogs] if environment.stacks else []
     stacks = {
         entry.name: plan_stack(entry.name, entry.spec, None, findings.at(*entry.path), known)
         for entry in environment.stacks
