@@ -142,12 +142,16 @@ class Component(pulumi.ComponentResource):
     def check_references(self, spec: Spec) -> None:
         """Records each reference that leads nowhere, at its own config path."""
         for path, reference in references_in(to_data(spec)):
-            try:
-                self.lookup(reference)
-            except EventstackError as error:
-                if isinstance(error, ClusterError) and error.status is None:
-                    raise
-                self.findings.at(*path).error(str(error).rstrip("."))
+            self.check_lookup(reference, self.findings.at(*path))
+
+    def check_lookup(self, leaf: Opaque, findings: Findings) -> None:
+        """Records why a value cannot be found. An unreachable cluster is no fault of one key, so that is raised."""
+        try:
+            self.lookup(leaf)
+        except EventstackError as error:
+            if isinstance(error, ClusterError) and error.status is None:
+                raise
+            findings.error(str(error).rstrip("."))
 
     def resolve(self, tree: Any) -> Any:
         """The tree with Outputs for its opaque values."""

@@ -3,16 +3,15 @@
 from dataclasses import replace
 
 from eventstack.broker.observe import observe_stack_broker, observe_url
-from eventstack.core.late import Opaque, leaves
-from eventstack.core.problems import EventstackError, Findings
+from eventstack.core.late import leaves
 from eventstack.core.sensitive import references_in
 from eventstack.core.spec import to_data
 from eventstack.engine.component import Component
-from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
 from eventstack.stack.handlers.claim import refuse_rival
 from eventstack.stack.plan.data import SOURCE_LABEL
+from eventstack.stack.plan.objects import MODULE
 from eventstack.stack.plan.restarts import uses_of
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
 from eventstack.stack.spec.module import ModuleSpec
@@ -23,7 +22,7 @@ def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedS
     broker = None
     if spec.broker is not None:
         for path, reference in references_in(to_data(spec.broker)):
-            _try_lookup(component, reference, component.findings.at("broker", *path))
+            component.check_lookup(reference, component.findings.at("broker", *path))
         component.findings.raise_errors()
         if spec.consumers or any(map(_may_use_broker, spec.modules.values())):
             broker = observe_stack_broker(component, name, spec.broker, sorted(spec.modules))
@@ -56,24 +55,15 @@ def check_references(component: Component, plan: StackPlan) -> None:
     manifests = plan.manifests
     wanted = {leaf.label: leaf for leaf in leaves(manifests) if leaf.label in places}
     for label, leaf in wanted.items():
-        _try_lookup(component, leaf, component.findings.at(*places[label]))
+        component.check_lookup(leaf, component.findings.at(*places[label]))
     for manifest in manifests:
         if manifest["kind"] in ("Deployment", "Job", "CronJob") and manifest not in plan.extra:
-            module = manifest["metadata"]["labels"].get("eventstack.dev/module")
+            module = manifest["metadata"]["labels"].get(MODULE)
             for use in uses_of(manifest):
                 label = f"secret {use.name} key {(use.keys or ('',))[0]}"
                 path = places.get(label) or (("modules", module) if module else ())
                 if not use.name.endswith("-eventstack"):
-                    _try_lookup(component, use, component.findings.at(*path))
-
-
-def _try_lookup(component: Component, leaf: Opaque, findings: Findings) -> None:
-    try:
-        component.lookup(leaf)
-    except EventstackError as error:
-        if isinstance(error, ClusterError) and error.status is None:
-            raise
-        findings.error(str(error).rstrip("."))
+                    component.check_lookup(use, component.findings.at(*path))
 
 
 def check_cluster(component: Component, plan: StackPlan) -> None:
