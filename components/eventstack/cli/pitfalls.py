@@ -8,7 +8,7 @@ import yaml
 
 from eventstack.cli.project import PREFIX, Config
 from eventstack.core.documents import Document
-from eventstack.core.problems import ConfigPath, Findings, choose_from
+from eventstack.core.problems import ConfigPath, Findings, did_you_mean
 
 _FILE_KEYS = ("config", "encryptedkey", "encryptionsalt", "environment", "secretsprovider")
 _SECTIONS = ("allowLoss", "brokers", "dapr", "defaults", "emqx", "secrets", "stacks")
@@ -40,7 +40,7 @@ def _check_outside_config(key: str, findings: Findings) -> None:
         findings.error("Pulumi ignores a key outside `config`", "Indent it under `config:`.")
     elif key in _SECTIONS:
         findings.error("Pulumi ignores a key outside `config`", f"Write it as `{PREFIX}{key}`, under `config:`.")
-    elif (guess := choose_from(key, _FILE_KEYS)).endswith("?"):
+    elif guess := did_you_mean(key, _FILE_KEYS):
         findings.error("Pulumi ignores this key", guess)
 
 

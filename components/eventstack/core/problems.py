@@ -22,13 +22,17 @@ def format_path(path: ConfigPath) -> str:
     return text
 
 
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """Suggests the closest known name. Empty if none is close."""
+    by_lower_case = {name.lower(): name for name in sorted(known)}
+    close = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
+    return f"Did you mean `{by_lower_case[close[0]]}`?" if close else ""
+
+
 def choose_from(wrong: str, known: Iterable[str]) -> str:
     """The fix for a name that is not among the known ones."""
     names = sorted(known)
-    by_lower_case = {name.lower(): name for name in names}
-    if close := difflib.get_close_matches(wrong.lower(), by_lower_case, n=1):
-        return f"Did you mean `{by_lower_case[close[0]]}`?"
-    return f"Use one of: {', '.join(names)}." if names else "Remove it."
+    return did_you_mean(wrong, names) or (f"Use one of: {', '.join(names)}." if names else "Remove it.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator
 
 from eventstack.core.late import Given, Opaque, is_output
-from eventstack.core.problems import ConfigPath, EventstackError, InvalidError, choose_from
+from eventstack.core.problems import ConfigPath, EventstackError, InvalidError, did_you_mean
 from eventstack.core.spec import Spec, wrong_type
 
 MAX_FILE_BYTES = 1024 * 1024  # what a Secret can hold
@@ -96,8 +96,8 @@ def parse_sensitive(value: Any) -> Opaque:
     for key, model in REFERENCES.items():
         if key in value:
             return model.model_validate(value)
-    guess = choose_from(str(next(iter(value), "")), REFERENCES)
-    raise InvalidError("this is not a reference to a value", guess if guess.endswith("?") else _FORMS)
+    guess = did_you_mean(str(next(iter(value), "")), REFERENCES)
+    raise InvalidError("this is not a reference to a value", guess or _FORMS)
 
 
 def parse_text(value: Any) -> str | Opaque:

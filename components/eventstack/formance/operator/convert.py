@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 
 from eventstack.core.documents import Document
-from eventstack.core.problems import choose_from
+from eventstack.core.problems import did_you_mean
 from eventstack.formance.operator.kinds import Dependent
 from eventstack.formance.operator.leftovers import report_leftovers
 from eventstack.formance.operator.objects import Resource, read_resources
@@ -54,8 +54,8 @@ def convert(
         report.error("input", "there is no Stack", "Give the Stack with its Settings, Versions and modules.")
     for name in sorted(filter(None, by_stack.keys() - stacks.keys())) if stacks else ():
         if not report.is_skipped(f"the objects of the stack {name}", [f"Stack/{name}"]):
-            guess = choose_from(name, stacks)
-            cause = f"its Stack `{name}` is not in the input" + (f" ({guess})" if guess.endswith("?") else "")
+            guess = did_you_mean(name, stacks)
+            cause = f"its Stack `{name}` is not in the input" + (f" ({guess})" if guess else "")
             report.gap(by_stack[name][0].place, cause, f"Stack/{name}")
     settings = [Setting(each) for each in resources if each.kind == "Settings"]
     common = [each for each in by_stack[None] if each.kind not in ("Stack", "Settings")]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from eventstack.core.documents import Document
-from eventstack.core.problems import ConfigPath, Findings, choose_from, format_path
+from eventstack.core.problems import ConfigPath, Findings, did_you_mean, format_path
 from eventstack.core.spec import parse
 from eventstack.formance.operator.kinds import API_VERSION, KINDS, Fields
 from eventstack.formance.operator.report import Report
@@ -140,8 +140,8 @@ def _is_supported(data: Mapping[str, Any], envelope: _Envelope, place: str, repo
     elif kind in KINDS or kind == "Versions":
         return True
     elif not _is_derived(envelope.metadata):
-        guess = choose_from(kind, (*KINDS, "Versions"))
-        hint = f" ({guess})" if guess.endswith("?") else ""
+        guess = did_you_mean(kind, (*KINDS, "Versions"))
+        hint = f" ({guess})" if guess else ""
         report.gap(place, _NO_EQUIVALENT.get(kind, f"this kind has no equivalent{hint}"), kind)
     return False
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from eventstack.core.late import Opaque, Value, derive
-from eventstack.core.problems import Findings, choose_from
+from eventstack.core.problems import Findings, choose_from, did_you_mean
 from eventstack.core.sensitive import FromSecret
 from eventstack.stack.definition import Catalog, ContainerContext, VariableGroup
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
@@ -36,10 +36,9 @@ def collect_variables(
     for name, uses in graph.items():
         for used in uses:
             if used not in named and _SHOULD_BE_DEFINED.fullmatch(used):
-                guess = choose_from(used, named)
                 findings.at("env", name.removeprefix(prefix)).warn(
                     f"$({used}) names no variable of this container, so it stays as written",
-                    guess if guess.endswith("?") else "Define it, or write the value as `{text: …}`.",
+                    did_you_mean(used, named) or "Define it, or write the value as `{text: …}`.",
                 )
     ordered, cycles = depth_first(graph)
     for cycle in cycles:

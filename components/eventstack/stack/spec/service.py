@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, PlainValidator
 
 from eventstack.core.late import Opaque, wrap_outputs
-from eventstack.core.problems import InvalidError, choose_from
+from eventstack.core.problems import InvalidError, did_you_mean
 from eventstack.core.sensitive import Sensitive, Text
 from eventstack.core.spec import Port, Shape, Spec, wrong_type
 from eventstack.dapr.spec import DaprSettings
@@ -40,8 +40,7 @@ def _probe(value: Any) -> Any:
         except ValueError:
             raise InvalidError("the URL's port is not valid", "Use a number from 1 to 65535.") from None
     elif not value.startswith("/") and value not in (kinds := (*PROBE_PATHS, "tcp", "off")):
-        guess = choose_from(value, kinds)
-        raise InvalidError(f"{value!r} is not a kind of probe", guess if guess.endswith("?") else _PROBE_FORMS)
+        raise InvalidError(f"{value!r} is not a kind of probe", did_you_mean(value, kinds) or _PROBE_FORMS)
     return value
 
 
