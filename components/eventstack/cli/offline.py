@@ -13,7 +13,7 @@ from eventstack.broker.planned import BrokerPlan
 from eventstack.cli.pitfalls import find_pitfalls
 from eventstack.cli.project import PREFIX, Config, Project, Target, only_mapping, read_config, shown
 from eventstack.core.documents import Document, load_documents, read_documents
-from eventstack.core.problems import ConfigPath, EventstackError, Findings, Problem, choose_from
+from eventstack.core.problems import ConfigPath, EventstackError, Findings, Problem
 from eventstack.core.sensitive import FromConfig, references_in
 from eventstack.core.spec import Spec, to_data
 from eventstack.program.config import Entry, Environment, load_environment
@@ -119,12 +119,7 @@ def _check_secrets(environment: Environment, plan: EnvironmentPlan, findings: Fi
     for place, spec in _specs(environment, plan):
         for path, reference in references_in(to_data(spec), place):
             if isinstance(reference, FromConfig) and not _is_text(secrets.get(reference.config)):
-                guess = choose_from(reference.config, secrets.keys() - {reference.config})
-                findings.at(*path).error(
-                    f"`{PREFIX}secrets` has no text named `{reference.config}`",
-                    f"{guess + ' ' if guess.endswith('?') else ''}"
-                    f"""Set it with `pulumi config set --secret --path '{PREFIX}secrets["{reference.config}"]'`.""",
-                )
+                findings.at(*path).error(*reference.absence(secrets))
     for name, value in secrets.items():
         if isinstance(value, str) and value.startswith("secure:"):
             findings.at(f"{PREFIX}secrets", name).error(

@@ -1,7 +1,7 @@
 """The one type of a sensitive value, and the field types that accept Outputs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +24,12 @@ class FromConfig(Reference):
     @property
     def label(self) -> str:
         return f"config {self.config}"
+
+    def absence(self, known: Iterable[str]) -> tuple[str, str]:
+        """The cause and the fix, for when `eventstack:secrets` has only these entries."""
+        guess = did_you_mean(self.config, set(known) - {self.config})
+        command = f"""pulumi config set --secret --path 'eventstack:secrets["{self.config}"]'"""
+        return f"`eventstack:secrets` has no text named `{self.config}`", f"{guess} Set it with `{command}`.".lstrip()
 
 
 class FromSecret(Reference):

@@ -8,7 +8,7 @@ import pulumi
 from pulumi.runtime.sync_await import _sync_await
 
 from eventstack.core.late import Derived, Given, Opaque, evaluate, leaves, substitute
-from eventstack.core.problems import EventstackError, InvalidError, did_you_mean
+from eventstack.core.problems import EventstackError, InvalidError
 from eventstack.core.sensitive import FromConfig, FromEnv, FromFile
 
 Lookup = Callable[[Opaque], Any]
@@ -36,11 +36,7 @@ def local_value(leaf: Opaque) -> Any:
         raise TypeError(f"no value for <{leaf.label}>")
     secrets = json.loads(pulumi.runtime.get_config("eventstack:secrets") or "{}")
     if not isinstance(secrets.get(leaf.config), str):
-        guess = did_you_mean(leaf.config, secrets.keys() - {leaf.config})
-        raise EventstackError(
-            f"`eventstack:secrets` has no text named `{leaf.config}`. {guess and guess + ' '}"
-            f"Set it with `pulumi config set --secret --path 'eventstack:secrets[\"{leaf.config}\"]'`"
-        )
+        raise EventstackError(". ".join(leaf.absence(secrets)))
     return secrets[leaf.config]
 
 
