@@ -80,9 +80,8 @@ class EmqxListener(Component):
             "run": {"place": format_path(self.findings.path), "waitSeconds": wait_seconds},
             "listeners": None,
         }
-        discovery = _Listeners(ListenersProvider(), f"{self.component_name}/listeners", props, self.child_options())
-        self.track(discovery)
-        return discovery
+        name = f"{self.component_name}/listeners"
+        return self.track(_Listeners(ListenersProvider(), name, props, self.child_options()))
 
     def _pods(self) -> Sequence[Manifest] | Opaque:
         if self.spec.backends != "pinned":

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import pulumi
 from pulumi.runtime.mocks import MockMonitor
@@ -20,7 +20,9 @@ from eventstack.kube.cluster import Cluster, connect, value_in
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.ownership import foreign_objects, refuse_foreign
-from eventstack.kube.register import KubernetesProvider, configured_settings, register_manifest
+from eventstack.kube.register import KubernetesObject, KubernetesProvider, configured_settings, register_manifest
+
+_Child = TypeVar("_Child", bound=pulumi.CustomResource)
 
 
 @contextmanager
@@ -185,14 +187,14 @@ class Component(pulumi.ComponentResource):
         self._last_resources[:] = [resource for resource in self._last_resources if resource not in dependencies]
         return pulumi.ResourceOptions(parent=self, depends_on=dependencies or self.prerequisites, **options)
 
-    def track(self, resource: pulumi.CustomResource) -> pulumi.CustomResource:
+    def track(self, resource: _Child) -> _Child:
         """Makes the guard depend on it, so that a refused `destroy` has removed nothing."""
         self._last_resources.append(resource)
         return resource
 
     def add_manifest(
         self, manifest: Manifest, after: Iterable[pulumi.Resource] = (), key: str | None = None, **options: Any
-    ) -> pulumi.CustomResource:
+    ) -> KubernetesObject:
         """Its logical name is `<component>/<key>`, by default with the object's name."""
         if manifest["kind"] != "Secret" and holds_secret(manifest):
             raise EventstackError(

@@ -56,12 +56,18 @@ def configured_settings() -> dict[str, Any]:
     }
 
 
-def register_manifest(name: str, manifest: Manifest, owner: str, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
+class KubernetesObject(pulumi.CustomResource):
     """Untyped, which takes camelCase keys and half the time of the SDK's classes."""
+
+    is_read = True
+    """False vouches that nothing reads an output other than `id`, so the program need not decode them."""
+
+
+def register_manifest(name: str, manifest: Manifest, owner: str, opts: pulumi.ResourceOptions) -> KubernetesObject:
     marks = {**_APPLY, OWNER: owner}
     if manifest["kind"] in _NEVER_AWAITED and not annotation(manifest, "pulumi.com/waitFor"):
         marks["pulumi.com/skipAwait"] = "true"
     api_version = manifest["apiVersion"]
     token = f"kubernetes:{'core/v1' if api_version == 'v1' else api_version}:{manifest['kind']}"
     opts.version = _plugin_version()
-    return pulumi.CustomResource(token, name, annotated(manifest, marks), opts)
+    return KubernetesObject(token, name, annotated(manifest, marks), opts)

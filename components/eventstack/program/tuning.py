@@ -5,10 +5,15 @@ These changes are process-wide, so the program does this and the components neve
 
 import gc
 import os
+from typing import Any
 
 import pulumi
-from pulumi.runtime import resource
+from pulumi.runtime import resource, rpc
 from pulumi.runtime.proto import source_pb2
+
+from eventstack.kube.register import KubernetesObject
+
+_resolve_all_outputs = rpc.resolve_outputs
 
 
 def lighten_sdk() -> None:
@@ -21,3 +26,11 @@ def lighten_sdk() -> None:
     resource._get_stack_trace = source_pb2.StackTrace
     # Each debug line is a blocking call to the engine, whether or not `--debug` is there to show it.
     pulumi.log.debug = lambda *_args, **_options: None
+    rpc.resolve_outputs = _resolve_read_outputs  # type: ignore[assignment]
+
+
+def _resolve_read_outputs(res: pulumi.Resource, inputs: Any, outputs: Any, *rest: Any, **options: Any) -> None:
+    """The engine answers each registration with the whole live object, which is over three times its manifest."""
+    if isinstance(res, KubernetesObject) and not res.is_read:
+        inputs = outputs = type(outputs)()
+    _resolve_all_outputs(res, inputs, outputs, *rest, **options)

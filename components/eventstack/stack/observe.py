@@ -10,8 +10,8 @@ from eventstack.engine.component import Component
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
 from eventstack.stack.handlers.claim import refuse_rival
+from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.data import SOURCE_LABEL
-from eventstack.stack.plan.objects import MODULE
 from eventstack.stack.plan.restarts import uses_of
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
 from eventstack.stack.spec.module import ModuleSpec

@@ -11,7 +11,8 @@ from eventstack.kube.manifests import present
 from eventstack.kube.names import MANAGED_BY
 from eventstack.providers import GeneratedProvider, NamespaceProvider, ResumeProvider, RunProvider
 from eventstack.stack.handlers.generated import key_loss
-from eventstack.stack.plan.objects import STACK
+from eventstack.stack.handlers.run import pack_job
+from eventstack.stack.labels import STACK
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.plan.steps import BROKER, NAMESPACE, Apply, Resume, Run, object_key
 from eventstack.stack.values import StackValues
@@ -72,9 +73,8 @@ class Registrar:
         labels = {key: value for key, value in metadata["labels"].items() if key not in (STACK, *MANAGED_BY)}
         props = {"name": metadata["name"], "labels": labels, "annotations": metadata.get("annotations", {})}
         props |= {**self._place, "ephemeral": self._ephemeral}
-        namespace = Namespace(NamespaceProvider(), self._name("namespace"), props, self._component.child_options())
-        self._component.track(namespace)
-        return namespace
+        opts = self._component.child_options()
+        return self._component.track(Namespace(NamespaceProvider(), self._name("namespace"), props, opts))
 
     def _generated(self) -> _Generated:
         keys = {
@@ -91,9 +91,7 @@ class Registrar:
             "allowLoss": sorted(self._component.guard.allow_loss),
         }
         opts = self._component.child_options(additional_secret_outputs=["values"])
-        generated = _Generated(GeneratedProvider(), self._name("generated"), props, opts)
-        self._component.track(generated)
-        return generated
+        return self._component.track(_Generated(GeneratedProvider(), self._name("generated"), props, opts))
 
     def _apply(self, step: Apply, after: list[pulumi.Resource]) -> pulumi.CustomResource:
         metadata = step.manifest["metadata"]
@@ -103,14 +101,16 @@ class Registrar:
             return self._takeover.register(step.manifest, after, key)
         limit = f"{step.timeout}s"
         timeouts = pulumi.CustomTimeouts(create=limit, update=limit) if step.timeout else None
-        return self._component.add_manifest(step.manifest, after, key, custom_timeouts=timeouts)
+        resource = self._component.add_manifest(step.manifest, after, key, custom_timeouts=timeouts)
+        resource.is_read = False
+        return resource
 
     def _run(self, step: Run, after: list[pulumi.Resource]) -> pulumi.CustomResource:
         props = present(
             namespace=self._plan.stack.namespace,
             module=step.module,
             step=step.step,
-            job=step.job,
+            job=step.job and pack_job(step.job),
             onceFor=step.once_for,
             stop=step.stop,
             version=step.version,

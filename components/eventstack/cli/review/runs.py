@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from eventstack.cli.review.fields import dig, inline
 from eventstack.cli.review.model import Effect, Job, Resource
-from eventstack.stack.plan.objects import MODULE
+from eventstack.stack.labels import MODULE
 
 _REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 

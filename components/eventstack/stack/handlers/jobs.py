@@ -11,6 +11,7 @@ from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotated, annotation, identify
 from eventstack.kube.names import OWNER
 from eventstack.stack.handlers.waiting import attempts
+from eventstack.stack.labels import MODULE, STEP
 
 _ONCE_FOR = "eventstack.dev/once-for"
 _CANNOT_START = (
@@ -37,7 +38,7 @@ class StepJobs:
     timeout: int
 
     def existing(self) -> list[Manifest]:
-        labels = f"eventstack.dev/module={self.module},eventstack.dev/step={self.step}"
+        labels = f"{MODULE}={self.module},{STEP}={self.step}"
         listed = self.cluster.select("batch/v1", "Job", self.namespace, labels)
         return [job for job in listed if annotation(job, OWNER) == self.owner]
 

@@ -3,17 +3,35 @@
 It has no `read`. Pulumi's state is the record of what has run, so a Job that is cleaned up changes nothing.
 """
 
+import json
+
 from pulumi import dynamic
 
+from eventstack.core.late import opaque_parts
 from eventstack.core.problems import EventstackError
 from eventstack.core.versions import parse_version
 from eventstack.engine.access import cluster_from
 from eventstack.engine.provider import Handler, Props
+from eventstack.kube.manifests import Manifest
 from eventstack.stack.handlers.jobs import StepJobs
 from eventstack.stack.handlers.scaling import stop_deployments
+from eventstack.stack.labels import STEP
 
 # The Job's manifest is not among them: a change to it alone waits for the next version.
 _DECIDING = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
+
+
+def pack_job(job: Manifest) -> Manifest:
+    """The Job with its `spec` as JSON text, which a preview prints as a tree all the same.
+
+    Pulumi's cost is per value, and Jobs would be a third of a stack's inputs. A `spec` that holds an Output stays a
+    tree, or one unknown would hide all of it.
+    """
+    return job if any(opaque_parts(job["spec"])) else job | {"spec": json.dumps(job["spec"], separators=(",", ":"))}
+
+
+def _unpack_job(job: Manifest) -> Manifest:
+    return job | {"spec": json.loads(job["spec"])} if isinstance(job["spec"], str) else job
 
 
 class RunHandler(Handler):
@@ -51,7 +69,7 @@ class RunHandler(Handler):
         else:
             _jobs(news).await_others(once_for)
             _stop(news)
-            _jobs(news).run(news["job"], news["onceFor"])
+            _jobs(news).run(_unpack_job(news["job"]), news["onceFor"])
             done = [*done, once_for]
         return {key: value for key, value in news.items() if key != "job"} | {"done": done}
 
@@ -60,7 +78,7 @@ class RunHandler(Handler):
             return
         _jobs(props).remove()
         if "onDelete" in props:
-            last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"]["eventstack.dev/step"]})
+            last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"][STEP]})
             last.run(props["onDelete"], "removal")
             last.remove()
 

@@ -8,7 +8,8 @@ from eventstack.core.merge import merge
 from eventstack.core.spec import to_data
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.plan.objects import MODULE, NAME, pod_name, stack_object
+from eventstack.stack.labels import MODULE, NAME
+from eventstack.stack.plan.objects import pod_name, stack_object
 from eventstack.stack.plan.workloads import service_findings
 from eventstack.stack.spec.service import Http, IngressSpec
 

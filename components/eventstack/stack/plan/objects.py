@@ -1,16 +1,11 @@
-"""The labels of a stack's objects, and the start of each manifest."""
+"""The start of each of a stack's manifests."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from eventstack.kube.manifests import Manifest, ObjectId, new_object
 from eventstack.stack.definition import Stack
-
-NAME = "app.kubernetes.io/name"
-STACK = "eventstack.dev/stack"
-MODULE = "eventstack.dev/module"
-LAYOUT = "eventstack.dev/layout"
-STEP = "eventstack.dev/step"
+from eventstack.stack.labels import MODULE, STACK
 
 
 def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:

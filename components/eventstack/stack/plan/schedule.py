@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from eventstack.kube.manifests import Manifest
 from eventstack.stack.definition import Module, Stack
+from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
 from eventstack.stack.plan.groups import uses_broker
-from eventstack.stack.plan.objects import LAYOUT, MODULE, NAME, STACK, layout
+from eventstack.stack.plan.objects import layout
 from eventstack.stack.plan.order import depth_first
 from eventstack.stack.plan.restarts import uses_of
 from eventstack.stack.plan.steps import BROKER, NAMESPACE, Apply, Resume, Run, Step, object_key

@@ -10,8 +10,9 @@ from eventstack.core.problems import Findings
 from eventstack.dapr.plan import pod_annotations
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.plan.inheritance import inherit
-from eventstack.stack.plan.objects import LAYOUT, NAME, layout, stack_labels, stack_object
+from eventstack.stack.plan.objects import layout, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
