@@ -1,7 +1,7 @@
 """Pulumi, the program and the providers get SIGKILL at seeded engine events.
 
-The points take turns among a first install, an upgrade and a destroy. EVENTSTACK_KILL_POINTS=20 asks for twenty,
-rounded up to whole turns.
+The points take turns among a first install, an upgrade and a destroy. EVENTSTACK_KILL_POINTS=60 asks for twenty of
+each; another number is rounded up to whole turns.
 """
 
 import json
