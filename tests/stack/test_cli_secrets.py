@@ -188,8 +188,16 @@ def test_a_key_that_encrypts_kept_data_goes_only_with_consent(project, cluster, 
     deployment.up()
     assert secret_data(cluster, "vault-keys", namespace)["key"] == key
 
-    deployment.config = {"stacks": {namespace: {}}, "allowLoss": ["vault-keys/key"]}
+    # Rotating it loses the old key just the same.
+    deployment.set_secret("next", "the next key")
+    deployment.config["stacks"][namespace]["modules"]["vault"]["secrets"]["keys"]["data"]["key"] = {"config": "next"}
+    assert advice in deployment.preview(check=False).text
+    deployment.config["allowLoss"] = ["vault-keys/key"]
     assert "loss allowed: vault-keys/key" in deployment.up().text
+    assert secret_data(cluster, "vault-keys", namespace)["key"] == "the next key"
+
+    deployment.config = {"stacks": {namespace: {}}}
+    deployment.up()
     assert cluster.names("secrets", namespace) == []
 
 

@@ -1,5 +1,6 @@
-"""The procedures of docs/operations.md for a state that moves, gets a new passphrase, or is lost."""
+"""The procedures of docs/operations.md for a state that moves, gets a new passphrase or name, or is lost."""
 
+from eventstack.stack.labels import MODULE
 from tests.broker.support import Nats
 from tests.stack.live import secret_data
 from tests.stack.planning import module
@@ -7,9 +8,10 @@ from tests.stack.planning import module
 
 def test_a_state_that_is_moved_or_lost_keeps_its_keys_and_messages(project, cluster, unique, nats_url, tmp_path):
     name, backup = unique("shop"), tmp_path / "backup.json"
+    hooks = [{"name": "backup"}]
     modules = {
-        "orders": module(publishes=True, oauthClient={}, env={"TOKEN": {"config": "token"}}),
-        "shipping": module(consumes=["orders"]),
+        "orders": module(publishes=True, oauthClient={}, env={"TOKEN": {"config": "token"}}, preUpgrade=hooks),
+        "shipping": module(consumes=["orders"], preUpgrade=hooks),
     }
 
     def on_a_new_backend():
@@ -29,7 +31,29 @@ def test_a_state_that_is_moved_or_lost_keeps_its_keys_and_messages(project, clus
     moved.run("sh", "-c", "echo another | pulumi stack change-secrets-provider passphrase --stack test")
     assert not moved.preview(env={"PULUMI_CONFIG_PASSPHRASE": "another"}).changes
 
+    def jobs():
+        return {job["metadata"]["labels"][MODULE]: job["metadata"]["uid"] for job in cluster.items("jobs", name)}
+
+    before = jobs()
+    cluster.kubectl("delete", "jobs", f"--selector={MODULE}=shipping", namespace=name)
     lost.up()
+    assert {owner: uid == before[owner] for owner, uid in jobs().items()} == {"orders": True, "shipping": False}
     assert secret_data(cluster, f"auth-client-{name}-orders", name) == client
     with Nats(nats_url) as nats:
         assert nats.info(f"{name}/shipping")["num_pending"] == 3
+
+
+def test_a_renamed_environment_is_refused_until_it_has_its_name_back(project, cluster, unique):
+    name = unique("shop")
+    deployment = project({"stacks": {name: {"modules": {"orders": module(oauthClient={})}}}})
+    deployment.up()
+
+    def rename(to):
+        deployment.pulumi("stack", "rename", to)
+        deployment.stack = to
+
+    rename("other")
+    assert f"belongs to eventstack/test/StackComponent/{name}" in deployment.up(check=False).text
+    assert cluster.names("deployments", name) == ["orders"]
+    rename("test")
+    assert not deployment.up().changes
