@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import platform
 import tarfile
 from collections.abc import Sequence
@@ -30,8 +31,9 @@ class Layer:
         entry = self._add(path, tarfile.DIRTYPE, mode)
         entry.uid = entry.gid = owner
 
-    def file(self, path: str | Path, content: str | Path) -> None:
-        self._add(path, tarfile.REGTYPE, content=content.encode() if isinstance(content, str) else content.read_bytes())
+    def file(self, path: str | Path, content: str | bytes | Path) -> None:
+        data = content.read_bytes() if isinstance(content, Path) else os.fsencode(content)
+        self._add(path, tarfile.REGTYPE, content=data)
 
     def link(self, path: str, target: str | Path) -> None:
         self._add(path, tarfile.SYMTYPE).linkname = str(target)

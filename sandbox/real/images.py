@@ -66,17 +66,16 @@ def _base(scope: Scope) -> Layer:
     return layer
 
 
-def _add_libraries(scope: Scope, layer: Layer, *programs: Path) -> None:
-    """At the paths that they have on this machine, which is where the programs look for them."""
+def _libraries(scope: Scope, *programs: Path) -> set[Path]:
     listing = scope.run(["sh", "-c", 'ldd "$@" || true', "ldd", *programs])  # ldd fails for a static program
-    for library in {os.path.normpath(found) for found in re.findall(r"(?:=> |\t)(/.*) \(0x", listing)}:
-        layer.file(library, Path(library))
+    return {Path(os.path.normpath(found)) for found in re.findall(r"(?:=> |\t)(/.*) \(0x", listing)}
 
 
 def _nats(scope: Scope, base: Layer) -> Image:
     layer = Layer()
     layer.file("/usr/local/bin/nats-server", tools.path("nats-server"))
-    _add_libraries(scope, layer, tools.path("nats-server"))
+    for library in _libraries(scope, tools.path("nats-server")):
+        layer.file(library, library)
     layer.file("/usr/local/bin/docker-entrypoint.sh", _NATS_ENTRYPOINT)
     layer.file("/etc/nats/nats-server.conf", "port: 4222\nmonitor_port: 8222\n")
     command = ["nats-server", "--config", "/etc/nats/nats-server.conf"]
@@ -88,13 +87,16 @@ def _postgres(scope: Scope, base: Layer) -> Image:
     programs = [prefix / "bin" / name for name in ("postgres", "initdb", "psql", "pg_isready", "createdb", "pg_dump")]
     modules = [prefix / "lib" / name for name in ("plpgsql.so", "dict_snowball.so")]
     shared = [prefix / "share" / name for name in ("extension", "timezonesets", "tsearch_data", "zoneinfo/UTC")]
-    files = [*programs, *modules, *shared, *(prefix / "share").iterdir()]
-    for file in [*files, *(file for folder in shared for file in folder.rglob("*"))]:
+    files = [*programs, *modules, *_libraries(scope, *programs, *modules), *(prefix / "share").iterdir()]
+    # A pod's volume may hide the cache's path, as one at /tmp does. The programs have that path compiled in, so its
+    # replacement has to be as long.
+    cached = bytes(prefix)
+    home = b"/postgresql".ljust(len(cached), b"_")
+    for file in [*files, *shared, *(file for folder in shared for file in folder.rglob("*"))]:
         if file.is_file():
-            layer.file(file, file)
-    _add_libraries(scope, layer, *programs, *modules)
+            layer.file(os.fsdecode(bytes(file).replace(cached, home)), file.read_bytes().replace(cached, home))
     for program in programs:
-        layer.link(f"/usr/local/bin/{program.name}", program)
+        layer.link(f"/usr/local/bin/{program.name}", f"{home.decode()}/bin/{program.name}")
     layer.file("/usr/local/bin/docker-entrypoint.sh", Path(__file__).with_name("postgres-entrypoint.sh"))
     layer.folder(_POSTGRES_DATA, 0o1777, _POSTGRES_ID)
     config = {
