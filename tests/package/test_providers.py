@@ -42,3 +42,21 @@ def test_an_explicit_provider_is_followed_even_if_its_cluster_is_yet_to_be_made(
     assert cluster.names("deployments", namespace) == ["app"]
     assert not deployment.preview().changes
     assert "certificate-authority" not in deployment.state_text()
+
+
+INTERRUPTED_PROGRAM = """
+    import asyncio, atexit, signal
+    from eventstack.providers import GuardProvider
+
+    GuardProvider()
+    # What the engine does after a refused `check`, here while the SDK's main task is between two steps.
+    asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+    # Whether Python collects that task on its way out is a matter of chance.
+    atexit.register(asyncio.current_task().get_coro().__del__)
+"""
+
+
+def test_a_program_that_is_interrupted_prints_no_traceback(project):
+    result = project(program=INTERRUPTED_PROGRAM, cluster=False).preview(check=False)
+    assert result.code != 0
+    assert "Traceback" not in result.text

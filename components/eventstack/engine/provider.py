@@ -115,8 +115,15 @@ def _no_traceback() -> Iterator[None]:
 @cache
 def _end_quietly_when_interrupted() -> None:
     """After a refused `check`, the engine interrupts a program that is still registering, which prints a traceback."""
-    usual = sys.excepthook
+    usual, usual_unraisable = sys.excepthook, sys.unraisablehook
+
+    def report_unraisable(failure: Any) -> None:
+        # The SDK's abandoned main coroutine may yet be collected, and its clean-up fails without an event loop.
+        if getattr(failure.object, "__name__", None) != "run_in_stack":
+            usual_unraisable(failure)
+
     sys.excepthook = lambda kind, *details: None if kind is KeyboardInterrupt else usual(kind, *details)
+    sys.unraisablehook = report_unraisable
 
 
 def _widen_thread_pool() -> None:
