@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sandbox import SandboxError
 from sandbox.recipes import Recipe, Site, conda, debian, go, pip
 
-PLUGIN_VERSION = "4.25.0"  # pyproject.toml's dev extra pins the SDK to the same
+PLUGIN_VERSION = "4.25.0"  # pyproject.toml, the examples and `eventstack init` pin the SDK to the same
 PLUGIN_PROGRAM = "pulumi-resource-kubernetes"
 PLUGIN_FOLDER = f"plugins/resource-kubernetes-v{PLUGIN_VERSION}"
 PYTHON_HOST = ("pulumi-language-python", "pulumi-language-python-exec", "pulumi-resource-pulumi-python")

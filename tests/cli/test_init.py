@@ -6,6 +6,7 @@ import yaml
 from eventstack.cli.init import requirement_from
 from eventstack.core.problems import EventstackError
 from sandbox import REPOSITORY
+from sandbox.catalog import PLUGIN_VERSION
 
 
 def test_it_writes_a_project_that_checks_clean_and_refreshes_always(eventstack, folder, monkeypatch):
@@ -13,7 +14,8 @@ def test_it_writes_a_project_that_checks_clean_and_refreshes_always(eventstack, 
     monkeypatch.chdir(project := folder / "my shop")
     settings = yaml.safe_load((project / "Pulumi.yaml").read_text())
     assert (settings["name"], settings["options"]) == ("my-shop", {"refresh": "always"})
-    assert (project / "requirements.txt").read_text() == f"-e {REPOSITORY.as_uri()}\n"
+    requirements = [line for line in (project / "requirements.txt").read_text().splitlines() if line[0] != "#"]
+    assert requirements == [f"-e {REPOSITORY.as_uri()}", f"pulumi-kubernetes=={PLUGIN_VERSION}"]
     assert (project / "__main__.py").read_text() == (REPOSITORY / "__main__.py").read_text()
     assert eventstack("check") == (0, "staging: valid; 1 stack, 1 module, 3 objects, 0 streams, 0 consumers\n", "")
 

@@ -102,4 +102,6 @@ def test_the_plugin_is_downloaded_when_a_server_has_it(tmp_path, monkeypatch):
 
 def test_the_sdk_is_pinned_to_the_plugin():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    assert f"pulumi-kubernetes=={catalog.PLUGIN_VERSION}" in project["optional-dependencies"]["dev"]
+    examples = [file.read_text().splitlines() for file in REPOSITORY.glob("examples/*/requirements.txt")]
+    for requirements in (project["optional-dependencies"]["dev"], *examples):
+        assert f"pulumi-kubernetes=={catalog.PLUGIN_VERSION}" in requirements

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         "Pulumi.yaml": _template("project/Pulumi.yaml").replace("@name@", name),
         f"Pulumi.{args.stack}.yaml": _template("project/environment.yaml"),
         "__main__.py": _template("project/main.py.txt"),
-        "requirements.txt": f"{requirement}\n",
+        "requirements.txt": _template("project/requirements.txt").replace("@requirement@", requirement),
         "eventstack.schema.json": schema_text(),
     }
     if args.workflows:
