@@ -40,4 +40,7 @@ jobs:
           STACK: ${{ matrix.stack }}
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
-        run: pulumi up --stack "$STACK" --refresh --yes --non-interactive
+        run: |
+          # Pulumi passes over a misplaced key or YAML document, and `up` would remove what stands in it.
+          eventstack check --stack "$STACK"
+          pulumi up --stack "$STACK" --refresh --yes --non-interactive

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from sandbox import REPOSITORY
+from tests.stack.planning import module
 
 EXAMPLES, TEMPLATES = REPOSITORY / "examples", REPOSITORY / "components/eventstack/cli/templates/github"
 WORKFLOWS = {file.stem: yaml.safe_load(file.read_text()) for file in sorted(EXAMPLES.glob("workflows/*.yml"))}
@@ -69,6 +70,17 @@ def test_a_pull_requests_environment_comes_and_goes(project, cluster, unique):
     run("closed")
     assert cluster.get("namespace", f"hello-{name}") is None
     assert not stack.state_file.with_name(f"{name}.json").exists()
+
+
+def test_config_that_pulumi_would_pass_over_is_not_deployed(project, cluster, unique):
+    name = unique("acme")
+    stack = project({"stacks": {name: {"modules": {"app": module()}}}})
+    deploy, file = ("bash", "-ec", script("deploy/up")), stack.directory / "Pulumi.test.yaml"
+    stack.run(*deploy, env={"STACK": "test"})
+    file.write_text(text := "---\n---\n" + file.read_text())
+    refused = stack.run(*deploy, env={"STACK": "test"}, check=False)
+    assert (refused.code, cluster.names("deployments", name), file.read_text()) == (1, ["app"], text)
+    assert "Pulumi reads only a file's first document" in refused.text
 
 
 @pytest.mark.parametrize("job", ["review/preview", "review/offline"])
