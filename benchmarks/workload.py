@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from eventstack.core.late import evaluate
+from eventstack.core.opaque import evaluate
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import annotated
 from eventstack.program.config import load_environment
 from eventstack.program.plan import plan_environment
-from eventstack.stack.handlers.generated import generate
+from eventstack.stack.kinds.generated.handler import generate
 from eventstack.stack.plan.data import Generated
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.plan.steps import BROKER, NAMESPACE, Apply, Run

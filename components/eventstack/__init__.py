@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eventstack.broker.component import BrokerComponent as BrokerComponent
     from eventstack.broker.spec import BrokerSpec as BrokerSpec
-    from eventstack.core.late import concat as concat
-    from eventstack.core.late import derive as derive
+    from eventstack.core.opaque import concat as concat
+    from eventstack.core.opaque import derive as derive
     from eventstack.core.spec import Spec as Spec
     from eventstack.dapr.component import DaprService as DaprService
     from eventstack.dapr.spec import DaprSpec as DaprSpec
     from eventstack.emqx.component import EmqxListener as EmqxListener
     from eventstack.emqx.spec import EmqxSpec as EmqxSpec
     from eventstack.engine.guard import LossGuard as LossGuard
-    from eventstack.kube.register import KubernetesProvider as KubernetesProvider
+    from eventstack.engine.kubernetes import KubernetesProvider as KubernetesProvider
     from eventstack.program.reference import EnvironmentReference as EnvironmentReference
     from eventstack.program.stack import StackComponent as StackComponent
     from eventstack.stack.definition import Catalog as Catalog

@@ -12,40 +12,40 @@ class GuardProvider(Provider):
 
 
 class NamespaceProvider(Provider):
-    handler = "eventstack.stack.handlers.namespace:NamespaceHandler"
+    handler = "eventstack.stack.kinds.namespace.handler:NamespaceHandler"
 
 
 class GeneratedProvider(Provider):
-    handler = "eventstack.stack.handlers.generated:GeneratedHandler"
+    handler = "eventstack.stack.kinds.generated.handler:GeneratedHandler"
 
 
 class RunProvider(Provider):
-    handler = "eventstack.stack.handlers.run:RunHandler"
+    handler = "eventstack.stack.kinds.run.handler:RunHandler"
 
 
 class ResumeProvider(Provider):
-    handler = "eventstack.stack.handlers.resume:ResumeHandler"
+    handler = "eventstack.stack.kinds.resume.handler:ResumeHandler"
 
 
 class StreamProvider(Provider):
-    handler = "eventstack.broker.handlers.stream:StreamHandler"
+    handler = "eventstack.broker.kinds.stream.handler:StreamHandler"
 
 
 class ConsumerProvider(Provider):
-    handler = "eventstack.broker.handlers.consumer:ConsumerHandler"
+    handler = "eventstack.broker.kinds.consumer.handler:ConsumerHandler"
 
 
 class BrokerModeProvider(Provider):
-    handler = "eventstack.broker.handlers.mode:ModeHandler"
+    handler = "eventstack.broker.kinds.mode.handler:ModeHandler"
 
 
 class ListenersProvider(Provider):
-    handler = "eventstack.emqx.handler:ListenersHandler"
+    handler = "eventstack.emqx.kinds.listeners.handler:ListenersHandler"
 
 
 class PinProvider(Provider):
-    handler = "eventstack.emqx.handler:PinHandler"
+    handler = "eventstack.emqx.kinds.pin.handler:PinHandler"
 
 
 class AdoptionProvider(Provider):
-    handler = "eventstack.dapr.adoption:AdoptionHandler"
+    handler = "eventstack.dapr.kinds.adoption.handler:AdoptionHandler"

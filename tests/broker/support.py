@@ -8,9 +8,9 @@ import nats
 import pytest
 
 from eventstack.broker.client import connection
-from eventstack.broker.handlers import run
-from eventstack.broker.handlers.consumer import ConsumerHandler
-from eventstack.broker.handlers.stream import StreamHandler
+from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.consumer.handler import ConsumerHandler
+from eventstack.broker.kinds.stream.handler import StreamHandler
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.core import consent
@@ -97,7 +97,7 @@ class Nats:
 
 def new_provider_process():
     connection.close_connections()
-    run.current = run.Run()
+    declarations.current = declarations.Declarations()
     consent._granted.clear()
     consent._said.clear()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.broker.client import jetstream as client
-from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.client.access import jetstream_for
 from tests.broker.support import Driver, Nats, refusal
 from tests.support import wait_until
 

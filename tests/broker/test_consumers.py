@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.broker.handlers.consumer import ConsumerHandler
+from eventstack.broker.kinds.consumer.handler import ConsumerHandler
 from eventstack.core.consent import Loss, reported_losses
 from tests.broker.support import Driver, on_both, refusal
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.observe import existing_mode
 from eventstack.broker.stack_plan import ObservedBroker, Subscription, plan_stack_broker, wiring_for
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec
 from eventstack.broker.url import parse_url
-from eventstack.core.late import evaluate, holds_secret
+from eventstack.core.opaque import evaluate, holds_secret
 from eventstack.core.problems import Findings
 from tests.broker.support import Driver, Nats
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from eventstack.broker.handlers.stream import StreamHandler
+from eventstack.broker.kinds.stream.handler import StreamHandler
 from eventstack.core.consent import VARIABLE, Loss, reported_losses
 from tests.broker.support import Driver, Nats, new_provider_process, on_both, on_old, refusal
 from tests.support import wait_until

@@ -10,7 +10,7 @@ import yaml
 from eventstack.cli.offline import check_text
 from eventstack.cli.review.compare import compare
 from eventstack.cli.review.explain import review_of
-from eventstack.cli.review.forms import to_json
+from eventstack.cli.review.json_report import to_json
 from eventstack.cli.review.markdown import to_markdown
 from eventstack.core.merge import merge, without_nulls
 

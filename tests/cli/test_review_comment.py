@@ -9,8 +9,9 @@ from markdown_it import MarkdownIt
 
 from eventstack.cli.review.events import read_events
 from eventstack.cli.review.explain import review_of
-from eventstack.cli.review.forms import to_json, to_terminal
+from eventstack.cli.review.json_report import to_json
 from eventstack.cli.review.markdown import to_markdown
+from eventstack.cli.review.terminal import to_terminal
 
 OWN = "pulumi-python:dynamic/eventstack:"
 DEPLOYMENT, CONFIG_MAP, SECRET = (

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from eventstack.core.late import concat, derive, evaluate, holds_secret, with_labels
+from eventstack.core.opaque import concat, derive, evaluate, holds_secret, with_labels
 from eventstack.core.problems import EventstackError, Findings, format_path
 from eventstack.core.sensitive import FromEnv, FromFile, Sensitive, as_bytes
 from eventstack.core.spec import Spec, parse

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.core.late import Given
+from eventstack.core.opaque import Given
 from eventstack.core.problems import Findings
 from eventstack.dapr.plan import DaprObserved, compare_internal_ports, plan_dapr, pod_annotations, services_for
 from eventstack.dapr.spec import DaprSettings, DaprSpec

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from eventstack.core.problems import Findings
-from eventstack.dapr.adoption import AdoptionHandler
+from eventstack.dapr.kinds.adoption.handler import AdoptionHandler
 from eventstack.dapr.plan import services_for
 from eventstack.dapr.takeover import Takeover
-from eventstack.engine.access import cluster_from
+from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import annotated
 from tests.dapr.builders import workload
 

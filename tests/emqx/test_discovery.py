@@ -9,7 +9,7 @@ from pulumi.output import Unknown
 from eventstack.core.problems import EventstackError
 from eventstack.emqx import client
 from eventstack.emqx.client import Credentials, EmqxClient
-from eventstack.emqx.handler import ListenersHandler
+from eventstack.emqx.kinds.listeners.handler import ListenersHandler
 from eventstack.emqx.listeners import DiscoveryError, select
 from eventstack.emqx.spec import ListenerChoice
 from sandbox.certificate import write_certificate
@@ -22,7 +22,7 @@ BOTH = {"emqx@a": True, "emqx@b": True}
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr(client, "_PAUSE_SECONDS", 0)
-    monkeypatch.setattr("eventstack.emqx.handler._POLL_SECONDS", 0)
+    monkeypatch.setattr("eventstack.emqx.kinds.listeners.handler._POLL_SECONDS", 0)
 
 
 def check(url, olds=None, *, choice=None, on_failure="error", wait=0, **api):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.client.access import jetstream_for
 from eventstack.kube import tunnel
 from eventstack.kube.cluster import connect
 from eventstack.kube.kubeconfig import ClusterSettings

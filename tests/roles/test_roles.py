@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from eventstack.stack.handlers.namespace import NamespaceHandler
+from eventstack.stack.kinds.namespace.handler import NamespaceHandler
 from sandbox import SandboxError
 from tests.dapr.builders import injected, workload
 from tests.faults.shop import Shop

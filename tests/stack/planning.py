@@ -3,7 +3,7 @@
 import base64
 import re
 
-from eventstack.core.late import Given, evaluate
+from eventstack.core.opaque import Given, evaluate
 from eventstack.core.problems import Findings
 from eventstack.core.spec import parse
 from eventstack.stack.plan.restarts import pod_spec

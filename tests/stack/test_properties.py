@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eventstack.core.late import with_labels
+from eventstack.core.opaque import with_labels
 from eventstack.kube.names import fit_name, is_dns_label, is_dns_subdomain, is_label_value
 from eventstack.stack.plan.restarts import pod_spec
 from tests.stack.planning import NATS, POSTGRES, check

@@ -6,7 +6,7 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 
 from eventstack.broker.subjects import LiteralSubject, Name
 from eventstack.broker.url import parse_url
-from eventstack.core.late import Value
+from eventstack.core.opaque import Value
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, TextOrSensitive
 from eventstack.core.spec import Spec

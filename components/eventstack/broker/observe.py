@@ -36,7 +36,7 @@ def observe_stack_broker(
         return observed
     if (server := component.observe_value(server_settings(component, spec))) is pulumi.UNKNOWN:
         return observed
-    from eventstack.broker.handlers.access import jetstream_for
+    from eventstack.broker.client.access import jetstream_for
 
     return ObservedBroker(observed.url, existing_mode(jetstream_for(server), stack, modules, stream_owner()), True)
 

@@ -9,7 +9,7 @@ from eventstack.broker.fields import CONSUMER, STREAM, Config, Fields, config_ke
 from eventstack.broker.settings import DeliverySettings, StreamSettings
 from eventstack.broker.stack_spec import Mode
 from eventstack.broker.url import BrokerUrl, parse_url
-from eventstack.core.late import Opaque, Value, derive
+from eventstack.core.opaque import Opaque, Value, derive
 from eventstack.core.problems import Findings
 from eventstack.core.spec import Spec
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PlainValidator, StrictBool
 from eventstack.broker.fields import to_wire
 from eventstack.broker.subjects import LiteralSubject, Name, Subject
 from eventstack.broker.url import MAX_REPLICAS
-from eventstack.core.late import opaque_parts, wrap_outputs
+from eventstack.core.opaque import opaque_parts, wrap_outputs
 from eventstack.core.problems import InvalidError
 from eventstack.core.spec import Spec, wrong_type
 from eventstack.core.units import Duration, Size

@@ -20,7 +20,7 @@ from eventstack.broker.planned import (
 from eventstack.broker.settings import StreamSettings
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.broker.url import BrokerUrl
-from eventstack.core.late import Value
+from eventstack.core.opaque import Value
 from eventstack.core.problems import Findings
 from eventstack.core.versions import at_least
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.url import BrokerUrl, parse_url
-from eventstack.core.late import Value, derive
+from eventstack.core.opaque import Value, derive
 
 FOLDER = "/var/run/secrets/eventstack/broker"
 

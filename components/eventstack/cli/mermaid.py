@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from eventstack.broker.planned import BrokerPlan
 from eventstack.broker.subjects import passes
-from eventstack.core.late import Value, with_labels
+from eventstack.core.opaque import Value, with_labels
 from eventstack.program.plan import EnvironmentPlan
 from eventstack.stack.definition import Module
 from eventstack.stack.plan.stack import StackPlan

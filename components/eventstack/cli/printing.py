@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from eventstack.core.late import with_labels
+from eventstack.core.opaque import with_labels
 from eventstack.kube.manifests import Manifest
 
 SECRET = "[secret]"

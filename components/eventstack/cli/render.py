@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     from eventstack.cli.offline import check_target
     from eventstack.cli.printing import printable, to_yaml
     from eventstack.cli.project import find_target
-    from eventstack.core.late import with_labels
+    from eventstack.core.opaque import with_labels
 
     checked = check_target(find_target(args.stack, args.config), args.catalog)
     if not checked.report():

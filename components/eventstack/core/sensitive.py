@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from eventstack.core.late import Given, Opaque, is_output
+from eventstack.core.opaque import Given, Opaque, is_output
 from eventstack.core.problems import ConfigPath, EventstackError, InvalidError, did_you_mean
 from eventstack.core.spec import Spec, wrong_type
 

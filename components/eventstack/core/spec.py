@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from eventstack.core.late import Opaque, is_output, wrap_outputs
+from eventstack.core.opaque import Opaque, is_output, wrap_outputs
 from eventstack.core.problems import Findings, InvalidError, choose_from
 
 Count = Annotated[int, Field(strict=True, ge=0)]

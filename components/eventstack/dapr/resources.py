@@ -7,7 +7,7 @@ import pulumi
 from pulumi.output import Unknown
 from pulumi.runtime.sync_await import _sync_await
 
-from eventstack.core.late import Given
+from eventstack.core.opaque import Given
 from eventstack.core.problems import Findings
 from eventstack.dapr.workloads import makes_pods
 from eventstack.kube.manifests import Manifest

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from eventstack.core.late import Opaque, derive
+from eventstack.core.opaque import Opaque, derive
 from eventstack.kube.manifests import Manifest, ObjectId, new_object, present
 
 SERVICE_NAME = "kubernetes.io/service-name"

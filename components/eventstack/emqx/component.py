@@ -5,7 +5,7 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.late import Given, Opaque, derive
+from eventstack.core.opaque import Given, Opaque, derive
 from eventstack.core.problems import ConfigPath, Findings, format_path
 from eventstack.core.spec import require, to_data
 from eventstack.emqx.listeners import Listener

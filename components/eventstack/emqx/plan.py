@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.core.late import Opaque
+from eventstack.core.opaque import Opaque
 from eventstack.core.problems import Findings
 from eventstack.emqx.backends import pinned_backends, ready_pods
 from eventstack.emqx.listeners import Listener, why_unwanted

@@ -10,17 +10,17 @@ from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.rpc import _expand_dependencies
 from pulumi.runtime.sync_await import _sync_await
 
-from eventstack.core.late import Opaque, holds_secret, substitute
+from eventstack.core.opaque import Opaque, holds_secret, substitute
 from eventstack.core.problems import ConfigError, ConfigPath, EventstackError, Findings
 from eventstack.core.sensitive import FromEnv, FromFile, FromSecret, references_in
 from eventstack.core.spec import Spec, to_data
 from eventstack.engine import values
 from eventstack.engine.guard import LossGuard
+from eventstack.engine.kubernetes import KubernetesObject, KubernetesProvider, configured_settings, register_manifest
 from eventstack.kube.cluster import Cluster, connect, value_in
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.ownership import foreign_objects, refuse_foreign
-from eventstack.kube.register import KubernetesObject, KubernetesProvider, configured_settings, register_manifest
 
 _Child = TypeVar("_Child", bound=pulumi.CustomResource)
 

@@ -17,8 +17,8 @@ from eventstack.providers import GuardProvider
 
 # The keys are in users' state. Each function takes a group's context and its removed items, and gives the losses.
 _INSPECTORS = {
-    "broker": "eventstack.broker.handlers.removal:losses",
-    "keys": "eventstack.stack.handlers.generated:losses",
+    "broker": "eventstack.broker.kinds.removal:losses",
+    "keys": "eventstack.stack.kinds.generated.handler:losses",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 from pulumi.runtime.sync_await import _sync_await
 
-from eventstack.core.late import Derived, Given, Opaque, evaluate, leaves, substitute
+from eventstack.core.opaque import Derived, Given, Opaque, evaluate, leaves, substitute
 from eventstack.core.problems import EventstackError, InvalidError
 from eventstack.core.sensitive import FromConfig, FromEnv, FromFile
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.core.late import Opaque
+from eventstack.core.opaque import Opaque
 from eventstack.formance.neighbours import find, origin_of
 from eventstack.formance.options import ConnectionPool, stack_options
 from eventstack.stack.definition import ContainerContext, VariableGroup

@@ -15,7 +15,7 @@ from eventstack.dapr.component import DaprService
 from eventstack.emqx.component import EmqxListener
 from eventstack.engine.component import user_errors
 from eventstack.engine.guard import LossGuard
-from eventstack.kube.register import KubernetesProvider
+from eventstack.engine.kubernetes import KubernetesProvider
 from eventstack.kube.tunnel import service_address
 from eventstack.program.config import PREFIX, Environment, load_environment, refuse_encrypted
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment

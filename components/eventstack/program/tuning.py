@@ -11,7 +11,7 @@ import pulumi
 from pulumi.runtime import resource, rpc
 from pulumi.runtime.proto import source_pb2
 
-from eventstack.kube.register import KubernetesObject
+from eventstack.engine.kubernetes import KubernetesObject
 
 _resolve_all_outputs = rpc.resolve_outputs
 

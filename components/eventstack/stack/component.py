@@ -5,7 +5,7 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.late import Opaque
+from eventstack.core.opaque import Opaque
 from eventstack.core.problems import ConfigPath
 from eventstack.core.spec import require
 from eventstack.dapr.takeover import Takeover, is_dapr_service

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eventstack.broker.stack_plan import Wiring
-from eventstack.core.late import Value, concat
+from eventstack.core.opaque import Value, concat
 from eventstack.core.problems import Findings
 from eventstack.core.sensitive import FromSecret
 from eventstack.core.spec import Spec

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from eventstack.broker.observe import observe_stack_broker, observe_url
-from eventstack.core.late import leaves
+from eventstack.core.opaque import leaves
 from eventstack.core.sensitive import references_in
 from eventstack.core.spec import to_data
 from eventstack.engine.component import Component
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
-from eventstack.stack.handlers.claim import refuse_rival
+from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.restarts import uses_of

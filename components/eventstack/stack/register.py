@@ -10,8 +10,8 @@ from eventstack.engine.component import Component, is_mocked
 from eventstack.kube.manifests import present
 from eventstack.kube.names import MANAGED_BY
 from eventstack.providers import GeneratedProvider, NamespaceProvider, ResumeProvider, RunProvider
-from eventstack.stack.handlers.generated import key_loss
-from eventstack.stack.handlers.run import pack_job
+from eventstack.stack.kinds.generated.handler import key_loss
+from eventstack.stack.kinds.run.handler import pack_job
 from eventstack.stack.labels import STACK
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.plan.steps import BROKER, NAMESPACE, Apply, Resume, Run, object_key

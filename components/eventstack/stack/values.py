@@ -6,14 +6,14 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.late import Opaque, derive
+from eventstack.core.opaque import Opaque, derive
 from eventstack.core.problems import EventstackError
 from eventstack.core.sensitive import FromSecret
+from eventstack.core.waiting import attempts
 from eventstack.engine import values
 from eventstack.engine.component import Component
 from eventstack.kube.cluster import value_in
 from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.stack.handlers.waiting import attempts
 from eventstack.stack.plan.data import Generated, decode
 from eventstack.stack.plan.restarts import Use, uses_of
 from eventstack.stack.plan.stack import StackPlan

@@ -39,8 +39,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from eventstack.cli.review.forms import to_json, to_terminal
+    from eventstack.cli.review.json_report import to_json
     from eventstack.cli.review.markdown import to_markdown
+    from eventstack.cli.review.terminal import to_terminal
 
     review = _review(args)
     form = args.format or ("terminal" if sys.stdout.isatty() else "markdown")

@@ -12,7 +12,7 @@ from eventstack.cli.review.fields import SECRET, Hidden, differences, dig
 from eventstack.cli.review.model import OWN_TYPE, Inputs, Preview, Resource
 from eventstack.cli.review.streams import fixed_settings
 from eventstack.core.consent import Loss
-from eventstack.core.late import Derived, Opaque, substitute
+from eventstack.core.opaque import Derived, Opaque, substitute
 from eventstack.core.sensitive import FromConfig
 from eventstack.kube.manifests import Manifest, identify, present
 from eventstack.stack.plan.stack import StackPlan

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from eventstack.core.late import Given, Value, concat, derive, holds_secret
+from eventstack.core.opaque import Given, Value, concat, derive, holds_secret
 from eventstack.core.sensitive import FromSecret, Sensitive, Text
 from eventstack.core.spec import Spec
 from eventstack.formance.groups import variables

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from eventstack.core.late import Given, Opaque, Value, derive
+from eventstack.core.opaque import Given, Opaque, Value, derive
 from eventstack.core.problems import Findings
 from eventstack.core.sensitive import FromSecret, as_bytes, as_text
 from eventstack.kube.manifests import Manifest, annotation, present

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from eventstack.core.late import Value, concat, derive
+from eventstack.core.opaque import Value, concat, derive
 from eventstack.stack.definition import ContainerContext, Module, Stack, VariableGroup
 from eventstack.stack.plan.postgres import postgres_variables
 from eventstack.stack.spec.module import Urls

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.core.late import Value, concat, derive
+from eventstack.core.opaque import Value, concat, derive
 from eventstack.core.problems import Findings
 from eventstack.core.versions import at_least, parse_version
 from eventstack.kube.manifests import Manifest, present

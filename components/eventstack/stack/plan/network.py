@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.core.late import Value
 from eventstack.core.merge import merge
+from eventstack.core.opaque import Value
 from eventstack.core.spec import to_data
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack

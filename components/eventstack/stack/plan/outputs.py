@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventstack.broker.stack_plan import BrokerPlan
-from eventstack.core.late import concat
+from eventstack.core.opaque import concat
 from eventstack.kube.manifests import present
 from eventstack.stack.definition import Module, Service, Stack
 

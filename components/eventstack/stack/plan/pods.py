@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.core.late import Value
 from eventstack.core.merge import merge, without_nulls
+from eventstack.core.opaque import Value
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import present
 from eventstack.kube.names import MANAGED_BY, fit_name

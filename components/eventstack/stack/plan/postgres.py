@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
-from eventstack.core.late import Value, derive
+from eventstack.core.opaque import Value, derive
 from eventstack.stack.definition import ContainerContext, Module, Stack
 from eventstack.stack.spec.postgres import PostgresSpec, parse_url
 from eventstack.stack.spec.values import Variable, verbatim

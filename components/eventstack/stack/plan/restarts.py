@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.core.late import Opaque, derive, opaque_parts
+from eventstack.core.opaque import Opaque, derive, opaque_parts
 from eventstack.kube.manifests import Manifest, annotated
 from eventstack.stack.plan.data import Generated
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eventstack.broker.stack_plan import BrokerPlan, ObservedBroker, Subscription, plan_stack_broker, wiring_for
-from eventstack.core.late import holds_secret
+from eventstack.core.opaque import holds_secret
 from eventstack.core.problems import Findings, choose_from
 from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.kube.manifests import Manifest, identify

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from eventstack.core.late import Value
+from eventstack.core.opaque import Value
 from eventstack.kube.manifests import Manifest
 
 NAMESPACE = "namespace"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eventstack.core.late import Opaque, Value, derive
+from eventstack.core.opaque import Opaque, Value, derive
 from eventstack.core.problems import Findings, choose_from, did_you_mean
 from eventstack.core.sensitive import FromSecret
 from eventstack.stack.definition import Catalog, ContainerContext, VariableGroup

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from eventstack.broker.stack_spec import ConsumerSettings
-from eventstack.core.late import Opaque
+from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
 from eventstack.core.spec import Count, Spec, to_data

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import AfterValidator, Field
 
-from eventstack.core.late import Opaque
+from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, TextOrSensitive
 from eventstack.core.spec import Spec

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator
 
-from eventstack.core.late import Opaque, wrap_outputs
+from eventstack.core.opaque import Opaque, wrap_outputs
 from eventstack.core.problems import InvalidError, did_you_mean
 from eventstack.core.sensitive import Sensitive, Text
 from eventstack.core.spec import Port, Shape, Spec, wrong_type

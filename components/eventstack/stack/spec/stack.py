@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from eventstack.broker.stack_spec import StackBrokerSpec
-from eventstack.core.late import Opaque
+from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
 from eventstack.core.spec import Shape, Spec

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictStr
 
-from eventstack.core.late import Opaque, Value, is_output, wrap_outputs
+from eventstack.core.opaque import Opaque, Value, is_output, wrap_outputs
 from eventstack.core.problems import InvalidError, choose_from
 from eventstack.core.sensitive import REFERENCES, AnyReference, Text, parse_sensitive, parse_text_or_sensitive
 from eventstack.core.spec import Spec

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
 from eventstack.core.problems import EventstackError
+from eventstack.core.waiting import attempts
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotated, annotation, identify
 from eventstack.kube.names import OWNER
-from eventstack.stack.handlers.waiting import attempts
 from eventstack.stack.labels import MODULE, STEP
 
 _ONCE_FOR = "eventstack.dev/once-for"

@@ -1,4 +1,4 @@
-"""The providers behind EmqxListener."""
+"""Asks EMQX for its listeners."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import pulumi
 
 from eventstack.core.problems import EventstackError, InvalidError
-from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
 from eventstack.emqx.client import Credentials, EmqxClient, RefusedError, bootstrap_credentials
 from eventstack.emqx.listeners import (
     DiscoveryError,
@@ -22,10 +21,9 @@ from eventstack.emqx.listeners import (
 )
 from eventstack.emqx.spec import ListenerChoice, check_url
 from eventstack.engine import diagnostics
-from eventstack.engine.access import cluster_from, reveal
 from eventstack.engine.provider import Handler, Props
+from eventstack.kube.access import cluster_from, reveal
 from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import identify
 from eventstack.kube.tunnel import forward, service_address
 
 _POLL_SECONDS = 1
@@ -124,15 +122,3 @@ def _report(place: str, survey: Survey, selection: Selection, choice: ListenerCh
     for pattern in choice.include:
         if not any(matches(pattern, sighting.listener) for sighting in survey.sightings):
             diagnostics.warn(f"{place}.listeners.include: no listener matches `{pattern}`.")
-
-
-class PinHandler(Handler):
-    """Deletes the slices from a Service's time with a selector. Kubernetes leaves them, and routes to them for ever."""
-
-    def create(self, props: Props) -> tuple[str, Props]:
-        cluster = cluster_from(props.get("cluster"))
-        for service in props["services"]:
-            labels = f"{SERVICE_NAME}={service},{SLICE_MANAGER}=endpointslice-controller.k8s.io"
-            for stale in cluster.select("discovery.k8s.io/v1", "EndpointSlice", props["namespace"], labels):
-                cluster.delete(identify(stale))
-        return "pin", props

@@ -16,7 +16,7 @@ from eventstack.engine.provider import Props
 
 
 @dataclass
-class Run:
+class Declarations:
     servers: dict[str, Props] = field(default_factory=dict)
     """Each component's present `server`. A removed resource has only the old one, whose password may be gone."""
     streams: dict[tuple[JetStream, str], Config] = field(default_factory=dict)
@@ -39,4 +39,4 @@ class Run:
         return self._holders.get(live.identity)
 
 
-current = Run()
+current = Declarations()

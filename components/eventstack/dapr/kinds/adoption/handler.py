@@ -4,8 +4,8 @@ from typing import Any
 
 from pulumi import dynamic
 
-from eventstack.engine.access import cluster_from
 from eventstack.engine.provider import Handler, Props
+from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import Manifest, ObjectId, annotation
 from eventstack.kube.names import OWNER
 

@@ -8,12 +8,12 @@ from typing import ClassVar
 import pulumi
 from pulumi import dynamic
 
+from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.client.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.broker.client.live import Live, Mark
 from eventstack.broker.client.preload import import_without_websockets
 from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
-from eventstack.broker.handlers import run
-from eventstack.broker.handlers.access import jetstream_for
+from eventstack.broker.kinds import declarations
 from eventstack.broker.losses import removal_loss
 from eventstack.broker.server_rules import unsupported
 from eventstack.core.consent import Loss, grant, require_consent, warn_once
@@ -76,8 +76,8 @@ class JetStreamHandler(Handler):
         props = {key: value for key, value in news.items() if key != "allowLoss"}  # consent is no part of the state
         if not pulumi.contains_unknowns([props["server"], props["config"]]):
             change = self._compare(olds, props)
-            run.current.servers[props["component"]] = props["server"]
-            run.current.declare(props["component"], change.jetstream, key_of(props), change.live)
+            declarations.current.servers[props["component"]] = props["server"]
+            declarations.current.declare(props["component"], change.jetstream, key_of(props), change.live)
             self._vet(olds, props, change)
         return props
 
@@ -113,7 +113,7 @@ class JetStreamHandler(Handler):
         return dynamic.ReadResult(id_, seen, inputs=_inputs(seen))
 
     def delete(self, props: Props) -> None:
-        server = run.current.servers.get(props["component"]) or props["server"]
+        server = declarations.current.servers.get(props["component"]) or props["server"]
         try:
             jetstream = jetstream_for(server)
             live = self.find(jetstream, props)
@@ -123,7 +123,7 @@ class JetStreamHandler(Handler):
             return warn_once(f"what {props['component']} keeps stays marked as ours: {error}")
         if live is None or not self._is_ours(props, live) or live.claim not in (None, props["claim"]):
             return None
-        holder = run.current.holder(live)
+        holder = declarations.current.holder(live)
         if holder is None and self.is_kept(jetstream, props, live):
             jetstream.write(live.stream, live.consumer, live.config, None, is_new=False)
         elif holder is None:
@@ -141,7 +141,7 @@ class JetStreamHandler(Handler):
             if error.code not in ALREADY_EXISTS:
                 raise
             live = self._apply(olds, props, Mark(props["owner"], claim))  # someone made it meanwhile; see who
-        run.current.declare(props["component"], jetstream_for(props["server"]), key_of(props), live)
+        declarations.current.declare(props["component"], jetstream_for(props["server"]), key_of(props), live)
         if dropped := self.fields.drift(props["config"], live.config):
             warn_once(f"{self._title(props)}: the server did not keep {_listed(tuple(dropped))} as set. Remove that.")
         return {**props, "claim": claim, "created": live.created}

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pulumi import dynamic
 
 from eventstack.core.problems import EventstackError
-from eventstack.engine.access import cluster_from
+from eventstack.core.waiting import attempts
 from eventstack.engine.diagnostics import warn
 from eventstack.engine.provider import Handler, Props
+from eventstack.kube.access import cluster_from
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.kube.names import MANAGED_BY, OWNER
-from eventstack.stack.handlers.claim import claim, release
-from eventstack.stack.handlers.waiting import attempts
+from eventstack.stack.kinds.namespace.lease import claim, release
 
 _DELETION_SECONDS = 300
 _MARKS = ("labels", "annotations")

@@ -13,8 +13,8 @@ import pulumi
 from pulumi import dynamic
 
 from eventstack.core.consent import Loss, require_consent
-from eventstack.engine.access import cluster_from
 from eventstack.engine.provider import Handler, Props
+from eventstack.kube.access import cluster_from
 from eventstack.kube.cluster import secret_values
 from eventstack.kube.manifests import ObjectId, annotation
 from eventstack.kube.names import OWNER

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterator
 from functools import partial
 
+from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.client.jetstream import TOO_MANY_CONSUMERS, JetStream, RefusedError
 from eventstack.broker.client.live import Live
 from eventstack.broker.fields import CONSUMER, Config, config_key
-from eventstack.broker.handlers import run
-from eventstack.broker.handlers.access import jetstream_for
-from eventstack.broker.handlers.base import Change, JetStreamHandler
+from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.converging import Change, JetStreamHandler
 from eventstack.broker.losses import consumer_update_losses, removal_loss
 from eventstack.broker.server_rules import fixed_in_consumer
 from eventstack.broker.subjects import overlap
@@ -38,7 +38,7 @@ class ConsumerHandler(JetStreamHandler):
     def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
         """Only with its stream: one that is removed by itself goes."""
         stream = jetstream.stream(live.stream) if props.get("keepOnDelete") else None
-        return stream is not None and run.current.holder(stream) is None
+        return stream is not None and declarations.current.holder(stream) is None
 
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
@@ -47,8 +47,8 @@ class ConsumerHandler(JetStreamHandler):
             return
         live_stream = jetstream.stream(name)
         if live_stream and is_external:
-            run.current.read_from.add(live_stream.identity)
-        stream = run.current.streams.get((jetstream, name), live_stream and live_stream.config)
+            declarations.current.read_from.add(live_stream.identity)
+        stream = declarations.current.streams.get((jetstream, name), live_stream and live_stream.config)
         if stream is None and is_external:
             yield f"{jetstream.name} has no stream {name}. Have its owner make it first, or remove `external`."
         if stream and change.fields:

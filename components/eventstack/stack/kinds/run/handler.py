@@ -7,14 +7,14 @@ import json
 
 from pulumi import dynamic
 
-from eventstack.core.late import opaque_parts
+from eventstack.core.opaque import opaque_parts
 from eventstack.core.problems import EventstackError
 from eventstack.core.versions import parse_version
-from eventstack.engine.access import cluster_from
 from eventstack.engine.provider import Handler, Props
+from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import Manifest
-from eventstack.stack.handlers.jobs import StepJobs
-from eventstack.stack.handlers.scaling import stop_deployments
+from eventstack.stack.kinds.run.jobs import StepJobs
+from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import STEP
 
 # The Job's manifest is not among them: a change to it alone waits for the next version.

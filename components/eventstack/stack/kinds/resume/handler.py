@@ -3,9 +3,9 @@
 import pulumi
 from pulumi import dynamic
 
-from eventstack.engine.access import cluster_from
 from eventstack.engine.provider import Handler, Props
-from eventstack.stack.handlers.scaling import resume_deployments, stopped_deployments
+from eventstack.kube.access import cluster_from
+from eventstack.stack.kinds.run.scaling import resume_deployments, stopped_deployments
 
 
 class ResumeHandler(Handler):

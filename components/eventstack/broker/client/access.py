@@ -10,7 +10,7 @@ from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.client.login import Login, Tls
 from eventstack.broker.url import parse_url
 from eventstack.core.problems import EventstackError, InvalidError
-from eventstack.engine.access import reveal
+from eventstack.kube.access import reveal
 from eventstack.kube.kubeconfig import ClusterSettings
 from eventstack.kube.tunnel import service_address
 

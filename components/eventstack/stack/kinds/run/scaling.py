@@ -7,10 +7,10 @@ leaves `spec.replicas` free for the next apply.
 from collections.abc import Iterable, Mapping
 
 from eventstack.core.problems import EventstackError
+from eventstack.core.waiting import attempts
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
-from eventstack.stack.handlers.waiting import attempts
 
 STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
+from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.client.live import Live
 from eventstack.broker.fields import STREAM, Config
-from eventstack.broker.handlers import run
-from eventstack.broker.handlers.access import jetstream_for
-from eventstack.broker.handlers.base import Change, JetStreamHandler
+from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.converging import Change, JetStreamHandler
 from eventstack.broker.losses import counted, describe_removal, stream_update_losses
 from eventstack.broker.server_rules import fixed_in_stream
 from eventstack.core.consent import Loss, warn_once
@@ -35,14 +35,14 @@ class StreamHandler(JetStreamHandler):
         return fixed_in_stream(change.fields, change.live.config, change.target, change.jetstream.version)
 
     def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
-        return bool(props.get("keepOnDelete")) or live.identity in run.current.read_from
+        return bool(props.get("keepOnDelete")) or live.identity in declarations.current.read_from
 
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
-        run.current.streams[jetstream, name] = change.target
+        declarations.current.streams[jetstream, name] = change.target
         held = change.live.config.get("subjects", ()) if change.live else ()
         for subject in props["config"]["subjects"]:
-            if rival := run.current.subjects[jetstream].add(name, subject):
+            if rival := declarations.current.subjects[jetstream].add(name, subject):
                 yield f"`{subject}` overlaps `{rival[1]}` of the stream {rival[0]}. Give each subject to one stream."
             elif subject not in held:
                 names = [other for other in jetstream.streams_on(subject) if other != name]

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from eventstack.broker.handlers import run
-from eventstack.broker.handlers.access import jetstream_for
-from eventstack.broker.handlers.consumer import ConsumerHandler
-from eventstack.broker.handlers.stream import StreamHandler
+from eventstack.broker.client.access import jetstream_for
+from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.consumer.handler import ConsumerHandler
+from eventstack.broker.kinds.stream.handler import StreamHandler
 from eventstack.broker.losses import removal_loss
 from eventstack.core.consent import Loss, warn_once
 from eventstack.core.problems import EventstackError
@@ -14,7 +14,7 @@ from eventstack.engine.provider import Props
 
 def losses(context: Props, removed: Mapping[str, list[str]]) -> list[Loss]:
     """`removed` has `/stream` and `/stream/consumer`, each with the switches that were on."""
-    run.current.servers[context["component"]] = context["server"]
+    declarations.current.servers[context["component"]] = context["server"]
     found: dict[str, list[Loss]] = {}
     for key, switches in sorted(removed.items()):
         stream, _, consumer = key.removeprefix("/").partition("/")
@@ -38,7 +38,7 @@ def _loss(context: Props, props: Props) -> list[Loss]:
     live = handler.find(jetstream, props)
     if live is None or live.owner not in (None, context["owner"]):
         return []
-    has_moved = run.current.holder(live) is not None
+    has_moved = declarations.current.holder(live) is not None
     if has_moved or handler.is_kept(jetstream, props, live):
         return []
     if not live.consumer and live.info["state"]["consumer_count"]:

@@ -1,0 +1,1 @@
+"""A durable consumer of a stream."""

@@ -1,0 +1,1 @@
+"""The kinds of resource that Dapr Services need beside themselves, one folder each."""

@@ -1,0 +1,1 @@
+"""The step that takes a Service over from the Dapr operator."""

@@ -1,1 +1,0 @@
-"""The dynamic providers of a stack."""

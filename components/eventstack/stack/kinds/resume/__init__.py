@@ -1,0 +1,1 @@
+"""The step that starts again what a Run stopped."""
