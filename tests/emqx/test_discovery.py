@@ -21,8 +21,7 @@ BOTH = {"emqx@a": True, "emqx@b": True}
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(client, "_PAUSE_SECONDS", 0)
-    monkeypatch.setattr("eventstack.emqx.kinds.listeners.handler._POLL_SECONDS", 0)
+    monkeypatch.setattr(client, "_SETTLING", (0, 3))
 
 
 def check(url, olds=None, *, choice=None, on_failure="error", wait=0, **api):

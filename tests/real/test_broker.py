@@ -4,13 +4,13 @@ import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import yaml
 
 from eventstack.broker.client.access import jetstream_for
-from eventstack.kube import tunnel
-from eventstack.kube.cluster import connect
 from eventstack.kube.kubeconfig import ClusterSettings
+from eventstack.kube.tunnel import Route
 from tests.broker.support import Nats, refusal
 from tests.support import free_port, real, wait_until
 
@@ -87,13 +87,13 @@ def test_nats_in_the_same_program_from_the_first_preview_to_destroy(cluster, pro
 
 def test_the_tunnel_carries_many_connections_and_large_messages(kube_env, cluster_nats):
     def greeting(_):
-        with socket.create_connection((tunnel.LOOPBACK, opened.port), timeout=60) as client:
+        with socket.create_connection((opened.host, opened.port), timeout=60) as client:
             return client.makefile("rb").readline()[:4]
 
-    with tunnel.forward(connect(ClusterSettings()), "nats", cluster_nats.namespace, 4222) as opened:
+    with closing(Route(f"nats.{cluster_nats.namespace}.svc", 4222, ClusterSettings())) as opened:
         with ThreadPoolExecutor(4) as pool:
             assert set(pool.map(greeting, range(40))) == {b"INFO"}
-        with Nats(f"nats://{tunnel.LOOPBACK}:{opened.port}") as server:
+        with Nats(f"nats://{opened.host}:{opened.port}") as server:
             server.add("large", storage="memory")
             server.add("large/c")
             payload = os.urandom(900_000)
@@ -102,7 +102,7 @@ def test_the_tunnel_carries_many_connections_and_large_messages(kube_env, cluste
 
     def is_closed():
         with socket.socket() as client:
-            return client.connect_ex((tunnel.LOOPBACK, opened.port))
+            return client.connect_ex((opened.host, opened.port))
 
     wait_until(is_closed, "the listener to close")
 

@@ -5,6 +5,7 @@ import json
 import re
 import ssl
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -13,18 +14,24 @@ import httpx
 
 from eventstack.core.problems import EventstackError
 from eventstack.core.sensitive import as_bytes
+from eventstack.core.waiting import retry
 from eventstack.emqx import answers
 from eventstack.emqx.listeners import DiscoveryError, Listener, Survey
+from eventstack.kube.kubeconfig import ClusterSettings
+from eventstack.kube.tunnel import Route
 
 MAX_BYTES = 8 * 1024 * 1024
 OPERATOR_USER = "emqx_operator_controller"
 
-_ATTEMPTS = 3  # a node that is lost during a call gives one 500
-_PAUSE_SECONDS = 0.3
+_SETTLING = (0.6, 3)  # seconds and tries: a node that is lost during a call gives one 500
 
 
 class RefusedError(DiscoveryError):
     """Waiting does not help, and repeated logins lock an account."""
+
+
+class _NodeError(DiscoveryError):
+    pass
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,8 +81,6 @@ class _Answer:
             raise RefusedError(f"credentials refused: {status}. Check the key or user under `api`.")
         if self.status == 403:
             raise RefusedError(f"{status}. Give the key a role that may read, and the scopes `system` and `gateways`.")
-        if self.status >= 500:
-            raise DiscoveryError(f"{status}. A node may be down; try again when the cluster has settled.")
         raise DiscoveryError(f"{status}{' and no JSON' * (body is None)}. Check that `api.url` leads to EMQX's API.")
 
 
@@ -88,17 +93,25 @@ class EmqxClient:
         ca: str | None = None,
         server_name: str | None = None,
         timeout: float = 5,
-        tunnel_port: int | None = None,
+        cluster: ClusterSettings | None = None,
     ) -> None:
-        """With `tunnel_port` it dials loopback, and still checks the certificate against the URL's host."""
+        """A Service is reached through `cluster`, and its certificate is still checked against the URL's host."""
         self._url = httpx.URL(re.sub(r"(/api/v[45](/listeners)?)?/*$", "", url, count=1))
-        self._credentials, self._timeout = credentials, timeout
-        self._authorization = credentials.basic(5)
+        self._credentials, self._timeout, self._cluster = credentials, timeout, cluster
         self._server_name = server_name or self._url.host
-        self._target = self._url.copy_with(host="127.0.0.1", port=tunnel_port) if tunnel_port else self._url
         self._verify = _trusting(ca) if ca else self._url.scheme == "https"
 
     def survey(self) -> Survey:
+        port = self._url.port or (443 if self._url.scheme == "https" else 80)
+        with closing(Route(self._url.host, port, self._cluster)) as route:
+            self._target = self._url.copy_with(host=route.host, port=route.port)
+            try:
+                return self._survey()
+            except DiscoveryError as error:
+                raise route.failure or error from None
+
+    def _survey(self) -> Survey:
+        self._authorization = self._credentials.basic(5)
         is_local = self._target.host in ("127.0.0.1", "::1", "localhost")
         with httpx.Client(verify=self._verify, timeout=self._timeout, trust_env=not is_local) as self._http:
             answer = self._request("/api/v5/listeners")
@@ -140,11 +153,7 @@ class EmqxClient:
         return answers.read_v5(bodies, [] if nodes.status in (403, 404) else nodes.require(), gaps, dashboard)
 
     def _request(self, path: str, body: object = None) -> _Answer:
-        for _ in range(_ATTEMPTS - 1):
-            if (answer := self._send(path, body)).status < 500:
-                return answer
-            time.sleep(_PAUSE_SECONDS)
-        return self._send(path, body)
+        return retry(lambda: self._send(path, body), lambda error: isinstance(error, _NodeError), *_SETTLING)
 
     def _send(self, path: str, body: object) -> _Answer:
         headers = {"host": self._url.netloc.decode(), "content-type": "application/json"}
@@ -175,7 +184,9 @@ class EmqxClient:
                     f"its certificate is not trusted ({error}). Set `api.ca`, and `api.serverName` if the names differ."
                 ) from None
             raise DiscoveryError(f"cannot reach it ({error}). Check `api.url`, and that EMQX is running.") from None
-        return _Answer(path, response.status_code, bytes(content))
+        if (status := response.status_code) >= 500:
+            raise _NodeError(f"{path} gave HTTP {status}. A node may be down; try again when the cluster has settled.")
+        return _Answer(path, status, bytes(content))
 
 
 def _trusting(ca: str) -> ssl.SSLContext:

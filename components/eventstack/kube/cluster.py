@@ -3,13 +3,13 @@
 import base64
 import json
 import threading
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from eventstack.core.problems import EventstackError, choose_from
 from eventstack.core.sensitive import as_text
+from eventstack.core.waiting import retry
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings, load_configuration
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 
@@ -17,7 +17,7 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 # Before the first answer a failure most likely means a wrong address. After it, a restart is waited out.
 _FIRST_CONTACT_SECONDS = 2
 _RESTART_SECONDS = 60
-_TRANSIENT = (429, 500, 502, 503, 504)
+_PASSING = (None, 429, 500, 502, 503, 504)
 
 _clusters: dict[ClusterSettings, "Cluster"] = {}
 _connecting = threading.Lock()
@@ -122,12 +122,31 @@ class Cluster:
         accept: str = "application/json",
     ) -> Any:
         """The answer's JSON, or its text if it is not JSON."""
-        url = f"{self.configuration.host}{path}?{urlencode({'fieldManager': 'eventstack-steps', **(query or {})})}"
-        headers = {
-            "accept": accept,
-            "content-type": "application/merge-patch+json" if method == "PATCH" else "application/json",
-        }
-        response = self._send(method, url, headers, None if body is None else json.dumps(body).encode())
+        statuses: list[int | None] = []
+
+        def is_passing(error: Exception) -> bool:
+            statuses.append(error.status if isinstance(error, ClusterError) else 0)
+            # A server that has just started refuses everyone until it has loaded its roles.
+            return statuses[-1] in _PASSING or (statuses[-1] == 403 and None in statuses)
+
+        seconds = _RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS
+        return retry(lambda: self._send(method, path, query or {}, body, accept), is_passing, seconds)
+
+    def _send(self, method: str, path: str, query: Mapping[str, str], body: object, accept: str) -> Any:
+        import urllib3
+
+        url = f"{self.configuration.host}{path}?{urlencode({'fieldManager': 'eventstack-steps', **query})}"
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"accept": accept, "content-type": kind, **self.authorization()}
+        timeout = urllib3.Timeout(connect=5, read=60 if self._has_answered else 15)
+        try:
+            response = self._pool.request(method, url, json=body, headers=headers, timeout=timeout, retries=False)
+        except urllib3.exceptions.HTTPError as error:
+            raise ClusterError(
+                f"cannot reach the API server at {self.configuration.host}: {error.__cause__ or error}. "
+                "Check `kubernetes:context` and the network."
+            ) from None
+        self._has_answered = True
         is_json = response.headers.get("content-type", "").startswith("application/json")
         answer = json.loads(response.data) if is_json else response.data.decode(errors="replace")
         if response.status >= 400:
@@ -139,32 +158,6 @@ class Cluster:
                 response.status,
             )
         return answer
-
-    def _send(self, method: str, url: str, headers: dict[str, str], body: bytes | None) -> Any:
-        import urllib3
-
-        deadline = time.monotonic() + (_RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS)
-        timeout = urllib3.Timeout(connect=5, read=60 if self._has_answered else 15)
-        interrupted = False
-        while True:
-            try:
-                response = self._pool.request(
-                    method, url, body=body, headers=headers | self.authorization(), timeout=timeout, retries=False
-                )
-            except urllib3.exceptions.HTTPError as error:
-                interrupted = True
-                if time.monotonic() > deadline:
-                    raise ClusterError(
-                        f"cannot reach the API server at {self.configuration.host}: {error.__cause__ or error}. "
-                        "Check `kubernetes:context` and the network."
-                    ) from None
-            else:
-                self._has_answered = True
-                # A server that has just started refuses everyone until it has loaded its roles.
-                starting = interrupted and response.status == 403
-                if not (starting or response.status in _TRANSIENT) or time.monotonic() > deadline:
-                    return response
-            time.sleep(0.5)
 
     def _unless_missing(self, method: str, path: str, query: Mapping[str, str] | None = None) -> Any:
         try:

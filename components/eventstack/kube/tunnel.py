@@ -5,20 +5,14 @@ import selectors
 import socket
 import threading
 from contextlib import closing, suppress
-from typing import Any, Self
+from typing import Any
 
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
+from eventstack.kube.cluster import Cluster, connect
+from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 from eventstack.kube.manifests import ObjectId
-
-LOOPBACK = "127.0.0.1"
 
 _SERVICE_HOST = re.compile(r"(?:[a-z0-9-]+\.)?([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\.?")
 _DATA_CHANNEL = 0  # the other one carries errors
-
-
-class NoReadyPodError(ClusterError):
-    """The Service does not exist, or no pod behind it is ready."""
 
 
 def service_address(host: str) -> tuple[str, str] | None:
@@ -27,32 +21,29 @@ def service_address(host: str) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
-def forward(cluster: Cluster, service: str, namespace: str, port: int) -> "Tunnel":
-    """Listens on loopback, and leads each connection to a ready pod behind this port of the Service."""
-    return Tunnel(cluster, _ready_pods(cluster, service, namespace, port), namespace)
+class Route:
+    """Where to dial for an address: the address itself, or for a Service's a port on loopback that leads to its pods.
 
+    It serves the pods that were ready when it was made. After a failure, make another.
+    """
 
-class Tunnel:
-    """Serves the pods that were ready when it was made. After a failure, make another."""
-
-    def __init__(self, cluster: Cluster, pods: list[tuple[str, int]], namespace: str) -> None:
+    def __init__(self, host: str, port: int, cluster: ClusterSettings | None) -> None:
+        self.host, self.port = host, port
         self.failure: ClusterError | None = None
         """Why the latest connection was cut, if the cause lay in the tunnel. It is set before the client notices."""
-        self._cluster, self._pods, self._namespace = cluster, pods, namespace
-        self._listener = socket.create_server((LOOPBACK, 0))
-        self.port: int = self._listener.getsockname()[1]
-        # Closing one end makes the other readable, which wakes every thread.
-        self._closed, self._closer = socket.socketpair()
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._closer: socket.socket | None = None
+        if cluster and (service := service_address(host)):
+            self._cluster, self._namespace = connect(cluster), service[1]
+            self._pods = _ready_pods(self._cluster, *service, port)
+            self._listener = socket.create_server(("127.0.0.1", 0))
+            self.host, self.port = self._listener.getsockname()
+            # Closing one end makes the other readable, which wakes every thread.
+            self._closed, self._closer = socket.socketpair()
+            threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:
-        self._closer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        if self._closer:
+            self._closer.close()
 
     def _accept(self) -> None:
         relays: list[threading.Thread] = []
@@ -154,7 +145,7 @@ def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> li
     """Each with the port that the Service's port leads to."""
     identity = ObjectId("v1", "Service", namespace, service)
     if (found := cluster.get(identity)) is None:
-        raise NoReadyPodError(f"{identity} does not exist. Check the address and `kubernetes:context`.")
+        raise ClusterError(f"{identity} does not exist. Check the address and `kubernetes:context`.")
     spec = found["spec"]
     if spec.get("type") == "ExternalName":
         raise ClusterError(f"{identity} has no pods: it stands for {spec['externalName']}. Use that address.")
@@ -169,7 +160,7 @@ def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> li
         if target := port if is_headless else targets.get(names[port]):
             pods += [(endpoint["targetRef"]["name"], target) for endpoint in _ready_endpoints(group)]
     if not pods:
-        raise NoReadyPodError(f"{identity} has no ready pod. Check `kubectl get pods --namespace {namespace}`.")
+        raise ClusterError(f"{identity} has no ready pod. Check `kubectl get pods --namespace {namespace}`.")
     return sorted(set(pods))
 
 

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from eventstack.broker.client.login import Login, explain
 from eventstack.broker.url import Address, parse_url
 from eventstack.core.problems import EventstackError
-from eventstack.kube import tunnel
-from eventstack.kube.cluster import connect
+from eventstack.kube.tunnel import Route
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
@@ -36,8 +35,8 @@ class DeniedError(EventstackError):
     pass
 
 
-class NoAnswerError(Exception):
-    """The request may or may not have been carried out."""
+class NotYetError(Exception):
+    """An obstacle that may pass. The request may or may not have been carried out."""
 
 
 class NoResponderError(Exception):
@@ -72,7 +71,7 @@ class Connection:
         """What the server last said of itself. Empty until it has been reached."""
         self._login = login
         self._client: Client | None = None
-        self._tunnel: tunnel.Tunnel | None = None
+        self._route: Route | None = None
         self._connecting = asyncio.Lock()
         self._failure = (0.0, "")
         self._waiting: dict[asyncio.Future[Exception], str] = {}
@@ -107,7 +106,7 @@ class Connection:
         except errors.MaxPayloadError:
             raise EventstackError(f"the config is larger than {self.name} takes. Shorten it.") from None
         except (errors.Error, OSError, asyncio.CancelledError):
-            raise NoAnswerError from None
+            raise NotYetError("no answer came") from None
         finally:
             reply.cancel()
             del self._waiting[interruption]
@@ -142,8 +141,12 @@ class Connection:
         await self._disconnect()
         is_given = address in self._login.addresses
         options = self._login.options((address if is_given else self._login.addresses[0]).host)
-        target = await asyncio.to_thread(self._route, address)
+        try:
+            route = self._route = await asyncio.to_thread(Route, *address, self._login.cluster)
+        except EventstackError as error:
+            raise UnreachableError(f"{error} To dial the address from here instead, set `direct: true`.") from None
         client = self._client = Client()
+        url = f"nats://{Address(route.host, route.port)}"
         reported: list[Exception] = []
 
         async def on_error(error: Exception) -> None:
@@ -151,25 +154,14 @@ class Connection:
             self._notice_denial(str(error).lower())
 
         try:
-            await client.connect(f"nats://{target}", error_cb=on_error, closed_cb=self._notice_loss, **options)
+            await client.connect(url, error_cb=on_error, closed_cb=self._notice_loss, **options)
         except (errors.Error, OSError, ValueError) as error:
-            if self._tunnel and self._tunnel.failure:
-                raise UnreachableError(str(self._tunnel.failure)) from None
-            cause = reported[0] if reported else error
-            raise UnreachableError(explain(cause, _info(client))) from None
+            cause = route.failure or explain(reported[0] if reported else error, _info(client))
+            raise UnreachableError(str(cause)) from None
         if not client.is_connected:
             raise UnreachableError(explain(ConnectionResetError(), _info(client)))
         self.info = _info(client)
         return client
-
-    def _route(self, address: Address) -> Address:
-        if self._login.cluster is None or (service := tunnel.service_address(address.host)) is None:
-            return address
-        try:
-            self._tunnel = tunnel.forward(connect(self._login.cluster), *service, address.port)
-        except EventstackError as error:
-            raise UnreachableError(f"{error} To dial the address from here instead, set `direct: true`.") from None
-        return Address(tunnel.LOOPBACK, self._tunnel.port)
 
     async def _disconnect(self) -> None:
         from nats import errors
@@ -178,9 +170,9 @@ class Connection:
             # A client that never got through fails on closing what it had not set up.
             with suppress(errors.Error, OSError, AssertionError, AttributeError):
                 await asyncio.wait_for(self._client.close(), 1)
-        if self._tunnel is not None:
-            self._tunnel.close()
-        self._client = self._tunnel = self._inbox_denial = None
+        if self._route is not None:
+            self._route.close()
+        self._client = self._route = self._inbox_denial = None
 
     def _notice_denial(self, message: str) -> None:
         """A denied request gets no reply; the server says so only here, and nats-py puts it in lower case."""
@@ -201,7 +193,7 @@ class Connection:
     async def _notice_loss(self) -> None:
         for interruption in self._waiting:
             if not interruption.done():
-                interruption.set_result(NoAnswerError())
+                interruption.set_result(NotYetError("no answer came"))
 
 
 def _info(client: "Client") -> dict[str, Any]:

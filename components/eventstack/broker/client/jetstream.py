@@ -4,19 +4,14 @@ import json
 import re
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from eventstack.broker.client.connection import (
-    Connection,
-    DeniedError,
-    NoAnswerError,
-    NoResponderError,
-    UnreachableError,
-)
+from eventstack.broker.client.connection import Connection, DeniedError, NoResponderError, NotYetError, UnreachableError
 from eventstack.broker.client.live import Live, Mark
 from eventstack.broker.fields import Config, Version
 from eventstack.core.problems import EventstackError
+from eventstack.core.waiting import retry
 
 CLUSTER_PATIENCE_SECONDS = 45
 LONE_PATIENCE_SECONDS = 12
@@ -123,45 +118,42 @@ class JetStream:
         """Every request that we make is safe to repeat."""
         subject = f"$JS.{self._domain}.API.{api}" if self._domain else f"$JS.API.{api}"
         payload = json.dumps(body).encode() if body else b""
-        started, timeout = time.monotonic(), 2.0
-        while True:
-            try:
-                answer: dict[str, Any] = json.loads(self.connection.request(subject, payload, timeout))
-                if (obstacle := self._obstacle(api, answer, time.monotonic() - started)) is None:
-                    return answer
-            except NoAnswerError:
-                obstacle, timeout = "no answer came", min(timeout * 1.5, 6)
-            except NoResponderError:
-                obstacle = self._no_responder()
-            except UnreachableError as error:
-                if not self.connection.info:
-                    raise
-                obstacle = str(error).rstrip(".")
-            patience = LONE_PATIENCE_SECONDS if self.is_lone else CLUSTER_PATIENCE_SECONDS
-            if time.monotonic() - started > patience:
-                raise UnreachableError(
-                    f"{self.name} did not serve {api} within {patience} s: {obstacle}. "
-                    "Check that its servers are running, and try again."
-                )
-            time.sleep(0.25)
+        ask = partial(self._ask, api, subject, payload, time.monotonic())
+        try:
+            return retry(ask, lambda error: isinstance(error, NotYetError), self._patience)
+        except NotYetError as obstacle:
+            raise UnreachableError(
+                f"{self.name} did not serve {api} within {self._patience()} s: {obstacle}. "
+                "Check that its servers are running, and try again."
+            ) from None
 
-    def _obstacle(self, api: str, answer: dict[str, Any], waited: float) -> str | None:
-        """Why the answer is worth waiting for a better one."""
+    def _patience(self) -> int:
+        return LONE_PATIENCE_SECONDS if self.is_lone else CLUSTER_PATIENCE_SECONDS
+
+    def _ask(self, api: str, subject: str, payload: bytes, started: float) -> dict[str, Any]:
+        waited = time.monotonic() - started
+        try:
+            answer: dict[str, Any] = json.loads(self.connection.request(subject, payload, min(2 + waited / 2, 6)))
+        except NoResponderError:
+            raise self._no_responder() from None
+        except UnreachableError as lost:
+            raise (NotYetError(str(lost).rstrip(".")) if self.connection.info else lost) from None
         if (error := answer.get("error")) is None:
             group = answer.get("cluster", {})
-            is_leaderless = ".INFO." in api and group.get("name") and not group.get("leader")
-            return "its replicas have no leader" if is_leaderless or answer.get("missing") else None
+            if answer.get("missing") or (".INFO." in api and group.get("name") and not group.get("leader")):
+                raise NotYetError("its replicas have no leader")
+            return answer
         code = error.get("err_code", 0)
         if code in _TEMPORARY or (code == _NO_PEERS and waited < _JOINING_SECONDS):
-            return str(error["description"])
+            raise NotYetError(error["description"])
         if code in _TURNED_OFF:
             raise RefusedError(f"JetStream is turned off for this account on {self.name}. Turn it on there.", code)
         raise RefusedError(f"{self.name} refused {api}: {error['description']} ({code}).", code)
 
-    def _no_responder(self) -> str:
+    def _no_responder(self) -> Exception:
         info = self.connection.info
         if self._domain not in (None, info.get("domain")):
-            raise EventstackError(f"{self.name} reaches no JetStream domain `{self._domain}`. Check `domain`.")
+            return EventstackError(f"{self.name} reaches no JetStream domain `{self._domain}`. Check `domain`.")
         if not info.get("jetstream"):
-            raise EventstackError(f"JetStream is turned off on {self.name}. Start the server with `--jetstream`.")
-        return "JetStream has not started"
+            return EventstackError(f"JetStream is turned off on {self.name}. Start the server with `--jetstream`.")
+        return NotYetError("JetStream has not started")

@@ -1,13 +1,11 @@
 """Asks EMQX for its listeners."""
 
-import time
-from collections.abc import Callable
 from dataclasses import asdict
-from urllib.parse import urlsplit
 
 import pulumi
 
 from eventstack.core.problems import EventstackError, InvalidError
+from eventstack.core.waiting import retry
 from eventstack.emqx.client import Credentials, EmqxClient, RefusedError, bootstrap_credentials
 from eventstack.emqx.listeners import (
     DiscoveryError,
@@ -22,11 +20,8 @@ from eventstack.emqx.listeners import (
 from eventstack.emqx.spec import ListenerChoice, check_url
 from eventstack.engine import diagnostics
 from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from, reveal
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.tunnel import forward, service_address
-
-_POLL_SECONDS = 1
+from eventstack.kube.access import reveal
+from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 
 
 class ListenersHandler(Handler):
@@ -43,11 +38,11 @@ class ListenersHandler(Handler):
         known = [Listener(**entry) for entry in olds.get("listeners") or ()]
         known = [listener for listener in known if not why_unwanted(listener, choice)]
         try:
-            url, look = _prepare(news["api"], news.get("cluster"))
+            url, client = _prepare(news["api"], news.get("cluster"))
         except (EventstackError, InvalidError) as error:
             raise EventstackError(f"{place}.api: {error}") from None
         try:
-            survey, selection = _discover(look, choice, known, news["run"]["waitSeconds"])
+            survey, selection = retry(lambda: _discover(client, choice, known), _may_pass, news["run"]["waitSeconds"])
         except (DiscoveryError, ClusterError) as error:
             failure = f"{place}: cannot get the listeners of EMQX at {url}: {error}"
             if news["onFailure"] != "keep" or not known:
@@ -62,8 +57,7 @@ class ListenersHandler(Handler):
         return "listeners", props
 
 
-def _prepare(api: Props, cluster: Props | None) -> tuple[str, Callable[[], Survey]]:
-    """The URL, and a function that asks it."""
+def _prepare(api: Props, cluster: Props | None) -> tuple[str, EmqxClient]:
     # No value here can end in a line break, but a file or a Secret that holds one usually does.
     texts = {key: reveal(value, cluster).rstrip("\r\n") for key, value in api.items() if key != "timeoutSeconds"}
     url = check_url(texts["url"].strip())
@@ -71,44 +65,19 @@ def _prepare(api: Props, cluster: Props | None) -> tuple[str, Callable[[], Surve
         credentials = bootstrap_credentials(texts["bootstrap"], texts.get("username"))
     else:
         credentials = Credentials(texts["username"], texts["password"])
-
-    def ask(tunnel_port: int | None = None) -> Survey:
-        return EmqxClient(
-            url,
-            credentials,
-            ca=texts.get("ca"),
-            server_name=texts.get("serverName"),
-            timeout=api["timeoutSeconds"],
-            tunnel_port=tunnel_port,
-        ).survey()
-
-    def look() -> Survey:
-        parts = urlsplit(url)
-        if (service := service_address(parts.hostname or "")) is None:
-            return ask()
-        with forward(cluster_from(cluster), *service, parts.port or (443 if parts.scheme == "https" else 80)) as tunnel:
-            try:
-                return ask(tunnel.port)
-            except DiscoveryError as error:
-                raise tunnel.failure or error from None
-
-    return url, look
+    options = {"ca": texts.get("ca"), "server_name": texts.get("serverName"), "timeout": api["timeoutSeconds"]}
+    return url, EmqxClient(url, credentials, cluster=ClusterSettings(**(cluster or {})), **options)
 
 
-def _discover(
-    look: Callable[[], Survey], choice: ListenerChoice, known: list[Listener], wait_seconds: int
-) -> tuple[Survey, Selection]:
-    deadline = time.monotonic() + wait_seconds
-    while True:
-        try:
-            survey = look()
-            selection = select(survey, choice)
-            require_complete(survey, selection, known)
-            return survey, selection
-        except (DiscoveryError, ClusterError) as error:
-            if isinstance(error, RefusedError) or time.monotonic() >= deadline:
-                raise
-        time.sleep(_POLL_SECONDS)
+def _discover(client: EmqxClient, choice: ListenerChoice, known: list[Listener]) -> tuple[Survey, Selection]:
+    survey = client.survey()
+    selection = select(survey, choice)
+    require_complete(survey, selection, known)
+    return survey, selection
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, DiscoveryError | ClusterError) and not isinstance(error, RefusedError)
 
 
 def _report(place: str, survey: Survey, selection: Selection, choice: ListenerChoice) -> None:
