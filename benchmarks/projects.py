@@ -52,12 +52,12 @@ class Project:
     def write(self, name: str, text: str) -> None:
         (self.folder / name).write_text(text)
 
-    def time(self, *command: str) -> float:
+    def time(self, *command: str, status: int = 0) -> float:
         """Wall seconds."""
         env = {**os.environ, "PULUMI_BACKEND_URL": f"file://{self.folder}", "POSTGRES_PASSWORD": PASSWORD}
         started = time.perf_counter()
         done = subprocess.run(command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-        if done.returncode:
+        if done.returncode != status:
             sys.exit(f"{' '.join(command)} failed:\n{(done.stdout + done.stderr).decode()[-4000:]}")
         return time.perf_counter() - started
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import nats
 import yaml
@@ -106,10 +106,45 @@ def fleet(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     _clear(names)
 
 
+def _dapr_workloads(project: Project, count: int) -> dict[str, Any]:
+    def deployment(name: str) -> dict[str, Any]:
+        pod = {"labels": {"app": name}, "annotations": {"dapr.io/enabled": "true", "dapr.io/app-id": name}}
+        spec = {"selector": {"matchLabels": {"app": name}}, "template": {"metadata": pod}}
+        return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+    project.write("apps.yaml", yaml.dump({"kind": "List", "items": list(map(deployment, _names(count)))}))
+    return {"eventstack:dapr": {"manifests": ["apps.yaml"]}}
+
+
+def _work_queue(_: Project, count: int) -> dict[str, Any]:
+    consumers = {name: {"filterSubjects": [f"jobs.{name}"]} for name in _names(count)}
+    stream = {"subjects": ["jobs.>"], "retention": "workqueue", "consumers": consumers}
+    return {"eventstack:brokers": {"bench": {"url": "nats://nats.infra.svc:4222", "streams": {"jobs": stream}}}}
+
+
+def _mistakes(_: Project, count: int) -> dict[str, Any]:
+    streams = {name: {"maxAge": "soon"} for name in _names(count)}
+    return {"eventstack:brokers": {"bench": {"url": "nats://nats.infra.svc:4222", "streams": streams}}}
+
+
+def check(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    """Ten times the input may take ten times as long, and no more."""
+    for what, small, config in (
+        ("Dapr workloads", 200, _dapr_workloads),
+        ("work-queue consumers", 200, _work_queue),
+        ("mistakes", 500, _mistakes),
+    ):
+        project = Project.eventstack(folder, {})
+        project.write("Pulumi.bench.yaml", yaml.dump({"config": config(project, small if is_baseline else 10 * small)}))
+        seconds = project.time("eventstack", "check", "--stack", "bench", status=int(config is _mistakes))
+        yield Sample(Row(f"`eventstack check`, {10 * small:,} {what}, against {small}", "s", 10), is_baseline, seconds)
+
+
 SCENARIOS: dict[str, Scenario] = {
     "one": one_stack,
     "ten": ten_stacks,
     "render": render,
+    "check": check,
     "streams": streams,
     "fleet": fleet,
 }

@@ -1,7 +1,6 @@
 """Plans the streams and consumers of a BrokerComponent."""
 
 from dataclasses import replace
-from itertools import combinations
 
 from eventstack.broker import validation
 from eventstack.broker.connection_spec import ConnectionSpec
@@ -79,11 +78,11 @@ def _plan_consumers(stream: str, spec: StreamSpec, stream_config: Config, findin
         validation.report(validation.pairing_mistakes(config, stream_config), findings.at(name))
         consumers.append(PlannedConsumer(stream, name, config, settings.adopt))
     if spec.retention == "workqueue":
-        for one, other in combinations(consumers, 2):
-            if validation.filters_overlap(one.filters, other.filters):
-                findings.at(other.name).error(
-                    f"on a work queue, it cannot share subjects with `{one.name}`",
-                    "Give each its own `filterSubjects`.",
+        index = SubjectIndex()
+        for consumer in consumers:
+            for other, _ in filter(None, [index.add(consumer.name, each) for each in consumer.filters or (">",)]):
+                findings.at(consumer.name).error(
+                    f"on a work queue, it cannot share subjects with `{other}`", "Give each its own `filterSubjects`."
                 )
     if spec.max_consumers and 0 < spec.max_consumers < len(consumers):
         findings.error("there are more of them than `maxConsumers`", "Raise that.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from eventstack.core.problems import InvalidError, choose_from
-from eventstack.core.units import nanoseconds
+from eventstack.core.units import go_duration
 
 MAX_REPLICAS = 5
 
@@ -97,13 +97,8 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return check
 
 
-def _go_duration(value: str) -> str:
-    total = nanoseconds(value)
-    return f"{total}ns" if "d" in value else value  # Go has no days
-
-
 _Checks = dict[str, Callable[[str], str]]
-_BREAKER: _Checks = {"circuitBreakerEnabled": _switch, "circuitBreakerOpenInterval": _go_duration}
+_BREAKER: _Checks = {"circuitBreakerEnabled": _switch, "circuitBreakerOpenInterval": go_duration}
 _NATS: _Checks = {**_BREAKER, "replicas": _one_of(*map(str, range(1, MAX_REPLICAS + 1)))}
 _KAFKA: _Checks = {
     **_BREAKER,

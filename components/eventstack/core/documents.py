@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
@@ -52,6 +52,7 @@ class Document:
     node: yaml.Node
     is_first: bool = True
     """False after an empty document too."""
+    _children: dict[yaml.Node, dict[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def line_of(self, path: ConfigPath = ()) -> int:
         """The line of the longest part of `path` that the document has."""
@@ -61,16 +62,19 @@ class Document:
         """That line, and how many parts of `path` lead to it."""
         node, line = self.node, self.node.start_mark.line
         for depth, part in enumerate(path):
-            children: dict[object, tuple[yaml.Node, yaml.Node]] = {}
-            if isinstance(node, yaml.MappingNode):
-                children = {key.value: (key, value) for key, value in node.value}
-            elif isinstance(node, yaml.SequenceNode):
-                children = {str(index): (item, item) for index, item in enumerate(node.value)}
-            if str(part) not in children:
+            if node not in self._children:
+                self._children[node] = _children_of(node)
+            if str(part) not in self._children[node]:
                 return line + 1, depth
-            key, node = children[str(part)]
+            key, node = self._children[node][str(part)]
             line = key.start_mark.line
         return line + 1, len(path)
+
+
+def _children_of(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    if isinstance(node, yaml.SequenceNode):
+        return {str(index): (item, item) for index, item in enumerate(node.value)}
+    return {key.value: (key, value) for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
 
 
 def read_documents(path: str | Path, *, as_written: bool = False) -> list[Document]:

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 ConfigPath = tuple[str | int, ...]
 
@@ -75,9 +75,10 @@ class Findings:
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     assumptions: list[Problem] = field(default_factory=list)
+    _seen: set[tuple[int, Problem]] = field(default_factory=set, compare=False, repr=False)
 
     def at(self, *parts: str | int) -> "Findings":
-        return replace(self, path=self.path + parts)
+        return Findings(self.path + parts, self.errors, self.warnings, self.assumptions, self._seen)
 
     def error(self, cause: str, fix: str = "") -> None:
         self._add(self.errors, cause, fix)
@@ -89,10 +90,16 @@ class Findings:
         """Records what stood in for a look-up that could not be made."""
         self._add(self.assumptions, assumption, "")
 
+    def include(self, *reports: "Findings") -> None:
+        for report in reports:
+            self.errors.extend(report.errors)
+            self.warnings.extend(report.warnings)
+
     def raise_errors(self) -> None:
         if self.errors:
             raise ConfigError(self.errors)
 
     def _add(self, problems: list[Problem], cause: str, fix: str) -> None:
-        if (problem := Problem(self.path, cause, fix)) not in problems:
+        if (id(problems), problem := Problem(self.path, cause, fix)) not in self._seen:
+            self._seen.add((id(problems), problem))
             problems.append(problem)

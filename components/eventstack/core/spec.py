@@ -1,9 +1,10 @@
 """The base of every config model, and the wording of its errors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -26,7 +27,7 @@ class _UnknownKey:
 
 
 class Spec(BaseModel):
-    """Frozen, camelCase in config and snake_case in Python. A `null` counts as left out."""
+    """Frozen, camelCase in config and snake_case in Python. A `null` counts as left out, but see `as_layer`."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -40,29 +41,80 @@ class Spec(BaseModel):
 
     keeps_nulls: ClassVar[frozenset[str]] = frozenset()
     """The keys of mappings in which `null` has a meaning of its own."""
+    rivals: ClassVar[tuple[str, ...]] = ()
+    """Keys that exclude each other: a layer that sets one removes the other from the layers below."""
 
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        config_keys = _config_keys(cls)
+        keys = config_keys(cls)
         tidy: dict[Any, Any] = {}
         for key, value in data.items():
-            if key not in config_keys:
-                tidy[key] = _UnknownKey(tuple(set(config_keys.values())))
-            elif isinstance(value, Mapping) and config_keys[key] not in cls.keeps_nulls:
-                tidy[key] = {name: entry for name, entry in value.items() if entry is not None}
+            if key not in keys:
+                tidy[key] = _UnknownKey(tuple(set(keys.values())))
+            elif isinstance(value, Mapping) and keys[key] not in cls.keeps_nulls:
+                inner = config_keys(type_at(cls, key))  # a spec sees to its own
+                tidy[key] = {name: entry for name, entry in value.items() if entry is not None or name in inner}
             elif value is not None:
                 tidy[key] = value
         return tidy
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        spec = validate(data)
+        if isinstance(data, Mapping):
+            vars(spec)["_written"] = data  # a private attribute would count in comparisons
+        return spec
+
+    def as_layer(self, only: set[str] | None = None) -> dict[str, Any]:
+        """The config again, with the `null`s that remove something from the layers below. `only` names fields."""
+        keys, fields = config_keys(type(self)), self.model_fields_set
+        layer = {
+            keys[name]: to_data(value, Spec.as_layer)
+            for name, value in vars(self).items()
+            if name in fields and (only is None or name in only)
+        }
+        for written, value in vars(self).get("_written", {}).items():
+            if value is None and written in keys and (only is None or keys[written] in map(keys.get, only)):
+                layer.setdefault(keys[written], None)
+            elif isinstance(value, dict) and isinstance(entries := layer.get(keys.get(written, "")), dict):
+                entries |= {name: None for name in value if value[name] is None and name not in entries}
+        return layer
+
 
 @cache
-def _config_keys(model: type[Spec]) -> dict[str, str]:
-    """Each accepted spelling of a key, with its spelling in config."""
-    aliases = {name: field.alias or to_camel(name) for name, field in model.model_fields.items()}
+def config_keys(kind: Any) -> dict[str, str]:
+    """Each accepted spelling of a spec's keys, with its spelling in config. Empty for any other type."""
+    fields = kind.model_fields if isinstance(kind, type) and issubclass(kind, Spec) else {}
+    aliases = {name: field.alias or to_camel(name) for name, field in fields.items()}
     return aliases | {alias: alias for alias in aliases.values()}
+
+
+def type_at(kind: Any, key: str) -> Any:
+    """The spec or `dict[…]` under a key of a `kind`. `Any` where it is neither, or may be the source of a value."""
+    entries = _entry_types(kind)
+    return entries.get(key, entries.get(None, Any))
+
+
+@cache
+def _entry_types(kind: Any) -> dict[str | None, Any]:
+    if keys := config_keys(kind):
+        by_key = {keys[name]: _mapping_type(field.annotation) for name, field in kind.model_fields.items()}
+        return {spelling: by_key[key] for spelling, key in keys.items()}
+    return {None: _mapping_type(get_args(kind)[1])} if get_origin(kind) in (dict, Mapping) else {}
+
+
+def _mapping_type(kind: Any) -> Any:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return kind if parts[0] is Any and isinstance(parts[1], str) else _mapping_type(parts[0])
+    if origin in (Union, UnionType):
+        first, *others = (part for part in parts if part is not NoneType)
+        return Any if others else _mapping_type(first)
+    return kind if origin in (dict, Mapping) or (config_keys(kind) and not issubclass(kind, Opaque)) else Any
 
 
 SpecT = TypeVar("SpecT", bound=Spec)
@@ -85,18 +137,20 @@ def require(model: type[SpecT], data: object, findings: Findings) -> SpecT:
     return spec
 
 
-def to_data(value: Any) -> Any:
+def to_data(value: Any, of_spec: Callable[[Spec], Any] | None = None) -> Any:
     """The keys that were set, as config would give them. Opaque values stay as they are."""
-    if isinstance(value, str | Opaque):
+    if isinstance(value, str | int | Opaque):
         return value
-    if isinstance(value, Spec):
-        keys = _config_keys(type(value))
-        return {keys[name]: to_data(item) for name, item in value if name in value.model_fields_set}
-    if isinstance(value, Mapping):
-        return {key: to_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_data(item) for item in value]
-    return value
+        return [to_data(item, of_spec) for item in value]
+    if isinstance(value, Mapping):
+        return {key: to_data(item, of_spec) for key, item in value.items()}
+    if not isinstance(value, Spec):
+        return value
+    if of_spec:
+        return of_spec(value)
+    keys = config_keys(type(value))
+    return {keys[name]: to_data(item) for name, item in value if name in value.model_fields_set}
 
 
 _EXPECTED = {

@@ -26,19 +26,25 @@ _BYTES = {
     "": 1,
 }
 _NUMBER = r"[0-9]{1,19}(?:\.[0-9]{1,9})?"
-_DURATION_PART = rf"({_NUMBER})(ms|us|ns|d|h|m|s)"
+_DURATION_PART = r"([0-9]{1,99}(?:\.[0-9]{1,99})?)(ms|us|ns|d|h|m|s)"
 _DURATION_FIX = "Write it like `30s`, `1h30m` or `7d`."
 _SIZE_FIX = "Write it like `512Mi`, `10Gi` or `1G`, as a number of bytes, or as -1 for no limit."
 
 
 def nanoseconds(duration: str) -> int:
     """Go's syntax, and `d` for 24 hours."""
-    if duration != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{1,7}}", duration):
+    if duration != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", duration):
         raise InvalidError("this is not a duration", _DURATION_FIX)
     total = int(sum(Decimal(number) * _NANOSECONDS[unit] for number, unit in re.findall(_DURATION_PART, duration)))
     if total > _LARGEST:
         raise InvalidError("this is longer than the limit of 292 years", "Shorten it.")
     return total
+
+
+def go_duration(duration: str) -> str:
+    """As written, unless it has days, which Go does not know."""
+    total = nanoseconds(duration)
+    return f"{total}ns" if "d" in duration else duration
 
 
 def format_duration(total: int) -> str:

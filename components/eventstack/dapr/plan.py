@@ -1,12 +1,12 @@
 """Plans the Dapr Services of a stack's own workloads, and of those in files, resources and live namespaces."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.files import workloads_in_files
+from eventstack.dapr.selector import Neighbours
 from eventstack.dapr.service import (
     App,
     app_service,
@@ -79,11 +79,8 @@ def services_for(
     """For a stack. Where its pods carry the app id as a label the Service selects on that, so a canary can join."""
     options = ServiceOptions(labels=dict(labels or {}), app_protocol=app_protocol, mtls=mtls)
     known = _read_all(workloads, findings)
-    services = (
-        app_service(sidecars, [w for w in known if w.namespace == namespace], options, prefer_label=True)
-        for (namespace, _), sidecars in apps_of([w for w in known if w.kind in WORKLOAD_KINDS]).items()
-    )
-    return list(filter(None, services))
+    apps, neighbours = apps_of([w for w in known if w.kind in WORKLOAD_KINDS]), Neighbours(known)
+    return list(filter(None, (app_service(each, neighbours, options, prefer_label=True) for each in apps.values())))
 
 
 def compare_internal_ports(workloads: Sequence[Manifest], findings: Findings) -> None:
@@ -130,18 +127,19 @@ def plan_declared(
     of_stacks = [replace(w, in_stack=True) for w in _read_all(stack_workloads, Findings())]
     # What is declared is about to replace what is live.
     known = {workload.key: workload for workload in (*live, *declared.values(), *of_stacks)}
-    wanted = {key for key, w in known.items() if (key in declared or w.namespace in spec.namespaces) and not w.in_stack}
-    neighbours = _by_namespace(known, wanted, complete=observed is not None)
-    sources = [w for group in neighbours.values() for w in group if w.key in wanted]
+    listed, excluded = set(spec.namespaces), set(spec.exclude)
+    wanted = {key for key, w in known.items() if (key in declared or w.namespace in listed) and not w.in_stack}
+    with_pods = list(_with_pods(known, wanted, complete=observed is not None))
+    sources, neighbours = [w for w in with_pods if w.key in wanted], Neighbours(with_pods)
     _warn_of_kinds_without_service(w for w in sources if w.key in declared)
-    apps = apps_of([w for w in sources if w.kind in WORKLOAD_KINDS and app_id_of(w) not in spec.exclude])
+    apps = apps_of([w for w in sources if w.kind in WORKLOAD_KINDS and app_id_of(w) not in excluded])
 
     # A stack keeps its Service until its live workload has let go of the id.
     in_stacks = {(w.namespace, app_id_of(w)): w for w in (*live, *of_stacks) if w.in_stack and not w.deleting}
     services = []
     for app, sidecars in apps.items():
         if app not in in_stacks:
-            services.append(app_service(sidecars, neighbours[app[0]], spec))
+            services.append(app_service(sidecars, neighbours, spec))
         elif owner := read_sidecar(replace(in_stacks[app], findings=Findings())):
             require_same_ports([owner, *sidecars])
             sidecars[0].workload.findings.warn(
@@ -160,14 +158,13 @@ def _read_all(manifests: Iterable[Manifest], findings: Findings, default_namespa
     return list(filter(None, (read_workload(manifest, findings, default_namespace) for manifest in manifests)))
 
 
-def _by_namespace(known: Mapping[Key, Workload], wanted: set[Key], *, complete: bool) -> dict[str, list[Workload]]:
+def _with_pods(known: Mapping[Key, Workload], wanted: set[Key], *, complete: bool) -> Iterator[Workload]:
     """What will have pods, with each `workloadRef` followed."""
-    groups: dict[str, list[Workload]] = defaultdict(list)
     for key, workload in sorted(known.items()):
         if workload.deleting or workload.kind in TEMPLATE_KINDS:
             continue
         if followed := follow_reference(workload, known):
-            groups[workload.namespace].append(followed)
+            yield followed
         elif key in wanted and workload.reference:
             cause = f"{workload} takes its pod template from the {' '.join(workload.reference[1:])}"
             if complete:
@@ -175,7 +172,6 @@ def _by_namespace(known: Mapping[Key, Workload], wanted: set[Key], *, complete: 
                 workload.findings.error(f"{cause}, which does not exist", "Create that, or correct `workloadRef`.")
             else:
                 workload.findings.assume(f"{cause}, which is in no file, so it is left out")
-    return groups
 
 
 def _warn_of_kinds_without_service(workloads: Iterable[Workload]) -> None:

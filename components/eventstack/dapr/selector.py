@@ -1,9 +1,10 @@
 """Chooses a selector that matches all of an app's pods and no others."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from eventstack.dapr.sidecar import APP_ID, app_id_of
-from eventstack.dapr.workloads import Workload
+from eventstack.dapr.workloads import WORKLOAD_KINDS, Workload
 
 
 def pod_labels(workload: Workload) -> dict[str, str]:
@@ -17,8 +18,27 @@ def selects(selector: Mapping[str, str], workload: Workload) -> bool:
     return selector.items() <= pod_labels(workload).items()
 
 
+class Neighbours:
+    """All that is known to make pods, indexed so that no app has to look at every other."""
+
+    def __init__(self, workloads: Iterable[Workload]) -> None:
+        self.of_app: dict[tuple[str, str | None], list[Workload]] = defaultdict(list)
+        self._by_label: dict[tuple[str, str, str], list[Workload]] = defaultdict(list)
+        for workload in workloads:
+            if workload.kind in WORKLOAD_KINDS:
+                self.of_app[workload.namespace, app_id_of(workload)].append(workload)
+            for key, value in pod_labels(workload).items():
+                self._by_label[workload.namespace, key, value].append(workload)
+
+    def intruders(self, selector: Mapping[str, str], members: Sequence[Workload]) -> Iterator[Workload]:
+        """What the selector matches in the members' namespace, besides them."""
+        own = {member.key for member in members}
+        rarest = min((self._by_label[members[0].namespace, *label] for label in selector.items()), key=len)
+        return (other for other in rarest if other.key not in own and selects(selector, other))
+
+
 def choose_selector(
-    app_id: str, members: Sequence[Workload], others: Sequence[Workload], *, prefer_label: bool = False
+    app_id: str, members: Sequence[Workload], neighbours: Neighbours, *, prefer_label: bool = False
 ) -> dict[str, str] | None:
     """A workload's own selector, as upstream, where that is exact, and otherwise Dapr's label. None after an error.
 
@@ -30,10 +50,9 @@ def choose_selector(
     own = [member.match_labels for member in members if member.match_labels and not member.has_expressions]
     is_labelled = all(member.labels.get(APP_ID) == app_id for member in members)
     candidates = [*([by_label] if prefer_label and is_labelled else []), *own, by_label, common | by_label]
-    covering = [selector for selector in candidates if all(selects(selector, member) for member in members)]
-    for selector in covering:
-        if not any(selects(selector, other) for other in others):
-            return dict(selector)
+    for selector in map(dict, dict.fromkeys(tuple(candidate.items()) for candidate in candidates)):
+        if all(selects(selector, member) for member in members) and not any(neighbours.intruders(selector, members)):
+            return selector
 
     if unlabelled := [member for member in members if not selects(by_label, member)]:
         unlabelled[0].findings.error(
@@ -42,7 +61,7 @@ def choose_selector(
             f"Add the label `{APP_ID}: {app_id}` to its pod template.",
         )
         return None
-    intruders = [other for other in others if selects(covering[-1], other)]
+    intruders = list(neighbours.intruders(candidates[-1], members))
     if stranger := next((other for other in intruders if app_id_of(other) != app_id), None):
         first.findings.error(
             f"no selector matches the pods of {' and '.join(map(str, members))} without those of {stranger}",
@@ -54,4 +73,4 @@ def choose_selector(
         f"{intruders[0]} has the app id `{app_id}` and the labels of {first}, so it receives that app's calls",
         "Give it another id.",
     )
-    return covering[-1]
+    return candidates[-1]

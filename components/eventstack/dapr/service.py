@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from eventstack.dapr import sidecar as keys
-from eventstack.dapr.selector import choose_selector
-from eventstack.dapr.sidecar import Sidecar, app_id_of, read_sidecar, setting
+from eventstack.dapr.selector import Neighbours, choose_selector
+from eventstack.dapr.sidecar import Sidecar, read_sidecar, setting
 from eventstack.dapr.spec import ServiceOptions
-from eventstack.dapr.workloads import WORKLOAD_KINDS, Workload
+from eventstack.dapr.workloads import Workload
 from eventstack.kube.manifests import Manifest
 
 App = tuple[str, str]
@@ -39,15 +39,14 @@ def require_same_ports(sidecars: Sequence[Sidecar]) -> None:
 
 
 def app_service(
-    sidecars: Sequence[Sidecar], neighbours: Sequence[Workload], options: ServiceOptions, *, prefer_label: bool = False
+    sidecars: Sequence[Sidecar], neighbours: Neighbours, options: ServiceOptions, *, prefer_label: bool = False
 ) -> Manifest | None:
-    """`neighbours` is all that is known to make pods in the namespace. None after an error."""
+    """None after an error."""
     first = sidecars[0]
     members = {sidecar.workload.key: sidecar.workload for sidecar in sidecars}
-    members |= {w.key: w for w in neighbours if w.kind in WORKLOAD_KINDS and app_id_of(w) == first.app_id}
-    others = [workload for workload in neighbours if workload.key not in members]
+    members |= {other.key: other for other in neighbours.of_app[first.workload.namespace, first.app_id]}
     require_same_ports(sidecars)
-    selector = choose_selector(first.app_id, list(members.values()), others, prefer_label=prefer_label)
+    selector = choose_selector(first.app_id, list(members.values()), neighbours, prefer_label=prefer_label)
     if selector is None:
         return None
     return {

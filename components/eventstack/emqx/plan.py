@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eventstack.core.merge import merge_specs
 from eventstack.core.opaque import Opaque
 from eventstack.core.problems import Findings
 from eventstack.emqx.backends import pinned_backends, ready_pods
@@ -100,9 +101,8 @@ def _check(name: str, spec: EmqxSpec, declared: Sequence[Declared], findings: Fi
 def _udp_template(spec: EmqxSpec) -> ServiceTemplate | None:
     if (own := spec.udp_service) is None:
         return None
-    inherited = {field: getattr(spec.service, field) for field in spec.service.model_fields_set - own.model_fields_set}
-    inherited |= {field: getattr(spec.service, field) | getattr(own, field) for field in ("labels", "annotations")}
-    return own.model_copy(update=inherited | {"ports": own.ports, "spec": own.spec})
+    shared = merge_specs(ServiceTemplate, spec.service, own, only=set(ServiceTemplate.model_fields))
+    return shared.model_copy(update={"ports": own.ports, "spec": own.spec})
 
 
 def _services(name: str, spec: EmqxSpec, ports: list[Manifest] | Opaque, findings: Findings) -> list[Manifest]:

@@ -74,7 +74,7 @@ def is_read(context: ModuleContext) -> bool:
 
 
 def _specs(context: ModuleContext) -> Mapping[str, ModuleSpec]:
-    """Looking at `context.modules` costs two more passes, so it is done only where the config does not say all."""
+    """Looking at `context.modules` costs further calls, so it is done only where the config does not say all."""
     specs = {}
     for name, each in context.stack.declarations.items():
         is_computed = not origin_of(each) and (each.definition or each.spec.versions)

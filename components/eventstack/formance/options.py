@@ -2,19 +2,17 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, Text, TextOrSensitive
 from eventstack.core.spec import Count, Spec
+from eventstack.core.units import go_duration
 from eventstack.stack.definition import Stack
-from eventstack.stack.spec.values import matching
 
 CATALOG_NAME = "formance"
 
-GoDuration = Annotated[
-    str, matching(r"0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+", "a duration", "Write it like `10s`, `5m` or `720h`.")
-]
+GoDuration = Annotated[str, AfterValidator(go_duration)]
 
 
 class ConnectionPool(Spec):

@@ -18,7 +18,6 @@ from eventstack.stack.spec.stack import StackSpec
 PREFIX = "eventstack:"
 MAX_STACKS = 1000
 _ENVIRONMENT = "{environment}"
-_NAMES_THE_ENVIRONMENT = (("host",), ("namespace",), ("ingress", "hosts"))
 
 
 class Sections(Spec):
@@ -95,9 +94,8 @@ def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:
         elif parse(Sections, {key.removeprefix(PREFIX): value}, report) is not None:
             valid[key.removeprefix(PREFIX)] = value
         findings.errors.extend(replace(problem, path=(key, *problem.path[1:])) for problem in report.errors)
-    sections = Sections.model_validate(valid)
     # A null in the defaults is kept, for a catalog's definition below them.
-    return sections.model_copy(update={"defaults": valid.get("defaults") or {}})
+    return Sections.model_validate(valid).model_copy(update={"defaults": valid.get("defaults") or {}})
 
 
 def refuse_encrypted(findings: Findings) -> None:
@@ -125,13 +123,13 @@ def _in_environment(value: Any, name: str) -> Any:
 
 def _stack_data(defaults: Mapping[str, Any], own: Any, environment: str) -> Any:
     """Only names and hosts take `{environment}`: in a config file or an argument it is the user's own text."""
-    data = merge(defaults, own)
-    for path in _NAMES_THE_ENVIRONMENT:
-        if _depth(data, path) == len(path):
-            value = data[path[0]] if len(path) == 1 else data[path[0]][path[1]]
-            patch = _in_environment(value, environment)
-            data = merge(data, {path[0]: patch if len(path) == 1 else {path[1]: patch}})
-    return data
+    data = merge(defaults, own, StackSpec)
+    if not isinstance(data, Mapping):
+        return data
+    named = {key: data[key] for key in ("host", "namespace") if key in data}
+    if _depth(data, ("ingress", "hosts")) == 2:
+        named["ingress"] = {"hosts": data["ingress"]["hosts"]}
+    return merge(data, _in_environment(named, environment), StackSpec)
 
 
 def _depth(data: Any, path: ConfigPath) -> int:

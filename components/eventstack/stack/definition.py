@@ -10,6 +10,7 @@ from eventstack.core.problems import Findings
 from eventstack.core.sensitive import FromSecret
 from eventstack.core.spec import Spec
 from eventstack.core.versions import at_least
+from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.names import fit_name
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings
@@ -88,6 +89,12 @@ class Service:
     client: Client | None
 
     @property
+    def app_id(self) -> str | None:
+        """None without `dapr`."""
+        dapr = self.spec.dapr
+        return (dapr.app_id or dapr.annotations.get(APP_ID, self.name)) if dapr else None
+
+    @property
     def url(self) -> str:
         """From inside the namespace, in either mode. For a service with `http`."""
         return f"http://{self.name}:{self.port}"
@@ -160,8 +167,8 @@ class ModuleContext:
     def modules(self) -> Mapping[str, Module]:
         """The enabled modules, this one included, with their services and ports.
 
-        Definitions may look at each other, so the first call sees none, and each further call sees what the calls
-        before it gave. The third call counts.
+        Definitions may look at each other, so one that does is called until nothing changes. Only the last call
+        counts: the earlier ones may see too little, and may fail for that.
         """
         self.has_looked = True
         return self._others

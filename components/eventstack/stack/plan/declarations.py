@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from eventstack.core.merge import with_model
 from eventstack.core.problems import Findings, choose_from
-from eventstack.core.spec import parse
+from eventstack.core.spec import Spec, parse
 from eventstack.stack.definition import ANY_VERSION, Catalog, Declaration, ModuleDefinition, NoOptions
 from eventstack.stack.plan.images import split_image
 from eventstack.stack.spec.module import ModuleSpec
@@ -13,16 +14,16 @@ from eventstack.stack.spec.stack import StackSpec
 
 def declare_modules(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings) -> dict[str, Declaration]:
     """A module with a mistake is declared without its definition, so that the rest can still be checked."""
-    declared = {
-        name: _declare(name, spec.modules[name], spec, catalogs, findings.at("modules", name))
+    used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin}
+    known_sets = {name for catalog in used & catalogs.keys() for name in catalogs[catalog].version_sets}
+    if set_is_unknown := bool(spec.version_set and known_sets and spec.version_set not in known_sets):
+        findings.at("versionSet").error(
+            f"there is no version set `{spec.version_set}`", choose_from(str(spec.version_set), known_sets)
+        )
+    return {
+        name: _declare(name, spec, catalogs, set_is_unknown, findings.at("modules", name))
         for name in sorted(spec.modules)
     }
-    known_sets = {name for each in declared.values() if each.catalog for name in each.catalog.version_sets}
-    if spec.version_set and known_sets and spec.version_set not in known_sets:
-        findings.at("versionSet").error(
-            f"there is no version set `{spec.version_set}`", choose_from(spec.version_set, known_sets)
-        )
-    return declared
 
 
 def catalog_options(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings) -> dict[str, Any]:
@@ -30,14 +31,15 @@ def catalog_options(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: 
         findings.at("catalogs", name).error("there is no such catalog", choose_from(name, catalogs))
     used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin} | {*spec.catalogs}
     return {
-        name: parse(catalogs[name].options, spec.catalogs.get(name, {}), findings.at("catalogs", name))
+        name: _options(catalogs[name].options, spec.catalogs.get(name, {}), findings.at("catalogs", name))
         for name in sorted(used & catalogs.keys())
     }
 
 
 def _declare(
-    name: str, module: ModuleSpec, stack: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings
+    name: str, stack: StackSpec, catalogs: Mapping[str, Catalog], set_is_unknown: bool, findings: Findings
 ) -> Declaration:
+    module = stack.modules[name]
     catalog, origin, definition = _find_definition(name, module, catalogs, findings)
     opt_in = module.opt_in or (definition is not None and definition.opt_in)
     enabled = module.disabled is False or (module.disabled is None and not opt_in)
@@ -45,18 +47,20 @@ def _declare(
     if not version and catalog and origin:
         version = catalog.version_sets.get(stack.version_set or "", {}).get(origin, "")
     is_found = definition is not None or (module.origin is None and module.definition is None)
-    set_is_unknown = catalog is not None and stack.version_set and stack.version_set not in catalog.version_sets
-    if not version and enabled and is_found and not set_is_unknown and (definition or module.image):
+    if not version and enabled and is_found and not (catalog and set_is_unknown) and (definition or module.image):
         fix = "Add `version`, such as `version: v1.0.0`"
         if catalog and stack.version_set:
             fix += f": the set {stack.version_set} does not have this module"
         elif catalog and catalog.version_sets:
             fix += f", or give the stack a `versionSet` ({', '.join(catalog.version_sets)})"
         findings.error("the module has no version", fix + ".")
-    options = None
-    if is_found:
-        options = parse(definition.options if definition else NoOptions, module.options, findings.at("options"))
+    model = definition.options if definition else NoOptions
+    options = _options(model, module.options, findings.at("options")) if is_found else None
     return Declaration(name, version, enabled, catalog, origin, definition, options, module)
+
+
+def _options(model: type[Spec], written: Mapping[str, Any], findings: Findings) -> Spec | None:
+    return parse(model, with_model(written, model), findings)
 
 
 def _own_version(module: ModuleSpec, findings: Findings) -> str:

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic.alias_generators import to_camel
 
 from eventstack.core.merge import merge
-from eventstack.core.problems import Findings
+from eventstack.core.opaque import substitute, wrap_outputs
+from eventstack.core.problems import Findings, did_you_mean
 from eventstack.core.sensitive import FromSecret
 from eventstack.core.spec import parse, to_data
 from eventstack.core.versions import at_least, parse_version
@@ -23,36 +24,94 @@ from eventstack.stack.spec.service import Http, ServiceSpec
 
 DEFAULT_PORT = 8080
 FIRST_LIGHT_PORT = 10001
-_PASSES = 3
+_MAX_CALLS = 10
 _SHARED = {*WorkloadSettings.model_fields, "image", "configs", "secrets", "oauth_client"}
-_FOR_ONE_SERVICE = frozenset(ServiceSpec.model_fields) - _SHARED
+_FOR_ONE_SERVICE = set(ServiceSpec.model_fields) - _SHARED
+
+
+class _NoSuchModuleError(KeyError):
+    pass
+
+
+class _Enabled(dict[str, Module]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise _NoSuchModuleError(name)
 
 
 def resolve_modules(stack: Stack, findings: Findings) -> dict[str, Module]:
-    """All modules, the disabled ones too, in install order."""
+    """All modules, the disabled ones too, in install order.
+
+    A definition that looks at the modules is called again, until none of them gives anything new.
+    """
     modules: dict[str, Module] = {}
+    calls: dict[str, ModuleContext] = {}
+    given: dict[str, Any] = {}
     reports: dict[str, Findings] = {}
-    pending = list(stack.declarations)
-    for _ in range(_PASSES):
-        seen = {name: module for name, module in modules.items() if module.declared.enabled}
-        looked = []
-        for name in pending:
-            reports[name] = Findings((*findings.path, "modules", name))
-            context = ModuleContext(stack, stack.declarations[name], reports[name], seen)
-            modules[name] = _resolve(context, findings.at("modules", name))
-            looked += [name] if context.has_looked else []
+    for _ in range(_MAX_CALLS):
+        seen = _Enabled({name: module for name, module in modules.items() if module.declared.enabled})
+        unsettled = []
+        for name in [name for name in stack.declarations if name not in calls or calls[name].has_looked]:
+            place = findings.at("modules", name)
+            calls[name] = ModuleContext(stack, stack.declarations[name], Findings(place.path), seen)
+            before, given[name] = given.get(name, ...), _call_definition(calls[name])
+            if before != given[name]:
+                reports[name] = Findings(place.path)
+                modules[name] = _resolve(stack, stack.declarations[name], given[name], reports[name], place)
+                if calls[name].has_looked and (before is ... or _outline(before) != _outline(given[name])):
+                    unsettled.append(name)
         order_report = Findings((*findings.path, "modules"))
         graph = {name: module.spec.depends_on for name, module in modules.items()}
-        modules = _with_ports(stack, [modules[name] for name in dependency_order(graph, order_report, *_DEPENDS)])
-        if not (pending := looked):
+        order = dependency_order(graph, order_report, "dependsOn", "module")
+        modules = _with_ports(stack, [modules[name] for name in order])
+        if not unsettled:
             break
-    for report in (order_report, *(reports[name] for name in modules if modules[name].declared.enabled)):
-        findings.errors.extend(report.errors)
-        findings.warnings.extend(report.warnings)
+    findings.include(order_report)
+    for name in (name for name in modules if modules[name].declared.enabled):
+        if name in unsettled:
+            findings.at("modules", name).error(
+                f"the definition still gives something new after {_MAX_CALLS} calls",
+                "Do not let what it reads from `context.modules` depend on what it gives.",
+            )
+        elif isinstance(given[name], _NoSuchModuleError):
+            missing = given[name].args[0]
+            findings.at("modules", name).error(
+                f"the definition reads the module `{missing}`, which the stack does not run",
+                did_you_mean(str(missing), seen) or "Add or enable that module.",
+            )
+        elif isinstance(given[name], Exception):
+            raise given[name]
+        else:
+            findings.include(calls[name].findings, reports[name])
     return modules
 
 
-_DEPENDS = ("dependsOn", "module")
+def _call_definition(context: ModuleContext) -> Any:
+    """What it gives or raises, as it may have looked for what a later call will see. None after a reported mistake."""
+    declared = context.declared
+    if declared.options is None or None in context.stack.catalog_options.values():
+        return None
+    if declared.definition is None or not declared.version:
+        return None if declared.definition else {}
+    if (threshold := reached(declared.version, declared.definition.versions)) is None:
+        oldest = min(declared.definition.versions, key=lambda threshold: parse_version(threshold) or "")
+        context.findings.at("version").error(
+            f"{declared.version} is too old for this module", f"Use {oldest} or later."
+        )
+        return None
+    try:
+        defined = declared.definition.versions[threshold](context)
+    except Exception as error:
+        if not context.has_looked:
+            raise
+        return error
+    return defined.as_layer() if isinstance(defined, ModuleSpec) else dict(defined)
+
+
+def _outline(given: Any) -> Any:
+    """For comparing two calls, each of which may make its own Outputs and functions."""
+    if isinstance(given, Exception):
+        return repr(given)
+    return substitute(wrap_outputs(to_data(given)), lambda part: _outline(getattr(part, "inputs", part.label)))
 
 
 def reached(version: str, thresholds: Iterable[str]) -> str | None:
@@ -61,41 +120,26 @@ def reached(version: str, thresholds: Iterable[str]) -> str | None:
     return max(passed, key=lambda threshold: parse_version(threshold) or "", default=None)
 
 
-def _resolve(context: ModuleContext, findings: Findings) -> Module:
-    declared = context.declared
-    if (spec := _merged_spec(context)) is None:
+def _resolve(stack: Stack, declared: Declaration, defined: Any, report: Findings, findings: Findings) -> Module:
+    """Where the definition has failed so far, the config alone stands in, so that two can read each other."""
+    spec = None if defined is None else declared.spec
+    if isinstance(defined, dict) and defined:
+        spec = parse(ModuleSpec, override(defined, declared.spec.as_layer()), report)
+    if spec is not None and (threshold := reached(declared.version, spec.versions)):
+        spec = parse(ModuleSpec, merge(spec.as_layer(), spec.versions[threshold].as_layer(), ModuleSpec), report)
+    if spec is None:
         return Module(declared, ModuleSpec(depends_on=declared.spec.depends_on), (), findings)
-    _check_version(declared, spec, context.findings)
+    _check_version(declared, spec, report)
     if not spec.image and not (spec.services and all(service.image for service in spec.services.values())):
-        context.findings.error("the module has no image", "Add `image` and `version`, or `from: <catalog>`.")
+        report.error("the module has no image", "Add `image` and `version`, or `from: <catalog>`.")
     services = {
-        key: _service(context.stack, declared.name, key, spec, service)
-        for key, service in _service_specs(declared.name, spec, context.findings).items()
+        key: _service(stack, declared.name, key, spec, service)
+        for key, service in _service_specs(declared.name, spec, report).items()
     }
     graph = {key: service.spec.after for key, service in services.items()}
-    dependency_order(graph, context.findings.at("services"), "after", "service")
+    dependency_order(graph, report.at("services"), "after", "service")
     by_name = sorted(services.values(), key=lambda service: (service.key != declared.name, service.key))
     return Module(declared, spec, tuple(by_name), findings)
-
-
-def _merged_spec(context: ModuleContext) -> ModuleSpec | None:
-    declared, findings = context.declared, context.findings
-    if declared.options is None or None in context.stack.catalog_options.values():
-        return None  # the mistake has been reported
-    spec: ModuleSpec | None = declared.spec
-    if declared.definition is not None:
-        if not declared.version:
-            return None
-        if (threshold := reached(declared.version, declared.definition.versions)) is None:
-            oldest = min(declared.definition.versions, key=lambda threshold: parse_version(threshold) or "")
-            findings.at("version").error(f"{declared.version} is too old for this module", f"Use {oldest} or later.")
-            return None
-        defined: Any = declared.definition.versions[threshold](context)
-        base = defined.as_layer() if isinstance(defined, ModuleSpec) else defined
-        spec = parse(ModuleSpec, override(base, declared.spec.as_layer()), findings)
-    if spec is not None and (threshold := reached(declared.version, spec.versions)):
-        spec = parse(ModuleSpec, merge(spec.as_layer(), spec.versions[threshold].as_layer()), findings)
-    return spec
 
 
 def _check_version(declared: Declaration, spec: ModuleSpec, findings: Findings) -> None:
@@ -118,15 +162,14 @@ def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping
     own = {field: getattr(module, field) for field in _FOR_ONE_SERVICE & module.model_fields_set}
     if "services" not in module.model_fields_set:
         return {name: ServiceSpec().model_copy(update={"http": Http(), **own})}
-    if own and name not in module.services:
+    if name not in module.services:
         for field in sorted(own):
             findings.at(to_camel(field)).error(
                 "this key is for one service, and none is named after the module", "Move it under `services.<name>`."
             )
-    elif own:
-        layer = {to_camel(field): to_data(value) for field, value in own.items()}
-        if main := parse(ServiceSpec, merge(to_data(module.services[name]), layer), findings):
-            return {**module.services, name: main}
+    elif layer := module.as_layer(_FOR_ONE_SERVICE):
+        main = parse(ServiceSpec, merge(module.services[name].as_layer(), layer, ServiceSpec), findings)
+        return {**module.services, name: main or module.services[name]}
     return module.services
 
 

@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.core.merge import merge
+from eventstack.core.merge import merge_specs
 from eventstack.core.opaque import Value
-from eventstack.core.spec import to_data
+from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import MODULE, NAME
 from eventstack.stack.plan.objects import pod_name, stack_object
 from eventstack.stack.plan.workloads import service_findings
 from eventstack.stack.spec.service import Http, IngressSpec
-
-_DAPR_APP = "dapr.io/app-id"
 
 
 def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
@@ -51,7 +49,7 @@ def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
             if (http := service.spec.http) is None or http.path is None:
                 continue
             findings = service_findings(module, service).at("http")
-            ingress = IngressSpec.model_validate(merge(to_data(stack.spec.ingress or {}), to_data(http.ingress or {})))
+            ingress = merge_specs(IngressSpec, stack.spec.ingress, http.ingress)
             hosts = list(dict.fromkeys(host for host in (stack.spec.host, *ingress.hosts) if host is not None))
             methods = http.methods if ingress.parent_refs else ()
             for route in ((host, http.path, method) for host in _hosts_or_any(hosts) for method in methods or ["*"]):
@@ -124,7 +122,7 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     """Its own module, the modules that depend on it, other Dapr apps, and whoever the config names."""
     peers = list(service.spec.allow_from)
     if service.spec.dapr is not None:
-        peers.append({"podSelector": {"matchExpressions": [{"key": _DAPR_APP, "operator": "Exists"}]}})
+        peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
     http = service.spec.http
     is_open_to_all = bool(http and (http.path or http.public))
     if not any(port["name"] != "http" or not is_open_to_all for port in _service_ports(stack, service)):

@@ -5,6 +5,7 @@ from typing import Any
 
 from eventstack.broker.stack_plan import BrokerPlan
 from eventstack.core.opaque import concat
+from eventstack.dapr.service import service_name
 from eventstack.kube.manifests import present
 from eventstack.stack.definition import Module, Service, Stack
 
@@ -29,16 +30,15 @@ def secret_outputs(modules: Mapping[str, Module]) -> dict[str, Any]:
 
 
 def _service(stack: Stack, service: Service) -> dict[str, Any]:
-    http, dapr = service.spec.http, service.spec.dapr
+    http, app_id = service.spec.http, service.app_id
     ports = {name: extra.port for name, extra in service.spec.ports.items() if extra.service}
     ports |= {"http": service.port} if http and service.port else {}
     host = f"{service.name}.{stack.namespace}.svc"
-    app_id = dapr and (dapr.app_id or service.name)
     return present(
         module=service.module,
         host=host if ports else None,
         ports=ports,
         url=http and f"http://{host}:{service.port}",
         publicUrl=concat(stack.public_url, http.path) if http and http.path and stack.public_url else None,
-        dapr=dapr and {"appId": app_id, "host": f"{app_id}-dapr.{stack.namespace}.svc"},
+        dapr=app_id and {"appId": app_id, "host": f"{service_name(app_id)}.{stack.namespace}.svc"},
     )

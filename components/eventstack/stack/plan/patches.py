@@ -1,9 +1,9 @@
 """The two escape hatches: patches on generated objects, and extra objects."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from eventstack.core.merge import KubernetesObject, merge, without_nulls
 from eventstack.core.problems import Findings, choose_from
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.names import MANAGED_BY
@@ -12,33 +12,6 @@ from eventstack.stack.labels import STEP
 from eventstack.stack.plan.data import encoded
 from eventstack.stack.plan.restarts import pod_spec, uses_of
 from eventstack.stack.spec.stack import Patch
-
-
-def merge_patch(target: Any, patch: Any) -> Any:
-    """A JSON merge patch, except that lists of named items merge by name, where `$patch: delete` removes one."""
-    if isinstance(patch, Mapping):
-        merged = dict(target) if isinstance(target, Mapping) else {}
-        for key, value in patch.items():
-            if value is None:
-                merged.pop(key, None)
-            else:
-                merged[key] = merge_patch(merged.get(key), value)
-        return merged
-    if not (_is_named_list(patch) and _is_named_list(target)):
-        return patch
-    # Mounts may share a name, and are told apart by their path.
-    items = {item.get("mountPath", item["name"]): item for item in target}
-    for item in patch:
-        key = item.get("mountPath", item["name"])
-        if item.get("$patch") == "delete":
-            items.pop(key, None)
-        else:
-            items[key] = merge_patch(items.get(key), item)
-    return list(items.values())
-
-
-def _is_named_list(value: Any) -> bool:
-    return bool(isinstance(value, list) and value) and all(isinstance(item, dict) and "name" in item for item in value)
 
 
 @dataclass
@@ -56,7 +29,7 @@ class Patcher:
             if patch.kind != manifest["kind"] or (patch.name is not None and patch.name not in names):
                 continue
             self._applied.add(index)
-            patched = merge_patch(manifest, patch.patch)
+            patched = without_nulls(merge(manifest, patch.patch, KubernetesObject))
             if fault := _fault(manifest, patched):
                 self.findings.at(index, "patch").error(*fault)
             else:

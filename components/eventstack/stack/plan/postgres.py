@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
+from eventstack.core.merge import merge_specs
 from eventstack.core.opaque import Value, derive
 from eventstack.stack.definition import ContainerContext, Module, Stack
 from eventstack.stack.spec.postgres import PostgresSpec, parse_url
@@ -26,9 +27,7 @@ WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = :'mark' \\ge
 def server_of(stack: Stack, module: Module) -> PostgresSpec | None:
     """None for a module without a database, or with no server named."""
     shared, own = stack.spec.postgres, module.spec.postgres
-    if shared is not None and own is not None:
-        own = shared.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
-    server = own or shared
+    server = merge_specs(PostgresSpec, shared, own) if shared and own else own or shared
     return server if module.spec.database is not None and server is not None and server.url is not None else None
 
 

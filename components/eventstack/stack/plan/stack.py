@@ -211,7 +211,7 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
     apps: dict[str, list[tuple[Workload, Any]]] = {}
     for workload in workloads:
         for service in [service for service in workload.services if service.spec.dapr is not None][:1]:
-            apps.setdefault(getattr(service.spec.dapr, "app_id", None) or service.name, []).append((workload, service))
+            apps.setdefault(str(service.app_id), []).append((workload, service))
     if len(apps) > 1:
         firsts = [members[0] for members in apps.values()]
         compare_internal_ports([workload.deployment for workload, _ in firsts], modules[firsts[0][1].module].findings)

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from eventstack.core.problems import Findings
 from eventstack.dapr.plan import pod_annotations
+from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import LAYOUT, NAME
@@ -43,6 +44,7 @@ def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
     if pods.stack.spec.light and services:
         _check_light(services)
         settings = _light_settings(pods.stack, parts, findings.at("light"))
+        _check_range(settings, findings.at("deployments" if pods.stack.spec.deployments.autoscaler else "workloads"))
         return [_workload(pods, pods.stack.name, None, [service for _, service in services], parts, settings)]
     workloads = []
     for (module, service), part in zip(services, parts, strict=True):
@@ -64,9 +66,9 @@ def _workload(
     template["metadata"]["labels"] |= stack_labels(stack, module)
     for service in services:
         if service.spec.dapr is not None:
-            dapr = pod_annotations(service.spec.dapr, default_app_id=service.name, app_port=service.port)
+            dapr = pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
             template["metadata"]["annotations"] = {**template["metadata"].get("annotations", {}), **dapr}
-            template["metadata"]["labels"]["dapr.io/app-id"] = dapr["dapr.io/app-id"]
+            template["metadata"]["labels"][APP_ID] = service.app_id
     single = any(service.spec.single for service in services)
     strategy: dict[str, Any] = {"type": "Recreate"}
     if not single and all(each.strategy == "RollingUpdate" for each in (settings, *(s.spec for s in services))):
@@ -112,8 +114,15 @@ def _ports(service: Service) -> list[tuple[int, str]]:
     return [(service.port, "TCP"), *extra] if service.port else list(extra)
 
 
+def _check_range(settings: WorkloadSettings, findings: Findings) -> None:
+    if (scaler := settings.autoscaler) and (scaler.max_replicas or 0) < scaler.min_replicas:
+        cause = "is missing" if scaler.max_replicas is None else "is below `minReplicas`"
+        findings.at("autoscaler").error(f"`maxReplicas` {cause}", f"Set it to {scaler.min_replicas} or more.")
+
+
 def _check_service(service: Service, findings: Findings) -> None:
     spec = service.spec
+    _check_range(spec, findings)
     if len(set(_ports(service))) < len(_ports(service)):
         findings.at("ports").error("two ports have the same number", "Change one.")
     if spec.single and (spec.autoscaler or (spec.replicas or 0) > 1):

@@ -1,17 +1,16 @@
 """A module: services that share a version, a database and a place in the order."""
 
-from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from eventstack.broker.stack_spec import ConsumerSettings
+from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
-from eventstack.core.spec import Count, Spec, to_data
+from eventstack.core.spec import Count, Spec
 from eventstack.kube.names import DnsLabel
 from eventstack.stack.spec.pods import PodSettings, Program
 from eventstack.stack.spec.postgres import PostgresSpec
@@ -99,7 +98,7 @@ class ModuleSpec(ServiceSpec):
 
     origin: str | None = Field(None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
     definition: SkipJsonSchema[Any] = Field(None, description="In Python: a ModuleDefinition, or one function.")
-    options: dict[str, Any] = Field({}, description="The definition's own options.")
+    options: Options = Field({}, description="The definition's own options.")
     version: Tag | None = Field(None, description="The image's tag. By default from `image`, or `versionSet`.")
     digest: Annotated[Text, AfterValidator(_digest)] | None = Field(None, description="Pins the module's image.")
     versions: "dict[Threshold, ModuleSpec]" = Field(
@@ -123,31 +122,3 @@ class ModuleSpec(ServiceSpec):
     )
     provides: Urls | None = Field(None, description="URLs that this module gives the whole stack.")
     objects: tuple[ExtraObject, ...] = Field((), description="Like the stack's, while the module is enabled.")
-
-    _nulls: tuple[tuple[str, ...], ...] = PrivateAttr(())
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _remember_nulls(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        spec = validate(data)
-        if isinstance(data, Mapping):
-            spec._nulls = tuple(_null_paths(data, ()))
-        return spec
-
-    def as_layer(self) -> dict[str, Any]:
-        """The config again, with the `null`s that remove something from the layers below."""
-        layer: dict[str, Any] = to_data(self)
-        for *parents, key in self._nulls:
-            node = layer
-            for part in parents:
-                node = node.setdefault(part if part in node else to_camel(part), {})
-            node[key] = None
-        return layer
-
-
-def _null_paths(data: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    for key, value in data.items():
-        if value is None:
-            yield (*path, key)
-        elif isinstance(value, Mapping):
-            yield from _null_paths(value, (*path, key))

@@ -59,19 +59,15 @@ class PodSettings(ContainerSettings):
 
 class Autoscaler(Spec):
     min_replicas: Count = Field(1, ge=1, description="The fewest pods.")
-    max_replicas: Count = Field(description="The most pods.")
+    max_replicas: Count | None = Field(None, description="The most pods. Required, here or at an outer level.")
     cpu: Count = Field(80, ge=1, description="The target, in percent of the CPU request. Unused with `metrics`.")
     metrics: tuple[Shape, ...] = Field((), description="As in a HorizontalPodAutoscaler.")
     behavior: Shape = Field({}, description="As in a HorizontalPodAutoscaler.")
 
-    @model_validator(mode="after")
-    def _range_is_ordered(self) -> Self:
-        if self.max_replicas < self.min_replicas:
-            raise InvalidError("`maxReplicas` is below `minReplicas`", "Raise it.")
-        return self
-
 
 class DisruptionBudget(Spec):
+    rivals = ("minAvailable", "maxUnavailable")
+
     min_available: _Share | None = Field(None, description="A count or a percentage.")
     max_unavailable: _Share | None = Field(None, description="A count or a percentage. With neither key, 1.")
 
@@ -88,6 +84,8 @@ class RollingUpdate(Spec):
 
 
 class WorkloadSettings(PodSettings):
+    rivals = ("replicas", "autoscaler")
+
     replicas: Count | None = Field(None, description="With neither this nor `autoscaler`, a manual scale is kept.")
     autoscaler: Autoscaler | None = Field(None, description="Adds a HorizontalPodAutoscaler.")
     disruption_budget: DisruptionBudget | None = Field(None, description="Adds a PodDisruptionBudget.")
@@ -101,7 +99,7 @@ class WorkloadSettings(PodSettings):
     @model_validator(mode="after")
     def _one_way_to_scale(self) -> Self:
         if self.replicas is not None and self.autoscaler is not None:
-            raise InvalidError("both `replicas` and `autoscaler` are set", "Keep one, or set the other to `null`.")
+            raise InvalidError("both `replicas` and `autoscaler` are set", "Keep one.")
         return self
 
 

@@ -1,11 +1,12 @@
 """A stack: modules in one namespace, and what they share."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from eventstack.broker.stack_spec import StackBrokerSpec
+from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
@@ -112,7 +113,7 @@ class StackSpec(Spec):
     )
     network_policies: bool = Field(False, description="Denies incoming traffic that the config does not call for.")
     secret_copy: SecretCopy | None = Field(None, description="Copies labelled Secrets into the namespace.")
-    catalogs: dict[str, dict[str, Any]] = Field({}, description="Each catalog's stack-wide options.")
+    catalogs: dict[str, Options] = Field({}, description="Each catalog's stack-wide options.")
     modules: dict[ServiceName, ModuleSpec] = Field({}, max_length=MAX_MODULES, description="The modules, by name.")
     objects: tuple[ExtraObject, ...] = Field((), description="Further manifests, applied before Jobs and pods.")
     patches: tuple[Patch, ...] = Field((), description="Changes to generated objects, in order.")
