@@ -9,6 +9,7 @@ from eventstack.core.problems import EventstackError, Findings, format_path
 from eventstack.core.sensitive import FromEnv, FromFile, Sensitive, as_bytes
 from eventstack.core.spec import Spec, parse
 from eventstack.core.versions import parse_version
+from eventstack.formance.options import ConnectionPool
 
 TOKEN = FromEnv(env="TOKEN")
 
@@ -66,3 +67,11 @@ def test_versions_are_ordered_as_in_go():
     assert parse_version("v2.0.0+a") == parse_version("v2.0.0+b") == parse_version("v2")
     invalid = ["2.0.0", "V2.0.0", "v2.1-rc.1", "v2.1+b", "v02.0.0", "v2.0.0-rc.01", "latest", ""]
     assert [tag for tag in invalid if parse_version(tag) is not None] == []
+
+
+@pytest.mark.parametrize(
+    ("written", "for_go"),
+    [("0", "0"), ("1h30m", "1h30m"), ("1d", f"{86400 * 10**9}ns"), ("0.0000000001s",) * 2, ("1s" * 8,) * 2],
+)
+def test_a_duration_reaches_a_go_program_as_written_unless_it_has_days(written, for_go):
+    assert ConnectionPool(max_lifetime=written).max_lifetime == for_go

@@ -102,13 +102,13 @@ def _fields(objects):
 
 
 def differences(expected, actual):
-    """By `Kind/name field`, each with the two values. Only an extra variable is not one."""
+    """By `Kind/name field`, each with the two values."""
     theirs, ours = _fields(expected), _fields(actual)
     found = {name: (name in theirs, name in ours) for name in theirs.keys() ^ ours.keys()}
     for name in theirs.keys() & ours.keys():
         for path in theirs[name].keys() | ours[name].keys():
             pair = theirs[name].get(path), ours[name].get(path)
-            if pair[0] != pair[1] and not (pair[0] is None and path.startswith(".container.env.")):
+            if pair[0] != pair[1]:
                 found[f"{name} {path[1:]}"] = pair
     return found
 

@@ -5,12 +5,12 @@ They share one `up`, each under its own name in place of `acme`. docs/formance-m
 
 import asyncio
 import contextlib
+import copy
 import io
 import json
 import re
 import subprocess
 import sys
-from fnmatch import fnmatchcase
 from types import SimpleNamespace
 
 import nats
@@ -20,6 +20,8 @@ import yaml
 from eventstack.cli.main import main
 from sandbox import REPOSITORY
 from tests.formance.operator_cases import KINDS, differences, named_by_jobs, secret_values, variables
+from tests.formance.operator_values import ADDED, CHANGED, has_its_value, is_listed_by
+from tests.stack.hardening import WEAKENINGS
 
 CASES = (
     *("auth-clients", "by-service-streams", "disabled", "full-v2.2", "full-v3.2", "ingress-tls", "kafka-sasl"),
@@ -95,22 +97,41 @@ def listed_differences():
     return {pattern: row[1] for row in rows for pattern in re.findall("`([^`]+)`", row[2])}
 
 
-def is_listed_by(pattern, case, difference):
-    only, _, pattern = pattern.rpartition(": ")
-    return only in ("", case) and fnmatchcase(difference, pattern)
+def unexplained(case, stack, found):
+    """What the page does not list, or has another value than the pinned one."""
+    patterns = listed_differences()
+    return {
+        key: pair
+        for key, pair in found.items()
+        if not (any(is_listed_by(each, case, key) for each in patterns) and has_its_value(case, stack, key, *pair))
+    }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_difference_from_the_operator_is_listed(deployed, case):
-    patterns, found = listed_differences(), deployed.cases[case].differences
-    assert {key: found[key] for key in found if not any(is_listed_by(each, case, key) for each in patterns)} == {}
+def test_every_difference_from_the_operator_is_listed_and_has_its_value(deployed, case):
+    assert unexplained(case, deployed.cases[case].name, deployed.cases[case].differences) == {}
 
 
-def test_every_listed_difference_exists_and_cites_a_fault_or_a_promise(deployed):
+@pytest.mark.parametrize("weakening", WEAKENINGS)
+def test_the_comparison_refuses_a_weakened_pod(deployed, weakening):
+    case = deployed.cases["ledger-only"]
+    with_pods = [index for index, each in enumerate(case.actual) if each["kind"] in ("Deployment", "Job")]
+    assert len(with_pods) >= 3
+    for index in with_pods:
+        actual = copy.deepcopy(case.actual)
+        WEAKENINGS[weakening](actual[index]["spec"]["template"]["spec"])
+        assert len(unexplained("ledger-only", case.name, differences(case.expected, actual))) == 1
+
+
+def test_every_listed_difference_exists_and_gives_its_reason(deployed):
     found = [(name, key) for name, case in deployed.cases.items() for key in case.differences]
     listed = listed_differences()
-    assert [pattern for pattern in listed if not any(is_listed_by(pattern, *each) for each in found)] == []
-    assert [pattern for pattern, reason in listed.items() if not re.match("Fault|Promise|Hardening", reason)] == []
+    assert [
+        pattern for pattern in (*listed, *ADDED, *CHANGED) if not any(is_listed_by(pattern, *each) for each in found)
+    ] == []
+    assert [
+        pattern for pattern, reason in listed.items() if not re.match("Fault|Promise|Hardening|Addition", reason)
+    ] == []
 
 
 def test_the_streams_and_consumers_are_those_that_the_operators_jobs_name(deployed):

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from eventstack.stack.plan.restarts import pod_spec
+from tests.stack.hardening import CREATE_DATABASE, CREATE_DATABASE_ARGS, POD_SECURITY, WEAKENINGS, is_pinned
 from tests.stack.modules_2024 import stack_config
 from tests.stack.planning import Planned, effective_env
 
@@ -13,24 +14,62 @@ KINDS = ("Deployment", "Service", "Ingress", "Job")
 OURS = "promise 2: labels that select exactly what is ours"
 RESTRICTED = "promise: defaults pass the restricted Pod Security level"
 HASH = "F5, F6, F7: one salted hash over every value in use"
-BOTH, LIGHT = ("multipod-latest", "monopod-latest"), ("monopod-latest",)
+CASES = ("multipod-latest", "monopod-latest")
 
-# Each pattern is matched against the whole name of a fact that differs.
-DIFFERENCES = [
-    (r".* labels/(eventstack\.dev/.*|app\.kubernetes\.io/managed-by|stack|formance\.com/monopod)", OURS, BOTH),
-    (r"Deployment \S+ labels/app\.kubernetes\.io/name", OURS, BOTH),
-    (r".* pod annotations/(stack\.formance\.cloud/volumes-hash|eventstack\.dev/values-hash)", HASH, BOTH),
-    (r".*/securityContext/.*|.*/mounts//tmp", RESTRICTED, BOTH),
-    (r".* pod/enableServiceLinks", "promise 5: a pod gets only the variables that the preview shows", BOTH),
-    (r".*/control/env/ENCRYPTION_(KEY|IV)", "control's fault: one key for every installation", BOTH),
-    (r".*/wallets/env/STORAGE_POSTGRES_CONN_STRING", "wallets' fault: it refers to an undefined variable", BOTH),
-    (r".*/webhooks-worker/env/LISTEN", "F26: told to listen on :0", BOTH),
-    (r"Job webhooks migrate name", "F11: an empty version in the name", BOTH),
-    (r"Job \S+ create-database .*/(args|env/.*)", "F22: the script hides errors, and puts names into SQL", BOTH),
-    (r"Job .*(restartPolicy|backoffLimit|terminationMessagePolicy)", "F12: a failure is reported and retried", BOTH),
-    (r"Job .*/resources/.*", "promise: scheduling settings reach Jobs too", BOTH),
-    (r"Deployment \S+ strategy", "promise 1: benthos asks never to run twice, which light mode dropped", LIGHT),
-]
+CONTAINER_SECURITY = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities/drop": ["ALL"]}
+PSQL_VARIABLES = CREATE_DATABASE | {
+    "MAINTENANCE_URI": "postgresql://root@localhost:5432/postgres?sslmode=disable",
+    "POSTGRES_(HOST|PORT|USERNAME|PASSWORD|URI|NO_DATABASE_URI)": None,
+}
+PSQL = r"Job \S+ create-database pod/containers/create-database"
+
+# By reason: patterns for the whole name of a fact that differs, each with our value. None where we leave it out.
+DIFFERENCES = {
+    OURS: {
+        r".* labels/eventstack\.dev/stack": "<stack>",
+        r".* labels/eventstack\.dev/module": "<module>",
+        r".* labels/eventstack\.dev/step": "<step>",
+        r".* labels/eventstack\.dev/layout": "<layout>",
+        r".* labels/app\.kubernetes\.io/managed-by": "eventstack",
+        r".* labels/(stack|formance\.com/monopod)": None,
+        r"Deployment \S+ labels/app\.kubernetes\.io/name": "<object>",
+    },
+    HASH: {
+        r".* pod annotations/stack\.formance\.cloud/volumes-hash": None,
+        r".* pod annotations/eventstack\.dev/values-hash": re.compile("[0-9a-f]{32}"),
+    },
+    RESTRICTED: {
+        **{f".* pod/securityContext/{key}": value for key, value in POD_SECURITY.items()},
+        **{f".*/containers/.*/securityContext/{key}": value for key, value in CONTAINER_SECURITY.items()},
+        ".*/mounts//tmp": (None, None),
+    },
+    "promise 5: a pod gets only the variables that the preview shows": {".* pod/enableServiceLinks": False},
+    "control's fault: one key for every installation": {
+        ".*/control/env/ENCRYPTION_KEY": "<generated control-cookies/key>",
+        ".*/control/env/ENCRYPTION_IV": "<generated control-cookies/iv>",
+    },
+    "wallets' fault: it refers to an undefined variable": {".*/wallets/env/STORAGE_POSTGRES_CONN_STRING": None},
+    "F26: told to listen on :0": {".*/webhooks-worker/env/LISTEN": None},
+    "F11: an empty version in the name": {"Job webhooks migrate name": "webhooks-latest-db-migration"},
+    "F22: the script hides errors, and puts names into SQL": {
+        f"{PSQL}/args": CREATE_DATABASE_ARGS,
+        **{f"{PSQL}/env/{name}": value for name, value in PSQL_VARIABLES.items()},
+    },
+    "F12: a failure is reported and retried": {
+        "Job .*/restartPolicy": "Never",
+        r"Job \S+ create-database backoffLimit": 1,
+        r"Job \S+ migrate backoffLimit": 0,
+        "Job .*/terminationMessagePolicy": "FallbackToLogsOnError",
+    },
+    "promise: scheduling settings reach Jobs too": {
+        "Job .*/resources/requests/cpu": "100m",
+        "Job .*/resources/requests/memory": "50Mi",
+    },
+    "promise 1: benthos asks never to run twice, which light mode dropped": {
+        "Deployment monopod-latest strategy": "[('/type', 'Recreate')]"
+    },
+}
+PINS = {pattern: value for pins in DIFFERENCES.values() for pattern, value in pins.items()}
 
 SERVER_DEFAULTS = {
     "dnsPolicy": "ClusterFirst",
@@ -113,8 +152,7 @@ def all_facts(manifests):
     return found
 
 
-@pytest.mark.parametrize("case", BOTH)
-def test_the_plan_matches_the_operator_but_for_the_listed_differences(case, shared_data):
+def planned_and_recorded(case, shared_data):
     folder = shared_data / "formance-2024" / case
     inputs = [
         yaml.safe_load((folder / f"{n}.yaml").read_text())["spec"] for n in ("stack", "configuration", "versions")
@@ -126,12 +164,39 @@ def test_the_plan_matches_the_operator_but_for_the_listed_differences(case, shar
             f"generated auth-client-{case}-{n}/secret": "mocked-secret" for n in ("control", "wallets", "orchestration")
         },
     }
-    ours = all_facts(Planned(stack_config(*inputs), values, name=case).manifests)
-    theirs = all_facts([yaml.safe_load(file.read_text()) for file in folder.glob("results/*/*.yaml")])
+    recorded = [yaml.safe_load(file.read_text()) for file in folder.glob("results/*/*.yaml")]
+    return Planned(stack_config(*inputs), values, name=case).manifests, all_facts(recorded)
 
-    differing = {name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name)}
-    listed = [pattern for pattern, _, cases in DIFFERENCES if case in cases]
-    unlisted = sorted(name for name in differing if not any(re.fullmatch(pattern, name) for pattern in listed))
-    assert {name: (ours.get(name), theirs.get(name)) for name in unlisted} == {}
-    assert [pattern for pattern in listed if not any(re.fullmatch(pattern, name) for name in differing)] == []
-    assert len(theirs.keys() - differing) > 500
+
+def differing(ours, theirs):
+    return {name: ours.get(name) for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name)}
+
+
+def unexplained(case, differences):
+    def has_its_value(name, value):
+        _, title, step, *_ = name.split(" ")
+        layout = "light" if case == "monopod-latest" else "separate"
+        names = {"stack": case, "object": title, "module": title.partition("-")[0], "step": step, "layout": layout}
+        return any(re.fullmatch(pattern, name) and is_pinned(value, pin, **names) for pattern, pin in PINS.items())
+
+    return {name: value for name, value in differences.items() if not has_its_value(name, value)}
+
+
+def test_the_plan_matches_the_operator_but_for_the_listed_values(shared_data):
+    names = set()
+    for case in CASES:
+        manifests, theirs = planned_and_recorded(case, shared_data)
+        found = differing(all_facts(manifests), theirs)
+        assert unexplained(case, found) == {}
+        assert len(theirs.keys() - found.keys()) > 500
+        names |= found.keys()
+    assert [pattern for pattern in PINS if not any(re.fullmatch(pattern, name) for name in names)] == []
+
+
+@pytest.mark.parametrize("weakening", WEAKENINGS)
+def test_the_comparison_refuses_a_weakened_pod(weakening, shared_data):
+    manifests, theirs = planned_and_recorded(CASES[0], shared_data)
+    with_pods = [each for each in manifests if each["kind"] in ("Deployment", "Job")]
+    for manifest in with_pods:
+        WEAKENINGS[weakening](pod_spec(manifest))
+    assert len(unexplained(CASES[0], differing(all_facts(manifests), theirs))) == len(with_pods) > 20

@@ -160,4 +160,4 @@ ExtraObject = Annotated[dict[str, Any], AfterValidator(_manifest)]
 
 def verbatim(value: Value) -> Variable:
     """A variable that reaches the program exactly as it is."""
-    return Verbatim.model_construct(text=value) if isinstance(value, str) else value
+    return Verbatim.model_construct(text=value) if isinstance(value, str) and "$" in value else value
