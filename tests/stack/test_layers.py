@@ -150,6 +150,13 @@ def test_a_version_set_of_one_catalog_does_not_excuse_a_module_of_another():
         assert error.startswith("modules.cart: the module has no version")
 
 
+def test_the_catalog_removes_no_setting_of_the_stack_by_accident():
+    payments = {"from": "formance", "options": {"proxyImage": "caddy:latest"}}
+    config = {"versionSet": "v2.2", "postgres": POSTGRES, "workloads": {"imagePullPolicy": "Never"}}
+    planned = Planned(config | {"modules": {"payments": payments}}, catalogs=[CATALOG])
+    assert planned.container("payments")["imagePullPolicy"] == "Never"
+
+
 def calling(other):
     def define(context):
         url = context.modules[other].services[0].url

@@ -56,19 +56,15 @@ class Document:
 
     def line_of(self, path: ConfigPath = ()) -> int:
         """The line of the longest part of `path` that the document has."""
-        return self.locate(path)[0]
-
-    def locate(self, path: ConfigPath) -> tuple[int, int]:
-        """That line, and how many parts of `path` lead to it."""
         node, line = self.node, self.node.start_mark.line
-        for depth, part in enumerate(path):
+        for part in map(str, path):
             if node not in self._children:
                 self._children[node] = _children_of(node)
-            if str(part) not in self._children[node]:
-                return line + 1, depth
-            key, node = self._children[node][str(part)]
+            if part not in self._children[node]:
+                break
+            key, node = self._children[node][part]
             line = key.start_mark.line
-        return line + 1, len(path)
+        return line + 1
 
 
 def _children_of(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:

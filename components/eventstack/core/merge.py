@@ -31,8 +31,8 @@ def merge(base: Any, over: Any, kind: Any = Any) -> Any:
         return over
     if keys := config_keys(kind):
         over = {keys.get(key, key): value for key, value in over.items()}
-        chosen = {key for key in kind.rivals if over.get(key) is not None}
-        displaced = set(kind.rivals) - chosen if chosen else ()
+        rivals = {keys[name] for name in kind.rivals}
+        displaced = [key for key in rivals if any(over.get(other) is not None for other in rivals - {key})]
         base = {keys.get(key, key): value for key, value in base.items() if keys.get(key) not in displaced}
     merged = {**base, **over}
     for key in base.keys() & over.keys():

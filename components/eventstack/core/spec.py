@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, get_args, get_origin
 
@@ -42,7 +42,7 @@ class Spec(BaseModel):
     keeps_nulls: ClassVar[frozenset[str]] = frozenset()
     """The keys of mappings in which `null` has a meaning of its own."""
     rivals: ClassVar[tuple[str, ...]] = ()
-    """Keys that exclude each other: a layer that sets one removes the other from the layers below."""
+    """Two fields that exclude each other: a layer that sets one removes the other from the layers below."""
 
     @model_validator(mode="before")
     @classmethod
@@ -63,8 +63,10 @@ class Spec(BaseModel):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _remember(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+    def _finish(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         spec = validate(data)
+        if cls.rivals and all(getattr(spec, name) is not None for name in cls.rivals):
+            raise InvalidError("both `{}` and `{}` are set".format(*map(to_camel, cls.rivals)), "Keep one.")
         if isinstance(data, Mapping):
             vars(spec)["_written"] = data  # a private attribute would count in comparisons
         return spec
@@ -93,18 +95,13 @@ def config_keys(kind: Any) -> dict[str, str]:
     return aliases | {alias: alias for alias in aliases.values()}
 
 
+@lru_cache(4096)
 def type_at(kind: Any, key: str) -> Any:
     """The spec or `dict[…]` under a key of a `kind`. `Any` where it is neither, or may be the source of a value."""
-    entries = _entry_types(kind)
-    return entries.get(key, entries.get(None, Any))
-
-
-@cache
-def _entry_types(kind: Any) -> dict[str | None, Any]:
     if keys := config_keys(kind):
-        by_key = {keys[name]: _mapping_type(field.annotation) for name, field in kind.model_fields.items()}
-        return {spelling: by_key[key] for spelling, key in keys.items()}
-    return {None: _mapping_type(get_args(kind)[1])} if get_origin(kind) in (dict, Mapping) else {}
+        fields = [field for name, field in kind.model_fields.items() if keys[name] == keys.get(key)]
+        return _mapping_type(fields[0].annotation) if fields else Any
+    return _mapping_type(get_args(kind)[1]) if get_origin(kind) in (dict, Mapping) else Any
 
 
 def _mapping_type(kind: Any) -> Any:

@@ -69,6 +69,7 @@ class Declaration:
     definition: ModuleDefinition | None
     options: Any
     spec: ModuleSpec
+    opt_in: bool = False
 
 
 @dataclass(frozen=True)

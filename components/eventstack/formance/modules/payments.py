@@ -49,12 +49,11 @@ def _v2(context: ModuleContext) -> Config:
         "-broker",
         metrics=not context.stack.spec.light,  # there the gateway has the port
         image=context.options.proxy_image,
-        imagePullPolicy=None if may_move(context.options.proxy_image) else "IfNotPresent",
         http=_HTTP,
         after=["connectors", "read"],
     )
     services = {
-        context.name: proxy,
+        context.name: proxy if may_move(context.options.proxy_image) else proxy | {"imagePullPolicy": "IfNotPresent"},
         "read": back_end("protected", "-broker", containerName="api", args=["api", "serve"]),
         "connectors": back_end(containerName="connectors", args=["connectors", "serve"], single=True),
     }

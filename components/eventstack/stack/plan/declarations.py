@@ -56,7 +56,7 @@ def _declare(
         findings.error("the module has no version", fix + ".")
     model = definition.options if definition else NoOptions
     options = _options(model, module.options, findings.at("options")) if is_found else None
-    return Declaration(name, version, enabled, catalog, origin, definition, options, module)
+    return Declaration(name, version, enabled, catalog, origin, definition, options, module, opt_in)
 
 
 def _options(model: type[Spec], written: Mapping[str, Any], findings: Findings) -> Spec | None:

@@ -197,15 +197,10 @@ def _with_ports(stack: Stack, modules: list[Module]) -> dict[str, Module]:
     if stack.spec.light:
         numbers = (number for number in itertools.count(FIRST_LIGHT_PORT) if number not in fixed)
     numbered = {}
-    for module in sorted(modules, key=_is_opt_in):
+    for module in sorted(modules, key=lambda module: module.declared.opt_in):
         services = tuple(
             replace(service, port=service.spec.port or next(numbers)) if _listens(service.spec) else service
             for service in module.services
         )
         numbered[module.name] = replace(module, services=services)
     return {module.name: numbered[module.name] for module in modules}
-
-
-def _is_opt_in(module: Module) -> bool:
-    definition = module.declared.definition
-    return module.declared.spec.opt_in or (definition is not None and definition.opt_in)

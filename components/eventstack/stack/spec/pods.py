@@ -66,16 +66,10 @@ class Autoscaler(Spec):
 
 
 class DisruptionBudget(Spec):
-    rivals = ("minAvailable", "maxUnavailable")
+    rivals = ("min_available", "max_unavailable")
 
     min_available: _Share | None = Field(None, description="A count or a percentage.")
     max_unavailable: _Share | None = Field(None, description="A count or a percentage. With neither key, 1.")
-
-    @model_validator(mode="after")
-    def _one_bound(self) -> Self:
-        if self.min_available is not None and self.max_unavailable is not None:
-            raise InvalidError("both `minAvailable` and `maxUnavailable` are set", "Keep one.")
-        return self
 
 
 class RollingUpdate(Spec):
@@ -95,12 +89,6 @@ class WorkloadSettings(PodSettings):
         5, description="How long an HTTP pod serves on while it leaves its Service. Above 0 needs Kubernetes 1.30."
     )
     service_annotations: Annotations = Field({}, description="For the Service.")
-
-    @model_validator(mode="after")
-    def _one_way_to_scale(self) -> Self:
-        if self.replicas is not None and self.autoscaler is not None:
-            raise InvalidError("both `replicas` and `autoscaler` are set", "Keep one.")
-        return self
 
 
 class Program(ContainerSettings):
