@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eventstack.core.opaque import evaluate
+from eventstack.core.plan import OutputOf, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import annotated
 from eventstack.program.config import load_environment
 from eventstack.program.plan import plan_environment
 from eventstack.stack.kinds.generated.handler import generate
-from eventstack.stack.plan.data import Generated
-from eventstack.stack.plan.stack import StackPlan
-from eventstack.stack.plan.steps import BROKER, NAMESPACE, Apply, Run
 
 _MODULES = "gateway auth ledger payments wallets webhooks orchestration reconciliation transactionplane".split()  # noqa: SIM905
 PASSWORD = "benchmark"
@@ -37,36 +35,28 @@ def baseline_resources(config: dict[str, Any]) -> list[dict[str, Any]]:
     return [resource for stack in plan.stacks.values() for resource in _resources(stack)]
 
 
-def _resources(plan: StackPlan) -> Iterator[dict[str, Any]]:
-    """A step that is only Eventstack's bookkeeping makes no resource, and hands on what it waits for."""
-    name = plan.stack.name
-    generated = {id_: generate(key.spec.generate) for id_, key in plan.generated.items()}
-    jetstream = list(_jetstream(plan))
-    yield {"key": name, "after": [], "manifest": plan.namespace}
-    yield from jetstream
-    stands_for = {NAMESPACE: [name], BROKER: [each["key"] for each in jetstream]}
-    for step in plan.steps:
-        after = list(dict.fromkeys(key for earlier in step.after for key in stands_for[earlier]))
-        manifest = step.manifest if isinstance(step, Apply) else step.job if isinstance(step, Run) else None
-        stands_for[step.key] = [f"{name} {step.key}"] if manifest else after
-        if manifest:
-            filled = evaluate(manifest, lambda leaf: generated[leaf.id] if isinstance(leaf, Generated) else PASSWORD)
+def _resources(plan: Plan) -> Iterator[dict[str, Any]]:
+    """An entry that is only Eventstack's bookkeeping makes no resource, and hands on what it waits for."""
+    generated = {id_: generate(key["type"]) for id_, key in plan.of("Generated")[0].inputs["keys"].items()}
+    stands_for: dict[str, list[str]] = {}
+    for entry in plan.resources:
+        after = list(dict.fromkeys(key for earlier in entry.after for key in stands_for[earlier]))
+        made = {"nats": _request(entry)} if entry.kind.settings(entry) else {}
+        if manifest := entry.kind.manifest(entry):
+            filled = evaluate(manifest, lambda leaf: generated[leaf.item] if isinstance(leaf, OutputOf) else PASSWORD)
             if manifest["kind"] in ("Service", "Ingress"):  # or it would wait for an address that never comes
                 filled = annotated(filled, {"pulumi.com/skipAwait": "true"})
-            yield {"key": f"{name} {step.key}", "after": after, "manifest": filled}
+            made = {"manifest": filled}
+        stands_for[entry.key] = [f"{plan.name} {entry.key}"] if made else after
+        if made:
+            yield {"key": f"{plan.name} {entry.key}", "after": after, **made}
 
 
-def _jetstream(plan: StackPlan) -> Iterator[dict[str, Any]]:
-    def entry(key: str, after: list[str], operation: str, body: dict[str, Any]) -> dict[str, Any]:
-        return {"key": key, "after": after, "nats": {"subject": f"$JS.API.{operation}", "body": json.dumps(body)}}
-
-    assert plan.broker is not None
-    for stream in plan.broker.streams:
-        body: dict[str, Any] = {"name": stream.name, "subjects": stream.subjects, "retention": "interest"}
-        yield entry(f"stream {stream.name}", [], f"STREAM.CREATE.{stream.name}", body)
-    for consumer in plan.broker.consumers:
-        push = {key: consumer.config[key] for key in ("deliver_subject", "deliver_group")}
-        settings = {"durable_name": consumer.name, "ack_policy": "explicit", "filter_subjects": consumer.filters}
-        body = {"stream_name": consumer.stream, "config": settings | push}
-        operation = f"CONSUMER.CREATE.{consumer.stream}.{consumer.name}"
-        yield entry(f"consumer {consumer.key}", [f"stream {consumer.stream}"], operation, body)
+def _request(entry: Planned) -> dict[str, Any]:
+    stream, config = entry.inputs["stream"], entry.inputs["config"]
+    if (consumer := entry.inputs.get("consumer")) is None:
+        body = {"name": stream, "subjects": config["subjects"], "retention": "interest"}
+        return {"subject": f"$JS.API.STREAM.CREATE.{stream}", "body": json.dumps(body)}
+    settings = {key: config[key] for key in ("deliver_subject", "deliver_group", "filter_subjects", "ack_policy")}
+    body = {"stream_name": stream, "config": settings | {"durable_name": consumer}}
+    return {"subject": f"$JS.API.CONSUMER.CREATE.{stream}.{consumer}", "body": json.dumps(body)}

@@ -1,51 +1,51 @@
 """The dynamic providers' pinned names.
 
 Users' state holds this module's path and these class names, and every `refresh` and `destroy` loads them.
-Never rename or remove one. The code that each stands for can move freely.
+Never rename or remove one. kinds.py leads from each name to its code, which can move freely.
 """
 
 from eventstack.engine.provider import Provider
 
 
 class GuardProvider(Provider):
-    handler = "eventstack.engine.guard:GuardHandler"
+    pass
 
 
 class NamespaceProvider(Provider):
-    handler = "eventstack.stack.kinds.namespace.handler:NamespaceHandler"
+    pass
 
 
 class GeneratedProvider(Provider):
-    handler = "eventstack.stack.kinds.generated.handler:GeneratedHandler"
+    pass
 
 
 class RunProvider(Provider):
-    handler = "eventstack.stack.kinds.run.handler:RunHandler"
+    pass
 
 
 class ResumeProvider(Provider):
-    handler = "eventstack.stack.kinds.resume.handler:ResumeHandler"
+    pass
 
 
 class StreamProvider(Provider):
-    handler = "eventstack.broker.kinds.stream.handler:StreamHandler"
+    pass
 
 
 class ConsumerProvider(Provider):
-    handler = "eventstack.broker.kinds.consumer.handler:ConsumerHandler"
+    pass
 
 
 class BrokerModeProvider(Provider):
-    handler = "eventstack.broker.kinds.mode.handler:ModeHandler"
+    pass
 
 
 class ListenersProvider(Provider):
-    handler = "eventstack.emqx.kinds.listeners.handler:ListenersHandler"
+    pass
 
 
 class PinProvider(Provider):
-    handler = "eventstack.emqx.kinds.pin.handler:PinHandler"
+    pass
 
 
 class AdoptionProvider(Provider):
-    handler = "eventstack.dapr.kinds.adoption.handler:AdoptionHandler"
+    pass

@@ -14,9 +14,11 @@ from eventstack.broker.kinds.stream.handler import StreamHandler
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.core import consent
+from eventstack.core.opaque import evaluate
+from eventstack.core.plan import CLUSTER, COMPONENT, ENVIRONMENT
 from eventstack.core.problems import EventstackError, Findings
 from eventstack.core.spec import require
-from eventstack.engine.guard import GuardHandler
+from eventstack.engine.guard.handler import GuardHandler
 
 
 class Nats:
@@ -115,13 +117,12 @@ class Driver:
         consent.grant(allow)
         state = copy.deepcopy(self.state) if preview else self.state
         old_inputs = self._refresh(state)
-        wanted, steps = self._props(streams, keys), {}
+        (wanted, guard), steps = self.plan(streams, **keys), {}
         for key, props in wanted.items():
             handler = _handler(key)
             news = handler.check(old_inputs.get(key, {}), props)
             if step := self._step(handler, state, key, news, preview):
                 steps[key] = step
-        guard = self._guard_props(wanted)
         GuardHandler().check(self._guard, guard)
         for key in sorted(state.keys() - wanted.keys(), reverse=True):
             steps[key] = "delete"
@@ -161,30 +162,20 @@ class Driver:
             state[key] = handler.update(state[key], news) if step == "update" else handler.create(news)[1]
         return step
 
-    def _props(self, streams, keys):
+    def plan(self, streams, **keys):
+        """The inputs of each entry, and the guard's."""
         findings = Findings()
-        plan = plan_broker(
-            "b", require(BrokerSpec, {**self.server, "streams": streams, **keys}, findings), None, findings
-        )
+        spec = require(BrokerSpec, {**self.server, "streams": streams, **keys}, findings)
+        plan = plan_broker("b", spec, None, findings)
         findings.raise_errors()
-        wanted = {}
-        for stream in plan.streams:
-            own = {"stream": stream.name, "config": stream.config, "adopt": stream.adopt}
-            wanted[stream.name] = {**self._context, **own, "keepOnDelete": stream.keep_on_delete}
-        for consumer in plan.consumers:
-            own = {"stream": consumer.stream, "consumer": consumer.name, "config": consumer.config}
-            if stream := wanted.get(consumer.stream):
-                own |= {"streamId": consumer.stream, "keepOnDelete": stream["keepOnDelete"]}
-            wanted[consumer.key] = {**self._context, **own, "adopt": consumer.adopt}
-        return copy.deepcopy(wanted)
-
-    @property
-    def _context(self):
-        return {"server": dict(self.server), "owner": self.owner, "component": "BrokerComponent/b"}
-
-    def _guard_props(self, wanted):
-        items = {f"/{key}": ["keepOnDelete"] if props.get("keepOnDelete") else [] for key, props in wanted.items()}
-        return {"groups": {"b": {"inspector": "broker", "context": self._context, "items": items}}, "allowLoss": []}
+        supplied = {ENVIRONMENT: self.owner, COMPONENT: "BrokerComponent/b", CLUSTER: {}}
+        entries = [entry for entry in plan.resources if entry.holds]
+        inputs, context = evaluate(
+            [{entry.name: entry.inputs for entry in entries}, plan.context],
+            lambda leaf: supplied.get(leaf, leaf.label),
+        )
+        record = {"context": context, "items": {entry.key: entry.holds for entry in entries}}
+        return inputs, {"components": {"BrokerComponent/b": record}}
 
 
 def _handler(key):

@@ -4,7 +4,8 @@ import pytest
 
 from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.observe import existing_mode
-from eventstack.broker.stack_plan import ObservedBroker, Subscription, plan_stack_broker, wiring_for
+from eventstack.broker.site import ObservedBroker, site_of
+from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec
 from eventstack.broker.url import parse_url
 from eventstack.core.opaque import evaluate, holds_secret
@@ -19,7 +20,7 @@ def wire(url="nats://nats.infra.svc:4222", *, observed=None, versions=(), findin
 
 def plan(wiring, publishers=("orders", "ledger"), **subscriptions):
     findings = Findings()
-    planned = plan_stack_broker(wiring, publishers, subscriptions, findings)
+    planned = plan_stack_broker(site_of(wiring.spec, None, None, False), wiring, publishers, subscriptions, findings)
     findings.raise_errors()
     return planned
 
@@ -45,16 +46,16 @@ def test_the_mode(versions, existing, chosen, mode):
 
 def test_by_stack():
     planned = plan(wire("nats://n?replicas=3", stream={"maxAge": "7d"}), hooks=Subscription(("orders", "ledger")))
-    ((stream,), (consumer,)) = planned.streams, planned.consumers
-    assert (stream.name, consumer.key) == ("acme", "acme/hooks")
-    assert stream.config == {
+    ((stream,), (consumer,)) = planned.of("Stream"), planned.of("Consumer")
+    assert (stream.name, consumer.name) == ("acme", "acme/hooks")
+    assert stream.inputs["config"] == {
         "subjects": ["acme.*"],
         "retention": "interest",
         "allow_direct": False,
         "num_replicas": 3,
         "max_age": "7d",
     }
-    assert consumer.config == {
+    assert consumer.inputs["config"] == {
         "filter_subjects": ["acme.ledger", "acme.orders"],
         "deliver_subject": "acme-hooks",
         "deliver_group": "hooks",
@@ -70,32 +71,26 @@ def test_by_stack():
 
 def test_by_service():
     planned = plan(wire(mode=BY_SERVICE), hooks=Subscription(("orders", "ledger")))
-    assert [(stream.name, *stream.subjects) for stream in planned.streams] == [
-        ("acme-ledger",) * 2,
-        ("acme-orders",) * 2,
-    ]
-    assert [(each.key, *each.filters, each.config["deliver_subject"]) for each in planned.consumers] == [
+    assert planned.outputs["streams"] == {name: {"subjects": [name]} for name in ("acme-ledger", "acme-orders")}
+    consumers = planned.outputs["consumers"]
+    assert [(key, *each["filterSubjects"], each["deliverSubject"]) for key, each in consumers.items()] == [
         ("acme-ledger/hooks", "acme-ledger", "acme-hooks"),
         ("acme-orders/hooks", "acme-orders", "acme-hooks"),
     ]
 
 
-def test_a_consumers_settings_and_name_can_be_overridden():
+def test_a_consumers_settings_and_group_can_be_overridden():
     pulled = Subscription(("ledger",), ConsumerSettings(pull=True, ack_wait="1m", max_deliver=5))
-    named = Subscription(("ledger",), durable="audit_eu", group="audit")
-    first, second = plan(wire(), a=pulled, b=named, idle=Subscription(())).consumers
-    assert (first.config["deliver_subject"], first.config["ack_wait"], first.config["max_deliver"]) == ("", "1m", 5)
-    assert (second.name, second.config["deliver_subject"], second.config["deliver_group"]) == (
-        "audit_eu",
-        "acme-audit_eu",
-        "audit",
-    )
+    planned = plan(wire(), a=pulled, audit_eu=Subscription(("ledger",), group="audit"), idle=Subscription(()))
+    first, second = (each.inputs["config"] for each in planned.of("Consumer"))
+    assert (first["deliver_subject"], first["ack_wait"], first["max_deliver"]) == ("", "1m", 5)
+    assert (second["deliver_subject"], second["deliver_group"]) == ("acme-audit_eu", "audit")
 
 
 def test_no_publisher_or_kafka_means_no_stream():
-    assert not plan(wire(), ()).streams
+    assert not plan(wire(), ()).resources
     kafka = plan(wire("kafka://k"), hooks=Subscription(("ledger",)))
-    assert (kafka.streams, kafka.consumers, kafka.topics["ledger"]) == ((), (), "acme.ledger")
+    assert ([each.name for each in kafka.resources], kafka.outputs["subjects"]["ledger"]) == (["mode"], "acme.ledger")
 
 
 def test_nats_variables():

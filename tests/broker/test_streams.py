@@ -307,7 +307,7 @@ def test_a_create_whose_answer_was_lost_is_safe_to_repeat(url, driver, server, n
 
 def test_of_two_stacks_that_create_at_once_the_later_is_refused(url, driver, name, monkeypatch):
     Driver(url, owner="shop/other").up({name: {}})
-    props = driver._props({name: {}}, {})[name]
+    props = driver.plan({name: {}})[0][name]
     find, blind = StreamHandler.find, iter([True])
     monkeypatch.setattr(StreamHandler, "find", lambda *args: None if next(blind, False) else find(*args))
     assert "belongs to the Pulumi stack shop/other" in refusal(StreamHandler().create, props)
@@ -351,7 +351,7 @@ def test_a_move_to_another_server_needs_consent_and_deletes_nothing(old_nats_url
 
 
 def test_two_components_cannot_share_a_stream_or_a_subject(driver, name):
-    props = driver._props({name: {}}, {})[name]
+    props = driver.plan({name: {}})[0][name]
     StreamHandler().check({}, props)
     other = {**props, "component": "StackComponent/acme"}
     assert "declared by both BrokerComponent/b and StackComponent/acme" in refusal(StreamHandler().check, {}, other)

@@ -90,6 +90,12 @@ def streams(settings):
         (module("orders", "{configs: {main: {data: {a.conf: a=2}}}}"), [], ["restarts orders: config changed"]),
         (module("orders", "{env: {BATCH: '5'}}"), [], ["restarts orders: config changed"]),
         ("secrets: {db: {secure: 'v1:second'}}", [], ["restarts orders: a secret changed"]),
+        (
+            module("orders", "{secrets: {keys: {mount: true, data: {main: {generate: uuid, encrypts: true}}}}}"),
+            ["removing the generated key orders-keys/main leaves the data that it encrypts unreadable"],
+            ["restarts orders: a secret changed, pod settings changed"],
+        ),
+        (module("orders", "{secrets: {keys: {data: {main: {generate: password, encrypts: false}}}}}"), [], []),
         (module("orders", "{replicas: 3}"), [], ["scales orders to 3"]),
         (
             module("orders", "{http: {path: /v2}}"),
@@ -142,10 +148,17 @@ def test_what_a_change_is_said_to_do(patch, destructive, consequences):
 def test_a_removed_stack_lists_lost_data_first():
     found = review("stacks: {shop: null}")
     assert [effect.loses_data for effect in found.destructive[:4]] == [True, True, True, False]
-    assert "removes the generated key orders-keys/main" in " ".join(map(str, found.destructive[:3]))
+    assert "removing the generated key orders-keys/main" in " ".join(map(str, found.destructive[:3]))
     assert "keeps the ledger database, which is no longer managed" in map(str, found.consequences)
     ephemeral = review("stacks: {shop: null}", base="stacks: {shop: {ephemeral: true}}")
     assert "drops the ledger database (the stack is ephemeral)" in map(str, ephemeral.destructive)
+
+
+def test_a_deleted_claim_loses_data():
+    claim = "stacks: {shop: {objects: [{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: files}}]}}"
+    [effect] = review("{}", base=claim).destructive
+    assert (effect.loses_data, effect.reason) == (True, "no longer declared")
+    assert "PersistentVolumeClaim shop/files" in effect.text
 
 
 def test_nothing_is_down_at_the_first_deployment_and_everything_in_light_mode():

@@ -75,3 +75,10 @@ def test_versions_are_ordered_as_in_go():
 )
 def test_a_duration_reaches_a_go_program_as_written_unless_it_has_days(written, for_go):
     assert ConnectionPool(max_lifetime=written).max_lifetime == for_go
+
+
+@pytest.mark.parametrize("as_text", [str, "{}".format, "%s".__mod__])
+@pytest.mark.parametrize("value", [FromEnv(env="A"), concat("a", FromEnv(env="A"))], ids=["reference", "derived"])
+def test_an_opaque_value_cannot_become_text(as_text, value):
+    with pytest.raises(TypeError, match="has no value while planning"):
+        as_text(value)

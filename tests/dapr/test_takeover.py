@@ -1,15 +1,13 @@
 """Who may have an existing Service, against the real API server."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from eventstack.core.problems import Findings
 from eventstack.dapr.kinds.adoption.handler import AdoptionHandler
+from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
 from eventstack.dapr.plan import services_for
-from eventstack.dapr.takeover import Takeover
-from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import annotated
 from tests.dapr.builders import workload
 
@@ -27,22 +25,23 @@ def service(namespace):
 
 
 @pytest.mark.parametrize(
-    ("annotations", "spec", "adopt", "message"),
+    ("annotations", "spec", "adopts", "message"),
     [
-        (OURS, {}, (), None),
-        ({}, {}, ("cart",), None),
-        ({}, {}, ("car", "cart-2"), "exists, and Eventstack did not make it"),
-        ({}, {"clusterIP": ""}, ("*",), "is not headless"),
-        ({"eventstack.dev/owner": "shop/dev/DaprService/dapr"}, {}, ("*",), "belongs to shop/dev/DaprService/dapr"),
+        (OURS, {}, False, None),
+        ({}, {}, True, None),
+        ({}, {}, False, "exists, and Eventstack did not make it"),
+        ({}, {"clusterIP": ""}, True, "is not headless"),
+        ({"eventstack.dev/owner": "shop/dev/DaprService/dapr"}, {}, True, "belongs to shop/dev/DaprService/dapr"),
     ],
 )
-def test_an_existing_service_is_used_only_if_ours_or_adopted(
-    cluster, settings, service, annotations, spec, adopt, message
-):
+def test_an_existing_service_is_used_only_if_ours_or_adopted(cluster, service, annotations, spec, adopts, message):
     cluster.apply(annotated(service, annotations) | {"spec": service["spec"] | spec})
-    component = SimpleNamespace(cluster=cluster_from(settings), owner=OURS["eventstack.dev/owner"], findings=Findings())
-    Takeover(component, adopt, "adopt {app_id}.").check([service])
-    errors = [str(error) for error in component.findings.errors]
+    *_, entry = plan_dapr_service(service, None, (), adopts, "adopt {app_id}.")
+    live, findings = cluster.get("service", "cart-dapr", service["metadata"]["namespace"]), Findings()
+
+    entry.kind.vet(entry, live, OURS["eventstack.dev/owner"], findings)
+
+    errors = [str(error) for error in findings.errors]
     assert message in errors[0] if message else not errors
 
 

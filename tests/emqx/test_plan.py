@@ -1,5 +1,7 @@
 """The rules from listeners, template and pods to manifests."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,7 +23,10 @@ SN = Listener(1883, "UDP", "mqttsn-udp-default")
 
 def plan(listeners=(MQTT, SN, TLS), pods=(), **settings):
     findings = Findings()
-    result = plan_emqx("edge", EmqxSpec.model_validate(BASE | settings), EmqxObserved(listeners, pods), findings)
+    planned = plan_emqx("edge", EmqxSpec.model_validate(BASE | settings), EmqxObserved(listeners, pods), findings)
+    services = [each.inputs for each in planned.of("Service")]
+    ports = [port for each in services for port in each["spec"]["ports"]]
+    result = SimpleNamespace(services=services, backends=planned.manifests[len(services) :], ports=ports)
     assert not findings.errors
     return result, " ".join(map(str, findings.warnings))
 

@@ -10,7 +10,7 @@ from tests.stack.planning import effective_env, module
 
 
 def consumers(planned):
-    return {each.name: each.config["filter_subjects"] for each in planned.plan.broker.consumers}
+    return {each.inputs["consumer"]: each.inputs["config"]["filter_subjects"] for each in planned.plan.of("Consumer")}
 
 
 @pytest.mark.parametrize(
@@ -121,19 +121,22 @@ def test_modules_start_after_their_issuer_and_their_migration_but_the_ledger_bes
     def before(name):
         return planned.waits_for(f"Deployment acme/{name}")
 
-    assert {"Deployment acme/auth", "Deployment acme/gateway", "ledger/create-database", "broker"} <= before("ledger")
+    assert {"Deployment acme/auth", "Deployment acme/gateway", "ledger/create-database", "Stream acme"} <= before(
+        "ledger"
+    )
     assert "ledger/migrate" not in before("ledger") | before("ledger-worker")
     assert {"webhooks/migrate", "broker"} <= before("webhooks")
     assert {"transactionplane/migrate", "Deployment acme/transactionplane-worker"} <= before("transactionplane")
     assert "Deployment acme/payments-worker" in before("payments")
     assert "payments/stop-removed-services" in before("payments-worker")
     assert "payments/migrate" in planned.waits_for("payments/stop-removed-services")
-    assert [step.allow_downgrade for key, step in planned.steps.items() if key.endswith("/migrate")] == [False] * 7
+    migrations = [step.inputs for key, step in planned.steps.items() if key.endswith("/migrate")]
+    assert [each["allowDowngrade"] for each in migrations] == [False] * 7
 
 
 def test_an_old_ledger_is_stopped_for_its_migration_and_never_runs_twice():
     planned = plan(stack("ledger", modules={"ledger": {"version": "v2.1.7"}}, workloads={"replicas": 3}))
-    assert planned.steps["ledger/migrate"].stop
+    assert planned.steps["ledger/migrate"].inputs["stop"]
     assert "ledger/migrate" in planned.waits_for("Deployment acme/ledger")
     assert planned.get("Deployment", "ledger")["spec"]["replicas"] == 1
 
@@ -207,5 +210,5 @@ def test_config_overrides_any_part_and_a_module_may_have_another_name():
     assert planned.container("books-worker")["image"] == "registry.example.com/ledger:v2.4.12"
     assert "STORAGE_DRIVER" not in planned.env("books")
     assert planned.env("books-worker")["EXTRA"] == "1"
-    assert planned.steps["books/migrate"].allow_downgrade
+    assert "allowDowngrade" not in planned.steps["books/migrate"].inputs
     assert consumers(planned) == {"webhooks": ["acme.books"]}

@@ -14,8 +14,8 @@ from tests.stack.planning import POSTGRES, effective_env
 def test_keys_and_client_secrets_are_generated_unless_given():
     names = ("gateway", "auth", "ledger", "payments", "wallets")
     own = {"auth": {"options": {"clients": {"cli": {}, "web": {"public": True}}}}}
-    generated = plan(stack(*names, modules=own)).plan.generated
-    assert {name: (key.spec.generate, key.spec.encrypts) for name, key in generated.items() if name != "salt"} == {
+    generated = plan(stack(*names, modules=own)).generated
+    assert {name: (key["type"], key["encrypts"]) for name, key in generated.items() if name != "salt"} == {
         "auth-keys/signing-key": ("rsa", False),
         "payments-keys/encryption-key": ("password", True),
         "auth-client-acme-cli/secret": ("uuid", False),
@@ -28,7 +28,7 @@ def test_keys_and_client_secrets_are_generated_unless_given():
     }
     planned = plan(stack(*names, modules=given))
     auth, migration = planned.env("auth"), planned.job("payments/migrate")["spec"]["template"]["spec"]["containers"][0]
-    assert list(planned.plan.generated) == ["salt"]
+    assert list(planned.generated) == ["salt"]
     assert [auth[name] for name in ("SIGNING_KEY", "AUTH_CLIENT_SECRET_CLI")] == ["<env A>", "<env B>"]
     assert effective_env(migration, planned.manifests)["CONFIG_ENCRYPTION_KEY"] == "<env C>"
     assert planned.env("wallets")["STACK_CLIENT_SECRET"] == auth["AUTH_CLIENT_SECRET_WALLETS"] == "<env D>"

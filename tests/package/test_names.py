@@ -1,12 +1,12 @@
 """Names that are in users' state and programs."""
 
-import pkgutil
 import subprocess
 import sys
 
 import eventstack
 from eventstack import providers
 from eventstack.engine.provider import Handler
+from eventstack.kinds import handler_of, kind_of
 
 PINNED = (
     "Guard",
@@ -27,7 +27,8 @@ def test_each_pinned_provider_is_still_there_and_has_its_handler():
     for name in PINNED:
         provider = getattr(providers, f"{name}Provider")
         assert provider.__module__ == "eventstack.providers"
-        assert issubclass(pkgutil.resolve_name(provider.handler), Handler)
+        assert isinstance(handler_of(name), Handler)
+        assert kind_of(f"pulumi-python:dynamic/eventstack:{name}").name == name
 
 
 def test_every_export_can_be_imported():

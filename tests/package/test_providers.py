@@ -46,9 +46,9 @@ def test_an_explicit_provider_is_followed_even_if_its_cluster_is_yet_to_be_made(
 
 INTERRUPTED_PROGRAM = """
     import asyncio, atexit, signal
-    from eventstack.providers import GuardProvider
+    from eventstack import DaprService
 
-    GuardProvider()
+    DaprService("dapr")
     # What the engine does after a refused `check`, here while the SDK's main task is between two steps.
     asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
     # Whether Python collects that task on its way out is a matter of chance.

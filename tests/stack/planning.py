@@ -6,7 +6,7 @@ import re
 from eventstack.core.opaque import Given, evaluate
 from eventstack.core.problems import Findings
 from eventstack.core.spec import parse
-from eventstack.stack.plan.restarts import pod_spec
+from eventstack.kube.uses import pod_spec
 from eventstack.stack.plan.stack import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 
@@ -28,6 +28,11 @@ def errors(config, **options):
     return [str(error) for error in check(config, **options)[1].errors]
 
 
+def short(key):
+    """A step goes by its name alone, such as `orders/migrate`."""
+    return re.sub("^(Run|Resume|Namespace|Generated) ", "", key)
+
+
 class Planned:
     """`values` gives what each reference stands for, by its label; any other stands for its label."""
 
@@ -41,7 +46,8 @@ class Planned:
             return leaf.value if isinstance(leaf, Given) else known.get(leaf.label, f"<{leaf.label}>")
 
         self.manifests = evaluate(self.plan.manifests, value_of)
-        self.steps = {step.key: step for step in self.plan.steps}
+        self.steps = {short(entry.key): entry for entry in self.plan.resources}
+        self.generated = self.steps["generated"].inputs["keys"]
 
     def names(self, kind):
         return [manifest["metadata"]["name"] for manifest in self.manifests if manifest["kind"] == kind]
@@ -50,7 +56,7 @@ class Planned:
         return next(each for each in self.manifests if (each["kind"], each["metadata"]["name"]) == (kind, name))
 
     def job(self, step):
-        return self.get("Job", self.steps[step].job["metadata"]["name"])
+        return self.get("Job", self.steps[step].inputs["job"]["metadata"]["name"])
 
     def pod(self, name):
         return pod_spec(self.get("Deployment", name))
@@ -63,7 +69,7 @@ class Planned:
 
     def waits_for(self, key):
         """Every step that has ended before this one starts."""
-        direct = set(self.steps[key].after) if key in self.steps else set()
+        direct = set(map(short, self.steps[key].after)) if key in self.steps else set()
         return direct.union(*map(self.waits_for, direct))
 
 

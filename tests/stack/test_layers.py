@@ -10,9 +10,9 @@ from eventstack.core.problems import Findings
 from eventstack.core.sensitive import FromEnv, Sensitive
 from eventstack.core.spec import Spec, to_data
 from eventstack.formance.catalog import CATALOG
+from eventstack.kube.uses import pod_spec
 from eventstack.program.config import load_environment
 from eventstack.stack.definition import ANY_VERSION, Catalog, ModuleDefinition
-from eventstack.stack.plan.restarts import pod_spec
 from tests.stack.planning import POSTGRES, Planned, errors, module
 
 # From the farthest to the nearest. A definition's module lies under the config's, and `defaults` under the stack.

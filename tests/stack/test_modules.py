@@ -55,7 +55,7 @@ def test_the_steps_of_an_upgrade_follow_each_other():
     ]
     assert all(set(order[:index]) <= planned.waits_for(step) for index, step in enumerate(order))
     assert deployment("other") in planned.waits_for("orders/post-upgrade-seed")
-    assert planned.steps["orders/pre-upgrade-v2-future"].job is None
+    assert "job" not in planned.steps["orders/pre-upgrade-v2-future"].inputs
 
 
 def test_a_concurrent_migration_holds_up_only_the_post_upgrade_hooks():
@@ -73,15 +73,15 @@ def test_dependants_of_a_shutdown_migration_wait_until_the_pods_are_back():
 def test_consumers_exist_before_a_publisher_or_its_jobs_start():
     modules = {"orders": module(publishes=True, **MIGRATING), "mail": module(consumes=["orders"])}
     planned = Planned({"broker": NATS, "postgres": POSTGRES, "modules": modules})
-    assert "broker" in planned.waits_for("orders/migrate") & planned.waits_for(deployment("orders"))
-    assert [consumer.name for consumer in planned.plan.broker.consumers] == ["mail"]
+    assert "Consumer acme/mail" in planned.waits_for("orders/migrate") & planned.waits_for(deployment("orders"))
+    assert [consumer.inputs["consumer"] for consumer in planned.plan.of("Consumer")] == ["mail"]
 
 
 def test_a_new_server_or_version_is_a_new_run_but_a_new_password_is_not():
     def once_for(version="v1.0.0", **server):
         config = {"postgres": POSTGRES | server, "modules": {"orders": module(**MIGRATING, version=version)}}
         steps = Planned(config).steps
-        return steps["orders/create-database"].once_for, steps["orders/migrate"].once_for
+        return steps["orders/create-database"].inputs["onceFor"], steps["orders/migrate"].inputs["onceFor"]
 
     create, migrate = once_for()
     assert once_for(password={"env": "OTHER"}) == (create, migrate)
@@ -151,7 +151,7 @@ EVERYTHING = module(
 def test_a_disabled_module_leaves_no_object_but_keeps_its_keys_and_records():
     planned = Planned({"postgres": POSTGRES, "broker": NATS, "modules": {"orders": EVERYTHING | {"disabled": True}}})
     assert [manifest["kind"] for manifest in planned.manifests] == ["Namespace"]
-    assert "orders-keys/key" in planned.plan.generated
+    assert "orders-keys/key" in planned.generated
     assert "orders/migrate" in planned.steps
 
 
@@ -161,8 +161,8 @@ def test_a_disabled_stack_loses_only_what_makes_pods():
     gone = {manifest["kind"] for manifest in enabled.manifests if manifest not in disabled.manifests}
     assert gone == {"Deployment", "PodDisruptionBudget", "Job", "CronJob"}
     assert disabled.get("CronJob", "orders-tidy")["spec"]["suspend"] is True
-    assert disabled.plan.broker == enabled.plan.broker
-    assert disabled.plan.generated == enabled.plan.generated
+    assert disabled.plan.outputs["broker"] == enabled.plan.outputs["broker"]
+    assert disabled.generated == enabled.generated
 
 
 def test_modules_see_each_other_whatever_their_order():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from eventstack.core.opaque import with_labels
 from eventstack.kube.names import fit_name, is_dns_label, is_dns_subdomain, is_label_value
-from eventstack.stack.plan.restarts import pod_spec
+from eventstack.kube.uses import pod_spec
 from tests.stack.planning import NATS, POSTGRES, check
 
 # Few letters and a long shared start, so that cut names would collide. No hyphens, so that joined ones cannot.
@@ -63,7 +63,7 @@ def test_names_are_valid_and_unique(name, config):
     manifests = with_labels(plan.manifests)
     identities = [(manifest["kind"], manifest["metadata"]["name"]) for manifest in manifests]
     assert len(set(identities)) == len(identities)
-    assert len({step.key for step in plan.steps}) == len(plan.steps)
+    assert len({step.key for step in plan.resources}) == len(plan.resources)
     databases = [module["database"] for module in plan.outputs["modules"].values()]
     assert len({database[:63] for database in databases}) == len(databases)
     for manifest, (kind, own_name) in zip(manifests, identities, strict=True):
@@ -91,5 +91,5 @@ def shuffled(tree, random):
 def test_input_order_changes_nothing(config, random):
     first, second = (check(each)[0] for each in (config, shuffled(config, random)))
     assert first.manifests == second.manifests
-    assert [(step.key, step.after) for step in first.steps] == [(step.key, step.after) for step in second.steps]
+    assert [(step.key, step.after) for step in first.resources] == [(step.key, step.after) for step in second.resources]
     assert first.broker == second.broker

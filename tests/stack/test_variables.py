@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.stack.plan.restarts import VALUES_HASH, pod_spec
+from eventstack.kube.uses import VALUES_HASH, pod_spec
 from eventstack.stack.plan.stack import ObservedStack
 from eventstack.stack.plan.variables import escape
 from tests.stack.planning import NATS, POSTGRES, Planned, effective_env, errors, expand, module
@@ -64,7 +64,7 @@ def test_aws_iam_uses_the_service_account_and_no_job():
         == pod_spec(planned.job("orders/migrate"))["serviceAccountName"]
         == "aws"
     )
-    assert planned.steps["orders/create-database"].job is None
+    assert "job" not in planned.steps["orders/create-database"].inputs
 
 
 def test_a_module_may_name_another_server_and_database():

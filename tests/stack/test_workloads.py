@@ -2,8 +2,8 @@
 
 import pytest
 
+from eventstack.kube.uses import pod_spec
 from eventstack.stack.plan.images import mirrored, split_image
-from eventstack.stack.plan.restarts import pod_spec
 from tests.stack.planning import POSTGRES, Planned, errors, module
 
 DIGEST = "sha256:" + "a" * 64

@@ -44,6 +44,12 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
 
     preview = deployment.preview("--diff")
 
-    assert not preview.changes, preview.text
+    # The guard's list is only a record, and may take a newer form.
+    assert {step.type.rpartition(":")[2] for step in preview.changes} <= {"Guard"}, preview.text
+    assert {step.op for step in preview.changes} <= {"update"}
     owned = {(each["type"], each["urn"].split("::", 3)[3]) for each in resources if ":providers:" not in each["type"]}
-    assert owned <= {(type_, name) for op, type_, name in preview.steps if op == "same"}
+    assert owned <= {(type_, name) for op, type_, name in preview.steps if op in ("same", "update")}
+    if component == "stack":
+        pods = {name: cluster.names("pods", name) for name in environment["config"]["stacks"]}
+        deployment.up()
+        assert {name: cluster.names("pods", name) for name in pods} == pods, "a pod restarted, or a Job ran again"

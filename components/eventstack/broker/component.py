@@ -5,18 +5,20 @@ from typing import Any
 
 import pulumi
 
-from eventstack.broker.observe import observe_stack_broker, observe_url
+from eventstack.broker.observe import observe_broker
 from eventstack.broker.plan import plan_broker
-from eventstack.broker.register import register_broker
 from eventstack.broker.spec import BrokerSpec
+from eventstack.core.plan import Plan
 from eventstack.core.problems import ConfigPath
 from eventstack.core.spec import require
 from eventstack.engine.component import Component
-from eventstack.engine.guard import LossGuard
+from eventstack.engine.guard.loss_guard import LossGuard
 
 
 class BrokerComponent(Component):
     """`allow_loss` names what may lose messages, as `eventstack:allowLoss` does: `stream` or `stream/consumer`."""
+
+    holds_data = True
 
     def __init__(
         self,
@@ -27,20 +29,14 @@ class BrokerComponent(Component):
         allow_loss: Iterable[str] = (),
         config_path: ConfigPath | None = None,
         guard: LossGuard | None = None,
+        offline_plan: Plan | None = None,
     ) -> None:
-        super().__init__("BrokerComponent", name, opts, config_path, guard)
-        self.guard.allow_loss |= {allow_loss} if isinstance(allow_loss, str) else set(allow_loss)
+        super().__init__("BrokerComponent", name, opts, config_path, guard, allow_loss=allow_loss)
         with self.building():
             valid = require(BrokerSpec, spec, self.findings)
-            self.check_references(valid)
-            self.findings.raise_errors()
-            if valid.stack:
-                observed = observe_stack_broker(self, valid.stack.name, valid, valid.stack.publishers)
+            topics = (valid.stack.name, valid.stack.publishers) if valid.stack else None
+            observed = observe_broker(self, valid, self.findings, topics)
+            if offline_plan and observed.confirms(valid.url, offline_plan.outputs["mode"]):
+                self.hand_over(offline_plan)
             else:
-                observed = observe_url(self, valid)
-            self.plan = plan_broker(name, valid, observed, self.findings)
-            self.findings.raise_errors()
-            register_broker(self, self.plan)
-            self.register_guard()
-        self.outputs: dict[str, Any] = self.plan.outputs
-        self.register_outputs(self.outputs)
+                self.hand_over(plan_broker(name, valid, observed, self.findings))

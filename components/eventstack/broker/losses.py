@@ -9,13 +9,10 @@ from eventstack.broker.fields import CONSUMER, STREAM, Config
 from eventstack.broker.subjects import passes
 from eventstack.core.consent import Loss
 from eventstack.core.units import SECOND, format_duration, format_size
+from eventstack.core.wording import counted
 
 SubjectCounts = Callable[[str], Mapping[str, int]]
 """Gives the number of stored messages on each subject that matches a filter."""
-
-
-def counted(number: int, noun: str = "message") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def removal_loss(live: Live, verb: str = "deletes", *, expendable: bool = False) -> list[Loss]:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import pulumi
 
 from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.planned import ObservedBroker
-from eventstack.broker.register import server_settings, stream_owner
+from eventstack.broker.site import ObservedBroker, server_settings
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, Mode
 from eventstack.broker.url import parse_url
-from eventstack.core.problems import EventstackError, InvalidError
+from eventstack.core.problems import EventstackError, Findings, InvalidError
+from eventstack.core.spec import to_data
 from eventstack.engine.component import Component
 
 if TYPE_CHECKING:
@@ -18,27 +18,25 @@ if TYPE_CHECKING:
     from eventstack.broker.client.live import Live
 
 
-def observe_url(component: Component, spec: ConnectionSpec) -> ObservedBroker:
-    if (text := component.observe_value(spec.url)) is pulumi.UNKNOWN:
-        return ObservedBroker()
+def observe_broker(
+    component: Component, spec: ConnectionSpec, findings: Findings, topics: tuple[str, Sequence[str]] | None
+) -> ObservedBroker:
+    """`topics` are a stack and its modules. Raises if NATS cannot be asked, so a dead server decides nothing."""
+    component.sources.check_references(to_data(spec), findings)
+    findings.raise_errors()
+    text, server = (component.sources.reveal(each) for each in (spec.url, server_settings(spec)))
     try:
-        return ObservedBroker(parse_url(text).without_credentials())
+        url = None if text is pulumi.UNKNOWN else parse_url(text).without_credentials()
     except InvalidError as error:
         raise EventstackError(f"the broker's `url`: {error}") from None
-
-
-def observe_stack_broker(
-    component: Component, stack: str, spec: ConnectionSpec, modules: Sequence[str]
-) -> ObservedBroker:
-    """Raises if NATS cannot be asked, so an unreachable server decides nothing."""
-    observed = observe_url(component, spec)
-    if observed.url is None or observed.url.scheme == "kafka" or not component.prerequisites_exist:
-        return observed
-    if (server := component.observe_value(server_settings(component, spec))) is pulumi.UNKNOWN:
-        return observed
+    if server is pulumi.UNKNOWN or not component.prerequisites_exist:
+        findings.assume("the checks against NATS wait until `pulumi up` has made what the connection depends on")
+        return ObservedBroker(url, is_coming=True)
+    if topics is None or (url and url.scheme == "kafka"):
+        return ObservedBroker(url, reached=True)
     from eventstack.broker.client.access import jetstream_for
 
-    return ObservedBroker(observed.url, existing_mode(jetstream_for(server), stack, modules, stream_owner()), True)
+    return ObservedBroker(url, existing_mode(jetstream_for(server), *topics, component.environment), reached=True)
 
 
 def existing_mode(jetstream: "JetStream", stack: str, modules: Sequence[str], owner: str) -> Mode | None:
@@ -46,9 +44,7 @@ def existing_mode(jetstream: "JetStream", stack: str, modules: Sequence[str], ow
 
     def ours(name: str, subject: str) -> "Live | None":
         stream = jetstream.stream(name)
-        return (
-            stream if stream and stream.owner in (None, owner) and stream.config.get("subjects") == [subject] else None
-        )
+        return stream if stream and not stream.rival(owner) and stream.config.get("subjects") == [subject] else None
 
     stack_stream = ours(stack, f"{stack}.*")
     if stack_stream and stack_stream.owner:

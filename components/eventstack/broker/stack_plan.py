@@ -1,26 +1,22 @@
 """A stack's mode, topics, streams and consumers, under the names that the Formance operator gives them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker import validation, variables
-from eventstack.broker.planned import BrokerPlan as BrokerPlan
-from eventstack.broker.planned import ObservedBroker as ObservedBroker
-from eventstack.broker.planned import (
-    PlannedConsumer,
-    PlannedStream,
-    consumer_config,
-    default_replicas,
-    known_url,
-    plan_stream,
-)
+from eventstack.broker import variables
+from eventstack.broker.kinds.consumer.kind import plan_consumer
+from eventstack.broker.kinds.jetstream_kind import Site
+from eventstack.broker.kinds.mode.kind import KIND as MODE
+from eventstack.broker.kinds.stream.kind import plan_stream
 from eventstack.broker.settings import StreamSettings
+from eventstack.broker.site import ObservedBroker, broker_outputs, default_replicas, known_url
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.broker.url import BrokerUrl
 from eventstack.core.opaque import Value
+from eventstack.core.plan import Arrow, Box, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.core.versions import at_least
 
@@ -32,8 +28,6 @@ _NATS_ONLY = ("token", "nkey", "creds", "tls", "domain", "inbox_prefix", "stream
 class Subscription:
     sources: tuple[str, ...]
     settings: ConsumerSettings = field(default_factory=ConsumerSettings)
-    durable: str | None = None
-    """The consumer's name, if not the module's."""
     group: str | None = None
     """The queue group, if not the module's name."""
     findings: Findings | None = field(default=None, compare=False, repr=False)
@@ -59,6 +53,9 @@ class Wiring:
 
     def topic(self, module: str) -> str:
         return f"{self.stack}{'.' if self.mode == BY_STACK else '-'}{module}"
+
+    def stream(self, module: str) -> str:
+        return self.stack if self.mode == BY_STACK else self.topic(module)
 
     def variables(
         self, module: str, *, publishes: bool, consumes: Sequence[str], aws_iam: bool = False
@@ -119,45 +116,52 @@ def _check_scheme(spec: StackBrokerSpec, url: BrokerUrl, findings: Findings) -> 
 
 
 def plan_stack_broker(
-    wiring: Wiring, publishers: Sequence[str], subscriptions: Mapping[str, Subscription], findings: Findings
-) -> BrokerPlan:
-    plan = BrokerPlan(wiring.spec, stack=wiring.stack, mode=wiring.mode)
-    if not publishers:
-        return plan
-    modules = sorted({*publishers, *(source for each in subscriptions.values() for source in each.sources)})
-    plan = replace(plan, topics={module: wiring.topic(module) for module in modules})
-    if wiring.scheme == "kafka":
-        return plan
-    streams = {stream.name: stream for stream in _streams(wiring, modules, findings.at("stream"))}
-    consumers: dict[str, PlannedConsumer] = {}
-    for module, subscription in sorted(subscriptions.items()):
-        place = subscription.findings or findings.at("consumers", module)
-        for consumer in _consumers(wiring, module, subscription, place):
-            validation.report(validation.consumer_mistakes(consumer.config), place)
-            validation.report(validation.pairing_mistakes(consumer.config, streams[consumer.stream].config), place)
-            if consumers.setdefault(consumer.key, consumer) is not consumer:
-                place.error(f"two consumers would be named `{consumer.name}`", "Rename one.")
-    return replace(plan, streams=tuple(streams.values()), consumers=tuple(consumers.values()))
+    site: Site,
+    wiring: Wiring,
+    publishers: Sequence[str],
+    subscriptions: Mapping[str, Subscription],
+    findings: Findings,
+    running: Mapping[str, Box] = {},
+) -> Plan:
+    """The broker's part of a component's plan. `running` has the modules whose pods it deploys too."""
+    sources = {source for each in subscriptions.values() for source in each.sources}
+    topics = {module: wiring.topic(module) for module in sorted({*publishers, *sources})} if publishers else {}
+    is_kafka = wiring.scheme == "kafka"
+    shows = tuple(
+        Arrow(
+            running[module],
+            Box("stream", topic if is_kafka else wiring.stream(module), (topic,)),
+            topic * (not is_kafka),
+            "==>",
+        )
+        for module, topic in topics.items()
+        if module in running
+    )
+    entries = [Planned(MODE, "mode", {"stack": wiring.stack, "mode": wiring.mode}, shows=shows)] if topics else []
+    if topics and not is_kafka:
+        streams = {each.name: each for each in _streams(site, wiring, topics, findings.at("stream"), entries[0].key)}
+        entries += streams.values()
+        for module, subscription in sorted(subscriptions.items()):
+            place = subscription.findings or findings.at("consumers", module)
+            for stream, base in _consumers(wiring, module, subscription):
+                settings, reader = subscription.settings, running.get(module)
+                entries.append(plan_consumer(site, streams[stream], module, settings, base, place, reader))
+    return Plan("", wiring.stack, entries, broker_outputs(wiring.spec, entries, wiring.mode, topics), site.context)
 
 
-def _streams(wiring: Wiring, modules: Sequence[str], findings: Findings) -> Iterator[PlannedStream]:
-    if wiring.mode == BY_STACK:
-        subjects = {wiring.stack: f"{wiring.stack}.*"}
-    else:
-        subjects = {wiring.topic(module): wiring.topic(module) for module in modules}
+def _streams(site: Site, wiring: Wiring, topics: Mapping[str, str], findings: Findings, mode: str) -> Iterator[Planned]:
+    subjects = {
+        wiring.stream(module): f"{wiring.stack}.*" if wiring.mode == BY_STACK else topics[module] for module in topics
+    }
     for name, subject in subjects.items():
         base = {"subjects": [subject], "retention": "interest", "allow_direct": False, "num_replicas": wiring.replicas}
-        stream = plan_stream(name, wiring.spec.stream or StreamSettings(), base, findings)
-        validation.report(validation.stream_mistakes(name, stream.config), findings)
-        yield stream
+        yield plan_stream(site, name, wiring.spec.stream or StreamSettings(), base, findings, (mode,))
 
 
-def _consumers(
-    wiring: Wiring, module: str, subscription: Subscription, findings: Findings
-) -> Iterator[PlannedConsumer]:
+def _consumers(wiring: Wiring, module: str, subscription: Subscription) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each stream that a module reads, with the fields that its settings may override."""
     topics = [wiring.topic(source) for source in sorted(set(subscription.sources))]
     filters = {wiring.stack: topics} if wiring.mode == BY_STACK and topics else {topic: [topic] for topic in topics}
-    name, settings = subscription.durable or module, subscription.settings
     for stream, subjects in filters.items():
         base = {
             "filter_subjects": subjects,
@@ -165,9 +169,9 @@ def _consumers(
             "replay_policy": "instant",
             "max_ack_pending": 1024,
         }
-        if not settings.pull:
-            target = f"{wiring.stack}-{name}"
+        if not subscription.settings.pull:
+            target = f"{wiring.stack}-{module}"
             # By service, a module that reads itself would be pushed to on its own stream's subject, which NATS refuses.
             base["deliver_subject"] = f"{target}.deliver" if target in subjects and stream == target else target
             base["deliver_group"] = subscription.group or module
-        yield PlannedConsumer(stream, name, consumer_config(settings, base, findings), settings.adopt, module)
+        yield stream, base

@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from eventstack.cli.arguments import add_command, add_environment_options
-from eventstack.cli.wording import counted
 from eventstack.core.problems import EventstackError
+from eventstack.core.wording import counted
 
 
 def add_parser(subparsers: Any) -> None:
@@ -43,10 +43,9 @@ def run(args: argparse.Namespace) -> int:
         plan = checked.plan
         counts = {
             "stack": len(plan.stacks),
-            "module": sum(len(stack.modules) for stack in plan.stacks.values()),
+            "module": sum(len(stack.outputs["modules"]) for stack in plan.stacks.values()),
             "object": len(plan.manifests),
-            "stream": sum(len(broker.streams) for broker in checked.brokers.values()),
-            "consumer": sum(len(broker.consumers) for broker in checked.brokers.values()),
+            **{name.lower(): sum(len(each.of(name)) for each in plan.components) for name in ("Stream", "Consumer")},
         }
         print(f"{target.environment}: valid; {', '.join(counted(count, noun) for noun, count in counts.items())}")
     return int(failed)

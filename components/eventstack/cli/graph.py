@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
     checked = check_target(find_target(args.stack, args.config), args.catalog)
     if not checked.report():
         return 1
-    print(draw(checked.plan))
+    print(draw(checked.plan.components))
     return 0

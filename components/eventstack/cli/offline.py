@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from eventstack.broker.planned import BrokerPlan
 from eventstack.cli.pitfalls import find_pitfalls
 from eventstack.cli.project import PREFIX, Config, Project, Target, only_mapping, read_config, shown
 from eventstack.core.documents import Document, load_documents, read_documents
@@ -43,12 +42,6 @@ class Checked:
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
-
-    @property
-    def brokers(self) -> dict[tuple[str, str], BrokerPlan]:
-        """Every plan with streams, by config section and name."""
-        of_stacks = {("stacks", name): stack.broker for name, stack in self.plan.stacks.items() if stack.broker}
-        return of_stacks | {("brokers", name): broker for name, broker in self.plan.brokers.items()}
 
     def report(self) -> bool:
         """Prints the findings, and tells whether the plan can be used."""

@@ -6,10 +6,9 @@ from typing import Any
 
 import yaml
 
-from eventstack.core.opaque import with_labels
+from eventstack.core.differences import SECRET, Hidden, shown
+from eventstack.core.opaque import substitute, with_labels
 from eventstack.kube.manifests import Manifest
-
-SECRET = "[secret]"
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -30,12 +29,22 @@ _Dumper.add_implicit_resolver(
 )
 
 
+def concealed(kind_name: str, inputs: Manifest) -> Manifest:
+    """With what is secret by its place hidden, even if nobody marked it so."""
+
+    def hide(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hide(item) for key, item in value.items()}
+        return value if isinstance(value, Hidden) else Hidden(SECRET.label, repr(value))
+
+    keys = ("data", "stringData") if kind_name == "Secret" else ("kubeconfig",)
+    return inputs | {key: hide(inputs[key]) for key in keys if key in inputs}
+
+
 def printable(manifest: Manifest) -> Manifest:
-    labelled: Manifest = with_labels(manifest)
     if manifest["kind"] == "Secret":
-        for field in (field for field in ("data", "stringData") if isinstance(manifest.get(field), dict)):
-            literals = [key for key, value in manifest[field].items() if isinstance(value, str)]
-            labelled[field] |= dict.fromkeys(literals, SECRET)
+        manifest = shown(concealed("Secret", substitute(manifest, lambda part: Hidden(f"<{part.label}>"))))
+    labelled: Manifest = with_labels(manifest)
     return labelled
 
 

@@ -32,16 +32,15 @@ def run(args: argparse.Namespace) -> int:
     checked = check_target(find_target(args.stack, args.config), args.catalog)
     if not checked.report():
         return 1
-    documents = []
     if args.streams:
-        for (section, name), broker in checked.brokers.items():
-            owner = {section.removesuffix("s"): name}
-            documents += [{"kind": "Stream", **owner, "name": s.name, "config": s.config} for s in broker.streams]
-            documents += [
-                {"kind": "Consumer", **owner, "stream": c.stream, "name": c.name, "config": c.config}
-                for c in broker.consumers
+        documents = with_labels(
+            [
+                {"kind": entry.kind.name, plan.title.partition(" ")[0]: plan.name, **settings}
+                for plan in checked.plan.components
+                for entry in plan.resources
+                if (settings := entry.kind.settings(entry))
             ]
-        documents = with_labels(documents)
+        )
     else:
         documents = list(map(printable, checked.plan.manifests))
     if args.format == "json":

@@ -18,6 +18,9 @@ class Opaque:
         return True
 
     def __format__(self, _: str) -> NoReturn:
+        self.__str__()
+
+    def __str__(self) -> NoReturn:
         raise TypeError(f"<{self.label}> has no value while planning; use concat() or derive()")
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from eventstack.core.opaque import Given, Opaque, is_output
+from eventstack.core.opaque import Given, Opaque, is_output, substitute
 from eventstack.core.problems import ConfigPath, EventstackError, InvalidError, did_you_mean
 from eventstack.core.spec import Spec, wrong_type
 
@@ -16,6 +16,8 @@ MAX_FILE_BYTES = 1024 * 1024  # what a Secret can hold
 
 class Reference(Spec, Opaque):
     """Says where a sensitive value is kept."""
+
+    __str__ = Opaque.__str__
 
 
 class FromConfig(Reference):
@@ -143,3 +145,17 @@ def references_in(data: Any, path: ConfigPath = ()) -> Iterator[tuple[ConfigPath
     elif isinstance(data, list | tuple):
         for index, item in enumerate(data):
             yield from references_in(item, (*path, index))
+
+
+def followable(tree: Any, namespace: str | None) -> Any:
+    """For a provider's inputs: a reference that it can follow becomes plain data, for `kube.access.reveal`.
+
+    That keeps the value out of the state, and lets `refresh` and `destroy` see a rotated one.
+    """
+
+    def convert(part: Opaque) -> Any:
+        if isinstance(part, FromSecret):
+            return {"secret": part.secret, "key": part.key, "namespace": part.namespace or namespace}
+        return part.model_dump() if isinstance(part, FromEnv | FromFile) else part
+
+    return substitute(tree, convert)

@@ -7,20 +7,16 @@ import pulumi
 
 from eventstack.core.problems import ConfigPath
 from eventstack.core.spec import require
-from eventstack.dapr.plan import DaprObserved, DaprPlan, declared_workloads, plan_declared
+from eventstack.dapr.plan import DaprObserved, declared_workloads, plan_declared
 from eventstack.dapr.resources import manifests_of
-from eventstack.dapr.service import service_name
 from eventstack.dapr.sidecar import is_enabled
 from eventstack.dapr.spec import DaprSpec
-from eventstack.dapr.takeover import Takeover
 from eventstack.dapr.workloads import NEIGHBOUR_KINDS, TEMPLATE_KINDS, WORKLOAD_KINDS, Key, Workload, read_workload
 from eventstack.engine.component import Component
-from eventstack.engine.guard import LossGuard
+from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, ObjectId
-
-_CONSENT = "add `{app_id}` to `adopt`. To leave it as it is, add the id to `exclude`."
 
 
 class DaprService(Component):
@@ -42,7 +38,8 @@ class DaprService(Component):
         config_path: ConfigPath | None = None,
         guard: LossGuard | None = None,
     ) -> None:
-        super().__init__("DaprService", name, opts, config_path, guard)
+        after = [*after, *(source for source in workloads if isinstance(source, pulumi.Resource))]
+        super().__init__("DaprService", name, opts, config_path, guard, after=after)
         with self.building():
             self.spec = require(DaprSpec, {} if spec is None else spec, self.findings)
             given = [
@@ -51,16 +48,11 @@ class DaprService(Component):
                 for manifest in manifests_of(source, self.findings.at("workloads", index))
             ]
             declared = declared_workloads(self.spec, given, self.findings)
-            after = [*after, *(source for source in workloads if isinstance(source, pulumi.Resource))]
-            plan = plan_declared(self.spec, declared, self._observe(declared, after), self.findings, stack_workloads)
-            takeover = Takeover(self, self.spec.adopt, _CONSENT)
-            takeover.check(plan.manifests)
-            self.findings.raise_errors()
-            self.services = [
-                takeover.register(service, [*self.prerequisites, *after], _key(service)) for service in plan.manifests
-            ]
-            self.outputs: dict[str, Any] = _outputs(plan)
-            self.register_outputs(self.outputs)
+            observed = self._observe(declared, after)
+            self.hand_over(
+                self.vetted(plan_declared(name, self.spec, declared, observed, self.findings, stack_workloads))
+            )
+            self.services = self.registered("Service")
 
     def _observe(self, declared: Mapping[Key, Workload], after: Sequence[pulumi.Resource]) -> DaprObserved | None:
         if self.cluster is None:
@@ -85,10 +77,6 @@ class DaprService(Component):
         return DaprObserved([*objects, *_referenced_templates(cluster, [*declared.values(), *filter(None, rollouts)])])
 
 
-def _key(service: Manifest) -> str:
-    return f"{service['metadata']['namespace']}/{service['metadata']['name']}"
-
-
 def _owners(live: Manifest) -> set[str]:
     return {owner["kind"] for owner in live["metadata"].get("ownerReferences") or ()}
 
@@ -97,12 +85,3 @@ def _referenced_templates(cluster: Cluster, workloads: Iterable[Workload]) -> li
     references = sorted({w.reference for w in workloads if w.reference and w.reference[1] in TEMPLATE_KINDS})
     found = (cluster.get(ObjectId(TEMPLATE_KINDS[kind], kind, namespace, name)) for namespace, kind, name in references)
     return list(filter(None, found))
-
-
-def _outputs(plan: DaprPlan) -> dict[str, Any]:
-    apps: dict[str, dict[str, Any]] = {}
-    for (namespace, app_id), workloads in plan.apps.items():
-        service = service_name(app_id)
-        details = {"service": service, "host": f"{service}.{namespace}.svc", "workloads": list(workloads)}
-        apps.setdefault(namespace, {})[app_id] = details
-    return {"apps": apps}

@@ -1,11 +1,14 @@
 """Plans the Dapr Services of a stack's own workloads, and of those in files, resources and live namespaces."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+from eventstack.core.plan import GIVEN, Arrow, Box, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.files import workloads_in_files
+from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
 from eventstack.dapr.selector import Neighbours
 from eventstack.dapr.service import (
     App,
@@ -15,8 +18,8 @@ from eventstack.dapr.service import (
     service_name,
     warn_of_differing_internal_ports,
 )
-from eventstack.dapr.sidecar import app_id_of, is_enabled, read_sidecar
-from eventstack.dapr.spec import DaprSettings, DaprSpec, ServiceOptions
+from eventstack.dapr.sidecar import Sidecar, app_id_of, is_enabled, read_sidecar
+from eventstack.dapr.spec import EVERY_APP, DaprSettings, DaprSpec, ServiceOptions
 from eventstack.dapr.workloads import (
     NEIGHBOUR_KINDS,
     TEMPLATE_KINDS,
@@ -26,22 +29,15 @@ from eventstack.dapr.workloads import (
     follow_reference,
     read_workload,
 )
-from eventstack.kube.manifests import Manifest
+from eventstack.kube.manifests import Manifest, annotation
+
+_HOW_TO_ADOPT = "add `{app_id}` to `adopt`. To leave it as it is, add the id to `exclude`."
 
 
 @dataclass(frozen=True)
 class DaprObserved:
     objects: Sequence[Manifest] = ()
     """All that makes pods, in the listed namespaces and in those of the declared workloads."""
-
-
-@dataclass(frozen=True)
-class DaprPlan:
-    manifests: tuple[Manifest, ...] = ()
-    apps: dict[App, tuple[str, ...]] = field(default_factory=dict)
-    """The workloads of each app, also where a stack makes the Service."""
-    namespaces: tuple[str, ...] = ()
-    """Those that are listed or get a Service."""
 
 
 def pod_annotations(settings: DaprSettings, *, default_app_id: str, app_port: int | None) -> dict[str, str]:
@@ -99,10 +95,10 @@ def plan_dapr(
     *,
     workloads: Sequence[Manifest] = (),
     stack_workloads: Sequence[Manifest] = (),
-) -> DaprPlan:
+) -> Plan:
     """`workloads` are declared in the program. `stack_workloads` get their Services from their stacks."""
     declared = declared_workloads(spec, workloads, findings)
-    return plan_declared(spec, declared, observed, findings, stack_workloads)
+    return plan_declared(name, spec, declared, observed, findings, stack_workloads)
 
 
 def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Findings) -> dict[Key, Workload]:
@@ -115,12 +111,13 @@ def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Find
 
 
 def plan_declared(
+    name: str,
     spec: DaprSpec,
     declared: Mapping[Key, Workload],
     observed: DaprObserved | None,
     findings: Findings,
     stack_workloads: Sequence[Manifest] = (),
-) -> DaprPlan:
+) -> Plan:
     if observed is None and spec.namespaces:
         findings.at("namespaces").assume(f"the live workloads in {', '.join(spec.namespaces)} are left out")
     live = _read_all(observed.objects if observed else (), findings.at("namespaces"))
@@ -147,11 +144,25 @@ def plan_declared(
                 f"Service {service_name(app[1])} selects on the label `{keys.APP_ID}`, so no second one is made",
                 f"If that is meant, add `{app[1]}` to `exclude`.",
             )
-    return DaprPlan(
-        tuple(filter(None, services)),
-        {app: tuple(f"{s.workload.kind}/{s.workload.name}" for s in sidecars) for app, sidecars in apps.items()},
-        tuple(sorted({*spec.namespaces, *(namespace for namespace, _ in apps)})),
-    )
+    return _plan(name, spec, apps, list(filter(None, services)))
+
+
+def _plan(name: str, spec: DaprSpec, apps: Mapping[App, Sequence[Sidecar]], services: Sequence[Manifest]) -> Plan:
+    """The outputs have every app, also one whose Service a stack makes."""
+    outputs: dict[str, dict[str, Any]] = {}
+    for (namespace, app_id), sidecars in apps.items():
+        service, workloads = service_name(app_id), [f"{each.workload.kind}/{each.workload.name}" for each in sidecars]
+        details = {"service": service, "host": f"{service}.{namespace}.svc", "workloads": workloads}
+        outputs.setdefault(namespace, {})[app_id] = details
+    entries: list[Planned] = []
+    adopted = set(spec.adopt)
+    for manifest in services:
+        namespace, app_id = manifest["metadata"]["namespace"], annotation(manifest, keys.APP_ID)
+        entries += plan_dapr_service(manifest, None, [GIVEN], bool(adopted & {EVERY_APP, app_id}), _HOW_TO_ADOPT)
+        route = Box("route", entries[-1].name, (f"{service_name(app_id)}.{namespace}",))
+        pods = (Box("module", f"{namespace}/{each}", (each,)) for each in outputs[namespace][app_id]["workloads"])
+        entries[-1] = replace(entries[-1], shows=tuple(Arrow(route, each) for each in pods))
+    return Plan("DaprService", name, entries, {"apps": outputs})
 
 
 def _read_all(manifests: Iterable[Manifest], findings: Findings, default_namespace: str = "default") -> list[Workload]:

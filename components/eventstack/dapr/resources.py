@@ -5,11 +5,11 @@ from typing import Any
 
 import pulumi
 from pulumi.output import Unknown
-from pulumi.runtime.sync_await import _sync_await
 
 from eventstack.core.opaque import Given
 from eventstack.core.problems import Findings
 from eventstack.dapr.workloads import makes_pods
+from eventstack.engine import sdk
 from eventstack.kube.manifests import Manifest
 
 
@@ -42,18 +42,11 @@ def _manifests(source: object) -> Iterator[Manifest]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, pulumi.Output):
-        # Unlike `apply`, this also gives the known parts of a value that has unknown ones.
-        resolved = _sync_await(value.future(with_unknowns=True))
-        return _plain(pulumi.UNKNOWN if resolved is None and not _sync_await(value.is_known()) else resolved)
+        resolved = sdk.known_parts(value)
+        return _plain(sdk.wait_for(value) if resolved is None else resolved)
     if isinstance(value, Unknown):
         return Given(value)
     if isinstance(value, Mapping):
-        names = _api_names(type(value))
+        names = sdk.api_names(type(value))
         return {names.get(key, key): _plain(item) for key, item in dict(value).items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _api_names(kind: type) -> dict[str, str]:
-    """The SDK's output classes are dicts with snake_case keys. A plain dict's keys, such as labels, stay."""
-    getters = {name: getattr(member, "fget", None) for name, member in vars(kind).items()}
-    return {name: getattr(getter, "_pulumi_name", name) for name, getter in getters.items() if getter}

@@ -1,18 +1,22 @@
 """Plans the Service in front of an EMQX cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eventstack.core.merge import merge_specs
-from eventstack.core.opaque import Opaque
+from eventstack.core.opaque import Opaque, derive
+from eventstack.core.plan import GIVEN, Arrow, Box, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.emqx.backends import pinned_backends, ready_pods
+from eventstack.emqx.kinds.listeners.kind import plan_look_up
+from eventstack.emqx.kinds.pin.kind import plan_pinned
 from eventstack.emqx.listeners import Listener, why_unwanted
 from eventstack.emqx.ports import Declared, declared_ports, merge_ports
 from eventstack.emqx.spec import EmqxSpec, ServiceTemplate
 from eventstack.kube.manifests import Manifest, ObjectId, new_object, present
 from eventstack.kube.names import fit_name, is_dns_label
+from eventstack.objects.plan import planned_object
 
 _SHIPPED_LISTENERS = tuple(
     Listener(port, "TCP", f"{kind}-default", f"{kind}:default")
@@ -28,23 +32,11 @@ class EmqxObserved:
     pods: Sequence[Manifest] | Opaque = ()
 
 
-@dataclass(frozen=True)
-class EmqxPlan:
-    services: tuple[Manifest, ...]
-    backends: tuple[Manifest, ...]
-    ports: list[Manifest] | Opaque
-    """Of both Services."""
-
-    @property
-    def manifests(self) -> tuple[Manifest, ...]:
-        return self.services + self.backends
-
-
 def udp_service_name(name: str, spec: EmqxSpec) -> str | None:
     return None if spec.udp_service is None else spec.udp_service.name or fit_name(name, "udp")
 
 
-def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings: Findings) -> EmqxPlan:
+def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings: Findings) -> Plan:
     declared = declared_ports(spec, findings)
     _check(name, spec, declared, findings)
     ports: list[Manifest] | Opaque
@@ -57,16 +49,43 @@ def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings
     else:
         ports = merge_ports(declared, observed.listeners, findings)
 
-    services = _services(name, spec, ports, findings)
-    backends: list[Manifest] = []
+    look_up = replace(plan_look_up(spec), shows=_picture(name, ports))
+    services: list[Planned] = []
+    for manifest in _services(name, spec, ports, findings) or [_service(name, spec, spec.service, ports)]:
+        # In turn, so that a node port which moves to the UDP Service is free by then.
+        services.append(
+            planned_object(manifest, spec.namespace, [GIVEN, look_up.key, *(each.key for each in services)])
+        )
+    entries = [look_up, *services]
     if spec.backends == "pinned":
         pods = observed.pods if observed else ()
         if observed is None:
             findings.at("backends").assume("the pods were not listed, so the pinned addresses are left out")
         elif not isinstance(pods, Opaque) and not ready_pods(pods):
             findings.at("selector").warn("no pod with these labels is ready, so the Service has no backend")
-        backends = [backend for service in services for backend in pinned_backends(service, pods)]
-    return EmqxPlan(tuple(services), tuple(backends), ports)
+        backends = [backend for service in services for backend in pinned_backends(service.inputs, pods)]
+        entries += plan_pinned(spec.namespace, services, backends)
+    # The UDP Service is the last, and either may be the only one.
+    host, udp_host = (f"{service.name}.{spec.namespace}.svc" for service in (services[0], services[-1]))
+    outputs = {"namespace": spec.namespace, "service": services[0].name, "host": host}
+    return Plan("EmqxListener", name, entries, outputs | {"ports": derive(_port_outputs, ports, host, udp_host)})
+
+
+def _picture(name: str, ports: list[Manifest] | Opaque) -> tuple[Box | Arrow, ...]:
+    service = Box("module", name, (name,))
+    rows = [] if isinstance(ports, Opaque) else [(port["name"], f"{port['port']}/{port['protocol']}") for port in ports]
+    return (service, *(Arrow(Box("route", row[1], row), service) for row in rows))
+
+
+def _port_outputs(ports: Sequence[Manifest], host: str, udp_host: str) -> dict[str, Any]:
+    return {
+        port["name"]: {
+            "port": port["port"],
+            "protocol": port["protocol"],
+            "address": f"{udp_host if port['protocol'] == 'UDP' else host}:{port['port']}",
+        }
+        for port in ports
+    }
 
 
 def _assumed_ports(spec: EmqxSpec, declared: Sequence[Declared]) -> list[Manifest]:

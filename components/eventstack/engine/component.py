@@ -1,28 +1,24 @@
-"""The base of the four components: what they observe with, and how they register a plan."""
+"""The base of the four components: how they reach their cluster, and hand their plan over."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import pulumi
-from pulumi.runtime.mocks import MockMonitor
-from pulumi.runtime.rpc import _expand_dependencies
-from pulumi.runtime.sync_await import _sync_await
 
-from eventstack.core.opaque import Opaque, holds_secret, substitute
+from eventstack.core.plan import Plan, Planned
 from eventstack.core.problems import ConfigError, ConfigPath, EventstackError, Findings
-from eventstack.core.sensitive import FromEnv, FromFile, FromSecret, references_in
-from eventstack.core.spec import Spec, to_data
-from eventstack.engine import values
-from eventstack.engine.guard import LossGuard
-from eventstack.engine.kubernetes import KubernetesObject, KubernetesProvider, configured_settings, register_manifest
-from eventstack.kube.cluster import Cluster, connect, value_in
-from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
-from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.kube.ownership import foreign_objects, refuse_foreign
-
-_Child = TypeVar("_Child", bound=pulumi.CustomResource)
+from eventstack.engine import sdk
+from eventstack.engine.guard.loss_guard import LossGuard
+from eventstack.engine.kubernetes import KubernetesProvider, configured_settings
+from eventstack.engine.registrar import Registrar
+from eventstack.engine.sources import Sources
+from eventstack.kube.cluster import Cluster, connect
+from eventstack.kube.kubeconfig import ClusterSettings
+from eventstack.kube.manifests import identify
 
 
 @contextmanager
@@ -33,19 +29,12 @@ def user_errors() -> Iterator[None]:
         raise pulumi.RunError(str(error)) from None
 
 
-def _is_set(setting: Any) -> bool:
-    """In a preview, a provider's unset outputs count as unknown too. Only their raw value tells the two apart."""
-    raw = _sync_await(setting.future(with_unknowns=True)) if isinstance(setting, pulumi.Output) else setting
-    return raw is not None
-
-
-def is_mocked() -> bool:
-    """A unit test under `pulumi.runtime.set_mocks` must not reach the cluster that happens to be selected."""
-    return isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor)
-
-
 class Component(pulumi.ComponentResource):
-    """A subclass validates, observes, plans and registers inside `with self.building():`."""
+    """A subclass validates, observes, plans and hands over inside `with self.building():`."""
+
+    exposes_objects = True
+    """Whether the user gets its Kubernetes resources, and so may read their outputs."""
+    holds_data = False
 
     def __init__(
         self,
@@ -54,19 +43,20 @@ class Component(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None,
         config_path: ConfigPath | None = None,
         guard: LossGuard | None = None,
+        *,
+        after: Sequence[pulumi.Resource] = (),
+        allow_loss: Iterable[str] = (),
     ) -> None:
         super().__init__(f"eventstack:index:{kind}", name, None, opts)
-        self.component_name = name
-        self.owner = f"{pulumi.get_project()}/{pulumi.get_stack()}/{kind}/{name}"
+        sdk.end_quietly_when_interrupted()
+        self.component_name, self.title = name, f"{kind}/{name}"
+        self.environment = f"{pulumi.get_project()}/{pulumi.get_stack()}"
+        self.owner = f"{self.environment}/{self.title}"
         self.findings = Findings(config_path or (name,))
-        self.default_namespace: str | None = None
-        """Where a `{secret: …}` without a namespace is looked up."""
-        self.guard = guard or LossGuard()
-        self.guard_is_shared = guard is not None
+        self.guard, self._has_own_guard = guard or LossGuard(), guard is None
+        self.guard.allow_loss |= {allow_loss} if isinstance(allow_loss, str) else set(allow_loss)
+        self.sources, self.registrar = Sources(self), Registrar(self, after)
         self._depends_on = opts.depends_on if opts else None
-        self._live_secrets: dict[ObjectId, dict[str, str] | None] = {}
-        self._last_resources: list[pulumi.Resource] = []
-        self.guard.after.append(self._last_resources)
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -83,26 +73,20 @@ class Component(pulumi.ComponentResource):
                     pulumi.log.warn(str(problem), self)
             self.findings.raise_errors()
 
-    def register_guard(self) -> None:
-        """For a component that holds data, after all its other resources."""
-        if not self.guard_is_shared:
-            self.guard.register(self.component_name, pulumi.ResourceOptions(parent=self))
-
     @cached_property
     def prerequisites(self) -> list[pulumi.Resource]:
         """The resources under `depends_on`, with each component replaced by its children."""
-        given = values.wait_for(self._depends_on) if self._depends_on else []
+        given = sdk.wait_for(self._depends_on) if self._depends_on else []
         direct = given if isinstance(given, Sequence) else [given]
-        resources = (resource for resource in direct if isinstance(resource, pulumi.Resource))
-        return list(_sync_await(_expand_dependencies(resources, self)).values())
+        return sdk.expanded((resource for resource in direct if isinstance(resource, pulumi.Resource)), self)
 
     @cached_property
     def prerequisites_exist(self) -> bool:
         """Waits for them. False in a preview that is yet to create one, and then look-ups have to wait."""
-        if is_mocked():
+        if sdk.is_mocked():
             return False
         ids = [resource.id for resource in self.prerequisites if isinstance(resource, pulumi.CustomResource)]
-        return not ids or values.wait_for(ids) is not pulumi.UNKNOWN
+        return not ids or sdk.wait_for(ids) is not pulumi.UNKNOWN
 
     @cached_property
     def cluster_input(self) -> dict[str, Any]:
@@ -120,86 +104,42 @@ class Component(pulumi.ComponentResource):
     @cached_property
     def cluster(self) -> Cluster | None:
         """None in a preview that is yet to create the cluster."""
-        if is_mocked():
+        if sdk.is_mocked():
             return None
-        settings = values.wait_for(self.cluster_input) if self.cluster_input else {}
+        settings = sdk.wait_for(self.cluster_input) if self.cluster_input else {}
         return None if settings is pulumi.UNKNOWN else connect(ClusterSettings(**settings))
 
-    def lookup(self, leaf: Opaque) -> Any:
-        """A leaf's value, as itself or as an Output."""
-        if not isinstance(leaf, FromSecret):
-            return values.local_value(leaf)
-        if (namespace := leaf.namespace or self.default_namespace) is None:
-            raise EventstackError(f"the Secret {leaf.secret} has no namespace to be found in. Add `namespace`")
-        may_be_coming = not self.prerequisites_exist
-        if self.cluster is None:
-            return values.unknown()
-        holder = ObjectId("v1", "Secret", namespace, leaf.secret)
-        if holder not in self._live_secrets:
-            self._live_secrets[holder] = self.cluster.secret(namespace, leaf.secret)
-        if may_be_coming and leaf.key not in (self._live_secrets[holder] or ()):
-            return values.unknown()
-        return value_in(self._live_secrets[holder], holder, leaf.key)
+    def vetted(self, plan: Plan, absent_namespace: str | None = None) -> Plan:
+        """Shows each entry the live object that has its name, from one listing for each kind and namespace."""
+        wanted: dict[tuple[str, str, str], dict[str, Planned]] = defaultdict(dict)
+        for entry in plan.resources:
+            if manifest := entry.kind.manifest(entry):
+                api_version, kind, namespace, name = identify(manifest)
+                if namespace and namespace != absent_namespace:
+                    wanted[api_version, kind, namespace][name] = entry
+        amended = {
+            entry.key: entry.kind.vet(entry, live, self.owner, self.findings)
+            for group, entries in wanted.items()
+            for live in (self.cluster.select(*group, metadata_only=group[1] != "Service") if self.cluster else ())
+            if (entry := entries.get(live["metadata"]["name"]))  # type: ignore[assignment]
+        }
+        return replace(plan, resources=[amended.get(entry.key, entry) for entry in plan.resources])
 
-    def check_references(self, spec: Spec) -> None:
-        """Records each reference that leads nowhere, at its own config path."""
-        for path, reference in references_in(to_data(spec)):
-            self.check_lookup(reference, self.findings.at(*path))
+    def hand_over(self, plan: Plan) -> None:
+        self.findings.raise_errors()
+        self.findings.warnings.extend(plan.warnings)
+        self.plan = plan
+        self.registrar.register(plan.resources)
+        self.guard.watch(self, plan)
+        if self._has_own_guard and self.holds_data:
+            self.guard.register(self.component_name, pulumi.ResourceOptions(parent=self))
+        self.outputs: dict[str, Any] = self.sources.resolve(plan.outputs)
+        self.register_outputs(self.outputs)
 
-    def check_lookup(self, leaf: Opaque, findings: Findings) -> None:
-        """Records why a value cannot be found. An unreachable cluster is no fault of one key, so that is raised."""
-        try:
-            self.lookup(leaf)
-        except EventstackError as error:
-            if isinstance(error, ClusterError) and error.status is None:
-                raise
-            findings.error(str(error).rstrip("."))
+    def registered(self, kind_name: str) -> list[pulumi.CustomResource]:
+        return [self.registrar.resources[entry.key] for entry in self.plan.of(kind_name)]
 
-    def resolve(self, tree: Any) -> Any:
-        """The tree with Outputs for its opaque values."""
-        return values.resolve(tree, self.lookup)
 
-    def observe_value(self, tree: Any) -> Any:
-        """The tree with plain values, secrets included, for a look-up; or `pulumi.UNKNOWN`. Never register it."""
-        return values.wait_for(self.resolve(tree))
-
-    def provider_input(self, tree: Any) -> Any:
-        """Like `resolve`, but a reference that a provider can follow stays one, for `engine.access.reveal`.
-
-        That keeps it out of the state, and lets `refresh` and `destroy` see a rotated value.
-        """
-
-        def convert(part: Opaque) -> Any:
-            if isinstance(part, FromSecret):
-                return {"secret": part.secret, "key": part.key, "namespace": part.namespace or self.default_namespace}
-            return part.model_dump() if isinstance(part, FromEnv | FromFile) else self.resolve(part)
-
-        return substitute(tree, convert)
-
-    def refuse_foreign_objects(self, manifests: Iterable[Manifest]) -> None:
-        if self.cluster is not None:
-            for identity, live in foreign_objects(self.cluster, map(identify, manifests), self.owner).items():
-                refuse_foreign(identity, live, self.findings)
-
-    def child_options(self, after: Iterable[pulumi.Resource] = (), **options: Any) -> pulumi.ResourceOptions:
-        """Pass the resource that gets them to `track`."""
-        dependencies = list(dict.fromkeys(after))
-        self._last_resources[:] = [resource for resource in self._last_resources if resource not in dependencies]
-        return pulumi.ResourceOptions(parent=self, depends_on=dependencies or self.prerequisites, **options)
-
-    def track(self, resource: _Child) -> _Child:
-        """Makes the guard depend on it, so that a refused `destroy` has removed nothing."""
-        self._last_resources.append(resource)
-        return resource
-
-    def add_manifest(
-        self, manifest: Manifest, after: Iterable[pulumi.Resource] = (), key: str | None = None, **options: Any
-    ) -> KubernetesObject:
-        """Its logical name is `<component>/<key>`, by default with the object's name."""
-        if manifest["kind"] != "Secret" and holds_secret(manifest):
-            raise EventstackError(
-                f"{identify(manifest)} would hold a sensitive value in clear. Put the value in a Secret and refer to it"
-            )
-        name = f"{self.component_name}/{key or manifest['metadata']['name']}"
-        opts = self.child_options(after, **options)
-        return self.track(register_manifest(name, self.resolve(manifest), self.owner, opts))
+def _is_set(setting: Any) -> bool:
+    """In a preview, a provider's unset outputs count as unknown too. Only their raw value tells the two apart."""
+    return (sdk.known_parts(setting) if isinstance(setting, pulumi.Output) else setting) is not None

@@ -1,4 +1,4 @@
-"""Registers manifests with pulumi-kubernetes."""
+"""Pulumi's Kubernetes provider, set up for Eventstack."""
 
 import importlib.metadata
 from functools import cache
@@ -6,17 +6,7 @@ from typing import Any
 
 import pulumi
 
-from eventstack.kube.manifests import Manifest, annotated, annotation
-from eventstack.kube.names import OWNER
-
-_APPLY = {
-    # The default manager is random for each create, and would conflict with our former self.
-    "pulumi.com/patchFieldManager": "eventstack",
-    # A field that was edited by hand has another manager, and `up` is to repair it.
-    "pulumi.com/patchForce": "true",
-}
-# Readiness is the Deployment's. The plugin would wait for an address, which no controller may ever give.
-_NEVER_AWAITED = ("Service", "Ingress", "HTTPRoute")
+from eventstack.engine import sdk
 
 _PROVIDER_SETTINGS = {
     # Without these, changed data deletes the object before it is made again.
@@ -30,7 +20,7 @@ _PROVIDER_SETTINGS = {
 
 
 @cache
-def _plugin_version() -> str:
+def plugin_version() -> str:
     return importlib.metadata.version("pulumi-kubernetes")
 
 
@@ -42,32 +32,14 @@ class KubernetesProvider(pulumi.ProviderResource):
 
     def __init__(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None, **settings: Any) -> None:
         self.settings: dict[str, Any] = {**_PROVIDER_SETTINGS, **configured_settings(), **settings}
-        version = pulumi.ResourceOptions(version=_plugin_version())
+        version = pulumi.ResourceOptions(version=plugin_version())
         super().__init__("kubernetes", name, dict(self.settings), pulumi.ResourceOptions.merge(version, opts))
 
 
 def configured_settings() -> dict[str, Any]:
     """The `kubernetes:` keys of the config."""
-    config = pulumi.runtime.config
+    is_secret = pulumi.runtime.is_config_secret
     return {
-        key.removeprefix("kubernetes:"): pulumi.Output.secret(value) if config.is_config_secret(key) else value
-        for key, value in (config.get_config_env() | config.CONFIG.get()).items()
-        if key.startswith("kubernetes:")
+        key.removeprefix("kubernetes:"): pulumi.Output.secret(value) if is_secret(key) else value
+        for key, value in sdk.config_under("kubernetes:").items()
     }
-
-
-class KubernetesObject(pulumi.CustomResource):
-    """Untyped, which takes camelCase keys and half the time of the SDK's classes."""
-
-    is_read = True
-    """False vouches that nothing reads an output other than `id`, so the program need not decode them."""
-
-
-def register_manifest(name: str, manifest: Manifest, owner: str, opts: pulumi.ResourceOptions) -> KubernetesObject:
-    marks = {**_APPLY, OWNER: owner}
-    if manifest["kind"] in _NEVER_AWAITED and not annotation(manifest, "pulumi.com/waitFor"):
-        marks["pulumi.com/skipAwait"] = "true"
-    api_version = manifest["apiVersion"]
-    token = f"kubernetes:{'core/v1' if api_version == 'v1' else api_version}:{manifest['kind']}"
-    opts.version = _plugin_version()
-    return KubernetesObject(token, name, annotated(manifest, marks), opts)

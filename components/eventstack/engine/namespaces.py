@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 
 from eventstack.core.problems import Findings
-from eventstack.engine import values
+from eventstack.engine import sdk
 from eventstack.engine.component import Component
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
@@ -40,8 +40,8 @@ def _is_missing(cluster: Cluster, name: str) -> bool:
 
 def _is_new(resource: pulumi.Resource) -> bool:
     if isinstance(resource, pulumi.CustomResource):
-        return values.wait_for(resource.id) is pulumi.UNKNOWN
-    return any([_is_new(child) for child in list(resource._childResources)])  # noqa: C419 - waits for every child
+        return sdk.wait_for(resource.id) is pulumi.UNKNOWN
+    return any([_is_new(child) for child in sdk.children(resource)])  # noqa: C419 - waits for every child
 
 
 def _namespace_made_by(resource: Any) -> str | None:
@@ -49,5 +49,5 @@ def _namespace_made_by(resource: Any) -> str | None:
     if not resource.pulumi_resource_type.endswith((":Namespace", ":NamespacePatch")):
         return None
     metadata = getattr(resource, "metadata", None)
-    name = values.wait_for(getattr(resource, "name", None) if metadata is None else metadata["name"])
+    name = sdk.wait_for(getattr(resource, "name", None) if metadata is None else metadata["name"])
     return name if isinstance(name, str) else None

@@ -5,18 +5,19 @@ from typing import Any
 
 from eventstack.core.problems import EventstackError
 from eventstack.core.sensitive import FromEnv, FromFile
-from eventstack.kube.cluster import Cluster, connect, value_in
+from eventstack.kube.cluster import Cluster, connect
 from eventstack.kube.kubeconfig import ClusterSettings
 from eventstack.kube.manifests import ObjectId
+from eventstack.kube.uses import Use, decode
 
 
 def cluster_from(settings: Mapping[str, Any] | None) -> Cluster:
-    """From what `Component.cluster_input` gave."""
+    """From the input that `CLUSTER` became."""
     return connect(ClusterSettings(**(settings or {})))
 
 
 def reveal(value: Any, cluster: Mapping[str, Any] | None) -> Any:
-    """The current value behind what `Component.provider_input` gave for one value. Anything else is passed on."""
+    """The current value behind what `followable` gave for one value. Anything else is passed on."""
     if not isinstance(value, Mapping):
         return value
     if "env" in value:
@@ -26,4 +27,5 @@ def reveal(value: Any, cluster: Mapping[str, Any] | None) -> Any:
     if "namespace" not in value:
         raise EventstackError(f"the reference to the Secret {value['secret']} needs a `namespace` here")
     holder = ObjectId("v1", "Secret", value["namespace"], value["secret"])
-    return value_in(cluster_from(cluster).secret(value["namespace"], value["secret"]), holder, value["key"])
+    stored = Use("Secret", holder.name, (value["key"],)).read(holder, cluster_from(cluster).get(holder))
+    return decode(stored[value["key"]])

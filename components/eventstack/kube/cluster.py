@@ -1,17 +1,15 @@
 """A small client for the API server, on plain dicts. It knows nothing of Pulumi."""
 
-import base64
 import json
 import threading
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from eventstack.core.problems import EventstackError, choose_from
-from eventstack.core.sensitive import as_text
 from eventstack.core.waiting import retry
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings, load_configuration
 from eventstack.kube.manifests import Manifest, ObjectId, identify
+from eventstack.kube.uses import decode
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # Before the first answer a failure most likely means a wrong address. After it, a restart is waited out.
@@ -28,19 +26,6 @@ def connect(settings: ClusterSettings) -> "Cluster":
         if settings not in _clusters:
             _clusters[settings] = Cluster(settings)
         return _clusters[settings]
-
-
-def secret_values(secret: Manifest) -> dict[str, str]:
-    return {key: as_text(base64.b64decode(value or "")) for key, value in (secret.get("data") or {}).items()}
-
-
-def value_in(values: Mapping[str, str] | None, holder: ObjectId, key: str) -> str:
-    """A key of a Secret or a ConfigMap, where None stands for a missing object."""
-    if values is None:
-        raise EventstackError(f"{holder} does not exist. Create it first, or correct the name")
-    if key not in values:
-        raise EventstackError(f"{holder} has no key `{key}`. {choose_from(key, values)}")
-    return values[key]
 
 
 class Cluster:
@@ -82,7 +67,7 @@ class Cluster:
 
     def secret(self, namespace: str, name: str) -> dict[str, str] | None:
         found = self.get(ObjectId("v1", "Secret", namespace, name))
-        return None if found is None else secret_values(found)
+        return None if found is None else {key: decode(value) for key, value in (found.get("data") or {}).items()}
 
     def create(self, manifest: Manifest) -> Manifest:
         identity = identify(manifest)

@@ -44,7 +44,7 @@ def new_object(
     return {"apiVersion": identity.api_version, "kind": identity.kind, "metadata": metadata, **body}
 
 
-def annotated(manifest: Manifest, annotations: Mapping[str, str]) -> Manifest:
+def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
     """A copy with these annotations added."""
     metadata = manifest["metadata"]
     return {**manifest, "metadata": {**metadata, "annotations": {**metadata.get("annotations", {}), **annotations}}}

@@ -12,6 +12,7 @@ OWNER = "eventstack.dev/owner"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "eventstack"}
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_SERVICE_HOST = re.compile(r"(?:[a-z0-9-]+\.)?([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\.?")
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 
 
@@ -31,6 +32,12 @@ def is_qualified_name(key: str) -> bool:
     """The form of a label's or an annotation's key."""
     prefix, slash, name = key.rpartition("/")
     return bool(name) and is_label_value(name) and (not slash or is_dns_subdomain(prefix))
+
+
+def service_address(host: str) -> tuple[str, str] | None:
+    """The Service and namespace of `name.namespace.svc[.cluster.local]`. A pod's name before it is ignored."""
+    match = _SERVICE_HOST.fullmatch(host.lower())
+    return (match[1], match[2]) if match else None
 
 
 def fit_name(*parts: str, limit: int = 63) -> str:

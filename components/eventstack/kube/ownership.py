@@ -1,30 +1,29 @@
-"""Finds the live objects that have one of our names but belong to someone else."""
-
-from collections import defaultdict
-from collections.abc import Iterable
+"""Tells whose a live object is. Only this module reads the owner mark."""
 
 from eventstack.core.problems import Findings
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId, annotation
+from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
 
 
-def foreign_objects(cluster: Cluster, planned: Iterable[ObjectId], owner: str) -> dict[ObjectId, Manifest]:
-    """Their metadata, from one listing for each kind and namespace."""
-    wanted: dict[tuple[str, str, str | None], set[str]] = defaultdict(set)
-    for identity in planned:
-        wanted[identity[:3]].add(identity.name)
-    return {
-        ObjectId(*group, live["metadata"]["name"]): live
-        for group, names in wanted.items()
-        for live in cluster.select(*group, metadata_only=True)
-        if live["metadata"]["name"] in names and annotation(live, OWNER) != owner
-    }
+def owner_of(live: Manifest) -> str | None:
+    mark: str | None = annotation(live, OWNER)
+    return mark
 
 
-def refuse_foreign(identity: ObjectId, live: Manifest, findings: Findings) -> None:
-    controllers = live["metadata"].get("ownerReferences") or ()
-    if other := annotation(live, OWNER):
+def is_ours(live: Manifest | None, owner: str) -> bool:
+    return live is not None and owner_of(live) == owner
+
+
+def rival(live: Manifest, owner: str) -> str | None:
+    """The owner that its mark names, if that is another."""
+    return None if is_ours(live, owner) else owner_of(live)
+
+
+def refuse_foreign(live: Manifest, owner: str, findings: Findings) -> None:
+    if is_ours(live, owner):
+        return
+    identity, controllers = identify(live), live["metadata"].get("ownerReferences") or ()
+    if other := owner_of(live):
         findings.error(
             f"{identity} belongs to {other}",
             "Remove it there and deploy that first, or choose another name or namespace.",

@@ -10,15 +10,9 @@ from typing import Any
 from eventstack.kube.cluster import Cluster, connect
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 from eventstack.kube.manifests import ObjectId
+from eventstack.kube.names import service_address
 
-_SERVICE_HOST = re.compile(r"(?:[a-z0-9-]+\.)?([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\.?")
 _DATA_CHANNEL = 0  # the other one carries errors
-
-
-def service_address(host: str) -> tuple[str, str] | None:
-    """The Service and namespace of `name.namespace.svc[.cluster.local]`. A pod's name before it is ignored."""
-    match = _SERVICE_HOST.fullmatch(host.lower())
-    return (match[1], match[2]) if match else None
 
 
 class Route:

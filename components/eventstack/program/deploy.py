@@ -1,6 +1,8 @@
 """The three steps of `__main__.py`."""
 
+import gc
 import json
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +10,19 @@ from urllib.parse import urlsplit
 
 import pulumi
 
-from eventstack.broker.client.preload import import_without_websockets
 from eventstack.broker.component import BrokerComponent
 from eventstack.core.problems import Findings
 from eventstack.dapr.component import DaprService
 from eventstack.emqx.component import EmqxListener
+from eventstack.engine import sdk
 from eventstack.engine.component import user_errors
-from eventstack.engine.guard import LossGuard
+from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider
-from eventstack.kube.tunnel import service_address
+from eventstack.kube.names import service_address
 from eventstack.program.config import PREFIX, Environment, load_environment, refuse_encrypted
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
 from eventstack.program.reference import OUTPUTS_VERSION
 from eventstack.program.stack import StackComponent
-from eventstack.program.tuning import lighten_sdk
 from eventstack.stack.definition import Catalog
 from eventstack.stack.plan.order import depth_first
 from eventstack.stack.spec.stack import StackSpec
@@ -45,12 +46,9 @@ class Deployment:
 def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
     """Reads the Pulumi config, and fails with every mistake that shows without a look-up."""
     findings, own_catalogs = Findings(), tuple(catalogs)
-    runtime = pulumi.runtime.config
     config = {}
-    for key, text in (runtime.get_config_env() | runtime.CONFIG.get()).items():
-        if not key.startswith(PREFIX):
-            continue
-        if runtime.is_config_secret(key) and key != f"{PREFIX}secrets":
+    for key, text in sdk.config_under(PREFIX).items():
+        if pulumi.runtime.is_config_secret(key) and key != f"{PREFIX}secrets":
             refuse_encrypted(findings.at(key))
         else:
             # Pulumi hands over a mapping or a list as JSON, and anything else as bare text.
@@ -66,10 +64,12 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
 
 def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> Deployment:
     """`opts` go to every component. Without a provider in them, one is made from the `kubernetes:` config."""
-    lighten_sdk()
+    # Outputs make many small objects that live to the end, and the collector would walk them again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    if not os.environ.get("EVENTSTACK_SDK_DEBUG"):
+        sdk.lighten()
     environment, guard = config.environment, LossGuard()
-    if any(entry.spec.broker for entry in environment.stacks):
-        import_without_websockets()
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
         opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider()]))
@@ -80,16 +80,31 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         return opts.merge(pulumi.ResourceOptions(depends_on=serving))
 
     def namespaces(*names: str) -> list[pulumi.Resource]:
-        return [stack.namespace for stack in stacks.values() if stack.plan.stack.namespace in names]
+        return [stack.namespace for stack in stacks.values() if stack.plan.outputs["namespace"] in names]
 
     # A stack that runs another's broker or database goes first.
     entries = {entry.name: entry for entry in environment.stacks}
     for name in depth_first({name: _serving(config, _servers(e.spec)) for name, e in entries.items()})[0]:
         spec, path = entries[name].spec, entries[name].path
         own = reaching(*_servers(spec))
-        stacks[name] = StackComponent(name, spec, own, catalogs=config.catalogs, config_path=path, guard=guard)
+        stacks[name] = StackComponent(
+            name,
+            spec,
+            own,
+            catalogs=config.catalogs,
+            config_path=path,
+            guard=guard,
+            offline_plan=config.plan.stacks[name],
+        )
     brokers = {
-        e.name: BrokerComponent(e.name, e.spec, reaching(e.spec.url), config_path=e.path, guard=guard)
+        e.name: BrokerComponent(
+            e.name,
+            e.spec,
+            reaching(e.spec.url),
+            config_path=e.path,
+            guard=guard,
+            offline_plan=config.plan.brokers[e.name],
+        )
         for e in environment.brokers
     }
     emqx = {
@@ -109,7 +124,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
             environment.dapr.name,
             environment.dapr.spec,
             opts,
-            after=namespaces(*config.plan.dapr.namespaces),
+            after=namespaces(*environment.dapr.spec.namespaces, *config.plan.dapr.outputs["apps"]),
             stack_workloads=deployments_of(stack.plan for stack in stacks.values()),
             config_path=environment.dapr.path,
             guard=guard,
@@ -130,8 +145,8 @@ def _serving(config: CheckedConfig, urls: Iterable[object]) -> list[str]:
     return [
         name
         for name, plan in config.plan.stacks.items()
-        for each in plan.objects
-        if each["kind"] == "Service" and (each["metadata"]["name"], each["metadata"]["namespace"]) in addresses
+        for each in plan.of("Service")
+        if (each.inputs["metadata"]["name"], each.inputs["metadata"]["namespace"]) in addresses
     ]
 
 

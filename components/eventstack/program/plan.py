@@ -1,13 +1,16 @@
-"""An environment's plan without any look-up: the offline commands' view, and the program's first pass."""
+"""An environment's plan without any look-up: all that offline commands see, and where the program starts."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from eventstack.broker.plan import plan_broker
-from eventstack.broker.planned import BrokerPlan
+from eventstack.core.plan import Plan
 from eventstack.core.problems import ConfigPath, Findings, format_path
-from eventstack.dapr.plan import DaprPlan, plan_dapr
-from eventstack.emqx.plan import EmqxPlan, plan_emqx
+from eventstack.core.spec import SpecT
+from eventstack.dapr.plan import plan_dapr
+from eventstack.emqx.plan import plan_emqx
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
@@ -16,34 +19,44 @@ from eventstack.stack.plan import postgres
 from eventstack.stack.plan.stack import StackPlan, plan_stack
 from eventstack.stack.spec.stack import StackSpec
 
+PlanT = TypeVar("PlanT", bound=Plan)
+
 
 @dataclass(frozen=True)
 class EnvironmentPlan:
     stacks: dict[str, StackPlan]
-    brokers: dict[str, BrokerPlan]
-    emqx: dict[str, EmqxPlan]
-    dapr: DaprPlan | None
+    brokers: dict[str, Plan]
+    emqx: dict[str, Plan]
+    dapr: Plan | None
+
+    @property
+    def components(self) -> list[Plan]:
+        return [*self.stacks.values(), *self.brokers.values(), *self.emqx.values(), *filter(None, [self.dapr])]
 
     @property
     def manifests(self) -> list[Manifest]:
-        plans: list[StackPlan | EmqxPlan | DaprPlan | None] = [*self.stacks.values(), *self.emqx.values(), self.dapr]
-        return [manifest for plan in plans if plan is not None for manifest in plan.manifests]
+        return [manifest for plan in self.components for manifest in plan.manifests]
 
 
-def deployments_of(plans: Iterable[StackPlan]) -> list[Manifest]:
-    return [manifest for plan in plans for manifest in plan.objects if manifest["kind"] == "Deployment"]
+def deployments_of(plans: Iterable[Plan]) -> list[Manifest]:
+    return [entry.inputs for plan in plans for entry in plan.of("Deployment")]
 
 
 def plan_environment(environment: Environment, findings: Findings, catalogs: Iterable[Catalog] = ()) -> EnvironmentPlan:
     """Afterwards each finding points at the key that the user wrote, in the defaults if it stands there."""
     known = [*built_in_catalogs(), *catalogs] if environment.stacks else []
-    stacks = {
-        entry.name: plan_stack(entry.name, entry.spec, None, findings.at(*entry.path), known)
-        for entry in environment.stacks
-    }
+
+    def plans(planner: Callable[[str, SpecT, None, Findings], PlanT], entries: list[Entry[SpecT]]) -> dict[str, PlanT]:
+        found = {}
+        for entry in entries:
+            earlier = len(findings.warnings)
+            plan = planner(entry.name, entry.spec, None, findings.at(*entry.path))
+            found[entry.name] = replace(plan, warnings=findings.warnings[earlier:])
+        return found
+
+    stacks = plans(partial(plan_stack, catalogs=known), environment.stacks)
     _check_sharing(environment.stacks, stacks, findings)
-    brokers = {e.name: plan_broker(e.name, e.spec, None, findings.at(*e.path)) for e in environment.brokers}
-    emqx = {e.name: plan_emqx(e.name, e.spec, None, findings.at(*e.path)) for e in environment.emqx}
+    brokers, emqx = plans(plan_broker, environment.brokers), plans(plan_emqx, environment.emqx)
     dapr = None
     if entry := environment.dapr:
         workloads = deployments_of(stacks.values())

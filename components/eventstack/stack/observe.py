@@ -1,34 +1,32 @@
 """What a stack looks up before it plans, and checks against the cluster before it registers."""
 
-from dataclasses import replace
-
-from eventstack.broker.observe import observe_stack_broker, observe_url
-from eventstack.core.opaque import leaves
+from eventstack.broker.observe import observe_broker
+from eventstack.core.differences import dig
+from eventstack.core.opaque import Opaque
+from eventstack.core.plan import Plan
+from eventstack.core.problems import Findings
 from eventstack.core.sensitive import references_in
 from eventstack.core.spec import to_data
 from eventstack.engine.component import Component
-from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.names import OWNER
+from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.uses import Use, uses_of
 from eventstack.stack.kinds.namespace.lease import refuse_rival
-from eventstack.stack.labels import MODULE
+from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.plan.data import SOURCE_LABEL
-from eventstack.stack.plan.restarts import uses_of
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
+from eventstack.stack.spec.values import seconds
 
 
 def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedStack:
-    broker = None
-    if spec.broker is not None:
-        for path, reference in references_in(to_data(spec.broker)):
-            component.check_lookup(reference, component.findings.at("broker", *path))
-        component.findings.raise_errors()
-        if spec.consumers or any(map(_may_use_broker, spec.modules.values())):
-            broker = observe_stack_broker(component, name, spec.broker, sorted(spec.modules))
-        else:
-            # The defaults may name a broker that this stack has no use for, so there is nothing to ask it.
-            broker = replace(observe_url(component, spec.broker), reached=True)
+    component.sources.namespace = spec.namespace or name
+    component.sources.patience = seconds(spec.workloads.timeout or "5m")
+    # The defaults may name a broker that this stack has no use for, and then there is nothing to ask it.
+    topics = (
+        (name, sorted(spec.modules)) if spec.consumers or any(map(_may_use_broker, spec.modules.values())) else None
+    )
+    broker = observe_broker(component, spec.broker, component.findings.at("broker"), topics) if spec.broker else None
     return ObservedStack(broker, _secrets_to_copy(component, name, spec))
 
 
@@ -52,34 +50,31 @@ def check_references(component: Component, plan: StackPlan) -> None:
     for name, declared in plan.stack.declarations.items():
         config["modules"][name]["options"] = to_data(declared.options)
     places = {reference.label: path for path, reference in reversed(list(references_in(config)))}
-    manifests = plan.manifests
-    wanted = {leaf.label: leaf for leaf in leaves(manifests) if leaf.label in places}
-    for label, leaf in wanted.items():
-        component.check_lookup(leaf, component.findings.at(*places[label]))
-    for manifest in manifests:
-        if manifest["kind"] in ("Deployment", "Job", "CronJob") and manifest not in plan.extra:
-            module = manifest["metadata"]["labels"].get(MODULE)
-            for use in uses_of(manifest):
-                label = f"secret {use.name} key {(use.keys or ('',))[0]}"
-                path = places.get(label) or (("modules", module) if module else ())
-                if not use.name.endswith("-eventstack"):
-                    component.check_lookup(use, component.findings.at(*path))
+
+    def place_of(leaf: Opaque, module: str | None = None) -> Findings:
+        label = f"secret {leaf.name} key {(leaf.keys or ('',))[0]}" if isinstance(leaf, Use) else leaf.label
+        return component.findings.at(*places.get(label) or (("modules", module) if module else ()))
+
+    pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "Job", "CronJob"))
+    uses: dict[Opaque, str | None] = {
+        use: each["metadata"]["labels"].get(MODULE)
+        for each in pods
+        if STACK in each["metadata"]["labels"]  # not the user's own objects
+        for use in uses_of(each)
+    }
+    component.sources.check_plan(plan, lambda leaf: place_of(leaf, uses.get(leaf)), uses)
 
 
-def check_cluster(component: Component, plan: StackPlan) -> None:
+def check_cluster(component: Component, plan: StackPlan) -> Plan:
     if (cluster := component.cluster) is None:
-        return
-    namespace, *manifests = plan.manifests
-    live = cluster.get(identify(namespace))
-    if live is not None and (owner := annotation(live, OWNER)) not in (None, component.owner):
-        component.findings.error(f"{identify(namespace)} belongs to {owner}", "Give this stack another `namespace`.")
-        return
-    defined = {each.get("spec", {}).get("names", {}).get("kind") for each in plan.extra}
-    for api_version, kind in dict.fromkeys(identify(manifest)[:2] for manifest in manifests):
+        return plan
+    name, manifests = plan.stack.namespace, plan.manifests
+    if (live := cluster.get(ObjectId("v1", "Namespace", None, name))) is not None:
+        refuse_rival(cluster, live, component.owner)
+    defined = {dig(each, "spec", "names", "kind") for each in manifests}
+    for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and component.prerequisites_exist:
             component.findings.error(
                 f"the cluster has no kind {kind} in {api_version}", "Install its CRD first, or correct the object."
             )
-    component.refuse_foreign_objects(manifests if live is not None else plan.extra)
-    if live is not None and annotation(live, OWNER) is None:
-        refuse_rival(cluster, plan.stack.namespace, component.owner)
+    return component.vetted(plan, absent_namespace=None if live else name)

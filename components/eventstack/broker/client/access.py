@@ -12,7 +12,7 @@ from eventstack.broker.url import parse_url
 from eventstack.core.problems import EventstackError, InvalidError
 from eventstack.kube.access import reveal
 from eventstack.kube.kubeconfig import ClusterSettings
-from eventstack.kube.tunnel import service_address
+from eventstack.kube.names import service_address
 
 _by_input: dict[str, JetStream] = {}
 _by_connection: dict[tuple[Connection, str | None], JetStream] = {}

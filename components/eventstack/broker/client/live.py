@@ -51,6 +51,14 @@ class Live:
         config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
         return cls(info["stream_name"], info["name"], config, owner, claim, info)
 
+    def is_ours(self, owner: str) -> bool:
+        """By its mark."""
+        return self.owner == owner
+
+    def rival(self, owner: str) -> str | None:
+        """The owner that its mark names, if that is another."""
+        return None if self.is_ours(owner) else self.owner
+
     @property
     def key(self) -> str:
         """The name by which its loss is allowed."""

@@ -11,12 +11,12 @@ from pulumi import dynamic
 from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.client.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.broker.client.live import Live, Mark
-from eventstack.broker.client.preload import import_without_websockets
 from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
 from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.jetstream_kind import key_of
 from eventstack.broker.losses import removal_loss
 from eventstack.broker.server_rules import unsupported
-from eventstack.core.consent import Loss, grant, require_consent, warn_once
+from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Handler, Props
 
@@ -34,17 +34,10 @@ class Change:
     """Those among them that need a replacement."""
 
 
-def key_of(props: Props) -> str:
-    return f"{props['stream']}/{props['consumer']}" if "consumer" in props else str(props["stream"])
-
-
 class JetStreamHandler(Handler):
     """`config` in the props is a declared config. `check` vets a change, and each write vets it again."""
 
     fields: ClassVar[Fields]
-
-    def __init__(self) -> None:
-        import_without_websockets()
 
     def find(self, jetstream: JetStream, props: Props) -> Live | None:
         raise NotImplementedError
@@ -71,9 +64,7 @@ class JetStreamHandler(Handler):
         """Deletes it for its replacement."""
         jetstream.delete(live)
 
-    def check(self, olds: Props, news: Props) -> Props:
-        grant(news.get("allowLoss", ()))
-        props = {key: value for key, value in news.items() if key != "allowLoss"}  # consent is no part of the state
+    def check(self, olds: Props, props: Props) -> Props:
         if not pulumi.contains_unknowns([props["server"], props["config"]]):
             change = self._compare(olds, props)
             declarations.current.servers[props["component"]] = props["server"]
@@ -134,6 +125,30 @@ class JetStreamHandler(Handler):
             self.make_way(jetstream, live)
         return None
 
+    def held(self, name: str, was: Props, wanted: Props | None) -> list[Loss]:
+        declarations.current.servers[was["component"]] = was["server"]
+        if wanted is not None:
+            return []
+        try:
+            jetstream = jetstream_for(was["server"])
+            live = self.find(jetstream, was)
+        except EventstackError as error:
+            if was["keepOnDelete"]:
+                return []
+            raise EventstackError(
+                f"cannot tell what removing {name} would lose: {error}\n"
+                "If the address or the credentials have changed, deploy that change first."
+            ) from None
+        if live is None or live.rival(was["owner"]) or declarations.current.holder(live):
+            return []
+        if self.is_kept(jetstream, was, live):
+            return []
+        if not live.consumer and live.info["state"]["consumer_count"]:
+            others = [each.consumer or "" for each in jetstream.consumers(name) if not each.is_ours(was["owner"])]
+            if others:
+                warn_once(f"the stream {name} takes consumers with it that are not ours: {', '.join(others[:20])}")
+        return removal_loss(live)
+
     def converge(self, olds: Props, props: Props, claim: str) -> Props:
         try:
             live = self._apply(olds, props, Mark(props["owner"], claim))
@@ -188,7 +203,7 @@ class JetStreamHandler(Handler):
     def _refuse_foreign(self, olds: Props, props: Props, live: Live) -> None:
         adopt = props.get("adopt")
         if live.owner is not None:
-            if live.owner not in (props["owner"], olds.get("owner"), adopt):
+            if not any(live.is_ours(owner) for owner in (props["owner"], olds.get("owner", ""), str(adopt))):
                 raise EventstackError(
                     f"{self._title(props)} belongs to the Pulumi stack {live.owner}. Choose another name, or remove it "
                     f"there with `keepOnDelete`. If that stack is gone, set `adopt: {live.owner}`."
@@ -205,7 +220,7 @@ class JetStreamHandler(Handler):
 
     def _is_ours(self, outputs: Props, live: Live) -> bool:
         if live.owner is not None:
-            return bool(live.owner == outputs["owner"])
+            return live.is_ours(outputs["owner"])
         # Any update that leaves the metadata out erases the mark.
         return live.created == outputs["created"] or self.resembles(outputs["config"], live)
 

@@ -63,7 +63,7 @@ def _review(args: argparse.Namespace) -> "Review":
     from eventstack.cli.review.engine import run_preview
     from eventstack.cli.review.explain import review_of
     from eventstack.cli.review.git import compare_with
-    from eventstack.cli.review.model import Preview
+    from eventstack.core.changes import Preview
 
     name, stack = "eventstack", args.stack or "unknown"
     try:

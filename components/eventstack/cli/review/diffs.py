@@ -6,26 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.cli.printing import to_yaml
-from eventstack.cli.review.fields import FieldChange, Hidden, inline, shown
-from eventstack.cli.review.model import Resource
+from eventstack.core.changes import Change
+from eventstack.core.differences import FieldChange, Hidden, inline, shown
 
 _SET_BY_HAND = Hidden("[set by hand]")
 # People paste passwords here during an incident, and a pull request has more readers than the cluster.
 _FREE_TEXT = {".env", ".args", ".command", ".data", ".binaryData", ".annotations"}
-_WIRING = ("allowLoss", "cluster", "component", "owner", "streamId")
 _MAX_COMPARED_LINES = 2000
 
 
-def visible_fields(resource: Resource) -> list[tuple[FieldChange, bool]]:
+def visible_fields(resource: Change) -> list[tuple[FieldChange, bool]]:
     """Each with whether it is drift."""
     is_edited = resource.recorded != resource.live
     drifted = [_masked(field) if is_edited else field for field in resource.drifted]
     fields = [(field, False) for field in resource.changed] + [(field, True) for field in drifted]
-    return [entry for entry in fields if not any(entry[0].is_under(key) for key in _wiring(resource))]
-
-
-def _wiring(resource: Resource) -> tuple[str, ...]:
-    return _WIRING if resource.is_own("Stream", "Consumer", "Namespace") else ()
+    return [entry for entry in fields if not any(entry[0].is_under(key) for key in resource.kind.wiring)]
 
 
 def _masked(field: FieldChange) -> FieldChange:
@@ -37,10 +32,10 @@ def _holds_mappings(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
-def diff_lines(resource: Resource) -> list[str]:
+def diff_lines(resource: Change) -> list[str]:
     lines = [f"@@ {resource.action} {resource.title} @@"]
     if resource.action == "create":
-        left_out = ("apiVersion", "kind", *_wiring(resource))
+        left_out = ("apiVersion", "kind", *resource.kind.wiring)
         body = {key: value for key, value in resource.inputs.items() if key not in left_out}
         lines += [f"+ {line}" for line in to_yaml([shown(body)], sort_keys=True).splitlines()]
     for field, is_drift in visible_fields(resource):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from eventstack.cli.review.events import Event, read_events
-from eventstack.cli.review.model import Preview
+from eventstack.core.changes import Preview
 from eventstack.core.problems import EventstackError
 
 

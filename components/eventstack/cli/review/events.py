@@ -9,9 +9,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eventstack.cli.review.fields import SECRET, UNKNOWN, FieldChange, Hidden, differences, key_part
-from eventstack.cli.review.model import Action, Inputs, Preview, Resource
+from eventstack.cli.printing import concealed
+from eventstack.core.changes import Action, Change, Preview
 from eventstack.core.consent import reported_losses
+from eventstack.core.differences import SECRET, UNKNOWN, FieldChange, differences, key_part
+from eventstack.core.plan import Inputs
+from eventstack.kinds import kind_of
 
 Event = Mapping[str, Any]
 
@@ -76,15 +79,15 @@ def _is_a_real_resource(step: Event) -> bool:
     return bool((step.get("new") or step.get("old") or {}).get("custom"))
 
 
-def _resource(step: Event, refresh: Event | None) -> Resource:
+def _resource(step: Event, refresh: Event | None) -> Change:
     old, new, action = step.get("old") or {}, step.get("new") or {}, _ACTIONS[step["op"]]
     live, wanted = _inputs(step, "old"), _inputs(step, "new")
     recorded = _inputs(refresh, "old") if refresh else live
     parent = (new or old).get("parent", "").split("::", 3)
     parent_type = parent[2].rpartition("$")[2] if len(parent) == 4 else ""
     is_in_component = parent_type not in ("", "pulumi:pulumi:Stack")
-    resource = Resource(
-        step["type"],
+    resource = Change(
+        kind_of(step["type"]),
         step["urn"].split("::", 3)[3],
         action,
         parent[3] if is_in_component else "",
@@ -93,7 +96,7 @@ def _resource(step: Event, refresh: Event | None) -> Resource:
         live,
         wanted,
         forced_by=_forced_by(step),
-        done=_plain(old.get("outputs", {}).get("done", [])) if action != "replace" else (),
+        outputs=_plain(old.get("outputs", {})) if action == "update" else {},
         retained=bool(old.get("retainOnDelete")),
     )
     if resource.was_deleted_outside:
@@ -131,22 +134,11 @@ def _inputs(step: Event, side: str) -> Inputs | None:
     if not step.get(side):
         return None
     inputs: Inputs = _plain({key: value for key, value in step[side].get("inputs", {}).items() if key[:2] != "__"})
-    if step["type"].startswith("pulumi:providers:") and "kubeconfig" in inputs:
-        inputs["kubeconfig"] = _concealed(inputs["kubeconfig"])
-    if step["type"].endswith(":Secret"):
-        inputs |= {key: _concealed(inputs[key]) for key in ("data", "stringData") if key in inputs}
     metadata = inputs.get("metadata")
     if isinstance(metadata, dict) and isinstance(marks := metadata.pop("annotations", None), dict):
         kept = {key: value for key, value in marks.items() if not key.startswith(_OWN_MARKS)}
         metadata |= {"annotations": kept} if kept else {}
-    return inputs
-
-
-def _concealed(value: Any) -> Any:
-    """For what is secret by its place, even if nobody marked it so."""
-    if isinstance(value, dict):
-        return {key: _concealed(item) for key, item in value.items()}
-    return value if isinstance(value, Hidden) else Hidden(SECRET.label, repr(value))
+    return concealed(step["type"].rpartition(":")[2], inputs)
 
 
 def _plain(value: Any) -> Any:

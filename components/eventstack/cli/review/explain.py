@@ -1,63 +1,56 @@
-"""Turns a preview into a review: what changes, and what follows from it in the user's words."""
+"""Turns a preview into a review: each kind says what follows from its changes, in the user's words."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from eventstack.cli.review import network, runs, streams, workloads
-from eventstack.cli.review.model import Effect, Preview, Resource, Review
-
-_MAX_FIELDS = 4
+from eventstack.cli.review.model import Review
+from eventstack.core.changes import Change, Effect, Preview
+from eventstack.core.consent import Loss
+from eventstack.core.wording import listed
 
 
 def review_of(preview: Preview, project: str, stack: str) -> Review:
-    components: dict[tuple[str, str], list[Resource]] = defaultdict(list)
-    for resource in preview.resources:
-        components[resource.component, resource.component_kind].append(resource)
-    effects = list(streams.effects(preview))
-    changes: list[Resource] = []
-    for _, found in sorted(components.items()):
-        members = sorted(found, key=lambda resource: (resource.kind, resource.full_name))
-        members = network.with_listener_drift(workloads.with_value_drift(members, preview.base is None))
-        effects += (*runs.effects(members), *workloads.effects(members), *network.effects(members))
-        changes += (each for each in members if each.action != "same" and not each.is_bookkeeping)
-    for change in changes:
-        effects += (*_removal(change), *_drift(change))
-    return Review(project, stack, preview, changes, runs.jobs(preview.resources), list(dict.fromkeys(effects)))
+    corrected = {each.key: each for change in preview.resources for each in change.kind.reinterpret(change, preview)}
+    preview = replace(preview, resources=[corrected.get(change.key, change) for change in preview.resources])
+    losses: dict[str, list[Loss]] = defaultdict(list)
+    for loss in preview.losses:
+        losses[loss.name].append(loss)
+    changes: list[Change] = []
+    effects: list[Effect] = []
+    for members in preview.components.values():
+        for change in sorted(members, key=lambda each: each.kind.turn(each)):
+            is_existing = change.action not in ("same", "create") and change.kind.holds_data
+            own = losses.pop(change.full_name, []) if is_existing else []
+            effects += [_loss(loss, preview, change) for loss in own] or _effects(change, preview)
+        shown = (each for each in members if each.action != "same" and not each.kind.is_bookkeeping)
+        changes += sorted(shown, key=lambda each: (each.kind.name, each.full_name))
+    effects += (_loss(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
+    effects += (effect for change in changes for effect in _drift(change))
+    return Review(project, stack, preview, changes, list(dict.fromkeys(effects)))
 
 
-def _removal(change: Resource) -> Iterator[Effect]:
-    if change.action not in ("delete", "replace") or change.is_own("Stream", "Consumer"):
-        return
-    verb = f"{change.action}s"
-    tally = (verb, change.noun, change.full_name)
-    effect = Effect(f"{verb} {change.title}", change.component, destructive=True, tally=tally)
-    if change.action == "replace":
-        reason = f"forced by {_listed(change.forced_by)}" if change.forced_by else "forced by what it depends on"
-        yield replace(effect, reason=reason, drift=change.is_drift)
-    elif change.retained:
-        yield Effect(f"stops managing {change.title}", change.component)
-    elif change.is_own("Namespace") and change.inputs.get("ephemeral"):
-        yield replace(effect, reason="with all that is in it, because the stack is ephemeral")
-    elif change.is_own("Namespace"):
-        yield replace(effect, reason="if Eventstack made it, and it holds nothing of anyone else's")
-    else:
-        yield replace(effect, reason=network.closed_with(change) or "no longer declared")
+def _effects(change: Change, preview: Preview) -> Iterator[Effect]:
+    yield from change.kind.effects(change, preview)
+    if change.action in ("delete", "replace") and not change.kind.is_bookkeeping:
+        yield change.kind.removal(change, preview)
 
 
-def _drift(change: Resource) -> Iterator[Effect]:
+def _loss(loss: Loss, preview: Preview, change: Change | None) -> Effect:
+    reasons = [change.kind.cause(change)] if change and change.action != "update" else []
+    reasons += [] if preview.losses[loss] else [f"refused until `eventstack:allowLoss` names {loss.name}"]
+    tally = ("loses data of", change.kind.noun if change else "item", loss.name)
+    component = change.component if change else ""
+    return Effect(loss.effect, component, "; ".join(reasons), destructive=True, loses_data=True, tally=tally)
+
+
+def _drift(change: Change) -> Iterator[Effect]:
     if change.was_deleted_outside:
-        yield Effect(f"{change.title} was deleted outside Pulumi; `up` makes it again", change.component, drift=True)
+        yield change.effect(f"{change.title} was deleted outside Pulumi; `up` makes it again", drift=True)
     elif by_hand := [field.name for field in change.drifted if not _follows_the_world(change, field.name)]:
-        text = f"{change.title} was changed outside Pulumi; `up` undoes that"
-        yield Effect(text, change.component, _listed(by_hand), drift=True)
+        yield change.effect(f"{change.title} was changed outside Pulumi; `up` undoes that", listed(by_hand), drift=True)
 
 
-def _follows_the_world(change: Resource, field: str) -> bool:
+def _follows_the_world(change: Change, field: str) -> bool:
     """Nobody edited such a field, and it has an effect of its own."""
     return change.recorded == change.live and not field.startswith(("data", "stringData"))
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MAX_FIELDS
-    return ", ".join(names[:_MAX_FIELDS]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -10,7 +10,7 @@ from pathlib import Path
 from eventstack.cli.offline import Checked, check_target, check_text
 from eventstack.cli.project import Project, Target, find_project
 from eventstack.cli.review.compare import compare
-from eventstack.cli.review.model import Preview
+from eventstack.core.changes import Preview
 from eventstack.core.problems import EventstackError
 
 _CODE = ("*.py", "requirements*.txt", "pyproject.toml")

@@ -5,8 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from eventstack.cli.review.diffs import visible_fields
-from eventstack.cli.review.fields import shown
-from eventstack.cli.review.model import Effect, Resource, Review
+from eventstack.cli.review.model import Review
+from eventstack.core.changes import Change, Effect
+from eventstack.core.differences import shown
 
 JSON_VERSION = 1
 
@@ -35,11 +36,11 @@ def _effect(effect: Effect) -> dict[str, Any]:
     return found | {"losesData": effect.loses_data, "drift": effect.drift}
 
 
-def _change(change: Resource) -> dict[str, Any]:
+def _change(change: Change) -> dict[str, Any]:
     return {
         "action": change.action,
         "component": change.component,
-        "kind": change.kind,
+        "kind": change.kind.name,
         "name": change.full_name,
         "drift": change.is_drift,
         "forcedBy": list(change.forced_by),

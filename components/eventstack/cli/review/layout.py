@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from eventstack.cli.review.model import Effect, Resource, Review
-from eventstack.cli.wording import counted
+from eventstack.cli.review.model import Review
+from eventstack.core.changes import Change, Effect
+from eventstack.core.wording import counted
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -47,11 +48,11 @@ def notes(review: Review) -> list[str]:
     return []
 
 
-def with_diffs(review: Review) -> list[Resource]:
+def with_diffs(review: Review) -> list[Change]:
     return [change for change in review.changes if change.action != "delete"]
 
 
-def by_component(items: Iterable[Resource]) -> list[tuple[str, list[Resource]]]:
+def by_component(items: Iterable[Change]) -> list[tuple[str, list[Change]]]:
     return [(name or "other resources", list(group)) for name, group in groupby(items, lambda each: each.component)]
 
 

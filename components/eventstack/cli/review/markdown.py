@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from eventstack.cli.review import layout
 from eventstack.cli.review.diffs import diff_lines
-from eventstack.cli.review.model import Effect, Resource, Review
-from eventstack.cli.wording import counted
+from eventstack.cli.review.model import Review
+from eventstack.core.changes import Change, Effect
+from eventstack.core.wording import counted
 
 MAX_BYTES = 65_000
 """GitHub allows 65,536 characters."""
@@ -150,7 +151,7 @@ def _summed(effects: Iterable[Effect], *, names: bool) -> Iterator[str]:
         yield f"{verb} {counted(len(members), noun)}" + (f": {', '.join(members)}" if names else "")
 
 
-def _diffs(changes: Sequence[Resource], room: _Room) -> list[str]:
+def _diffs(changes: Sequence[Change], room: _Room) -> list[str]:
     """Whole resources only, the shortest first, so that one long new object does not crowd out every edit."""
     lines = {id(change): diff_lines(change) for change in changes}
     kept, opened = set(), set()

@@ -1,15 +1,16 @@
 """The ConfigMaps and Secrets of a stack: declared, generated, copied and derived."""
 
-import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from eventstack.core.opaque import Given, Opaque, Value, derive
+from eventstack.core.opaque import Given, Value, derive
 from eventstack.core.problems import Findings
-from eventstack.core.sensitive import FromSecret, as_bytes, as_text
+from eventstack.core.sensitive import FromSecret
 from eventstack.kube.manifests import Manifest, annotation, present
 from eventstack.kube.names import is_dns_subdomain
+from eventstack.kube.uses import encode
 from eventstack.stack.definition import Module, Stack
+from eventstack.stack.kinds.generated.kind import GeneratedKey, generated_value
 from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
 from eventstack.stack.spec.values import Generate
@@ -17,32 +18,6 @@ from eventstack.stack.spec.values import Generate
 SOURCE_LABEL = "stacks.formance.cloud/partof-configuration"
 _RENAME = "stacks.formance.cloud/referenced-by-name"
 _COPY_LABEL = "stack.formance.cloud/copied-secret"
-
-
-@dataclass(frozen=True)
-class Generated(Opaque):
-    """A value that is made once and kept in Pulumi's state. Its id is `<Secret>/<key>`."""
-
-    id: str
-
-    @property
-    def label(self) -> str:
-        return f"generated {self.id}"
-
-
-@dataclass(frozen=True)
-class GeneratedKey:
-    spec: Generate
-    in_use: bool = True
-    """If false it is kept, but not made."""
-
-
-def encode(value: str) -> str:
-    return base64.b64encode(as_bytes(value)).decode()
-
-
-def decode(value: str) -> str:
-    return as_text(base64.b64decode(value))
 
 
 def encoded(values: Mapping[str, Value]) -> dict[str, Value]:
@@ -104,8 +79,8 @@ class DataObjects:
     def _value(self, id_: str, value: Value | Generate, in_use: bool) -> Value:
         if not isinstance(value, Generate):
             return value
-        self.generated[id_] = GeneratedKey(value, in_use)
-        return Generated(id_)
+        self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use)
+        return generated_value(id_, value.generate)
 
     def _object(self, kind: str, name: str, module: str, data: Mapping[str, Value]) -> Manifest:
         return stack_object(self.stack, "v1", kind, name, module, **present(data=data))

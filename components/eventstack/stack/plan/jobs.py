@@ -11,13 +11,13 @@ from eventstack.core.versions import at_least, parse_version
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.names import fit_name
 from eventstack.stack.definition import Module
+from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import MODULE, STACK, STEP
 from eventstack.stack.plan import postgres
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.objects import stack_labels, stack_object
 from eventstack.stack.plan.pods import PodBuilder
-from eventstack.stack.plan.steps import Run
 from eventstack.stack.spec.module import Hook, JobSpec
 from eventstack.stack.spec.values import seconds
 

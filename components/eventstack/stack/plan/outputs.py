@@ -1,16 +1,16 @@
-"""What other projects may read of a stack."""
+"""What others see of a stack: its outputs and its picture."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eventstack.broker.stack_plan import BrokerPlan
 from eventstack.core.opaque import concat
+from eventstack.core.plan import Arrow, Box, Plan
 from eventstack.dapr.service import service_name
 from eventstack.kube.manifests import present
 from eventstack.stack.definition import Module, Service, Stack
 
 
-def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: BrokerPlan | None) -> dict[str, Any]:
+def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | None) -> dict[str, Any]:
     return {
         "namespace": stack.namespace,
         "disabled": stack.spec.disabled,
@@ -22,6 +22,24 @@ def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: BrokerPla
         "services": {each.name: _service(stack, each) for module in modules.values() for each in module.services},
         **present(url=stack.public_url, broker=broker and broker.outputs),
     }
+
+
+def module_boxes(modules: Mapping[str, Module]) -> dict[str, Box]:
+    return {name: Box("module", name, (name, module.version)) for name, module in modules.items()}
+
+
+def picture(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Box | Arrow]:
+    """The modules and their routes, for `eventstack graph`."""
+    boxes = module_boxes(modules)
+    yield from boxes.values()
+    for name, module in modules.items():
+        yield from (
+            Arrow(boxes[name], boxes[each], "depends on", "-.->") for each in module.spec.depends_on if each in boxes
+        )
+        for service in module.services:
+            if service.spec.http and service.spec.http.path:
+                route = Box("route", service.name, (concat(stack.spec.host or "", service.spec.http.path),))
+                yield Arrow(route, boxes[name], service.name if service.name != name else "")
 
 
 def secret_outputs(modules: Mapping[str, Module]) -> dict[str, Any]:

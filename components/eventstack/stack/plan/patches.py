@@ -7,10 +7,10 @@ from eventstack.core.merge import KubernetesObject, merge, without_nulls
 from eventstack.core.problems import Findings, choose_from
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.names import MANAGED_BY
+from eventstack.kube.uses import pod_spec, uses_of
 from eventstack.stack.definition import Stack
 from eventstack.stack.labels import STEP
 from eventstack.stack.plan.data import encoded
-from eventstack.stack.plan.restarts import pod_spec, uses_of
 from eventstack.stack.spec.stack import Patch
 
 

@@ -6,15 +6,22 @@ For each module: database, pre-upgrade hooks, migration, Deployments. Then, once
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from eventstack.core.plan import Planned
+from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
 from eventstack.kube.manifests import Manifest
+from eventstack.kube.uses import uses_of
+from eventstack.objects.plan import planned_object
 from eventstack.stack.definition import Module, Stack
+from eventstack.stack.kinds.namespace.kind import NAMESPACE
+from eventstack.stack.kinds.resume.kind import plan_resume
+from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.objects import layout
 from eventstack.stack.plan.order import depth_first
-from eventstack.stack.plan.restarts import uses_of
-from eventstack.stack.plan.steps import BROKER, NAMESPACE, Apply, Resume, Run, Step, object_key
 from eventstack.stack.plan.workloads import Workload
+
+_HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}`."
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,17 @@ class Parts:
     """What any pod may need: the user's own objects, service accounts, network policies and copied Secrets."""
     data: list[Manifest]
     services: list[Manifest]
+    dapr: list[tuple[Manifest, bool]]
+    """Each Dapr Service, with whether it may be taken over."""
     routes: list[Manifest]
     workloads: list[Workload]
     jobs: Mapping[str, ModuleJobs]
+    broker: tuple[str, ...]
+    """The keys that whatever publishes waits for: an interest stream drops what no consumer covers yet."""
+    producers: tuple[str, ...]
 
 
-def schedule(stack: Stack, modules: Mapping[str, Module], parts: Parts) -> list[Step]:
+def schedule(stack: Stack, modules: Mapping[str, Module], parts: Parts) -> list[Planned]:
     """Each step stands after all that it waits for."""
     return _Scheduler(stack, modules, parts).run()
 
@@ -49,39 +61,46 @@ class _Scheduler:
     stack: Stack
     modules: Mapping[str, Module]
     parts: Parts
-    steps: dict[str, Step] = field(default_factory=dict)
+    steps: dict[str, Planned] = field(default_factory=dict)
     ready: dict[str, list[str]] = field(default_factory=dict)
     """For each module, what its dependants wait for."""
+    stopping: list[Run] = field(default_factory=list)
+    resumed: list[Workload] = field(default_factory=list)
 
-    def run(self) -> list[Step]:
+    def run(self) -> list[Planned]:
         parts = self.parts
-        self.base = [self.add(Apply(manifest), [NAMESPACE]) for manifest in parts.extra] or [NAMESPACE]
+        self.base = [self.apply(manifest, [NAMESPACE]) for manifest in parts.extra] or [NAMESPACE]
         for manifest in parts.data:
-            self.add(Apply(manifest), [NAMESPACE])
+            self.apply(manifest, [NAMESPACE])
         other_layout = f"{STACK}={self.stack.name},{LAYOUT}!={layout(self.stack)}"
-        self.gate = Run(None, "stop-other-layout", stop=other_layout)
-        self.add(self.gate, self.base)
+        self.stopping.append(Run(None, "stop-other-layout", stop=other_layout))
+        self.gate = self.add(self.stopping[0].planned(self.stack.namespace, self.base, False))
         for manifest in parts.services:
-            self.add(Apply(manifest), [self.gate.key])
+            self.apply(manifest, [self.gate])
+        for manifest, adopts in parts.dapr:
+            for entry in plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT):
+                self.add(entry)
         for manifest in parts.routes:
-            self.add(Apply(manifest), [object_key(manifest | {"kind": "Service"})])
+            self.apply(manifest, [f"Service {self.stack.namespace}/{manifest['metadata']['name']}"])
         for module in self.modules.values():
             self.ready[module.name] = self.install(module)
         everything = [key for keys in self.ready.values() for key in keys]
         if self.stack.spec.light:
             everything += [self.roll_out(workload, everything) for workload in parts.workloads]
-        stopping = [step for step in self.steps.values() if isinstance(step, Run) and step.stop]
         everything += self.concurrent_migrations()
-        covered = {name for step in self.steps.values() if isinstance(step, Resume) for name in step.replicas}
-        rest = [each for each in parts.workloads if each.deployment["metadata"]["name"] not in covered]
-        resumed = self.resume(None, rest, stopping if self.stack.spec.light else [self.gate], everything)
+        covered = set(map(id, self.resumed))
+        rest = [each for each in parts.workloads if id(each) not in covered]
+        resumed = self.resume(None, rest, self.stopping[1:] if self.stack.spec.light else [], everything)
         for module in self.modules.values():
             self.finish(module, resumed)
         return list(self.steps.values())
 
-    def add(self, step: Step, after: Iterable[str]) -> str:
-        self.steps[step.key] = replace(step, after=tuple(dict.fromkeys(after)))
-        return step.key
+    def add(self, entry: Planned) -> str:
+        self.steps[key := entry.key] = entry
+        return key
+
+    def apply(self, manifest: Manifest, after: Iterable[str], timeout: int | None = None) -> str:
+        return self.add(planned_object(manifest, self.stack.namespace, after, timeout))
 
     def data_for(self, *manifests: Manifest | None) -> list[str]:
         uses = [use for manifest in manifests if manifest for use in uses_of(manifest)]
@@ -89,12 +108,14 @@ class _Scheduler:
         return [key for key in keys if key in self.steps]
 
     def add_run(self, run: Run, after: Sequence[str]) -> list[str]:
-        needs = [*after, *self.data_for(run.job, run.on_delete), *([self.gate.key] if run.stop else [])]
-        # A disabled stack runs nothing, but remembers what has run.
-        return [self.add(replace(run, job=None, once_for=None, stop=None) if self.stack.spec.disabled else run, needs)]
+        needs = [*after, *self.data_for(run.job, run.on_delete), *([self.gate] if run.stop else [])]
+        if self.stack.spec.disabled:  # it runs nothing, but remembers what has run
+            run = replace(run, job=None, once_for=None, stop=None)
+        self.stopping += [run] if run.stop else []
+        return [self.add(run.planned(self.stack.namespace, needs, bool(self.parts.producers)))]
 
     def concurrent_migrations(self) -> list[str]:
-        return [jobs.migration.key for name, jobs in self.parts.jobs.items() if jobs.migration and self.overlaps(name)]
+        return [f"Run {name}/migrate" for name in self.parts.jobs if self.overlaps(name)]
 
     def overlaps(self, module: str) -> bool:
         database = self.modules[module].spec.database
@@ -104,8 +125,7 @@ class _Scheduler:
         jobs = self.parts.jobs[module.name]
         before = [*(self.add_run(jobs.database, self.base) if jobs.database else self.base)]
         before += (key for dependency in module.spec.depends_on for key in self.ready.get(dependency, ()))
-        if uses_broker(module) and self.stack.broker is not None:
-            before.append(BROKER)
+        before += self.parts.broker if uses_broker(module) else ()
         for hook in jobs.before:
             before = self.add_run(hook, before)
         if jobs.migration:
@@ -127,27 +147,28 @@ class _Scheduler:
             earlier = [rolled[other] for other in workloads[key].services[0].spec.after if other in rolled]
             rolled[key] = self.roll_out(workloads[key], [*before, *earlier])
         if stopping and rolled:
-            return [self.resume(module.name, list(workloads.values()), [self.gate, *stopping], rolled.values())]
+            return [self.resume(module.name, list(workloads.values()), stopping, rolled.values())]
         return list(rolled.values()) or before
 
     def roll_out(self, workload: Workload, after: Sequence[str]) -> str:
-        needs = [self.gate.key, *(key for key in after if key not in self.base), *self.data_for(workload.deployment)]
-        key = self.add(Apply(workload.deployment, timeout=workload.timeout), needs)
+        needs = [self.gate, *(key for key in after if key not in self.base), *self.data_for(workload.deployment)]
+        key = self.apply(workload.deployment, needs, workload.timeout)
         for companion in workload.companions:
-            self.add(Apply(companion), [key])
+            self.apply(companion, [key])
         return key
 
     def resume(
         self, module: str | None, workloads: Sequence[Workload], stopping: Sequence[Run], after: Iterable[str]
     ) -> str:
         deployments = [workload.deployment for workload in workloads]
-        replicas = {each["metadata"]["name"]: each["spec"].get("replicas") for each in deployments}
         timeout = max((workload.timeout for workload in workloads), default=0)
-        return self.add(Resume(module, replicas, tuple(stopping), timeout), [self.gate.key, *after])
+        self.resumed += workloads
+        stops = [self.stopping[0], *stopping]
+        return self.add(plan_resume(self.stack.namespace, module, deployments, stops, timeout, [self.gate, *after]))
 
     def finish(self, module: Module, resumed: str) -> None:
         after = [resumed]
         for hook in self.parts.jobs[module.name].after:
             after = self.add_run(hook, after)
         for cron in self.parts.jobs[module.name].cron:
-            self.add(Apply(cron), [*after, *self.data_for(cron)])
+            self.apply(cron, [*after, *self.data_for(cron)])

@@ -1,33 +1,36 @@
-"""A stack's plan: config and observations in, objects and ordered steps out."""
+"""A stack's plan: config and observations in, a list of resources out."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.broker.stack_plan import BrokerPlan, ObservedBroker, Subscription, plan_stack_broker, wiring_for
+from eventstack.broker.site import ObservedBroker, site_of
+from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
 from eventstack.core.opaque import holds_secret
+from eventstack.core.plan import CLUSTER, Plan
 from eventstack.core.problems import Findings, choose_from
 from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.names import is_dns_label
 from eventstack.stack.definition import Catalog, Module, Stack
+from eventstack.stack.kinds.generated.kind import plan_generated
+from eventstack.stack.kinds.namespace.kind import plan_namespace
+from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.plan import jobs, network, postgres
-from eventstack.stack.plan.data import DataObjects, GeneratedKey, copy_secrets
+from eventstack.stack.plan.data import DataObjects, copy_secrets
 from eventstack.stack.plan.declarations import catalog_options, declare_modules
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.modules import resolve_modules
 from eventstack.stack.plan.objects import stack_object
-from eventstack.stack.plan.outputs import stack_outputs
+from eventstack.stack.plan.outputs import module_boxes, picture, stack_outputs
 from eventstack.stack.plan.patches import Patcher, extra_objects
 from eventstack.stack.plan.pods import PodBuilder
-from eventstack.stack.plan.restarts import SALT, with_values_hash
+from eventstack.stack.plan.restarts import with_values_hash
 from eventstack.stack.plan.schedule import ModuleJobs, Parts, schedule
-from eventstack.stack.plan.steps import Apply, Run, Step
 from eventstack.stack.plan.workloads import Workload, plan_workloads
 from eventstack.stack.spec.module import Consumption
 from eventstack.stack.spec.stack import StackSpec
-from eventstack.stack.spec.values import Generate
 
 
 @dataclass(frozen=True)
@@ -35,33 +38,19 @@ class ObservedStack:
     broker: ObservedBroker | None = None
     secrets_to_copy: Sequence[Manifest] | None = None
 
+    def confirms(self, plan: "StackPlan") -> bool:
+        """Whether a plan that was made offline stands."""
+        wiring, has_copies = plan.stack.broker, plan.stack.spec.secret_copy is not None
+        return not has_copies and not (
+            wiring and self.broker and not self.broker.confirms(wiring.spec.url, wiring.mode)
+        )
 
-@dataclass(frozen=True)
-class StackPlan:
+
+@dataclass(frozen=True, kw_only=True)
+class StackPlan(Plan):
     stack: Stack
     modules: Mapping[str, Module]
     """The enabled ones, in install order."""
-    namespace: Manifest
-    steps: Sequence[Step]
-    broker: BrokerPlan | None
-    generated: Mapping[str, GeneratedKey]
-    extra: Sequence[Manifest]
-    """The user's own objects, which are among the steps too."""
-
-    @property
-    def objects(self) -> list[Manifest]:
-        """What stays in the namespace."""
-        return [step.manifest for step in self.steps if isinstance(step, Apply)]
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        """Everything, Jobs included, in the order in which it may be made."""
-        made = (step.manifest if isinstance(step, Apply) else getattr(step, "job", None) for step in self.steps)
-        return [self.namespace, *filter(None, made)]
-
-    @property
-    def outputs(self) -> dict[str, Any]:
-        return stack_outputs(self.stack, self.modules, self.broker)
 
 
 def plan_stack(
@@ -71,7 +60,7 @@ def plan_stack(
     stack = _describe(name, spec, observed, findings, by_name)
     everything = resolve_modules(stack, findings)
     modules = {name: module for name, module in everything.items() if module.declared.enabled}
-    broker = _plan_broker(stack, everything, findings)
+    broker = _plan_broker(stack, everything, observed.broker if observed else None, findings)
     data = DataObjects(stack)
     for module in everything.values():
         data.add_module(module)
@@ -80,7 +69,7 @@ def plan_stack(
     extra = extra_objects(
         stack, (*spec.objects, *(each for module in modules.values() for each in module.spec.objects))
     )
-    parts = _plan_parts(pods, everything, extra, observed, patch, findings)
+    parts = _plan_parts(pods, everything, extra, broker, observed, patch, findings)
     namespace = stack_object(
         stack, "v1", "Namespace", stack.namespace, labels=spec.namespace_labels, annotations=spec.namespace_annotations
     )
@@ -90,8 +79,15 @@ def plan_stack(
     _check_objects(parts, findings)
     if spec.disabled:
         parts = replace(parts, workloads=[])
-    generated = {SALT.id: GeneratedKey(Generate(generate="password")), **data.generated}
-    return StackPlan(stack, modules, namespace, schedule(stack, everything, parts), broker, generated, extra)
+    resources = [
+        plan_namespace(namespace, spec.ephemeral, tuple(picture(stack, modules))),
+        plan_generated(stack.namespace, data.generated, spec.ephemeral),
+        *(broker.resources if broker else ()),
+        *schedule(stack, everything, parts),
+    ]
+    outputs = stack_outputs(stack, modules, broker)
+    context = {"cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})}
+    return StackPlan("StackComponent", name, resources, outputs, context, parts.producers, stack=stack, modules=modules)
 
 
 def _describe(
@@ -113,7 +109,9 @@ def _describe(
     return Stack(name, spec, declarations, catalog_options(spec, catalogs, findings), wiring)
 
 
-def _plan_broker(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> BrokerPlan | None:
+def _plan_broker(
+    stack: Stack, modules: Mapping[str, Module], observed: ObservedBroker | None, findings: Findings
+) -> Plan | None:
     """A disabled module keeps its topic, so that what it published still reaches its readers."""
     publishers = [name for name, module in modules.items() if module.spec.publishes]
     readers = [
@@ -130,7 +128,9 @@ def _plan_broker(stack: Stack, modules: Mapping[str, Module], findings: Findings
         group = getattr(consumption, "group", None)
         subscriptions[name] = Subscription(consumption.sources, consumption, group=group, findings=place)
     if stack.broker is not None:
-        return plan_stack_broker(stack.broker, publishers, subscriptions, findings.at("broker"))
+        site = site_of(stack.broker.spec, observed, stack.namespace, stack.spec.ephemeral)
+        running = module_boxes({name: module for name, module in modules.items() if module.declared.enabled})
+        return plan_stack_broker(site, stack.broker, publishers, subscriptions, findings.at("broker"), running)
     needy = [module.findings for module in modules.values() if module.declared.enabled and uses_broker(module)]
     for place in needy or [findings.at("consumers")] * bool(stack.spec.consumers):
         place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
@@ -149,6 +149,7 @@ def _plan_parts(
     pods: PodBuilder,
     everything: Mapping[str, Module],
     extra: list[Manifest],
+    broker: Plan | None,
     observed: ObservedStack | None,
     patch: Patcher,
     findings: Findings,
@@ -174,11 +175,20 @@ def _plan_parts(
     return Parts(
         extra=base,
         data=data,
-        services=list(map(patch, (*network.plan_services(stack, modules), *_dapr_services(workloads, modules)))),
+        services=list(map(patch, network.plan_services(stack, modules))),
+        dapr=[(patch(service), adopts) for service, adopts in _dapr_services(workloads, modules)],
         routes=list(map(patch, network.plan_routes(stack, modules))),
         workloads=[replace(each, deployment=with_values_hash(each.deployment, planned)) for each in workloads],
         jobs=module_jobs,
+        broker=tuple(entry.key for entry in broker.resources) if broker else (),
+        # No built-in kind produces a Secret, so without a custom resource a missing one is a mistake.
+        producers=tuple(str(identify(each)) for each in extra) if any(map(_is_custom, extra)) else (),
     )
+
+
+def _is_custom(manifest: Manifest) -> bool:
+    group = manifest["apiVersion"].rpartition("/")[0]
+    return "." in group and not group.endswith(".k8s.io")
 
 
 def _plan_jobs(pods: PodBuilder, module: Module, patch: Patcher) -> ModuleJobs:
@@ -206,7 +216,7 @@ def _copies(stack: Stack, observed: ObservedStack | None, findings: Findings) ->
     return copy_secrets(stack, observed.secrets_to_copy, findings)
 
 
-def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module]) -> Iterator[Manifest]:
+def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module]) -> Iterator[tuple[Manifest, bool]]:
     """Services that share an app id share its Service, which takes its options from the first."""
     apps: dict[str, list[tuple[Workload, Any]]] = {}
     for workload in workloads:
@@ -217,17 +227,18 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
         compare_internal_ports([workload.deployment for workload, _ in firsts], modules[firsts[0][1].module].findings)
     for members in apps.values():
         first = members[0][1]
-        yield from services_for(
+        services = services_for(
             [workload.deployment for workload, _ in members],
             modules[first.module].findings,
             labels=first.spec.dapr.labels,
             app_protocol=first.spec.dapr.app_protocol,
             mtls=first.spec.dapr.mtls,
         )
+        yield from ((each, any(service.spec.dapr.adopt for _, service in members)) for each in services)
 
 
 def _check_objects(parts: Parts, findings: Findings) -> None:
-    manifests = [*parts.extra, *parts.data, *parts.services, *parts.routes]
+    manifests = [*parts.extra, *parts.data, *parts.services, *parts.routes, *(each for each, _ in parts.dapr)]
     for workload in parts.workloads:
         manifests += (workload.deployment, *workload.companions)
     for each in parts.jobs.values():

@@ -10,10 +10,11 @@ from eventstack.broker.client.live import Live
 from eventstack.broker.fields import STREAM, Config
 from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.converging import Change, JetStreamHandler
-from eventstack.broker.losses import counted, describe_removal, stream_update_losses
+from eventstack.broker.losses import describe_removal, stream_update_losses
 from eventstack.broker.server_rules import fixed_in_stream
 from eventstack.core.consent import Loss, warn_once
 from eventstack.core.problems import EventstackError
+from eventstack.core.wording import counted
 from eventstack.engine.provider import Props
 
 _MOST_NAMED = 5
@@ -68,7 +69,7 @@ class StreamHandler(JetStreamHandler):
 
 def _overlap(props: Props, subject: str, other: Live) -> str:
     cause = f"`{subject}` overlaps the stream {other.stream} ({', '.join(other.config.get('subjects', ()))})"
-    if other.owner != props["owner"]:
+    if not other.is_ours(props["owner"]):
         return f"{cause}, which belongs to {other.owner or 'someone else'}. Choose other subjects."
     return (
         f"{cause}, which holds {counted(other.messages)}. A rename, or a move of a subject, takes two steps: "
@@ -86,5 +87,5 @@ def _left_behind(olds: Props, new_server: JetStream) -> Iterator[Loss]:
         live = former.stream(name)
     except EventstackError:
         return
-    if live and live.messages and live.owner == olds["owner"]:
+    if live and live.messages and live.is_ours(olds["owner"]):
         yield Loss(name, f"moves stream {name} to another server, leaving {counted(live.messages)} on {former.name}")

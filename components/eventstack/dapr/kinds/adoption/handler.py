@@ -6,8 +6,8 @@ from pulumi import dynamic
 
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import Manifest, ObjectId, annotation
-from eventstack.kube.names import OWNER
+from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.ownership import owner_of
 
 _MANAGER = "eventstack"
 
@@ -39,7 +39,7 @@ def _service(props: Props) -> ObjectId:
 
 def _to_adopt(props: Props) -> Manifest | None:
     live = cluster_from(props.get("cluster")).get(_service(props))
-    return live if live and (live["metadata"].get("ownerReferences") or not annotation(live, OWNER)) else None
+    return live if live and (live["metadata"].get("ownerReferences") or not owner_of(live)) else None
 
 
 def _as_ours(entries: list[Manifest]) -> list[Manifest]:

@@ -18,8 +18,8 @@ from eventstack.emqx.listeners import (
     why_unwanted,
 )
 from eventstack.emqx.spec import ListenerChoice, check_url
-from eventstack.engine import diagnostics
 from eventstack.engine.provider import Handler, Props
+from eventstack.engine.sdk import tell_engine
 from eventstack.kube.access import reveal
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 
@@ -48,7 +48,7 @@ class ListenersHandler(Handler):
             if news["onFailure"] != "keep" or not known:
                 hint = " To go on with the last known ports, set `onFailure: keep`." if known else ""
                 raise EventstackError(failure + hint) from None
-            diagnostics.warn(f"{failure} The last known ports stay: {', '.join(map(str, known))}.")
+            tell_engine(f"{failure} The last known ports stay: {', '.join(map(str, known))}.")
             return {**inputs, "listeners": list(map(asdict, known))}
         _report(place, survey, selection, choice)
         return {**inputs, "listeners": list(map(asdict, selection.exposed))}
@@ -83,11 +83,11 @@ def _may_pass(error: Exception) -> bool:
 def _report(place: str, survey: Survey, selection: Selection, choice: ListenerChoice) -> None:
     if selection.skipped:
         reasons = (f"\n- {listener} {reason}" for listener, reason in sorted(selection.skipped.items()))
-        diagnostics.inform(f"{place}: not exposed:{''.join(reasons)}")
+        tell_engine(f"{place}: not exposed:{''.join(reasons)}", "info")
     for listener, reason in sorted(selection.unavailable.items()):
-        diagnostics.warn(f"{place}: {listener} is not exposed, because it {reason}.")
+        tell_engine(f"{place}: {listener} is not exposed, because it {reason}.")
     for gap in survey.gaps:
-        diagnostics.warn(f"{place}: {gap}. No port is closed until that ends.")
+        tell_engine(f"{place}: {gap}. No port is closed until that ends.")
     for pattern in choice.include:
         if not any(matches(pattern, sighting.listener) for sighting in survey.sightings):
-            diagnostics.warn(f"{place}.listeners.include: no listener matches `{pattern}`.")
+            tell_engine(f"{place}.listeners.include: no listener matches `{pattern}`.")

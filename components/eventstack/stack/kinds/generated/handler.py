@@ -6,35 +6,27 @@ They are made in `check`, so that a preview knows them, and adding one shows no 
 import secrets
 import string
 import uuid
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import pulumi
 from pulumi import dynamic
 
 from eventstack.core.consent import Loss, require_consent
+from eventstack.core.differences import dig
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
-from eventstack.kube.cluster import secret_values
-from eventstack.kube.manifests import ObjectId, annotation
-from eventstack.kube.names import OWNER
-
-
-def losses(_context: Any, removed: Mapping[str, Props]) -> list[Loss]:
-    """For the guard."""
-    return [Loss(name, item["effect"], expendable=item["expendable"]) for name, item in removed.items()]
-
-
-def key_loss(id_: str) -> str:
-    return f"removing the generated key {id_} leaves the data that it encrypts unreadable"
+from eventstack.kube.manifests import ObjectId
+from eventstack.kube.ownership import is_ours
+from eventstack.kube.uses import decode
+from eventstack.stack.kinds.generated.kind import key_losses
 
 
 class GeneratedHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
         old_keys, old_values, keys = olds.get("keys", {}), olds.get("values", {}), news["keys"]
         values = {id_: old_values[id_] for id_ in old_values if keys.get(id_, {}).get("type") == old_keys[id_]["type"]}
-        lost = [id_ for id_ in old_values if id_ not in values and old_keys[id_].get("encrypts")]
-        require_consent((Loss(id_, key_loss(id_), expendable=news["ephemeral"]) for id_ in lost), news["allowLoss"])
+        lost = key_losses({id_: old_keys[id_] for id_ in old_values}, keys)
+        require_consent(replace(loss, expendable=news["ephemeral"]) for loss in lost)
         for id_, key in keys.items():
             if id_ not in values and key["inUse"]:
                 values[id_] = (id_ not in old_values and _deployed_value(id_, news)) or generate(key["type"])
@@ -46,6 +38,9 @@ class GeneratedHandler(Handler):
     def create(self, props: Props) -> tuple[str, Props]:
         return "generated", {"values": props["values"]}
 
+    def held(self, name: str, was: Props, wanted: Props | None) -> list[Loss]:
+        return key_losses(was["keys"], wanted["keys"] if wanted else {})
+
 
 def _deployed_value(id_: str, props: Props) -> str | None:
     """What our own Secret holds already, so that a lost state does not put a new key in place of a working one."""
@@ -53,7 +48,7 @@ def _deployed_value(id_: str, props: Props) -> str | None:
     if not key or pulumi.contains_unknowns(props.get("cluster", {})):
         return None
     live = cluster_from(props.get("cluster")).get(ObjectId("v1", "Secret", props["namespace"], name))
-    return secret_values(live).get(key) if live and annotation(live, OWNER) == props["owner"] else None
+    return decode(dig(live, "data", key)) if is_ours(live, props["owner"]) else None
 
 
 def generate(kind: str) -> str:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from pulumi import dynamic
 
+from eventstack.core.consent import warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.core.waiting import attempts
-from eventstack.engine.diagnostics import warn
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.names import MANAGED_BY, OWNER
+from eventstack.kube.ownership import is_ours
 from eventstack.stack.kinds.namespace.lease import claim, release
 
 _DELETION_SECONDS = 300
@@ -32,10 +33,7 @@ class NamespaceHandler(Handler):
         cluster, identity = cluster_from(news.get("cluster")), _identity(news)
         _await_deletion(cluster, identity)
         live = cluster.get(identity) or _create(cluster, news)
-        if (owner := annotation(live, OWNER)) not in (None, news["owner"]):
-            raise EventstackError(f"{identity} belongs to {owner}. Give this stack another `namespace`")
-        if owner is None:
-            claim(cluster, identity.name, news["owner"])
+        claim(cluster, live, news["owner"])
         marks = {key: dict.fromkeys(olds.get(key, {})) | news[key] for key in _MARKS}
         if any(
             live["metadata"].get(key, {}).get(name) != value for key in _MARKS for name, value in marks[key].items()
@@ -59,13 +57,13 @@ class NamespaceHandler(Handler):
             return
         # A Job that failed at its first run is in no state.
         for job in cluster.select("batch/v1", "Job", identity.name, metadata_only=True):
-            if annotation(job, OWNER) == props["owner"]:
+            if is_ours(job, props["owner"]):
                 cluster.delete(identify(job))
-        if annotation(live, OWNER) != props["owner"]:
-            release(cluster, identity.name, props["owner"])
+        if not is_ours(live, props["owner"]):
+            release(cluster, live, props["owner"])
             return
         if not props.get("ephemeral") and (reason := _reason_to_keep(cluster, identity.name, props["owner"])):
-            warn(f"{identity} is kept, because {reason}")
+            warn_once(f"{identity} is kept, because {reason}")
             cluster.patch(identity, {"metadata": {"annotations": {OWNER: None}, "labels": dict.fromkeys(MANAGED_BY)}})
             return
         cluster.delete(identity)
@@ -119,6 +117,6 @@ def _others(cluster: Cluster, namespace: str, owner: str) -> Iterator[str]:
             for found in cluster.select(api_version, kind, namespace, metadata_only=True):
                 metadata = found["metadata"]
                 is_going = metadata.get("ownerReferences") or "deletionTimestamp" in metadata
-                is_ours = annotation(found, OWNER) == owner and kind == "Job"
-                if not (is_going or is_ours or (kind, metadata["name"]) in _IN_EVERY_NAMESPACE):
+                is_our_job = is_ours(found, owner) and kind == "Job"
+                if not (is_going or is_our_job or (kind, metadata["name"]) in _IN_EVERY_NAMESPACE):
                     yield f"{kind} {metadata['name']}"

@@ -7,34 +7,37 @@ other's keys. Only one of them can create this Lease.
 from eventstack.core.problems import EventstackError
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import ObjectId, annotation
-from eventstack.kube.names import MANAGED_BY, OWNER
+from eventstack.kube.manifests import Manifest, ObjectId, new_object
+from eventstack.kube.names import OWNER
+from eventstack.kube.ownership import is_ours, owner_of, rival
 
 
-def claim(cluster: Cluster, namespace: str, owner: str) -> None:
-    lease = _lease(namespace)
-    metadata = {"name": lease.name, "namespace": namespace, "labels": MANAGED_BY, "annotations": {OWNER: owner}}
-    try:
-        cluster.create({"apiVersion": lease.api_version, "kind": lease.kind, "metadata": metadata})
-    except ClusterError as error:
-        if error.status != 409:
-            raise
-        refuse_rival(cluster, namespace, owner)
+def claim(cluster: Cluster, namespace: Manifest, owner: str) -> None:
+    """Nothing is needed for one that has our mark."""
+    if owner_of(namespace) is None:
+        try:
+            cluster.create(new_object(_lease(namespace), annotations={OWNER: owner}))
+        except ClusterError as error:
+            if error.status != 409:
+                raise
+    refuse_rival(cluster, namespace, owner)
 
 
-def refuse_rival(cluster: Cluster, namespace: str, owner: str) -> None:
-    lease = _lease(namespace)
-    if (live := cluster.get(lease)) is not None and (holder := annotation(live, OWNER)) != owner:
+def refuse_rival(cluster: Cluster, namespace: Manifest, owner: str) -> None:
+    lease, fix = _lease(namespace), "Give this stack another `namespace`"
+    if other := rival(namespace, owner):
+        raise EventstackError(f"Namespace {lease.namespace} belongs to {other}. {fix}")
+    if owner_of(namespace) is None and (live := cluster.get(lease)) and not is_ours(live, owner):
         raise EventstackError(
-            f"Namespace {namespace} belongs to {holder or 'someone else'}. Give this stack another `namespace`. "
-            f"If that stack is gone, run `kubectl delete lease {lease.name} --namespace {namespace}`"
+            f"Namespace {lease.namespace} belongs to {owner_of(live) or 'someone else'}. {fix}. "
+            f"If that stack is gone, run `kubectl delete lease {lease.name} --namespace {lease.namespace}`"
         )
 
 
-def release(cluster: Cluster, namespace: str, owner: str) -> None:
-    if (live := cluster.get(_lease(namespace))) is not None and annotation(live, OWNER) == owner:
+def release(cluster: Cluster, namespace: Manifest, owner: str) -> None:
+    if is_ours(cluster.get(_lease(namespace)), owner):
         cluster.delete(_lease(namespace))
 
 
-def _lease(namespace: str) -> ObjectId:
-    return ObjectId("coordination.k8s.io/v1", "Lease", namespace, "eventstack-stack")
+def _lease(namespace: Manifest) -> ObjectId:
+    return ObjectId("coordination.k8s.io/v1", "Lease", namespace["metadata"]["name"], "eventstack-stack")

@@ -7,27 +7,15 @@ import json
 
 from pulumi import dynamic
 
-from eventstack.core.opaque import opaque_parts
 from eventstack.core.problems import EventstackError
 from eventstack.core.versions import parse_version
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import Manifest
 from eventstack.stack.kinds.run.jobs import StepJobs
+from eventstack.stack.kinds.run.kind import KIND
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import STEP
-
-# The Job's manifest is not among them: a change to it alone waits for the next version.
-_DECIDING = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
-
-
-def pack_job(job: Manifest) -> Manifest:
-    """The Job with its `spec` as JSON text, which a preview prints as a tree all the same.
-
-    Pulumi's cost is per value, and Jobs would be a third of a stack's inputs. A `spec` that holds an Output stays a
-    tree, or one unknown would hide all of it.
-    """
-    return job if any(opaque_parts(job["spec"])) else job | {"spec": json.dumps(job["spec"], separators=(",", ":"))}
 
 
 def _unpack_job(job: Manifest) -> Manifest:
@@ -48,7 +36,7 @@ class RunHandler(Handler):
         return news
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        changed = any(olds.get(key) != news.get(key) for key in _DECIDING)
+        changed = KIND.differs(olds, news)
         # An abandoned upgrade may have left its migration running, and the pods must not come back beside it.
         return dynamic.DiffResult(
             changes=changed or bool("stop" in news and "job" in news and _jobs(news).unfinished())

@@ -11,6 +11,8 @@ from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotated, annotation, identify
 from eventstack.kube.names import OWNER
+from eventstack.kube.ownership import is_ours
+from eventstack.kube.uses import uses_of
 from eventstack.stack.labels import MODULE, STEP
 
 _ONCE_FOR = "eventstack.dev/once-for"
@@ -40,7 +42,7 @@ class StepJobs:
     def existing(self) -> list[Manifest]:
         labels = f"{MODULE}={self.module},{STEP}={self.step}"
         listed = self.cluster.select("batch/v1", "Job", self.namespace, labels)
-        return [job for job in listed if annotation(job, OWNER) == self.owner]
+        return [job for job in listed if is_ours(job, self.owner)]
 
     def unfinished(self) -> list[Manifest]:
         return [job for job in self.existing() if _outcome(job) is None]
@@ -76,7 +78,9 @@ class StepJobs:
         except ClusterError as error:
             # A create whose answer was lost is sent again.
             found = self.cluster.get(identify(manifest)) if error.status == 409 else None
-            if found is None or any(annotation(found, key) != annotation(manifest, key) for key in (OWNER, _ONCE_FOR)):
+            if not (
+                found and is_ours(found, self.owner) and annotation(found, _ONCE_FOR) == annotation(manifest, _ONCE_FOR)
+            ):
                 raise
             return found
 
@@ -131,8 +135,6 @@ class StepJobs:
 
     def _secrets_of(self, job: Manifest) -> set[str]:
         """Programs like to print their connection string when they fail, and this log ends up in CI."""
-        from eventstack.stack.plan.restarts import uses_of
-
         values = set()
         for use in uses_of(job):
             data = self.cluster.secret(self.namespace, use.name) or {} if use.kind == "Secret" else {}

@@ -10,14 +10,14 @@ from eventstack.core.problems import EventstackError
 from eventstack.core.waiting import attempts
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.names import OWNER
+from eventstack.kube.ownership import is_ours
 
 STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 
 
 def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int) -> None:
     listed = cluster.select("apps/v1", "Deployment", namespace, selector)
-    ours = [deployment for deployment in listed if annotation(deployment, OWNER) == owner]
+    ours = [deployment for deployment in listed if is_ours(deployment, owner)]
     for deployment in ours:
         if annotation(deployment, STOPPED_AT) is None:
             saved = {STOPPED_AT: str(deployment["spec"]["replicas"])}

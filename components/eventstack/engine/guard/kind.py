@@ -1,0 +1,5 @@
+"""The guard as a kind of resource."""
+
+from eventstack.core.kind import Kind
+
+KIND = Kind("Guard")

@@ -1,0 +1,73 @@
+"""Turns the entries of a plan into Pulumi resources. Nothing else registers a component's children."""
+
+import types
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+
+from eventstack import providers
+from eventstack.core.kind import OWN_TYPE, Kind
+from eventstack.core.opaque import Opaque, substitute
+from eventstack.core.plan import GIVEN, Inputs, Planned
+from eventstack.core.problems import EventstackError
+from eventstack.engine.kubernetes import plugin_version
+
+if TYPE_CHECKING:
+    from eventstack.engine.component import Component
+
+
+@cache
+def _dynamic_class(name: str) -> Any:
+    return types.new_class(name, (pulumi.dynamic.Resource,), {"module": "eventstack", "name": name})
+
+
+def new_resource(kind: Kind, name: str, inputs: Inputs, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
+    if kind.type.startswith(OWN_TYPE):
+        provider = getattr(providers, f"{kind.name}Provider")()
+        resource: pulumi.CustomResource = _dynamic_class(kind.name)(provider, name, inputs, opts)
+        return resource
+    opts.version = plugin_version()
+    return pulumi.CustomResource(kind.type, name, inputs, opts)  # untyped takes half the time of the SDK's classes
+
+
+class Registrar:
+    def __init__(self, component: "Component", given: Sequence[pulumi.Resource]) -> None:
+        self.resources: dict[str, pulumi.CustomResource] = {}
+        self.last: dict[str, pulumi.CustomResource] = {}
+        """Those that no other waits for."""
+        self._component, self._given = component, given
+
+    def register(self, entries: Iterable[Planned]) -> None:
+        for entry in entries:
+            if (key := entry.key) not in self.resources:
+                self.resources[key] = self.last[key] = self._register(entry)
+
+    def _register(self, entry: Planned) -> pulumi.CustomResource:
+        component, kind = self._component, entry.kind
+
+        def fill(part: Opaque) -> Any:
+            if part.is_secret and not kind.type.startswith(OWN_TYPE) and kind.name != "Secret":
+                raise EventstackError(
+                    f"{entry.key} would hold a sensitive value in clear. Put the value in a Secret and refer to it"
+                )
+            return component.sources.resolve_part(part)
+
+        inputs = substitute(kind.stored(entry.inputs), fill)
+        if kind.takes_consent and component.guard.allow_loss:
+            inputs["allowLoss"] = sorted(component.guard.allow_loss)
+        after: list[pulumi.Resource] = [self.resources[key] for key in entry.after if key != GIVEN]
+        after += [*component.prerequisites, *self._given] if GIVEN in entry.after else []
+        for key in entry.after:
+            self.last.pop(key, None)
+        limit = f"{entry.timeout}s"
+        opts = pulumi.ResourceOptions(
+            parent=component,
+            depends_on=after or component.prerequisites,
+            custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
+            **kind.options,
+        )
+        resource = new_resource(kind, f"{component.component_name}/{entry.name}", inputs, opts)
+        vars(resource)["is_unread"] = not (component.exposes_objects or kind.type.startswith(OWN_TYPE))
+        return resource

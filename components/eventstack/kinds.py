@@ -1,0 +1,37 @@
+"""Where each kind of resource lives. Its folder has `kind.py`, which is pure, and `handler.py`, its live side."""
+
+import pkgutil
+from typing import Any
+
+from eventstack.core.kind import OWN_TYPE, ForeignKind, Kind
+
+_HOMES = {
+    "Adoption": "dapr.kinds.adoption",
+    "BrokerMode": "broker.kinds.mode",
+    "Consumer": "broker.kinds.consumer",
+    "Generated": "stack.kinds.generated",
+    "Guard": "engine.guard",
+    "Listeners": "emqx.kinds.listeners",
+    "Namespace": "stack.kinds.namespace",
+    "Pin": "emqx.kinds.pin",
+    "Resume": "stack.kinds.resume",
+    "Run": "stack.kinds.run",
+    "Stream": "broker.kinds.stream",
+}
+
+
+def kind_of(type_: str) -> Kind:
+    """By Pulumi's type token."""
+    kind: Kind = ForeignKind(type_)
+    if type_.startswith("kubernetes:"):
+        _, api_version, name = type_.split(":")
+        kind = pkgutil.resolve_name("eventstack.objects.plan:object_kind")(api_version.removeprefix("core/"), name)
+    elif type_.startswith(OWN_TYPE) and (home := _HOMES.get(type_.removeprefix(OWN_TYPE))):
+        kind = pkgutil.resolve_name(f"eventstack.{home}.kind:KIND")
+    return kind
+
+
+def handler_of(name: str) -> Any:
+    """By the kind's name. Kubernetes objects share one."""
+    home = f"{_HOMES[name]}.handler:{name}Handler" if name in _HOMES else "objects.handler:ObjectHandler"
+    return pkgutil.resolve_name(f"eventstack.{home}")()

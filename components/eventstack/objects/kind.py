@@ -1,0 +1,73 @@
+"""What all Kubernetes objects have in common."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from eventstack.core.changes import Change
+from eventstack.core.differences import dig
+from eventstack.core.kind import Kind
+from eventstack.core.plan import OWNER, Inputs, Planned
+from eventstack.core.problems import Findings
+from eventstack.kube import names
+from eventstack.kube.manifests import annotated, annotation, identify
+from eventstack.kube.ownership import refuse_foreign
+
+_MARKS = {
+    # The default manager is random for each create, and would conflict with our former self.
+    "pulumi.com/patchFieldManager": "eventstack",
+    # A field that was edited by hand has another manager, and `up` is to repair it.
+    "pulumi.com/patchForce": "true",
+    names.OWNER: OWNER,
+}
+# Readiness is the Deployment's. The plugin would wait for an address, which no controller may ever give.
+_NEVER_AWAITED = ("Service", "Ingress", "HTTPRoute")
+_IMMUTABLE = {
+    "Deployment": ["spec.selector"],
+    "DaemonSet": ["spec.selector"],
+    "StatefulSet": ["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"],
+    "Job": ["spec.template", "spec.selector"],
+    "PersistentVolumeClaim": ["spec.accessModes", "spec.storageClassName", "spec.volumeMode"],
+    "Secret": ["type"],
+    "Service": ["spec.clusterIP"],
+}
+
+
+@dataclass(frozen=True)
+class ObjectKind(Kind):
+    api_version: str = "v1"
+
+    is_bookkeeping = False
+    wiring = ()
+
+    @property
+    def type(self) -> str:
+        return f"kubernetes:{'core/v1' if self.api_version == 'v1' else self.api_version}:{self.name}"
+
+    @property
+    def noun(self) -> str:
+        return self.name
+
+    def key(self, entry: Planned) -> str:
+        return str(identify(entry.inputs))
+
+    def holds(self, manifest: Inputs) -> Inputs | None:
+        return None
+
+    def manifest(self, entry: Planned) -> Inputs:
+        return entry.inputs
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        refuse_foreign(live, owner, findings)
+        return entry
+
+    def stored(self, inputs: Inputs) -> Inputs:
+        is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")
+        return annotated(inputs, _MARKS | ({"pulumi.com/skipAwait": "true"} if is_skipped else {}))
+
+    def foreseen(self, change: Change) -> Change:
+        paths = [path.split(".") for path in _IMMUTABLE.get(self.name, ())]
+        forced_by = [".".join(path) for path in paths if dig(change.live, *path) != dig(change.wanted, *path)]
+        return replace(change, forced_by=forced_by)
+
+    def name_of(self, inputs: Inputs) -> Any:
+        return dig(inputs, "metadata", "name")

@@ -1,0 +1,30 @@
+"""Turns a manifest into an entry of a plan."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from eventstack.core.plan import Planned
+from eventstack.kube.manifests import Manifest
+from eventstack.objects.claim import ClaimKind
+from eventstack.objects.kind import ObjectKind
+from eventstack.objects.network import RouteKind, ServiceKind
+from eventstack.objects.workload import WorkloadKind
+
+_KINDS: dict[str, type[ObjectKind]] = {
+    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"), WorkloadKind),
+    **dict.fromkeys(("Ingress", "HTTPRoute"), RouteKind),
+    "Service": ServiceKind,
+    "PersistentVolumeClaim": ClaimKind,
+}
+
+
+@cache
+def object_kind(api_version: str, name: str) -> ObjectKind:
+    return _KINDS.get(name, ObjectKind)(name, api_version)
+
+
+def planned_object(manifest: Manifest, home: str | None, after: Iterable[str], timeout: int | None = None) -> Planned:
+    """Outside the namespace `home`, its logical name has its namespace too."""
+    kind, metadata = object_kind(manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
+    name = metadata["name"] if metadata["namespace"] == home else f"{metadata['namespace']}/{metadata['name']}"
+    return Planned(kind, name, manifest, tuple(dict.fromkeys(after)), kind.holds(manifest), timeout)

@@ -1,0 +1,102 @@
+"""Objects that make pods: which start, restart or scale, and why."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from eventstack.core.changes import Change, Effect, Preview
+from eventstack.core.differences import FieldChange, dig, inline, key_part, mappings_at
+from eventstack.kube.uses import VALUES_HASH, uses_of
+from eventstack.objects.kind import ObjectKind
+
+_HOLDERS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
+
+
+class WorkloadKind(ObjectKind):
+    def turn(self, change: Change) -> tuple[Any, ...]:
+        return (5, self.name, change.full_name)
+
+    def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:
+        """A hash that changes while nothing of ours behind it does follows someone else's Secret or ConfigMap."""
+        is_hash_alone = len(change.changed) == 1 and _is_hash(change.changed[0])
+        if preview.base is None and is_hash_alone and not _changed_holders(change, preview):
+            yield replace(change, changed=(), drifted=[*change.drifted, *change.changed])
+
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        if self.name == "Job":
+            if change.action in ("create", "replace"):
+                yield change.effect(f"runs the Job {change.name}", drift=change.is_drift)
+        elif change.action == "create" and not change.is_drift:
+            if self.name == "CronJob":
+                yield change.effect(f"schedules {change.name}", inline(dig(change.inputs, "spec", "schedule")))
+            else:
+                yield change.effect(f"starts {change.name}", ", ".join(_images(change.wanted).values()))
+        elif change.action == "update" and self.name != "CronJob":
+            yield from _restart(change, _changed_holders(change, preview))
+            yield from _scaling(change)
+
+
+def _is_hash(field: FieldChange) -> bool:
+    return field.path[-1:] == (key_part(VALUES_HASH),)
+
+
+def _changed_holders(workload: Change, preview: Preview) -> list[str]:
+    holders = [each for each in preview.beside(workload, *_HOLDERS) if each.action != "same"]
+    with suppress(AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
+        used = {(use.kind, use.name) for use in uses_of(workload.inputs)}
+        holders = [each for each in holders if (each.kind.name, each.name) in used]
+    # A Secret that drifted may have been changed in the config as well: the engine shows neither value.
+    own = [each for each in holders if not each.is_drift] or [each for each in holders if each.kind.name == "Secret"]
+    return sorted({each.kind.name for each in own})
+
+
+def _restart(workload: Change, holders: list[str]) -> Iterator[Effect]:
+    own, drifted = (
+        [field for field in fields if field.is_under("spec", "template") or field.path == (".spec",)]
+        for fields in (workload.changed, workload.drifted)
+    )
+    if own:
+        reasons = list(_reasons(workload, own, holders))
+    elif drifted:
+        is_values = all(map(_is_hash, drifted)) and workload.recorded == workload.live
+        reasons = [
+            "a Secret or ConfigMap that it reads was changed elsewhere" if is_values else "a change by hand is undone"
+        ]
+    else:
+        return
+    is_down = dig(workload.wanted, "spec", "strategy", "type") == "Recreate"
+    text = f"restarts {workload.name}: {', '.join(dict.fromkeys(reasons))}"
+    yield workload.effect(text, "it is down meanwhile" if is_down else "", drift=not own)
+
+
+def _reasons(workload: Change, fields: Sequence[FieldChange], holders: list[str]) -> Iterator[str]:
+    before, after = _images(workload.recorded), _images(workload.wanted)
+    for name in (name for name in after if before.get(name, after[name]) != after[name]):
+        (old_home, _, old_tag), (home, _, tag) = (images[name].rpartition(":") for images in (before, after))
+        is_tag = old_home == home and "@" not in home
+        yield f"image {old_tag} → {tag}" if is_tag else f"image {before[name]} → {after[name]}"
+    for field in fields:
+        if _is_hash(field):
+            yield from (_HOLDERS[kind] for kind in holders)
+        elif ".env" in field.path:
+            yield "config changed"
+        elif field.path[-1] != ".image":
+            yield "pod settings changed"
+    if all(map(_is_hash, fields)) and not holders:
+        yield "a value that it reads changed"
+    elif before == after and all(field.path[-1] == ".image" for field in fields):
+        yield "an init container's image changed"
+
+
+def _images(inputs: object) -> dict[str, str]:
+    containers = mappings_at(inputs, "spec", "template", "spec", "containers")
+    return {inline(container.get("name")): inline(container.get("image")) for container in containers}
+
+
+def _scaling(workload: Change) -> Iterator[Effect]:
+    old, new = (dig(inputs, "spec", "replicas") for inputs in (workload.live, workload.wanted))
+    if old != new and new is not None:
+        start = "" if old is None else f" from {inline(old)}"
+        is_own = any(field.is_under("spec", "replicas") for field in workload.changed)
+        yield workload.effect(f"scales {workload.name}{start} to {inline(new)}", drift=not is_own)

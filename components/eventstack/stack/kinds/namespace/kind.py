@@ -1,0 +1,49 @@
+"""Plans a stack's namespace, and words its removal."""
+
+from dataclasses import replace
+from typing import Any
+
+from eventstack.core.changes import Change, Effect, Preview
+from eventstack.core.kind import Kind
+from eventstack.core.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
+from eventstack.kube.manifests import Manifest, ObjectId, new_object
+from eventstack.kube.names import MANAGED_BY
+from eventstack.stack.labels import STACK
+
+NAMESPACE = "Namespace namespace"
+"""Its key."""
+
+
+class NamespaceKind(Kind):
+    is_bookkeeping = False
+
+    def manifest(self, entry: Planned) -> Manifest:
+        identity = ObjectId("v1", "Namespace", None, entry.inputs["name"])
+        return new_object(identity, labels=entry.inputs["labels"], annotations=entry.inputs["annotations"])
+
+    def stored(self, inputs: Inputs) -> Inputs:
+        # Our own labels would stay behind on a namespace that we did not make.
+        return inputs | {"labels": {key: value for key, value in inputs["labels"].items() if key not in _OUR_LABELS}}
+
+    def foreseen(self, change: Change) -> Change:
+        return replace(change, forced_by=["name"] * any(field.is_under("name") for field in change.changed))
+
+    def name_of(self, inputs: Inputs) -> Any:
+        return inputs.get("name")
+
+    def removal(self, change: Change, preview: Preview) -> Effect:
+        effect = super().removal(change, preview)
+        if change.action == "replace":
+            return effect
+        if change.inputs.get("ephemeral"):
+            return replace(effect, reason="with all that is in it, because the stack is ephemeral")
+        return replace(effect, reason="if Eventstack made it, and it holds nothing of anyone else's")
+
+
+KIND = NamespaceKind("Namespace")
+_OUR_LABELS = (STACK, *MANAGED_BY)
+
+
+def plan_namespace(manifest: Manifest, ephemeral: bool, shows: tuple[Box | Arrow, ...]) -> Planned:
+    marks = {key: manifest["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
+    return Planned(KIND, "namespace", marks | {"cluster": CLUSTER, "owner": OWNER, "ephemeral": ephemeral}, shows=shows)

@@ -1,0 +1,140 @@
+"""Plans a Run, and words which Jobs run and what is down meanwhile."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from eventstack.core.changes import Change, Effect, Job, Preview
+from eventstack.core.differences import dig, inline
+from eventstack.core.kind import Kind
+from eventstack.core.opaque import Value, derive, opaque_parts
+from eventstack.core.plan import CLUSTER, OWNER, Inputs, Planned
+from eventstack.core.problems import Findings
+from eventstack.kube.manifests import Manifest, present
+from eventstack.kube.ownership import refuse_foreign
+from eventstack.kube.uses import uses_of
+from eventstack.stack.labels import MODULE
+
+_REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
+
+
+@dataclass(frozen=True)
+class Run:
+    """Stops some pods, then runs a Job unless it has run before. With neither, it only keeps its record."""
+
+    module: str | None
+    step: str
+    job: Manifest | None = None
+    once_for: Value | None = None
+    """What the Job runs once for, such as a version."""
+    stop: str | None = None
+    """A label selector for the Deployments to stop."""
+    version: str | None = None
+    allow_downgrade: bool = True
+    on_delete: Manifest | None = None
+    timeout: int = 600
+
+    def planned(self, namespace: str, after: Iterable[str], awaits_producers: bool) -> Planned:
+        inputs = present(
+            cluster=CLUSTER,
+            owner=OWNER,
+            namespace=namespace,
+            module=self.module,
+            step=self.step,
+            job=self.job,
+            onceFor=self.once_for,
+            stop=self.stop,
+            version=self.version,
+            allowDowngrade=None if self.allow_downgrade else False,
+            onDelete=self.on_delete,
+            timeout=self.timeout,
+        )
+        if self.job and awaits_producers:  # this holds it back until all that it refers to exists
+            inputs["ready"] = derive(lambda *_: True, *uses_of(self.job), conceals=True)
+        name = f"{self.module}/{self.step}" if self.module else self.step
+        return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)))
+
+
+class RunKind(Kind):
+    # The Job's manifest is not among them: a change to it alone waits for the next version.
+    deciding = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
+
+    def manifest(self, entry: Planned) -> Manifest | None:
+        return entry.inputs.get("job")
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        refuse_foreign(live, owner, findings)
+        return entry
+
+    def stored(self, inputs: Inputs) -> Inputs:
+        """With the Job's `spec` as JSON text, which a preview prints as a tree all the same.
+
+        Pulumi's cost is per value, and Jobs would be a third of a stack's inputs. A `spec` that holds an Output stays
+        a tree, or one unknown would hide all of it.
+        """
+        if "job" not in inputs or any(opaque_parts(spec := inputs["job"]["spec"])):
+            return inputs
+        return inputs | {"job": inputs["job"] | {"spec": json.dumps(spec, separators=(",", ":"))}}
+
+    def foreseen(self, change: Change) -> Change:
+        return replace(change, outputs={"done": [dig(change.live, "onceFor")]})
+
+    def turn(self, change: Change) -> tuple[Any, ...]:
+        step = change.inputs["step"]
+        return (1, step.startswith("post-upgrade"), change.inputs.get("module", ""), step == "migrate")
+
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        if change.action == "same":
+            return
+        inputs = change.inputs
+        stopped = [each.name for each in preview.beside(change, "Deployment") if _selects(inputs.get("stop"), each)]
+        if change.action == "delete":
+            yield from _removal(change)
+        elif "job" in inputs and inputs["onceFor"] not in change.outputs.get("done", ()):
+            yield replace(_job_effect(change, stopped), job=_job(change, inputs["job"], inputs["step"]))
+        elif stopped and "job" not in inputs:
+            yield change.effect(f"stops {', '.join(stopped)} before the new pods start")
+
+
+KIND = RunKind("Run")
+
+
+def _job(run: Change, manifest: Manifest, step: str) -> Job:
+    name = inline(dig(manifest, "metadata", "name"))
+    return Job(run.component, inline(run.inputs.get("namespace")), name, run.inputs["module"], step)
+
+
+def _job_effect(run: Change, stopped: list[str]) -> Effect:
+    module, step = run.inputs["module"], run.inputs["step"]
+    if step == "create-database":
+        return run.effect(f"creates the {module} database, unless it exists")
+    text = f"runs the {module} migration" if step == "migrate" else f"runs the {module} hook {step}"
+    if stopped:
+        text += f", {module if MODULE in run.inputs['stop'] else f'all of {run.component}'} is down meanwhile"
+    versions = dict.fromkeys(filter(None, (dig(inputs, "version") for inputs in (run.live, run.wanted))))
+    return run.effect(text, " → ".join(map(inline, versions)))
+
+
+def _removal(run: Change) -> Iterator[Effect]:
+    module = run.inputs.get("module", "")
+    if "onDelete" in run.inputs:
+        tally, job = (
+            ("drops", "database", f"{run.component}/{module}"),
+            _job(run, run.inputs["onDelete"], "drop-database"),
+        )
+        effect = run.effect(f"drops the {module} database", "the stack is ephemeral", tally=tally, job=job)
+        yield replace(effect, destructive=True, loses_data=True)
+    elif run.inputs["step"] == "create-database":
+        yield run.effect(f"keeps the {module} database, which is no longer managed")
+
+
+def _selects(selector: object, deployment: Change) -> bool:
+    if not (isinstance(selector, str) and deployment.live) or dig(deployment.live, "spec", "replicas") == 0:
+        return False
+    labels = dig(deployment.live, "metadata", "labels") or {}
+    return all(
+        labels.get(key) not in excluded.split(",") if notin else (labels.get(key) == value) == (operator == "=")
+        for key, operator, value, notin, excluded in _REQUIREMENT.findall(selector)
+    )

@@ -1,0 +1,42 @@
+"""The private parts of Pulumi's SDK: they stay in one module, and leave the process as it was."""
+
+import asyncio
+import re
+import sys
+from pathlib import Path
+
+import pulumi
+import pytest
+
+import eventstack
+from eventstack.core.problems import EventstackError
+from eventstack.engine import sdk
+
+
+def test_only_one_module_reaches_into_the_sdk():
+    package = Path(eventstack.__file__).parent
+    private = re.compile(r"from pulumi\.runtime|pulumi\.runtime\.\w+\.\w|_childResources|_pulumi_name|sys\.modules")
+    assert [file.name for file in package.rglob("*.py") if private.search(file.read_text())] == ["sdk.py"]
+
+
+def test_an_sdk_that_lacks_a_part_gets_a_clear_message(monkeypatch):
+    monkeypatch.delattr(pulumi.runtime.config, "CONFIG")
+    with pytest.raises(EventstackError, match=r"SDK lacks `config:CONFIG`.* requirements\.txt"):
+        sdk.config_under("eventstack:")
+
+
+def test_what_a_program_changes_is_undone_when_it_ends():
+    def hooks():
+        return sys.excepthook, sys.unraisablehook, pulumi.log.debug, pulumi.runtime.rpc.resolve_outputs
+
+    async def program():
+        for _ in range(2):
+            sdk.end_quietly_when_interrupted()
+            sdk.lighten()
+        return hooks()
+
+    before, loop = hooks(), asyncio.new_event_loop()
+    during = loop.run_until_complete(program())
+    loop.close()
+    assert not set(before) & set(during)
+    assert hooks() == before
