@@ -5,7 +5,7 @@ from typing import Any
 
 from eventstack.core.kind import OWN_TYPE, ForeignKind, Kind
 
-_HOMES = {
+HOMES = {
     "Adoption": "dapr.kinds.adoption",
     "BrokerMode": "broker.kinds.mode",
     "Consumer": "broker.kinds.consumer",
@@ -26,12 +26,12 @@ def kind_of(type_: str) -> Kind:
     if type_.startswith("kubernetes:"):
         _, api_version, name = type_.split(":")
         kind = pkgutil.resolve_name("eventstack.objects.plan:object_kind")(api_version.removeprefix("core/"), name)
-    elif type_.startswith(OWN_TYPE) and (home := _HOMES.get(type_.removeprefix(OWN_TYPE))):
+    elif type_.startswith(OWN_TYPE) and (home := HOMES.get(type_.removeprefix(OWN_TYPE))):
         kind = pkgutil.resolve_name(f"eventstack.{home}.kind:KIND")
     return kind
 
 
 def handler_of(name: str) -> Any:
     """By the kind's name. Kubernetes objects share one."""
-    home = f"{_HOMES[name]}.handler:{name}Handler" if name in _HOMES else "objects.handler:ObjectHandler"
+    home = f"{HOMES[name]}.handler:{name}Handler" if name in HOMES else "objects.handler:ObjectHandler"
     return pkgutil.resolve_name(f"eventstack.{home}")()

@@ -1,51 +1,10 @@
-"""The dynamic providers' pinned names.
+"""The dynamic providers, one for each kind in kinds.py: `StreamProvider` for `Stream`, and so on.
 
-Users' state holds this module's path and these class names, and every `refresh` and `destroy` loads them.
-Never rename or remove one. kinds.py leads from each name to its code, which can move freely.
+Users' state holds this module's path and these class names, and every `refresh` and `destroy` loads them. So this
+module never moves, and a kind is never renamed or removed. Its code can move freely.
 """
 
 from eventstack.engine.provider import Provider
+from eventstack.kinds import HOMES
 
-
-class GuardProvider(Provider):
-    pass
-
-
-class NamespaceProvider(Provider):
-    pass
-
-
-class GeneratedProvider(Provider):
-    pass
-
-
-class RunProvider(Provider):
-    pass
-
-
-class ResumeProvider(Provider):
-    pass
-
-
-class StreamProvider(Provider):
-    pass
-
-
-class ConsumerProvider(Provider):
-    pass
-
-
-class BrokerModeProvider(Provider):
-    pass
-
-
-class ListenersProvider(Provider):
-    pass
-
-
-class PinProvider(Provider):
-    pass
-
-
-class AdoptionProvider(Provider):
-    pass
+globals().update({f"{name}Provider": type(f"{name}Provider", (Provider,), {"__module__": __name__}) for name in HOMES})

@@ -125,7 +125,7 @@ def test_modules_start_after_their_issuer_and_their_migration_but_the_ledger_bes
         "ledger"
     )
     assert "ledger/migrate" not in before("ledger") | before("ledger-worker")
-    assert {"webhooks/migrate", "broker"} <= before("webhooks")
+    assert {"webhooks/migrate", "Consumer acme/webhooks"} <= before("webhooks")
     assert {"transactionplane/migrate", "Deployment acme/transactionplane-worker"} <= before("transactionplane")
     assert "Deployment acme/payments-worker" in before("payments")
     assert "payments/stop-removed-services" in before("payments-worker")

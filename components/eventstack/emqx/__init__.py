@@ -1,1 +1,4 @@
-"""EmqxListener: a Service whose ports follow the listeners that an EMQX cluster runs."""
+"""EmqxListener: a Service whose ports follow the listeners of an EMQX cluster.
+
+client.py asks EMQX, listeners.py chooses which listeners to expose, and plan.py makes the Service from them.
+"""

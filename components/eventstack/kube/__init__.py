@@ -1,1 +1,1 @@
-"""Kubernetes: names, manifests, live reads and the tunnel."""
+"""Kubernetes without Pulumi: its rules for names, manifests as plain dicts, ownership, and a client with a tunnel."""

@@ -1,1 +1,5 @@
-"""`eventstack review`: a preview or two plans in, a pull-request comment out. Only `engine` and `git` do I/O."""
+"""`eventstack review`: says what a change will do, as a pull-request comment.
+
+The changes come from Pulumi's preview (engine.py, events.py) or from comparing two offline plans (git.py, compare.py).
+explain.py has each kind of resource word its own, and the other modules print the result.
+"""

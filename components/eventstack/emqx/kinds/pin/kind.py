@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, Planned
+from eventstack.core.plan import CLUSTER, Inputs, Planned
+from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import planned_object
@@ -16,6 +17,9 @@ KIND = Kind("Pin")
 class _EndpointsKind(ObjectKind):
     # The API server deletes Endpoints with their Service, and its controller takes them over for a selector.
     options: ClassVar = {"retain_on_delete": True}
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        return entry  # they are whose their Service is
 
 
 def plan_pinned(namespace: str, services: Sequence[Planned], backends: Sequence[Manifest]) -> Iterator[Planned]:
