@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,6 +19,7 @@ from eventstack.core.spec import Spec, require
 from eventstack.kube.names import DnsLabel
 
 PROJECT = Path(__file__).parent
+EVENTSTACK = Path(sys.executable).with_name("eventstack")
 _QUIET_OPERATIONS = ("same", "refresh", "read")
 
 
@@ -50,6 +52,10 @@ def deploy(fleet: Fleet, tenant: str, action: str) -> Outcome:
     try:
         stack = automation.create_or_select_stack(tenant, work_dir=str(PROJECT))
         stack.set_all_config({key: automation.ConfigValue(value) for key, value in config.items()})
+        # Pulumi passes over a misplaced key or YAML document, and `up` would remove what stands in it.
+        check = subprocess.run([EVENTSTACK, "check", "--stack", tenant], cwd=PROJECT, capture_output=True, text=True)
+        if check.returncode:
+            return Outcome(tenant, time.monotonic() - started, "FAILED", check.stderr.strip("\n"))
         if action == "preview":
             changes = stack.preview(color="never").change_summary
         else:

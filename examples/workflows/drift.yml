@@ -31,6 +31,9 @@ jobs:
           role: ${{ vars.AWS_ROLE_ARN }}
           region: ${{ vars.AWS_REGION }}
           cluster: ${{ vars.CLUSTER }}
+          organization: ${{ vars.PULUMI_ORGANIZATION }}
+          token-scope: ${{ vars.PULUMI_TOKEN_SCOPE }}
+          backend: ${{ vars.PULUMI_BACKEND_URL }}
       - name: Look for drift
         env:
           STACK: ${{ matrix.stack }}

@@ -6,7 +6,7 @@ import yaml
 from eventstack.cli.init import requirement_from
 from eventstack.core.problems import EventstackError
 from sandbox import REPOSITORY
-from sandbox.catalog import PLUGIN_VERSION
+from sandbox.catalog import PASSED_PLUGIN
 
 
 def test_it_writes_a_project_that_checks_clean_and_refreshes_always(eventstack, folder, monkeypatch):
@@ -15,7 +15,7 @@ def test_it_writes_a_project_that_checks_clean_and_refreshes_always(eventstack, 
     settings = yaml.safe_load((project / "Pulumi.yaml").read_text())
     assert (settings["name"], settings["options"]) == ("my-shop", {"refresh": "always"})
     requirements = [line for line in (project / "requirements.txt").read_text().splitlines() if line[0] != "#"]
-    assert requirements == [f"-e {REPOSITORY.as_uri()}", f"pulumi-kubernetes=={PLUGIN_VERSION}"]
+    assert requirements == [f"-e {REPOSITORY.as_uri()}", f"pulumi-kubernetes=={PASSED_PLUGIN}"]
     assert (project / "__main__.py").read_text() == (REPOSITORY / "__main__.py").read_text()
     assert eventstack("check") == (0, "staging: valid; 1 stack, 1 module, 3 objects, 0 streams, 0 consumers\n", "")
 
@@ -37,6 +37,15 @@ def test_workflows_can_be_added_to_an_existing_project(eventstack, write, folder
     assert 'stack: ["eu", "prod"]' in (folder / ".github/workflows/review.yml").read_text()
     assert (folder / "Pulumi.pr.yaml").read_text() == "name: mine"
     assert not (folder / "__main__.py").exists()
+
+
+def test_the_workflows_deploy_to_production_last(eventstack, write, folder):
+    order = ["dev", "qa2", "pre-prod", "staging", "eu", "products", "eu-prod", "production"]
+    for name in ("Pulumi.yaml", *(f"Pulumi.{stack}.yaml" for stack in (*order, "pr-12"))):
+        write(name, "name: mine")
+    assert eventstack("init", "--workflows").code == 0
+    deploy = yaml.safe_load((folder / ".github/workflows/deploy.yml").read_text())
+    assert deploy["jobs"]["up"]["strategy"]["matrix"]["stack"] == order
 
 
 @pytest.mark.parametrize("arguments", [("--name", "a: b"), ("--stack", "../up"), ("file/below",)])

@@ -1,5 +1,6 @@
-"""The workflows: linted, held to their rules, and their scripts run. GitHub itself is a stand-in on loopback."""
+"""The workflows: linted, held to their rules, and their scripts run. GitHub and Vault are stand-ins on loopback."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from tests.stack.planning import module
 EXAMPLES, TEMPLATES = REPOSITORY / "examples", REPOSITORY / "components/eventstack/cli/templates/github"
 WORKFLOWS = {file.stem: yaml.safe_load(file.read_text()) for file in sorted(EXAMPLES.glob("workflows/*.yml"))}
 JOBS = {f"{name}/{key}": job for name, workflow in WORKFLOWS.items() for key, job in workflow["jobs"].items()}
+SET_UP = yaml.safe_load((EXAMPLES / "actions/eventstack/action.yml").read_text())
 OURS = "github.event.pull_request.head.repo.full_name == github.repository"
 
 
@@ -54,22 +56,87 @@ def test_least_privilege(name):
         assert "||" not in job["if"]
 
 
-def test_a_pull_requests_environment_comes_and_goes(project, cluster, unique):
-    name = unique("pr-")
-    stack = project(name="hello", stack="unused")
-    stack.run("eventstack", "init", "new", "--name", "hello", "--workflows")
-    (stack.directory / "new/.venv").symlink_to(sys.prefix)
-    (stack.directory / "new/pip.py").write_text((stack.directory / "pip.py").read_text())
+def set_up_step(action):
+    return next(step for step in SET_UP["runs"]["steps"] if step.get("uses", "").startswith(f"{action}@"))
 
-    def run(action):
-        commands = f"cd new; rm -f Pulumi.{name}.yaml\n{script('ephemeral/environment')}"
-        stack.run("bash", "-ec", commands, env={"STACK": name, "ACTION": action})
 
-    run("opened")
-    assert cluster.get("deployment", "hello", f"hello-{name}")["status"]["availableReplicas"] == 1
-    run("closed")
+@pytest.mark.parametrize("name", [name for name, job in JOBS.items() if "id-token" in job["permissions"]])
+def test_a_job_can_log_in_to_pulumi_cloud_and_its_credentials_outlast_it(name):
+    given = next(step["with"] for step in JOBS[name]["steps"] if step.get("uses") == "./.github/actions/eventstack")
+    pulumi, aws = set_up_step("pulumi/auth-actions"), set_up_step("aws-actions/configure-aws-credentials")
+    assert given["organization"] == "${{ vars.PULUMI_ORGANIZATION }}"
+    assert pulumi["with"]["organization"] == "${{ inputs.organization }}"
+    assert pulumi["with"]["token-expiration"] == aws["with"]["role-duration-seconds"] == "${{ inputs.seconds }}"
+    assert int(given.get("seconds", SET_UP["inputs"]["seconds"]["default"])) >= JOBS[name]["timeout-minutes"] * 60
+
+
+def test_none_needs_an_event_that_public_repositories_block():
+    assert [name for name, workflow in WORKFLOWS.items() if "pull_request_target" in workflow[True]] == []
+
+
+@pytest.fixture
+def new_project(project):
+    """What `init --workflows` writes, with a backend that has no pull request's stack yet."""
+    created = project(name="hello", stack="unused")
+    created.run("eventstack", "init", "new", "--name", "hello", "--workflows")
+    for name in ("Pulumi.pr.yaml", "__main__.py"):
+        created.write(name, (created.directory / "new" / name).read_text())
+    return created
+
+
+def run_ephemeral(project, stack, action, check=True, **env):
+    (project.directory / f"Pulumi.{stack}.yaml").unlink(missing_ok=True)  # each run has a new checkout
+    env |= {"STACK": stack, "ACTION": action}
+    return project.run("bash", "-ec", script("ephemeral/environment"), env=env, check=check)
+
+
+def test_a_pull_requests_environment_comes_and_goes_under_its_key_service(new_project, cluster, unique):
+    name, file = unique("pr-"), new_project.directory / "Pulumi.pr.yaml"
+    file.write_text(f"secretsprovider: hashivault://previews\n{file.read_text()}")
+    state = new_project.state_file.with_name(f"{name}.json")
+    with serving(Vault) as vault:
+        address = f"http://127.0.0.1:{vault.server_port}"
+        new_project.env |= {"PULUMI_CONFIG_PASSPHRASE": "", "VAULT_ADDR": address, "VAULT_SERVER_URL": address}
+        run_ephemeral(new_project, name, "opened")
+        provider = json.loads(state.read_text())["checkpoint"]["latest"]["secrets_providers"]
+        assert (provider["type"], provider["state"]["url"]) == ("cloud", "hashivault://previews")
+        assert cluster.get("deployment", "hello", f"hello-{name}")["status"]["availableReplicas"] == 1
+        run_ephemeral(new_project, name, "closed")
     assert cluster.get("namespace", f"hello-{name}") is None
-    assert not stack.state_file.with_name(f"{name}.json").exists()
+    assert not state.exists()
+
+
+def test_a_pull_request_gets_no_environment_from_an_empty_passphrase_or_unread_config(new_project):
+    refused = run_ephemeral(new_project, "pr-1", "opened", check=False, PULUMI_CONFIG_PASSPHRASE="")
+    assert (refused.code != 0, "passphrase must be set" in refused.text) == (True, True)
+    file = new_project.directory / "Pulumi.pr.yaml"
+    file.write_text(file.read_text().replace("config:", "confg:"))
+    refused = run_ephemeral(new_project, "pr-1", "opened", check=False)
+    assert (refused.code, "Did you mean `config`?" in refused.text) == (1, True)
+    assert not new_project.state_file.with_name("pr-1.json").exists()
+
+
+def test_a_deployment_takes_no_empty_passphrase(folder):
+    commands = f"eventstack() {{ :; }}; pulumi() {{ echo ${{PULUMI_CONFIG_PASSPHRASE-none}}; }}\n{script('deploy/up')}"
+    for given, passed in (("", b"none\n"), ("word", b"word\n")):
+        env = {"PATH": os.defpath, "PULUMI_CONFIG_PASSPHRASE": given}
+        assert subprocess.check_output(["bash", "-ec", commands], env=env) == passed
+
+
+def test_the_sweep_removes_only_what_github_says_is_closed(new_project, cluster, github):
+    github.states = {"812": "open", "813": "closed"}
+    run_ephemeral(new_project, "pr-813", "opened")
+    (new_project.directory / "Pulumi.pr-813.yaml").unlink()
+    for name in ("pr-811", "pr-812", "pr-813-copy"):
+        new_project.state_file.with_name(f"{name}.json").write_text(new_project.state_text())
+    api = {"GITHUB_API_URL": f"http://127.0.0.1:{github.server_port}", "GITHUB_REPOSITORY": "acme/platform"}
+
+    swept = new_project.run("python", "-c", script("sweep/sweep"), env=api | {"TOKEN": "token"}, check=False)
+
+    assert (swept.code, "pr-811 is left: HTTP Error 404" in swept.text) == (1, True)
+    assert cluster.get("namespace", "hello-pr-813") is None
+    left = {file.stem for file in new_project.state_file.parent.glob("*.json")}
+    assert left == {"unused", "pr-811", "pr-812", "pr-813-copy"}
 
 
 def test_config_that_pulumi_would_pass_over_is_not_deployed(project, cluster, unique):
@@ -92,12 +159,33 @@ def test_only_a_failed_review_fails_its_job_and_it_leaves_a_comment_too(folder, 
     assert (folder / "review/comment.md").read_text() == (folder / "summary").read_text() == "the comment\n"
 
 
-class GitHub(BaseHTTPRequestHandler):
+class StandIn(BaseHTTPRequestHandler):
+    def body(self):
+        return json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+
+    def answer(self, body, status=200):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+class Vault(StandIn):
+    """A transit engine whose ciphertext is the plain text."""
+
+    def do_PUT(self):
+        [text] = self.body().values()
+        self.answer({"data": {"ciphertext": text, "plaintext": text}})
+
+
+class GitHub(StandIn):
     def do_GET(self):
         url = urlsplit(self.path)
         query = parse_qs(url.query)
         if url.path == "/repos/acme/platform/pulls":
             self.answer([{"number": 7, "head": {"sha": "new"}}] if query["head"] == ["fork:fix/a&b"] else [])
+        elif url.path.startswith("/repos/acme/platform/pulls/"):
+            state = self.server.states.get(url.path.rpartition("/")[2])
+            self.answer({"state": state}, 200 if state else 404)
         else:
             assert url.path == "/repos/acme/platform/issues/7/comments"
             self.answer(self.server.comments[(int(query["page"][0]) - 1) * 100 :][:100])
@@ -110,21 +198,22 @@ class GitHub(BaseHTTPRequestHandler):
         self.store(int(self.path.removeprefix("/repos/acme/platform/issues/comments/")))
 
     def store(self, index):
-        self.server.comments[index] |= json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.comments[index] |= self.body()
         self.answer({})
 
-    def answer(self, body):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+
+@contextlib.contextmanager
+def serving(stand_in):
+    with HTTPServer(("127.0.0.1", 0), stand_in) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture
 def github():
-    with HTTPServer(("127.0.0.1", 0), GitHub) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(GitHub) as server:
         yield server
-        server.shutdown()
 
 
 def test_one_comment_per_stack_is_edited_in_place(github, write, folder):

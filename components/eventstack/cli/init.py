@@ -13,6 +13,15 @@ from eventstack.core.problems import EventstackError
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 _STACK = re.compile(r"[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?")
+_PULL_REQUEST = re.compile(r"pr(-\d+)?")
+# The first that a name has as a word gives its turn. A name with none may be production's, so it comes after staging.
+_TURNS = (
+    (2, "(pre|non)[-_.]?(prod|production|prd|live)|staging|stage|stg|uat|canary"),
+    (1, "test|testing|qa|int|integration"),
+    (0, "dev|develop|development|local|sandbox"),
+    (4, "prod|production|prd|live"),
+)
+_UNKNOWN_TURN = 3
 
 
 def add_parser(subparsers: Any) -> None:
@@ -72,11 +81,17 @@ def _add_workflows(folder: Path) -> int:
     from eventstack.cli.project import find_project
 
     project = find_project(folder.resolve())
-    if not (stacks := [name for name in (project.config_files() if project else ()) if name != "pr"]):
+    names = project.config_files() if project else ()
+    if not (stacks := sorted((name for name in names if not _PULL_REQUEST.fullmatch(name)), key=_turn)):
         raise EventstackError(f"{folder} has no Pulumi.<stack>.yaml for the workflows to deploy. Write one first.")
     _write(folder, _workflows(stacks), optional={"Pulumi.pr.yaml": _template("project/pull-request.yaml")})
     print("The workflows deploy the environments in this order, which you may want to change:", ", ".join(stacks))
     return 0
+
+
+def _turn(stack: str) -> int:
+    found = (turn for turn, words in _TURNS if re.search(f"(?<![a-z])({words})(?![a-z])", stack.lower()))
+    return next(found, _UNKNOWN_TURN)
 
 
 def _workflows(stacks: list[str]) -> dict[str, str]:

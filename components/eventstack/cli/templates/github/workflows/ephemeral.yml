@@ -3,10 +3,8 @@ name: Ephemeral environment
 
 on:
   pull_request:
-    types: [opened, reopened, synchronize]
-  # `pull_request` does not fire for one that closes with a merge conflict. This event runs only the base's code.
-  pull_request_target:
-    types: [closed]
+    # None of these fires while a pull request has a merge conflict. sweep.yml removes what that leaves behind.
+    types: [opened, reopened, synchronize, closed]
 
 permissions: {}
 
@@ -34,6 +32,9 @@ jobs:
           role: ${{ vars.AWS_ROLE_ARN }}
           region: ${{ vars.AWS_REGION }}
           cluster: ${{ vars.CLUSTER }}
+          organization: ${{ vars.PULUMI_ORGANIZATION }}
+          token-scope: ${{ vars.PULUMI_TOKEN_SCOPE }}
+          backend: ${{ vars.PULUMI_BACKEND_URL }}
       - name: Deploy or remove
         env:
           STACK: pr-${{ github.event.pull_request.number }}
@@ -41,9 +42,14 @@ jobs:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
         run: |
-          # First, so that the new stack takes the file's encryption settings.
+          # A secret that is not set arrives as empty text, which Pulumi would take for the passphrase.
+          [ -n "$PULUMI_CONFIG_PASSPHRASE" ] || unset PULUMI_CONFIG_PASSPHRASE
           cp Pulumi.pr.yaml "Pulumi.$STACK.yaml"
-          pulumi stack select --create "$STACK" --non-interactive
+          # Pulumi passes over a misplaced key or YAML document, and `up` would remove what stands in it.
+          [ "$ACTION" = closed ] || eventstack check --stack "$STACK"
+          # Unless it is told the file's key service, a new stack puts a passphrase in its place.
+          provider=$(python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin).get("secretsprovider") or "default")' < Pulumi.pr.yaml)
+          pulumi stack select --create "$STACK" --secrets-provider "$provider" --non-interactive
           if [ "$ACTION" = closed ]; then
             pulumi destroy --stack "$STACK" --remove --yes --non-interactive
           else
