@@ -37,8 +37,11 @@ def run(args: argparse.Namespace) -> int:
             failed = True
             continue
         if not checked.report():
-            print(f"{target.environment}: {counted(len(checked.errors), 'mistake')}", file=sys.stderr)
-            failed = True
+            if checked.mistakes:
+                print(f"{target.environment}: {counted(len(checked.mistakes), 'mistake')}", file=sys.stderr)
+                failed = True
+            else:
+                print(f"{target.environment}: depends on Pulumi ESC; `pulumi preview` checks it with those values")
             continue
         plan = checked.plan
         counts = {

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from eventstack.cli.config_size import check_size
 from eventstack.cli.pitfalls import find_pitfalls
 from eventstack.cli.project import PREFIX, Config, Project, Target, only_mapping, read_config, shown
 from eventstack.core.documents import Document, load_documents, read_documents
@@ -19,7 +20,10 @@ from eventstack.program.config import Entry, Environment, load_environment
 from eventstack.program.plan import EnvironmentPlan, plan_environment
 from eventstack.stack.definition import Catalog
 
-Severity = Literal["error", "warning", "assumed"]
+Severity = Literal["error", "undecided", "warning", "assumed"]
+
+# Pulumi ESC merges its values under a file's, so it may supply what is missing but mends nothing that is written.
+_WHATEVER_ESC_HOLDS = ("unknown key", "expected ")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,12 @@ class Checked:
 
     @property
     def errors(self) -> list[Finding]:
+        """What leaves the plan incomplete."""
+        return [finding for finding in self.findings if finding.severity in ("error", "undecided")]
+
+    @property
+    def mistakes(self) -> list[Finding]:
+        """The errors that no value from Pulumi ESC can mend."""
         return [finding for finding in self.findings if finding.severity == "error"]
 
     def report(self) -> bool:
@@ -83,16 +93,20 @@ def _check(project: Project, name: str, documents: list[Document], source: str, 
     document = only_mapping(documents)
     config = read_config(project, document, source, findings)
     find_pitfalls(config, document, findings)
+    check_size(project, document, config, findings)
+    in_the_files = len(findings.errors)
     with contextlib.chdir(project.program_folder):
         environment = load_environment(name, config.values, findings)
         plan = plan_environment(environment, findings, catalogs)
+    undecided = []
     if config.imports_environments:
         findings.assume("Pulumi ESC was not asked, so the config that `environment` imports is left out")
+        undecided = [each for each in findings.errors[in_the_files:] if not each.cause.startswith(_WHATEVER_ESC_HOLDS)]
     else:
         _check_secrets(environment, plan, findings)
-    if not config.values:
-        findings.warn(f"there is no `{PREFIX}` key under `config`, so this environment deploys nothing")
-    return Checked(environment, plan, list(_located(findings, environment, config)))
+        if not config.values:
+            findings.warn(f"there is no `{PREFIX}` key under `config`, so this environment deploys nothing")
+    return Checked(environment, plan, list(_located(findings, undecided, environment, config)))
 
 
 def _specs(environment: Environment, plan: EnvironmentPlan) -> Iterator[tuple[ConfigPath, Spec]]:
@@ -128,11 +142,14 @@ def _is_text(secret: object) -> bool:
     return isinstance(secret, str) or (isinstance(secret, dict) and secret.keys() == {"secure"})
 
 
-def _located(findings: Findings, environment: Environment, config: Config) -> Iterator[Finding]:
+def _located(
+    findings: Findings, undecided: list[Problem], environment: Environment, config: Config
+) -> Iterator[Finding]:
     groups: dict[Severity, list[Problem]] = {
         "assumed": findings.assumptions,
         "warning": findings.warnings,
-        "error": findings.errors,
+        "undecided": undecided,
+        "error": [problem for problem in findings.errors if problem not in undecided],
     }
     for severity, problems in groups.items():
         distinct = dict.fromkeys(map(environment.locate, problems))
