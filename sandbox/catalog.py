@@ -3,13 +3,18 @@
 import os
 import shutil
 from dataclasses import dataclass
+from functools import partial
 
 from sandbox import SandboxError
 from sandbox.recipes import Recipe, Site, conda, debian, go, pip
 
-PLUGIN_VERSION = "4.25.0"  # pyproject.toml, the examples and `eventstack init` pin the SDK to the same
+# The newest version on which the whole suite has passed. Every requirements file pins the SDK to it.
+PASSED_PLUGIN = "4.25.0"
+# The one that builds from a published Go module, and that the released states in tests/state name.
+_FIRST_PLUGIN = "4.25.0"
+# EVENTSTACK_PLUGIN is VERSION or VERSION:FILE. sandbox/prepare installs the SDK of that version.
+PLUGIN_VERSION, _, PLUGIN_FILE = (os.environ.get("EVENTSTACK_PLUGIN") or PASSED_PLUGIN).partition(":")
 PLUGIN_PROGRAM = "pulumi-resource-kubernetes"
-PLUGIN_FOLDER = f"plugins/resource-kubernetes-v{PLUGIN_VERSION}"
 PYTHON_HOST = ("pulumi-language-python", "pulumi-language-python-exec", "pulumi-resource-pulumi-python")
 
 
@@ -41,17 +46,21 @@ def _pulumi(site: Site) -> None:
         shutil.copy(site.program(f"{program}-3.125"), site.target / "bin")
 
 
-def download_plugin(site: Site) -> None:
+def plugin_folder(version: str) -> str:
+    return f"plugins/resource-kubernetes-v{version}"
+
+
+def download_plugin(site: Site, version: str) -> None:
     """Pulumi's own download, from `EVENTSTACK_PLUGIN_SERVER` if that names a mirror."""
     home = site.scope.folder("pulumi-home")
     mirror = os.environ.get("EVENTSTACK_PLUGIN_SERVER")
-    command = [str(site.program("pulumi")), "plugin", "install", "resource", "kubernetes", PLUGIN_VERSION]
+    command = [str(site.program("pulumi")), "plugin", "install", "resource", "kubernetes", version]
     site.scope.run(
         ["timeout", "--foreground", "300", *command, *(["--server", mirror] if mirror else [])],
         env={"PULUMI_HOME": str(home), "PULUMI_SKIP_UPDATE_CHECK": "true"},
     )
     (site.target / "bin").mkdir()
-    shutil.move(home / PLUGIN_FOLDER / PLUGIN_PROGRAM, site.target / "bin")
+    shutil.move(home / plugin_folder(version) / PLUGIN_PROGRAM, site.target / "bin")
 
 
 # The plugin's own main package embeds a schema that its module does not ship. Only code generation needs one.
@@ -59,14 +68,16 @@ _PLUGIN_MAIN = f"""package main
 
 import "github.com/pulumi/pulumi-kubernetes/provider/v4/pkg/provider"
 
-func main() {{ provider.Serve("kubernetes", "{PLUGIN_VERSION}", []byte("{{}}"), []byte("{{}}")) }}
+func main() {{ provider.Serve("kubernetes", "{_FIRST_PLUGIN}", []byte("{{}}"), []byte("{{}}")) }}
 """
 
 
-def _plugin(site: Site) -> None:
+def _plugin(site: Site, version: str) -> None:
     try:
-        download_plugin(site)
-    except SandboxError:
+        download_plugin(site, version)
+    except SandboxError as error:
+        if version != _FIRST_PLUGIN:
+            raise SandboxError(f"{error}\nIf you have it as a file, set EVENTSTACK_PLUGIN={version}:FILE.") from None
         site.say("Pulumi could not download it. Building it from source instead (about 10 min)")
         go(
             PLUGIN_PROGRAM,
@@ -82,6 +93,12 @@ def _from_go(name: str, version: str, module: str, folder: str = "", *, duration
     return Package(name, version, (name,), recipe, suffix=suffix, duration=duration)
 
 
+# The programs' names, by version, of the plugins to install.
+PLUGINS = {
+    version: f"{PLUGIN_PROGRAM}-{version}"
+    for version in (_FIRST_PLUGIN, PLUGIN_VERSION)
+    if not (PLUGIN_FILE and version == PLUGIN_VERSION)
+}
 _NATS = "github.com/nats-io/nats-server/v2"
 _NODE_PACKAGES = ("containerd", "runc", "containernetworking-plugins", "busybox-static", "iptables", "iproute2")
 
@@ -106,11 +123,15 @@ PACKAGES = (
         "version",
         suffix="-3.125",
     ),
-    Package("pulumi-kubernetes", PLUGIN_VERSION, (PLUGIN_PROGRAM,), _plugin, None),
+    *(
+        Package("pulumi-kubernetes", each, (PLUGIN_PROGRAM,), partial(_plugin, version=each), None, suffix=f"-{each}")
+        for each in PLUGINS
+    ),
     Package("pulumi-kubernetes-sdk", "4.34.2", ("newest-sdk",), pip("newest-sdk", "pulumi-kubernetes==4.34.2"), None),
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
+    Package("seaweedfs", "4.18", ("weed",), conda("seaweedfs==4.18"), None),  # another release has other defaults
     # Never from PATH: the real node's image is made of this folder.
     Package(
         "postgresql", "17.10", ("postgres", "initdb", "pg_ctl", "pg_isready", "psql"), conda("postgresql==17.10"), None
@@ -118,5 +139,5 @@ PACKAGES = (
     Package("container-runtime", "1", ("busybox",), debian(_NODE_PACKAGES), None),
 )
 
-SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", PLUGIN_PROGRAM)
-TESTS = (*SANDBOX, "nats-server-2.9", "pulumi-3.125", "newest-sdk", "caddy", "actionlint", "postgres")
+SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", *PLUGINS.values())
+TESTS = (*SANDBOX, "nats-server-2.9", "pulumi-3.125", "newest-sdk", "caddy", "actionlint", "postgres", "weed")

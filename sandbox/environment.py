@@ -1,10 +1,11 @@
 """The variables that point a command at a sandbox."""
 
+import importlib.metadata
 import os
 import sys
 from pathlib import Path
 
-from sandbox import catalog, tools
+from sandbox import SandboxError, catalog, tools
 from sandbox.kubectl import Kubectl
 from sandbox.nats_server import NatsServer
 from sandbox.processes import LOOPBACK, Scope, free_port, is_listening
@@ -13,13 +14,25 @@ PASSPHRASE = "sandbox"
 EMQX_API_SECRET = "sandbox"
 
 
+def _plugins() -> dict[str, Path]:
+    if (sdk := importlib.metadata.version("pulumi-kubernetes")) != catalog.PLUGIN_VERSION:
+        raise SandboxError(f"The SDK in .venv asks for plugin {sdk}, not {catalog.PLUGIN_VERSION}. Run `make venv`.")
+    plugins = {version: found for version, name in catalog.PLUGINS.items() if (found := tools.find(name))}
+    if catalog.PLUGIN_FILE:
+        plugins[catalog.PLUGIN_VERSION] = file = Path(catalog.PLUGIN_FILE)
+        if not (file.is_absolute() and file.is_file()):
+            raise SandboxError(f"EVENTSTACK_PLUGIN names {file}, which is not a file's absolute path.")
+    return plugins
+
+
 def pulumi_variables(folder: Path) -> dict[str, str]:
     """A home with the Kubernetes plugin and an empty backend, both in `folder`. The user's own stay untouched."""
     home, backend = folder / "pulumi-home", folder / "state"
     backend.mkdir(parents=True, exist_ok=True)
-    (home / catalog.PLUGIN_FOLDER).mkdir(parents=True)
-    if plugin := tools.find(catalog.PLUGIN_PROGRAM):
-        (home / catalog.PLUGIN_FOLDER / catalog.PLUGIN_PROGRAM).symlink_to(plugin)
+    home.mkdir(exist_ok=True)
+    for version, plugin in _plugins().items():
+        (home / catalog.plugin_folder(version)).mkdir(parents=True)
+        (home / catalog.plugin_folder(version) / catalog.PLUGIN_PROGRAM).symlink_to(plugin)
     return {
         "PULUMI_HOME": str(home),
         "PULUMI_BACKEND_URL": f"file://{backend}",

@@ -3,6 +3,7 @@
 import functools
 import http.server
 import io
+import os
 import platform
 import subprocess
 import sys
@@ -84,7 +85,7 @@ def test_a_program_on_path_is_used_if_it_suits(cache, tmp_path, monkeypatch, ver
 
 def test_the_plugin_is_downloaded_when_a_server_has_it(tmp_path, monkeypatch):
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    name = f"{catalog.PLUGIN_PROGRAM}-v{catalog.PLUGIN_VERSION}-linux-{architecture}.tar.gz"
+    name = f"{catalog.PLUGIN_PROGRAM}-v4.32.0-linux-{architecture}.tar.gz"
     with tarfile.open(tmp_path / name, "w:gz") as tar:
         entry = tarfile.TarInfo(catalog.PLUGIN_PROGRAM)
         entry.size, entry.mode = 6, 0o755
@@ -94,7 +95,7 @@ def test_the_plugin_is_downloaded_when_a_server_has_it(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as mirror, Scope() as scope:
         threading.Thread(target=mirror.serve_forever, daemon=True).start()
         monkeypatch.setenv("EVENTSTACK_PLUGIN_SERVER", f"http://127.0.0.1:{mirror.server_port}")
-        catalog.download_plugin(Site(scope, tmp_path, tmp_path, tools.path, print))
+        catalog.download_plugin(Site(scope, tmp_path, tmp_path, tools.path, print), "4.32.0")
         mirror.shutdown()
 
     assert (tmp_path / "bin" / catalog.PLUGIN_PROGRAM).read_bytes() == b"plugin"
@@ -102,6 +103,22 @@ def test_the_plugin_is_downloaded_when_a_server_has_it(tmp_path, monkeypatch):
 
 def test_the_sdk_is_pinned_to_the_plugin():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    examples = [file.read_text().splitlines() for file in REPOSITORY.glob("examples/*/requirements.txt")]
-    for requirements in (project["optional-dependencies"]["dev"], *examples):
-        assert f"pulumi-kubernetes=={catalog.PLUGIN_VERSION}" in requirements
+    files = [REPOSITORY / "requirements.txt", *REPOSITORY.glob("examples/*/requirements.txt")]
+    for requirements in (project["optional-dependencies"]["dev"], *(file.read_text().splitlines() for file in files)):
+        assert f"pulumi-kubernetes=={catalog.PASSED_PLUGIN}" in requirements
+
+
+def test_one_setting_chooses_the_plugin_and_keeps_the_one_that_old_states_name(tmp_path, tool):
+    def pulumi_home(setting):
+        code = "import sys, pathlib, sandbox.environment as e; e.pulumi_variables(pathlib.Path(sys.argv[1]))"
+        env = {**os.environ, "EVENTSTACK_PLUGIN": setting, "PYTHONPATH": str(tool("newest-sdk"))}
+        command = [sys.executable, "-c", code, tmp_path]
+        return subprocess.run(command, env=env, cwd=REPOSITORY, capture_output=True, text=True).stderr
+
+    assert "asks for plugin 4.34.2, not 4.32.0. Run `make venv`" in pulumi_home("4.32.0")
+    assert "not a file's absolute path" in pulumi_home(f"4.34.2:{tmp_path}/own")
+    (tmp_path / "own").touch()
+    assert not pulumi_home(f"4.34.2:{tmp_path}/own")
+    linked = {link.parent.name: link.readlink() for link in tmp_path.glob("pulumi-home/plugins/*/*")}
+    assert linked.keys() == {"resource-kubernetes-v4.25.0", "resource-kubernetes-v4.34.2"}
+    assert linked["resource-kubernetes-v4.34.2"] == tmp_path / "own"

@@ -4,6 +4,7 @@ from eventstack.stack.labels import MODULE
 from tests.broker.support import Nats
 from tests.stack.live import secret_data
 from tests.stack.planning import module
+from tests.support.s3 import bucket
 
 
 def test_a_state_that_is_moved_or_lost_keeps_its_keys_and_messages(project, cluster, unique, nats_url, tmp_path):
@@ -57,3 +58,29 @@ def test_a_renamed_environment_is_refused_until_it_has_its_name_back(project, cl
     assert cluster.names("deployments", name) == ["orders"]
     rename("test")
     assert not deployment.up().changes
+
+
+def test_a_state_moves_to_s3_where_it_is_locked_and_keeps_its_secrets(project, cluster, scope, jobs, tmp_path):
+    name, backup = jobs.held_namespace(), tmp_path / "backup.json"
+    deployment = project({"stacks": {name: {"modules": {"orders": module(oauthClient={})}}}})
+    deployment.up()
+    client = secret_data(cluster, f"auth-client-{name}-orders", name)
+    deployment.pulumi("stack", "export", "--file", backup)
+    with bucket(scope) as s3:
+        deployment.env |= s3.env
+        deployment.pulumi("stack", "init")
+        deployment.pulumi("stack", "import", "--file", backup)
+        assert not deployment.preview().changes
+
+        deployment.config["stacks"][name]["modules"]["orders"] |= {"version": "v2.0.0", "preUpgrade": [{"name": "a"}]}
+        upgrade = deployment.start_up()
+        upgrade.wait_for(lambda _: jobs.running(name), "the hook")
+        assert "the stack is currently locked" in deployment.up(check=False).text
+        jobs.release(name)
+        upgrade.wait()
+
+        state = s3.read(".pulumi/stacks/eventstack/test.json")
+        assert (f"auth-client-{name}-orders" in state, client["secret"] in state) == (True, False)
+        assert secret_data(cluster, f"auth-client-{name}-orders", name) == client
+        deployment.destroy()
+    assert cluster.get("namespace", name) is None
