@@ -40,6 +40,32 @@ def test_the_environment_stands_in_names_and_hosts_but_not_in_users_text():
     assert shop.modules["app"].spec.args == ("{environment}",)
 
 
+def test_both_placeholders_stand_in_variables_and_keys_and_one_that_stays_gets_a_warning():
+    env = {"A": "{stack}/{environment}", "args": "{stack}", "B": "${stack} {{stack}}", "C": {"text": "{stack}"}}
+    app = module(env=env, args=["{stack}"], configs={"c": {"data": {"f": "{environment}"}}}, labels={"{stack}": "1"})
+    config = {
+        "eventstack:defaults": {"modules": {"options": app}},
+        "eventstack:stacks": {"shop-{environment}": {}},
+        "eventstack:dapr": {"exclude": ["{stack}"]},
+    }
+    findings = Findings()
+    environment = load_environment("pr-7", config, findings)
+    spec = environment.stacks[0].spec.modules["options"]
+    assert [spec.env[name] for name in ("A", "args", "B")] == ["shop-pr-7/pr-7", "shop-pr-7", env["B"]]
+    assert (spec.env["C"].text, spec.args, spec.configs["c"].data) == ("{stack}", ("{stack}",), {"f": "{environment}"})
+    assert spec.labels == {"shop-pr-7": "1"}
+    assert [str(environment.locate(warning)).partition(" is not filled")[0] for warning in findings.warnings] == [
+        "eventstack:defaults.modules.options.args[0]: `{stack}`",
+        "eventstack:defaults.modules.options.configs.c.data.f: `{environment}`",
+        "eventstack:dapr.exclude[0]: `{stack}`",
+    ]
+
+
+def test_two_keys_that_become_one_are_refused():
+    _, errors = planned(stacks={"a": {"modules": {"a": module(), "{stack}": module()}}})
+    assert errors == ["eventstack:stacks.a.modules.{stack}: another key is `a` too. Rename one."]
+
+
 def test_two_stacks_share_neither_a_namespace_nor_a_database():
     stacks = {
         "a": {"modules": {"b-c": module(database={})}},

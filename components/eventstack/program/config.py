@@ -12,12 +12,12 @@ from eventstack.core.problems import ConfigPath, Findings, Problem, choose_from
 from eventstack.core.spec import Spec, SpecT, parse
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
+from eventstack.program.placeholders import expand
 from eventstack.stack.plan.order import dependency_order
 from eventstack.stack.spec.stack import StackSpec
 
 PREFIX = "eventstack:"
 MAX_STACKS = 1000
-_ENVIRONMENT = "{environment}"
 
 
 class Sections(Spec):
@@ -65,8 +65,12 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -
     def entries(section: str, model: type[SpecT]) -> list[Entry[SpecT]]:
         found: dict[str, Entry[SpecT]] = {}
         for key, data in sorted(getattr(sections, section).items()):
-            place, entry_name = findings.at(PREFIX + section, key), _in_environment(key, name)
-            data = _stack_data(sections.defaults, data, name) if section == "stacks" else _in_environment(data, name)
+            place = findings.at(PREFIX + section, key)
+            entry_name = expand(key, place, name)
+            if section == "stacks":
+                data = expand(merge(sections.defaults, data, StackSpec), place, name, entry_name)
+            else:
+                data = expand(data, place, name)
             if entry_name in found:
                 place.error(f"another entry is named `{entry_name}` too", "Rename one.")
             elif (spec := parse(model, data, place)) is not None:
@@ -77,7 +81,7 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -
 
     stacks, brokers, emqx = entries("stacks", StackSpec), entries("brokers", BrokerSpec), entries("emqx", EmqxSpec)
     place = findings.at(f"{PREFIX}dapr")
-    dapr = None if sections.dapr is None else parse(DaprSpec, _in_environment(sections.dapr, name), place)
+    dapr = None if sections.dapr is None else parse(DaprSpec, expand(sections.dapr, place, name), place)
     return Environment(name, sections, stacks, brokers, emqx, Entry("dapr", place.path, dapr) if dapr else None)
 
 
@@ -111,25 +115,6 @@ def _encrypted(value: Any, path: ConfigPath) -> Iterator[ConfigPath]:
     elif isinstance(value, Mapping | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _encrypted(item, (*path, key))
-
-
-def _in_environment(value: Any, name: str) -> Any:
-    if isinstance(value, str):
-        return value.replace(_ENVIRONMENT, name)
-    if isinstance(value, Mapping):
-        return {_in_environment(key, name): _in_environment(item, name) for key, item in value.items()}
-    return [_in_environment(item, name) for item in value] if isinstance(value, list) else value
-
-
-def _stack_data(defaults: Mapping[str, Any], own: Any, environment: str) -> Any:
-    """Only names and hosts take `{environment}`: in a config file or an argument it is the user's own text."""
-    data = merge(defaults, own, StackSpec)
-    if not isinstance(data, Mapping):
-        return data
-    named = {key: data[key] for key in ("host", "namespace") if key in data}
-    if _depth(data, ("ingress", "hosts")) == 2:
-        named["ingress"] = {"hosts": data["ingress"]["hosts"]}
-    return merge(data, _in_environment(named, environment), StackSpec)
 
 
 def _depth(data: Any, path: ConfigPath) -> int:

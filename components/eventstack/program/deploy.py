@@ -57,6 +57,8 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
         pulumi.log.warn(f"the config has no `{PREFIX}` key, so this environment is to hold nothing")
     with user_errors():
         environment = load_environment(pulumi.get_stack(), config, findings)
+        for warning in dict.fromkeys(map(environment.locate, findings.warnings)):
+            pulumi.log.warn(str(warning))
         plan = plan_environment(environment, findings, own_catalogs)
         findings.raise_errors()
     return CheckedConfig(environment, plan, own_catalogs)
