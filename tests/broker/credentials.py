@@ -53,14 +53,19 @@ def operator_setup():
     return config, creds
 
 
-def write_certificate(folder, host):
-    """Self-signed, so it is its own authority. Gives the paths of the certificate and its key."""
+def write_certificate(folder, host, issuer=None, *, is_authority=False):
+    """Gives the paths of the certificate and its key. Without such a pair as `issuer`, it is its own authority.
+
+    Like those of older EKS and GKE clusters, it has no key identifiers.
+    """
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
+    signer = x509.load_pem_x509_certificate(issuer[0].read_bytes()).subject if issuer else subject
     certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+        x509.CertificateBuilder(signer, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
-        .sign(key, hashes.SHA256())
+        .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
+        .sign(serialization.load_pem_private_key(issuer[1].read_bytes(), None) if issuer else key, hashes.SHA256())
     )
     pem, paths = serialization.Encoding.PEM, (folder / f"{host}.crt", folder / f"{host}.key")
     paths[0].write_bytes(certificate.public_bytes(pem))

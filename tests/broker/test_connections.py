@@ -95,6 +95,13 @@ def test_tls_and_mutual_tls(start_nats, tmp_path):
     assert Driver(url, tls={**trust, "handshakeFirst": True}).up(STREAMS) == CREATED
 
 
+def test_an_authority_without_key_identifiers_is_trusted(start_nats, tmp_path):
+    authority = credentials.write_certificate(tmp_path, "authority", is_authority=True)
+    cert, key = credentials.write_certificate(tmp_path, "nats.test", authority)
+    url = start_nats(f'tls {{cert_file: "{cert}", key_file: "{key}", timeout: 30}}').url
+    assert Driver(url, tls={"ca": {"file": str(authority[0])}, "serverName": "nats.test"}).up(STREAMS) == CREATED
+
+
 def test_tls_is_never_downgraded(nats_url):
     assert "it offers no TLS" in refusal(Driver(nats_url, tls={}).up, STREAMS)
     assert "it offers no TLS" in refusal(Driver(nats_url.replace("nats:", "tls:")).up, STREAMS)

@@ -2,6 +2,9 @@
 
 import json
 import socket
+import socketserver
+import time
+from contextlib import suppress
 
 import pytest
 from pulumi.output import Unknown
@@ -14,6 +17,7 @@ from eventstack.emqx.listeners import DiscoveryError, select
 from eventstack.emqx.spec import ListenerChoice
 from sandbox.certificate import write_certificate
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn, v4_answers, v5_answers, v5_listener
+from tests.kube.stand_ins import serving
 from tests.support import free_port
 
 BOTH = {"emqx@a": True, "emqx@b": True}
@@ -162,6 +166,20 @@ def test_a_stopped_node_only_warns_while_no_port_closes(emqx, capsys):
 def test_a_silent_server_times_out():
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(EventstackError, match="no answer within 1 s"):
         check(f"http://127.0.0.1:{silent.getsockname()[1]}", timeoutSeconds=1)
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nx: ", b"HTTP/1.1 200 OK\r\n\r\n"], ids=["headers", "body"])
+def test_an_answer_that_trickles_in_times_out(start):
+    class Trickle(socketserver.StreamRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                self.wfile.write(start)
+                for _ in range(300):
+                    time.sleep(0.1)
+                    self.wfile.write(b"x")
+
+    with serving(Trickle) as server, pytest.raises(EventstackError, match="no answer within 1 s"):
+        check(f"http://127.0.0.1:{server.port}", timeoutSeconds=1)
 
 
 @pytest.mark.parametrize(("failures", "wait"), [(2, 0), (10, 600)])

@@ -46,9 +46,24 @@ def test_of_several_files_the_first_chooses_the_context_as_for_kubectl(kubeconfi
         (tmp_path / name).write_text(yaml.safe_dump(content))
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(str(tmp_path / name) for name in ("absent", "first", "second")))
     server = kubeconfig["clusters"][0]["cluster"]["server"]
-    assert Cluster(ClusterSettings()).configuration.host == server
-    assert Cluster(ClusterSettings(context="other")).configuration.host == "https://127.0.0.1:1"
-    assert Cluster(ClusterSettings(cluster="other")).configuration.host == "https://127.0.0.1:1"
+    assert Cluster(ClusterSettings()).server == server
+    assert Cluster(ClusterSettings(context="other")).server == "https://127.0.0.1:1"
+    assert Cluster(ClusterSettings(cluster="other")).server == "https://127.0.0.1:1"
+
+
+def test_the_kubeconfigs_user_can_act_as_another(kubeconfig):
+    other = {"as": "zoë", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"example.com/team": ["x", "y"]}}
+    kubeconfig["users"][0]["user"] |= other
+    client = Cluster(ClusterSettings(json.dumps(kubeconfig)))
+    review = client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body={})
+    assert review["status"]["userInfo"] == {
+        "username": "zoë",
+        "uid": "7",
+        "groups": ["a", "b", "system:authenticated"],
+        "extra": other["as-user-extra"],
+    }
+    with pytest.raises(ClusterError, match='User "zoë" cannot get'):
+        client.get(DEFAULT)
 
 
 def test_an_unreachable_server_is_named_and_never_an_empty_answer(kubeconfig):

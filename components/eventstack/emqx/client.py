@@ -1,10 +1,9 @@
 """Asks EMQX's HTTP API for its listeners: the 5.x and 6.x routes if it has them, and otherwise the 4.x one."""
 
+import asyncio
 import base64
 import json
 import re
-import ssl
-import time
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ import httpx
 
 from eventstack.core.problems import EventstackError
 from eventstack.core.sensitive import as_bytes
+from eventstack.core.tls import client_context
 from eventstack.core.waiting import retry
 from eventstack.emqx import answers
 from eventstack.emqx.listeners import DiscoveryError, Listener, Survey
@@ -99,28 +99,32 @@ class EmqxClient:
         self._url = httpx.URL(re.sub(r"(/api/v[45](/listeners)?)?/*$", "", url, count=1))
         self._credentials, self._timeout, self._cluster = credentials, timeout, cluster
         self._server_name = server_name or self._url.host
-        self._verify = _trusting(ca) if ca else self._url.scheme == "https"
+        bad_ca = "`api.ca` holds no PEM certificate. For a file, write `{file: PATH}`."
+        self._verify = client_context(ca, bad_ca=bad_ca) if ca else self._url.scheme == "https"
 
     def survey(self) -> Survey:
         port = self._url.port or (443 if self._url.scheme == "https" else 80)
-        with closing(Route(self._url.host, port, self._cluster)) as route:
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # which leaves the thread's own loop alone
+        with closing(Route(self._url.host, port, self._cluster)) as route, runner as self._runner:
             self._target = self._url.copy_with(host=route.host, port=route.port)
+            is_local = route.host in ("127.0.0.1", "::1", "localhost")
+            self._http = httpx.AsyncClient(verify=self._verify, timeout=None, trust_env=not is_local)
             try:
                 return self._survey()
             except DiscoveryError as error:
                 raise route.failure or error from None
+            finally:
+                self._runner.run(self._http.aclose())
 
     def _survey(self) -> Survey:
         self._authorization = self._credentials.basic(5)
-        is_local = self._target.host in ("127.0.0.1", "::1", "localhost")
-        with httpx.Client(verify=self._verify, timeout=self._timeout, trust_env=not is_local) as self._http:
+        answer = self._request("/api/v5/listeners")
+        if answer.status == 404:
+            self._authorization = self._credentials.basic(4)
+            return answers.read_v4(self._request("/api/v4/listeners").require())
+        if answer.status == 401 and self._log_in():
             answer = self._request("/api/v5/listeners")
-            if answer.status == 404:
-                self._authorization = self._credentials.basic(4)
-                return answers.read_v4(self._request("/api/v4/listeners").require())
-            if answer.status == 401 and self._log_in():
-                answer = self._request("/api/v5/listeners")
-            return self._survey_v5(answer.require())
+        return self._survey_v5(answer.require())
 
     def _log_in(self) -> bool:
         """From 5.0.15 a dashboard user needs a token."""
@@ -153,28 +157,32 @@ class EmqxClient:
         return answers.read_v5(bodies, [] if nodes.status in (403, 404) else nodes.require(), gaps, dashboard)
 
     def _request(self, path: str, body: object = None) -> _Answer:
-        return retry(lambda: self._send(path, body), lambda error: isinstance(error, _NodeError), *_SETTLING)
+        return retry(
+            lambda: self._runner.run(self._send(path, body)), lambda error: isinstance(error, _NodeError), *_SETTLING
+        )
 
-    def _send(self, path: str, body: object) -> _Answer:
+    async def _send(self, path: str, body: object) -> _Answer:
+        """Asynchronous for the sake of one deadline: httpx's own timeouts start anew with every byte."""
         headers = {"host": self._url.netloc.decode(), "content-type": "application/json"}
         if body is None:
             headers["authorization"] = self._authorization
-        deadline, content = time.monotonic() + self._timeout, bytearray()
+        content = bytearray()
         try:
-            with self._http.stream(
-                "GET" if body is None else "POST",
-                str(self._target).rstrip("/") + path,
-                content=None if body is None else json.dumps(body),
-                headers=headers,
-                extensions={"sni_hostname": self._server_name},
-            ) as response:
-                for chunk in response.iter_bytes():
+            async with (
+                asyncio.timeout(self._timeout),
+                self._http.stream(
+                    "GET" if body is None else "POST",
+                    str(self._target).rstrip("/") + path,
+                    content=None if body is None else json.dumps(body),
+                    headers=headers,
+                    extensions={"sni_hostname": self._server_name},
+                ) as response,
+            ):
+                async for chunk in response.aiter_bytes():
                     content += chunk
                     if len(content) > MAX_BYTES:
                         raise DiscoveryError(f"{path} gave more than the limit of {MAX_BYTES // 2**20} MiB.")
-                    if time.monotonic() > deadline:
-                        raise httpx.ReadTimeout("the answer does not end")
-        except httpx.TimeoutException:
+        except TimeoutError:
             raise DiscoveryError(
                 f"no answer within {self._timeout} s. Check `api.url` and the network, or raise `api.timeoutSeconds`."
             ) from None
@@ -187,13 +195,3 @@ class EmqxClient:
         if (status := response.status_code) >= 500:
             raise _NodeError(f"{path} gave HTTP {status}. A node may be down; try again when the cluster has settled.")
         return _Answer(path, status, bytes(content))
-
-
-def _trusting(ca: str) -> ssl.SSLContext:
-    # Not the default context: from Python 3.13 that refuses private CAs which lack optional extensions.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
-    except (ssl.SSLError, ValueError):
-        raise EventstackError("`api.ca` holds no PEM certificate. For a file, write `{file: PATH}`.") from None
-    return context

@@ -10,6 +10,7 @@ from eventstack.core.consent import Loss, grant, warn_through
 from eventstack.core.problems import EventstackError
 from eventstack.engine import sdk
 from eventstack.kinds import handler_of
+from eventstack.kube.cluster import offer_kubeconfig
 
 Props = dict[str, Any]
 
@@ -58,6 +59,9 @@ class Provider(dynamic.ResourceProvider):
         warn_through(sdk.tell_engine)
         handler: Handler = handler_of(type(self).__name__.removesuffix("Provider"))
         return handler
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        offer_kubeconfig(req.config.get("kubernetes:kubeconfig"))
 
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         inputs = _plain(news)

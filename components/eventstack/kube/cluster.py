@@ -2,14 +2,19 @@
 
 import json
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from eventstack.core.waiting import retry
-from eventstack.kube.kubeconfig import ClusterError, ClusterSettings, load_configuration
+from eventstack.kube.kubeconfig import ClusterError, ClusterSettings, Entry, chosen_entries
 from eventstack.kube.manifests import Manifest, ObjectId, identify
+from eventstack.kube.session import Session
 from eventstack.kube.uses import decode
+
+T = TypeVar("T")
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # Before the first answer a failure most likely means a wrong address. After it, a restart is waited out.
@@ -17,8 +22,19 @@ _FIRST_CONTACT_SECONDS = 2
 _RESTART_SECONDS = 60
 _PASSING = (None, 429, 500, 502, 503, 504)
 
+_FIXES = {
+    401: " Log in to the cluster again. With a new `kubernetes:kubeconfig`, run `pulumi refresh --run-program` first.",
+    403: " Grant this permission to the deploying user.",
+}
+
+_configured: list[str] = []
 _clusters: dict[ClusterSettings, "Cluster"] = {}
 _connecting = threading.Lock()
+
+
+def offer_kubeconfig(kubeconfig: object) -> None:
+    """The config's kubeconfig, which is newer than the copy in a resource's state if it has been rotated."""
+    _configured[:] = [kubeconfig] if isinstance(kubeconfig, str) else [json.dumps(kubeconfig)] if kubeconfig else []
 
 
 def connect(settings: ClusterSettings) -> "Cluster":
@@ -32,17 +48,42 @@ class Cluster:
     """A failed request raises ClusterError; only a real not-found gives None or an empty list."""
 
     def __init__(self, settings: ClusterSettings) -> None:
-        from kubernetes.client import rest
-
-        self.configuration = load_configuration(settings)
-        self._pool = rest.RESTClientObject(self.configuration).pool_manager
+        # Chosen once, so that a `kubectl config use-context` cannot move a run to another cluster.
+        self._entry, self._user = chosen_entries(settings)
+        self._settings, self._session = settings, Session(self._entry, self._user)
+        self.server = self._session.server
+        self._logging_in = threading.Lock()
         self._resources: dict[str, dict[str, Any]] = {}
         self._has_answered = False
 
-    def authorization(self) -> dict[str, str]:
-        """Asked for on each request, since a plugin's token expires."""
-        bearer = self.configuration.auth_settings().get("BearerToken")
-        return {"authorization": bearer["value"]} if bearer else {}
+    def logged_in(self, action: Callable[[Session], T]) -> T:
+        """Repeats an action that was refused with 401: with renewed credentials, and then with the config's."""
+        session = self._session
+        if session.has_expired:
+            session = self._renew(session, self._user)
+        for next_user in (lambda: self._user, self._configured_user):
+            try:
+                return action(session)
+            except ClusterError as error:
+                if error.status != 401 or (user := next_user()) is None:
+                    raise
+            session = self._renew(session, user)
+        return action(session)
+
+    def _renew(self, stale: Session, user: Entry) -> Session:
+        """Threads that fail together run the plugin once."""
+        with self._logging_in:
+            if self._session is stale or user != self._user:
+                self._session, self._user = Session(self._entry, user), user
+            return self._session
+
+    def _configured_user(self) -> Entry | None:
+        """Its credentials go only to the server that they are meant for."""
+        if self._settings.kubeconfig and _configured:
+            with suppress(ClusterError):
+                entry, user = chosen_entries(replace(self._settings, kubeconfig=_configured[0]))
+                return user if entry["server"] == self._entry["server"] else None
+        return None
 
     def get(self, identity: ObjectId) -> Manifest | None:
         if (path := self.path(*identity)) is None:
@@ -115,31 +156,25 @@ class Cluster:
             return statuses[-1] in _PASSING or (statuses[-1] == 403 and None in statuses)
 
         seconds = _RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS
-        return retry(lambda: self._send(method, path, query or {}, body, accept), is_passing, seconds)
+        return self.logged_in(
+            lambda session: retry(lambda: self._send(session, method, path, query, body, accept), is_passing, seconds)
+        )
 
-    def _send(self, method: str, path: str, query: Mapping[str, str], body: object, accept: str) -> Any:
-        import urllib3
-
-        url = f"{self.configuration.host}{path}?{urlencode({'fieldManager': 'eventstack-steps', **query})}"
+    def _send(
+        self, session: Session, method: str, path: str, query: Mapping[str, str] | None, body: object, accept: str
+    ) -> Any:
+        target = f"{path}?{urlencode({'fieldManager': 'eventstack-steps', **(query or {})})}"
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"accept": accept, "content-type": kind, **self.authorization()}
-        timeout = urllib3.Timeout(connect=5, read=60 if self._has_answered else 15)
-        try:
-            response = self._pool.request(method, url, json=body, headers=headers, timeout=timeout, retries=False)
-        except urllib3.exceptions.HTTPError as error:
-            raise ClusterError(
-                f"cannot reach the API server at {self.configuration.host}: {error.__cause__ or error}. "
-                "Check `kubernetes:context` and the network."
-            ) from None
+        headers = {"accept": accept, "content-type": kind}
+        response = session.send(method, target, headers, 60 if self._has_answered else 15, json=body)
         self._has_answered = True
         is_json = response.headers.get("content-type", "").startswith("application/json")
         answer = json.loads(response.data) if is_json else response.data.decode(errors="replace")
         if response.status >= 400:
-            fixes = {401: " Log in to the cluster again.", 403: " Grant this permission to the deploying user."}
             reason = answer.get("message") if is_json else answer.strip()
             raise ClusterError(
                 f"the API server refused {method} {path} ({response.status}): {reason}."
-                + fixes.get(response.status, ""),
+                + _FIXES.get(response.status, ""),
                 response.status,
             )
         return answer

@@ -1,14 +1,19 @@
-"""Loads a kubeconfig as the Kubernetes provider would, so that both reach the same cluster."""
+"""Finds the cluster and the user that kubectl and the Kubernetes provider would choose."""
 
-import logging
+import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from eventstack.core.documents import load_documents, read_documents
 from eventstack.core.problems import EventstackError
+from eventstack.core.sensitive import as_bytes
+
+Entry = dict[str, Any]
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 class ClusterError(EventstackError):
@@ -26,61 +31,49 @@ class ClusterSettings:
     cluster: str | None = None
 
 
-class _LoggedErrors(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.ERROR)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
-def load_configuration(settings: ClusterSettings) -> Any:
-    """A `kubernetes.client.Configuration`. The import is slow, so offline commands never make it."""
-    from kubernetes import client, config
-
-    configuration = client.Configuration()
-    # The library only logs the failure of a credential plugin, and goes on without credentials.
-    logged = _LoggedErrors()
-    logging.getLogger().addHandler(logged)
+def chosen_entries(settings: ClusterSettings) -> tuple[Entry, Entry]:
+    """The kubeconfig's cluster and user. Of several files, the first that has a name or a current context wins."""
     try:
-        if (kubeconfig := _read(settings.kubeconfig)) is None:
-            config.load_incluster_config(configuration)
+        files = _read(settings.kubeconfig)
+        if not files and not settings.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+            return _in_pod()
+        current = settings.context or next(filter(None, (file.get("current-context") for _, file in files)), None)
+        if (context := _find(files, "context", current)) is None:
+            cause = "there is no such context" if files else "no file is there, or it is empty"
+        elif (cluster := _find(files, "cluster", settings.cluster or context.get("cluster"))) and cluster.get("server"):
+            return cluster, _find(files, "user", context.get("user")) or {}
         else:
-            loader = config.kube_config.KubeConfigLoader(kubeconfig, settings.context, config_base_path=None)
-            if settings.cluster:
-                loader.current_context["context"]["cluster"] = settings.cluster
-                loader.set_active_context(settings.context)
-            loader.load_and_set(configuration)
-    except (config.ConfigException, OSError, TypeError) as error:
-        context = f"the context `{settings.context}`" if settings.context else "a current context"
-        raise ClusterError(
-            f"cannot load {context} from the kubeconfig: {str(error).rstrip('.')}. "
-            "Check KUBECONFIG and `kubernetes:context`."
-        ) from None
-    except yaml.YAMLError:
-        raise ClusterError("the kubeconfig is not valid YAML. Check KUBECONFIG and `kubernetes:kubeconfig`.") from None
-    finally:
-        logging.getLogger().removeHandler(logged)
-    if logged.messages:
-        raise ClusterError(f"the kubeconfig's credential plugin failed: {logged.messages[0]}. Log in and try again.")
-    return configuration
+            cause = f"there is no cluster `{settings.cluster or context.get('cluster')}` with a `server`"
+    except EventstackError as error:
+        cause = str(error).rstrip(".")
+    except (AttributeError, KeyError, TypeError, ValueError):
+        cause = "it does not have the shape of one"
+    wanted = f"the context `{settings.context}`" if settings.context else "a current context"
+    raise ClusterError(f"cannot load {wanted} from the kubeconfig: {cause}. Check KUBECONFIG and `kubernetes:context`.")
 
 
-def _read(kubeconfig: str | None) -> Any:
-    """None means the pod's own service account."""
-    from kubernetes import config
-
+def _read(kubeconfig: str | None) -> list[tuple[Path, Entry]]:
+    """Each file that is not empty, after the folder that its paths start from."""
     if kubeconfig and ("\n" in kubeconfig or kubeconfig.lstrip().startswith("{")):
-        return yaml.safe_load(kubeconfig)
-    paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    files = [path for path in paths.split(os.pathsep) if path and Path(path).expanduser().is_file()]
-    if not files:
-        if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return None
-        raise config.ConfigException(f"there is no file at {paths}")
-    merger = config.kube_config.KubeConfigMerger(os.pathsep.join(files))
-    # For kubectl and the provider the first file's choice wins; for this library, the last one's.
-    chosen = (file.get("current-context") for file in merger.config_files.values())
-    merger.config.value["current-context"] = next(filter(None, chosen), "")
-    return merger.config
+        return [(Path(), each.data) for each in load_documents(io.BytesIO(as_bytes(kubeconfig)), "its text")[:1]]
+    names = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = (Path(name).expanduser().absolute() for name in names.split(os.pathsep))
+    return [(path.parent, each.data) for path in paths if path.is_file() for each in read_documents(path)[:1]]
+
+
+def _find(files: list[tuple[Path, Entry]], section: str, name: object) -> Entry | None:
+    for folder, file in files:
+        for named in file.get(f"{section}s") or ():
+            if named["name"] == name:
+                entry = {key: value for key, value in (named.get(section) or {}).items() if value}
+                if "exec" in entry and os.sep in (command := entry["exec"]["command"]):
+                    entry["exec"] = {**entry["exec"], "command": str(folder.absolute() / command)}
+                return entry | {key: str(folder / entry[key]) for key in _PATHS if key in entry}
+    return None
+
+
+def _in_pod() -> tuple[Entry, Entry]:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = {"server": server, "certificate-authority": str(_SERVICE_ACCOUNT / "ca.crt")}
+    return cluster, {"tokenFile": str(_SERVICE_ACCOUNT / "token")}

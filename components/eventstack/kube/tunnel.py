@@ -1,16 +1,17 @@
 """Reaches a Service through the API server, so that one `*.svc` address serves both the pods and the deployer."""
 
-import re
 import selectors
 import socket
 import threading
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from eventstack.kube.cluster import Cluster, connect
 from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
 from eventstack.kube.manifests import ObjectId
 from eventstack.kube.names import service_address
+from eventstack.kube.session import Session
 
 _DATA_CHANNEL = 0  # the other one carries errors
 
@@ -66,29 +67,25 @@ class Route:
     def _open_any(self) -> Any:
         for pod in self._pods[:-1]:
             with suppress(ClusterError):
-                return self._open(*pod)
-        return self._open(*self._pods[-1])
+                return self._cluster.logged_in(partial(self._open, *pod))
+        return self._cluster.logged_in(partial(self._open, *self._pods[-1]))
 
-    def _open(self, pod: str, port: int) -> Any:
-        # `kubernetes.stream.portforward` hangs when the server speaks first, so only its handshake is used.
-        from kubernetes.stream import ws_client
+    def _open(self, pod: str, port: int, session: Session) -> Any:
+        # Not `kubernetes.stream.portforward`, which hangs when the server speaks first.
         from websocket import WebSocketException
 
-        configuration = self._cluster.configuration
         path = f"/api/v1/namespaces/{self._namespace}/pods/{pod}/portforward?ports={port}"
-        headers = {**self._cluster.authorization(), "sec-websocket-protocol": "v4.channel.k8s.io"}
         try:
-            return ws_client.create_websocket(configuration, re.sub("^http", "ws", configuration.host) + path, headers)
+            return session.websocket(path, "v4.channel.k8s.io")
         except (OSError, WebSocketException) as error:
             status = getattr(error, "status_code", None)
-            fix = (
-                "Grant the deploying user `get` and `create` on pods/portforward there."
-                if status == 403
-                else "Check the pod and its node."
-            )
+            fixes = {
+                401: "Log in to the cluster again.",
+                403: "Grant the deploying user `get` and `create` on pods/portforward there.",
+            }
             raise ClusterError(
                 f"the API server did not forward port {port} of the pod {self._namespace}/{pod} "
-                f"({status or error}). {fix}",
+                f"({status or error}). {fixes.get(status or 0, 'Check the pod and its node.')}",
                 status,
             ) from None
 
@@ -96,9 +93,7 @@ class Route:
         begun: set[int] = set()
         with self._selector(local, remote.sock) as selector:
             while True:
-                # Bytes that TLS has already decrypted do not make the socket readable.
-                buffered = hasattr(remote.sock, "pending") and remote.sock.pending()
-                ready = [remote.sock] if buffered else _readable(selector)
+                ready = [remote.sock] if _has_buffered(remote.sock) else _readable(selector)
                 if self._closed in ready:
                     return
                 if remote.sock in ready and not _pass_frame(remote, local, begun):
@@ -113,6 +108,13 @@ class Route:
         for each in (*sockets, self._closed):
             selector.register(each, selectors.EVENT_READ)
         return selector
+
+
+def _has_buffered(stream: Any) -> bool:
+    """Bytes that TLS has already taken from a socket do not make it readable. An HTTPS proxy adds a second layer."""
+    if hasattr(stream, "sslobj"):
+        return bool(stream.sslobj.pending() or stream.incoming.pending or stream.socket.pending())
+    return hasattr(stream, "pending") and bool(stream.pending())
 
 
 def _readable(selector: selectors.BaseSelector) -> list[object]:

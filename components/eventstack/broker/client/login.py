@@ -3,13 +3,13 @@
 import base64
 import re
 import ssl
-import tempfile
 from dataclasses import dataclass
 from typing import Any
 
 from eventstack.broker.url import Address
 from eventstack.core.problems import EventstackError
 from eventstack.core.sensitive import as_bytes
+from eventstack.core.tls import client_context
 from eventstack.kube.kubeconfig import ClusterSettings
 
 CONNECT_SECONDS = 4
@@ -84,23 +84,13 @@ def _creds_options(creds: str) -> dict[str, Any]:
 
 
 def _ssl_context(tls: Tls) -> ssl.SSLContext:
-    try:
-        # The library takes only ASCII, and a bundle's comments or a BOM may be more.
-        context = ssl.create_default_context(cadata=tls.ca and tls.ca.encode("ascii", "ignore").decode())
-    except (ssl.SSLError, ValueError):
-        raise EventstackError("`tls.ca` holds no certificate in PEM. Check what it refers to.") from None
-    if tls.cert and tls.key:
-        # The library loads a key only from a file. This one is private, and gone at once.
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(f"{tls.cert}\n{tls.key}".encode("ascii", "ignore"))
-            file.flush()
-            try:
-                context.load_cert_chain(file.name, password="")
-            except ssl.SSLError:
-                raise EventstackError(
-                    "`tls.cert` and `tls.key` are not a pair in PEM, or the key is encrypted. Check what they refer to."
-                ) from None
-    return context
+    return client_context(
+        tls.ca,
+        tls.cert,
+        tls.key,
+        bad_ca="`tls.ca` holds no certificate in PEM. Check what it refers to.",
+        bad_pair="`tls.cert` and `tls.key` are not a pair in PEM, or the key is encrypted. Check what they refer to.",
+    )
 
 
 def explain(error: BaseException, greeting: dict[str, Any]) -> str:
