@@ -11,6 +11,13 @@ from eventstack.stack.spec.values import Variable, verbatim
 
 CA_FILE = "/etc/eventstack/postgres/ca.crt"
 
+# psql looks only in the first of these. Its own `sslrootcert=system` needs version 16, and refuses `verify-ca`.
+_TRUST_THE_IMAGE = (
+    'case "$MAINTENANCE_URI" in *sslmode=verify-*) for roots in ~/.postgresql/root.crt "$SSL_CERT_FILE" '
+    "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; "
+    'do [ -f "$roots" ] && export PGSSLROOTCERT="${PGSSLROOTCERT:-$roots}"; done;; esac; '
+)
+
 # The names come in as psql variables, so no text of a user's is ever part of the SQL or of the shell command.
 # The comment marks the databases that we made, and only those are ever dropped.
 CREATE_SQL = r"""SELECT NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') AS missing \gset
@@ -89,13 +96,17 @@ def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str) 
     password = server.password or derive(_part, server.url, "password")
     env = {
         "POSTGRES_DATABASE": database,
-        "MAINTENANCE_URI": derive(_maintenance_uri, server.url, username, server.ca is not None),
+        "MAINTENANCE_URI": derive(
+            _maintenance_uri, server.url, username, server.maintenance_database, server.ca is not None
+        ),
         "PGPASSWORD": password,
         "PGCONNECT_TIMEOUT": "15",
         "MARK": f"Made by Eventstack for the stack {stack.name} in the namespace {stack.namespace}",
         "SQL": sql,
     }
     script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -d "$MAINTENANCE_URI"'  # noqa: E501
+    if server.ca is None and (not isinstance(server.url, str) or "sslmode=verify-" in server.url):
+        script = _TRUST_THE_IMAGE + script
     return {
         "image": server.image,
         "imagePullPolicy": stack.spec.jobs.image_pull_policy
@@ -128,8 +139,8 @@ def _database_uri(url: str, username: str, password: str, database: str, has_ca:
     return f"{_server_uri(url, username, password)}/{database}{_query(parse_url(url).parameters, has_ca)}"
 
 
-def _maintenance_uri(url: str, username: str, has_ca: bool) -> str:
+def _maintenance_uri(url: str, username: str, database: str, has_ca: bool) -> str:
     # psql refuses a parameter that libpq does not know, such as a driver's pool size.
     known = ("ssl", "connect_timeout", "target_session_attrs", "channel_binding", "options")
     parameters = {key: value for key, value in parse_url(url).parameters.items() if key.startswith(known)}
-    return f"{_server_uri(url, username, '')}/postgres{_query(parameters, has_ca)}"
+    return f"{_server_uri(url, username, '')}/{quote(database, safe='')}{_query(parameters, has_ca)}"

@@ -50,7 +50,8 @@ def _url(url: str | Opaque) -> str | Opaque:
         if parsed.database:
             raise InvalidError(
                 "the URL names a database, but each module has its own",
-                "Remove the path. To choose a name, set the module's `database.name`.",
+                "Remove the path. To choose a name, set the module's `database.name`, or for the one that "
+                "the Job connects to, `maintenanceDatabase`.",
             )
     return url
 
@@ -68,5 +69,8 @@ class PostgresSpec(Spec):
     aws_iam: bool = Field(False, description="Logs in by AWS IAM, as the stack's `awsServiceAccount`.")
     create_database: bool | None = Field(
         None, description="Whether a Job creates missing databases. By default yes, except with `awsIam`."
+    )
+    maintenance_database: str = Field(
+        "postgres", min_length=1, description="The existing database that this Job connects to, such as `defaultdb`."
     )
     image: ImageName = Field("postgres:17-alpine", description="For that Job. It needs `sh` and `psql`.")
