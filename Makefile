@@ -2,7 +2,7 @@ BIN := .venv/bin
 SANDBOX := $(BIN)/python -m sandbox
 WORKERS ?= auto
 
-.PHONY: help venv tools up down lint test test-simulated test-real bench
+.PHONY: help venv tools up down lint test test-simulated test-real test-newest bench
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -38,7 +38,7 @@ test test-simulated test-real: export GOGC ?= 400
 
 # The real node's tests mostly wait for pods, so they run beside the others.
 test: lint tools
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going SIDE_BY_SIDE=1 test-simulated test-real
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going SIDE_BY_SIDE=1 test-simulated test-real test-newest
 
 # Whole files go to a worker, so that a deployment that a file's tests share is made once.
 test-simulated: tools
@@ -47,6 +47,12 @@ test-simulated: tools
 # Where there can be no real node, these tests are skipped and say why.
 test-real: tools
 	$$($(SANDBOX) can-run-real && echo sandbox/run --real) $(BIN)/pytest --durations 5 tests/real
+
+# Python's defaults change, those of TLS above all. What mostly drives other programs is left out.
+NOT_ON_NEWEST := real roles sandbox package/test_installed.py $(foreach name,cluster consumers stack streams,broker/test_$(name).py)
+test-newest: tools
+	python=$$($(SANDBOX) path python-newest) && venv=.venv/$$($$python --version | tr 'P ' p-) && \
+	PYTHON=$$python sandbox/prepare $$venv && $$venv/bin/pytest -m "not deploys" $(NOT_ON_NEWEST:%=--ignore tests/%)
 
 bench: venv
 	@$(SANDBOX) install nats

@@ -20,6 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     actions.add_parser("can-run-real", help="succeed if this user can start the real node")
     install = actions.add_parser("install", help="install the named programs, or all that the tests need")
     install.add_argument("programs", nargs="*")
+    actions.add_parser("path", help="print the path of an installed program").add_argument("program")
     run = actions.add_parser(
         "run",
         prog="sandbox/run",
@@ -64,6 +65,9 @@ def main() -> int:
                 return DevSandbox(directory).down()
             case "install":
                 return _install(arguments.programs)
+            case "path":
+                print(tools.path(arguments.program))
+                return 0
             case "can-run-real":
                 return 1 if launch.obstacle() else 0
             case _:

@@ -136,8 +136,19 @@ PACKAGES = (
     Package(
         "postgresql", "17.10", ("postgres", "initdb", "pg_ctl", "pg_isready", "psql"), conda("postgresql==17.10"), None
     ),
+    Package("python", "3.15.0", ("python",), conda("python ==3.15.0 *_cp315"), None, suffix="-newest"),
     Package("container-runtime", "1", ("busybox",), debian(_NODE_PACKAGES), None),
 )
 
 SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", *PLUGINS.values())
-TESTS = (*SANDBOX, "nats-server-2.9", "pulumi-3.125", "newest-sdk", "caddy", "actionlint", "postgres", "weed")
+TESTS = (
+    *SANDBOX,
+    "nats-server-2.9",
+    "pulumi-3.125",
+    "newest-sdk",
+    "caddy",
+    "actionlint",
+    "postgres",
+    "weed",
+    "python-newest",
+)

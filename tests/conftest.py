@@ -34,6 +34,11 @@ def pytest_make_collect_report():
     return _refuse_skip_in_ci((yield))
 
 
+def pytest_itemcollected(item):
+    if {"cluster", "project", "module_project"} & set(item.fixturenames):
+        item.add_marker("deploys")
+
+
 def _refuse_skip_in_ci(report):
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"A skipped test fails in CI. {report.longrepr[2]}"
