@@ -46,7 +46,7 @@ def new_object(
 
 def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
     """A copy with these annotations added."""
-    metadata = manifest["metadata"]
+    metadata = manifest.get("metadata", {})
     return {**manifest, "metadata": {**metadata, "annotations": {**metadata.get("annotations", {}), **annotations}}}
 
 

@@ -77,7 +77,7 @@ def _qualified_name(key: str) -> str:
     return key
 
 
-def _label_value(value: str) -> str:
+def check_label_value(value: str) -> str:
     if not is_label_value(value):
         raise InvalidError(
             f"{value!r} is not a valid label value",
@@ -90,5 +90,5 @@ DnsLabel = Annotated[str, AfterValidator(_dns_label)]
 ServiceName = Annotated[str, AfterValidator(_service_name)]
 ObjectName = Annotated[str, AfterValidator(_object_name)]
 QualifiedName = Annotated[str, AfterValidator(_qualified_name)]
-Labels = dict[QualifiedName, Annotated[str, AfterValidator(_label_value)]]
+Labels = dict[QualifiedName, Annotated[str, AfterValidator(check_label_value)]]
 Annotations = dict[QualifiedName, str]

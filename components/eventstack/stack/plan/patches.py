@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from eventstack.core.merge import KubernetesObject, merge, without_nulls
 from eventstack.core.problems import Findings, choose_from
 from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.metadata import metadata_mistake
 from eventstack.kube.names import MANAGED_BY
 from eventstack.kube.uses import pod_spec, uses_of
 from eventstack.stack.definition import Stack
@@ -49,6 +50,8 @@ def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
     try:
         if identify(patched) != identify(manifest):
             return "a patch cannot change an object's kind, name or namespace", "Remove that part."
+        if mistake := metadata_mistake(patched):
+            return f"this patch breaks {identify(manifest)}: {mistake}".rstrip("."), ""
         if manifest["kind"] in ("Deployment", "Job", "CronJob"):
             pod = pod_spec(patched)
             uses_of(patched)

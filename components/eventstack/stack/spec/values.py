@@ -12,6 +12,7 @@ from eventstack.core.sensitive import REFERENCES, AnyReference, Text, parse_sens
 from eventstack.core.spec import Spec
 from eventstack.core.units import SECOND, nanoseconds
 from eventstack.core.versions import parse_version
+from eventstack.kube.metadata import AnyText, checked_metadata
 
 _QUANTITY = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
 
@@ -138,6 +139,10 @@ SecretEntry = Annotated[
 ]
 
 
+class _Data(BaseModel):
+    data: dict[StrictStr, AnyText] | None = None
+
+
 class _SecretData(BaseModel):
     stringData: dict[StrictStr, Annotated[Any, AfterValidator(parse_text_or_sensitive)]] = {}  # noqa: N815
 
@@ -149,6 +154,9 @@ def _manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     for key, value in identity.items():
         if is_output(value) or not value or not isinstance(value, str):
             raise InvalidError(f"this object has no `{key}`", "Give it one, as plain text.")
+    manifest = manifest | {"metadata": checked_metadata(manifest)}
+    if manifest["kind"] in ("Secret", "ConfigMap"):
+        _Data.model_validate(manifest)
     if manifest["kind"] == "Secret" and "stringData" in manifest:
         manifest = manifest | {"stringData": _SecretData.model_validate(manifest).stringData}
     wrapped: dict[str, Any] = wrap_outputs(manifest)
