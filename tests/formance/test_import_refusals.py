@@ -63,6 +63,12 @@ def test_what_has_no_equivalent_fails_the_import_until_it_is_skipped(extra, word
     assert has_note(result, "skipped")
 
 
+def test_a_field_that_the_user_never_chose_is_noted():
+    result = imported(resource("Stack", stack="acme", versionsFromFile="v3.2"), resource("Ledger", locking={}))
+    assert config_of(result) == config_of(imported())
+    assert has_note(result, "`spec.stack` is left out") and has_note(result, "`spec.locking` is left out")
+
+
 def test_what_had_no_effect_under_the_operator_is_noted():
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}
     idle = [setting("deployments.ledger-worker.replicas", "2"), setting("unknown", "1", ["other"]), pod]

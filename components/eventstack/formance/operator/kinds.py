@@ -12,6 +12,7 @@ class Fields(Spec):
 
 
 class StackFields(Fields):
+    stack: str = ""  # not the operator's, but its chart always writes it
     version: str = ""
     versions_from_file: str = ""
     debug: bool = False

@@ -127,8 +127,12 @@ def _resource(document: Document, path: ConfigPath, data: Mapping[str, Any], rep
     if envelope is None or findings.errors:
         return None
     if not _is_derived(envelope.metadata):
-        for name in _unknown_fields(spec, ""):
-            report.gap(place, f"the field `spec.{name}` has no equivalent", f"{kind}.{name}")
+        for name, value in _unknown_fields(spec, envelope.spec, ""):
+            # Charts and the operator's own writes leave empty fields, which to the operator are the same as none.
+            if value in (None, "", [], {}) and f"{kind}.{name}" not in report.skips:
+                report.note(place, f"the empty field `spec.{name}` is left out.")
+            else:
+                report.gap(place, f"the field `spec.{name}` has no equivalent", f"{kind}.{name}")
     return Resource(kind, envelope.metadata, spec, envelope.status, place)
 
 
@@ -146,11 +150,13 @@ def _is_supported(data: Mapping[str, Any], envelope: _Envelope, place: str, repo
     return False
 
 
-def _unknown_fields(value: Any, prefix: str) -> Iterator[str]:
+def _unknown_fields(value: Any, given: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Each with what was given for it, which the model does not keep."""
     if isinstance(value, tuple):
-        for item in value:
-            yield from _unknown_fields(item, prefix)
+        for item, written in zip(value, given or (), strict=False):
+            yield from _unknown_fields(item, written, prefix)
     elif isinstance(value, BaseModel):
-        yield from (f"{prefix}{name}" for name in value.model_extra or ())
+        yield from ((f"{prefix}{name}", given[name]) for name in value.model_extra or ())
         for name, declared in type(value).model_fields.items():
-            yield from _unknown_fields(getattr(value, name), f"{prefix}{declared.alias}.")
+            written = given.get(declared.alias) or given.get(name)
+            yield from _unknown_fields(getattr(value, name), written, f"{prefix}{declared.alias}.")

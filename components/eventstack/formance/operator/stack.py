@@ -133,6 +133,8 @@ def _consumers(source: Source, by_service: bool) -> Config:
 def _report_strays(source: Source) -> None:
     """The objects and fields that no part of the config takes."""
     report, stack = source.report, source.stack
+    if stack.spec.stack:
+        report.note(stack.place, "`spec.stack` is left out. Formance's chart writes it, and the operator ignores it.")
     if stack.spec.enable_audit:
         report.note(stack.place, "`enableAudit` is left out. For audit records, consume the module `gateway`.")
     if missing := [kind for kind in stack.status.modules if kind.lower() not in source.modules]:
