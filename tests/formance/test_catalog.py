@@ -212,3 +212,23 @@ def test_config_overrides_any_part_and_a_module_may_have_another_name():
     assert planned.env("books-worker")["EXTRA"] == "1"
     assert "allowDowngrade" not in planned.steps["books/migrate"].inputs
     assert consumers(planned) == {"webhooks": ["acme.books"]}
+
+
+@pytest.mark.parametrize(
+    ("version_set", "unable"),
+    [
+        ("v2.2", {"gateway", "ledger", "orchestration", "payments", "webhooks"}),
+        ("v3.1", {"gateway", "orchestration", "payments", "webhooks"}),
+        ("v3.2", {"gateway", "orchestration", "webhooks"}),
+    ],
+)
+def test_each_module_that_cannot_log_in_by_nkey_is_named(version_set, unable):
+    def named(**login):
+        broker = {"url": "nats://nats:4222", **login}
+        config = stack(*EVERY_V2_MODULE, versionSet=version_set, broker=broker, consumers={"audit": ["gateway"]})
+        return {
+            warning.split(":")[0].removeprefix("modules.") for warning in plan(config).warnings if "nkey" in warning
+        }
+
+    assert named(nkey={"env": "SEED"}) == unable
+    assert named(token={"env": "TOKEN"}) == set()

@@ -90,7 +90,7 @@ def wiring_for(
     if formance_versions and (spec.creds or (spec.tls and (spec.tls.ca or spec.tls.cert))):
         findings.warn(
             "Formance's modules have no setting for a creds file, a client certificate or a private authority",
-            "They get the files, but log in only by password, token or nkey, and trust their image's authorities.",
+            "They get the files, but log in by password or token (some by nkey), and trust their image's authorities.",
         )
     by_versions = BY_STACK if all(at_least(version, _FIRST_BY_STACK) for version in formance_versions) else BY_SERVICE
     existing = observed.mode if observed else None

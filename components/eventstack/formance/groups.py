@@ -6,6 +6,7 @@ from typing import Any
 
 from eventstack.core.opaque import Opaque
 from eventstack.formance.neighbours import find, origin_of
+from eventstack.formance.nkey import check_nkey
 from eventstack.formance.options import ConnectionPool, stack_options
 from eventstack.stack.definition import ContainerContext, VariableGroup
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
@@ -92,6 +93,8 @@ def _broker(context: ContainerContext) -> Variables:
     found = dict(BUILT_IN_GROUPS["broker"](context))
     if origin_of(context.module.declared) == "webhooks" and "TOPICS" in found:
         found["KAFKA_TOPICS"] = found.pop("TOPICS")  # on NATS too
+    if "PUBLISHER_NATS_NKEY_FILE" in found:
+        check_nkey(context.module)
     return found
 
 
