@@ -2,6 +2,7 @@
 
 import base64
 import json
+from datetime import datetime
 
 import pytest
 
@@ -223,3 +224,19 @@ def test_a_stack_gives_its_pods_the_login_and_an_ephemeral_one_needs_no_consent(
         server.publish(f"{name}.orders", 2)
         assert reported_losses(p.destroy().text)[Loss(name, f"deletes stream {name}, 2 messages")]
         assert server.info(name) is None
+
+
+def test_unquoted_times_with_an_offset_reach_the_server(project, nats_url, unique):
+    name = unique("s")
+    consumer = {"deliverPolicy": "by_start_time", "optStartTime": "START", "extra": {"pause_until": "PAUSE"}}
+    broker = {"url": nats_url, "streams": {name: {"consumers": {"c": consumer}}}}
+    deployment = project({"brokers": {"b": broker}}, cluster=False)
+    file = deployment.directory / "Pulumi.test.yaml"
+    times = ("2026-01-31T08:00:00+02:00", "2020-01-31T08:00:00.5-05:30")
+    file.write_text(file.read_text().replace("START", times[0]).replace("PAUSE", times[1]))
+    deployment.up()
+    with Nats(nats_url) as server:
+        config = server.config(f"{name}/c")
+    assert [datetime.fromisoformat(config[key]) for key in ("opt_start_time", "pause_until")] == [
+        datetime.fromisoformat(time) for time in times
+    ]

@@ -26,6 +26,10 @@ def mistakes(**keys):
     ("stream", "expected"),
     [
         ({"maxage": "1h"}, "s.maxage: unknown key. Did you mean `maxAge`?"),
+        ({"subjectTransform": {"src": "sale.*", "dest": "kept.sale.*"}}, "s.subjectTransform: a `dest` cannot have"),
+        ({"republish": {"src": "s", "dest": "seen.$1"}}, "s.republish: `$1` refers to a `*`"),
+        ({"mirror": {"name": "t", "subjectTransforms": [{"src": "a.>", "dest": "b"}]}}, "s.mirror: only one of"),
+        ({"sources": [{"name": "t", "subjectTransforms": [{"src": "a", "dest": "b"}] * 2}]}, "`a` includes `a`"),
         ({"maxAge": 72}, "s.maxAge: a duration needs a unit"),
         ({"maxAge": "3 days"}, "s.maxAge: this is not a duration"),
         ({"maxAge": "999999d"}, "292 years"),

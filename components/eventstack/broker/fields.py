@@ -28,7 +28,7 @@ _DURATIONS = {
     "max_expires",
 }
 _SIZES = {"max_bytes", "max_msg_size"}
-_TIMES = {"opt_start_time", "pause_until"}
+TIMES = {"opt_start_time", "pause_until"}
 _UNORDERED = {"subjects", "filter_subjects"}
 
 
@@ -167,4 +167,4 @@ def _normal(key: str, value: Any) -> Any:
         return {name: item for name, item in parts.items() if item}
     if isinstance(value, list):
         return sorted(value) if key in _UNORDERED else [_normal("", item) for item in value]
-    return datetime.fromisoformat(value) if key in _TIMES and value else value
+    return datetime.fromisoformat(value) if key in TIMES and value else value

@@ -1,11 +1,12 @@
 """What can be set on a stream and on a consumer. A field that is left out is not managed."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator, StrictBool
 
-from eventstack.broker.fields import to_wire
+from eventstack.broker.fields import TIMES, to_wire
 from eventstack.broker.subjects import LiteralSubject, Name, Subject
 from eventstack.broker.url import MAX_REPLICAS
 from eventstack.core.opaque import opaque_parts, wrap_outputs
@@ -14,15 +15,16 @@ from eventstack.core.spec import Spec, wrong_type
 from eventstack.core.units import Duration, Size
 
 _EXACT_IN_STATE = 2**53  # Pulumi keeps numbers as floats
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 def _instant(value: Any) -> str:
     try:
-        # Pulumi hands an unquoted time over as `2026-01-31 00:00:00 +0000 UTC`.
-        instant = datetime.fromisoformat(str(value).removesuffix(" UTC").replace(" +0000", "Z"))
+        # Pulumi hands an unquoted time over as Go prints it: `2026-01-31 08:00:00 +0200 EET`, or `+0200 +0200`.
+        instant = datetime.fromisoformat(re.sub(r" ([+-]\d{4}) \S+$", r"\1", str(value)))
     except ValueError:
         instant = None
-    if instant is None or instant.tzinfo is None:
+    if instant is None or not _RFC_3339.fullmatch(instant.isoformat()):
         raise InvalidError("this is not a time with a zone", 'Write it like "2026-01-31T08:00:00Z", in quotes.')
     return instant.isoformat()
 
@@ -40,7 +42,15 @@ def _plain(fields: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, int) and (abs(value) >= 2**63 or float(value) != value):
             raise InvalidError(f"`{key}` has more digits than Pulumi's state keeps", "Round it.")
     to_wire(fields)
-    return fields
+    return fields | {key: _time_in_extra(key, fields[key]) for key in TIMES if fields.get(key)}
+
+
+def _time_in_extra(key: str, value: Any) -> str:
+    try:
+        instant = _instant(value)
+    except InvalidError as error:
+        raise InvalidError(f"`{key}` is not a time with a zone", error.fix) from None
+    return value if _RFC_3339.fullmatch(str(value)) else instant
 
 
 def _user_metadata(metadata: dict[str, str]) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """What any server would refuse, found without asking one."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from itertools import permutations
 
 from eventstack.broker.fields import CONSUMER, STREAM, Config, config_key, to_wire
 from eventstack.broker.subjects import SubjectIndex, covers, overlap
+from eventstack.broker.transforms import transform_mistakes
 from eventstack.core.problems import Findings
 from eventstack.core.units import SECOND
 
@@ -27,6 +28,9 @@ def stream_mistakes(name: str, declared: Config) -> Iterator[Mistake]:
     yield from _subject_mistakes(config)
     yield from _limit_mistakes(config)
     yield from _copy_mistakes(name, config)
+    for field in ("subject_transform", "republish"):
+        if transform := config.get(field):
+            yield from ((field, *mistake) for mistake in transform_mistakes(transform))
 
 
 def _subject_mistakes(config: Config) -> Iterator[Mistake]:
@@ -74,6 +78,11 @@ def _copy_mistakes(name: str, config: Config) -> Iterator[Mistake]:
                 yield field, "a stream cannot copy itself", "Name another stream."
             if "filter_subject" in origin and origin.get("subject_transforms"):
                 yield field, "`filterSubject` and `subjectTransforms` are both filters", "Keep one."
+            transforms = origin.get("subject_transforms", ())
+            yield from ((field, *mistake) for each in transforms for mistake in transform_mistakes(each))
+            for one, other in permutations((each.get("src") or ">" for each in transforms), 2):
+                if covers(one, other):
+                    yield field, f"the `src` `{one}` includes `{other}`", "Keep one of the two transforms."
 
 
 def consumer_mistakes(declared: Config) -> Iterator[Mistake]:
@@ -108,10 +117,6 @@ def _start_mistakes(config: Config) -> Iterator[Mistake]:
             yield field, f"this and `deliverPolicy: {its_policy}` go together", "Set both, or neither."
     if policy == "last_per_subject" and not config["filter_subjects"]:
         yield "deliver_policy", "`last_per_subject` needs a filter", "Add `filterSubjects`."
-    try:
-        datetime.fromisoformat(config.get("pause_until", "2000-01-01"))
-    except (TypeError, ValueError):
-        yield "extra", "`pause_until` is not a time", 'Write it like "2026-01-31T08:00:00Z", in quotes.'
 
 
 def pairing_mistakes(consumer: Config, stream: Config) -> Iterator[Mistake]:
