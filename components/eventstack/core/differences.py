@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from eventstack.core.opaque import substitute
+
 
 @dataclass(frozen=True)
 class Hidden:
@@ -92,11 +94,7 @@ def mappings_at(tree: Any, *keys: str) -> list[dict[str, Any]]:
 
 def shown(value: Any) -> Any:
     """Plain data, with labels for what is hidden."""
-    if isinstance(value, dict):
-        return {key: shown(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [shown(item) for item in value]
-    return value.label if isinstance(value, Hidden) else value
+    return substitute(value, lambda hidden: hidden.label, lambda part: isinstance(part, Hidden))
 
 
 def inline(value: Any) -> str:

@@ -70,12 +70,8 @@ def derive(function: Callable[..., Any], *inputs: Any, conceals: bool = False) -
     return Derived(function, inputs, conceals)
 
 
-def _join(*parts: str) -> str:
-    return "".join(parts)
-
-
 def concat(*parts: Value) -> Value:
-    joined: Value = derive(_join, *parts)
+    joined: Value = derive(lambda *texts: "".join(texts), *parts)
     return joined
 
 
@@ -100,16 +96,20 @@ def holds_secret(tree: Any) -> bool:
     return any(part.is_secret for part in opaque_parts(tree))
 
 
-def substitute(tree: Any, replacement: Callable[[Opaque], Any]) -> Any:
-    """Copies a tree of dicts and lists, with each opaque value replaced."""
+def _is_opaque(part: Any) -> bool:
+    return isinstance(part, Opaque)
+
+
+def substitute(tree: Any, replacement: Callable[[Any], Any], where: Callable[[Any], bool] = _is_opaque) -> Any:
+    """Copies a tree of dicts and lists, with each opaque value replaced, or what `where` picks. Text always stays."""
     if isinstance(tree, str):
         return tree
-    if isinstance(tree, Opaque):
+    if where(tree):
         return replacement(tree)
     if isinstance(tree, Mapping):
-        return {key: substitute(value, replacement) for key, value in tree.items()}
+        return {key: substitute(value, replacement, where) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
-        return [substitute(item, replacement) for item in tree]
+        return [substitute(item, replacement, where) for item in tree]
     return tree
 
 
@@ -133,10 +133,4 @@ def is_output(value: object) -> bool:
 
 
 def wrap_outputs(tree: Any, *, secret: bool = False) -> Any:
-    if is_output(tree):
-        return Given(tree, secret)
-    if isinstance(tree, Mapping):
-        return {key: wrap_outputs(value, secret=secret) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return [wrap_outputs(item, secret=secret) for item in tree]
-    return tree
+    return substitute(tree, lambda output: Given(output, secret), is_output)

@@ -1,7 +1,7 @@
 """The one type of a sensitive value, and the field types that accept Outputs."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -135,16 +135,18 @@ TextOrSensitive = Annotated[
 """A literal, a reference or an Output."""
 
 
+def places_in(data: Any, where: Callable[[Any], bool], path: ConfigPath = ()) -> Iterator[tuple[ConfigPath, Any]]:
+    """Each part of a tree of dicts and lists that `where` picks, with its place."""
+    if where(data):
+        yield path, data
+    elif isinstance(data, Mapping | list | tuple):
+        for key, item in data.items() if isinstance(data, Mapping) else enumerate(data):
+            yield from places_in(item, where, (*path, key))
+
+
 def references_in(data: Any, path: ConfigPath = ()) -> Iterator[tuple[ConfigPath, Reference]]:
     """Each reference in the result of `to_data`, with its place."""
-    if isinstance(data, Reference):
-        yield path, data
-    elif isinstance(data, Mapping):
-        for key, value in data.items():
-            yield from references_in(value, (*path, key))
-    elif isinstance(data, list | tuple):
-        for index, item in enumerate(data):
-            yield from references_in(item, (*path, index))
+    return places_in(data, lambda part: isinstance(part, Reference), path)
 
 
 def followable(tree: Any, namespace: str | None) -> Any:

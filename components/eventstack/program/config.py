@@ -1,6 +1,6 @@
 """The `eventstack:` keys of an environment, with the defaults merged in. It imports no Pulumi."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
@@ -9,6 +9,7 @@ from pydantic import Field
 from eventstack.broker.spec import BrokerSpec
 from eventstack.core.merge import merge
 from eventstack.core.problems import ConfigPath, Findings, Problem, choose_from
+from eventstack.core.sensitive import places_in
 from eventstack.core.spec import Spec, SpecT, parse
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
@@ -92,8 +93,8 @@ def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:
         report = Findings()
         if key not in known:
             findings.at(key).error("unknown key", choose_from(key, known))
-        elif key != f"{PREFIX}secrets" and (encrypted := list(_encrypted(value, (key,)))):
-            for path in encrypted:
+        elif key != f"{PREFIX}secrets" and (encrypted := list(places_in(value, _is_encrypted, (key,)))):
+            for path, _ in encrypted:
                 refuse_encrypted(findings.at(*path))
         elif parse(Sections, {key.removeprefix(PREFIX): value}, report) is not None:
             valid[key.removeprefix(PREFIX)] = value
@@ -109,12 +110,8 @@ def refuse_encrypted(findings: Findings) -> None:
     )
 
 
-def _encrypted(value: Any, path: ConfigPath) -> Iterator[ConfigPath]:
-    if isinstance(value, Mapping) and value.keys() == {"secure"} and isinstance(value["secure"], str):
-        yield path
-    elif isinstance(value, Mapping | list):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _encrypted(item, (*path, key))
+def _is_encrypted(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.keys() == {"secure"} and isinstance(value["secure"], str)
 
 
 def _depth(data: Any, path: ConfigPath) -> int:
