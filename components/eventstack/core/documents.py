@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO
 
 import yaml
 
@@ -20,23 +20,18 @@ _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
-class _Loader(yaml.CSafeLoader):
-    """Types plain values as Pulumi does: `on`, `no` and `1:30` are text. So is a date."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_TAG + "null", _TAG + "merge")]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-class _TextLoader(_Loader):
+class _TextLoader(yaml.CSafeLoader):
     """Keeps every plain value but `null` as it is written, so that `1.10` and `0755` lose no digit."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: list(resolvers) for first, resolvers in _Loader.yaml_implicit_resolvers.items()
-    }
+
+class _Loader(_TextLoader):
+    """Types plain values as Pulumi does: `on`, `no` and `1:30` are text. So is a date."""
 
 
+_TextLoader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag in (_TAG + "null", _TAG + "merge")]
+    for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+}
 for _name, _pattern in {
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?(0[0-7]*|[1-9][0-9_]{0,40}|0x[0-9a-fA-F]+)",
