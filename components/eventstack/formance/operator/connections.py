@@ -97,12 +97,10 @@ def _server(source: Source, uri: _Uri) -> Config:
     query = {name: value for name, value in uri.query.items() if name not in ("awsRole", "disableSSLMode")}
     query |= {"sslmode": "disable"} if uri.is_on("disableSSLMode") else {}
     secret, password = query.pop("secret", None), query.pop("password", None) or uri.password
-    username = "" if secret else uri.username
-    address = _with_query(f"postgresql://{quote(username, safe='')}{'@' * bool(username)}{uri.host}", query.items())
-    is_for_one = isinstance(uri.origin, Resource) or uri.origin.parts[1] != "*"
-    title = "postgres"
-    if is_for_one:
-        title += " " + (uri.origin.spec.service if isinstance(uri.origin, Resource) else uri.origin.parts[1])
+    login = f"{quote(uri.username, safe='')}@" if uri.username and not secret else ""
+    address = _with_query(f"postgresql://{login}{uri.host}", query.items())
+    module = uri.origin.spec.service if isinstance(uri.origin, Resource) else uri.origin.parts[1]
+    title = "postgres" if module == "*" else f"postgres {module}"
     if uri.path.strip("/"):
         source.report.note(
             uri.origin.place, "its path is left out: as with the operator, a database is `<stack>-<module>`."

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from eventstack.core.problems import EventstackError
+from eventstack.core.problems import ConfigError, Problem
 
 
 @dataclass
@@ -12,14 +12,14 @@ class Report:
 
     skips: frozenset[str] = frozenset()
     notes: dict[str, None] = field(default_factory=dict)
-    _errors: dict[str, None] = field(default_factory=dict)
+    _errors: list[Problem] = field(default_factory=list)
     _used_skips: set[str] = field(default_factory=set)
 
     def note(self, place: str, text: str) -> None:
         self.notes[f"{place}: {text}"] = None
 
     def error(self, place: str, cause: str, fix: str) -> None:
-        self._errors[f"{place}: {cause}. {fix}".rstrip()] = None
+        self._errors.append(Problem((), f"{place}: {cause}", fix))
 
     def is_skipped(self, place: str, names: Iterable[str]) -> bool:
         if chosen := self.skips.intersection(names):
@@ -36,10 +36,8 @@ class Report:
             self.error(place, cause, f"To go on without it, add `--skip '{skip}'`.")
 
     def raise_errors(self) -> None:
-        if len(self._errors) == 1:
-            raise EventstackError(*self._errors)
         if self._errors:
-            raise EventstackError("\n- ".join((f"{len(self._errors)} problems:", *self._errors)))
+            raise ConfigError(self._errors)
 
     def note_idle_skips(self) -> None:
         for skip in sorted(self.skips - self._used_skips):

@@ -92,7 +92,8 @@ def _lift_shared(options: Mapping[str, Config]) -> Config:
     for key, field in SHARED_OPTIONS.items():
         holders = [own for name, own in options.items() if has_option(name, field)]
         if len(holders) > 1 and key in holders[0] and all(own.get(key) == holders[0][key] for own in holders):
-            shared[key] = [own.pop(key) for own in holders].pop()
+            for own in holders:
+                shared[key] = own.pop(key)
     return shared
 
 
