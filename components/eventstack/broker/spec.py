@@ -1,13 +1,13 @@
 """The config of BrokerComponent: one server's streams and consumers."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.settings import DeliverySettings, Source, StreamSettings, Transform
-from eventstack.broker.stack_spec import ConsumerSettings, Mode
+from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources
 from eventstack.broker.subjects import LiteralSubject, Name, Subject
 from eventstack.core.problems import InvalidError
 from eventstack.core.spec import Spec
@@ -42,13 +42,7 @@ class SubscriptionSpec(ConsumerSettings):
     sources: tuple[Name, ...] = Field(alias="from", min_length=1, description="The modules to read.")
 
 
-def _from_list(value: Any) -> Any:
-    return {"from": value} if isinstance(value, list | tuple) else value
-
-
-_Subscription = Annotated[
-    SubscriptionSpec, BeforeValidator(_from_list, json_schema_input_type=list[str] | SubscriptionSpec)
-]
+_Subscription = Annotated[SubscriptionSpec, or_its_sources(SubscriptionSpec)]
 
 
 class StackTopicsSpec(Spec):

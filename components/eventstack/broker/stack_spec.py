@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, StrictBool
+from pydantic import BeforeValidator, Field, StrictBool
 
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.settings import DeliverySettings, StreamSettings
@@ -14,6 +14,14 @@ BY_SERVICE: Mode = "OneStreamByService"
 
 class ConsumerSettings(DeliverySettings):
     pull: StrictBool = Field(False, description="Makes a pull consumer. By default it pushes to a queue group.")
+
+
+def or_its_sources(model: type[ConsumerSettings]) -> BeforeValidator:
+    """Lets `[a, b]` stand for `{from: [a, b]}`."""
+    return BeforeValidator(
+        lambda value: {"from": value} if isinstance(value, list | tuple) else value,
+        json_schema_input_type=list[str] | model,
+    )
 
 
 class StackBrokerSpec(ConnectionSpec):

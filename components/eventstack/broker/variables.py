@@ -43,20 +43,20 @@ def _pod_url(text: str, username: str | None, password: str | None, token: str |
     user_info = ":".join(quote(part, safe="") for part in parts if part)
     if not user_info and not tls:
         return url.hosts
-    prefix = f"{'tls' if tls else 'nats'}://{user_info}{user_info and '@'}"
-    return ",".join(f"{prefix}{address}" for address in url.addresses)
+    scheme, login = "tls" if tls else "nats", f"{user_info}@" if user_info else ""
+    return ",".join(f"{scheme}://{login}{address}" for address in url.addresses)
 
 
 def kafka_variables(spec: ConnectionSpec, url: BrokerUrl, *, aws_iam: bool) -> dict[str, Value]:
     def credential(given: Value | None, parameter: str) -> Value | None:
         if given is not None or parameter not in url.parameters:
             return given
-        from_url: Value = derive(_parameter, spec.url, parameter)
+        from_url: Value = derive(lambda text, name: parse_url(text).parameters[name], spec.url, parameter)
         return from_url
 
     variables: dict[str, Value | None] = {
         "ENABLED": "true",
-        "BROKER": derive(_hosts, spec.url),
+        "BROKER": derive(lambda text: parse_url(text).hosts, spec.url),
         "TLS_ENABLED": "true" if url.is_on("tls") else None,
     }
     if url.is_on("saslEnabled") or spec.password is not None:
@@ -69,14 +69,6 @@ def kafka_variables(spec: ConnectionSpec, url: BrokerUrl, *, aws_iam: bool) -> d
             "SASL_SCRAM_SHA_SIZE": url.parameters.get("saslSCRAMSHASize", "512"),
         }
     return {f"PUBLISHER_KAFKA_{name}": value for name, value in variables.items() if value is not None}
-
-
-def _hosts(text: str) -> str:
-    return parse_url(text).hosts
-
-
-def _parameter(text: str, name: str) -> str:
-    return parse_url(text).parameters[name]
 
 
 def breaker_variables(url: BrokerUrl) -> dict[str, Value]:

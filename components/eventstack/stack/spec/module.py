@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from eventstack.broker.stack_spec import ConsumerSettings
+from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
 from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
@@ -72,14 +72,8 @@ class OutsideConsumption(Consumption):
     group: ConsumerName | None = Field(None, description="The queue group. By default the consumer's name.")
 
 
-def _list_of_sources(value: Any) -> Any:
-    return {"from": value} if isinstance(value, list | tuple) else value
-
-
-Consumes = Annotated[Consumption, BeforeValidator(_list_of_sources, json_schema_input_type=list[str] | Consumption)]
-OutsideConsumes = Annotated[
-    OutsideConsumption, BeforeValidator(_list_of_sources, json_schema_input_type=list[str] | OutsideConsumption)
-]
+Consumes = Annotated[Consumption, or_its_sources(Consumption)]
+OutsideConsumes = Annotated[OutsideConsumption, or_its_sources(OutsideConsumption)]
 
 
 class Urls(Spec):
