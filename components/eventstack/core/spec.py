@@ -183,6 +183,17 @@ def wrong_type(value: object, expected: str, fix: str) -> InvalidError:
     return InvalidError(f"expected {expected}, found {found}", fix)
 
 
+def satisfying(is_valid: Callable[[str], object], what: str, fix: str) -> AfterValidator:
+    """For text that is no secret, since the error repeats it. An opaque value passes."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and not is_valid(value):
+            raise InvalidError(f"{value!r} is not {what}", fix)
+        return value
+
+    return AfterValidator(check)
+
+
 def _explain(error: ErrorDetails) -> tuple[str, str]:
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
     family = kind.split("_")[0]

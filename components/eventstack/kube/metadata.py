@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictStr
+from pydantic import BeforeValidator, Field, PlainValidator, StrictStr
 
 from eventstack.core.opaque import Opaque, is_output
 from eventstack.core.problems import Findings, Problem
 from eventstack.core.spec import Spec, parse, wrong_type
-from eventstack.kube.names import DnsLabel, QualifiedName, check_label_value
+from eventstack.kube.names import VALID_LABEL_VALUE, DnsLabel, QualifiedName
 
 
 def _text(value: Any) -> Any:
@@ -18,7 +18,7 @@ def _text(value: Any) -> Any:
 
 
 AnyText = Annotated[Any, PlainValidator(_text)]
-_LabelValue = Annotated[AnyText, AfterValidator(lambda value: isinstance(value, str) and check_label_value(value))]
+_LabelValue = Annotated[AnyText, VALID_LABEL_VALUE]
 
 
 class _Metadata(Spec):

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from eventstack.core.problems import InvalidError
+from eventstack.core.spec import satisfying
 
 OWNER = "eventstack.dev/owner"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "eventstack"}
@@ -50,45 +51,22 @@ def fit_name(*parts: str, limit: int = 63) -> str:
     return f"{stem}-{digest}" if stem else digest
 
 
-def _dns_label(name: str) -> str:
-    if not is_dns_label(name):
-        raise InvalidError(
-            f"{name!r} is not a valid Kubernetes name",
-            "Use up to 63 lower-case letters, digits and hyphens, with no hyphen at either end.",
-        )
-    return name
-
-
 def _service_name(name: str) -> str:
-    if _dns_label(name)[0].isdigit():
+    if name[0].isdigit():
         raise InvalidError(f"{name!r} cannot name a Service", "Start it with a letter.")
     return name
 
 
-def _object_name(name: str) -> str:
-    if not is_dns_subdomain(name):
-        raise InvalidError(f"{name!r} is not a valid Kubernetes name", "Use lower-case letters, digits, `-` and `.`.")
-    return name
+_NAME = "a valid Kubernetes name"
+_DNS_LABEL_FIX = "Use up to 63 lower-case letters, digits and hyphens, with no hyphen at either end."
+_LABEL_VALUE_FIX = "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end."
+VALID_LABEL_VALUE = satisfying(is_label_value, "a valid label value", _LABEL_VALUE_FIX)
 
-
-def _qualified_name(key: str) -> str:
-    if not is_qualified_name(key):
-        raise InvalidError(f"{key!r} is not a valid key", "Write it like `team` or `example.com/team`.")
-    return key
-
-
-def check_label_value(value: str) -> str:
-    if not is_label_value(value):
-        raise InvalidError(
-            f"{value!r} is not a valid label value",
-            "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.",
-        )
-    return value
-
-
-DnsLabel = Annotated[str, AfterValidator(_dns_label)]
-ServiceName = Annotated[str, AfterValidator(_service_name)]
-ObjectName = Annotated[str, AfterValidator(_object_name)]
-QualifiedName = Annotated[str, AfterValidator(_qualified_name)]
-Labels = dict[QualifiedName, Annotated[str, AfterValidator(check_label_value)]]
+DnsLabel = Annotated[str, satisfying(is_dns_label, _NAME, _DNS_LABEL_FIX)]
+ServiceName = Annotated[DnsLabel, AfterValidator(_service_name)]
+ObjectName = Annotated[str, satisfying(is_dns_subdomain, _NAME, "Use lower-case letters, digits, `-` and `.`.")]
+QualifiedName = Annotated[
+    str, satisfying(is_qualified_name, "a valid key", "Write it like `team` or `example.com/team`.")
+]
+Labels = dict[QualifiedName, Annotated[str, VALID_LABEL_VALUE]]
 Annotations = dict[QualifiedName, str]

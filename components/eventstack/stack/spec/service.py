@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import Field, PlainValidator
 
-from eventstack.core.opaque import Opaque, wrap_outputs
+from eventstack.core.opaque import wrap_outputs
 from eventstack.core.problems import InvalidError, did_you_mean
 from eventstack.core.sensitive import Sensitive, Text
-from eventstack.core.spec import Port, Shape, Spec, wrong_type
+from eventstack.core.spec import Port, Shape, Spec, satisfying, wrong_type
 from eventstack.dapr.spec import DaprSettings
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
 from eventstack.stack.spec.pods import InitContainer, Program, WorkloadSettings
@@ -44,16 +44,14 @@ def _probe(value: Any) -> Any:
     return value
 
 
-def _host(host: str | Opaque) -> str | Opaque:
-    if isinstance(host, str) and not is_dns_subdomain(host.removeprefix("*.")):
-        raise InvalidError(f"{host!r} is not a host name", "Write it in lower case, without a scheme, port or path.")
-    return host
+def _is_host(host: str) -> bool:
+    return is_dns_subdomain(host.removeprefix("*."))
 
 
 Probe = Annotated[
     str | dict[str, Any], PlainValidator(_probe, json_schema_input_type=str | Literal[False] | dict[str, Any])
 ]
-Host = Annotated[Text, AfterValidator(_host)]
+Host = Annotated[Text, satisfying(_is_host, "a host name", "Write it in lower case, without a scheme, port or path.")]
 _PortName = Annotated[
     str,
     matching(

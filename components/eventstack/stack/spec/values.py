@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictStr
 from eventstack.core.opaque import Opaque, Value, is_output, wrap_outputs
 from eventstack.core.problems import InvalidError, choose_from
 from eventstack.core.sensitive import REFERENCES, AnyReference, Text, parse_sensitive, parse_text_or_sensitive
-from eventstack.core.spec import Spec
+from eventstack.core.spec import Spec, satisfying
 from eventstack.core.units import SECOND, nanoseconds
 from eventstack.core.versions import parse_version
 from eventstack.kube.metadata import AnyText, checked_metadata
@@ -18,12 +18,7 @@ _QUANTITY = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE]
 
 
 def matching(pattern: str, what: str, fix: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise InvalidError(f"{value!r} is not {what}", fix)
-        return value
-
-    return AfterValidator(check)
+    return satisfying(lambda text: re.fullmatch(pattern, text), what, fix)
 
 
 VariableName = Annotated[
@@ -58,12 +53,6 @@ ImageName = Annotated[
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-def _threshold(value: str) -> str:
-    if parse_version(value) is None:
-        raise InvalidError(f"{value!r} is not a version", "Write it like `v1.2.0`, with the `v`.")
-    return value
-
-
 def seconds(duration: str) -> int:
     return nanoseconds(duration) // SECOND
 
@@ -74,7 +63,7 @@ def _duration(value: str) -> str:
     return value
 
 
-Threshold = Annotated[str, AfterValidator(_threshold)]
+Threshold = Annotated[str, satisfying(parse_version, "a version", "Write it like `v1.2.0`, with the `v`.")]
 Duration = Annotated[str, AfterValidator(_duration)]
 
 
