@@ -51,7 +51,8 @@ class _Page:
             _INTRODUCTION.format(references=", ".join(map(self._type, self._references))).rstrip(),
             "## Under `config`",
             sections,
-            *(["## Catalog options", "\n".join(("| In a stack | Type |", "| --- | --- |", *options))] * bool(options)),
+            "## Catalog options",
+            "\n".join(("| In a stack | Type |", "| --- | --- |", *options)),
         ]
         # The list grows while it is read, by the links in each section.
         blocks += (block for name in self._linked for block in self._section(name))
@@ -87,8 +88,9 @@ class _Page:
     def _table(self, properties: dict[str, Schema], required: tuple[str, ...]) -> str:
         rows = [("Key", "Type", "Default", "Meaning"), ("---",) * 4]
         for key, schema in properties.items():
-            has_default = schema.get("default") not in (None, [], {}, "")
-            default = f"`{json.dumps(schema['default'])}`" if has_default else "required" * (key in required)
+            default = "required" if key in required else ""
+            if schema.get("default") not in (None, [], {}, ""):
+                default = f"`{json.dumps(schema['default'])}`"
             rows.append((f"`{key}`", self._type(schema), default, _prose(schema.get("description", ""))))
         return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
 
@@ -101,7 +103,7 @@ class _Page:
             if all(each in choices for each in self._references):
                 choices = [{"type": "reference"} if each in self._references else each for each in choices]
             return " or ".join(dict.fromkeys(map(self._type, choices)))
-        if values := schema.get("enum") or [schema[key] for key in ("const",) if key in schema]:
+        if values := [schema["const"]] if "const" in schema else schema.get("enum"):
             return ", ".join(f"`{value if isinstance(value, str) else json.dumps(value)}`" for value in values)
         if schema.get("type") == "array":
             return f"list of {self._type(schema.get('items', {}))}"

@@ -128,7 +128,7 @@ def _validated(shape: Any, body: Any, subject: str) -> Any:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         place = "".join(f"[{part}]" for part in error["loc"])
+        fault = f"{place}: {error['msg']}" if place else error["msg"]
         raise DiscoveryError(
-            f"its list of {subject} is not in EMQX's format ({place and place + ': '}{error['msg']}). "
-            "Check that `api.url` leads to EMQX's API."
+            f"its list of {subject} is not in EMQX's format ({fault}). Check that `api.url` leads to EMQX's API."
         ) from None

@@ -56,8 +56,9 @@ class EmqxListener(Component):
 
     def _listeners(self, look_up: Planned) -> list[Listener] | Opaque:
         """A resource asks EMQX, since only its provider sees the last known ones. They decide which objects exist."""
-        may_be_starting = bool(self.prerequisites) and not pulumi.runtime.is_dry_run()
-        wait_seconds = _STARTUP_SECONDS * may_be_starting if self.prerequisites_exist else KNOWN_IN_UP
+        may_be_starting = self.prerequisites and not pulumi.runtime.is_dry_run()
+        patience = _STARTUP_SECONDS if may_be_starting else 0
+        wait_seconds = patience if self.prerequisites_exist else KNOWN_IN_UP
         run = {"place": format_path(self.findings.path), "waitSeconds": wait_seconds}
         self.registrar.register([replace(look_up, inputs=look_up.inputs | {"run": run})])
         found = sdk.wait_for(vars(self.registrar.resources[look_up.key])["listeners"])

@@ -101,16 +101,16 @@ def _check(name: str, spec: EmqxSpec, declared: Sequence[Declared], findings: Fi
         )
     if udp_service_name(name, spec) == name:
         findings.at("udpService", "name").error("both Services have this name", "Choose another, or leave it out.")
-    for key, template in (("service", spec.service), ("udpService", _udp_template(spec))):
+    udp = _udp_template(spec)
+    for key, template in (("service", spec.service), ("udpService", udp)):
         if template and template.type != "LoadBalancer":
             written = spec.udp_service if key == "udpService" else template
             needs = ["load_balancer_class", "load_balancer_source_ranges"]
-            needs += ["external_traffic_policy"] * (template.type == "ClusterIP" and "externalIPs" not in template.spec)
+            needs += [] if template.is_external else ["external_traffic_policy"]
             for field in (field for field in needs if getattr(written, field)):
                 findings.at(key, str(ServiceTemplate.model_fields[field].alias)).error(
                     f"a {template.type} Service has no use for this", "Set `type: LoadBalancer`, or remove it."
                 )
-    udp = _udp_template(spec)
     for entry, here in declared:
         is_udp = entry.protocol == "UDP" or "udpService" in here.path[len(findings.path) :]
         if entry.node_port and (udp if udp and is_udp else spec.service).type == "ClusterIP":
@@ -142,9 +142,7 @@ def _service(name: str, spec: EmqxSpec, template: ServiceTemplate, ports: Any) -
     settings = present(
         type=template.type,
         selector=None if spec.backends == "pinned" else dict(spec.selector),
-        externalTrafficPolicy=template.external_traffic_policy
-        if template.type != "ClusterIP" or "externalIPs" in template.spec
-        else None,
+        externalTrafficPolicy=template.external_traffic_policy if template.is_external else None,
         loadBalancerClass=template.load_balancer_class if is_balanced else None,
         loadBalancerSourceRanges=list(template.load_balancer_source_ranges) if is_balanced else None,
         sessionAffinity=template.session_affinity,

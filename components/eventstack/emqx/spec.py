@@ -137,6 +137,10 @@ class ServiceTemplate(Spec):
     ip_families: tuple[Literal["IPv4", "IPv6"], ...] = Field((), description="Its families, the primary one first.")
     spec: Shape = Field({}, description="Any other field of a Service's `spec`, such as `clusterIP`.")
 
+    @property
+    def is_external(self) -> bool:
+        return self.type != "ClusterIP" or "externalIPs" in self.spec
+
     @field_validator("spec")
     @classmethod
     def _check_spec(cls, spec: dict[str, Any]) -> dict[str, Any]:

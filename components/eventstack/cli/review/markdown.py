@@ -36,8 +36,8 @@ def to_markdown(review: Review, limit: int | None = MAX_BYTES, commit: str = "",
         f"### {_ICONS[review.outcome]} {_code(review.stack)}: {layout.headline(review)}",
         *map(text, layout.notes(review)),
     ]
-    foot = [f"Reviewed at {_code(commit)}."] * bool(commit)
-    foot += [f"[The full review](<{quote(link, safe=':/?&=#%@+')}>)"] * bool(link)
+    foot = [f"Reviewed at {_code(commit)}."] if commit else []
+    foot += [f"[The full review](<{quote(link, safe=':/?&=#%@+')}>)"] if link else []
     room = _Room((limit or 2**62) - _size((*head, *foot)) - 5 * _LEFT_OUT_BYTES)
     held = _SMALLEST_ERROR_BYTES if review.preview.errors else 0
     destructive = room.take(_destructive(review, room.left - held))
@@ -45,15 +45,8 @@ def to_markdown(review: Review, limit: int | None = MAX_BYTES, commit: str = "",
     consequences = room.section(layout.CONSEQUENCES, layout.sentences(review, review.consequences))
     drift = room.section(layout.DRIFT, layout.sentences(review, review.drift))
     warnings = room.section(layout.WARNINGS, review.preview.warnings)
-    blocks = (
-        *errors,
-        *destructive,
-        *consequences,
-        *drift,
-        *warnings,
-        *_diffs(layout.with_diffs(review), room),
-        " ".join(foot),
-    )
+    diffs = _diffs(layout.with_diffs(review), room)
+    blocks = (*errors, *destructive, *consequences, *drift, *warnings, *diffs, " ".join(foot))
     return "\n".join((head[0], "\n\n".join(filter(None, (*head[1:], *blocks))), ""))
 
 
@@ -76,7 +69,7 @@ def _ticks(content: str, fewest: int) -> str:
 
 def _code(content: str) -> str:
     content = " ".join(layout.printable(content).split())
-    ticks, gap = _ticks(content, 1), " " * ("`" in content)
+    ticks, gap = _ticks(content, 1), " " if "`" in content else ""
     return f"{ticks}{gap}{content}{gap}{ticks}"
 
 

@@ -132,7 +132,9 @@ def _plan_broker(
         running = module_boxes({name: module for name, module in modules.items() if module.declared.enabled})
         return plan_stack_broker(site, stack.broker, publishers, subscriptions, findings.at("broker"), running)
     needy = [module.findings for module in modules.values() if module.declared.enabled and uses_broker(module)]
-    for place in needy or [findings.at("consumers")] * bool(stack.spec.consumers):
+    if stack.spec.consumers and not needy:
+        needy = [findings.at("consumers")]
+    for place in needy:
         place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
     return None
 
