@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, get_origin
 
 from eventstack.core.problems import ConfigPath, Findings
+from eventstack.core.sensitive import places_in
 from eventstack.core.spec import type_at
 from eventstack.stack.spec.stack import StackSpec
 
@@ -59,8 +60,6 @@ def _is_own_text(kind: Any, path: ConfigPath, key: str) -> bool:
 
 
 def _warn_of_any(value: Any, findings: Findings, fix: str) -> None:
-    if isinstance(value, Mapping | list):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            _warn_of_any(item, findings.at(key), fix)
-    elif isinstance(value, str) and (found := _IN_A_STACK.search(value)):
-        findings.warn(f"`{found[0]}` is not filled in here, and stays as written", fix)
+    for path, text in places_in(value, lambda part: isinstance(part, str)):
+        if found := _IN_A_STACK.search(text):
+            findings.at(*path).warn(f"`{found[0]}` is not filled in here, and stays as written", fix)
