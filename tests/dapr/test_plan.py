@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 
 from eventstack.core.opaque import Given
 from eventstack.core.problems import Findings
-from eventstack.dapr.plan import DaprObserved, compare_internal_ports, plan_dapr, pod_annotations, services_for
+from eventstack.dapr.plan import (
+    DaprObserved,
+    compare_internal_ports,
+    declared_workloads,
+    plan_dapr,
+    pod_annotations,
+    services_for,
+)
 from eventstack.dapr.spec import DaprSettings, DaprSpec
 from tests.dapr.builders import injected, rollout, workload
 
@@ -17,7 +24,8 @@ BY_LABEL = {"dapr.io/app-id": "cart"}
 
 def plan(*workloads, live=None, stacks=(), **spec):
     findings, observed = Findings(), None if live is None else DaprObserved(live)
-    result = plan_dapr("dapr", DaprSpec(**spec), observed, findings, workloads=workloads, stack_workloads=stacks)
+    declared = declared_workloads(DaprSpec(**spec), workloads, findings)
+    result = plan_dapr("dapr", DaprSpec(**spec), observed, findings, declared=declared, stack_workloads=stacks)
     return list(result.manifests), " ".join(map(str, findings.errors)), " ".join(map(str, findings.warnings))
 
 

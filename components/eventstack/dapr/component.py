@@ -7,7 +7,7 @@ import pulumi
 
 from eventstack.core.problems import ConfigPath
 from eventstack.core.spec import require
-from eventstack.dapr.plan import DaprObserved, declared_workloads, plan_declared
+from eventstack.dapr.plan import DaprObserved, declared_workloads, plan_dapr
 from eventstack.dapr.resources import manifests_of
 from eventstack.dapr.sidecar import is_enabled
 from eventstack.dapr.spec import DaprSpec
@@ -49,9 +49,10 @@ class DaprService(Component):
             ]
             declared = declared_workloads(self.spec, given, self.findings)
             observed = self._observe(declared, after)
-            self.hand_over(
-                self.vetted(plan_declared(name, self.spec, declared, observed, self.findings, stack_workloads))
+            plan = plan_dapr(
+                name, self.spec, observed, self.findings, declared=declared, stack_workloads=stack_workloads
             )
+            self.hand_over(self.vetted(plan))
             self.services = self.registered("Service")
 
     def _observe(self, declared: Mapping[Key, Workload], after: Sequence[pulumi.Resource]) -> DaprObserved | None:

@@ -87,20 +87,6 @@ def compare_internal_ports(workloads: Sequence[Manifest], findings: Findings) ->
     )
 
 
-def plan_dapr(
-    name: str,
-    spec: DaprSpec,
-    observed: DaprObserved | None,
-    findings: Findings,
-    *,
-    workloads: Sequence[Manifest] = (),
-    stack_workloads: Sequence[Manifest] = (),
-) -> Plan:
-    """`workloads` are declared in the program. `stack_workloads` get their Services from their stacks."""
-    declared = declared_workloads(spec, workloads, findings)
-    return plan_declared(name, spec, declared, observed, findings, stack_workloads)
-
-
 def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Findings) -> dict[Key, Workload]:
     declared: dict[Key, Workload] = {}
     for workload in workloads_in_files(spec, findings) + _read_all(given, findings, spec.default_namespace):
@@ -110,14 +96,18 @@ def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Find
     return declared
 
 
-def plan_declared(
+def plan_dapr(
     name: str,
     spec: DaprSpec,
-    declared: Mapping[Key, Workload],
     observed: DaprObserved | None,
     findings: Findings,
+    *,
+    declared: Mapping[Key, Workload] | None = None,
     stack_workloads: Sequence[Manifest] = (),
 ) -> Plan:
+    """`declared` are by default those in the spec's files. `stack_workloads` get their Services from their stacks."""
+    if declared is None:
+        declared = declared_workloads(spec, (), findings)
     if observed is None and spec.namespaces:
         findings.at("namespaces").assume(f"the live workloads in {', '.join(spec.namespaces)} are left out")
     live = _read_all(observed.objects if observed else (), findings.at("namespaces"))
