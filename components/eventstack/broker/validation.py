@@ -37,10 +37,8 @@ def _subject_mistakes(config: Config) -> Iterator[Mistake]:
     subjects = config.get("subjects", ())
     yield from _overlaps("subjects", subjects)
     for subject in subjects:
-        is_system = any(overlap(subject, system) for system in _SYSTEM_SUBJECTS) and not covers(
-            "$SYS.ACCOUNT.>", subject
-        )
-        if is_system and not config.get("no_ack"):
+        is_system = any(overlap(subject, system) for system in _SYSTEM_SUBJECTS)
+        if is_system and not covers("$SYS.ACCOUNT.>", subject) and not config.get("no_ack"):
             yield "subjects", f"`{subject}` would also take NATS' own requests", "Start it with a word, or set `noAck`."
     if republish := config.get("republish"):
         yield from (
@@ -131,16 +129,10 @@ def pairing_mistakes(consumer: Config, stream: Config) -> Iterator[Mistake]:
     if target and any(covers(subject, target) for subject in stream.get("subjects", ())):
         yield "deliver_subject", f"the stream itself would store what is pushed to `{target}`", "Choose another."
     own, streams = consumer.get("num_replicas"), stream.get("num_replicas")
-    if (
-        own
-        and isinstance(streams, int)
-        and (own > streams or (own < streams and retention in ("interest", "workqueue")))
-    ):
-        yield (
-            "num_replicas",
-            f"this does not suit the stream's {STREAM.effective(stream, 'num_replicas')}",
-            "Remove it.",
-        )
+    must_match = retention in ("interest", "workqueue")
+    if own and isinstance(streams, int) and (own > streams or (own < streams and must_match)):
+        cause = f"this does not suit the stream's {STREAM.effective(stream, 'num_replicas')}"
+        yield "num_replicas", cause, "Remove it."
 
 
 def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:

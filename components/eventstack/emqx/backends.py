@@ -25,14 +25,14 @@ def pinned_backends(service: Manifest, pods: Sequence[Manifest] | Opaque) -> lis
     """The Endpoints, then the EndpointSlices. With no ready pod they are empty, so that no stale address stays."""
     metadata, spec = service["metadata"], service["spec"]
     primary = next(iter(spec.get("ipFamilies", ())), None)
+    subsets = derive(_subsets, spec["ports"], pods, primary)
     endpoints = new_object(
         ObjectId("v1", "Endpoints", metadata["namespace"], metadata["name"]),
         labels={**metadata["labels"], "endpointslice.kubernetes.io/skip-mirror": "true"},
-        **present(subsets=derive(_subsets, spec["ports"], pods, primary)),
+        **present(subsets=subsets),
     )
     if isinstance(pods, Opaque) or isinstance(spec["ports"], Opaque):
-        unknown = derive(_subsets, spec["ports"], pods, primary)
-        return [endpoints, _slice(service, primary or "IPv4", 0, unknown, unknown)]
+        return [endpoints, _slice(service, primary or "IPv4", 0, subsets, subsets)]
     slices = [
         _slice(service, family, index, ports, members)
         for family in ("IPv4", "IPv6")

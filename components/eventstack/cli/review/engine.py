@@ -41,5 +41,4 @@ def _events(lines: Iterable[str]) -> Iterator[Event]:
             event = json.loads(line)
         except ValueError:
             event = None
-        is_event = isinstance(event, dict)
-        yield event if is_event else {"diagnosticEvent": {"severity": "info#err", "message": line}}
+        yield event if isinstance(event, dict) else {"diagnosticEvent": {"severity": "info#err", "message": line}}

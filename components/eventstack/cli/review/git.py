@@ -69,7 +69,7 @@ def _plan_base(target: Target, top: Path, tree: Path, catalog_names: Sequence[st
         mistakes = [str(finding) for finding in base.errors]
     except EventstackError as error:
         base, mistakes = nothing, [str(error)]
-    return base, [
-        f"The base has mistakes, so what they affect is shown as new: {mistake.replace(f'{tree}{os.sep}', '')}"
-        for mistake in mistakes[:1]
-    ]
+    if not mistakes:
+        return base, []
+    first = mistakes[0].replace(f"{tree}{os.sep}", "")
+    return base, [f"The base has mistakes, so what they affect is shown as new: {first}"]

@@ -130,13 +130,10 @@ def _versions(context: ModuleContext) -> list[str]:
     for each in context.modules.values():
         for name, service, exposure in _routed(each):
             # A proxy has no probe, and passes the path on to a service that has.
-            paths = (
-                probe_path(one.spec.liveness) or probe_path(one.spec.readiness) for one in (service, *each.services)
-            )
+            probes = (probe for one in (service, *each.services) for probe in (one.spec.liveness, one.spec.readiness))
             if exposure.info:
-                urls.setdefault(
-                    name, f"{service.url}{exposure.info} {service.url}{next(filter(None, paths), exposure.info)}"
-                )
+                health = next(filter(None, map(probe_path, probes)), exposure.info)
+                urls.setdefault(name, f"{service.url}{exposure.info} {service.url}{health}")
     for name, upstream in options.upstreams.items():
         base = f"http://{upstream.address or f'{name}:8080'}"
         urls[name] = f"{base}/_info {base}{upstream.health}"

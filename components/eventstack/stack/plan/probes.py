@@ -48,12 +48,11 @@ def _handler(probe: str, port: int | None) -> dict[str, Any]:
 
 def _own_port(probe: dict[str, Any], service: Service) -> dict[str, Any]:
     """Ports are numbered, because in light mode they have no names."""
-    numbers = {None: service.port, "http": service.port} | {
-        name: each.port for name, each in service.spec.ports.items()
+    extra = {name: each.port for name, each in service.spec.ports.items()}
+    numbers = {None: service.port, "http": service.port} | extra
+    numbered = {
+        key: handler | {"port": numbers.get(handler.get("port"), handler.get("port"))}
+        for key in ("httpGet", "tcpSocket", "grpc")
+        if isinstance(handler := probe.get(key), dict)
     }
-    return {
-        key: value | {"port": numbers.get(value.get("port"), value.get("port"))}
-        if key in ("httpGet", "tcpSocket", "grpc") and isinstance(value, dict)
-        else value
-        for key, value in probe.items()
-    }
+    return probe | numbered
