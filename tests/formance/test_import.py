@@ -209,8 +209,9 @@ def test_a_users_own_api_consumer_and_topic():
     )
     assert "path /api/reports/daily /api/reports/daily/*\n\t\t\t\tmethod GET\n" in caddyfile(made)
     assert made.get("Service", "reports")["spec"]["selector"] == {"app.kubernetes.io/name": "reports"}
-    (consumer,) = made.plan.broker.consumers
-    found = (consumer.name, *(consumer.config[key] for key in ("deliver_group", "deliver_subject", "filter_subjects")))
+    (consumer,) = (entry.inputs for entry in made.plan.of("Consumer"))
+    settings = (consumer["config"][key] for key in ("deliver_group", "deliver_subject", "filter_subjects"))
+    found = (consumer["consumer"], *settings)
     assert found == ("bi_nightly", "bi", "acme-bi_nightly", ["acme.ledger"])
     assert made.env("payments")["PUBLISHER_TOPIC_MAPPING"] == "*:acme.payments"
 
