@@ -223,7 +223,7 @@ def test_a_stack_services_settings_become_annotations_and_a_service():
     }
     manifest = workload("orders")
     manifest["spec"]["template"]["metadata"]["annotations"] = annotations
-    (service,) = services_for([manifest], Findings(), labels={"tier": "api"}, app_protocol=True)
+    (service,) = services_for([manifest], Findings(), DaprSpec(labels={"tier": "api"}, app_protocol=True))
     assert service["metadata"]["labels"] == {"tier": "api", "dapr.io/enabled": "true"}
     assert service["metadata"]["annotations"]["team"] == "a=b"
     assert [port["appProtocol"] for port in service["spec"]["ports"]] == ["http", "grpc", "tls", "http"]

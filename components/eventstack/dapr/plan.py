@@ -65,15 +65,10 @@ def _as_text(values: Mapping[str, object]) -> dict[str, str]:
 
 
 def services_for(
-    workloads: Sequence[Manifest],
-    findings: Findings,
-    *,
-    labels: Mapping[str, str] | None = None,
-    app_protocol: bool = False,
-    mtls: bool = True,
+    workloads: Sequence[Manifest], findings: Findings, options: ServiceOptions | None = None
 ) -> list[Manifest]:
     """For a stack. Where its pods carry the app id as a label the Service selects on that, so a canary can join."""
-    options = ServiceOptions(labels=dict(labels or {}), app_protocol=app_protocol, mtls=mtls)
+    options = options or ServiceOptions()
     known = _read_all(workloads, findings)
     apps, neighbours = apps_of([w for w in known if w.kind in WORKLOAD_KINDS]), Neighbours(known)
     return list(filter(None, (app_service(each, neighbours, options, prefer_label=True) for each in apps.values())))

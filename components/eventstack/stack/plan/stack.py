@@ -229,13 +229,8 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
         compare_internal_ports([workload.deployment for workload, _ in firsts], modules[firsts[0][1].module].findings)
     for members in apps.values():
         first = members[0][1]
-        services = services_for(
-            [workload.deployment for workload, _ in members],
-            modules[first.module].findings,
-            labels=first.spec.dapr.labels,
-            app_protocol=first.spec.dapr.app_protocol,
-            mtls=first.spec.dapr.mtls,
-        )
+        deployments = [workload.deployment for workload, _ in members]
+        services = services_for(deployments, modules[first.module].findings, first.spec.dapr)
         yield from ((each, any(service.spec.dapr.adopt for _, service in members)) for each in services)
 
 
