@@ -1,11 +1,9 @@
 """Turns a stream's or a consumer's settings into a declared config."""
 
-from typing import Any
-
 from eventstack.broker.fields import Config, Fields, config_key
 from eventstack.broker.settings import DeliverySettings, StreamSettings
 from eventstack.core.problems import Findings
-from eventstack.core.spec import Spec
+from eventstack.core.spec import to_data
 
 _RESERVED = {"name", "durable_name", "filter_subject"}
 _OWN_KEYS = {"subjects", "filter_subjects", "deliver_subject", "deliver_group"}
@@ -18,11 +16,6 @@ def declared_config(settings: StreamSettings | DeliverySettings, fields: Fields,
             findings.at("extra", key).error("Eventstack sets this field itself", "Remove it.")
         elif key in typed:
             findings.at("extra", key).error("this field has a key of its own", f"Set `{config_key(key)}` instead.")
-    config = {key: _as_data(value) for key, value in typed.items() if key in fields.since and value is not None}
+    managed = {key: value for key, value in typed.items() if key in fields.since and value is not None}
+    config: Config = to_data(managed, lambda spec: spec.model_dump(mode="json", exclude_none=True))
     return {key: value for key, value in settings.extra.items() if key not in typed} | config
-
-
-def _as_data(value: Any) -> Any:
-    if isinstance(value, Spec):
-        return value.model_dump(mode="json", exclude_none=True)
-    return [_as_data(item) for item in value] if isinstance(value, tuple) else value
