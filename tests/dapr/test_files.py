@@ -100,6 +100,13 @@ def test_a_broken_file_is_an_error_that_names_the_place(read, text, message):
     assert message in errors
 
 
+@pytest.mark.parametrize("entry", ["k8s", "k8s/*.yaml"])
+@pytest.mark.parametrize("text", ["", "\ufeff\r\n", "---\n# Source: chart\n---\n", "{}"])
+def test_an_empty_file_among_others_is_an_error(read, entry, text):
+    _, errors = read({"k8s/cart.yaml": CART, "k8s/orders.yaml": text, "k8s/values.yaml": "replicas: 2"}, entry)
+    assert errors == "manifests[0]: k8s/orders.yaml holds no Kubernetes object. Write it again, or delete it."
+
+
 @pytest.mark.parametrize(("entry", "message"), [("gone.yaml", "cannot read gone.yaml"), ("*.json", "no YAML or JSON")])
 def test_a_missing_file_is_an_error(read, entry, message):
     assert message in read({}, entry)[1]

@@ -46,9 +46,10 @@ def _read_file(file: Path, default_namespace: str, findings: Findings, *, named:
         findings.error(str(error).rstrip("."))
         return []
     objects = [found for document in documents for found in _objects(document, document.data, (), findings)]
-    if named and not objects:
+    if not objects and (named or not any(document.data for document in documents)):
         # Most likely a failed `helm template > file`. Taken at its word, it would remove Services.
-        findings.error(f"{file} holds no Kubernetes object", "Write it again, or take it out of the list.")
+        way_out = "take it out of the list" if named else "delete it"
+        findings.error(f"{file} holds no Kubernetes object", f"Write it again, or {way_out}.")
     elif named and not any(makes_pods(manifest) for manifest, _ in objects):
         findings.warn(f"{file} holds no Deployment, StatefulSet, DaemonSet or Rollout", "Check the path.")
     workloads = (read_workload(manifest, findings, default_namespace, origin) for manifest, origin in objects)

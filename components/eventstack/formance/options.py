@@ -8,6 +8,7 @@ from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, Text, TextOrSensitive
 from eventstack.core.spec import Count, Spec
 from eventstack.core.units import go_duration
+from eventstack.core.urls import refuse_secret
 from eventstack.stack.definition import Stack
 
 CATALOG_NAME = "formance"
@@ -61,7 +62,7 @@ class Temporal(Spec):
 
 class Licence(Spec):
     token: Sensitive = Field(description="The licence token.")
-    issuer: TextOrSensitive = Field(description="The URL of its issuer.")
+    issuer: Annotated[TextOrSensitive, AfterValidator(refuse_secret)] = Field(description="The URL of its issuer.")
 
 
 class StackOptions(ApiOptions):
@@ -69,7 +70,9 @@ class StackOptions(ApiOptions):
 
     temporal: Temporal | None = Field(None, description="For orchestration, and for payments from v3.")
     licence: Licence | None = Field(None, description="For the enterprise modules.")
-    issuers: tuple[str, ...] = Field((), description="Further issuers whose tokens the modules accept.")
+    issuers: tuple[Annotated[str, AfterValidator(refuse_secret)], ...] = Field(
+        (), description="Further issuers whose tokens the modules accept."
+    )
     json_logs: bool = Field(False, description="Logs as JSON.")
 
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from eventstack.core.opaque import Given, Value, concat, derive, holds_secret
 from eventstack.core.sensitive import FromSecret, Sensitive, Text
 from eventstack.core.spec import Spec
+from eventstack.core.urls import PublicUrl
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module
 from eventstack.formance.neighbours import find, url_of
@@ -32,7 +33,7 @@ class AuthClient(OAuthClient):
 
 
 class IdentityProvider(Spec):
-    issuer: Text = Field(description="Its URL.")
+    issuer: PublicUrl = Field(description="Its URL.")
     client_id: Text = Field(description="The stack's client there, with the callback `<auth URL>/authorize/callback`.")
     client_secret: Sensitive = Field(description="That client's secret.")
 

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from eventstack.core.sensitive import Sensitive, Text
+from eventstack.core.urls import PublicUrl
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module, read_and_write, service
 from eventstack.formance.neighbours import find, need_modules, token_issuers, url_of
@@ -11,10 +12,10 @@ from eventstack.stack.definition import ANY_VERSION, ModuleContext, ModuleDefini
 
 
 class StargateOptions(ModuleOptions):
-    server_url: Text = Field(description="The Stargate server, as `host:port`.")
+    server_url: PublicUrl = Field(description="The Stargate server, as `host:port`.")
     organization_id: Text = Field(description="The organization that the server knows the stack under.")
     stack_id: Text = Field(description="The stack's id there.")
-    issuer: Text = Field(description="The OpenID provider that issues its tokens.")
+    issuer: PublicUrl = Field(description="The OpenID provider that issues its tokens.")
     client_id: Text = Field(description="Its client at that provider.")
     client_secret: Sensitive = Field(description="That client's secret.")
     tls: bool = Field(True, description="Whether it connects to the server by TLS.")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from eventstack.core.urls import secret_in
 from eventstack.formance.operator.objects import Resource
 from eventstack.formance.operator.settings import Setting
 from eventstack.formance.operator.source import Config, Source, pruned
@@ -105,7 +106,7 @@ def _server(source: Source, uri: _Uri) -> Config:
         source.report.note(
             uri.origin.place, "its path is left out: as with the operator, a database is `<stack>-<module>`."
         )
-    server: Config = {"url": source.inline(uri.origin, f"{title} url", address) if "sslpassword" in query else address}
+    server: Config = {"url": source.inline(uri.origin, f"{title} url", address) if secret_in(address) else address}
     if secret:
         server |= {key: source.secret(secret, key) for key in ("username", "password")}
     elif password:

@@ -11,6 +11,7 @@ from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
 from eventstack.core.spec import Count, Spec
+from eventstack.core.urls import PublicUrl
 from eventstack.kube.names import DnsLabel
 from eventstack.stack.spec.pods import PodSettings, Program
 from eventstack.stack.spec.postgres import PostgresSpec
@@ -77,8 +78,8 @@ OutsideConsumes = Annotated[OutsideConsumption, or_its_sources(OutsideConsumptio
 
 
 class Urls(Spec):
-    stack: Text | None = Field(None, description="`STACK_URL`: where services reach the stack's API.")
-    issuer: Text | None = Field(None, description="`AUTH_ISSUER`. A path is taken from `STACK_URL`.")
+    stack: PublicUrl | None = Field(None, description="`STACK_URL`: where services reach the stack's API.")
+    issuer: PublicUrl | None = Field(None, description="`AUTH_ISSUER`. A path is taken from `STACK_URL`.")
 
 
 def _digest(digest: str | Opaque) -> str | Opaque:

@@ -10,6 +10,7 @@ from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, TextOrSensitive
 from eventstack.core.spec import Spec
+from eventstack.core.urls import refuse_secret
 from eventstack.stack.spec.values import ImageName
 
 _FORM = "Write it like `postgresql://app@db.data.svc:5432?sslmode=require`."
@@ -47,6 +48,7 @@ def _url(url: str | Opaque) -> str | Opaque:
             raise InvalidError(
                 "a password here would be stored in clear", "Move it to `password: {config: NAME}`, beside `url`."
             )
+        refuse_secret(url, fix="Make the whole `url` a reference, such as `{config: NAME}`.")
         if parsed.database:
             raise InvalidError(
                 "the URL names a database, but each module has its own",

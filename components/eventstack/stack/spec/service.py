@@ -10,6 +10,8 @@ from eventstack.core.opaque import wrap_outputs
 from eventstack.core.problems import InvalidError, did_you_mean
 from eventstack.core.sensitive import Sensitive, Text
 from eventstack.core.spec import Port, Shape, Spec, satisfying, wrong_type
+from eventstack.core.spec import Port, Shape, Spec, wrong_type
+from eventstack.core.urls import refuse_secret
 from eventstack.dapr.spec import DaprSettings
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
 from eventstack.stack.spec.pods import InitContainer, Program, WorkloadSettings
@@ -30,6 +32,9 @@ _PROBE_FORMS = "Write `default`, `legacy`, `tcp`, `off`, a path, a URL, or a Kub
 def _probe(value: Any) -> Any:
     if value is False:  # what some YAML readers make of `off`
         return "off"
+    request = value.get("httpGet") if isinstance(value, Mapping) else {"path": value}
+    if isinstance(request, Mapping):
+        refuse_secret(request.get("path"), fix="Take it out, or use an `exec` probe that reads a variable.")
     if isinstance(value, Mapping):
         return wrap_outputs(value)
     if not isinstance(value, str):

@@ -11,6 +11,7 @@ from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
 from eventstack.core.spec import Shape, Spec
+from eventstack.core.urls import PublicUrl
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
 from eventstack.stack.spec.module import ConsumerName, ModuleSpec, OutsideConsumes, Urls
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
@@ -37,13 +38,13 @@ def _collector_url(url: str | Opaque) -> str | Opaque:
             valid = parts.scheme in ("grpc", "http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             valid = False
-        if not valid or parts.query or parts.username:
+        if not valid or parts.query or parts.fragment or "@" in parts.netloc:
             raise InvalidError("this is not a collector's URL", "Write it like `grpc://collector:4317`, with no more.")
     return url
 
 
 class Exporter(Spec):
-    url: Annotated[Text, AfterValidator(_collector_url)] = Field(description="`grpc://`, `http://` or `https://`.")
+    url: Annotated[PublicUrl, AfterValidator(_collector_url)] = Field(description="`grpc://`, `http://` or `https://`.")
     insecure: bool = Field(False, description="Connects without TLS.")
 
 
