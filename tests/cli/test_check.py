@@ -9,9 +9,9 @@ import pytest
 
 from eventstack.cli.main import build_parser
 from eventstack.cli.offline import check_text
-from eventstack.cli.project import find_project, only_mapping, read_config
 from eventstack.core.documents import read_documents
 from eventstack.core.problems import Findings
+from eventstack.program.project import find_project, only_mapping, read_config
 from sandbox import REPOSITORY
 
 PROJECT = "name: platform\nruntime: python\n"

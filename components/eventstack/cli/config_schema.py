@@ -79,6 +79,7 @@ def section_schemas(known: Definitions) -> dict[str, Schema]:
     sections = {
         "secrets": by_name({"anyOf": [encrypted, {"type": "string"}]}),
         "defaults": known.reference(StackSpec),
+        "environment_defaults": known.reference(StackSpec),
         "stacks": by_name(known.reference(StackSpec)) | {"maxProperties": MAX_STACKS},
         "brokers": by_name(known.reference(BrokerSpec)),
         "emqx": by_name(known.reference(EmqxSpec)),

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from eventstack.cli.project import PREFIX, Config, Project
+from eventstack.program.project import PREFIX, Config, Project
 from eventstack.core.documents import Document
 from eventstack.core.problems import Findings
 

@@ -78,7 +78,7 @@ def _template(name: str) -> str:
 
 
 def _add_workflows(folder: Path) -> int:
-    from eventstack.cli.project import find_project
+    from eventstack.program.project import find_project
 
     project = find_project(folder.resolve())
     names = project.config_files() if project else ()

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from eventstack.cli.config_size import check_size
-from eventstack.cli.pitfalls import find_pitfalls
-from eventstack.cli.project import PREFIX, Config, Project, Target, only_mapping, read_config, shown
+from eventstack.cli.project import Target
 from eventstack.core.documents import Document, load_documents, read_documents
 from eventstack.core.problems import ConfigPath, EventstackError, Findings, Problem
 from eventstack.core.sensitive import FromConfig, references_in
 from eventstack.core.spec import Spec, to_data
-from eventstack.program.config import Entry, Environment, load_environment
+from eventstack.program.config import PREFIX, Entry, Environment, load_environment
+from eventstack.program.pitfalls import find_omissions, find_pitfalls
 from eventstack.program.plan import EnvironmentPlan, plan_environment
+from eventstack.program.project import Config, Project, only_mapping, read_config, shown
 from eventstack.stack.definition import Catalog
 
 Severity = Literal["error", "undecided", "warning", "assumed"]
@@ -92,11 +93,12 @@ def _check(project: Project, name: str, documents: list[Document], source: str, 
     findings = Findings()
     document = only_mapping(documents)
     config = read_config(project, document, source, findings)
-    find_pitfalls(config, document, findings)
+    find_pitfalls(config, findings)
     check_size(project, document, config, findings)
     in_the_files = len(findings.errors)
     with contextlib.chdir(project.program_folder):
         environment = load_environment(name, config.values, findings)
+        find_omissions(environment, config.others, config, findings)
         plan = plan_environment(environment, findings, catalogs)
     undecided = []
     if config.imports_environments:
@@ -104,8 +106,6 @@ def _check(project: Project, name: str, documents: list[Document], source: str, 
         undecided = [each for each in findings.errors[in_the_files:] if not each.cause.startswith(_WHATEVER_ESC_HOLDS)]
     else:
         _check_secrets(environment, plan, findings)
-        if not config.values:
-            findings.warn(f"there is no `{PREFIX}` key under `config`, so this environment deploys nothing")
     return Checked(environment, plan, list(_located(findings, undecided, environment, config)))
 
 

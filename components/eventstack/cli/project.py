@@ -1,46 +1,11 @@
-"""Finds a Pulumi project and an environment's config, and merges the two files as the Pulumi CLI does."""
+"""The environments that a command's `--stack` and `--config` name."""
 
-import json
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from eventstack.core.documents import Document, read_documents
-from eventstack.core.problems import ConfigPath, EventstackError, Findings, choose_from
-
-PREFIX = "eventstack:"
-
-_SUFFIXES = (".yaml", ".yml", ".json")
-_STACK_FILE = re.compile(r"Pulumi\.(.+)\.(yaml|yml|json)")
-_DECLARATION_KEYS = {"value", "default", "type", "items", "description", "secret"}
-
-
-@dataclass(frozen=True)
-class Project:
-    folder: Path
-    document: Document | None = None
-    """Pulumi.yaml. A config file can be checked without one."""
-
-    def setting(self, key: str, default: str = "") -> str:
-        return str((self.document and self.document.data.get(key)) or default)
-
-    @property
-    def name(self) -> str:
-        return self.setting("name", "eventstack")
-
-    @property
-    def program_folder(self) -> Path:
-        """Where the program runs, and so what the paths in config are relative to."""
-        main = self.folder / self.setting("main")
-        return main if main.is_dir() else main.parent if main.is_file() else self.folder
-
-    def config_files(self) -> dict[str, Path]:
-        files = sorted((self.folder / self.setting("stackConfigDir")).glob("Pulumi.*.*"), reverse=True)
-        found = {match[1]: file for file in files if (match := _STACK_FILE.fullmatch(file.name))}
-        return {name: file for name, file in sorted(found.items()) if not name.endswith(".deploy")}
+from eventstack.core.problems import EventstackError, choose_from
+from eventstack.program.project import STACK_FILE, Project, find_project
 
 
 class Target(NamedTuple):
@@ -49,41 +14,13 @@ class Target(NamedTuple):
     file: Path
 
 
-class Origin(NamedTuple):
-    document: Document
-    path: ConfigPath
-
-
-@dataclass(frozen=True)
-class Config:
-    """An environment's keys, as the program gets them."""
-
-    values: dict[str, Any]
-    origins: Mapping[str, Origin]
-    source: str
-    imports_environments: bool
-    """Pulumi ESC may add keys that no file here has."""
-
-    def locate(self, path: ConfigPath) -> tuple[str, int]:
-        if not path or (origin := self.origins.get(str(path[0]))) is None:
-            return self.source, 1
-        return origin.document.source, origin.document.line_of((*origin.path, *path[1:]))
-
-
-def find_project(start: Path) -> Project | None:
-    for folder in (start, *start.parents):
-        for file in filter(Path.is_file, (folder / f"Pulumi{suffix}" for suffix in _SUFFIXES)):
-            return Project(folder, only_mapping(read_documents(shown(file))))
-    return None
-
-
 def find_targets(stack: str | None, config: str | None) -> list[Target]:
     """What `--stack` and `--config` name. With neither, all of the project's environments."""
     name = stack and stack.rpartition("/")[2]
     if config is not None:
         file = Path(os.path.abspath(config))  # noqa: PTH100 - a link to a shared file keeps its own name
         project = find_project(file.parent) or find_project(Path.cwd()) or Project(file.parent)
-        named = _STACK_FILE.fullmatch(file.name)
+        named = STACK_FILE.fullmatch(file.name)
         return [Target(project, name or (named[1] if named else "dev"), file)]
     if (found := find_project(Path.cwd())) is None:
         raise EventstackError(
@@ -105,85 +42,3 @@ def find_target(stack: str | None, config: str | None) -> Target:
         names = ", ".join(target.environment for target in targets)
         raise EventstackError(f"the project has several environments: {names}. Choose one with `--stack NAME`.")
     return first
-
-
-def shown(file: Path) -> Path:
-    return file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
-
-
-def only_mapping(documents: list[Document]) -> Document | None:
-    if not documents:
-        return None
-    first, *others = documents
-    if not first.is_first:
-        raise EventstackError(
-            f"{first.source}:{first.line_of()}: Pulumi reads only a file's first document, and that one is empty. "
-            "Remove the `---` lines above this."
-        )
-    if others:
-        raise EventstackError(
-            f"{first.source}:{others[0].line_of()}: Pulumi reads only a file's first document. Merge this one into it."
-        )
-    for path, data in (((), first.data), (("config",), isinstance(first.data, dict) and first.data.get("config"))):
-        if data is not None and not isinstance(data, dict):
-            raise EventstackError(
-                f"{first.source}:{first.line_of(path)}: expected a mapping. Write `config:`, and `key: value` lines "
-                "under it."
-            )
-    return first
-
-
-def read_config(project: Project, document: Document | None, source: str, findings: Findings) -> Config:
-    """A key in the environment's file takes the place of the project's, whole: Pulumi does not merge the two."""
-    values: dict[str, Any] = {}
-    origins: dict[str, Origin] = {}
-    if project.document:
-        for written, key, declaration in _entries(project, project.document):
-            value, inner = _declared_value(declaration, findings.at(key))
-            origins[key] = Origin(project.document, ("config", written, *inner))
-            values |= {} if value is None else {key: _as_handed_over(value)}
-    if document:
-        for written, key, value in _entries(project, document):
-            values[key], origins[key] = _as_handed_over(value), Origin(document, ("config", written))
-        for key in map(str, document.data.get("config") or ()):
-            origins.setdefault(key, Origin(document, ("config", key)))
-        for key in map(str, document.data):
-            origins.setdefault(key, Origin(document, (key,)))
-    return Config(values, origins, source, bool(document and document.data.get("environment")))
-
-
-def _entries(project: Project, document: Document) -> list[tuple[str, str, Any]]:
-    """Each of our keys as written, in full, and with its value. A key without a namespace is the project's."""
-    written = {str(key): value for key, value in (document.data.get("config") or {}).items()}
-    full = {key: key.replace(":config:", ":", 1) if ":" in key else f"{project.name}:{key}" for key in written}
-    return [(key, full[key], value) for key, value in written.items() if full[key].startswith(PREFIX)]
-
-
-def _declared_value(declaration: Any, findings: Findings) -> tuple[Any, ConfigPath]:
-    if not isinstance(declaration, dict):
-        return declaration, ()
-    if declaration.keys() - _DECLARATION_KEYS:
-        findings.error("in Pulumi.yaml, a mapping has to stand under `value`", "Add `value:` and indent it below that.")
-    return next(((declaration[key], (key,)) for key in ("default", "value") if key in declaration), (None, ()))
-
-
-def _as_handed_over(value: Any) -> Any:
-    """Pulumi passes each value as text, so the program reads JSON in a string as it reads a mapping."""
-    if isinstance(value, str) and value[:1] in ("{", "["):
-        try:
-            return _through_json(json.loads(value))
-        except (ValueError, RecursionError):
-            return value
-    return None if value == "" else _through_json(value)
-
-
-def _through_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_as_key(key): _through_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_through_json(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value
-
-
-def _as_key(key: Any) -> str:
-    return json.dumps(key) if key is None or isinstance(key, bool) else str(_through_json(key))

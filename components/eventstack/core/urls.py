@@ -1,14 +1,13 @@
 """Finds a secret in a URL that is written in clear. No message repeats any of its value."""
 
 import re
-from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from pydantic import AfterValidator
 
 from eventstack.core.problems import Findings, InvalidError
-from eventstack.core.sensitive import Text
+from eventstack.core.sensitive import Text, places_in
 
 _URL = re.compile(r"([a-zA-Z][-+.a-zA-Z0-9]{0,30})://(?:([^/?#\s]*)@)?([^\s\"'<>]*)")
 _PARAMETER = re.compile(r"[?&;#]([^?&;#=]+)=([^&;#]*)")
@@ -17,7 +16,7 @@ _SECRET_NAME = re.compile(
     r"|(api|access|account|auth|client|private|secret|server)[-_]?key)|pass|sig|jwt",
     re.IGNORECASE,
 )
-_FILLED_IN_LATER = re.compile(r"\$\(\w+\)|\$\{.+\}|\$[A-Z_][A-Z0-9_]*|\{.+\}|%s|true|false|")
+_FILLED_IN_LATER = re.compile(r"\$\(\w+\)|\$\{.+\}|\$[A-Z_][A-Z0-9_]*|\{[{\w].*|%s|true|false|")
 _LOGS_IN_BY_TOKEN = ("grpc", "http", "https", "nats", "tls", "ws", "wss")
 
 
@@ -53,17 +52,8 @@ PublicUrl = Annotated[Text, AfterValidator(refuse_secret)]
 
 def warn_of_secrets(data: Any, findings: Findings) -> None:
     """For a user's own text, such as variables and config files, which may also hold a mere example."""
-    for path, found in _secrets(data, ()):
+    for path, text in places_in(data, lambda part: isinstance(part, str) and secret_in(part) is not None):
         findings.at(*path).warn(
-            f"a URL here holds {found}, which is kept in clear in the cluster and in the state",
+            f"a URL here holds {secret_in(text)}, which is kept in clear in the cluster and in the state",
             "Give the value as a reference, such as `{config: NAME}`, in a variable or under `secrets`.",
         )
-
-
-def _secrets(data: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    if isinstance(data, str):
-        if found := secret_in(data):
-            yield path, found
-    elif isinstance(data, Mapping | list | tuple):
-        for key, value in data.items() if isinstance(data, Mapping) else enumerate(data):
-            yield from _secrets(value, (*path, key))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic
 
 from pydantic import Field
@@ -26,11 +27,25 @@ class Sections(Spec):
 
     secrets: dict[str, Any] = Field({}, description="Encrypted values, for `{config: NAME}`.")
     defaults: dict[str, Any] = Field({}, description="Under every stack.")
+    environment_defaults: dict[str, Any] = Field({}, description="Merged over `defaults`, to extend Pulumi.yaml's.")
     stacks: dict[str, Any] = Field({}, max_length=MAX_STACKS, description="Sets of modules, each in one namespace.")
     brokers: dict[str, Any] = Field({}, description="Streams that belong to no stack.")
     emqx: dict[str, Any] = Field({}, description="Services made from EMQX's listeners.")
     dapr: dict[str, Any] | None = Field(None, description="Dapr Services for workloads from elsewhere.")
     allow_loss: tuple[str, ...] = Field((), description="Consent by name to lose data.")
+
+    @cached_property
+    def all_defaults(self) -> Any:
+        return merge(self.defaults, self.environment_defaults, StackSpec)
+
+
+SECTION_KEYS = tuple(str(field.alias) for field in Sections.model_fields.values())
+DEPLOYING = ("stacks", "brokers", "emqx", "dapr")
+
+
+def is_unconfigured(config: Mapping[str, Any]) -> bool:
+    """Whether the config says nothing of what to deploy, not even that it is nothing."""
+    return all(config.get(PREFIX + section) is None for section in DEPLOYING)
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,8 @@ class Entry(Generic[SpecT]):
 @dataclass(frozen=True)
 class Environment:
     name: str
+    config: Mapping[str, Any]
+    """The `eventstack:` keys, before any validation."""
     sections: Sections
     stacks: list[Entry[StackSpec]]
     brokers: list[Entry[BrokerSpec]]
@@ -50,18 +67,22 @@ class Environment:
     dapr: Entry[DaprSpec] | None
 
     def locate(self, problem: Problem) -> Problem:
-        """Points at `eventstack:defaults` where that is where a stack's key was written."""
+        """Points at the defaults where that is where a stack's key was written."""
         if problem.path[:1] != (f"{PREFIX}stacks",) or len(problem.path) < 3:
             return problem
         own, inner = self.sections.stacks.get(str(problem.path[1])), problem.path[2:]
-        if _depth(self.sections.defaults, inner) > _depth(own, inner):
-            return replace(problem, path=(f"{PREFIX}defaults", *inner))
-        return problem
+        layers = {
+            problem.path[:2]: own,
+            (f"{PREFIX}environmentDefaults",): self.sections.environment_defaults,
+            (f"{PREFIX}defaults",): self.sections.defaults,
+        }
+        return replace(problem, path=(*max(layers, key=lambda place: _depth(layers[place], inner)), *inner))
 
 
 def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -> Environment:
     """`config` has whole keys, such as `eventstack:stacks`. An entry with a mistake is reported and left out."""
-    sections = _sections({key: value for key, value in config.items() if key.startswith(PREFIX)}, findings)
+    ours = {key: value for key, value in config.items() if key.startswith(PREFIX)}
+    sections = _sections(ours, findings)
 
     def entries(section: str, model: type[SpecT]) -> list[Entry[SpecT]]:
         found: dict[str, Entry[SpecT]] = {}
@@ -69,7 +90,7 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -
             place = findings.at(PREFIX + section, key)
             entry_name = expand(key, place, name)
             if section == "stacks":
-                data = expand(merge(sections.defaults, data, StackSpec), place, name, entry_name)
+                data = expand(merge(sections.all_defaults, data, StackSpec), place, name, entry_name)
             else:
                 data = expand(data, place, name)
             if entry_name in found:
@@ -83,11 +104,12 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -
     stacks, brokers, emqx = entries("stacks", StackSpec), entries("brokers", BrokerSpec), entries("emqx", EmqxSpec)
     place = findings.at(f"{PREFIX}dapr")
     dapr = None if sections.dapr is None else parse(DaprSpec, expand(sections.dapr, place, name), place)
-    return Environment(name, sections, stacks, brokers, emqx, Entry("dapr", place.path, dapr) if dapr else None)
+    entry = Entry("dapr", place.path, dapr) if dapr else None
+    return Environment(name, ours, sections, stacks, brokers, emqx, entry)
 
 
 def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:
-    known = [f"{PREFIX}{field.alias}" for field in Sections.model_fields.values()]
+    known = [PREFIX + key for key in SECTION_KEYS]
     valid = {}
     for key, value in config.items():
         report = Findings()
@@ -100,7 +122,11 @@ def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:
             valid[key.removeprefix(PREFIX)] = value
         findings.errors.extend(replace(problem, path=(key, *problem.path[1:])) for problem in report.errors)
     # A null in the defaults is kept, for a catalog's definition below them.
-    return Sections.model_validate(valid).model_copy(update={"defaults": valid.get("defaults") or {}})
+    with_nulls = {
+        "defaults": valid.get("defaults") or {},
+        "environment_defaults": valid.get("environmentDefaults") or {},
+    }
+    return Sections.model_validate(valid).model_copy(update=with_nulls)
 
 
 def refuse_encrypted(findings: Findings) -> None:

@@ -19,8 +19,10 @@ from eventstack.engine.component import user_errors
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider
 from eventstack.kube.names import service_address
-from eventstack.program.config import PREFIX, Environment, load_environment, refuse_encrypted
+from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
+from eventstack.program.pitfalls import find_omissions
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
+from eventstack.program.project import as_handed_over, files_behind
 from eventstack.program.reference import OUTPUTS_VERSION
 from eventstack.program.stack import StackComponent
 from eventstack.stack.definition import Catalog
@@ -46,17 +48,20 @@ class Deployment:
 def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
     """Reads the Pulumi config, and fails with every mistake that shows without a look-up."""
     findings, own_catalogs = Findings(), tuple(catalogs)
-    config = {}
-    for key, text in sdk.config_under(PREFIX).items():
-        if pulumi.runtime.is_config_secret(key) and key != f"{PREFIX}secrets":
+    config, others = {}, {}
+    for key, text in sdk.config_under("").items():
+        if not key.startswith(PREFIX):
+            others[key] = as_handed_over(text)
+        elif pulumi.runtime.is_config_secret(key) and key != f"{PREFIX}secrets":
             refuse_encrypted(findings.at(key))
         else:
             # Pulumi hands over a mapping or a list as JSON, and anything else as bare text.
             config[key] = json.loads(text) if text[:1] in ("{", "[") else text or None
-    if not config and not findings.errors:
-        pulumi.log.warn(f"the config has no `{PREFIX}` key, so this environment is to hold nothing")
+    if is_unconfigured(config) and not findings.errors:
+        pulumi.log.warn(f"the config has no `{PREFIX}stacks`, so this environment is to hold nothing")
     with user_errors():
         environment = load_environment(pulumi.get_stack(), config, findings)
+        find_omissions(environment, others, files_behind(config, environment.name), findings)
         for warning in dict.fromkeys(map(environment.locate, findings.warnings)):
             pulumi.log.warn(str(warning))
         plan = plan_environment(environment, findings, own_catalogs)

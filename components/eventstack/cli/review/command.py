@@ -59,11 +59,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _review(args: argparse.Namespace) -> "Review":
     """Whatever goes wrong is a review too, so that a pull request's comment never stays on an older commit."""
-    from eventstack.cli.project import find_project, find_target
+    from eventstack.cli.project import find_target
     from eventstack.cli.review.engine import run_preview
     from eventstack.cli.review.explain import review_of
     from eventstack.cli.review.git import compare_with
     from eventstack.core.changes import Preview
+    from eventstack.program.project import find_project
 
     name, stack = "eventstack", args.stack or "unknown"
     try:

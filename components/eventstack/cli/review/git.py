@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from eventstack.cli.offline import Checked, check_target, check_text
-from eventstack.cli.project import Project, Target, find_project
+from eventstack.cli.project import Target
 from eventstack.cli.review.compare import compare
 from eventstack.core.changes import Preview
 from eventstack.core.problems import EventstackError
+from eventstack.program.project import Project, find_project
 
 _CODE = ("*.py", "requirements*.txt", "pyproject.toml")
 
