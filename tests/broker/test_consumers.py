@@ -168,12 +168,3 @@ def test_the_rules_of_a_live_work_queue_fail_the_preview(driver, server, name):
     assert "cannot share subjects with the consumer theirs" in refusal(driver.preview, attached())
     assert "needs each message acknowledged" in refusal(driver.preview, attached(ackPolicy="none"))
     assert driver.up(attached(filterSubjects=[f"{name}.b"]))
-
-
-def test_the_deliver_subject_changes_only_while_nobody_listens(driver, server, name, key, with_consumer):
-    driver.up(with_consumer(deliverSubject=f"one-{name}"))
-    assert driver.up(with_consumer(deliverSubject=f"two-{name}")) == {key: "update"}
-    receive = server.subscribe(f"two-{name}")
-    server.publish(f"{name}.a")
-    receive()
-    assert "Stop the client first" in refusal(driver.preview, with_consumer(deliverSubject=f"one-{name}"))

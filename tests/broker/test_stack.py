@@ -190,7 +190,7 @@ def test_events_reach_their_consumers_and_a_removed_modules_consumer_goes(driver
     stack = {"name": name, "mode": mode, "publishers": ["ledger", "orders"], "consumers": consumers}
     driver.up({}, stack=stack)
     stream, topic = (name, f"{name}.ledger") if mode == BY_STACK else (f"{name}-ledger",) * 2
-    receive = server.subscribe(f"{name}-orders", "orders")
+    receive = server.subscribe(f"{name}-orders{'.deliver' * (mode == BY_SERVICE)}", "orders")
     server.publish(topic)
     assert receive().subject == server.pull(f"{stream}/audit").subject == topic
 

@@ -13,7 +13,7 @@ from eventstack.broker.kinds.mode.kind import KIND as MODE
 from eventstack.broker.kinds.stream.kind import plan_stream
 from eventstack.broker.settings import StreamSettings
 from eventstack.broker.site import ObservedBroker, broker_outputs, default_replicas, known_url
-from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, Mode, StackBrokerSpec
+from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, OFF_TOPIC, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.broker.url import BrokerUrl
 from eventstack.core.opaque import Value
 from eventstack.core.plan import Arrow, Box, Plan, Planned
@@ -56,6 +56,20 @@ class Wiring:
 
     def stream(self, module: str) -> str:
         return self.stack if self.mode == BY_STACK else self.topic(module)
+
+    def deliver_subject(self, module: str, settings: ConsumerSettings, *, publishes: bool) -> str:
+        """Pushed to on its own topic, a module would get its own events, and its stream would store the others'."""
+        suffix = OFF_TOPIC if publishes and self.mode == BY_SERVICE else ""
+        return settings.deliver_subject or f"{self.stack}-{module}{suffix}"
+
+    def moved_subject(self, module: str, subscription: Subscription, *, publishes: bool) -> str | None:
+        """The deliver subject, where it is not the one that the module's running pods may be subscribed to."""
+        settings = subscription.settings
+        if self.scheme == "kafka" or settings.pull or not subscription.sources:
+            return None
+        subject = self.deliver_subject(module, settings, publishes=publishes)
+        usual = self.deliver_subject(module, ConsumerSettings(), publishes=set(subscription.sources) == {module})
+        return None if subject == usual else subject
 
     def variables(
         self, module: str, *, publishes: bool, consumes: Sequence[str], aws_iam: bool = False
@@ -143,7 +157,7 @@ def plan_stack_broker(
         entries += streams.values()
         for module, subscription in sorted(subscriptions.items()):
             place = subscription.findings or findings.at("consumers", module)
-            for stream, base in _consumers(wiring, module, subscription):
+            for stream, base in _consumers(wiring, module, subscription, publishes=module in topics):
                 settings, reader = subscription.settings, running.get(module)
                 entries.append(plan_consumer(site, streams[stream], module, settings, base, place, reader))
     return Plan("", wiring.stack, entries, broker_outputs(wiring.spec, entries, wiring.mode, topics), site.context)
@@ -158,7 +172,9 @@ def _streams(site: Site, wiring: Wiring, topics: Mapping[str, str], findings: Fi
         yield plan_stream(site, name, wiring.spec.stream or StreamSettings(), base, findings, (mode,))
 
 
-def _consumers(wiring: Wiring, module: str, subscription: Subscription) -> Iterator[tuple[str, dict[str, Any]]]:
+def _consumers(
+    wiring: Wiring, module: str, subscription: Subscription, *, publishes: bool
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each stream that a module reads, with the fields that its settings may override."""
     topics = [wiring.topic(source) for source in sorted(set(subscription.sources))]
     filters = {wiring.stack: topics} if wiring.mode == BY_STACK and topics else {topic: [topic] for topic in topics}
@@ -170,8 +186,6 @@ def _consumers(wiring: Wiring, module: str, subscription: Subscription) -> Itera
             "max_ack_pending": 1024,
         }
         if not subscription.settings.pull:
-            target = f"{wiring.stack}-{module}"
-            # By service, a module that reads itself would be pushed to on its own stream's subject, which NATS refuses.
-            base["deliver_subject"] = f"{target}.deliver" if target in subjects and stream == target else target
+            base["deliver_subject"] = wiring.deliver_subject(module, subscription.settings, publishes=publishes)
             base["deliver_group"] = subscription.group or module
         yield stream, base

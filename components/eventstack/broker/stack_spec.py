@@ -1,19 +1,30 @@
 """A stack's broker, and the settings of its modules' consumers."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.settings import DeliverySettings, StreamSettings
+from eventstack.broker.subjects import LiteralSubject
+from eventstack.core.problems import InvalidError
 
 Mode = Literal["OneStreamByStack", "OneStreamByService"]
 BY_STACK: Mode = "OneStreamByStack"
 BY_SERVICE: Mode = "OneStreamByService"
+OFF_TOPIC = ".deliver"
+"""Ends the deliver subject of a module whose own topic it would otherwise be."""
 
 
 class ConsumerSettings(DeliverySettings):
     pull: StrictBool = Field(False, description="Makes a pull consumer. By default it pushes to a queue group.")
+    deliver_subject: LiteralSubject | None = Field(None, description="Where it pushes. By default `<stack>-<module>`.")
+
+    @model_validator(mode="after")
+    def _pulled_or_pushed(self) -> Self:
+        if self.pull and self.deliver_subject:
+            raise InvalidError("a pull consumer has no `deliverSubject`", "Remove one of them.")
+        return self
 
 
 def or_its_sources(model: type[ConsumerSettings]) -> BeforeValidator:

@@ -58,6 +58,9 @@ class SubjectIndex:
         node._entries[holder] = subject
         return found
 
+    def holder_of(self, subject: str) -> str | None:
+        return next((holder for node in self._overlapping(subject.split(".")) for holder in node._entries), None)
+
     def _overlapping(self, tokens: list[str]) -> Iterator["SubjectIndex"]:
         nodes = [self]
         for token in tokens:

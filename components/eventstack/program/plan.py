@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from eventstack.broker.clashes import find_clashes
 from eventstack.broker.plan import plan_broker
 from eventstack.core.plan import Plan
 from eventstack.core.problems import ConfigPath, Findings, format_path
@@ -57,6 +58,11 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     stacks = plans(partial(plan_stack, catalogs=known), environment.stacks)
     _check_sharing(environment.stacks, stacks, findings)
     brokers, emqx = plans(plan_broker, environment.brokers), plans(plan_emqx, environment.emqx)
+    with_streams = [
+        *((e.path, stacks[e.name]) for e in environment.stacks),
+        *((e.path, brokers[e.name]) for e in environment.brokers),
+    ]
+    find_clashes(with_streams, findings)
     dapr = None
     if entry := environment.dapr:
         workloads = deployments_of(stacks.values())
@@ -89,6 +95,8 @@ def _check_sharing(entries: list[Entry[StackSpec]], plans: dict[str, StackPlan],
             place.error(f"the stack `{other}` has the namespace `{stack.namespace}` too", "Give each its own.")
         for module in plans[entry.name].modules.values():
             if (server := postgres.server_of(stack, module)) is None or server.url is None:
+                continue
+            if postgres.use_of(stack, module) == "shared":
                 continue
             name = stack.database_name(module)
             where = postgres.location(server.url, name) if isinstance(server.url, str) else (server.url.label, name)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from eventstack.broker.client.connection import Connection, DeniedError, NoResponderError, NotYetError, UnreachableError
-from eventstack.broker.client.live import Live, Mark
+from eventstack.broker.client.live import Live, Mark, with_real_start
 from eventstack.broker.fields import Config, Version
 from eventstack.core.problems import EventstackError
 from eventstack.core.waiting import retry
@@ -17,6 +17,7 @@ CLUSTER_PATIENCE_SECONDS = 45
 LONE_PATIENCE_SECONDS = 12
 
 ALREADY_EXISTS = (10058, 10148)
+STILL_SUBSCRIBED = 10013  # the answer to a new deliver subject, though it reads "name already in use"
 TOO_MANY_CONSUMERS = 10026
 _NOT_FOUND = (10059, 10014)
 _TURNED_OFF = (10039, 10076)
@@ -66,7 +67,7 @@ class JetStream:
         return [Live.from_info(info) for page in pages for info in page.get("consumers") or ()]
 
     def streams_on(self, subject: str) -> list[str]:
-        """The streams whose subjects overlap it."""
+        """The streams whose subjects overlap it. Without one, all."""
         return [name for page in self._pages("STREAM.NAMES", {"subject": subject}) for name in page["streams"] or ()]
 
     def subject_counts(self, stream: str, subjects: str) -> dict[str, int]:
@@ -76,6 +77,7 @@ class JetStream:
     def write(self, stream: str, consumer: str | None, config: Config, mark: Mark | None, *, is_new: bool) -> Live:
         """`config` is the whole config: the server returns what is left out to its default."""
         is_modern = self.version >= (2, 10)
+        config = with_real_start(config)
         if mark:
             config = mark.put_on(config, has_metadata=is_modern)
         config = {key: value for key, value in config.items() if value not in ("", [], {})}

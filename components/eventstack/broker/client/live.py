@@ -1,5 +1,6 @@
 """A stream or consumer as the server has it, and the mark by which we know ours."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,23 @@ CLAIM = "eventstack.dev/claim"
 
 # NATS 2.9 has no metadata, so there the mark ends the description.
 _IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)\]$")
+
+RESUMED_AT = "resumed_at"
+"""Our own field in a consumer's config: the sequence at which it was made again, whatever start it declares."""
+_START = ("deliver_policy", "opt_start_seq", "opt_start_time")
+_DECLARED_START = re.compile(r" ?\[eventstack resumed (\{.*\})\]$")
+
+
+def with_real_start(config: Config) -> Config:
+    """The declared start goes into the description, which every version of NATS has."""
+    if RESUMED_AT not in config:
+        return config
+    note = f"[eventstack resumed {json.dumps({key: config[key] for key in _START if key in config})}]"
+    return {key: value for key, value in config.items() if key not in (*_START, RESUMED_AT)} | {
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": config[RESUMED_AT],
+        "description": " ".join(filter(None, (config.get("description"), note))),
+    }
 
 
 class Mark(NamedTuple):
@@ -47,6 +65,9 @@ class Live:
             owner, claim = owner or written[1], claim or written[2]
         if "stream_name" not in info:
             return cls(config["name"], None, config, owner, claim, info)
+        if "opt_start_seq" in config and (note := _DECLARED_START.search(config.get("description", ""))):
+            config[RESUMED_AT] = config.pop("opt_start_seq")
+            config |= {"deliver_policy": "all", **json.loads(note[1]), "description": note.string[: note.start()]}
         single = config.pop("filter_subject", "")
         config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
         return cls(info["stream_name"], info["name"], config, owner, claim, info)

@@ -169,8 +169,11 @@ class JetStreamHandler(Handler):
             return live
         if live and change.fixed:
             self.make_way(jetstream, live)
-        is_new = live is None or bool(change.fixed)
-        return jetstream.write(props["stream"], props.get("consumer"), change.target, mark, is_new=is_new)
+        return self.write(props, change, mark)
+
+    def write(self, props: Props, change: Change, mark: Mark) -> Live:
+        is_new = change.live is None or bool(change.fixed)
+        return change.jetstream.write(props["stream"], props.get("consumer"), change.target, mark, is_new=is_new)
 
     def _compare(self, olds: Props, props: Props) -> Change:
         jetstream = jetstream_for(props["server"])

@@ -6,6 +6,7 @@ everything that the program declares before it deletes what the program does not
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.client.live import Live
@@ -13,6 +14,21 @@ from eventstack.broker.fields import Config
 from eventstack.broker.subjects import SubjectIndex
 from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Props
+
+
+class Push(NamedTuple):
+    stream: str
+    group: str
+    owner: str | None
+
+
+@dataclass
+class Pushes:
+    """An account's push consumers, by subject and name: as listed once in this run, and as it has declared them."""
+
+    by_subject: dict[str, dict[str, Push]] = field(default_factory=lambda: defaultdict(dict))
+    gap: str = ""
+    """Why the listing is not whole."""
 
 
 @dataclass
@@ -24,6 +40,7 @@ class Declarations:
     subjects: dict[JetStream, SubjectIndex] = field(default_factory=lambda: defaultdict(SubjectIndex))
     read_from: set[tuple[str, str]] = field(default_factory=set)
     """The identities of the streams that are declared as external."""
+    pushes: dict[JetStream, Pushes] = field(default_factory=dict)
     _holders: dict[object, str] = field(default_factory=dict)
 
     def declare(self, component: str, jetstream: JetStream, key: str, live: Live | None) -> None:

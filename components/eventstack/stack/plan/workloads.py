@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from eventstack.broker.stack_plan import Subscription
 from eventstack.core.problems import Findings
 from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
@@ -18,6 +19,7 @@ from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
 
+_PUSHED_ON = "eventstack.dev/deliver-subject"
 _ROLLOUT_TIMEOUT = "10m"
 _DEFAULT_GRACE_SECONDS = 30
 _ONE_FOR_THE_POD = ("affinity", "priority_class_name", "service_account_name", "pod_security_context")
@@ -69,6 +71,8 @@ def _workload(
             dapr = pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
             template["metadata"]["annotations"] = {**template["metadata"].get("annotations", {}), **dapr}
             template["metadata"]["labels"][APP_ID] = service.app_id
+    if subjects := _moved_subjects(pods, services):
+        template["metadata"]["annotations"] = {**template["metadata"].get("annotations", {}), _PUSHED_ON: subjects}
     single = any(service.spec.single for service in services)
     strategy: dict[str, Any] = {"type": "Recreate"}
     if not single and all(each.strategy == "RollingUpdate" for each in (settings, *(s.spec for s in services))):
@@ -87,6 +91,17 @@ def _workload(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
     return Workload(deployment, _companions(stack, name, module, settings), tuple(services), timeout)
+
+
+def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
+    """A client subscribes once, so its pods restart when its consumer is pushed to elsewhere."""
+    wiring, specs = pods.stack.broker, {service.module: pods.modules[service.module].spec for service in services}
+    subjects = (
+        wiring.moved_subject(name, Subscription(spec.consumes.sources, spec.consumes), publishes=spec.publishes)
+        for name, spec in sorted(specs.items())
+        if wiring and spec.consumes
+    )
+    return " ".join(filter(None, subjects))
 
 
 def _companions(stack: Stack, name: str, module: str | None, settings: WorkloadSettings) -> list[Manifest]:

@@ -1,24 +1,25 @@
 """The provider of a durable consumer."""
 
-import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from eventstack.broker.client.access import jetstream_for
-from eventstack.broker.client.jetstream import TOO_MANY_CONSUMERS, JetStream, RefusedError
-from eventstack.broker.client.live import Live
+from eventstack.broker.client.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
+from eventstack.broker.client.live import Live, Mark
 from eventstack.broker.fields import CONSUMER, Config, config_key
 from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.consumer import position
 from eventstack.broker.kinds.converging import Change, JetStreamHandler
+from eventstack.broker.kinds.jetstream_kind import key_of
+from eventstack.broker.kinds.pushes import consumer_clashes
 from eventstack.broker.losses import consumer_update_losses, removal_loss
 from eventstack.broker.server_rules import fixed_in_consumer
+from eventstack.broker.stack_spec import OFF_TOPIC
 from eventstack.broker.subjects import overlap
 from eventstack.broker.validation import filters_overlap, pairing_mistakes
 from eventstack.core.consent import Loss, warn_once
-from eventstack.core.units import SECOND
 from eventstack.engine.provider import Props
-
-_PLACEHOLDER_LIFE = 7 * 86400 * SECOND
 
 
 class ConsumerHandler(JetStreamHandler):
@@ -29,7 +30,9 @@ class ConsumerHandler(JetStreamHandler):
 
     def resembles(self, declared: Config, live: Live) -> bool:
         keys = ["deliver_subject"] if declared["deliver_subject"] else ["deliver_subject", "filter_subjects"]
-        return not CONSUMER.differing(declared, live.config, keys)
+        # An operator leaves a module on its own topic.
+        as_operator = declared | {"deliver_subject": declared["deliver_subject"].removesuffix(OFF_TOPIC)}
+        return any(not CONSUMER.differing(config, live.config, keys) for config in (declared, as_operator))
 
     def fixed_fields(self, change: Change) -> tuple[str, ...]:
         assert change.live
@@ -43,6 +46,7 @@ class ConsumerHandler(JetStreamHandler):
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
         is_external = "streamId" not in props
+        yield from consumer_clashes(jetstream, props, change.live)
         if not (change.fields or is_external):
             return
         live_stream = jetstream.stream(name)
@@ -63,35 +67,34 @@ class ConsumerHandler(JetStreamHandler):
         elif change.live:
             counts = partial(change.jetstream.subject_counts, props["stream"])
             yield from consumer_update_losses(change.live, change.target, counts)
+            if "deliver_subject" in change.fields:
+                yield from position.given_up(change.live, change.jetstream.stream(props["stream"]))
+
+    def write(self, props: Props, change: Change, mark: Mark) -> Live:
+        jetstream, key = change.jetstream, key_of(props)
+        if change.live is None:
+            return super().write(props, replace(change, target=position.taken_up(jetstream, key, change.target)), mark)
+        try:
+            return super().write(props, change, mark)
+        except RefusedError as error:
+            if error.code != STILL_SUBSCRIBED or change.fixed or "deliver_subject" not in change.fields:
+                raise
+        target = position.vacate(jetstream, change.live, change.target)
+        return super().write(props, replace(change, live=None, target=target), mark)
 
     def make_way(self, jetstream: JetStream, live: Live) -> None:
         """An interest stream drops what arrives while no consumer covers it, so a placeholder bridges the gap."""
         stream = jetstream.stream(live.stream)
-        if stream and stream.config["retention"] == "interest":
-            config = {
-                "description": "Keeps messages while Eventstack replaces a consumer",
-                "ack_policy": "explicit",
-                "filter_subjects": live.config["filter_subjects"],
-                "inactive_threshold": _PLACEHOLDER_LIFE,  # in case the run is cut short and never repeated
-            }
-            try:
-                jetstream.write(live.stream, _placeholder(live.key), config, None, is_new=True)
-            except RefusedError as error:
-                if error.code != TOO_MANY_CONSUMERS:
-                    raise
-                warn_once(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
+        if stream and stream.config["retention"] == "interest" and not position.hold(jetstream, live):
+            warn_once(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
         jetstream.delete(live)
 
     def converge(self, olds: Props, props: Props, claim: str) -> Props:
         outputs = super().converge(olds, props, claim)
         jetstream = jetstream_for(props["server"])
-        if placeholder := jetstream.consumer(props["stream"], _placeholder(f"{props['stream']}/{props['consumer']}")):
+        if placeholder := position.placeholder(jetstream, key_of(props)):
             jetstream.delete(placeholder)
         return outputs
-
-
-def _placeholder(key: str) -> str:
-    return f"eventstack-placeholder-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
 
 
 def _refused_on_stream(props: Props, change: Change, stream: Config, live_stream: Live | None) -> Iterator[str]:
@@ -105,7 +108,10 @@ def _refused_on_stream(props: Props, change: Change, stream: Config, live_stream
             else:
                 warn_once(f"the consumer {props['stream']}/{props['consumer']}: {cause}")
     if change.live and "deliver_subject" in change.fields and not change.fixed and change.live.info.get("push_bound"):
-        yield "`deliverSubject` cannot change while a client is subscribed to the old one. Stop the client first."
+        warn_once(
+            f"the consumer {change.live.key} moves to `{change.target['deliver_subject']}` with its position. "
+            "Its messages wait until its client subscribes again, as a module's pods do by restarting."
+        )
     if live_stream and stream.get("retention") == live_stream.config["retention"] == "workqueue":
         for other in change.jetstream.consumers(live_stream.stream):
             if other.consumer != props["consumer"] and filters_overlap(filters, other.config["filter_subjects"]):

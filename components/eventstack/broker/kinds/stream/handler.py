@@ -10,6 +10,7 @@ from eventstack.broker.client.live import Live
 from eventstack.broker.fields import STREAM, Config
 from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.converging import Change, JetStreamHandler
+from eventstack.broker.kinds.pushes import stream_clashes
 from eventstack.broker.losses import describe_removal, stream_update_losses
 from eventstack.broker.server_rules import fixed_in_stream
 from eventstack.core.consent import Loss, warn_once
@@ -49,6 +50,7 @@ class StreamHandler(JetStreamHandler):
                 names = [other for other in jetstream.streams_on(subject) if other != name]
                 others = map(jetstream.stream, names[:_MOST_NAMED])
                 yield from (_overlap(props, subject, other) for other in others if other)
+                yield from stream_clashes(jetstream, props["owner"], subject)
         if change.live is None or change.fixed:
             if change.target.get("sealed"):
                 yield "a stream cannot be made sealed. Deploy it first, and seal it after."

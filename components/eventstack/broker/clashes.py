@@ -1,0 +1,73 @@
+"""Finds, in the plans of one environment, pushes that would reach the wrong reader."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from eventstack.broker.subjects import SubjectIndex
+from eventstack.broker.url import parse_url
+from eventstack.core.opaque import with_labels
+from eventstack.core.plan import Inputs, Plan
+from eventstack.core.problems import ConfigPath, Findings, format_path
+
+OWN_SUBJECT = "Give one of them a `deliverSubject` of its own."
+
+
+class _Push(NamedTuple):
+    path: ConfigPath
+    key: str
+    subject: str
+    group: str
+    module: str | None
+    """The reader, where a stack's wiring made the consumer."""
+
+    def has_reader_of(self, other: "_Push") -> bool:
+        if self.module and other.module:
+            return (self.path, self.module) == (other.path, other.module)
+        return self.group == other.group
+
+
+def find_clashes(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -> None:
+    """Standalone consumers may feed one reader, or another stream, on purpose."""
+    streams: dict[str, SubjectIndex] = defaultdict(SubjectIndex)
+    pushes: dict[tuple[str, str], list[_Push]] = defaultdict(list)
+    for path, plan in plans:
+        accounts = list(_accounts(plan.context["server"])) if "server" in plan.context else []
+        for stream in plan.of("Stream"):
+            for account in accounts:
+                for subject in stream.inputs["config"]["subjects"]:
+                    streams[account].add(f"{stream.name} of {format_path(path)}", subject)
+        wired = {each.key for each in plan.of("Stream") if each.after}  # a stack's streams come after its mode
+        for consumer in (each for each in plan.of("Consumer") if each.inputs["config"]["deliver_subject"]):
+            config = consumer.inputs["config"]
+            module = consumer.inputs["consumer"] if wired.intersection(consumer.after) else None
+            push = _Push(path, consumer.name, config["deliver_subject"], config["deliver_group"], module)
+            for account in accounts:
+                pushes[account, push.subject].append(push)
+    for (account, subject), sharing in pushes.items():
+        first = next((push for push in sharing if push.module), sharing[0])
+        for push in (push for push in sharing if not push.has_reader_of(first)):
+            findings.at(*push.path).error(
+                f"the consumer {push.key} is pushed to on `{subject}`, and so is {first.key} of "
+                f"{format_path(first.path)}: each reader would get the other's events",
+                OWN_SUBJECT,
+            )
+        storing = streams[account].holder_of(subject) if first.group else None
+        if storing and not storing.startswith(f"{first.key.partition('/')[0]} of "):  # that has its own error
+            findings.at(*first.path).error(
+                f"the consumer {first.key} is pushed to on `{subject}`, which the stream {storing} stores: "
+                "each side would get the other's events",
+                "Give the consumer another `deliverSubject`.",
+            )
+
+
+def _accounts(server: Inputs) -> Iterator[str]:
+    """Equal where two connections surely share their subjects. Another login may lead to another account."""
+    settings = with_labels(server)
+    login = [settings.get(key) for key in ("username", "token", "nkey", "creds", "domain")]
+    login.append(settings.get("tls", {}).get("cert"))
+    if isinstance(server["url"], str):
+        url = parse_url(server["url"])
+        yield from (f"{address} {url.username} {login}" for address in url.addresses)
+    else:
+        yield f"{settings['url']} {login}"
