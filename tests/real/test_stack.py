@@ -25,7 +25,7 @@ def test_a_database_is_made_migrated_alone_and_dropped_only_if_it_is_ours(
     referring = {
         "image": f"{images.SHOP}:{OLD}",
         "postgres": {"password": {"secret": "db", "key": "password"}},
-        "database": {"name": f"{namespace}_theirs", "migrate": {}},
+        "database": {"name": f"{namespace}_theirs", "shared": True, "migrate": {}},
         "services": {},
     }
     server = {"url": postgres.url, "password": {"config": "db"}}

@@ -2,7 +2,7 @@
 
 import re
 
-from eventstack.stack.plan.postgres import CREATE_SQL
+from eventstack.stack.plan.database_marks import CREATE_SQL
 
 POD_SECURITY = {
     "runAsNonRoot": True,
@@ -12,7 +12,8 @@ POD_SECURITY = {
     "seccompProfile/type": "RuntimeDefault",
 }
 CREATE_DATABASE = {
-    "MARK": "Made by Eventstack for the stack <stack> in the namespace <stack>",
+    "MARK": re.compile(r"Made by Eventstack for (<owner>|\S+/StackComponent/[-\w]+)"),
+    "USE": "lasting",
     "PGCONNECT_TIMEOUT": "15",
     "SQL": CREATE_SQL,
 }
@@ -20,7 +21,7 @@ CREATE_DATABASE_ARGS = [
     "sh",
     "-c",
     'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" '
-    '-d "$MAINTENANCE_URI"',
+    '-v use="$USE" -d "$MAINTENANCE_URI"',
 ]
 
 

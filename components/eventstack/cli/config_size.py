@@ -5,9 +5,10 @@ import re
 import sys
 from typing import Any
 
-from eventstack.program.project import PREFIX, Config, Project
 from eventstack.core.documents import Document
 from eventstack.core.problems import Findings
+from eventstack.program.config import PREFIX
+from eventstack.program.project import Config, Project
 
 LIMIT = 128 * 1024
 _NEAR = 0.9

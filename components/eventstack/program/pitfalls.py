@@ -89,8 +89,9 @@ def _check_namespace(key: str, value: Any, ours: Mapping[str, Any], findings: Fi
     namespace, _, name = key.lower().rpartition(":")
     cause = "Eventstack does not read this key"
     if name == _NAMESPACE and isinstance(value, Mapping):
-        for section in filter(None, (_SECTIONS.get(str(inner).lower()) for inner in value.get("value", value) or ())):
-            findings.error(f"{cause}, nor the `{section}` under it", f"Write `{PREFIX}{section}` as one key.")
+        nested = value["value"] if isinstance(value.get("value"), Mapping) else value  # as in Pulumi.yaml
+        for inner in filter(None, (_SECTIONS.get(str(each).lower()) for each in nested)):
+            findings.error(f"{cause}, nor the `{inner}` under it", f"Write `{PREFIX}{inner}` as one key.")
     elif namespace == _NAMESPACE:
         findings.error(f"{cause}: letter case counts", f"Did you mean `{PREFIX}{_SECTIONS.get(name, name)}`?")
     elif (section := _SECTIONS.get(re.sub(rf"^{_NAMESPACE}[-_./]", "", name))) and PREFIX + section not in ours:

@@ -5,8 +5,6 @@ The names come in as psql variables, so no text of a user's is ever part of the 
 
 from typing import Literal
 
-from eventstack.kube.manifests import Manifest
-
 Use = Literal["alone", "lasting", "shared"]
 """`alone` is an ephemeral stack's, `lasting` any other's, and `shared` takes the database whoever made it."""
 
@@ -46,14 +44,13 @@ DROP_SQL = (
 DROP DATABASE :"name" WITH (FORCE);
 \elif :missing
 \else
-\o :note
-\qecho the database :"name" is kept, because its comment does not say :'mark'. If it is not in use, drop it by hand.
+\o /dev/termination-log
+\qecho the database :"name" is kept, because its comment is not :'mark'. If nobody uses it, drop it by hand.
 \endif
 """
 )
 
 
-def goes_by_name_alone(drop_job: Manifest) -> bool:
+def goes_by_name_alone(drop_job: object) -> bool:
     """Whether an earlier release stored this Job, which would take another environment's database for ours."""
-    containers = drop_job["spec"]["template"]["spec"]["containers"]
-    return any(str(each.get("value")).startswith(_UNOWNED) for one in containers for each in one.get("env", ()))
+    return _UNOWNED in repr(drop_job)

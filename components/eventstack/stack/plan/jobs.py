@@ -13,7 +13,7 @@ from eventstack.kube.names import fit_name
 from eventstack.stack.definition import Module
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import MODULE, STACK, STEP
-from eventstack.stack.plan import postgres
+from eventstack.stack.plan import database_marks, postgres
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.objects import stack_labels, stack_object
@@ -28,25 +28,27 @@ def database_run(pods: PodBuilder, module: Module) -> Run | None:
     stack = pods.stack
     if (server := postgres.server_of(stack, module)) is None:
         return None
-    run = Run(module.name, "create-database")
+    run, use = Run(module.name, "create-database"), postgres.use_of(stack, module)
     if not postgres.creates_database(server):
         return run
 
     def psql(step: str, sql: str) -> Manifest:
-        own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql))
+        own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql, use))
         # It runs where the module runs, but it is another program: it takes none of the module's variables.
         kept = {"env": own.env, "env_prefix": None, "volumes": (), "volume_mounts": ()}
         spec = _inherit(pods, module, own).model_copy(update=kept | {"groups": dict.fromkeys(BUILT_IN_GROUPS, False)})
         plain = replace(module, declared=replace(module.declared, catalog=None))
         return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)
 
-    if stack.spec.ephemeral:
-        run = replace(run, on_delete=psql("drop-database", postgres.DROP_SQL))
+    once_for = _database_id(pods, module)
+    if use == "alone":
+        once_for = concat(once_for, database_marks.ALONE)
+        run = replace(run, on_delete=psql("drop-database", database_marks.DROP_SQL))
     if not module.declared.enabled:
         return run
     timeout = _timeout(_inherit(pods, module, JobSpec()))
-    job = psql("create-database", postgres.CREATE_SQL)
-    return replace(run, job=job, once_for=_database_id(pods, module), timeout=timeout)
+    job = psql("create-database", database_marks.CREATE_SQL)
+    return replace(run, job=job, once_for=once_for, timeout=timeout)
 
 
 def migration_run(pods: PodBuilder, module: Module) -> Run | None:

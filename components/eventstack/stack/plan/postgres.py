@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
 from eventstack.core.merge import merge_specs
-from eventstack.core.opaque import Value, derive
+from eventstack.core.opaque import Value, concat, derive
+from eventstack.core.plan import OWNER
 from eventstack.stack.definition import ContainerContext, Module, Stack
+from eventstack.stack.plan.database_marks import MADE_BY, Use
 from eventstack.stack.spec.postgres import PostgresSpec, parse_url
 from eventstack.stack.spec.values import Variable, verbatim
 
@@ -17,18 +19,6 @@ _TRUST_THE_IMAGE = (
     "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; "
     'do [ -f "$roots" ] && export PGSSLROOTCERT="${PGSSLROOTCERT:-$roots}"; done;; esac; '
 )
-
-# The names come in as psql variables, so no text of a user's is ever part of the SQL or of the shell command.
-# The comment marks the databases that we made, and only those are ever dropped.
-CREATE_SQL = r"""SELECT NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') AS missing \gset
-\if :missing
-CREATE DATABASE :"name";
-COMMENT ON DATABASE :"name" IS :'mark';
-\endif
-"""
-DROP_SQL = """SELECT format('DROP DATABASE %I WITH (FORCE)', datname) FROM pg_database
-WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = :'mark' \\gexec
-"""
 
 
 def server_of(stack: Stack, module: Module) -> PostgresSpec | None:
@@ -45,6 +35,14 @@ def check_server(stack: Stack, module: Module) -> None:
             "the module needs a PostgreSQL server",
             "Add to the stack: `postgres: {url: postgresql://USER@HOST:5432, password: {config: NAME}}`.",
         )
+    if server is not None and not creates_database(server) and use_of(stack, module) == "alone":
+        # A name of its own choosing most likely points at another's; the default one follows the stack's.
+        place = findings.at("database")
+        report = place.error if module.spec.database and module.spec.database.name else place.warn
+        report(
+            f"this stack is ephemeral, and no Job creates `{stack.database_name(module)}` or checks whose it is",
+            "To use and migrate it all the same, set `database.shared: true`. It is never dropped.",
+        )
     if server is None or not server.aws_iam:
         return
     if stack.spec.aws_service_account is None:
@@ -58,6 +56,12 @@ def check_server(stack: Stack, module: Module) -> None:
 
 def creates_database(server: PostgresSpec) -> bool:
     return not server.aws_iam if server.create_database is None else server.create_database
+
+
+def use_of(stack: Stack, module: Module) -> Use:
+    if module.spec.database is not None and module.spec.database.shared:
+        return "shared"
+    return "alone" if stack.spec.ephemeral else "lasting"
 
 
 def location(url: str, database: str) -> str:
@@ -90,7 +94,7 @@ def server_variables(server: PostgresSpec, database: str) -> dict[str, Variable]
     return {name: verbatim(value) for name, value in values.items() if value != ""}
 
 
-def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str) -> dict[str, object]:
+def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str, use: Use) -> dict[str, object]:
     """As config for a Job. The password stays out of the command line, which every process on the node can read."""
     username = server.username or derive(_part, server.url, "username")
     password = server.password or derive(_part, server.url, "password")
@@ -101,10 +105,11 @@ def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str) 
         ),
         "PGPASSWORD": password,
         "PGCONNECT_TIMEOUT": "15",
-        "MARK": f"Made by Eventstack for the stack {stack.name} in the namespace {stack.namespace}",
+        "MARK": concat(MADE_BY, OWNER),
+        "USE": use,
         "SQL": sql,
     }
-    script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -d "$MAINTENANCE_URI"'  # noqa: E501
+    script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -v use="$USE" -d "$MAINTENANCE_URI"'  # noqa: E501
     if server.ca is None and (not isinstance(server.url, str) or "sslmode=verify-" in server.url):
         script = _TRUST_THE_IMAGE + script
     return {

@@ -10,6 +10,8 @@ from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring
 from eventstack.core.opaque import holds_secret
 from eventstack.core.plan import CLUSTER, Plan
 from eventstack.core.problems import Findings, choose_from
+from eventstack.core.spec import to_data
+from eventstack.core.urls import warn_of_secrets
 from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.names import is_dns_label
@@ -97,6 +99,7 @@ def _describe(
         findings.error(
             f"{name!r} cannot name a stack", "Use up to 63 lower-case letters, digits and hyphens, none at either end."
         )
+    warn_of_secrets({key: value for key, value in to_data(spec).items() if key != "broker"}, findings)
     declarations = declare_modules(spec, catalogs, findings)
     wiring = None
     if spec.broker is not None:

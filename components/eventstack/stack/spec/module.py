@@ -47,6 +47,7 @@ class Migration(JobSpec):
 
 class Database(Spec):
     name: _DatabaseName | None = Field(None, description="By default `<stack>-<module>`.")
+    shared: bool = Field(False, description="Uses it whoever made it, also in an ephemeral stack. It is never dropped.")
     migrate: Migration | None = Field(None, description="Runs once for each version. `args` default to `[migrate]`.")
 
 

@@ -10,7 +10,6 @@ from eventstack.core.opaque import wrap_outputs
 from eventstack.core.problems import InvalidError, did_you_mean
 from eventstack.core.sensitive import Sensitive, Text
 from eventstack.core.spec import Port, Shape, Spec, satisfying, wrong_type
-from eventstack.core.spec import Port, Shape, Spec, wrong_type
 from eventstack.core.urls import refuse_secret
 from eventstack.dapr.spec import DaprSettings
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain

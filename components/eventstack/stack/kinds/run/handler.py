@@ -7,6 +7,7 @@ import json
 
 from pulumi import dynamic
 
+from eventstack.core.consent import warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.core.versions import parse_version
 from eventstack.engine.provider import Handler, Props
@@ -16,6 +17,7 @@ from eventstack.stack.kinds.run.jobs import StepJobs
 from eventstack.stack.kinds.run.kind import KIND
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import STEP
+from eventstack.stack.plan.database_marks import ALONE, goes_by_name_alone
 
 
 def _unpack_job(job: Manifest) -> Manifest:
@@ -27,6 +29,8 @@ class RunHandler(Handler):
         if "job" not in news:
             # Nothing runs, so the version that last did is carried on.
             return news | {"version": olds.get("version", "")} if "version" in olds or "version" in news else news
+        if "onDelete" in olds and news["onceFor"] == f"{olds.get('onceFor')}{ALONE}":
+            return news | {"onceFor": olds["onceFor"]}  # ephemeral since 0.1.1 or earlier: an upgrade runs no Job
         before, after = (parse_version(props.get("version", "")) for props in (olds, news))
         if not news.get("allowDowngrade", True) and before is not None and after is not None and after < before:
             raise EventstackError(
@@ -65,9 +69,16 @@ class RunHandler(Handler):
         if "module" not in props:
             return
         _jobs(props).remove()
-        if "onDelete" in props:
+        if goes_by_name_alone(props.get("onDelete")):
+            warn_once(
+                f"the database of `{props['module']}` in {props['namespace']} is kept, because its comment does not "
+                "say which environment made it. If nobody uses it, drop it by hand."
+            )
+        elif "onDelete" in props:
             last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"][STEP]})
             last.run(props["onDelete"], "removal")
+            for note in last.notes():
+                warn_once(note)
             last.remove()
 
 

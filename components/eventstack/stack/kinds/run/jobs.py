@@ -68,6 +68,11 @@ class StepJobs:
                 + self._cause(ended)
             )
 
+    def notes(self) -> list[str]:
+        """What containers that succeeded wrote as their termination message."""
+        ends = [each["state"].get("terminated", {}) for job in self.existing() for each in _statuses(self._pods(job))]
+        return [end["message"].strip() for end in ends if end.get("exitCode") == 0 and end.get("message")]
+
     def remove(self) -> None:
         for job in self.existing():
             self.cluster.delete(identify(job))

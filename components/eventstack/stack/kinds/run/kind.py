@@ -4,18 +4,20 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from eventstack.core.changes import Change, Effect, Job, Preview
 from eventstack.core.differences import dig, inline
 from eventstack.core.kind import Kind
-from eventstack.core.opaque import Value, derive, opaque_parts
+from eventstack.core.opaque import Value, derive, leaves
 from eventstack.core.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.ownership import refuse_foreign
 from eventstack.kube.uses import uses_of
 from eventstack.stack.labels import MODULE
+from eventstack.stack.plan.database_marks import goes_by_name_alone
 
 _REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 
@@ -74,9 +76,10 @@ class RunKind(Kind):
         Pulumi's cost is per value, and Jobs would be a third of a stack's inputs. A `spec` that holds an Output stays
         a tree, or one unknown would hide all of it.
         """
-        if "job" not in inputs or any(opaque_parts(spec := inputs["job"]["spec"])):
+        spec = inputs.get("job", {}).get("spec")
+        if spec is None or any(leaf is not OWNER for leaf in leaves(spec)):
             return inputs
-        return inputs | {"job": inputs["job"] | {"spec": json.dumps(spec, separators=(",", ":"))}}
+        return inputs | {"job": inputs["job"] | {"spec": derive(partial(json.dumps, separators=(",", ":")), spec)}}
 
     def foreseen(self, change: Change) -> Change:
         return replace(change, outputs={"done": [dig(change.live, "onceFor")]})
@@ -119,7 +122,7 @@ def _job_effect(run: Change, stopped: list[str]) -> Effect:
 
 def _removal(run: Change) -> Iterator[Effect]:
     module = run.inputs.get("module", "")
-    if "onDelete" in run.inputs:
+    if "onDelete" in run.inputs and not goes_by_name_alone(run.inputs["onDelete"]):
         tally, job = (
             ("drops", "database", f"{run.component}/{module}"),
             _job(run, run.inputs["onDelete"], "drop-database"),
