@@ -92,4 +92,4 @@ def test_input_order_changes_nothing(config, random):
     first, second = (check(each)[0] for each in (config, shuffled(config, random)))
     assert first.manifests == second.manifests
     assert [(step.key, step.after) for step in first.resources] == [(step.key, step.after) for step in second.resources]
-    assert first.broker == second.broker
+    assert [first.of(kind) == second.of(kind) for kind in ("Stream", "Consumer")] == [True, True]

@@ -70,8 +70,12 @@ def derive(function: Callable[..., Any], *inputs: Any, conceals: bool = False) -
     return Derived(function, inputs, conceals)
 
 
+def _join(*parts: str) -> str:  # not a lambda, so that equal plans compare equal
+    return "".join(parts)
+
+
 def concat(*parts: Value) -> Value:
-    joined: Value = derive(lambda *texts: "".join(texts), *parts)
+    joined: Value = derive(_join, *parts)
     return joined
 
 
