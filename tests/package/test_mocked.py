@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import json
 from types import SimpleNamespace
 
 import pulumi
@@ -11,6 +12,7 @@ from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.stack import wait_for_rpcs
 
 from eventstack import BrokerComponent, DaprService, EmqxListener, ModuleSpec, StackComponent, StackSpec
+from eventstack.program.deploy import build, load
 
 DIGEST = "sha256:" + "a" * 64
 WORKLOAD = {
@@ -55,6 +57,7 @@ def run(program):
 
     async def main():
         pulumi.runtime.settings.ROOT.set(None)
+        pulumi.runtime.settings.SETTINGS.outputs.clear()  # a program that failed leaves some that never resolve
         pulumi.runtime.set_mocks(monitor.mocks, preview=False, monitor=monitor)
         program()
         await wait_for_rpcs()
@@ -137,3 +140,22 @@ def test_an_output_is_refused_where_it_would_decide_what_exists(key):
 
     with pytest.raises(pulumi.RunError, match=rf"one\.modules\.app\.{key}: this must be a plain value"):
         run(program)
+
+
+@pytest.mark.parametrize(
+    ("backends", "own", "on_a_later_plugin"),
+    [("pinned", None, "true"), ("pinned", "false", "false"), ("selector", None, None)],
+)
+def test_a_plugin_that_would_warn_of_our_endpoints_is_told_not_to(backends, own, on_a_later_plugin):
+    """test_installed.py runs this on the newest SDK too."""
+    api = {"url": "http://emqx.invalid:18083", "username": "key", "password": {"config": "emqx"}}
+    edge = {"namespace": "iot", "selector": {"app": "emqx"}, "api": api, "backends": backends}
+    config = {"eventstack:emqx": json.dumps({"edge": edge}), "eventstack:secrets": json.dumps({"emqx": "word"})}
+
+    def program():
+        pulumi.runtime.set_all_config(config | ({"kubernetes:suppressDeprecationWarnings": own} if own else {}))
+        build(load())
+
+    [provider] = [each for each in run(program) if each.request.type == "pulumi:providers:kubernetes"]
+    expected = own if provider.request.version == "4.25.0" else on_a_later_plugin
+    assert provider.inputs.get("suppressDeprecationWarnings") == expected

@@ -1,12 +1,14 @@
 """Pulumi's Kubernetes provider, set up for Eventstack."""
 
 import importlib.metadata
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import pulumi
 
 from eventstack.engine import sdk
+from eventstack.kube.manifests import Manifest
 
 _PROVIDER_SETTINGS = {
     # Without these, changed data deletes the object before it is made again.
@@ -34,6 +36,13 @@ class KubernetesProvider(pulumi.ProviderResource):
         self.settings: dict[str, Any] = {**_PROVIDER_SETTINGS, **configured_settings(), **settings}
         version = pulumi.ResourceOptions(version=plugin_version())
         super().__init__("kubernetes", name, dict(self.settings), pulumi.ResourceOptions.merge(version, opts))
+
+
+def settings_for(manifests: Iterable[Manifest]) -> dict[str, Any]:
+    """From 4.29 on, the plugin warns in every run that Endpoints are deprecated. One switch ends all such warnings."""
+    key = "suppressDeprecationWarnings"
+    is_warning = tuple(map(int, plugin_version().split(".")[:2])) >= (4, 29) and key not in configured_settings()
+    return {key: "true"} if is_warning and any(each["kind"] == "Endpoints" for each in manifests) else {}
 
 
 def configured_settings() -> dict[str, Any]:

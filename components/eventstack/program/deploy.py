@@ -17,7 +17,7 @@ from eventstack.emqx.component import EmqxListener
 from eventstack.engine import sdk
 from eventstack.engine.component import user_errors
 from eventstack.engine.guard.loss_guard import LossGuard
-from eventstack.engine.kubernetes import KubernetesProvider
+from eventstack.engine.kubernetes import KubernetesProvider, settings_for
 from eventstack.kube.names import service_address
 from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.pitfalls import find_omissions
@@ -79,7 +79,8 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     environment, guard = config.environment, LossGuard()
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
-        opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider()]))
+        settings = settings_for(manifest for plan in config.plan.emqx.values() for manifest in plan.manifests)
+        opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider(**settings)]))
     stacks: dict[str, StackComponent] = {}
 
     def reaching(*urls: object) -> pulumi.ResourceOptions:
