@@ -29,7 +29,7 @@ class Supplied(Opaque):
 
 
 CLUSTER = Supplied("cluster")  # how the component's Kubernetes provider reaches its cluster
-ENVIRONMENT = Supplied("environment")  # the Pulumi project and stack
+ENVIRONMENT = Supplied("environment")  # the Pulumi organization, project and stack
 COMPONENT = Supplied("component")  # its type and name
 OWNER = Supplied("owner")  # both together
 KNOWN_IN_UP = Supplied("known during up")  # true, but not to a preview

@@ -9,6 +9,7 @@ from typing import Any
 
 import pulumi
 
+from eventstack.core.owner import environment_mark
 from eventstack.core.plan import Plan, Planned
 from eventstack.core.problems import ConfigError, ConfigPath, EventstackError, Findings
 from eventstack.engine import sdk
@@ -50,7 +51,7 @@ class Component(pulumi.ComponentResource):
         super().__init__(f"eventstack:index:{kind}", name, None, opts)
         sdk.end_quietly_when_interrupted()
         self.component_name, self.title = name, f"{kind}/{name}"
-        self.environment = f"{pulumi.get_project()}/{pulumi.get_stack()}"
+        self.environment = environment_mark(pulumi.get_organization(), pulumi.get_project(), pulumi.get_stack())
         self.owner = f"{self.environment}/{self.title}"
         self.findings = Findings(config_path or (name,))
         self.guard, self._has_own_guard = guard or LossGuard(), guard is None

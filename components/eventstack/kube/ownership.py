@@ -1,5 +1,6 @@
 """Tells whose a live object is. Only this module reads the owner mark."""
 
+from eventstack.core.owner import is_same_owner
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
@@ -11,7 +12,7 @@ def owner_of(live: Manifest) -> str | None:
 
 
 def is_ours(live: Manifest | None, owner: str) -> bool:
-    return live is not None and owner_of(live) == owner
+    return live is not None and is_same_owner(owner_of(live), owner)
 
 
 def rival(live: Manifest, owner: str) -> str | None:

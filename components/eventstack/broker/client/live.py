@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from eventstack.broker.fields import Config
+from eventstack.core.owner import is_same_owner
 
 OWNER = "eventstack.dev/owner"
 CLAIM = "eventstack.dev/claim"
@@ -33,7 +34,7 @@ def with_real_start(config: Config) -> Config:
 
 class Mark(NamedTuple):
     owner: str
-    """The Pulumi project and stack."""
+    """The Pulumi organization, project and stack."""
     claim: str
     """Drawn by the resource that last made or adopted it. Only that resource deletes it."""
 
@@ -74,7 +75,7 @@ class Live:
 
     def is_ours(self, owner: str) -> bool:
         """By its mark."""
-        return self.owner == owner
+        return is_same_owner(self.owner, owner)
 
     def rival(self, owner: str) -> str | None:
         """The owner that its mark names, if that is another."""

@@ -206,7 +206,7 @@ class JetStreamHandler(Handler):
     def _refuse_foreign(self, olds: Props, props: Props, live: Live) -> None:
         adopt = props.get("adopt")
         if live.owner is not None:
-            if not any(live.is_ours(owner) for owner in (props["owner"], olds.get("owner", ""), str(adopt))):
+            if not (live.is_ours(props["owner"]) or live.is_ours(str(adopt)) or live.owner == olds.get("owner")):
                 raise EventstackError(
                     f"{self._title(props)} belongs to the Pulumi stack {live.owner}. Choose another name, or remove it "
                     f"there with `keepOnDelete`. If that stack is gone, set `adopt: {live.owner}`."

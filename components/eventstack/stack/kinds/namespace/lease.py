@@ -7,14 +7,18 @@ other's keys. Only one of them can create this Lease.
 from eventstack.core.problems import EventstackError
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, ObjectId, new_object
+from eventstack.kube.manifests import Manifest, ObjectId, identify, new_object
 from eventstack.kube.names import OWNER
 from eventstack.kube.ownership import is_ours, owner_of, rival
 
 
 def claim(cluster: Cluster, namespace: Manifest, owner: str) -> None:
-    """Nothing is needed for one that has our mark."""
-    if owner_of(namespace) is None:
+    """One that we made needs no Lease. A mark of ours is brought up to date, so that it names our organization."""
+    if owner_of(namespace) != owner and is_ours(namespace, owner):
+        cluster.patch(identify(namespace), {"metadata": {"annotations": {OWNER: owner}}})
+    elif owner_of(namespace) is None:
+        if (lease := cluster.get(_lease(namespace))) and owner_of(lease) != owner:
+            release(cluster, namespace, owner)  # the deployer's role cannot patch it
         try:
             cluster.create(new_object(_lease(namespace), annotations={OWNER: owner}))
         except ClusterError as error:

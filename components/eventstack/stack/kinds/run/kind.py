@@ -11,6 +11,7 @@ from eventstack.core.changes import Change, Effect, Job, Preview
 from eventstack.core.differences import dig, inline
 from eventstack.core.kind import Kind
 from eventstack.core.opaque import Value, derive, leaves
+from eventstack.core.owner import without_organization
 from eventstack.core.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, present
@@ -41,7 +42,8 @@ class Run:
     def planned(self, namespace: str, after: Iterable[str], awaits_producers: bool) -> Planned:
         inputs = present(
             cluster=CLUSTER,
-            owner=OWNER,
+            # The namespace's mark keeps other organizations out, and a change here would stop pods again.
+            owner=derive(without_organization, OWNER),
             namespace=namespace,
             module=self.module,
             step=self.step,
