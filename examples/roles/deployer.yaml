@@ -15,6 +15,7 @@ rules:
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: *manage}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: *manage}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *manage}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, roles], verbs: *manage}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [eventstack-stack], verbs: [get, delete]}

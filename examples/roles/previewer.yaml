@@ -16,6 +16,7 @@ rules:
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: *read}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: *read}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, roles], verbs: *read}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [eventstack-stack], verbs: [get]}
 

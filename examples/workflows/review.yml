@@ -11,6 +11,8 @@ concurrency:
 
 env:
   COMMIT: ${{ github.event.pull_request.head.sha }}
+  # For `version: {env: GIT_SHA}`.
+  GIT_SHA: ${{ github.event.pull_request.head.sha }}
   RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
 
 jobs:

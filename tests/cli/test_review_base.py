@@ -83,6 +83,18 @@ def streams(settings):
         ),
         (module("ledger", "{database: {migrate: {args: [up]}}}"), [], []),
         (
+            module("ledger", "{serviceType: LoadBalancer}"),
+            [],
+            ["opens Service shop/ledger to the outside, as a LoadBalancer (spec.type)"],
+        ),
+        (
+            "stacks: {shop: {serviceAccounts: {jobs: {rules: [{resources: [pods], verbs: [get, list]}]}}}}",
+            [],
+            ["lets Role shop/jobs get, list pods"],
+        ),
+        (module("ledger", "{sidecars: {proxy: {}}}"), [], ["restarts ledger: pod settings changed"]),
+        (module("orders", "{http: {paths: [/v2]}}"), [], ["serves shop.example.com/v2"]),
+        (
             module("orders", "{postUpgrade: [{name: reindex}]}"),
             [],
             ["runs the orders hook post-upgrade-reindex"],

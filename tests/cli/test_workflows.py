@@ -70,6 +70,22 @@ def test_a_job_can_log_in_to_pulumi_cloud_and_its_credentials_outlast_it(name):
     assert int(given.get("seconds", SET_UP["inputs"]["seconds"]["default"])) >= JOBS[name]["timeout-minutes"] * 60
 
 
+@pytest.mark.parametrize(
+    ("name", "commit"),
+    [
+        ("ephemeral", "event.pull_request.head.sha"),
+        ("review", "event.pull_request.head.sha"),
+        ("deploy", "sha"),
+        ("drift", "sha"),
+    ],
+)
+def test_a_workflow_that_runs_the_program_passes_the_commit(name, commit):
+    assert (
+        yaml.safe_load((EXAMPLES / f"workflows/{name}.yml").read_text())["env"]["GIT_SHA"]
+        == f"${{{{ github.{commit} }}}}"
+    )
+
+
 def test_none_needs_an_event_that_public_repositories_block():
     assert [name for name, workflow in WORKFLOWS.items() if "pull_request_target" in workflow[True]] == []
 

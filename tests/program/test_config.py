@@ -95,3 +95,22 @@ def test_two_entries_cannot_make_one_object():
     assert planned(stacks={"iot": {"modules": {"edge": module()}}}, emqx=emqx)[1] == [
         "eventstack:emqx.edge: eventstack:stacks.iot makes the Service iot/edge too. Rename one."
     ]
+
+
+def test_a_version_and_a_digest_come_from_variables_or_are_assumed_offline(monkeypatch):
+    digest = "sha256:" + "a" * 64
+    app = module(version={"env": "GIT_SHA"}, digest={"env": "DIGEST"})
+    config = {"eventstack:stacks": {"a": {"modules": {"app": app, "off": app | {"disabled": True}}}}}
+    monkeypatch.setenv("GIT_SHA", "")
+    monkeypatch.setenv("DIGEST", digest)
+    offline, live = Findings(), Findings()
+    plan_environment(load_environment("prod", config, offline), offline)
+    load_environment("prod", config, live, offline=False)
+    unset = "eventstack:stacks.a.modules.app.version: the environment variable GIT_SHA is not set"
+    assert [str(each).startswith(unset) for each in (*offline.assumptions, *live.errors)] == [True, True]
+    assert offline.errors + offline.warnings == []
+
+    monkeypatch.setenv("GIT_SHA", "1234567")
+    plan, _ = planned(stacks=config["eventstack:stacks"])
+    [deployment] = plan.stacks["a"].of("Deployment")
+    assert deployment.inputs["spec"]["template"]["spec"]["containers"][0]["image"].endswith(f":1234567@{digest}")

@@ -35,7 +35,8 @@ def with_every_kind(shop, cluster, elsewhere):
     )
     config = shop.project.config
     stack = config["stacks"][shop.name]
-    stack |= {"networkPolicies": True, "serviceAccounts": {"web": {}}, "secretCopy": {"namespaces": [elsewhere]}}
+    accounts = {"web": {"rules": [{"resources": ["configmaps"], "verbs": ["get"]}]}}
+    stack |= {"networkPolicies": True, "serviceAccounts": accounts, "secretCopy": {"namespaces": [elsewhere]}}
     stack["modules"]["web"] = module(
         http={"path": "/web", "ingress": {"parentRefs": [{"name": "edge"}]}},
         env={"TOKEN": {"secret": "token", "key": "key", "namespace": elsewhere}},

@@ -69,8 +69,10 @@ def without_nulls(tree: Any) -> Any:
 
 def _is_source(mapping: Mapping[str, Any]) -> bool:
     """Where a field takes one, `{env: A}` over `{secret: B, key: C}` gives `{env: A}`."""
-    names_one = any(isinstance(mapping.get(key), str) for key in _SOURCE_KEYS)
-    return names_one and mapping.keys() - _SOURCE_KEYS <= {"key", "namespace", "encrypts"}
+    names_one = any(isinstance(mapping.get(key), str) for key in _SOURCE_KEYS) or isinstance(
+        mapping.get("concat"), list
+    )
+    return names_one and mapping.keys() - _SOURCE_KEYS <= {"key", "namespace", "encrypts", "concat"}
 
 
 def _is_named_list(value: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from eventstack.core.opaque import Given, Opaque, is_output, substitute
+from eventstack.core.opaque import Given, Opaque, is_output, leaves, substitute
 from eventstack.core.problems import ConfigPath, EventstackError, InvalidError, did_you_mean
 from eventstack.core.spec import Spec, wrong_type
 
@@ -146,7 +146,8 @@ def places_in(data: Any, where: Callable[[Any], bool], path: ConfigPath = ()) ->
 
 def references_in(data: Any, path: ConfigPath = ()) -> Iterator[tuple[ConfigPath, Reference]]:
     """Each reference in the result of `to_data`, with its place."""
-    return places_in(data, lambda part: isinstance(part, Reference), path)
+    for place, value in places_in(data, lambda part: isinstance(part, Opaque), path):
+        yield from ((place, leaf) for leaf in leaves(value) if isinstance(leaf, Reference))
 
 
 def followable(tree: Any, namespace: str | None) -> Any:

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from eventstack.core.opaque import Opaque, is_output, wrap_outputs
 from eventstack.core.problems import Findings, InvalidError, choose_from
+from eventstack.core.synonyms import instead_of
 
 Count = Annotated[int, Field(strict=True, ge=0)]
 Port = Annotated[int, Field(strict=True, ge=1, le=65535)]
@@ -198,7 +199,7 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
     family = kind.split("_")[0]
     if isinstance(value, _UnknownKey):
-        return "unknown key", choose_from(str(error["loc"][-1]), value.known)
+        return "unknown key", instead_of(str(error["loc"][-1]), value.known)
     if kind == "missing":
         return "this key is required", "Add it."
     if isinstance(invalid := context.get("error"), InvalidError):

@@ -9,12 +9,19 @@ from eventstack.objects.kind import ObjectKind
 
 Port = tuple[str, str]
 """A number and a protocol."""
+_EXPOSED = ("NodePort", "LoadBalancer")
 
 
 class ServiceKind(ObjectKind):
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.action in ("update", "replace") and not change.is_worded:
             yield from (effect for _, effect in port_effects(change))
+        before, after = (dig(inputs, "spec", "type") or "ClusterIP" for inputs in (change.live, change.wanted))
+        if change.action != "delete" and before != after and not change.is_drift:
+            if after in _EXPOSED:
+                yield change.effect(f"opens {change.title} to the outside, as a {after}", "spec.type")
+            if before == "LoadBalancer" or (before in _EXPOSED and after not in _EXPOSED):
+                yield change.effect(f"takes the {before} of {change.title} away", "spec.type", destructive=True)
 
     def cause(self, change: Change) -> str:
         closed = [number for number, _ in ports_at(change.live, "spec", "ports")] * (change.action == "delete")

@@ -17,6 +17,7 @@ from eventstack.emqx.spec import EmqxSpec
 from eventstack.program.placeholders import expand
 from eventstack.stack.plan.order import dependency_order
 from eventstack.stack.spec.stack import StackSpec
+from eventstack.stack.variable_versions import with_versions_read
 
 PREFIX = "eventstack:"
 MAX_STACKS = 1000
@@ -79,7 +80,7 @@ class Environment:
         return replace(problem, path=(*max(layers, key=lambda place: _depth(layers[place], inner)), *inner))
 
 
-def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -> Environment:
+def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *, offline: bool = True) -> Environment:
     """`config` has whole keys, such as `eventstack:stacks`. An entry with a mistake is reported and left out."""
     ours = {key: value for key, value in config.items() if key.startswith(PREFIX)}
     sections = _sections(ours, findings)
@@ -91,6 +92,7 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings) -
             entry_name = expand(key, place, name)
             if section == "stacks":
                 data = expand(merge(sections.all_defaults, data, StackSpec), place, name, entry_name)
+                data = with_versions_read(data, place, offline=offline)
             else:
                 data = expand(data, place, name)
             if entry_name in found:

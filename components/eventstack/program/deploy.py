@@ -60,7 +60,7 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
     if is_unconfigured(config) and not findings.errors:
         pulumi.log.warn(f"the config has no `{PREFIX}stacks`, so this environment is to hold nothing")
     with user_errors():
-        environment = load_environment(pulumi.get_stack(), config, findings)
+        environment = load_environment(pulumi.get_stack(), config, findings, offline=False)
         find_omissions(environment, others, files_behind(config, environment.name), findings)
         for warning in dict.fromkeys(map(environment.locate, findings.warnings)):
             pulumi.log.warn(str(warning))

@@ -18,7 +18,7 @@ _BY_HAND = "Write the name itself, unless you mean the braces."
 _OWN_TEXT = {
     "args": _BY_VARIABLE,
     "command": _BY_VARIABLE,
-    "data": "Pass the name in `env`, unless you mean the braces.",
+    "data": "Pass the name in `env`, or if you mean the braces, move the text to `files`.",
     **dict.fromkeys(("objects", "patches", "options", "catalogs"), _BY_HAND),
 }
 """The keys whose content another program reads, each with the way out."""

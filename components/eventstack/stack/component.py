@@ -14,6 +14,7 @@ from eventstack.stack.observe import check_cluster, check_references, observe_st
 from eventstack.stack.plan.outputs import secret_outputs
 from eventstack.stack.plan.stack import StackPlan, plan_stack
 from eventstack.stack.spec.stack import StackSpec
+from eventstack.stack.variable_versions import with_versions_read
 
 
 class StackComponent(Component):
@@ -36,7 +37,7 @@ class StackComponent(Component):
     ) -> None:
         super().__init__("StackComponent", name, opts, config_path, guard, allow_loss=allow_loss)
         with self.building():
-            valid = require(StackSpec, spec, self.findings)
+            valid = require(StackSpec, with_versions_read(spec, self.findings), self.findings)
             observed = observe_stack(self, name, valid)
             if offline_plan and observed.confirms(offline_plan):
                 plan = offline_plan

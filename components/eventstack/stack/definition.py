@@ -13,7 +13,8 @@ from eventstack.core.versions import at_least
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.names import fit_name
 from eventstack.stack.spec.module import ModuleSpec
-from eventstack.stack.spec.pods import ContainerSettings
+from eventstack.stack.spec.pods import ContainerSettings, Sidecar
+from eventstack.stack.spec.ports import ExtraPort
 from eventstack.stack.spec.service import OAuthClient, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import Variable
@@ -98,7 +99,18 @@ class Service:
     @property
     def url(self) -> str:
         """From inside the namespace, in either mode. For a service with `http`."""
-        return f"http://{self.name}:{self.port}"
+        return f"http://{self.name}:{self.service_port}"
+
+    @property
+    def service_port(self) -> int | None:
+        """What `port` is on the Service."""
+        return (self.spec.http.service_port if self.spec.http else None) or self.port
+
+    @property
+    def further_ports(self) -> list[tuple[str, ExtraPort]]:
+        """Its own `ports` and its sidecars', by name."""
+        holders: list[ServiceSpec | Sidecar] = [self.spec, *self.spec.sidecars.values()]
+        return sorted((entry for holder in holders for entry in holder.ports.items()), key=lambda entry: entry[0])
 
 
 @dataclass(frozen=True)

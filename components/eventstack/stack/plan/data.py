@@ -11,6 +11,7 @@ from eventstack.kube.names import is_dns_subdomain
 from eventstack.kube.uses import encode
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.generated.kind import GeneratedKey, generated_value
+from eventstack.stack.plan.config_files import config_content
 from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
 from eventstack.stack.spec.values import Generate
@@ -41,26 +42,31 @@ class DataObjects:
     def add_module(self, module: Module) -> None:
         """A disabled module leaves no object, but its generated values are kept."""
         enabled = module.declared.enabled
-        owners = [(module.name, module.spec), *((service.name, service.spec) for service in module.services)]
-        entries = [(name, spec) for owner, holder in owners for _, name, spec in declared_data(owner, holder)]
+        owners: list[tuple[str, ServiceSpec, Findings]] = [(module.name, module.spec, module.findings)]
+        owners += ((each.name, each.spec, module.findings.at("services", each.key)) for each in module.services)
+        entries = [
+            (name, spec, place.at("configs", key))
+            for owner, holder, place in owners
+            for key, name, spec in declared_data(owner, holder)
+        ]
         clients = {service.client.id: service.client for service in module.services if service.client}
         secrets: list[tuple[str, Mapping[str, Value | Generate]]] = [
-            *((name, spec.data) for name, spec in entries if isinstance(spec, SecretSpec)),
+            *((name, spec.data) for name, spec, _ in entries if isinstance(spec, SecretSpec)),
             *(
                 (each.secret.secret, {"id": each.id, "secret": each.spec.secret or Generate(generate="uuid")})
                 for each in clients.values()
             ),
         ]
         objects = [
-            ("ConfigMap", name, dict(sorted(spec.data.items())))
-            for name, spec in entries
-            if isinstance(spec, ConfigSpec)
+            self._object("ConfigMap", name, module.name, **config_content(spec, place))
+            for name, spec, place in entries
+            if enabled and isinstance(spec, ConfigSpec)
         ]
         for name, data in secrets:
             values = {key: self._value(f"{name}/{key}", value, enabled) for key, value in data.items()}
-            objects.append(("Secret", name, encoded(values)))
+            objects.append(self._object("Secret", name, module.name, data=encoded(values)))
         if enabled:
-            self._declared += (self._object(kind, name, module.name, data) for kind, name, data in objects)
+            self._declared += objects
 
     def keep(self, module: str, key: str, value: Value) -> FromSecret:
         """Where pods find a value: in the user's own Secret if they can, or else in one that is derived."""
@@ -71,7 +77,7 @@ class DataObjects:
 
     def manifests(self) -> list[Manifest]:
         derived = [
-            self._object("Secret", f"{module}-eventstack", module, encoded(values))
+            self._object("Secret", f"{module}-eventstack", module, data=encoded(values))
             for module, values in self._derived.items()
         ]
         return self._declared + derived
@@ -82,8 +88,8 @@ class DataObjects:
         self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use)
         return generated_value(id_, value.generate)
 
-    def _object(self, kind: str, name: str, module: str, data: Mapping[str, Value]) -> Manifest:
-        return stack_object(self.stack, "v1", kind, name, module, **present(data=data))
+    def _object(self, kind: str, name: str, module: str, **content: Mapping[str, Value]) -> Manifest:
+        return stack_object(self.stack, "v1", kind, name, module, **present(**content))
 
 
 def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) -> list[Manifest]:

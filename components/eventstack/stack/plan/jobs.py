@@ -35,7 +35,7 @@ def database_run(pods: PodBuilder, module: Module) -> Run | None:
     def psql(step: str, sql: str) -> Manifest:
         own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql, use))
         # It runs where the module runs, but it is another program: it takes none of the module's variables.
-        kept = {"env": own.env, "env_prefix": None, "volumes": (), "volume_mounts": ()}
+        kept = {"env": own.env, "env_prefix": None}
         spec = _inherit(pods, module, own).model_copy(update=kept | {"groups": dict.fromkeys(BUILT_IN_GROUPS, False)})
         plain = replace(module, declared=replace(module.declared, catalog=None))
         return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)

@@ -18,6 +18,7 @@ from eventstack.stack.definition import Client, Declaration, Module, ModuleConte
 from eventstack.stack.plan.images import may_move
 from eventstack.stack.plan.inheritance import inherit, override
 from eventstack.stack.plan.order import dependency_order
+from eventstack.stack.plan.probes import uses_own_port
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import WorkloadSettings
 from eventstack.stack.spec.service import Http, ServiceSpec
@@ -161,6 +162,11 @@ def _check_version(declared: Declaration, spec: ModuleSpec, findings: Findings) 
 def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping[str, ServiceSpec]:
     own = {field: getattr(module, field) for field in _FOR_ONE_SERVICE & module.model_fields_set}
     if "services" not in module.model_fields_set:
+        if module.ports and not own.keys() & {"http", "port", "listen", "readiness"}:
+            findings.at("ports").warn(
+                f"the module is taken to serve HTTP on port {DEFAULT_PORT} too, and is not ready until it does",
+                "Add `http: false` if it does not, or `http: {}` if it does.",
+            )
         return {name: ServiceSpec().model_copy(update={"http": Http(), **own})}
     if name not in module.services:
         for field in sorted(own):
@@ -180,19 +186,20 @@ def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec:
         id_ = name if spec.oauth_client else module_name
         client = Client(id_, FromSecret(secret=f"auth-client-{stack.name}-{id_}", key="secret"), declaration)
     settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
+    if settings.http is not None and not settings.http:
+        settings = settings.model_copy(update={"http": None})
     return Service(name, key, module_name, None, settings, client)
 
 
 def _listens(spec: ServiceSpec) -> bool:
-    probes = (spec.liveness, spec.readiness, spec.startup)
-    probes_own_port = any(isinstance(probe, str) and probe != "off" and "://" not in probe for probe in probes)
+    probes_own_port = any(map(uses_own_port, (spec.liveness, spec.readiness, spec.startup)))
     return bool(spec.http or spec.listen or spec.port or probes_own_port)
 
 
 def _with_ports(stack: Stack, modules: list[Module]) -> dict[str, Module]:
     """A disabled module keeps its numbers and opt-in ones count last, so that a toggle moves no other port."""
-    specs = [service.spec for module in modules for service in module.services]
-    fixed = {spec.port for spec in specs} | {extra.port for spec in specs for extra in spec.ports.values()}
+    everything = [service for module in modules for service in module.services]
+    fixed = {each.spec.port for each in everything} | {one.port for each in everything for _, one in each.further_ports}
     numbers: Iterator[int] = itertools.repeat(DEFAULT_PORT)
     if stack.spec.light:
         numbers = (number for number in itertools.count(FIRST_LIGHT_PORT) if number not in fixed)

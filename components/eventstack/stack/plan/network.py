@@ -1,23 +1,25 @@
-"""Services, Ingresses, HTTPRoutes and network policies."""
+"""Services and network policies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.core.merge import merge_specs
-from eventstack.core.opaque import Value
+from eventstack.core.problems import Findings
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import MODULE, NAME
 from eventstack.stack.plan.objects import pod_name, stack_object
 from eventstack.stack.plan.workloads import service_findings
-from eventstack.stack.spec.service import Http, IngressSpec
+from eventstack.stack.spec.service import Http
 
 
 def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
     for module in modules.values():
         for service in module.services:
-            if ports := _service_ports(stack, service):
+            ports = service_ports(stack, service)
+            _check_ports(service, ports, service_findings(module, service))
+            if ports:
+                selector = {NAME: pod_name(stack, service.name)}
                 yield stack_object(
                     stack,
                     "v1",
@@ -26,70 +28,37 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
                     module.name,
                     labels={**service.spec.labels, "app.kubernetes.io/service-name": service.name},
                     annotations=service.spec.service_annotations,
-                    spec={"selector": {NAME: pod_name(stack, service.name)}, "ports": ports},
+                    spec=present(type=service.spec.service_type, selector=selector, ports=ports),
                 )
 
 
-def _service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
+def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
+    def target(name: str, number: int | None) -> str | int | None:
+        # By name where there is one, so that old and new pods both serve while a number changes.
+        return name if not stack.spec.light and name in ("http", *service.spec.ports) else number
+
     ports: list[dict[str, Any]] = []
     if http := service.spec.http:
-        ports.append(present(name="http", port=service.port, protocol="TCP", appProtocol=http.app_protocol or None))
-    for name, extra in sorted(service.spec.ports.items()):
+        port = present(name="http", port=service.service_port, protocol="TCP", appProtocol=http.app_protocol or None)
+        ports.append(port | present(targetPort=target("http", service.port), nodePort=http.node_port))
+    for name, extra in service.further_ports:
         if extra.service:
-            ports.append({"name": name, "port": extra.port, "protocol": extra.protocol})
-    # By name where there is one, so that old and new pods both serve while a number changes.
-    return [port | {"targetPort": port["port" if stack.spec.light else "name"]} for port in ports]
+            port = {"name": name, "port": extra.service_port or extra.port, "protocol": extra.protocol}
+            ports.append(port | present(targetPort=target(name, extra.port), nodePort=extra.node_port))
+    return ports
 
 
-def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
-    """An Ingress or an HTTPRoute for each service with a path."""
-    claimed: dict[tuple[Value | None, str, str], str] = {}
-    for module in modules.values():
-        for service in module.services:
-            if (http := service.spec.http) is None or http.path is None:
-                continue
-            findings = service_findings(module, service).at("http")
-            ingress = merge_specs(IngressSpec, stack.spec.ingress, http.ingress)
-            hosts = list(dict.fromkeys(host for host in (stack.spec.host, *ingress.hosts) if host is not None))
-            methods = http.methods if ingress.parent_refs else ()
-            for route in ((host, http.path, method) for host in _hosts_or_any(hosts) for method in methods or ["*"]):
-                if claimed.setdefault(route, service.name) != service.name:
-                    findings.at("path").error(f"{claimed[route]} has the same path and host", "Change one of them.")
-            if ingress.tls and not hosts:
-                findings.error("TLS needs a host", "Add `host` to the stack.")
-            kind, spec = (_http_route if ingress.parent_refs else _ingress)(service, http, ingress, hosts)
-            labels = {**service.spec.labels, **ingress.labels}
-            yield stack_object(
-                stack, *kind, service.name, module.name, labels=labels, annotations=ingress.annotations, spec=spec
-            )
+def _is_exposed(service: Service) -> bool:
+    return service.spec.service_type in ("NodePort", "LoadBalancer")
 
 
-def _hosts_or_any(hosts: Sequence[Value]) -> Sequence[Value | None]:
-    return hosts or [None]
-
-
-_Routing = tuple[tuple[str, str], dict[str, Any]]
-
-
-def _ingress(service: Service, http: Http, ingress: IngressSpec, hosts: list[Value]) -> _Routing:
-    backend = {"service": {"name": service.name, "port": {"name": "http"}}}
-    paths = [{"path": http.path, "pathType": "Prefix", "backend": backend}]
-    tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or f"{service.name}-tls"}]
-    rules = [present(host=host, http={"paths": paths}) for host in _hosts_or_any(hosts)]
-    return ("networking.k8s.io/v1", "Ingress"), present(ingressClassName=ingress.class_name, tls=tls, rules=rules)
-
-
-def _http_route(service: Service, http: Http, ingress: IngressSpec, hosts: list[Value]) -> _Routing:
-    path = {"type": "PathPrefix", "value": http.path}
-    # The server's defaults are spelt out: these lists are atomic, so a refresh would report them as drift.
-    gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway"}
-    backend = {"group": "", "kind": "Service", "name": service.name, "port": service.port, "weight": 1}
-    matches = [present(path=path, method=method) for method in http.methods or [None]]
-    return ("gateway.networking.k8s.io/v1", "HTTPRoute"), present(
-        parentRefs=[gateway | parent for parent in ingress.parent_refs],
-        hostnames=hosts,
-        rules=[{"matches": matches, "backendRefs": [backend]}],
-    )
+def _check_ports(service: Service, ports: Sequence[Mapping[str, Any]], findings: Findings) -> None:
+    if service.spec.service_type and not ports:
+        findings.at("serviceType").error("without a port there is no Service", "Add `http` or `ports`.")
+    if any("nodePort" in port for port in ports) and not _is_exposed(service):
+        findings.error("only a NodePort or LoadBalancer has a `nodePort`", "Add `serviceType: NodePort`.")
+    if len({(port["port"], port["protocol"]) for port in ports}) < len(ports):
+        findings.at("ports").error("two ports have the same number", "Change one.")
 
 
 def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
@@ -105,13 +74,19 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
     for module in modules.values():
         for service in module.services:
             http = service.spec.http
-            if http and (http.path or http.public):
-                ports = [{"port": service.port, "protocol": "TCP"}]
+            opened = [(service.port, "TCP")] if http and (_is_public(http) or _is_exposed(service)) else []
+            if _is_exposed(service):
+                opened += ((extra.port, extra.protocol) for _, extra in service.further_ports if extra.service)
+            if ports := [{"port": number, "protocol": protocol} for number, protocol in opened]:
                 yield policy(f"allow-{service.name}-ingress", service.name, {"ports": ports})
             if service.spec.calls_all:
                 yield policy(f"allow-from-{service.name}", None, {"from": [_pods(NAME, pod_name(stack, service.name))]})
             if peers := _peers(stack, module, service, modules):
                 yield policy(f"allow-to-{service.name}", service.name, {"from": peers})
+
+
+def _is_public(http: Http) -> bool:
+    return bool(http.published) or http.public
 
 
 def _pods(label: str, value: str) -> dict[str, Any]:
@@ -124,8 +99,8 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
     http = service.spec.http
-    is_open_to_all = bool(http and (http.path or http.public))
-    if not any(port["name"] != "http" or not is_open_to_all for port in _service_ports(stack, service)):
+    is_open_to_all = bool(http and _is_public(http))
+    if not any(port["name"] != "http" or not is_open_to_all for port in service_ports(stack, service)):
         return peers
     callers = [other.name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:

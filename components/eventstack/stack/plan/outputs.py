@@ -37,8 +37,9 @@ def picture(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Box | Arrow
             Arrow(boxes[name], boxes[each], "depends on", "-.->") for each in module.spec.depends_on if each in boxes
         )
         for service in module.services:
-            if service.spec.http and service.spec.http.path:
-                route = Box("route", service.name, (concat(stack.spec.host or "", service.spec.http.path),))
+            if service.spec.http and (paths := service.spec.http.published):
+                rows = (concat(host, each.path) for each in paths for host in each.hosts or [stack.spec.host or ""])
+                route = Box("route", service.name, tuple(rows))
                 yield Arrow(route, boxes[name], service.name if service.name != name else "")
 
 
@@ -49,14 +50,14 @@ def secret_outputs(modules: Mapping[str, Module]) -> dict[str, Any]:
 
 def _service(stack: Stack, service: Service) -> dict[str, Any]:
     http, app_id = service.spec.http, service.app_id
-    ports = {name: extra.port for name, extra in service.spec.ports.items() if extra.service}
-    ports |= {"http": service.port} if http and service.port else {}
+    ports = {name: extra.service_port or extra.port for name, extra in service.further_ports if extra.service}
+    ports |= {"http": service.service_port} if http and service.service_port else {}
     host = f"{service.name}.{stack.namespace}.svc"
     return present(
         module=service.module,
         host=host if ports else None,
         ports=ports,
-        url=http and f"http://{host}:{service.port}",
+        url=http and f"http://{host}:{service.service_port}",
         publicUrl=concat(stack.public_url, http.path) if http and http.path and stack.public_url else None,
         dapr=app_id and {"appId": app_id, "host": f"{service_name(app_id)}.{stack.namespace}.svc"},
     )

@@ -1,28 +1,31 @@
 """Containers and pod templates, for services and Jobs alike."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from eventstack.core.merge import merge, without_nulls
-from eventstack.core.opaque import Value
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import present
 from eventstack.kube.names import MANAGED_BY, fit_name
 from eventstack.stack.definition import Catalog, ContainerContext, Module, Service, Stack
 from eventstack.stack.plan import postgres
-from eventstack.stack.plan.data import DataObjects, declared_data
+from eventstack.stack.plan.data import DataObjects
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.images import Image, mirrored, split_image
 from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.probes import probes
-from eventstack.stack.plan.variables import collect_variables, env_entry
+from eventstack.stack.plan.sidecars import (
+    SidecarPart,
+    check_container_names,
+    distinct,
+    sidecar_fields,
+    sidecar_settings,
+)
+from eventstack.stack.plan.variables import collect_variables, env_entry, env_from_entry
+from eventstack.stack.plan.volumes import Holders, Json, data_volumes, file_volumes, mounted
 from eventstack.stack.spec.module import JobSpec
 from eventstack.stack.spec.pods import PodSettings, Program
-from eventstack.stack.spec.service import ConfigSpec, ServiceSpec
-
-Json = dict[str, Any]
+from eventstack.stack.spec.service import ServiceSpec
 
 # Many images name no user, and the kubelet refuses those under `runAsNonRoot` unless the pod names one.
 _USER = 65532
@@ -48,6 +51,7 @@ class Containers:
     init: list[Json]
     volumes: list[Json]
     settings: PodSettings
+    sidecars: list[SidecarPart]
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,11 @@ class PodBuilder:
 
     def for_service(self, module: Module, service: Service, findings: Findings) -> Containers:
         spec, light = service.spec, self.stack.spec.light
-        volumes, mounts = self._volumes(module, service.key, spec, [(module.name, module.spec), (service.name, spec)])
+        holders = [(module.name, module.spec), (service.name, spec)]
+        volumes, mounts = self._volumes(module, service.key, spec, holders)
         context = ContainerContext(self.stack, self.modules, module, service, spec, is_main=True)
         name = service.name if light else spec.container_name or service.name
-        main = self._container(name, service.key, spec, context, mounts, findings) | probes(service)
+        main = self._container(name, service.key, spec, context, mounts, findings) | probes(spec, service.port)
         ports: list[Json] = [{"name": "http", "containerPort": service.port}] if service.port else []
         ports += (
             {"name": key, "containerPort": extra.port, "protocol": extra.protocol}
@@ -80,28 +85,39 @@ class PodBuilder:
             context = ContainerContext(self.stack, self.modules, module, service, settings, is_main=False)
             at = findings.at("initContainers", index)
             init.append(self._container(name, f"{service.key}.{name}", settings, context, mounts, at))
-        return Containers(main, init, volumes, self._with_account(module, spec))
+        sidecars = self._sidecars(module, service, service.key, spec, holders, findings)
+        check_container_names([main, *init], sidecars, findings)
+        return Containers(main, init, volumes, self._with_account(module, spec), sidecars)
 
     def for_job(
         self, module: Module, step: str, name: str, spec: JobSpec, findings: Findings, *, shares_data: bool = True
     ) -> Containers:
-        holders = [(module.name, module.spec)] if shares_data else []
-        volumes, mounts = self._volumes(module, step, spec, holders)
-        context = ContainerContext(self.stack, self.modules, module, None, spec, is_main=False)
-        main = self._container(name, step, spec, context, mounts, findings)
+        """Without `shares_data`, the module's volumes, configs and secrets reach only the sidecars."""
+        holders = [(module.name, module.spec)]
+        own = spec if shares_data else spec.model_copy(update={"volumes": (), "volume_mounts": (), "env_from": ()})
+        volumes, mounts = self._volumes(module, step, own, holders if shares_data else [])
+        context = ContainerContext(self.stack, self.modules, module, None, own, is_main=False)
+        main = self._container(name, step, own, context, mounts, findings)
         # This puts the end of the log in the pod's status, where a failure is read from.
         main["terminationMessagePolicy"] = "FallbackToLogsOnError"
-        return Containers(main, [], volumes, self._with_account(module, spec))
+        sidecars = self._sidecars(module, None, step, spec, holders, findings)
+        check_container_names([main], sidecars, findings)
+        return Containers(main, [], volumes, self._with_account(module, spec), sidecars)
 
     def template(self, parts: Sequence[Containers], settings: PodSettings, labels: Mapping[str, str]) -> Json:
         """`labels` must select exactly these pods."""
         spread = [
             {"labelSelector": {"matchLabels": dict(labels)}} | one for one in settings.topology_spread_constraints
         ]
+        sidecars = distinct([sidecar for part in parts for sidecar in part.sidecars])
+        volumes = [volume for part in parts for volume in part.volumes]
+        for volume in (volume for sidecar in sidecars for volume in sidecar.volumes):
+            if all(volume["name"] != other["name"] for other in volumes):
+                volumes.append(volume)
         spec = present(
-            initContainers=[container for part in parts for container in part.init],
+            initContainers=[*(each.container for each in sidecars), *(one for part in parts for one in part.init)],
             containers=sorted((part.main for part in parts), key=lambda container: container["name"]),
-            volumes=sorted((volume for part in parts for volume in part.volumes), key=lambda volume: volume["name"]),
+            volumes=sorted(volumes, key=lambda volume: volume["name"]),
             securityContext=without_nulls(merge(_POD_SECURITY, settings.pod_security_context)),
             serviceAccountName=settings.service_account_name,
             imagePullSecrets=[{"name": name} for name in self.stack.spec.images.pull_secrets],
@@ -125,6 +141,31 @@ class PodBuilder:
             image = image._replace(tag=module.version)
         return mirrored(image, self.stack.spec.images.mirrors)
 
+    def _sidecars(
+        self,
+        module: Module,
+        service: Service | None,
+        user: str,
+        host: ServiceSpec | JobSpec,
+        holders: Holders,
+        findings: Findings,
+    ) -> list[SidecarPart]:
+        offered = {each.key: each.manifest for each in data_volumes(holders)}
+        offered |= {volume["name"]: volume for volume in host.volumes}
+        parts = []
+        for key, declared in sorted(host.sidecars.items()):
+            place = findings.at("sidecars", key)
+            spec, asked = sidecar_settings(declared, host, offered, place)
+            context = ContainerContext(self.stack, self.modules, module, service, spec, is_main=False)
+            # With a group of variables come the certificates that they point to.
+            has_groups = any(spec.groups.values())
+            volumes, mounts = mounted([*file_volumes(self.data, module, user, spec)] if has_groups else [], spec)
+            container = self._container(self._volume_name(context, key), f"{user}.{key}", spec, context, mounts, place)
+            named = [volume | {"name": self._volume_name(context, volume["name"])} for volume in (*volumes, *asked)]
+            recipe = (key, declared, container["image"], asked, has_groups and module.name)
+            parts.append(SidecarPart(container | sidecar_fields(spec), named, recipe))
+        return parts
+
     def _container(
         self, name: str, user: str, spec: Program, context: ContainerContext, mounts: list[Json], findings: Findings
     ) -> Json:
@@ -144,6 +185,7 @@ class PodBuilder:
             command=list(spec.command),
             args=list(spec.args),
             env=env,
+            envFrom=list(map(env_from_entry, spec.env_from)),
             resources=present(**without_nulls(spec.resources)),
             securityContext=without_nulls(merge(_CONTAINER_SECURITY, spec.security_context)),
             volumeMounts=[mount for mount in shared if mount["mountPath"] not in taken] + own_mounts,
@@ -152,47 +194,12 @@ class PodBuilder:
     def _volume_name(self, context: ContainerContext, name: str) -> str:
         return fit_name(context.service.name, name) if self.stack.spec.light and context.service else name
 
-    def _volumes(
-        self, module: Module, user: str, spec: PodSettings, holders: Sequence[tuple[str, ServiceSpec]]
-    ) -> tuple[list[Json], list[Json]]:
-        sources: dict[str, tuple[str, Json]] = {}
-        for owner, holder in holders:
-            for key, name, data in declared_data(owner, holder):
-                is_config = isinstance(data, ConfigSpec)
-                folder = "config" if is_config else "secret"
-                source: Json = {"configMap": {"name": name}} if is_config else {"secret": {"secretName": name}}
-                if data.mount or data.mount_path:
-                    sources[fit_name(folder, key)] = (data.mount_path or f"/{folder}/{key}", source)
-        for folder, files in self._files(module, spec).items():
-            kept = {
-                name: self.data.keep(module.name, f"{user}.{fit_name(folder, name)}", files[name]) for name in files
-            }
-            items = [{"name": at.secret, "items": [{"key": at.key, "path": name}]} for name, at in kept.items()]
-            source = {"projected": {"sources": [{"secret": item} for item in items]}}
-            sources[fit_name(*folder.strip("/").split("/"))] = (folder, source)
-        mounts: list[Json] = [
-            {"name": name, "mountPath": path, "readOnly": True} for name, (path, _) in sources.items()
-        ]
-        volumes = [{"name": name, **source} for name, (_, source) in sources.items()]
-        if spec.security_context.get("readOnlyRootFilesystem", True):
-            mounts.append({"name": "eventstack-tmp", "mountPath": "/tmp"})
-            volumes.append({"name": "eventstack-tmp", "emptyDir": {}})
+    def _volumes(self, module: Module, user: str, spec: PodSettings, holders: Holders) -> tuple[list[Json], list[Json]]:
+        volumes, mounts = mounted([*data_volumes(holders), *file_volumes(self.data, module, user, spec)], spec)
         volumes += spec.volumes
         if self.stack.spec.light and isinstance(spec, ServiceSpec):
             volumes = [volume | {"name": fit_name(holders[-1][0], volume["name"])} for volume in volumes]
         return volumes, mounts
-
-    def _files(self, module: Module, spec: PodSettings) -> dict[str, dict[str, Value]]:
-        """The certificates and credentials that variables point to, by folder."""
-        files: dict[str, Value] = {}
-        if (server := postgres.server_of(self.stack, module)) and server.ca:
-            files[postgres.CA_FILE] = server.ca
-        if self.stack.broker and uses_broker(module) and spec.groups.get("broker", True):
-            files |= self.stack.broker.files
-        folders: dict[str, dict[str, Value]] = {}
-        for path in sorted(files):
-            folders.setdefault(posixpath.dirname(path), {})[posixpath.basename(path)] = files[path]
-        return folders
 
     def _with_account(self, module: Module, spec: PodSettings) -> PodSettings:
         server, broker = postgres.server_of(self.stack, module), self.stack.broker

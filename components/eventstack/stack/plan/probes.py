@@ -3,25 +3,31 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from eventstack.stack.definition import Service
-from eventstack.stack.spec.service import PROBE_PATHS
+from eventstack.stack.spec.pods import Sidecar
+from eventstack.stack.spec.ports import PROBE_PATHS
+from eventstack.stack.spec.service import ServiceSpec
 
 _TIMING = {"initialDelaySeconds": 1, "periodSeconds": 2, "timeoutSeconds": 30, "failureThreshold": 20}
 _STARTUP_SECONDS = 600
 
 
-def probes(service: Service) -> dict[str, Any]:
-    spec = service.spec
+def probes(spec: ServiceSpec | Sidecar, port: int | None) -> dict[str, Any]:
+    """`port` is the one to ask where a probe names none."""
+    numbers = {None: port, "http": port} | {name: each.port for name, each in spec.ports.items()}
     declared = {
         "livenessProbe": (spec.liveness, {"terminationGracePeriodSeconds": 10}),
-        "readinessProbe": (spec.readiness or ("tcp" if spec.http else None), {}),
+        "readinessProbe": (spec.readiness or ("tcp" if getattr(spec, "http", None) else None), {}),
         "startupProbe": (spec.startup, {"failureThreshold": _STARTUP_SECONDS // _TIMING["periodSeconds"]}),
     }
     return {
-        key: _handler(probe, service.port) | _TIMING | timing if isinstance(probe, str) else _own_port(probe, service)
+        key: _handler(probe, port) | _TIMING | timing if isinstance(probe, str) else _own_port(probe, numbers)
         for key, (probe, timing) in declared.items()
         if probe and probe != "off"
     }
+
+
+def uses_own_port(probe: object) -> bool:
+    return isinstance(probe, str) and probe != "off" and "://" not in probe
 
 
 def probe_path(probe: object) -> str | None:
@@ -46,10 +52,8 @@ def _handler(probe: str, port: int | None) -> dict[str, Any]:
     return {"httpGet": request if is_own_pod else request | {"host": url.hostname}}
 
 
-def _own_port(probe: dict[str, Any], service: Service) -> dict[str, Any]:
+def _own_port(probe: dict[str, Any], numbers: dict[str | None, int | None]) -> dict[str, Any]:
     """Ports are numbered, because in light mode they have no names."""
-    extra = {name: each.port for name, each in service.spec.ports.items()}
-    numbers = {None: service.port, "http": service.port} | extra
     numbered = {
         key: handler | {"port": numbers.get(handler.get("port"), handler.get("port"))}
         for key in ("httpGet", "tcpSocket", "grpc")

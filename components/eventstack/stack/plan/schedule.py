@@ -6,6 +6,7 @@ For each module: database, pre-upgrade hooks, migration, Deployments. Then, once
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from eventstack.core.differences import dig
 from eventstack.core.plan import Planned
 from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
 from eventstack.kube.manifests import Manifest
@@ -43,7 +44,8 @@ class Parts:
     services: list[Manifest]
     dapr: list[tuple[Manifest, bool]]
     """Each Dapr Service, with whether it may be taken over."""
-    routes: list[Manifest]
+    routes: list[tuple[Manifest, str]]
+    """Each with the name of its Service."""
     workloads: list[Workload]
     jobs: Mapping[str, ModuleJobs]
     broker: tuple[str, ...]
@@ -69,7 +71,7 @@ class _Scheduler:
 
     def run(self) -> list[Planned]:
         parts = self.parts
-        self.base = [self.apply(manifest, [NAMESPACE]) for manifest in parts.extra] or [NAMESPACE]
+        self.base = [self.apply(each, [NAMESPACE, *self.role_of(each)]) for each in parts.extra] or [NAMESPACE]
         for manifest in parts.data:
             self.apply(manifest, [NAMESPACE])
         other_layout = f"{STACK}={self.stack.name},{LAYOUT}!={layout(self.stack)}"
@@ -80,8 +82,8 @@ class _Scheduler:
         for manifest, adopts in parts.dapr:
             for entry in plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT):
                 self.add(entry)
-        for manifest in parts.routes:
-            self.apply(manifest, [f"Service {self.stack.namespace}/{manifest['metadata']['name']}"])
+        for manifest, service in parts.routes:
+            self.apply(manifest, [f"Service {self.stack.namespace}/{service}"])
         for module in self.modules.values():
             self.ready[module.name] = self.install(module)
         everything = [key for keys in self.ready.values() for key in keys]
@@ -101,6 +103,11 @@ class _Scheduler:
 
     def apply(self, manifest: Manifest, after: Iterable[str], timeout: int | None = None) -> str:
         return self.add(planned_object(manifest, self.stack.namespace, after, timeout))
+
+    def role_of(self, manifest: Manifest) -> list[str]:
+        """The API server lets only an administrator bind a Role that does not exist yet."""
+        name = dig(manifest, "roleRef", "name")
+        return [key] if isinstance(name, str) and (key := f"Role {self.stack.namespace}/{name}") in self.steps else []
 
     def data_for(self, *manifests: Manifest | None) -> list[str]:
         uses = [use for manifest in manifests if manifest for use in uses_of(manifest)]

@@ -20,6 +20,7 @@ from eventstack.stack.kinds.generated.kind import plan_generated
 from eventstack.stack.kinds.namespace.kind import plan_namespace
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.plan import jobs, network, postgres
+from eventstack.stack.plan.accounts import plan_accounts
 from eventstack.stack.plan.data import DataObjects, copy_secrets
 from eventstack.stack.plan.declarations import catalog_options, declare_modules
 from eventstack.stack.plan.groups import uses_broker
@@ -29,6 +30,7 @@ from eventstack.stack.plan.outputs import module_boxes, picture, stack_outputs
 from eventstack.stack.plan.patches import Patcher, extra_objects
 from eventstack.stack.plan.pods import PodBuilder
 from eventstack.stack.plan.restarts import with_values_hash
+from eventstack.stack.plan.routes import plan_routes
 from eventstack.stack.plan.schedule import ModuleJobs, Parts, schedule
 from eventstack.stack.plan.workloads import Workload, plan_workloads
 from eventstack.stack.spec.module import Consumption
@@ -165,11 +167,7 @@ def _plan_parts(
         for workload in plan_workloads(pods, findings)
     ]
     module_jobs = {name: _plan_jobs(pods, module, patch) for name, module in everything.items()}
-    accounts = [
-        stack_object(stack, "v1", "ServiceAccount", name, annotations=account.annotations)
-        for name, account in sorted(stack.spec.service_accounts.items())
-    ]
-    base = extra + list(map(patch, (*accounts, *network.plan_network_policies(stack, modules))))
+    base = extra + list(map(patch, (*plan_accounts(stack), *network.plan_network_policies(stack, modules))))
     # Last, because planning the pods derives Secrets.
     data = list(map(patch, (*pods.data.manifests(), *_copies(stack, observed, findings.at("secretCopy")))))
     planned = {
@@ -182,7 +180,7 @@ def _plan_parts(
         data=data,
         services=list(map(patch, network.plan_services(stack, modules))),
         dapr=[(patch(service), adopts) for service, adopts in _dapr_services(workloads, modules)],
-        routes=list(map(patch, network.plan_routes(stack, modules))),
+        routes=[(patch(route), service) for route, service in plan_routes(stack, modules)],
         workloads=[replace(each, deployment=with_values_hash(each.deployment, planned)) for each in workloads],
         jobs=module_jobs,
         broker=tuple(entry.key for entry in broker.resources) if broker else (),
@@ -238,7 +236,7 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
 
 
 def _check_objects(parts: Parts, findings: Findings) -> None:
-    manifests = [*parts.extra, *parts.data, *parts.services, *parts.routes, *(each for each, _ in parts.dapr)]
+    manifests = [*parts.extra, *parts.data, *parts.services, *(each for each, _ in (*parts.routes, *parts.dapr))]
     for workload in parts.workloads:
         manifests += (workload.deployment, *workload.companions)
     for each in parts.jobs.values():

@@ -7,9 +7,11 @@ from typing import Any
 from eventstack.core.opaque import Opaque, Value, derive
 from eventstack.core.problems import Findings, choose_from, did_you_mean
 from eventstack.core.sensitive import FromSecret
+from eventstack.kube.manifests import present
 from eventstack.stack.definition import Catalog, ContainerContext, VariableGroup
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.order import depth_first
+from eventstack.stack.spec.pods import EnvSource
 from eventstack.stack.spec.values import FromConfigMap, FromField, Variable, Verbatim
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
@@ -35,7 +37,7 @@ def collect_variables(
     graph = {name: [used for used in _references(value) if used != name] for name, value in named.items()}
     for name, uses in graph.items():
         for used in uses:
-            if used not in named and _SHOULD_BE_DEFINED.fullmatch(used):
+            if used not in named and not settings.env_from and _SHOULD_BE_DEFINED.fullmatch(used):
                 findings.at("env", name.removeprefix(prefix)).warn(
                     f"$({used}) names no variable of this container, so it stays as written",
                     did_you_mean(used, named) or "Define it, or write the value as `{text: …}`.",
@@ -61,6 +63,11 @@ def _chosen_groups(
 
 def _references(value: Variable) -> list[str]:
     return [name for name in _REFERENCE.findall(value) if name] if isinstance(value, str) else []
+
+
+def env_from_entry(source: EnvSource) -> dict[str, Any]:
+    reference = present(name=source.secret or source.config_map, optional=source.optional or None)
+    return present(prefix=source.prefix) | {"secretRef" if source.secret else "configMapRef": reference}
 
 
 def env_entry(name: str, value: Variable, keep: Callable[[str, Value], FromSecret]) -> dict[str, Any]:

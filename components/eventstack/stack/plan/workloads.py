@@ -16,6 +16,7 @@ from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.objects import layout, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
+from eventstack.stack.plan.sidecars import distinct
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
 
@@ -44,7 +45,7 @@ def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
     for module, service in services:
         _check_service(service, service_findings(module, service))
     if pods.stack.spec.light and services:
-        _check_light(services)
+        _check_light(services, parts)
         settings = _light_settings(pods.stack, parts, findings.at("light"))
         _check_range(settings, findings.at("deployments" if pods.stack.spec.deployments.autoscaler else "workloads"))
         return [_workload(pods, pods.stack.name, None, [service for _, service in services], parts, settings)]
@@ -125,7 +126,7 @@ def _companions(stack: Stack, name: str, module: str | None, settings: WorkloadS
 
 
 def _ports(service: Service) -> list[tuple[int, str]]:
-    extra = [(port.port, port.protocol) for port in service.spec.ports.values()]
+    extra = [(port.port, port.protocol) for _, port in service.further_ports]
     return [(service.port, "TCP"), *extra] if service.port else list(extra)
 
 
@@ -140,6 +141,8 @@ def _check_service(service: Service, findings: Findings) -> None:
     _check_range(spec, findings)
     if len(set(_ports(service))) < len(_ports(service)):
         findings.at("ports").error("two ports have the same number", "Change one.")
+    if len(dict(service.further_ports)) < len(service.further_ports):
+        findings.at("sidecars").error("two ports of the pod have the same name", "Rename one.")
     if spec.single and (spec.autoscaler or (spec.replicas or 0) > 1):
         findings.error("this service must never run twice", "Remove its `replicas` or `autoscaler`.")
     requests = {**spec.resources.get("limits", {}), **spec.resources.get("requests", {})}
@@ -159,10 +162,13 @@ def _check_service(service: Service, findings: Findings) -> None:
             findings.at("volumeMounts").error(f"there is no volume `{mount['name']}`", "Add it to `volumes`.")
 
 
-def _check_light(services: Sequence[tuple[Module, Service]]) -> None:
+def _check_light(services: Sequence[tuple[Module, Service]], parts: Sequence[Containers]) -> None:
+    running = distinct([sidecar for part in parts for sidecar in part.sidecars])
     holders: dict[tuple[int, str], str] = {}
-    for module, service in services:
-        for port in _ports(service):
+    for (module, service), part in zip(services, parts, strict=True):
+        containers = [part.main, *(each.container for each in part.sidecars if each in running)]
+        listed = [port for container in containers for port in container.get("ports", ())]
+        for port in ((each["containerPort"], each.get("protocol", "TCP")) for each in listed):
             if holders.setdefault(port, service.name) != service.name:
                 service_findings(module, service).error(
                     f"in light mode {service.name} and {holders[port]} share a pod, and both use port {port[0]}",

@@ -1,15 +1,16 @@
 """A module: services that share a version, a database and a place in the order."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
 from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Text
+from eventstack.core.sensitive import REFERENCES, FromEnv, Text
 from eventstack.core.spec import Count, Spec
 from eventstack.core.urls import PublicUrl
 from eventstack.kube.names import DnsLabel
@@ -89,14 +90,30 @@ def _digest(digest: str | Opaque) -> str | Opaque:
     return digest
 
 
+def _not_a_source(value: Any) -> Any:
+    if isinstance(value, Mapping) and value.keys() & REFERENCES:
+        raise InvalidError(
+            "this cannot be read from there",
+            "Write it out, or as `{env: NAME}` on the module in the config. In Python, read `os.environ`.",
+        )
+    return value
+
+
+_READ_EARLIER = BeforeValidator(_not_a_source, json_schema_input_type=str | FromEnv)
+
+
 class ModuleSpec(ServiceSpec):
     """Without `services` it is itself one HTTP service. With them, its settings are their defaults."""
 
     origin: str | None = Field(None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
     definition: SkipJsonSchema[Any] = Field(None, description="In Python: a ModuleDefinition, or one function.")
     options: Options = Field({}, description="The definition's own options.")
-    version: Tag | None = Field(None, description="The image's tag. By default from `image`, or `versionSet`.")
-    digest: Annotated[Text, AfterValidator(_digest)] | None = Field(None, description="Pins the module's image.")
+    version: Annotated[Tag, _READ_EARLIER] | None = Field(
+        None, description="The image's tag, or `{env: NAME}`. By default from `image`, or `versionSet`."
+    )
+    digest: Annotated[Text, AfterValidator(_digest), _READ_EARLIER] | None = Field(
+        None, description="Pins the module's image. It may be `{env: NAME}` too."
+    )
     versions: "dict[Threshold, ModuleSpec]" = Field(
         {}, description="Further settings by version. Only the highest threshold that `version` reaches applies."
     )

@@ -8,9 +8,27 @@ from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
 from eventstack.core.spec import Count, Shape, Spec
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.stack.spec.ports import ExtraPort, PortName, Probe
 from eventstack.stack.spec.values import Duration, ImageName, Resources, VariableName, VariableValue, matching
 
 _Share = Count | Annotated[str, matching(r"[0-9]{1,3}%", "a count or a percentage", "Write it like `1` or `50%`.")]
+
+
+class EnvSource(Spec):
+    """Every key of a Secret or ConfigMap in the stack's namespace, as variables."""
+
+    rivals = ("secret", "config_map")
+
+    secret: ObjectName | None = Field(None, description="The name of a Secret.")
+    config_map: ObjectName | None = Field(None, description="The name of a ConfigMap.")
+    prefix: VariableName | None = Field(None, description="Put before each key.")
+    optional: bool = Field(False, description="Whether it may be missing.")
+
+    @model_validator(mode="after")
+    def _has_source(self) -> Self:
+        if not (self.secret or self.config_map):
+            raise InvalidError("this names no source", "Write `{secret: NAME}` or `{configMap: NAME}`.")
+        return self
 
 
 class ContainerSettings(Spec):
@@ -19,6 +37,7 @@ class ContainerSettings(Spec):
     env: dict[VariableName, VariableValue | None] = Field(
         {}, description="Variables. In plain text, `$(VAR)` expands; `null` removes one that a group sets."
     )
+    env_from: tuple[EnvSource, ...] = Field((), description="Whole Secrets and ConfigMaps. `env` and the groups win.")
     env_prefix: VariableName | None = Field(None, description="Put before each variable's name, except `STACK`.")
     groups: dict[str, bool] = Field({}, description="Turns groups of variables on or off.")
     resources: Resources = Field({}, description="Requests and limits.")
@@ -29,6 +48,27 @@ class ContainerSettings(Spec):
     )
     debug: bool = Field(False, description="Sets `DEBUG`, as the stack's key does.")
     dev: bool = Field(False, description="Sets `DEV`, as the stack's key does.")
+
+
+class Program(ContainerSettings):
+    image: ImageName | None = Field(None, description="Without a tag or digest, it gets the module's version.")
+    command: tuple[Text, ...] = Field((), description="As in a container.")
+    args: tuple[Text, ...] = Field((), description="As in a container.")
+
+
+class Sidecar(Program):
+    """Starts before the pod's other containers and ends after them. It needs Kubernetes 1.29."""
+
+    ports: dict[PortName, ExtraPort] = Field({}, description="Like a service's. Probes ask the first by name.")
+    startup: Probe | None = Field(None, description="Like a service's. The other containers wait until it passes.")
+    readiness: Probe | None = Field(None, description="Like a service's. By default there is none.")
+    liveness: Probe | None = Field(None, description="Like a service's.")
+
+    @model_validator(mode="after")
+    def _mounts_are_whole(self) -> Self:
+        if not all(isinstance(mount.get("name"), str) and "mountPath" in mount for mount in self.volume_mounts):
+            raise InvalidError("an entry of `volumeMounts` lacks its `name` or `mountPath`", "Add it.")
+        return self
 
 
 class PodSettings(ContainerSettings):
@@ -46,6 +86,7 @@ class PodSettings(ContainerSettings):
     termination_grace_period_seconds: Count | None = Field(None, description="As in a pod.")
     pod_security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
     volumes: tuple[Shape, ...] = Field((), description="As in a pod.")
+    sidecars: dict[DnsLabel, Sidecar] = Field({}, description="Further containers, in Jobs too.")
     timeout: Duration | None = Field(
         None, description="How long `up` waits. By default 10 minutes for a rollout and 30 for a Job."
     )
@@ -89,12 +130,6 @@ class WorkloadSettings(PodSettings):
         5, description="How long an HTTP pod serves on while it leaves its Service. Above 0 needs Kubernetes 1.30."
     )
     service_annotations: Annotations = Field({}, description="For the Service.")
-
-
-class Program(ContainerSettings):
-    image: ImageName | None = Field(None, description="Without a tag or digest, it gets the module's version.")
-    command: tuple[Text, ...] = Field((), description="As in a container.")
-    args: tuple[Text, ...] = Field((), description="As in a container.")
 
 
 class InitContainer(Program):

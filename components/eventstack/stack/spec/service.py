@@ -1,19 +1,17 @@
 """A service: one Deployment, and the ways to reach it."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
-from eventstack.core.opaque import wrap_outputs
-from eventstack.core.problems import InvalidError, did_you_mean
+from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, Text
-from eventstack.core.spec import Port, Shape, Spec, satisfying, wrong_type
-from eventstack.core.urls import refuse_secret
+from eventstack.core.spec import Port, Shape, Spec, satisfying
 from eventstack.dapr.spec import DaprSettings
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
 from eventstack.stack.spec.pods import InitContainer, Program, WorkloadSettings
+from eventstack.stack.spec.ports import PROBE_FORMS, ExtraPort, PortName, Probe
 from eventstack.stack.spec.values import (
     AbsolutePath,
     DataKey,
@@ -24,46 +22,13 @@ from eventstack.stack.spec.values import (
     matching,
 )
 
-PROBE_PATHS = {"default": "/_healthcheck", "legacy": "/_health"}
-_PROBE_FORMS = "Write `default`, `legacy`, `tcp`, `off`, a path, a URL, or a Kubernetes probe."
-
-
-def _probe(value: Any) -> Any:
-    if value is False:  # what some YAML readers make of `off`
-        return "off"
-    request = value.get("httpGet") if isinstance(value, Mapping) else {"path": value}
-    if isinstance(request, Mapping):
-        refuse_secret(request.get("path"), fix="Take it out, or use an `exec` probe that reads a variable.")
-    if isinstance(value, Mapping):
-        return wrap_outputs(value)
-    if not isinstance(value, str):
-        raise wrong_type(value, "a probe", _PROBE_FORMS)
-    if value.startswith(("http://", "https://")):
-        try:
-            urlsplit(value).port  # noqa: B018
-        except ValueError:
-            raise InvalidError("the URL's port is not valid", "Use a number from 1 to 65535.") from None
-    elif not value.startswith("/") and value not in (kinds := (*PROBE_PATHS, "tcp", "off")):
-        raise InvalidError(f"{value!r} is not a kind of probe", did_you_mean(value, kinds) or _PROBE_FORMS)
-    return value
-
 
 def _is_host(host: str) -> bool:
     return is_dns_subdomain(host.removeprefix("*."))
 
 
-Probe = Annotated[
-    str | dict[str, Any], PlainValidator(_probe, json_schema_input_type=str | Literal[False] | dict[str, Any])
-]
-Host = Annotated[Text, satisfying(_is_host, "a host name", "Write it in lower case, without a scheme, port or path.")]
-_PortName = Annotated[
-    str,
-    matching(
-        r"(?!http$)(?=.*[a-z])(?=.{1,15}$)[a-z0-9]+(-[a-z0-9]+)*",
-        "a name for a further port",
-        "Use up to 15 lower-case letters, digits and hyphens. The port `http` is set by `port`.",
-    ),
-]
+_HOST = satisfying(_is_host, "a host name", "Write it in lower case, without a scheme, port or path.")
+Host = Annotated[Text, _HOST]
 
 
 class Tls(Spec):
@@ -90,8 +55,39 @@ class Route(Spec):
     secured: bool = Field(False, description="The service checks callers itself, so the gateway need not.")
 
 
+class PublishedPath(Spec):
+    path: Annotated[str, matching(r"/\S*", "a path such as /orders", "Start it with `/`, and use no space.")] = Field(
+        description="A prefix, unless `pathType` says otherwise."
+    )
+    path_type: Literal["Prefix", "Exact", "ImplementationSpecific"] = Field(
+        "Prefix", description="As in an Ingress. In an HTTPRoute the last is a regular expression."
+    )
+    hosts: tuple[Annotated[str, _HOST], ...] = Field((), description="In place of all other hosts.")
+    annotations: Annotations = Field({}, description="For this path alone, merged over those of `ingress`.")
+    tls: Tls | None = Field(None, description="Merged over that of `ingress`.")
+
+    @model_validator(mode="after")
+    def _is_literal(self) -> Self:
+        is_odd = "//" in self.path or {".", ".."} & set(self.path.split("/")) or set(self.path) & set("*()[]|^$?#")
+        if is_odd and self.path_type != "ImplementationSpecific":
+            raise InvalidError(
+                f"{self.path!r} is not a plain path", "For a pattern, add `pathType: ImplementationSpecific`."
+            )
+        return self
+
+
+def _path_alone(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str) else value
+
+
+_Path = Annotated[PublishedPath, BeforeValidator(_path_alone, json_schema_input_type=str | PublishedPath)]
+
+
 class Http(Spec):
     path: UrlPath | None = Field(None, description="Publishes the service under this prefix, by Ingress or HTTPRoute.")
+    paths: tuple[_Path, ...] = Field((), description="Further paths to publish, each with its type and hosts.")
+    service_port: Port | None = Field(None, description="The Service's port, such as 80. By default the pod's.")
+    node_port: Port | None = Field(None, description="As in a Service. It needs a `serviceType`.")
     methods: tuple[Method, ...] = Field((), description="The methods that a gateway or HTTPRoute passes on.")
     secured: bool = Field(False, description="The service checks callers itself, so a gateway need not.")
     routes: tuple[Route, ...] = Field((), description="Rules for a gateway, ahead of the service's catch-all.")
@@ -101,11 +97,9 @@ class Http(Spec):
     app_protocol: str = Field("http", description="For the Service's port. Empty text leaves it out.")
     ingress: IngressSpec | None = Field(None, description="Merged over the stack's.")
 
-
-class ExtraPort(Spec):
-    port: Port = Field(description="The number, in the pod and on the Service.")
-    protocol: Literal["TCP", "UDP"] = Field("TCP", description="As in a container.")
-    service: bool = Field(True, description="Whether the Service has it too.")
+    @property
+    def published(self) -> tuple[PublishedPath, ...]:
+        return (PublishedPath.model_construct(path=self.path), *self.paths) if self.path else self.paths
 
 
 class _Data(Spec):
@@ -116,6 +110,9 @@ class _Data(Spec):
 
 class ConfigSpec(_Data):
     data: dict[DataKey, Text] = Field({}, description="Text by key.")
+    files: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
+        (), description="Files or folders of them, relative to the project. Each file's name is its key."
+    )
 
 
 class SecretSpec(_Data):
@@ -131,13 +128,23 @@ class OAuthClient(Spec):
     post_logout_redirect_uris: tuple[Text, ...] = Field((), description="Where a logout may lead.")
 
 
+def _http_switch(value: Any, validate: Callable[[Any], Http | None]) -> Any:
+    """`false` is kept, so that it wins over the layers below. A planned service has None in its place."""
+    return value if value is False else validate({} if value is True else value)
+
+
 class ServiceSpec(WorkloadSettings, Program):
     container_name: DnsLabel | None = Field(None, description="By default the service's name.")
-    http: Http | None = Field(None, description="Gives it the port `http` and a Service.")
+    http: Annotated[Http | None, WrapValidator(_http_switch, json_schema_input_type=Http | bool | None)] = Field(
+        None, description="Gives it the port `http` and a Service. `false` makes a worker, which has neither."
+    )
+    service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = Field(
+        None, description="The Service's `type`."
+    )
     port: Port | None = Field(None, description="Fixes the port `http`. By default 8080, or from 10001 in light mode.")
     listen: VariableName | None = Field(None, description="A variable set to `:<port>`, in place of `PORT`.")
-    ports: dict[_PortName, ExtraPort] = Field({}, description="Further ports.")
-    liveness: Probe | None = Field(None, description=f"{_PROBE_FORMS} By default there is none.")
+    ports: dict[PortName, ExtraPort] = Field({}, description="Further ports.")
+    liveness: Probe | None = Field(None, description=f"{PROBE_FORMS} By default there is none.")
     readiness: Probe | None = Field(None, description="Like `liveness`. By default `tcp` for an HTTP service.")
     startup: Probe | None = Field(None, description="Like `liveness`. It allows ten minutes.")
     init_containers: tuple[InitContainer, ...] = Field((), description="They get the service's variables and mounts.")

@@ -68,8 +68,16 @@ class SecretCopy(Spec):
     )
 
 
+class PolicyRule(Spec):
+    api_groups: tuple[str, ...] = Field(("",), min_length=1, description="As in a Role. By default the core group.")
+    resources: tuple[str, ...] = Field(min_length=1, description="As in a Role.")
+    verbs: tuple[str, ...] = Field(min_length=1, description="As in a Role.")
+    resource_names: tuple[str, ...] = Field((), description="As in a Role.")
+
+
 class ServiceAccountSpec(Spec):
     annotations: dict[str, Text] = Field({}, description="Such as `eks.amazonaws.com/role-arn`.")
+    rules: tuple[PolicyRule, ...] = Field((), description="What it may do in the stack's namespace.")
 
 
 class Patch(Spec):

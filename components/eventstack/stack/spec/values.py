@@ -13,6 +13,7 @@ from eventstack.core.spec import Spec, satisfying
 from eventstack.core.units import SECOND, nanoseconds
 from eventstack.core.versions import parse_version
 from eventstack.kube.metadata import AnyText, checked_metadata
+from eventstack.stack.spec.composed import Composed, is_composed, parse_composable
 
 _QUANTITY = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
 
@@ -24,9 +25,8 @@ def matching(pattern: str, what: str, fix: str) -> AfterValidator:
 VariableName = Annotated[
     str, matching(r"[-._a-zA-Z][-._a-zA-Z0-9]{0,127}", "a variable's name", "Use letters, digits and `_`.")
 ]
-DataKey = Annotated[
-    str, matching(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}", "a valid key", "Use letters, digits, `-`, `_` and `.`.")
-]
+DATA_KEY = r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}"
+DataKey = Annotated[str, matching(DATA_KEY, "a valid key", "Use letters, digits, `-`, `_` and `.`.")]
 AbsolutePath = Annotated[
     str, matching(r"/[^\s:]*", "an absolute path", "Start it with `/`, and use no space or colon.")
 ]
@@ -104,27 +104,29 @@ _VARIABLE_SOURCES: dict[str, type[BaseModel]] = {"configMap": FromConfigMap, "fi
 def _variable(value: Any) -> Any:
     if isinstance(value, FromConfigMap | FromField | Verbatim):
         return value
-    if isinstance(value, Mapping) and not value.keys() & {*REFERENCES, "secure"}:
+    if isinstance(value, Mapping) and not value.keys() & {*REFERENCES, "secure", "concat"}:
         for key, model in _VARIABLE_SOURCES.items():
             if key in value:
                 return model.model_validate(value)
-        sources = [*REFERENCES, *_VARIABLE_SOURCES]
+        sources = [*REFERENCES, *_VARIABLE_SOURCES, "concat"]
         raise InvalidError("this is not a source of a value", choose_from(str(next(iter(value), "")), sources))
-    return parse_text_or_sensitive(value)
+    return parse_composable(value)
 
 
 def _secret_entry(value: Any) -> Generate | Opaque:
     if isinstance(value, Generate) or (isinstance(value, Mapping) and "generate" in value):
         return Generate.model_validate(value)
-    return parse_sensitive(value)
+    return parse_sensitive(parse_composable(value) if is_composed(value) else value)
 
 
 VariableValue = Annotated[
     Variable,
-    PlainValidator(_variable, json_schema_input_type=str | AnyReference | FromConfigMap | FromField | Verbatim),
+    PlainValidator(
+        _variable, json_schema_input_type=str | AnyReference | Composed | FromConfigMap | FromField | Verbatim
+    ),
 ]
 SecretEntry = Annotated[
-    Generate | Opaque, PlainValidator(_secret_entry, json_schema_input_type=AnyReference | Generate)
+    Generate | Opaque, PlainValidator(_secret_entry, json_schema_input_type=AnyReference | Composed | Generate)
 ]
 
 

@@ -8,5 +8,6 @@ config:
       modules:
         hello:
           image: docker.io/traefik/whoami
+          # To run the pull request's own build, write `version: {env: GIT_SHA}`.
           version: v1.10.3
           args: [--port=8080]

@@ -13,6 +13,10 @@ concurrency:
   group: deploy
   cancel-in-progress: false
 
+env:
+  # For `version: {env: GIT_SHA}`.
+  GIT_SHA: ${{ github.sha }}
+
 jobs:
   up:
     if: github.ref == 'refs/heads/main'

@@ -10,6 +10,10 @@ permissions: {}
 
 concurrency: drift
 
+env:
+  # For `version: {env: GIT_SHA}`.
+  GIT_SHA: ${{ github.sha }}
+
 jobs:
   drift:
     runs-on: ubuntu-latest

@@ -12,6 +12,10 @@ concurrency:
   group: ephemeral-${{ github.event.pull_request.number }}
   cancel-in-progress: false
 
+env:
+  # For `version: {env: GIT_SHA}`.
+  GIT_SHA: ${{ github.event.pull_request.head.sha }}
+
 jobs:
   environment:
     if: >-

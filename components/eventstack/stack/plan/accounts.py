@@ -1,0 +1,20 @@
+"""Service accounts, and what each may do in the stack's namespace."""
+
+from collections.abc import Iterator
+
+from eventstack.kube.manifests import Manifest, present
+from eventstack.stack.definition import Stack
+from eventstack.stack.plan.objects import stack_object
+
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def plan_accounts(stack: Stack) -> Iterator[Manifest]:
+    for name, account in sorted(stack.spec.service_accounts.items()):
+        yield stack_object(stack, "v1", "ServiceAccount", name, annotations=account.annotations)
+        if account.rules:
+            rules = [present(**rule.model_dump(mode="json", by_alias=True)) for rule in account.rules]
+            yield stack_object(stack, f"{_RBAC}/v1", "Role", name, rules=rules)
+            role = {"apiGroup": _RBAC, "kind": "Role", "name": name}
+            subject = {"kind": "ServiceAccount", "name": name, "namespace": stack.namespace}
+            yield stack_object(stack, f"{_RBAC}/v1", "RoleBinding", name, roleRef=role, subjects=[subject])
