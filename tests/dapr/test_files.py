@@ -110,3 +110,26 @@ def test_an_empty_file_among_others_is_an_error(read, entry, text):
 @pytest.mark.parametrize(("entry", "message"), [("gone.yaml", "cannot read gone.yaml"), ("*.json", "no YAML or JSON")])
 def test_a_missing_file_is_an_error(read, entry, message):
     assert message in read({}, entry)[1]
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "settings", "fix"),
+    [
+        ("serving.knative.dev/v1", "Service", {}, "Add `default` to `namespaces`"),
+        ("serving.knative.dev/v1", "Service", {"namespaces": ["default"]}, None),
+        ("serving.knative.dev/v1", "Service", {"exclude": ["cart"]}, None),
+        ("apps.kruise.io/v1alpha1", "CloneSet", {}, "If it makes Deployments"),
+    ],
+)
+def test_another_kind_with_dapr_on_is_not_passed_over_in_silence(tmp_path, api_version, kind, settings, fix):
+    (tmp_path / "cart.yaml").write_text(CART.replace("apps/v1", api_version).replace("Deployment", kind))
+    (tmp_path / "plain.yaml").write_text("{apiVersion: v1, kind: Service, metadata: {name: cart}, spec: {}}")
+    findings = Findings()
+    plan_dapr("dapr", DaprSpec(manifests=[str(tmp_path)], **settings), None, findings)
+    assert not findings.errors
+    if fix is None:
+        assert not findings.warnings
+    else:
+        (warning,) = findings.warnings
+        assert f"cart.yaml:1: the {kind} `cart` ({api_version}) has Dapr on" in warning.cause
+        assert warning.fix.startswith(fix)

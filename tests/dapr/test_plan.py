@@ -81,13 +81,23 @@ def test_an_error_names_workload_annotation_and_value(settings, message):
     assert message in errors
 
 
-def test_only_another_containers_tcp_port_clashes():
-    def errors(name, **port):
-        return plan(with_containers(workload("cart", "cart", app_port="80"), {"name": name, "ports": [port]}))[1]
+def declaring(name, *ports, **annotations):
+    return plan(with_containers(workload("cart", "cart", **annotations), {"name": name, "ports": list(ports)}))
 
-    assert "the container `exporter` both use port 9090" in errors("exporter", containerPort=9090)
-    assert not errors("exporter", containerPort=9090, protocol="UDP")
-    assert not errors("daprd", containerPort=9090)
+
+def test_a_container_may_list_the_sidecars_ports_beside_its_own():
+    ports = ({"containerPort": number} for number in (8080, 3500, 50001))
+    services, errors, warnings = declaring("web", *ports, app_port="8080")
+    assert (len(services), errors, warnings) == (1, "", "")
+
+
+def test_a_declared_port_that_the_container_may_bind_gets_a_warning_and_the_service():
+    services, errors, warnings = declaring("exporter", {"containerPort": 9090}, app_port="80")
+    assert (len(services), errors) == (1, "")
+    assert "the container `exporter` declares port 9090, which `dapr.io/metrics-port`" in warnings
+    assert "declares port 3500" in declaring("web", {"containerPort": 3500})[2]
+    assert not declaring("exporter", {"containerPort": 9090, "protocol": "UDP"})[2]
+    assert not declaring("daprd", {"containerPort": 9090})[2]
 
 
 def misplaced():

@@ -7,6 +7,7 @@ from typing import Any
 
 from eventstack.core.documents import Document, read_documents
 from eventstack.core.problems import ConfigPath, EventstackError, Findings, choose_from
+from eventstack.dapr.sidecar import APP_ID, ENABLED, is_true
 from eventstack.dapr.spec import DaprSpec
 from eventstack.dapr.workloads import WORKLOAD_KINDS, Workload, makes_pods, read_workload
 
@@ -24,7 +25,7 @@ def workloads_in_files(spec: DaprSpec, findings: Findings) -> list[Workload]:
         for file in files:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
-                workloads += _read_file(file, spec.default_namespace, here, named=files == [Path(entry)])
+                workloads += _read_file(file, spec, here, named=files == [Path(entry)])
     return workloads
 
 
@@ -39,7 +40,7 @@ def _files(entry: str) -> list[Path]:
     return sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
-def _read_file(file: Path, default_namespace: str, findings: Findings, *, named: bool) -> list[Workload]:
+def _read_file(file: Path, spec: DaprSpec, findings: Findings, *, named: bool) -> list[Workload]:
     try:
         documents = read_documents(file, as_written=True)
     except EventstackError as error:
@@ -52,8 +53,38 @@ def _read_file(file: Path, default_namespace: str, findings: Findings, *, named:
         findings.error(f"{file} holds no Kubernetes object", f"Write it again, or {way_out}.")
     elif named and not any(makes_pods(manifest) for manifest, _ in objects):
         findings.warn(f"{file} holds no Deployment, StatefulSet, DaemonSet or Rollout", "Check the path.")
-    workloads = (read_workload(manifest, findings, default_namespace, origin) for manifest, origin in objects)
+    for manifest, origin in objects:
+        if not makes_pods(manifest):
+            _warn_if_it_has_dapr(manifest, origin, spec, findings)
+    workloads = (read_workload(manifest, findings, spec.default_namespace, origin) for manifest, origin in objects)
     return list(filter(None, workloads))
+
+
+def _warn_if_it_has_dapr(manifest: dict[str, Any], origin: str, spec: DaprSpec, findings: Findings) -> None:
+    """Of a kind whose pods some other controller makes, such as a Knative Service."""
+    metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
+    namespace = metadata.get("namespace") or spec.default_namespace
+    # Knative makes Deployments, which the listing of their namespace finds.
+    if str(manifest.get("apiVersion")).startswith("serving.knative.dev/"):
+        is_served = namespace in spec.namespaces
+        fix = f"Add `{namespace}` to `namespaces`, so that the Deployments which Knative makes of it get one"
+    else:
+        is_served, fix = False, f"If it makes Deployments or StatefulSets, add `{namespace}` to `namespaces`"
+    for annotations in _dapr_annotations(manifest.get("spec")):
+        if not is_served and annotations.get(APP_ID) not in spec.exclude:
+            findings.warn(
+                f"{origin}: the {manifest['kind']} `{metadata.get('name')}` ({manifest.get('apiVersion')}) has Dapr "
+                "on, but this kind gets no Service, so other apps cannot call it",
+                f"{fix}. To leave it so, add its app id to `exclude`.",
+            )
+
+
+def _dapr_annotations(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict) and is_true(tree.get(ENABLED)):
+        yield tree
+    elif isinstance(tree, dict | list):
+        for part in tree.values() if isinstance(tree, dict) else tree:
+            yield from _dapr_annotations(part)
 
 
 def _objects(

@@ -38,7 +38,11 @@ class Sidecar:
 
 
 def is_enabled(workload: Workload) -> bool:
-    return workload.annotations.get(ENABLED, "").strip().lower() in _TRUE
+    return is_true(workload.annotations.get(ENABLED))
+
+
+def is_true(value: object) -> bool:
+    return str(value).strip().lower() in _TRUE
 
 
 def app_id_of(workload: Workload) -> str | None:
@@ -123,13 +127,21 @@ def _refuse_clashes(workload: Workload, ports: dict[str, int], metrics: bool) ->
             f"the sidecar's metrics server (with {setting(workload, ENABLE_METRICS)} it still runs, and cannot move)",
         )
     bound += [(HTTP_PORT, "the sidecar's HTTP API"), (HEALTH_PORT, "the sidecar's health check")]
-    of_app = {number: f"the container `{name}`" for number, name in workload.container_ports.items()}
-    if app_port := _port(workload, APP_PORT):
-        of_app[app_port] = setting(workload, APP_PORT)
-    for users in ([*declared, (SERVICE_HTTP_PORT, "the Service's `dapr-http`")], [*bound, *of_app.items()]):
+    app_port = _port(workload, APP_PORT)
+    of_app = [(app_port, setting(workload, APP_PORT))] if app_port else []
+    for users in ([*declared, (SERVICE_HTTP_PORT, "the Service's `dapr-http`")], [*bound, *of_app]):
         for (number, first), (other_number, second) in combinations(users, 2):
             if number == other_number:
                 workload.findings.error(f"{workload}: {first} and {second} both use port {number}", "Move one of them.")
+    # A container that declares a port need not bind it: many list the sidecar's APIs, which they call.
+    called = (HTTP_PORT, HEALTH_PORT, ports[GRPC_PORT], ports[INTERNAL_PORT]) if app_port else ()
+    for number, user in bound:
+        if number in workload.container_ports and number not in (*called, app_port):
+            workload.findings.warn(
+                f"{workload}: the container `{workload.container_ports[number]}` declares port {number}, which {user} "
+                "takes",
+                "If the container listens there, move one of them.",
+            )
 
 
 def _add_listed_annotations(workload: Workload, annotations: dict[str, str]) -> None:
