@@ -198,3 +198,16 @@ def test_extra_objects_come_before_jobs_and_pods():
     monitor = {"apiVersion": "example.com/v1", "kind": "Monitor", "metadata": {"name": "m"}}
     planned = app({"postgres": POSTGRES, "objects": [monitor]}, database={})
     assert "Monitor acme/m" in planned.waits_for("app/create-database") & planned.waits_for("Deployment acme/app")
+
+
+@pytest.mark.parametrize("light", [False, True])
+def test_on_openshift_no_pod_names_a_user_or_group_unless_told_to(light):
+    orders = module(database={"migrate": {}}, cronJobs={"tidy": {"schedule": "@daily"}})
+    config = {"openShift": True, "light": light, "ephemeral": True, "postgres": POSTGRES, "modules": {"orders": orders}}
+    pods = [pod_spec(each) for each in Planned(config).manifests if each["kind"] in ("Deployment", "Job", "CronJob")]
+    assert len(pods) >= 4
+    for pod in pods:
+        assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+        assert not any("runAs" in key for each in pod["containers"] for key in each["securityContext"])
+    chosen = Planned({"openShift": True, "modules": {"web": module(podSecurityContext={"fsGroup": 1000650000})}})
+    assert chosen.pod("web")["securityContext"]["fsGroup"] == 1000650000

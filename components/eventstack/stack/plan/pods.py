@@ -29,13 +29,8 @@ from eventstack.stack.spec.service import ServiceSpec
 
 # Many images name no user, and the kubelet refuses those under `runAsNonRoot` unless the pod names one.
 _USER = 65532
-_POD_SECURITY = {
-    "runAsNonRoot": True,
-    "runAsUser": _USER,
-    "runAsGroup": _USER,
-    "fsGroup": _USER,
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
+_FIXED_USER = {"runAsUser": _USER, "runAsGroup": _USER, "fsGroup": _USER}
+_POD_SECURITY = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 _CONTAINER_SECURITY = {
     "allowPrivilegeEscalation": False,
     "readOnlyRootFilesystem": True,
@@ -114,11 +109,12 @@ class PodBuilder:
         for volume in (volume for sidecar in sidecars for volume in sidecar.volumes):
             if all(volume["name"] != other["name"] for other in volumes):
                 volumes.append(volume)
+        security = _POD_SECURITY if self.stack.spec.open_shift else _POD_SECURITY | _FIXED_USER
         spec = present(
             initContainers=[*(each.container for each in sidecars), *(one for part in parts for one in part.init)],
             containers=sorted((part.main for part in parts), key=lambda container: container["name"]),
             volumes=sorted(volumes, key=lambda volume: volume["name"]),
-            securityContext=without_nulls(merge(_POD_SECURITY, settings.pod_security_context)),
+            securityContext=without_nulls(merge(security, settings.pod_security_context)),
             serviceAccountName=settings.service_account_name,
             imagePullSecrets=[{"name": name} for name in self.stack.spec.images.pull_secrets],
             nodeSelector=settings.node_selector,

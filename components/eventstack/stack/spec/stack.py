@@ -99,6 +99,9 @@ class StackSpec(Spec):
     light: bool = Field(False, description="Runs every service in one pod.")
     disabled: bool = Field(False, description="Runs no pods, and keeps all data.")
     ephemeral: bool = Field(False, description="Allows every loss in advance, and drops its databases on removal.")
+    open_shift: bool = Field(
+        False, description="Leaves the pods' user and groups to OpenShift, which refuses fixed ones."
+    )
     debug: bool = Field(False, description="Sets `DEBUG`.")
     dev: bool = Field(False, description="Sets `DEV`.")
     postgres: PostgresSpec | None = Field(None, description="The server for modules with a `database`.")
