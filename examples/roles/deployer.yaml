@@ -21,12 +21,16 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [eventstack-stack], verbs: [get, delete]}
 
   # Databases, migrations and hooks. A shutdown migration and a switch of `light` scale Deployments to zero.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
 
   # Waiting for a rollout or a Job, and telling why it is stuck.
   - {apiGroups: [""], resources: [events, persistentvolumeclaims, pods], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+
+  # Only to retry a Job whose pod a sidecar keeps alive.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
 
   # The tunnel to NATS or EMQX at a `*.svc` address.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}

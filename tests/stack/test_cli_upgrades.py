@@ -42,6 +42,8 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     name = jobs.held_namespace()
     migrate = {"shutdown": True, "allowDowngrade": False}
     orders = module(database={"migrate": migrate}, services={"api": {"http": {}}, "worker": {"replicas": 2}})
+    # Its own image, so that no upgrade writes it.
+    orders["cronJobs"] = {"tidy": {"schedule": "@yearly", "image": "registry.example.com/tidy:v1.0.0"}}
     stack = {"postgres": POSTGRES | {"createDatabase": False}, "modules": {"orders": orders, "web": module()}}
     deployment = project({"stacks": {name: stack}})
     deployment.set_secret("db", "s3cr3t/pw")
@@ -53,6 +55,9 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     def images():
         deployments = cluster.items("deployments", name, "eventstack.dev/module=orders")
         return {each["spec"]["template"]["spec"]["containers"][0]["image"][-6:] for each in deployments}
+
+    def is_suspended():
+        return cluster.get("cronjob", "orders-tidy", name)["spec"]["suspend"]
 
     jobs.release_all(name, deployment.start_up())
     cluster.kubectl("scale", "deployment/orders-api", "--replicas=3", namespace=name)
@@ -66,18 +71,19 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     assert failed.code != 0
     assert "cannot alter table as app:[secret]" in failed.text
     assert "Traceback" not in failed.text
-    assert (counts(), images()) == ([0, 0, 1], {"v1.0.0"})
+    assert "The module `orders` is down" in failed.text
+    assert (counts(), images(), is_suspended()) == ([0, 0, 1], {"v1.0.0"}, True)
 
     orders["version"] = "v1.0.0"
     deployment.up()
-    assert (counts(), jobs.running(name)) == ([3, 2, 1], [])
+    assert (counts(), jobs.running(name), is_suspended()) == ([3, 2, 1], [], False)
 
     orders["version"] = "v1.1.0"
     promised = changed(deployment.preview())
     run = deployment.start_up()
     assert len(jobs.release_all(name, run)) == 1
     assert changed(run.wait()) == promised
-    assert (counts(), images()) == ([3, 2, 1], {"v1.1.0"})
+    assert (counts(), images(), is_suspended()) == ([3, 2, 1], {"v1.1.0"}, False)
     assert not deployment.preview().changes
 
     orders["version"] = "v1.0.0"

@@ -45,8 +45,10 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     preview = deployment.preview("--diff")
 
     # The guard's list is only a record, and may take a newer form.
-    assert {step.type.rpartition(":")[2] for step in preview.changes} <= {"Guard"}, preview.text
-    assert {step.op for step in preview.changes} <= {"update"}
+    # The step that resumes CronJobs is newer too, and has nothing to do yet.
+    changes = [step for step in preview.changes if not step.name.endswith("/cron-jobs/resume")]
+    assert {step.type.rpartition(":")[2] for step in changes} <= {"Guard"}, preview.text
+    assert {step.op for step in changes} <= {"update"}
     owned = {(each["type"], each["urn"].split("::", 3)[3]) for each in resources if ":providers:" not in each["type"]}
     assert owned <= {(type_, name) for op, type_, name in preview.steps if op in ("same", "update")}
     if component == "stack":

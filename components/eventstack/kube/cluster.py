@@ -146,8 +146,9 @@ class Cluster:
         *,
         body: object = None,
         accept: str = "application/json",
+        once: bool = False,
     ) -> Any:
-        """The answer's JSON, or its text if it is not JSON."""
+        """The answer's JSON, or its text if it is not JSON. With `once`, no outage is waited out."""
         statuses: list[int | None] = []
 
         def is_passing(error: Exception) -> bool:
@@ -155,7 +156,7 @@ class Cluster:
             # A server that has just started refuses everyone until it has loaded its roles.
             return statuses[-1] in _PASSING or (statuses[-1] == 403 and None in statuses)
 
-        seconds = _RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS
+        seconds = 0 if once else _RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS
         return self.logged_in(
             lambda session: retry(lambda: self._send(session, method, path, query, body, accept), is_passing, seconds)
         )

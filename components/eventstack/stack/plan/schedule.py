@@ -14,7 +14,7 @@ from eventstack.kube.uses import uses_of
 from eventstack.objects.plan import planned_object
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.namespace.kind import NAMESPACE
-from eventstack.stack.kinds.resume.kind import plan_resume
+from eventstack.stack.kinds.resume.kind import plan_cron_resume, plan_resume
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
 from eventstack.stack.plan.groups import uses_broker
@@ -177,5 +177,7 @@ class _Scheduler:
         after = [resumed]
         for hook in self.parts.jobs[module.name].after:
             after = self.add_run(hook, after)
-        for cron in self.parts.jobs[module.name].cron:
-            self.apply(cron, [*after, *self.data_for(cron)])
+        jobs = self.parts.jobs[module.name]
+        written = [self.apply(cron, [*after, *self.data_for(cron)]) for cron in jobs.cron]
+        if written and jobs.migration and jobs.migration.stop:
+            self.add(plan_cron_resume(self.stack.namespace, jobs.migration, jobs.cron, written))

@@ -1,6 +1,7 @@
-"""Plans the return of the Deployments that a Run stopped."""
+"""Plans the return of the Deployments and CronJobs that a Run stopped."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from eventstack.core.changes import Change, Effect, Preview
@@ -13,13 +14,16 @@ from eventstack.stack.kinds.run.kind import Run
 
 class ResumeKind(Kind):
     deciding = ("stops",)
+    restores_service = True
 
     def turn(self, change: Change) -> tuple[Any, ...]:
         return (2, change.logical_name)
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.action == "update" and not change.changed:
-            subject = inline(change.logical_name.removesuffix("/resume").rpartition("/")[2])
+            place = change.logical_name.removesuffix("/resume")
+            subject = inline(place.removesuffix("/cron-jobs").rpartition("/")[2])
+            subject = f"the schedule of {subject}" if "cronJobs" in change.inputs else subject
             yield change.effect(f"an unfinished `up` left {subject} stopped, and it is started again", drift=True)
 
 
@@ -42,3 +46,10 @@ def plan_resume(
         "timeout": timeout,
     }
     return Planned(KIND, f"{module}/resume" if module else "resume", inputs, tuple(dict.fromkeys(after)))
+
+
+def plan_cron_resume(namespace: str, migration: Run, cron_jobs: Sequence[Manifest], after: Iterable[str]) -> Planned:
+    """After they are written, or a missed run of the old version would start at once on the new schema."""
+    entry = plan_resume(namespace, f"{migration.module}/cron-jobs", (), [migration], 0, after)
+    declared = {each["metadata"]["name"]: each["spec"].get("suspend", False) for each in cron_jobs}
+    return replace(entry, inputs=entry.inputs | {"cronJobs": declared})

@@ -13,10 +13,11 @@ from eventstack.core.versions import parse_version
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import Manifest
+from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
 from eventstack.stack.kinds.run.jobs import StepJobs
 from eventstack.stack.kinds.run.kind import KIND
 from eventstack.stack.kinds.run.scaling import stop_deployments
-from eventstack.stack.labels import STEP
+from eventstack.stack.labels import MODULE, STEP
 from eventstack.stack.plan.database_marks import ALONE, goes_by_name_alone
 
 
@@ -60,8 +61,7 @@ class RunHandler(Handler):
             _jobs(news).await_others(None)
         else:
             _jobs(news).await_others(once_for)
-            _stop(news)
-            _jobs(news).run(_unpack_job(news["job"]), news["onceFor"])
+            _run(news, olds.get("version"))
             done = [*done, once_for]
         return {key: value for key, value in news.items() if key != "job"} | {"done": done}
 
@@ -87,7 +87,29 @@ def _jobs(props: Props) -> StepJobs:
     return StepJobs(cluster, props["namespace"], props["owner"], props["module"], props["step"], props["timeout"])
 
 
-def _stop(props: Props) -> None:
-    if "stop" in props:
-        cluster = cluster_from(props.get("cluster"))
-        stop_deployments(cluster, props["namespace"], props["owner"], props["stop"], props["timeout"])
+def _stop(props: Props) -> bool:
+    """Whether there was anything to stop."""
+    place = cluster_from(props.get("cluster")), props["namespace"], props["owner"]
+    return "stop" in props and stop_deployments(*place, props["stop"], props["timeout"])
+
+
+def _run(props: Props, last_version: str | None) -> None:
+    jobs, stopped = _jobs(props), []
+    try:
+        if "stop" in props:
+            # First, so that the module serves for as long as their last runs take.
+            if cron_jobs := suspend_cron_jobs(jobs.cluster, jobs.namespace, jobs.owner, jobs.module):
+                stopped.append(f"The CronJobs of `{jobs.module}` are suspended")
+                await_runs(jobs.cluster, cron_jobs, jobs.timeout)
+            if _stop(props):
+                what = f"The module `{jobs.module}`" if MODULE in props["stop"] else "The whole stack"
+                stopped.insert(0, f"{what} is down: its pods were stopped for this migration")
+        jobs.run(_unpack_job(props["job"]), props["onceFor"])
+    except EventstackError as error:
+        if not stopped:
+            raise
+        can_go_back = last_version not in (None, "", props.get("version"))
+        way_back = f", or until you set its version back to {last_version} and run that" if can_go_back else ""
+        raise EventstackError(
+            f"{error}\n{'. '.join(stopped)}. This lasts until a `pulumi up` gets past the migration{way_back}."
+        ) from None

@@ -6,16 +6,20 @@ leaves `spec.replicas` free for the next apply.
 
 from collections.abc import Iterable, Mapping
 
+from eventstack.core.consent import warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.core.waiting import attempts
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.ownership import is_ours
+from eventstack.kube.progress import is_alive, is_rolled_out
+from eventstack.kube.rollout import await_rollout, selector_of
 
 STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 
 
-def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int) -> None:
+def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int) -> bool:
+    """Whether there were any."""
     listed = cluster.select("apps/v1", "Deployment", namespace, selector)
     ours = [deployment for deployment in listed if is_ours(deployment, owner)]
     for deployment in ours:
@@ -29,6 +33,7 @@ def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str
                 f"the pods of {identify(deployment)} were still there after {timeout} s, so the next step did not "
                 "start. See why they do not end, then run `pulumi up` again"
             )
+    return bool(ours)
 
 
 def stopped_deployments(cluster: Cluster, namespace: str, names: Iterable[str]) -> list[Manifest]:
@@ -46,12 +51,7 @@ def resume_deployments(cluster: Cluster, namespace: str, declared: Mapping[str, 
             replicas = int(annotation(deployment, STOPPED_AT)) if count is None else count
             cluster.patch(identify(deployment), {"spec": {"replicas": replicas}}, "scale")
     for deployment in stopped:
-        if not any(_is_rolled_out(cluster.get(identify(deployment))) for _ in attempts(timeout)):
-            name = deployment["metadata"]["name"]
-            raise EventstackError(
-                f"{identify(deployment)} was started again, but is not ready after {timeout} s. See "
-                f"`kubectl describe pods -n {namespace} -l app.kubernetes.io/name={name}`, then run `pulumi up` again"
-            )
+        await_rollout(cluster, identify(deployment), timeout, warn_once)
         cluster.patch(identify(deployment), {"metadata": {"annotations": {STOPPED_AT: None}}})
 
 
@@ -61,16 +61,8 @@ def _has_stopped(cluster: Cluster, deployment: Manifest) -> bool:
         # Not only once: an autoscaler may still act on what it saw before.
         cluster.patch(identify(deployment), {"spec": {"replicas": 0}}, "scale")
         return False
-    if live is not None and not _is_rolled_out(live):
+    if live is not None and not is_rolled_out(live):
         return False
     # The Deployment's status leaves out the pods that are still terminating.
-    labels = ",".join(f"{key}={value}" for key, value in deployment["spec"]["selector"]["matchLabels"].items())
-    pods = cluster.select("v1", "Pod", deployment["metadata"]["namespace"], labels)
-    return all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
-
-
-def _is_rolled_out(deployment: Manifest | None) -> bool:
-    if deployment is None or deployment["status"].get("observedGeneration", 0) < deployment["metadata"]["generation"]:
-        return False
-    counts = (deployment["status"].get(key, 0) for key in ("replicas", "updatedReplicas", "availableReplicas"))
-    return all(count == deployment["spec"]["replicas"] for count in counts)
+    pods = cluster.select("v1", "Pod", deployment["metadata"]["namespace"], selector_of(deployment))
+    return not any(map(is_alive, pods))

@@ -1,0 +1,57 @@
+"""Waits for a Deployment's pods, and says why if they do not come."""
+
+from collections.abc import Callable
+
+from eventstack.core.problems import EventstackError
+from eventstack.core.waiting import attempts
+from eventstack.kube.cluster import Cluster
+from eventstack.kube.diagnosis import Diagnosis, Obstacle, Patience
+from eventstack.kube.manifests import Manifest, ObjectId, annotation
+from eventstack.kube.progress import condition, is_rolled_out
+
+_REVISION = "deployment.kubernetes.io/revision"
+
+
+def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, say: Callable[[str], None]) -> None:
+    patience = Patience(lambda obstacle: say(f"{identity} is still waited for: {obstacle.told()}"))
+    most_available = 0
+    for _ in attempts(timeout):
+        if (live := cluster.get(identity)) is None:
+            raise EventstackError(f"{identity} was deleted before it was ready. Run `pulumi up` again")
+        if is_rolled_out(live):
+            return
+        if (available := live["status"].get("availableReplicas", 0)) > most_available:
+            most_available = available
+            patience.renew()
+        if obstacle := patience.lost_to(lambda: _obstacle(cluster, live)):
+            raise EventstackError(
+                f"{identity} cannot roll out: {obstacle.told('Correct that and run `pulumi up` again.')}"
+            )
+    assert live is not None
+    counts = f"it has {live['status'].get('availableReplicas', 0)} available pods of {live['spec']['replicas']}"
+    advice = (
+        f"See `kubectl describe pods -n {identity.namespace} -l {selector_of(live)}`. "
+        "Run `pulumi up` to wait again, or raise its `timeout`."
+    )
+    obstacle = _obstacle(cluster, live) or Obstacle(counts)
+    raise EventstackError(f"{identity} has not rolled out after {timeout} s: {obstacle.told(advice)}")
+
+
+def selector_of(deployment: Manifest) -> str:
+    return ",".join(f"{key}={value}" for key, value in deployment["spec"]["selector"].get("matchLabels", {}).items())
+
+
+def _obstacle(cluster: Cluster, deployment: Manifest) -> Obstacle | None:
+    if deployment["spec"].get("paused"):
+        return Obstacle("it is paused, which `kubectl rollout resume` undoes")
+    metadata, selector = deployment["metadata"], selector_of(deployment)
+    # The old pods may be broken too, which is what this rollout mends.
+    for replicas in cluster.select("apps/v1", "ReplicaSet", metadata["namespace"], selector):
+        owners = [owner["uid"] for owner in replicas["metadata"].get("ownerReferences", ())]
+        if metadata["uid"] in owners and annotation(replicas, _REVISION) == annotation(deployment, _REVISION):
+            pods = cluster.select("v1", "Pod", metadata["namespace"], selector_of(replicas))
+            refusal = condition(replicas, "ReplicaFailure").get("message")
+            return Diagnosis(cluster, deployment).obstacle(pods, refusal)
+    # A quota on ReplicaSets themselves.
+    progress = condition(deployment, "Progressing")
+    return Obstacle(progress["message"]) if progress.get("reason") == "ReplicaSetCreateError" else None
