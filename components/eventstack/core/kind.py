@@ -28,6 +28,8 @@ class Kind:
     """For its ResourceOptions."""
     holds_data: ClassVar[bool] = False
     """Whether a loss of its name is its own."""
+    restores_service: ClassVar[bool] = False
+    """Whether it brings stopped pods back, so that a run lets it finish before failing for another's rollout."""
     takes_consent: ClassVar[bool] = False
     """Whether its handler refuses losses, and so has to be told this run's consent."""
 
@@ -38,6 +40,11 @@ class Kind:
     @property
     def noun(self) -> str:
         return self.name.lower()
+
+    @property
+    def vets_spec(self) -> bool:
+        """Whether `vet` needs more of the live object than its metadata."""
+        return False
 
     def key(self, entry: Planned) -> str:
         return f"{self.name} {entry.name}"
@@ -57,6 +64,10 @@ class Kind:
     def stored(self, inputs: Inputs) -> Inputs:
         """The inputs as Pulumi gets them."""
         return inputs
+
+    def rolls_out(self, entry: Planned) -> bool:
+        """Whether the program waits for its pods."""
+        return False
 
     def differs(self, old: Inputs, new: Inputs) -> bool:
         return any(old.get(key) != new.get(key) for key in self.deciding) if self.deciding else old != new

@@ -77,6 +77,10 @@ class Planned:
     timeout: int | None = None
     shows: tuple[Box | Arrow, ...] = ()
     """Its part of `eventstack graph`."""
+    takes: tuple[tuple[str, ...], ...] = ()
+    """The fields of its live object that another writer has put in its way."""
+    generation: str | None = None
+    """Of its live object before this run, as `generation_of` gives it."""
 
     @property
     def key(self) -> str:

@@ -121,7 +121,8 @@ class Component(pulumi.ComponentResource):
         amended = {
             entry.key: entry.kind.vet(entry, live, self.owner, self.findings)
             for group, entries in wanted.items()
-            for live in (self.cluster.select(*group, metadata_only=group[1] != "Service") if self.cluster else ())
+            for is_brief in [not any(entry.kind.vets_spec for entry in entries.values())]
+            for live in (self.cluster.select(*group, metadata_only=is_brief) if self.cluster else ())
             if (entry := entries.get(live["metadata"]["name"]))  # type: ignore[assignment]
         }
         return replace(plan, resources=[amended.get(entry.key, entry) for entry in plan.resources])

@@ -12,6 +12,7 @@ from eventstack.core.kind import OWN_TYPE, Kind
 from eventstack.core.opaque import Opaque, substitute
 from eventstack.core.plan import GIVEN, Inputs, Planned
 from eventstack.core.problems import EventstackError
+from eventstack.engine.applying import Rollouts, with_way_cleared
 from eventstack.engine.kubernetes import plugin_version
 
 if TYPE_CHECKING:
@@ -38,11 +39,13 @@ class Registrar:
         self.last: dict[str, pulumi.CustomResource] = {}
         """Those that no other waits for."""
         self._component, self._given = component, given
+        self._rollouts = Rollouts(component)
 
     def register(self, entries: Iterable[Planned]) -> None:
         for entry in entries:
             if (key := entry.key) not in self.resources:
                 self.resources[key] = self.last[key] = self._register(entry)
+                self._rollouts.follow(entry, self.resources[key])
 
     def _register(self, entry: Planned) -> pulumi.CustomResource:
         component, kind = self._component, entry.kind
@@ -55,9 +58,12 @@ class Registrar:
             return component.sources.resolve_part(part)
 
         inputs = substitute(kind.stored(entry.inputs), fill)
+        if entry.takes:
+            inputs = with_way_cleared(component, entry, inputs)
         if kind.takes_consent and component.guard.allow_loss:
             inputs["allowLoss"] = sorted(component.guard.allow_loss)
-        after: list[pulumi.Resource] = [self.resources[key] for key in entry.after if key != GIVEN]
+        after: list[pulumi.Input[pulumi.Resource]] = [self.resources[key] for key in entry.after if key != GIVEN]
+        after += [self._rollouts.waits[key] for key in entry.after if key in self._rollouts.waits]
         after += [*component.prerequisites, *self._given] if GIVEN in entry.after else []
         for key in entry.after:
             self.last.pop(key, None)

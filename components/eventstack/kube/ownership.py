@@ -1,5 +1,6 @@
 """Tells whose a live object is. Only this module reads the owner mark."""
 
+from eventstack.core.differences import dig
 from eventstack.core.owner import is_same_owner
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, annotation, identify
@@ -40,4 +41,16 @@ def refuse_foreign(live: Manifest, owner: str, findings: Findings) -> None:
         findings.error(
             f"{identity} already exists, and Eventstack did not make it",
             "Delete it, or choose another name or namespace.",
+        )
+
+
+def warn_of_owners(live: Manifest, findings: Findings, wanted: Manifest | None = None) -> None:
+    """Names each object that has become an owner of one that we use. Kubernetes deletes it with them."""
+    declared = dig(wanted, "metadata", "ownerReferences")
+    for other in () if declared else live["metadata"].get("ownerReferences") or ():
+        what = "the namespace and all that is in it" if live["kind"] == "Namespace" else "it"
+        findings.warn(
+            f"{identify(live)} is owned by the {other['kind']} `{other['name']}` ({other['apiVersion']}). "
+            f"Deleting that deletes {what}" + (", and its controller may undo `up`" if other.get("controller") else ""),
+            "Unless this is meant, have that controller let go, and remove `metadata.ownerReferences`.",
         )

@@ -9,12 +9,14 @@ from eventstack.core.kind import Kind
 from eventstack.core.plan import OWNER, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube import names
+from eventstack.kube.fields import MANAGER, writers
 from eventstack.kube.manifests import annotated, annotation, identify
-from eventstack.kube.ownership import refuse_foreign
+from eventstack.kube.ownership import is_ours, refuse_foreign, warn_of_owners
+from eventstack.objects.clashes import KINDS_WITH_CLASHES, clashes
 
 _MARKS = {
     # The default manager is random for each create, and would conflict with our former self.
-    "pulumi.com/patchFieldManager": "eventstack",
+    "pulumi.com/patchFieldManager": MANAGER,
     # A field that was edited by hand has another manager, and `up` is to repair it.
     "pulumi.com/patchForce": "true",
     names.OWNER: OWNER,
@@ -47,6 +49,10 @@ class ObjectKind(Kind):
     def noun(self) -> str:
         return self.name
 
+    @property
+    def vets_spec(self) -> bool:
+        return self.name in KINDS_WITH_CLASHES.get(self.api_version, ())
+
     def key(self, entry: Planned) -> str:
         return str(identify(entry.inputs))
 
@@ -58,7 +64,17 @@ class ObjectKind(Kind):
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         refuse_foreign(live, owner, findings)
-        return entry
+        if not is_ours(live, owner):
+            return entry
+        warn_of_owners(live, findings, entry.inputs)
+        found = clashes(entry.inputs, live) if self.vets_spec else []
+        for clash in found:
+            by = " and ".join(writers(live, clash.path)) or "someone"
+            findings.warn(
+                f"{identify(live)} has `{clash.place}` from {by}, which cannot stand beside what the config sets",
+                "`up` removes it.",
+            )
+        return replace(entry, takes=tuple(clash.path for clash in found))
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")

@@ -2,18 +2,55 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eventstack.core.changes import Change, Effect, Preview
 from eventstack.core.differences import FieldChange, dig, inline, key_part, mappings_at
+from eventstack.core.plan import Inputs, Planned
+from eventstack.core.problems import Findings
+from eventstack.kube.manifests import annotated, annotation
+from eventstack.kube.progress import generation_of, has_finished
 from eventstack.kube.uses import VALUES_HASH, uses_of
+from eventstack.objects.admission import APPLIED, as_admitted, digests, is_as_wanted
 from eventstack.objects.kind import ObjectKind
 
 _HOLDERS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
+_AGAIN = f"{APPLIED}-again"
+_WAIT_FOR = "pulumi.com/waitFor"
+_AT_ONCE = "jsonpath={.metadata.name}"  # unlike with `skipAwait`, a deletion still waits for the pods
 
 
+@dataclass(frozen=True)
 class WorkloadKind(ObjectKind):
+    is_marked: bool = True
+    """False for one that an earlier release made, until it has to be applied anyway."""
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        entry = super().vet(entry, live, owner, findings)
+        if not self.vets_spec:
+            return entry
+        is_unfinished = self.rolls_out(entry) and not has_finished(live)
+        if not (annotation(live, APPLIED) or is_unfinished) and is_as_wanted(entry.inputs.get("spec"), live["spec"]):
+            return replace(entry, kind=replace(self, is_marked=False))
+        # A new value makes the engine apply it, and so the program wait for it once more.
+        again = generation_of(live) if is_unfinished else annotation(live, _AGAIN)
+        inputs = annotated(as_admitted(entry.inputs, live), {_AGAIN: again} if again else {})
+        return replace(entry, inputs=inputs, generation=generation_of(live))
+
+    def stored(self, inputs: Inputs) -> Inputs:
+        marks = {_WAIT_FOR: _AT_ONCE} if self._is_awaited(inputs) else {}
+        if self.is_marked and self.vets_spec and not annotation(inputs, APPLIED):
+            marks[APPLIED] = digests(inputs)
+        return annotated(super().stored(inputs), marks)
+
+    def rolls_out(self, entry: Planned) -> bool:
+        return self._is_awaited(entry.inputs)
+
+    def _is_awaited(self, inputs: Inputs) -> bool:
+        has_own_wait = annotation(inputs, _WAIT_FOR) or annotation(inputs, "pulumi.com/skipAwait") in ("true", "ready")
+        return self.is_marked and (self.api_version, self.name) == ("apps/v1", "Deployment") and not has_own_wait
+
     def turn(self, change: Change) -> tuple[Any, ...]:
         return (5, self.name, change.full_name)
 

@@ -29,7 +29,12 @@ _ACTIONS: dict[str, Action] = {
     "delete": "delete",
     "same": "same",
 }
-_OWN_MARKS = ("pulumi.com/", "eventstack.dev/owner", "kubectl.kubernetes.io/last-applied-configuration")
+_OWN_MARKS = (
+    "pulumi.com/",
+    "eventstack.dev/owner",
+    "eventstack.dev/applied",
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
 _PREFIX = re.compile(r"^\s*(error: |warning: )*(\S+ resource '[^\n]*?' has a problem: )?")
 _SAYS_NOTHING = re.compile(
     r"preview failed|an unhandled error occurred: .*|.*exited with non-zero exit code.*|one or more errors occurred"

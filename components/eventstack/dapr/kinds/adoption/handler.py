@@ -1,15 +1,12 @@
 """Takes a Service over from the Dapr operator."""
 
-from typing import Any
-
 from pulumi import dynamic
 
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
+from eventstack.kube.fields import MANAGER, our_entry
 from eventstack.kube.manifests import Manifest, ObjectId
 from eventstack.kube.ownership import owner_of
-
-_MANAGER = "eventstack"
 
 
 class AdoptionHandler(Handler):
@@ -44,15 +41,5 @@ def _to_adopt(props: Props) -> Manifest | None:
 
 def _as_ours(entries: list[Manifest]) -> list[Manifest]:
     """Whoever wrote only labels, annotations or the status keeps them."""
-    kept, fields = [], dict[str, Any]()
-    for entry in entries:
-        if "f:spec" in entry.get("fieldsV1", {}) or entry.get("manager") == _MANAGER:
-            fields = _union(fields, entry.get("fieldsV1", {}))
-        else:
-            kept.append(entry)
-    ours = {"manager": _MANAGER, "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields}
-    return [ours, *kept]
-
-
-def _union(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    return {key: _union(first.get(key, {}), second.get(key, {})) for key in first | second}
+    taken = [each for each in entries if "f:spec" in each.get("fieldsV1", {}) or each.get("manager") == MANAGER]
+    return [our_entry("v1", (each.get("fieldsV1", {}) for each in taken)), *(e for e in entries if e not in taken)]

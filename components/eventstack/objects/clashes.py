@@ -1,0 +1,82 @@
+"""Finds what another writer has put in the place of a field of ours.
+
+An apply restores our field and leaves theirs, and the API server refuses an object that has both.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from eventstack.kube.fields import MANAGER, FieldPath, item_key, writers
+from eventstack.kube.manifests import Manifest
+
+KINDS_WITH_CLASHES = {
+    "v1": ("Service",),
+    "apps/v1": ("Deployment", "StatefulSet", "DaemonSet"),
+    "batch/v1": ("CronJob", "Job"),
+    "policy/v1": ("PodDisruptionBudget",),
+}
+_ONE_OF = (
+    {"value", "valueFrom"},
+    {"secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef", "fileKeyRef"},
+    {"exec", "httpGet", "tcpSocket", "grpc", "sleep"},
+    {"subPath", "subPathExpr"},
+    {"minAvailable", "maxUnavailable"},
+)
+# A field that may not stand beside this value of another.
+_NOT_WITH = (
+    ("rollingUpdate", "type", ("Recreate", "OnDelete")),
+    ("localhostProfile", "type", ("RuntimeDefault", "Unconfined")),
+    ("privileged", "allowPrivilegeEscalation", (False,)),
+)
+# The lists that merge item by item. An apply replaces any other list whole.
+_KEYS = {"containers": "name", "initContainers": "name", "env": "name", "volumes": "name", "volumeMounts": "mountPath"}
+
+
+class Clash(NamedTuple):
+    path: FieldPath
+    place: str
+    """As users write it."""
+
+
+def clashes(wanted: Manifest, live: Manifest) -> list[Clash]:
+    found = _in_mapping(wanted.get("spec"), live.get("spec"), Clash(("f:spec",), "spec"))
+    return [clash for clash in found if writers(live, clash.path) != [MANAGER]]
+
+
+def _in_mapping(wanted: Any, live: Any, at: Clash, is_volume: bool = False) -> Iterator[Clash]:
+    if not (isinstance(wanted, Mapping) and isinstance(live, Mapping)):
+        return
+    for key, value in live.items():
+        here = Clash((*at.path, f"f:{key}"), f"{at.place}.{key}")
+        if key not in wanted:
+            yield from [here] if _excludes(wanted, key) or (is_volume and len(wanted) > 1) else ()
+        elif not (isinstance(value, list) and isinstance(wanted[key], list | tuple)):
+            yield from _in_mapping(wanted[key], value, here)
+        elif key == "ports":
+            yield from _moved_ports(wanted[key], value, here)
+        elif name := _KEYS.get(key):
+            ours = {item.get(name): item for item in wanted[key] if isinstance(item, Mapping)}
+            for item in value:
+                inside = Clash((*here.path, item_key(**{name: item[name]})), f"{here.place}[{item[name]}]")
+                yield from _in_mapping(ours.get(item[name]), item, inside, key == "volumes")
+
+
+def _excludes(wanted: Mapping[str, Any], key: str) -> bool:
+    return any(key in group and group & wanted.keys() for group in _ONE_OF) or any(
+        key == field and wanted.get(other) in values for field, other, values in _NOT_WITH
+    )
+
+
+def _moved_ports(wanted: Sequence[Any], live: list[Manifest], at: Clash) -> Iterator[Clash]:
+    """Ports merge by number, so one that was given another would come back beside it, under the same name."""
+    for theirs in live:
+        number = "port" if "port" in theirs else "containerPort"
+        key = {number: theirs[number], "protocol": theirs["protocol"]}
+        ours = [{"protocol": "TCP", **port} for port in wanted if isinstance(port, Mapping)]
+        is_named_alike = any(port.get("name") == theirs.get("name") for port in ours)
+        if (
+            is_named_alike
+            and ("name" in theirs or number == "port")
+            and not any(key.items() <= p.items() for p in ours)
+        ):
+            yield Clash((*at.path, item_key(**key)), f"{at.place}[{theirs[number]}]")
