@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from sandbox import SandboxError
 from sandbox.recipes import Recipe, Site, conda, debian, go, pip
@@ -88,6 +89,14 @@ def _plugin(site: Site, version: str) -> None:
         )(site)
 
 
+_DAPR_VERSION = "1.18.3"
+
+
+def _dapr_reconciler(site: Site) -> None:
+    main = Path(__file__).with_name("dapr_reconciler.go").read_text()
+    go("dapr-reconciler", ".", f"require github.com/dapr/dapr v{_DAPR_VERSION}", main=main)(site)
+
+
 def _from_go(name: str, version: str, module: str, folder: str = "", *, duration: str, suffix: str = "") -> Package:
     recipe = go(name, module + folder, f"require {module} v{version}")
     return Package(name, version, (name,), recipe, suffix=suffix, duration=duration)
@@ -128,6 +137,7 @@ PACKAGES = (
         for each in PLUGINS
     ),
     Package("pulumi-kubernetes-sdk", "4.34.2", ("newest-sdk",), pip("newest-sdk", "pulumi-kubernetes==4.34.2"), None),
+    Package("dapr-reconciler", _DAPR_VERSION, ("dapr-reconciler",), _dapr_reconciler, None, duration="4 min"),
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
@@ -151,4 +161,5 @@ TESTS = (
     "postgres",
     "weed",
     "python-newest",
+    "dapr-reconciler",
 )

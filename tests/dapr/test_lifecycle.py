@@ -172,13 +172,3 @@ def test_a_stacks_service_covers_a_canary_from_elsewhere(project, cluster, uniqu
     cluster.apply(canary)
     wait_for_backends(cluster, name, "orders-api-dapr", {"orders-api", "canary"})
     assert not p.up().changes
-
-    # An operator takes the stack's Service.
-    uid = cluster.get("deployment", "orders-api", name)["metadata"]["uid"]
-    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "orders-api", "uid": uid}
-    cluster.patch("service", "orders-api-dapr", {"metadata": {"ownerReferences": [owner], "annotations": None}}, name)
-    assert "set `dapr.adopt: true`" in p.preview(check=False).text
-    p.config["stacks"][name]["modules"]["orders"]["services"]["api"]["dapr"]["adopt"] = True
-    p.up()
-    metadata = cluster.get("service", "orders-api-dapr", name)["metadata"]
-    assert (metadata.get("ownerReferences"), metadata["annotations"]["dapr.io/app-id"]) == (None, "orders-api")

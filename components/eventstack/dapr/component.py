@@ -7,6 +7,7 @@ import pulumi
 
 from eventstack.core.problems import ConfigPath
 from eventstack.core.spec import require
+from eventstack.dapr.observe import shared_with_operator
 from eventstack.dapr.plan import DaprObserved, declared_workloads, plan_dapr
 from eventstack.dapr.resources import manifests_of
 from eventstack.dapr.sidecar import is_enabled
@@ -52,7 +53,7 @@ class DaprService(Component):
             plan = plan_dapr(
                 name, self.spec, observed, self.findings, declared=declared, stack_workloads=stack_workloads
             )
-            self.hand_over(self.vetted(plan))
+            self.hand_over(self.vetted(shared_with_operator(self, plan)))
             self.services = self.registered("Service")
 
     def _observe(self, declared: Mapping[Key, Workload], after: Sequence[pulumi.Resource]) -> DaprObserved | None:

@@ -143,7 +143,8 @@ def _plan(name: str, spec: DaprSpec, apps: Mapping[App, Sequence[Sidecar]], serv
     adopted = set(spec.adopt)
     for manifest in services:
         namespace, app_id = manifest["metadata"]["namespace"], annotation(manifest, keys.APP_ID)
-        entries += plan_dapr_service(manifest, None, [GIVEN], bool(adopted & {EVERY_APP, app_id}), _HOW_TO_ADOPT)
+        adopts, kinds = bool(adopted & {EVERY_APP, app_id}), [each.workload.kind for each in apps[namespace, app_id]]
+        entries += plan_dapr_service(manifest, None, [GIVEN], adopts, _HOW_TO_ADOPT, kinds)
         route = Box("route", entries[-1].name, (f"{service_name(app_id)}.{namespace}",))
         pods = (Box("module", f"{namespace}/{each}", (each,)) for each in outputs[namespace][app_id]["workloads"])
         entries[-1] = replace(entries[-1], shows=tuple(Arrow(route, each) for each in pods))

@@ -7,8 +7,10 @@ from eventstack.core.plan import Plan
 from eventstack.core.problems import Findings
 from eventstack.core.sensitive import references_in
 from eventstack.core.spec import to_data
+from eventstack.dapr.observe import shared_with_operator
 from eventstack.engine.component import Component
 from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.ownership import warn_of_owners
 from eventstack.kube.uses import Use, uses_of
 from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
@@ -71,10 +73,11 @@ def check_cluster(component: Component, plan: StackPlan) -> Plan:
     name, manifests = plan.stack.namespace, plan.manifests
     if (live := cluster.get(ObjectId("v1", "Namespace", None, name))) is not None:
         refuse_rival(cluster, live, component.owner)
+        warn_of_owners(live, component.findings)
     defined = {dig(each, "spec", "names", "kind") for each in manifests}
     for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and component.prerequisites_exist:
             component.findings.error(
                 f"the cluster has no kind {kind} in {api_version}", "Install its CRD first, or correct the object."
             )
-    return component.vetted(plan, absent_namespace=None if live else name)
+    return component.vetted(shared_with_operator(component, plan), absent_namespace=None if live else name)

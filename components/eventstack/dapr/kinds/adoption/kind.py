@@ -10,6 +10,7 @@ from eventstack.core.opaque import derive
 from eventstack.core.plan import CLUSTER, KNOWN_IN_UP, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.dapr.sidecar import APP_ID
+from eventstack.dapr.workloads import WORKLOAD_KINDS
 from eventstack.kube.manifests import Manifest, annotated, annotation, identify
 from eventstack.kube.ownership import owner_of, rival
 from eventstack.objects.network import ServiceKind
@@ -28,19 +29,21 @@ KIND = AdoptionKind("Adoption")
 
 
 @dataclass(frozen=True)
-class _DaprServiceKind(ServiceKind):
+class DaprServiceKind(ServiceKind):
     adopts: bool = False
     how_to_adopt: str = ""
+    workloads: tuple[str, ...] = ()
+    """The kind of each workload of the app."""
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         identity, app_id = identify(live), annotation(entry.inputs, APP_ID)
-        controller = next(iter(live["metadata"].get("ownerReferences") or ()), None)
-        if rival(live, owner):
+        controller = next(
+            (each for each in live["metadata"].get("ownerReferences") or () if each["kind"] in WORKLOAD_KINDS), None
+        )
+        if rival(live, owner) or (owner_of(live) and not controller):
             return super().vet(entry, live, owner, findings)
         if live["spec"].get("clusterIP") != "None":
             findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")
-        elif owner_of(live) and not controller:
-            return entry
         elif not self.adopts:
             holder = controller and f"the Dapr operator, for the {controller['kind']} `{controller['name']}`"
             findings.error(
@@ -58,7 +61,12 @@ class _DaprServiceKind(ServiceKind):
 
 
 def plan_dapr_service(
-    service: Manifest, home: str | None, after: Sequence[str], adopts: bool, how_to_adopt: str
+    service: Manifest,
+    home: str | None,
+    after: Sequence[str],
+    adopts: bool,
+    how_to_adopt: str,
+    workloads: Sequence[str] = ("Deployment",),
 ) -> Iterator[Planned]:
     """`how_to_adopt` calls the app's id `{app_id}`."""
     entry, identity = planned_object(service, home, after), identify(service)
@@ -66,4 +74,4 @@ def plan_dapr_service(
         inputs = {"namespace": identity.namespace, "service": identity.name, "cluster": CLUSTER}
         yield (adoption := Planned(KIND, entry.name, inputs, entry.after))
         entry = replace(entry, after=(*entry.after, adoption.key))
-    yield replace(entry, kind=_DaprServiceKind("Service", "v1", adopts, how_to_adopt))
+    yield replace(entry, kind=DaprServiceKind("Service", "v1", adopts, how_to_adopt, tuple(workloads)))
