@@ -11,6 +11,8 @@ HOMES = {
     "Consumer": "broker.kinds.consumer",
     "Generated": "stack.kinds.generated",
     "Guard": "engine.guard",
+    "Inventory": "engine.guard.inventory",
+    "Keeper": "objects.keeper",
     "Listeners": "emqx.kinds.listeners",
     "Namespace": "stack.kinds.namespace",
     "Pin": "emqx.kinds.pin",

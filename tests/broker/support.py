@@ -18,7 +18,9 @@ from eventstack.core.opaque import evaluate
 from eventstack.core.plan import CLUSTER, COMPONENT, ENVIRONMENT
 from eventstack.core.problems import EventstackError, Findings
 from eventstack.core.spec import require
+from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import GuardHandler
+from eventstack.engine.guard.inventory.handler import InventoryHandler
 
 
 class Nats:
@@ -100,8 +102,7 @@ class Nats:
 def new_provider_process():
     connection.close_connections()
     declarations.current = declarations.Declarations()
-    consent._granted.clear()
-    consent._said.clear()
+    consent.current, lists.seen = consent.Consent(), lists.Seen()
 
 
 class Driver:
@@ -109,27 +110,29 @@ class Driver:
 
     def __init__(self, url, owner="shop/test", **connection_keys):
         self.server = {"url": url, **connection_keys}
-        self.owner, self.state, self._guard = owner, {}, {}
+        self.owner, self.state, self._inventory, self._guard = owner, {}, {}, {}
 
     def up(self, streams, allow=(), *, preview=False, **keys):
         """Gives the operation on each stream or consumer that changes."""
         new_provider_process()
-        consent.grant(allow)
+        consent.current.names.update(allow)
         state = copy.deepcopy(self.state) if preview else self.state
         old_inputs = self._refresh(state)
         (wanted, guard), steps = self.plan(streams, **keys), {}
+        inventory = InventoryHandler().check(self._inventory, copy.deepcopy(guard))
+        self._inventory = self._inventory if preview else inventory
         for key, props in wanted.items():
             handler = _handler(key)
             news = handler.check(old_inputs.get(key, {}), props)
             if step := self._step(handler, state, key, news, preview):
                 steps[key] = step
-        GuardHandler().check(self._guard, guard)
+        guard = GuardHandler().check(self._guard, guard)
+        self._guard = self._guard if preview else GuardHandler().update(self._guard, guard)
         for key in sorted(state.keys() - wanted.keys(), reverse=True):
             steps[key] = "delete"
             if not preview:
                 _handler(key).delete(state[key])
                 del state[key]
-        self._guard = self._guard if preview else guard
         return steps
 
     def preview(self, streams, allow=(), **keys):
@@ -175,7 +178,7 @@ class Driver:
             lambda leaf: supplied.get(leaf, leaf.label),
         )
         record = {"context": context, "items": {entry.key: entry.holds for entry in entries}}
-        return inputs, {"components": {"BrokerComponent/b": record}}
+        return inputs, {"guard": "b", "components": {"BrokerComponent/b": record}}
 
 
 def _handler(key):

@@ -73,7 +73,7 @@ def random_config(chance, names, nats_url):
     return {
         "stacks": {name: stack(name) for name in names},
         "brokers": {"own": {"url": nats_url, "streams": streams}},
-        "allowLoss": [loss for name in names for loss in (f"{name}-own", f"{name}/files", "orders-keys/main")],
+        "allowLoss": [loss for name in names for loss in (f"{name}-own", f"{name}/files", f"{name}:orders-keys/main")],
     }
 
 

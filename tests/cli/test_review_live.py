@@ -9,7 +9,18 @@ import pytest
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn
 
 PASSWORD = "correct-horse-battery"
-BOOKKEEPING = ("Guard", "Listeners", "Resume", "Run", "Generated", "BrokerMode", "Stack", "pulumi-python")
+BOOKKEEPING = (
+    "Guard",
+    "Inventory",
+    "Keeper",
+    "Listeners",
+    "Resume",
+    "Run",
+    "Generated",
+    "BrokerMode",
+    "Stack",
+    "pulumi-python",
+)
 
 
 def on_nats(url, action):

@@ -10,6 +10,8 @@ from eventstack.kinds import handler_of, kind_of
 
 PINNED = (
     "Guard",
+    "Inventory",
+    "Keeper",
     "Namespace",
     "Generated",
     "Run",

@@ -44,11 +44,13 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
 
     preview = deployment.preview("--diff")
 
-    # The guard's list is only a record, and may take a newer form.
-    # The step that resumes CronJobs is newer too, and has nothing to do yet.
-    changes = [step for step in preview.changes if not step.name.endswith("/cron-jobs/resume")]
-    assert {step.type.rpartition(":")[2] for step in changes} <= {"Guard"}, preview.text
-    assert {step.op for step in changes} <= {"update"}
+    # Newer releases keep more records, and mark the Secrets whose keys encrypt and the claims that nothing waits for.
+    # The step that resumes CronJobs has nothing to do yet.
+    added = {("create", "Inventory"), ("create", "Keeper"), ("create", "Resume")}
+    updated = {("update", kind) for kind in ("Guard", "Inventory", "PersistentVolumeClaim")}
+    steps = {(step.op, step.type.rpartition(":")[2]) for step in preview.changes if not step.name.endswith("-keys")}
+    assert steps <= added | updated, preview.text
+    assert {step.op for step in preview.changes if step.name.endswith("-keys")} <= {"update"}
     owned = {(each["type"], each["urn"].split("::", 3)[3]) for each in resources if ":providers:" not in each["type"]}
     assert owned <= {(type_, name) for op, type_, name in preview.steps if op in ("same", "update")}
     if component == "stack":

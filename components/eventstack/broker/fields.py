@@ -34,7 +34,6 @@ _UNORDERED = {"subjects", "filter_subjects"}
 
 @dataclass(frozen=True)
 class Fields:
-    kind: str
     since: Mapping[str, Version]
     """Every field that a server up to NEWEST_KNOWN has, with the version that brought it."""
     defaults: Config
@@ -68,7 +67,6 @@ def _versions(fields: Mapping[Version, str]) -> dict[str, Version]:
 
 
 STREAM = Fields(
-    "stream",
     _versions(
         {
             (2, 9): """description subjects retention max_consumers max_msgs max_bytes max_age max_msgs_per_subject
@@ -92,7 +90,6 @@ STREAM = Fields(
 )
 
 CONSUMER = Fields(
-    "consumer",
     _versions(
         {
             # One filter goes on the wire as `filter_subject`, which every version has.

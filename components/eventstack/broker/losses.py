@@ -15,19 +15,22 @@ SubjectCounts = Callable[[str], Mapping[str, int]]
 """Gives the number of stored messages on each subject that matches a filter."""
 
 
-def removal_loss(live: Live, verb: str = "deletes", *, expendable: bool = False) -> list[Loss]:
-    return [describe_removal(live, verb, expendable=expendable)] if live.messages else []
+def removal_loss(live: Live, verb: str = "deletes") -> list[Loss]:
+    return [describe_removal(live, verb)] if live.messages else []
 
 
-def describe_removal(live: Live, verb: str, *, expendable: bool = False) -> Loss:
-    kind, noun = ("consumer", "pending message") if live.consumer else ("stream", "message")
-    return Loss(live.key, f"{verb} {kind} {live.key}, {counted(live.messages, noun)}", live.stream, expendable)
+def describe_removal(live: Live, verb: str) -> Loss:
+    if not live.consumer:
+        return Loss(live.key, f"{verb} stream {live.key}, {counted(live.messages)}", "stream")
+    held = counted(live.messages - live.given_up, "pending message")
+    held += f" and up to {live.given_up:,} that it gave up on" if live.given_up else ""
+    return Loss(live.key, f"{verb} consumer {live.key}, {held}", "consumer", live.stream)
 
 
 def stream_update_losses(live: Live, target: Config, counts: SubjectCounts, now: datetime) -> Iterator[Loss]:
     if live.messages:
         for change, dropped in _stream_drops(live, target, counts, now):
-            yield Loss(live.key, f"{change} on stream {live.key}, dropping {dropped}")
+            yield Loss(live.key, f"{change} on stream {live.key}, dropping {dropped}", "stream")
 
 
 def _stream_drops(live: Live, target: Config, counts: SubjectCounts, now: datetime) -> Iterator[tuple[str, str]]:
@@ -54,7 +57,7 @@ def consumer_update_losses(live: Live, target: Config, counts: SubjectCounts) ->
     if live.messages:
         for change, dropped in _consumer_drops(live, target, counts):
             effect = f"{change} on consumer {live.key}, dropping up to {counted(dropped, 'pending message')}"
-            yield Loss(live.key, effect, live.stream)
+            yield Loss(live.key, effect, "consumer", live.stream)
 
 
 def _consumer_drops(live: Live, target: Config, counts: SubjectCounts) -> Iterator[tuple[str, int]]:

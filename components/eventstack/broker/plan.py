@@ -14,7 +14,7 @@ from eventstack.core.problems import Findings
 
 
 def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, findings: Findings) -> Plan:
-    url, site = known_url(spec.url, observed), site_of(spec, observed, None, expendable=False)
+    url, site = known_url(spec.url, observed), site_of(spec, observed, None, expendable=spec.ephemeral)
     if url and url.scheme == "kafka" and (spec.streams or not spec.stack):
         findings.at("url").error(f"the streams of `{name}` need NATS, and the URL is Kafka's", "Use a `nats://` URL.")
     if url is None and observed is None and spec.streams:

@@ -55,5 +55,6 @@ class StackTopicsSpec(Spec):
 
 
 class BrokerSpec(ConnectionSpec):
+    ephemeral: StrictBool = Field(False, description="Allows every loss of its streams and consumers in advance.")
     streams: dict[Name, StreamSpec] = Field({}, description="Streams, by name.")
     stack: StackTopicsSpec | None = Field(None, description="The streams of a stack whose pods are deployed elsewhere.")

@@ -16,7 +16,7 @@ from eventstack.broker.site import ObservedBroker, broker_outputs, default_repli
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, OFF_TOPIC, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.broker.url import BrokerUrl
 from eventstack.core.opaque import Value
-from eventstack.core.plan import Arrow, Box, Plan, Planned
+from eventstack.core.plan import COMPONENT, Arrow, Box, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.core.versions import at_least
 
@@ -151,7 +151,8 @@ def plan_stack_broker(
         for module, topic in topics.items()
         if module in running
     )
-    entries = [Planned(MODE, "mode", {"stack": wiring.stack, "mode": wiring.mode}, shows=shows)] if topics else []
+    mode = {"stack": wiring.stack, "mode": wiring.mode, "component": COMPONENT, "expendable": site.expendable}
+    entries = [Planned(MODE, "mode", mode, shows=shows)] if topics else []
     if topics and not is_kafka:
         streams = {each.name: each for each in _streams(site, wiring, topics, findings.at("stream"), entries[0].key)}
         entries += streams.values()

@@ -1,4 +1,4 @@
-"""Consent by name to lose data.
+"""Consent by name to lose data. It belongs to one run and one thing, and is never read back from the state.
 
 Each loss is reported on a line of its own, `loss allowed: NAME: EFFECT` or `loss refused: NAME: EFFECT`. Tools read
 these lines from a preview, so their form is fixed.
@@ -8,8 +8,10 @@ import json
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from eventstack.core.problems import EventstackError
 
@@ -17,45 +19,95 @@ VARIABLE = "EVENTSTACK_ALLOW_LOSS"
 
 _REPORT = re.compile(r"\bloss (allowed|refused): (.+?): (.+?)\s*$", re.MULTILINE)
 
-# `delete` sees only old outputs, so a `check`, which runs first and in the same process, leaves the consent here.
-_granted: set[str] = set()
-_said: set[str] = set()
-_outlet: Callable[[str], None] = lambda text: print(f"warning: {text}", file=sys.stderr)  # noqa: E731
+
+class Thing(NamedTuple):
+    component: str
+    """Its type and name."""
+    noun: str
+    name: str
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """From the shortest."""
+        holder = self.component.partition("/")[2]
+        return self.name, f"{holder}:{self.name}", f"{holder}:{self.noun}:{self.name}"
 
 
 @dataclass(frozen=True)
 class Loss:
     name: str
-    """What the user has to allow."""
     effect: str
     """One line, such as `deletes stream orders, 1,204 messages`."""
-    part_of: str | None = None
-    """Another name that allows it: that of a consumer's stream."""
-    expendable: bool = False
-    """Allowed in advance, as all that an ephemeral stack holds is."""
+    noun: str = field(default="", compare=False)
+    stream: str | None = field(default=None, compare=False)
+    """The stream whose name allows it too."""
+    advice: str = field(default="", compare=False)
 
 
-def grant(names: Iterable[str]) -> None:
-    _granted.update(names)
+@dataclass
+class Consent:
+    """Pulumi gives `delete` only old outputs, but all of a run's calls reach one process, and the checks come first."""
 
+    names: set[str] = field(default_factory=lambda: set(map(str.strip, os.environ.get(VARIABLE, "").split(","))))
+    is_preview: bool = False
+    """A preview goes on after a refusal, so that it shows every change and every loss, and fails at its end."""
+    outlet: Callable[[str], None] = lambda text: print(f"warning: {text}", file=sys.stderr)
+    said: set[str] = field(default_factory=set)
+    _meanings: dict[str, set[Thing]] = field(default_factory=lambda: defaultdict(set))
+    _allowed: set[Thing] = field(default_factory=set)
+    _refused: dict[Thing, list[Loss]] = field(default_factory=dict)
 
-def require_consent(losses: Iterable[Loss], allowed: Iterable[str] = (), advice: str = "") -> None:
-    """Raises unless each loss is allowed, by `allowed`, the config or the environment. Warns of those that are."""
-    names = {*allowed, *_granted, *(name.strip() for name in os.environ.get(VARIABLE, "").split(","))}
-    refused = []
-    for loss in losses:
-        if loss.expendable or loss.name in names or loss.part_of in names:
-            warn_once(f"loss allowed: {loss.name}: {loss.effect}")
-        else:
-            refused.append(loss)
-    if refused:
-        missing = list(dict.fromkeys(loss.name for loss in refused))
-        lines = [f"loss refused: {loss.name}: {loss.effect}" for loss in refused]
-        setting = (
+    def know(self, things: Iterable[Thing]) -> None:
+        """A name counts only while it means one thing."""
+        for thing in things:
+            for name in thing.names:
+                self._meanings[name].add(thing)
+
+    def weigh(self, component: str, losses: Iterable[Loss], *, expendable: bool = False) -> None:
+        """Warns of each loss that is allowed, and keeps the others for `settle`."""
+        found = [(Thing(component, loss.noun, loss.name), loss) for loss in losses]
+        self.know(thing for thing, _ in found)
+        for thing, loss in found:
+            covering = [thing, Thing(component, "stream", loss.stream)] if loss.stream else [thing]
+            if expendable or any(map(self._allows, covering)):
+                self._allowed.add(thing)
+                warn_once(f"loss allowed: {self._names(thing)[0]}: {loss.effect}")
+            elif loss not in self._refused.setdefault(thing, []):
+                self._refused[thing].append(loss)
+
+    def settle(self, *, is_last: bool = False) -> None:
+        if not self._refused or (self.is_preview and not is_last):
+            return
+        refused, self._refused = dict(self._refused), {}
+        losses = [(self._names(thing)[0], loss) for thing, each in refused.items() for loss in each]
+        missing = list(dict.fromkeys(name for name, _ in losses))
+        lines = [
+            *(f"loss refused: {name}: {loss.effect}" for name, loss in losses),
+            *dict.fromkeys(loss.advice for _, loss in losses if loss.advice),
+            *(self._ambiguity(name) for name in sorted(self.names & {n for thing in refused for n in thing.names})),
             f"To allow it, set `eventstack:allowLoss: {json.dumps(missing, ensure_ascii=False)}`, "
-            f"or for `pulumi destroy`, {VARIABLE}={','.join(missing)}"
-        )
-        raise EventstackError("\n".join(filter(None, [*lines, advice, setting])))
+            f"or for `pulumi destroy`, {VARIABLE}={','.join(missing)}",
+        ]
+        raise EventstackError("\n".join(lines))
+
+    def _allows(self, thing: Thing) -> bool:
+        return thing in self._allowed or not self.names.isdisjoint(self._names(thing))
+
+    def _names(self, thing: Thing) -> list[str]:
+        *shorter, longest = thing.names
+        return [*(name for name in shorter if self._meanings[name] <= {thing}), longest]
+
+    def _ambiguity(self, name: str) -> str:
+        meanings = sorted(self._names(thing)[0] for thing in self._meanings[name])
+        return f"`{name}` allows nothing, because it could mean {' or '.join(meanings)}."
+
+
+current = Consent()
+
+
+def require_consent(component: str, losses: Iterable[Loss], *, expendable: bool = False) -> None:
+    current.weigh(component, losses, expendable=expendable)
+    current.settle()
 
 
 def reported_losses(text: str) -> dict[Loss, bool]:
@@ -63,14 +115,8 @@ def reported_losses(text: str) -> dict[Loss, bool]:
     return {Loss(name, effect): verdict == "allowed" for verdict, name, effect in _REPORT.findall(text)}
 
 
-def warn_through(outlet: Callable[[str], None]) -> None:
-    """The provider process names its way to the engine, which this layer cannot import."""
-    global _outlet
-    _outlet = outlet
-
-
 def warn_once(text: str) -> None:
     """A change is vetted several times in one run."""
-    if text not in _said:
-        _said.add(text)
-        _outlet(text)
+    if text not in current.said:
+        current.said.add(text)
+        current.outlet(text)

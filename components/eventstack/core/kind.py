@@ -26,10 +26,10 @@ class Kind:
     """The inputs that a review does not show."""
     options: ClassVar[Mapping[str, Any]] = {}
     """For its ResourceOptions."""
-    holds_data: ClassVar[bool] = False
-    """Whether a loss of its name is its own."""
     restores_service: ClassVar[bool] = False
     """Whether it brings stopped pods back, so that a run lets it finish before failing for another's rollout."""
+    outlasts_objects: ClassVar[bool] = False
+    """Whether it is made before its component's Kubernetes objects, and deleted after them."""
     takes_consent: ClassVar[bool] = False
     """Whether its handler refuses losses, and so has to be told this run's consent."""
 
@@ -45,6 +45,15 @@ class Kind:
     def vets_spec(self) -> bool:
         """Whether `vet` needs more of the live object than its metadata."""
         return False
+
+    @property
+    def loss_noun(self) -> str | None:
+        """For one that holds data under its own name: what the longest form of that name calls it."""
+        return None
+
+    @property
+    def is_retained(self) -> bool:
+        return "retain_on_delete" in self.options
 
     def key(self, entry: Planned) -> str:
         return f"{self.name} {entry.name}"

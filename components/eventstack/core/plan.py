@@ -14,6 +14,8 @@ Inputs = dict[str, Any]
 _NOUNS = {"StackComponent": "stack", "BrokerComponent": "broker", "EmqxListener": "EMQX", "DaprService": "Dapr"}
 GIVEN = "after"
 """In `after`: the resources that the user passed to the component as `after`."""
+KEEPER = "Keeper keeper"
+"""In `after`: the entry that deletes this one, whenever the two go together."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ CLUSTER = Supplied("cluster")  # how the component's Kubernetes provider reaches
 ENVIRONMENT = Supplied("environment")  # the Pulumi organization, project and stack
 COMPONENT = Supplied("component")  # its type and name
 OWNER = Supplied("owner")  # both together
+WHOSE = {"owner": ENVIRONMENT, "component": COMPONENT}
 KNOWN_IN_UP = Supplied("known during up")  # true, but not to a preview
 
 
@@ -105,6 +108,10 @@ class Plan:
     @property
     def title(self) -> str:
         return f"{_NOUNS[self.component_kind]} {self.name}"
+
+    @property
+    def holds(self) -> Inputs:
+        return {entry.key: entry.holds for entry in self.resources if entry.holds is not None}
 
     def of(self, kind_name: str) -> list[Planned]:
         return [entry for entry in self.resources if entry.kind.name == kind_name]

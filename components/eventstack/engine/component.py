@@ -10,7 +10,7 @@ from typing import Any
 import pulumi
 
 from eventstack.core.owner import environment_mark
-from eventstack.core.plan import Plan, Planned
+from eventstack.core.plan import Inputs, Plan, Planned
 from eventstack.core.problems import ConfigError, ConfigPath, EventstackError, Findings
 from eventstack.engine import sdk
 from eventstack.engine.guard.loss_guard import LossGuard
@@ -20,6 +20,7 @@ from eventstack.engine.sources import Sources
 from eventstack.kube.cluster import Cluster, connect
 from eventstack.kube.kubeconfig import ClusterSettings
 from eventstack.kube.manifests import identify
+from eventstack.objects.keeper.kind import with_keeper
 
 
 @contextmanager
@@ -58,6 +59,7 @@ class Component(pulumi.ComponentResource):
         self.guard.allow_loss |= {allow_loss} if isinstance(allow_loss, str) else set(allow_loss)
         self.sources, self.registrar = Sources(self), Registrar(self, after)
         self._depends_on = opts.depends_on if opts else None
+        self._is_protected = bool(opts and (opts.protect or opts.retain_on_delete))
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -130,13 +132,25 @@ class Component(pulumi.ComponentResource):
     def hand_over(self, plan: Plan) -> None:
         self.findings.raise_errors()
         self.findings.warnings.extend(plan.warnings)
-        self.plan = plan
-        self.registrar.register(plan.resources)
-        self.guard.watch(self, plan)
+        self.plan = with_keeper(plan)
+        self.guard.holds_back |= self._has_own_guard and self.holds_data
+        self.guard.admit(self)
         if self._has_own_guard and self.holds_data:
             self.guard.register(self.component_name, pulumi.ResourceOptions(parent=self))
-        self.outputs: dict[str, Any] = self.sources.resolve(plan.outputs)
-        self.register_outputs(self.outputs)
+
+    def holdings(self) -> Inputs:
+        """Its part of the guard's list."""
+        context = {**self.plan.context, "isProtected": self._is_protected}
+        resolved: Inputs = self.sources.resolve({"context": context, "items": self.plan.holds})
+        return resolved
+
+    def release(self) -> None:
+        """Registers the plan, unless that is done. The guard says when."""
+        if "outputs" not in vars(self):
+            with user_errors():
+                self.registrar.register(self.plan.resources)
+                self.outputs: dict[str, Any] = self.sources.resolve(self.plan.outputs)
+            self.register_outputs(self.outputs)
 
     def registered(self, kind_name: str) -> list[pulumi.CustomResource]:
         return [self.registrar.resources[entry.key] for entry in self.plan.of(kind_name)]

@@ -1,18 +1,42 @@
 """Adapts a Handler to Pulumi's dynamic provider protocol, and smooths over that protocol's traps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pulumi import dynamic
 
-from eventstack.core.consent import Loss, grant, warn_through
+from eventstack.core import consent
+from eventstack.core.consent import Loss
 from eventstack.core.problems import EventstackError
 from eventstack.engine import sdk
 from eventstack.kinds import handler_of
 from eventstack.kube.cluster import offer_kubeconfig
 
 Props = dict[str, Any]
+
+
+@dataclass
+class Holding:
+    """An entry that holds data, as the guard knows it. `was` and `wanted` are its `holds` with their context."""
+
+    key: str
+    was: Props
+    wanted: Props | None
+    """None if it is no longer planned."""
+    context: Props
+    """Its component's, as it is now."""
+    has_moved: bool = False
+    """Whether the address of its server has changed."""
+    returns: bool = False
+    """Whether data was once left behind at the new address, so that what is found there may be an old copy."""
+    removal: Callable[[], None] | None = None
+    """A handler may set this. The guard calls it once everything is made, and only if no loss is refused."""
+
+    @property
+    def name(self) -> str:
+        return self.key.partition(" ")[2]
 
 
 class Handler:
@@ -43,8 +67,19 @@ class Handler:
     def delete(self, props: Props) -> None:
         pass
 
-    def held(self, name: str, was: Props, wanted: Props | None) -> list[Loss]:
-        """For the guard: what is lost as its `holds` go from `was` to `wanted`, which is None for a removal."""
+    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+        """The noun and the name of all that an entry's `holds` stand for, by which a loss of it is allowed."""
+        return ()
+
+    def address(self, context: Props) -> str | None:
+        """Tells its server from any other. It is stored in clear."""
+        return None
+
+    def expect(self, wanted: Props, leaving: Sequence[Holding]) -> None:
+        """Notes one that stays, before `held` is asked of those that leave: it may be the same under a new holder."""
+
+    def held(self, holding: Holding) -> list[Loss]:
+        """What the live world would lose. It raises rather than guess that there is nothing."""
         return []
 
 
@@ -56,7 +91,7 @@ class Provider(dynamic.ResourceProvider):
     @cached_property
     def _handler(self) -> Handler:
         sdk.prepare_provider_process()
-        warn_through(sdk.tell_engine)
+        consent.current.outlet = sdk.tell_engine
         handler: Handler = handler_of(type(self).__name__.removesuffix("Provider"))
         return handler
 
@@ -65,7 +100,9 @@ class Provider(dynamic.ResourceProvider):
 
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         inputs = _plain(news)
-        grant(inputs.pop("allowLoss", ()))  # consent belongs to this run, and is no part of the state
+        if given := inputs.pop("consent", None):  # it belongs to this run, and is no part of the state
+            consent.current.names.update(given["names"])
+            consent.current.is_preview = given["isPreview"]
         try:
             return dynamic.CheckResult(self._handler.check(_plain(_olds), inputs), [])
         except EventstackError as error:

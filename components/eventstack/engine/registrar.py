@@ -10,7 +10,7 @@ import pulumi
 from eventstack import providers
 from eventstack.core.kind import OWN_TYPE, Kind
 from eventstack.core.opaque import Opaque, substitute
-from eventstack.core.plan import GIVEN, Inputs, Planned
+from eventstack.core.plan import GIVEN, KEEPER, Inputs, Planned
 from eventstack.core.problems import EventstackError
 from eventstack.engine.applying import Rollouts, with_way_cleared
 from eventstack.engine.kubernetes import plugin_version
@@ -60,8 +60,8 @@ class Registrar:
         inputs = substitute(kind.stored(entry.inputs), fill)
         if entry.takes:
             inputs = with_way_cleared(component, entry, inputs)
-        if kind.takes_consent and component.guard.allow_loss:
-            inputs["allowLoss"] = sorted(component.guard.allow_loss)
+        if kind.takes_consent:
+            inputs["consent"] = component.guard.consent
         after: list[pulumi.Input[pulumi.Resource]] = [self.resources[key] for key in entry.after if key != GIVEN]
         after += [self._rollouts.waits[key] for key in entry.after if key in self._rollouts.waits]
         after += [*component.prerequisites, *self._given] if GIVEN in entry.after else []
@@ -70,7 +70,8 @@ class Registrar:
         limit = f"{entry.timeout}s"
         opts = pulumi.ResourceOptions(
             parent=component,
-            depends_on=after or component.prerequisites,
+            depends_on=after or [*component.prerequisites, *filter(None, [component.guard.inventory])],
+            deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
             custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
             **kind.options,
         )

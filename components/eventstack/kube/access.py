@@ -16,6 +16,15 @@ def cluster_from(settings: Mapping[str, Any] | None) -> Cluster:
     return connect(ClusterSettings(**(settings or {})))
 
 
+def cluster_address(settings: Mapping[str, Any] | None) -> str:
+    return cluster_from(settings).server
+
+
+def owner_in(context: Mapping[str, Any]) -> str:
+    """The mark of a component's objects, from the inputs that `WHOSE` became."""
+    return f"{context['owner']}/{context['component']}"
+
+
 def reveal(value: Any, cluster: Mapping[str, Any] | None) -> Any:
     """The current value behind what `followable` gave for one value. Anything else is passed on."""
     if not isinstance(value, Mapping):

@@ -119,8 +119,14 @@ class Cluster:
         """A JSON merge patch."""
         self.request("PATCH", self._served(identity) + (subresource and f"/{subresource}"), body=patch)
 
-    def delete(self, identity: ObjectId, propagation: str = "Background") -> None:
-        self._unless_missing("DELETE", self._served(identity), {"propagationPolicy": propagation})
+    def delete(self, identity: ObjectId, propagation: str = "Background", uid: str | None = None) -> None:
+        """With a `uid`, an object of that name that has another is left alone."""
+        options = {"propagationPolicy": propagation, "preconditions": {"uid": uid}}
+        try:
+            self.request("DELETE", self._served(identity), body=options)
+        except ClusterError as error:
+            if error.status != 404 and not (uid and error.status == 409):
+                raise
 
     def resources(self, api_version: str) -> dict[str, Any]:
         """What the server says of each kind in a group's version."""

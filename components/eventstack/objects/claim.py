@@ -1,23 +1,64 @@
-"""A PersistentVolumeClaim. Its volume may go with it."""
+"""A PersistentVolumeClaim. Its volume may go with it, so it is replaced only if the live one really differs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
 
 from eventstack.core.changes import Change
 from eventstack.core.consent import Loss
-from eventstack.core.plan import Inputs
+from eventstack.core.differences import dig
+from eventstack.core.opaque import derive, opaque_parts
+from eventstack.core.plan import KNOWN_IN_UP, Inputs, Planned
+from eventstack.core.problems import Findings
 from eventstack.objects.kind import ObjectKind
 
+CLAIM = "PersistentVolumeClaim"
+_FIXED = ("accessModes", "dataSource", "dataSourceRef", "selector", "storageClassName", "volumeMode", "volumeName")
+_PATHS = [f"spec.{field}" for field in _FIXED]
 
-def claim_loss(name: str) -> Loss:
-    return Loss(name, f"deleting the PersistentVolumeClaim {name} may delete its data")
+
+def claim_loss(name: str, differing: list[str] | None = None) -> Loss:
+    action = f"replacing the {CLAIM} {name}, for its {differing[0]}," if differing else f"deleting the {CLAIM} {name}"
+    return Loss(name, f"{action} may delete its data", "claim")
+
+
+def differing_fields(fixed: Inputs, live: Inputs) -> list[str]:
+    """A field that is left out is whatever the cluster has made it."""
+    return [
+        field for field, value in fixed.items() if value != dig(live, "spec", field) and not any(opaque_parts(value))
+    ]
 
 
 class ClaimKind(ObjectKind):
-    holds_data = True
+    loss_noun = "claim"
+    vets_spec = True
 
     def holds(self, manifest: Inputs) -> Inputs:
-        return {}
+        return {"fixed": {field: value for field in _FIXED if (value := dig(manifest, "spec", field)) is not None}}
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        entry = super().vet(entry, live, owner, findings)
+        if not differing_fields(self.holds(entry.inputs)["fixed"], live):
+            return replace(entry, kind=_KeptClaimKind(CLAIM))
+        # An unknown value turns off the plugin's dry run, which would still meet the old claim.
+        metadata = entry.inputs["metadata"]
+        labels = derive(lambda labels, _: labels, metadata["labels"], KNOWN_IN_UP)
+        return replace(
+            entry, kind=_ReplacedClaimKind(CLAIM), inputs=entry.inputs | {"metadata": metadata | {"labels": labels}}
+        )
+
+    def foreseen(self, change: Change) -> Change:
+        differing = differing_fields(self.holds(change.inputs)["fixed"], change.live or {})
+        return replace(change, forced_by=[f"spec.{field}" for field in differing])
 
     def possible_losses(self, change: Change) -> Iterator[Loss]:
         if change.action in ("delete", "replace"):
-            yield claim_loss(change.full_name)
+            yield claim_loss(change.full_name, [path.removeprefix("spec.") for path in change.forced_by])
+
+
+class _KeptClaimKind(ClaimKind):
+    options: ClassVar = {"ignore_changes": _PATHS}
+
+
+class _ReplacedClaimKind(ClaimKind):
+    options: ClassVar = {"replace_on_changes": _PATHS, "delete_before_replace": True}

@@ -1,10 +1,59 @@
-"""Tells the guard what a Kubernetes object holds."""
+"""Tells the guard what would become of a claim. No other Kubernetes object holds data of its own."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import pulumi
 
 from eventstack.core.consent import Loss
-from eventstack.engine.provider import Handler, Props
-from eventstack.objects.claim import claim_loss
+from eventstack.engine.provider import Handler, Holding, Props
+from eventstack.kube.access import cluster_address, cluster_from, owner_in
+from eventstack.kube.cluster import Cluster
+from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.ownership import is_ours
+from eventstack.objects.claim import CLAIM, claim_loss, differing_fields
+from eventstack.objects.deletion import await_deletion, delete_exactly, is_going
+
+replacements: dict[tuple[str, str], Callable[[], None]] = {}
+"""Each clears the way for a claim's replacement. The keeper carries them out, once its check has passed."""
 
 
 class ObjectHandler(Handler):
-    def held(self, name: str, was: Props, wanted: Props | None) -> list[Loss]:
-        return [claim_loss(name)] if wanted is None else []
+    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+        return [("claim", name)]
+
+    def address(self, context: Props) -> str:
+        return cluster_address(context["cluster"])
+
+    def held(self, holding: Holding) -> list[Loss]:
+        name, context = holding.name, holding.context
+        if "cluster" not in context:  # state format 1 does not say where it is
+            return [claim_loss(name)]
+        cluster, (namespace, _, claim) = cluster_from(context["cluster"]), name.partition("/")
+        live = cluster.get(ObjectId("v1", CLAIM, namespace, claim))
+        is_there = live is not None and is_ours(live, owner_in(context)) and not is_going(live)
+        if holding.has_moved and (holding.returns or not is_there):
+            return [Loss(name, f"leaves the {CLAIM} {name} on another cluster, or deletes it there", "claim")]
+        if live is None or not is_there:
+            return []
+        if holding.wanted is None:
+            holding.removal = partial(delete_exactly, cluster, live)
+            return [claim_loss(name)]
+        known = {
+            field: value for field, value in holding.wanted["fixed"].items() if not pulumi.contains_unknowns(value)
+        }
+        if differing := differing_fields(known, live):
+            replacements[context["component"], name] = partial(_make_way, cluster, live)
+        return [claim_loss(name, differing)] if differing else []
+
+
+def _make_way(cluster: Cluster, claim: Manifest) -> None:
+    """Kubernetes keeps a claim while a pod has it. The pods that take their place wait for the new one."""
+    delete_exactly(cluster, claim)
+    for pod in cluster.select("v1", "Pod", claim["metadata"]["namespace"]):
+        mounted = [
+            volume.get("persistentVolumeClaim", {}).get("claimName") for volume in pod["spec"].get("volumes", ())
+        ]
+        if claim["metadata"]["name"] in mounted:
+            delete_exactly(cluster, pod)
+    await_deletion(cluster, [claim])

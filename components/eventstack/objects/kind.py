@@ -28,7 +28,6 @@ _IMMUTABLE = {
     "DaemonSet": ["spec.selector"],
     "StatefulSet": ["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"],
     "Job": ["spec.template", "spec.selector"],
-    "PersistentVolumeClaim": ["spec.accessModes", "spec.storageClassName", "spec.volumeMode"],
     "Secret": ["type"],
     "Service": ["spec.clusterIP"],
 }
@@ -67,7 +66,7 @@ class ObjectKind(Kind):
         if not is_ours(live, owner):
             return entry
         warn_of_owners(live, findings, entry.inputs)
-        found = clashes(entry.inputs, live) if self.vets_spec else []
+        found = clashes(entry.inputs, live) if self.name in KINDS_WITH_CLASHES.get(self.api_version, ()) else []
         for clash in found:
             by = " and ".join(writers(live, clash.path)) or "someone"
             findings.warn(

@@ -77,6 +77,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     if not os.environ.get("EVENTSTACK_SDK_DEBUG"):
         sdk.lighten()
     environment, guard = config.environment, LossGuard()
+    guard.holds_back = True
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
         settings = settings_for(manifest for plan in config.plan.emqx.values() for manifest in plan.manifests)
@@ -85,6 +86,8 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
 
     def reaching(*urls: object) -> pulumi.ResourceOptions:
         serving = [stacks[name] for name in _serving(config, urls) if name in stacks]
+        for stack in serving:
+            stack.release()  # what it serves cannot be looked at until it runs
         return opts.merge(pulumi.ResourceOptions(depends_on=serving))
 
     def namespaces(*names: str) -> list[pulumi.Resource]:
@@ -115,6 +118,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         )
         for e in environment.brokers
     }
+    guard.open()
     emqx = {
         e.name: EmqxListener(
             e.name,

@@ -1,6 +1,7 @@
 """StackComponent: a set of modules in one namespace."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import pulumi
@@ -45,8 +46,13 @@ class StackComponent(Component):
                 plan = plan_stack(name, valid, observed, self.findings, self.catalogs_with(catalogs))
             self.findings.raise_errors()
             check_references(self, plan)
+            self._secret_outputs = secret_outputs(plan.modules)
             self.hand_over(check_cluster(self, plan))
-            self.secret_outputs: dict[str, Any] = self.sources.resolve(secret_outputs(plan.modules))
+
+    @cached_property
+    def secret_outputs(self) -> dict[str, Any]:
+        resolved: dict[str, Any] = self.sources.resolve(self._secret_outputs)
+        return resolved
 
     @property
     def namespace(self) -> Any:

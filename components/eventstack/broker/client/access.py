@@ -8,9 +8,9 @@ from typing import Any
 from eventstack.broker.client.connection import Connection, connection_for
 from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.client.login import Login, Tls
-from eventstack.broker.url import parse_url
+from eventstack.broker.url import BrokerUrl, parse_url
 from eventstack.core.problems import EventstackError, InvalidError
-from eventstack.kube.access import reveal
+from eventstack.kube.access import cluster_address, reveal
 from eventstack.kube.kubeconfig import ClusterSettings
 from eventstack.kube.names import service_address
 
@@ -29,14 +29,29 @@ def jetstream_for(server: Mapping[str, Any]) -> JetStream:
         return _by_input[key]
 
 
+def address_of(server: Mapping[str, Any]) -> str:
+    """Where it leads, without credentials. A Service's address means another server on another cluster."""
+    url = _url(server)
+    parts = ["kafka" if url.scheme == "kafka" else "nats", *sorted(map(str, url.addresses)), server.get("domain", "")]
+    return " ".join([*parts, cluster_address(server.get("cluster")) if _is_tunnelled(server, url) else ""])
+
+
+def _url(server: Mapping[str, Any]) -> BrokerUrl:
+    try:
+        return parse_url(reveal(server.get("url"), server.get("cluster")))
+    except InvalidError as error:
+        raise EventstackError(f"the broker's `url`: {error}") from None
+
+
+def _is_tunnelled(server: Mapping[str, Any], url: BrokerUrl) -> bool:
+    return not server.get("direct") and any(service_address(host) for host, _ in url.addresses)
+
+
 def _login(server: Mapping[str, Any]) -> Login:
     def value(settings: Mapping[str, Any], key: str) -> Any:
         return reveal(settings.get(key), server.get("cluster"))
 
-    try:
-        url = parse_url(value(server, "url"))
-    except InvalidError as error:
-        raise EventstackError(f"the broker's `url`: {error}") from None
+    url = _url(server)
     if url.scheme == "kafka":
         raise EventstackError("the broker's `url` is Kafka's, and streams need NATS. Use a `nats://` URL.")
     tls = server.get("tls", {} if url.scheme == "tls" else None)
@@ -47,7 +62,6 @@ def _login(server: Mapping[str, Any]) -> Login:
     token = value(server, "token") or (None if password else url.username)
     if password and not username:
         raise EventstackError("the broker's `password` needs a `username`. Add one.")
-    is_tunnelled = not server.get("direct") and any(service_address(host) for host, _ in url.addresses)
     return Login(
         url.addresses,
         None if token else username,
@@ -57,5 +71,5 @@ def _login(server: Mapping[str, Any]) -> Login:
         value(server, "creds"),
         tls,
         server.get("inboxPrefix"),
-        ClusterSettings(**server.get("cluster", {})) if is_tunnelled else None,
+        ClusterSettings(**server.get("cluster", {})) if _is_tunnelled(server, url) else None,
     )

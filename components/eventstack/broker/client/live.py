@@ -54,6 +54,8 @@ class Live:
     owner: str | None
     claim: str | None
     info: dict[str, Any]
+    given_up: int = 0
+    """At most so many messages are still kept for a consumer that no longer delivers them."""
 
     @classmethod
     def from_info(cls, info: dict[str, Any]) -> Self:
@@ -98,7 +100,7 @@ class Live:
 
     @property
     def messages(self) -> int:
-        """Stored in a stream, or yet to be delivered to or acknowledged by a consumer."""
+        """Stored in a stream, or not acknowledged by a consumer."""
         if self.consumer:
-            return int(self.info["num_pending"] + self.info["num_ack_pending"])
+            return int(self.info["num_pending"] + self.info["num_ack_pending"] + self.given_up)
         return int(self.info["state"]["messages"])

@@ -1,8 +1,8 @@
 """What streams and consumers have in common: whose one is, what would change, and how to get there."""
 
 import secrets
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import pulumi
@@ -13,12 +13,13 @@ from eventstack.broker.client.jetstream import ALREADY_EXISTS, JetStream, Refuse
 from eventstack.broker.client.live import Live, Mark
 from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
 from eventstack.broker.kinds import declarations
+from eventstack.broker.kinds.holding import HoldingHandler
 from eventstack.broker.kinds.jetstream_kind import key_of
 from eventstack.broker.losses import removal_loss
 from eventstack.broker.server_rules import unsupported
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.problems import EventstackError
-from eventstack.engine.provider import Handler, Props
+from eventstack.engine.provider import Props
 
 _OUTPUTS_ONLY = ("claim", "created")
 
@@ -34,13 +35,10 @@ class Change:
     """Those among them that need a replacement."""
 
 
-class JetStreamHandler(Handler):
+class JetStreamHandler(HoldingHandler):
     """`config` in the props is a declared config. `check` vets a change, and each write vets it again."""
 
     fields: ClassVar[Fields]
-
-    def find(self, jetstream: JetStream, props: Props) -> Live | None:
-        raise NotImplementedError
 
     def resembles(self, declared: Config, live: Live) -> bool:
         """Whether an unmarked one is what an operator would have made in our place."""
@@ -54,10 +52,6 @@ class JetStreamHandler(Handler):
         raise NotImplementedError
 
     def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
-        raise NotImplementedError
-
-    def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
-        """Whether it stays on the server when its resource is removed."""
         raise NotImplementedError
 
     def make_way(self, jetstream: JetStream, live: Live) -> None:
@@ -104,6 +98,8 @@ class JetStreamHandler(Handler):
         return dynamic.ReadResult(id_, seen, inputs=_inputs(seen))
 
     def delete(self, props: Props) -> None:
+        if (props["component"], key_of(props)) in declarations.current.left_behind:
+            return None
         server = declarations.current.servers.get(props["component"]) or props["server"]
         try:
             jetstream = jetstream_for(server)
@@ -116,38 +112,16 @@ class JetStreamHandler(Handler):
             return None
         holder = declarations.current.holder(live)
         if holder is None and self.is_kept(jetstream, props, live):
+            if any(self.losses({}, props, Change(jetstream, live, live.config, ()))):
+                return warn_once(f"{self._title(props)} stays marked as ours: any write to it would lose messages")
             jetstream.write(live.stream, live.consumer, live.config, None, is_new=False)
         elif holder is None:
-            require_consent(removal_loss(live, expendable=props.get("expendable", False)))
+            self._require_consent(props, removal_loss(self.weighed(jetstream, live)))
             jetstream.delete(live)
         elif holder == props["component"]:
-            require_consent(removal_loss(live, "replaces", expendable=props.get("expendable", False)))
+            self._require_consent(props, removal_loss(self.weighed(jetstream, live), "replaces"))
             self.make_way(jetstream, live)
         return None
-
-    def held(self, name: str, was: Props, wanted: Props | None) -> list[Loss]:
-        declarations.current.servers[was["component"]] = was["server"]
-        if wanted is not None:
-            return []
-        try:
-            jetstream = jetstream_for(was["server"])
-            live = self.find(jetstream, was)
-        except EventstackError as error:
-            if was["keepOnDelete"]:
-                return []
-            raise EventstackError(
-                f"cannot tell what removing {name} would lose: {error}\n"
-                "If the address or the credentials have changed, deploy that change first."
-            ) from None
-        if live is None or live.rival(was["owner"]) or declarations.current.holder(live):
-            return []
-        if self.is_kept(jetstream, was, live):
-            return []
-        if not live.consumer and live.info["state"]["consumer_count"]:
-            others = [each.consumer or "" for each in jetstream.consumers(name) if not each.is_ours(was["owner"])]
-            if others:
-                warn_once(f"the stream {name} takes consumers with it that are not ours: {', '.join(others[:20])}")
-        return removal_loss(live)
 
     def converge(self, olds: Props, props: Props, claim: str) -> Props:
         try:
@@ -196,12 +170,12 @@ class JetStreamHandler(Handler):
         ]
         if obstacles:
             raise EventstackError("\n".join(f"{self._title(props)}: {obstacle}" for obstacle in obstacles))
-        advice = f"NATS cannot change {_listed(change.fixed)} in place; undo that to keep the {self.fields.kind}."
-        require_consent(
-            self.losses(olds, props, change),
-            [key_of(props)] if props.get("expendable") else [],
-            advice if change.fixed else "",
-        )
+        advice = f"NATS cannot change {_listed(change.fixed)} in place; undo that to keep the {self.noun}."
+        losses = self.losses(olds, props, change)
+        self._require_consent(props, (replace(loss, advice=advice) if change.fixed else loss for loss in losses))
+
+    def _require_consent(self, props: Props, losses: Iterable[Loss]) -> None:
+        require_consent(props["component"], losses, expendable=props.get("expendable", False))
 
     def _refuse_foreign(self, olds: Props, props: Props, live: Live) -> None:
         adopt = props.get("adopt")
@@ -228,7 +202,7 @@ class JetStreamHandler(Handler):
         return live.created == outputs["created"] or self.resembles(outputs["config"], live)
 
     def _title(self, props: Props) -> str:
-        return f"the {self.fields.kind} {key_of(props)}"
+        return f"the {self.noun} {key_of(props)}"
 
 
 def _inputs(outputs: Props) -> Props:

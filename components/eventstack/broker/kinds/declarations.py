@@ -41,6 +41,8 @@ class Declarations:
     read_from: set[tuple[str, str]] = field(default_factory=set)
     """The identities of the streams that are declared as external."""
     pushes: dict[JetStream, Pushes] = field(default_factory=dict)
+    left_behind: set[tuple[str, str]] = field(default_factory=set)
+    """By component and name: what is removed from the plan and stays on a server that is no longer ours to reach."""
     _holders: dict[object, str] = field(default_factory=dict)
 
     def declare(self, component: str, jetstream: JetStream, key: str, live: Live | None) -> None:

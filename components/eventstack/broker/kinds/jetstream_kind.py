@@ -10,7 +10,7 @@ from eventstack.core.changes import Change, Effect, Preview
 from eventstack.core.consent import Loss
 from eventstack.core.differences import FieldChange, dig, inline
 from eventstack.core.kind import Kind
-from eventstack.core.plan import COMPONENT, ENVIRONMENT, Inputs, Planned
+from eventstack.core.plan import WHOSE, Inputs, Planned
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Site:
 
     @property
     def context(self) -> Inputs:
-        return {"server": self.server, "owner": ENVIRONMENT, "component": COMPONENT, "expendable": self.expendable}
+        return {"server": self.server, **WHOSE, "expendable": self.expendable}
 
 
 def key_of(inputs: Inputs) -> str:
@@ -31,15 +31,23 @@ def key_of(inputs: Inputs) -> str:
 
 class JetStreamKind(Kind):
     is_bookkeeping = False
-    holds_data = takes_consent = True
+    takes_consent = True
     wiring = (*Kind.wiring, "streamId")
     options: ClassVar = {"delete_before_replace": True}
     limits: ClassVar[tuple[str, ...]]
     """The fields that drop messages when they are lowered."""
 
+    @property
+    def loss_noun(self) -> str:
+        return self.noun
+
     def planned(self, site: Site, holds: Inputs, config: Config, adopt: bool | str, **entry: Any) -> Planned:
         """`holds` names it. A switch that is off is left out of the state."""
-        inputs = {key: value for key, value in (site.context | holds | {"adopt": adopt}).items() if value}
+        inputs = {
+            key: value
+            for key, value in (site.context | holds | {"adopt": adopt}).items()
+            if value and key != "isExternal"
+        }
         return Planned(self, key_of(holds), inputs | {"config": config} | entry.pop("wiring", {}), holds=holds, **entry)
 
     def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:

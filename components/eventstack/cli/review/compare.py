@@ -1,5 +1,6 @@
 """Compares two offline plans, and gives the steps that the engine would take between them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,12 @@ def compare(base: Checked, head: Checked) -> Preview:
         replace(old, action="delete", recorded=old.wanted, live=old.wanted, wanted=None) for old in before.values()
     )
     warnings = [str(finding) for finding in head.findings if finding.severity == "warning"]
-    return Preview(steps, {loss: True for step in steps for loss in step.kind.possible_losses(step)}, warnings)
+    found = [(step, loss) for step in steps for loss in step.kind.possible_losses(step)]
+    counts = Counter(name for _, name in {(step.component, loss.name) for step, loss in found})
+    losses = [
+        replace(loss, name=f"{step.component}:{loss.name}") if counts[loss.name] > 1 else loss for step, loss in found
+    ]
+    return Preview(steps, dict.fromkeys(losses, True), warnings)
 
 
 def _step(old: Change | None, new: Change) -> Change:
@@ -63,4 +69,4 @@ def _creations(plan: Plan, checked: Checked, earlier: Mapping[str, Change]) -> I
     for entry in plan.resources:
         creation = Change(entry.kind, f"{plan.name}/{entry.name}", "create", plan.name, plan.component_kind)
         wanted = concealed(entry.kind.name, substitute(entry.inputs, hidden))
-        yield entry.key, replace(creation, wanted=wanted, retained="retain_on_delete" in entry.kind.options)
+        yield entry.key, replace(creation, wanted=wanted, retained=entry.kind.is_retained)

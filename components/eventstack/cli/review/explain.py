@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from eventstack.cli.review.model import Review
 from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.consent import Loss
+from eventstack.core.consent import Loss, Thing
 from eventstack.core.wording import listed
 
 
@@ -16,18 +16,28 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
     losses: dict[str, list[Loss]] = defaultdict(list)
     for loss in preview.losses:
         losses[loss.name].append(loss)
+    lost: set[tuple[str, str]] = set()
     changes: list[Change] = []
     effects: list[Effect] = []
     for members in preview.components.values():
         for change in sorted(members, key=lambda each: each.kind.turn(each)):
-            is_existing = change.action not in ("same", "create") and change.kind.holds_data
-            own = losses.pop(change.full_name, []) if is_existing else []
+            own: list[Loss] = []
+            if (noun := change.kind.loss_noun) and change.action != "same" and (change.live or change.recorded):
+                thing = Thing(f"{change.component_kind}/{change.component}", noun, change.full_name)
+                own = [loss for name in thing.names for loss in losses.pop(name, ())]
+                lost |= {(change.component, change.full_name)} if own else set()
             effects += [_loss(loss, preview, change) for loss in own] or _effects(change, preview)
         shown = (each for each in members if each.action != "same" and not each.kind.is_bookkeeping)
         changes += sorted(shown, key=lambda each: (each.kind.name, each.full_name))
     effects += (_loss(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
-    effects += (effect for change in changes for effect in _drift(change))
+    # What is missing because its server has changed was not deleted by anyone, and nor was anything within it.
+    present = (each for each in changes if not each.was_deleted_outside or not lost & _within(each))
+    effects += (effect for change in present for effect in _drift(change))
     return Review(project, stack, preview, changes, list(dict.fromkeys(effects)))
+
+
+def _within(change: Change) -> set[tuple[str, str]]:
+    return {(change.component, name) for name in (change.full_name, change.full_name.partition("/")[0])}
 
 
 def _effects(change: Change, preview: Preview) -> Iterator[Effect]:
@@ -37,7 +47,7 @@ def _effects(change: Change, preview: Preview) -> Iterator[Effect]:
 
 
 def _loss(loss: Loss, preview: Preview, change: Change | None) -> Effect:
-    reasons = [change.kind.cause(change)] if change and change.action != "update" else []
+    reasons = [change.kind.cause(change)] if change and change.action in ("delete", "replace") else []
     reasons += [] if preview.losses[loss] else [f"refused until `eventstack:allowLoss` names {loss.name}"]
     tally = ("loses data of", change.kind.noun if change else "item", loss.name)
     component = change.component if change else ""

@@ -1,68 +1,59 @@
-"""Compares the guard's old list with its new one."""
+"""Asks once more after everything is made and before anything is deleted, and as the first step of `destroy`."""
 
-from dataclasses import replace
+from pulumi import dynamic
 
-import pulumi
-
-from eventstack.core.consent import Loss, require_consent, warn_once
+from eventstack.core import consent
 from eventstack.core.problems import EventstackError
+from eventstack.core.wording import listed
+from eventstack.engine.guard import lists
+from eventstack.engine.guard.format_1 import components_of
 from eventstack.engine.provider import Handler, Props
-from eventstack.kinds import handler_of
 
 
 class GuardHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
-        require_consent(_losses(_components(olds), news["components"]))
-        return news
+        before = _listed(olds, news["guard"])
+        refuse_missing_config(before, news)
+        components = lists.with_addresses(before, news["components"])
+        if lists.seen.inventories.get(news["guard"]):
+            # The inventory has seen to what stays, and by now that is as the new list has it.
+            for title in before.keys() & components.keys():
+                leaving = before[title]["items"].keys() - components[title]["items"].keys()
+                before[title]["items"] = {key: before[title]["items"][key] for key in leaving}
+        lists.weigh(before, components)
+        consent.current.settle(is_last=True)
+        return {"guard": news["guard"], "components": components}
+
+    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=olds != news or bool(lists.seen.removals))
 
     def create(self, props: Props) -> tuple[str, Props]:
+        """What was just found empty goes now. Pulumi would get to it only after its readers' pods are gone."""
+        lists.seen.remove()
         return "guard", props
 
     def delete(self, props: Props) -> None:
-        require_consent(_losses(_components(props), {}))
+        lists.weigh(_listed(props, props.get("guard", "")), {})
+        lists.seen.removals.clear()  # each resource goes in its turn
+        consent.current.settle()
 
 
-def _losses(olds: Props, news: Props) -> list[Loss]:
-    losses: dict[str, Loss] = {}
-    for component, old in olds.items():
-        new = news.get(component, {"context": {}, "items": {}})
-        is_known = not pulumi.contains_unknowns(new["context"])
-        # The current address and credentials, if there are any: the old ones may have been rotated.
-        context = old["context"] | (new["context"] if is_known else {})
-        for key, item in sorted(old["items"].items(), reverse=True):
-            kind, _, name = key.partition(" ")
-            try:
-                found = handler_of(kind).held(name, context | item, new["items"].get(key))
-            except EventstackError as error:
-                if is_known:
-                    raise
-                warn_once(f"what the removals would lose is checked during `pulumi up`, because for now {error}")
-                break
-            # A stream's loss includes its consumers'.
-            whole = [loss for loss in found if f"{component} {loss.part_of}" not in losses]
-            losses |= {
-                f"{component} {loss.name}": replace(loss, expendable=context.get("expendable", False)) for loss in whole
-            }
-    return list(losses.values())
+def refuse_missing_config(before: Props, news: Props) -> None:
+    if before and news.get("isUnconfigured"):
+        names = listed(sorted(title.partition("/")[2] for title in before))
+        raise EventstackError(
+            f"Pulumi gave the program no `eventstack:stacks`, `brokers`, `emqx` or `dapr`, so this run would remove "
+            f"{names}. Run `eventstack check` to find out why. To remove them, write `eventstack:stacks: {{}}`."
+        )
 
 
-def _components(props: Props) -> Props:
-    """Also from state format 1, which had a group for each component's streams, and one for its keys and claims."""
-    components: Props = dict(props.get("components", {}))
-    for key, group in props.get("groups", {}).items():
-        found = components.setdefault(key.rpartition(" ")[0].split("/", 2)[2], {"context": {}, "items": {}})
-        found["context"] |= group.get("context", {})
-        for name, item in group["items"].items():
-            if group["inspector"] == "broker":
-                stream, _, consumer = name[1:].partition("/")
-                held = {"stream": stream, "keepOnDelete": "keepOnDelete" in item} | (
-                    {"consumer": consumer} if consumer else {}
-                )
-                found["items"][f"{'Consumer' if consumer else 'Stream'} {name[1:]}"] = held
-            elif "PersistentVolumeClaim" in item["effect"]:
-                found["items"][f"PersistentVolumeClaim {name}"] = {}
-            else:
-                found["items"].setdefault("Generated generated", {"keys": {}})["keys"][name] = {"encrypts": True}
-            if item.get("expendable") if isinstance(item, dict) else "expendable" in item:
-                found["context"]["expendable"] = True
-    return components
+def _listed(props: Props, guard: str) -> Props:
+    """Its own list is of the last run that ended well, and the inventory's of the last that began."""
+    own, latest = (
+        props.get("components") or components_of(props.get("groups", {})),
+        lists.seen.inventories.get(guard, {}),
+    )
+    merged = {title: dict(component) for title, component in (own | latest).items()}
+    for title in own.keys() & latest.keys():
+        merged[title]["items"] = own[title]["items"] | latest[title]["items"]
+    return merged

@@ -10,7 +10,7 @@ from eventstack.kube.manifests import Manifest, annotation, present
 from eventstack.kube.names import is_dns_subdomain
 from eventstack.kube.uses import encode
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.kinds.generated.kind import GeneratedKey, generated_value
+from eventstack.stack.kinds.generated.kind import GeneratedKey, encrypting_marks, generated_value
 from eventstack.stack.plan.config_files import config_content
 from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
@@ -89,7 +89,8 @@ class DataObjects:
         return generated_value(id_, value.generate)
 
     def _object(self, kind: str, name: str, module: str, **content: Mapping[str, Value]) -> Manifest:
-        return stack_object(self.stack, "v1", kind, name, module, **present(**content))
+        marks = encrypting_marks(name, content.get("data", {}), self.generated) if kind == "Secret" else {}
+        return stack_object(self.stack, "v1", kind, name, module, annotations=marks, **present(**content))
 
 
 def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) -> list[Manifest]:

@@ -8,7 +8,7 @@ from typing import Any
 from eventstack.broker.site import ObservedBroker, site_of
 from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
 from eventstack.core.opaque import holds_secret
-from eventstack.core.plan import CLUSTER, Plan
+from eventstack.core.plan import CLUSTER, WHOSE, Plan
 from eventstack.core.problems import Findings, choose_from
 from eventstack.core.spec import to_data
 from eventstack.core.urls import warn_of_secrets
@@ -83,14 +83,15 @@ def plan_stack(
     _check_objects(parts, findings)
     if spec.disabled:
         parts = replace(parts, workloads=[])
+    steps = schedule(stack, everything, parts)
     resources = [
-        plan_namespace(namespace, spec.ephemeral, tuple(picture(stack, modules))),
-        plan_generated(stack.namespace, data.generated, spec.ephemeral),
+        plan_namespace(namespace, spec.ephemeral, steps, tuple(picture(stack, modules))),
+        plan_generated(stack.namespace, data.generated, spec.ephemeral, steps),
         *(broker.resources if broker else ()),
-        *schedule(stack, everything, parts),
+        *steps,
     ]
     outputs = stack_outputs(stack, modules, broker)
-    context = {"cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})}
+    context = {**WHOSE, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})}
     return StackPlan("StackComponent", name, resources, outputs, context, parts.producers, stack=stack, modules=modules)
 
 

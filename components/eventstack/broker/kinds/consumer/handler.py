@@ -16,14 +16,16 @@ from eventstack.broker.kinds.pushes import consumer_clashes
 from eventstack.broker.losses import consumer_update_losses, removal_loss
 from eventstack.broker.server_rules import fixed_in_consumer
 from eventstack.broker.stack_spec import OFF_TOPIC
-from eventstack.broker.subjects import overlap
+from eventstack.broker.subjects import overlap, passes
 from eventstack.broker.validation import filters_overlap, pairing_mistakes
 from eventstack.core.consent import Loss, warn_once
 from eventstack.engine.provider import Props
 
+_THRESHOLD = "inactive_threshold"
+
 
 class ConsumerHandler(JetStreamHandler):
-    fields = CONSUMER
+    noun, fields = "consumer", CONSUMER
 
     def find(self, jetstream: JetStream, props: Props) -> Live | None:
         return jetstream.consumer(props["stream"], props["consumer"])
@@ -43,6 +45,20 @@ class ConsumerHandler(JetStreamHandler):
         stream = jetstream.stream(live.stream) if props.get("keepOnDelete") else None
         return stream is not None and declarations.current.holder(stream) is None
 
+    def weighed(self, jetstream: JetStream, live: Live) -> Live:
+        """A message that it gave up on shows in none of its counts, but an interest stream keeps it until it goes."""
+        stream = jetstream.stream(live.stream)
+        if stream is None or stream.config["retention"] != "interest" or stream.messages <= live.messages:
+            return live
+        filters = live.config["filter_subjects"] or [">"]
+        counts = {key: count for each in filters for key, count in jetstream.subject_counts(live.stream, each).items()}
+        if CONSUMER.effective(live.config, "max_deliver") < 0:
+            # It gives up on nothing, but may be the last to cover what another one did.
+            others = [each for each in jetstream.consumers(live.stream) if each.consumer != live.consumer]
+            covered = {key for key in counts if any(passes(other.config["filter_subjects"], key) for other in others)}
+            counts = {key: count for key, count in counts.items() if key not in covered}
+        return replace(live, given_up=max(0, sum(counts.values()) - live.messages))
+
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
         is_external = "streamId" not in props
@@ -61,14 +77,22 @@ class ConsumerHandler(JetStreamHandler):
             yield from _refused_on_stream(props, change, stream, live_stream)
 
     def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
-        if change.live and change.fixed:
-            warn_once(f"the consumer {change.live.key} is replaced, so it starts again as its `deliverPolicy` says.")
-            yield from removal_loss(change.live, "replaces")
-        elif change.live:
-            counts = partial(change.jetstream.subject_counts, props["stream"])
-            yield from consumer_update_losses(change.live, change.target, counts)
+        jetstream, live = change.jetstream, change.live
+        is_marked = live and live.is_ours(props["owner"]) and olds and olds.get("claim", live.claim) == live.claim
+        if live is None or (is_marked and not change.fields):
+            return
+        live = self.weighed(jetstream, live)
+        if change.fixed:
+            warn_once(f"the consumer {live.key} is replaced, so it starts again as its `deliverPolicy` says.")
+            yield from removal_loss(live, "replaces")
+        elif live.messages:
+            # With any write, one that has no threshold of its own takes on its stream's.
+            stream = declarations.current.streams.get((jetstream, live.stream))
+            stream = stream or getattr(jetstream.stream(live.stream), "config", {})
+            target = change.target | {_THRESHOLD: change.target.get(_THRESHOLD) or position.longest_inactivity(stream)}
+            yield from consumer_update_losses(live, target, partial(jetstream.subject_counts, live.stream))
             if "deliver_subject" in change.fields:
-                yield from position.given_up(change.live, change.jetstream.stream(props["stream"]))
+                yield from position.given_up(live, jetstream.stream(live.stream))
 
     def write(self, props: Props, change: Change, mark: Mark) -> Live:
         jetstream, key = change.jetstream, key_of(props)
@@ -85,7 +109,7 @@ class ConsumerHandler(JetStreamHandler):
     def make_way(self, jetstream: JetStream, live: Live) -> None:
         """An interest stream drops what arrives while no consumer covers it, so a placeholder bridges the gap."""
         stream = jetstream.stream(live.stream)
-        if stream and stream.config["retention"] == "interest" and not position.hold(jetstream, live):
+        if stream and stream.config["retention"] == "interest" and not position.hold(jetstream, live, stream):
             warn_once(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
         jetstream.delete(live)
 

@@ -55,6 +55,7 @@ def plan_consumer(
     report(consumer_mistakes(config), findings)
     report(pairing_mistakes(config, own.get("config", {})), findings)
     holds = {"stream": own.get("stream", stream), "consumer": name, "keepOnDelete": "keepOnDelete" in own}
+    holds |= {"isExternal": True} if isinstance(stream, str) else {}
     after = () if isinstance(stream, str) else (stream.key,)
     # The id is unknown in a preview that is to make or replace the stream.
     wiring = {"streamId": OutputOf(after[0])} if after else {}

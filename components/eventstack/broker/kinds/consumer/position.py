@@ -22,15 +22,17 @@ def placeholder(jetstream: JetStream, key: str) -> Live | None:
     return jetstream.consumer(key.partition("/")[0], _placeholder_name(key))
 
 
-def hold(jetstream: JetStream, live: Live, start: int | None = None) -> bool:
+def hold(jetstream: JetStream, live: Live, stream: Live | None, start: int | None = None) -> bool:
     """Puts a placeholder beside it. False if the stream has no room for one."""
     if earlier := placeholder(jetstream, live.key):
         jetstream.delete(earlier)  # of a run that was cut short while the consumer was still there
+    limit = longest_inactivity(stream.config) if stream else 0
     config = {
         "description": "Keeps messages while Eventstack replaces a consumer",
         "ack_policy": "explicit",
         "filter_subjects": live.config["filter_subjects"],
-        "inactive_threshold": _PLACEHOLDER_LIFE,  # in case the run is cut short and never repeated
+        # In case the run is cut short and never repeated.
+        "inactive_threshold": min(_PLACEHOLDER_LIFE, limit or _PLACEHOLDER_LIFE),
         **({"deliver_policy": "by_start_sequence", "opt_start_seq": start} if start else {}),
     }
     try:
@@ -47,7 +49,7 @@ def vacate(jetstream: JetStream, live: Live, target: Config) -> Config:
     stream = jetstream.stream(live.stream)
     # A work queue keeps just what is unacknowledged, and takes no second consumer on the same subjects.
     is_queue = stream is not None and stream.config["retention"] == "workqueue"
-    if not is_queue and not hold(jetstream, live, _first_unacknowledged(live)):
+    if not is_queue and not hold(jetstream, live, stream, _first_unacknowledged(live)):
         raise EventstackError(
             f"the consumer {live.key} has to be made again for its new deliver subject, and its stream has no room for "
             "the placeholder that keeps its position. Raise `maxConsumers`, or the account's limit, by one"
@@ -73,7 +75,11 @@ def given_up(live: Live, stream: Live | None) -> Iterator[Loss]:
         earlier = min(_first_unacknowledged(live) - _first_stored(stream), stream.messages)
         if earlier > 0:
             effect = f"changes deliverSubject on consumer {live.key}, dropping any that it gave up on"
-            yield Loss(live.key, f"{effect} among {counted(earlier, 'earlier message')}", live.stream)
+            yield Loss(live.key, f"{effect} among {counted(earlier, 'earlier message')}", "consumer", live.stream)
+
+
+def longest_inactivity(stream: Config) -> int:
+    return int((stream.get("consumer_limits") or {}).get("inactive_threshold", 0))
 
 
 def _first_unacknowledged(live: Live) -> int:

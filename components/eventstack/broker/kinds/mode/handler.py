@@ -7,12 +7,8 @@ from eventstack.engine.provider import Handler, Props
 
 class BrokerModeHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
-        advice = (
-            f"The mode is decided once. To keep it, set `mode: {olds.get('mode')}` on the broker. "
-            "To change it, stop the publishers and let the consumers finish first."
-        )
-        require_consent(mode_losses(olds, news), advice=advice)
-        return news
+        require_consent(news["component"], mode_losses(olds, news), expendable=news["expendable"])
+        return {key: news[key] for key in ("stack", "mode")}
 
     def create(self, props: Props) -> tuple[str, Props]:
         return "mode", props

@@ -11,10 +11,19 @@ from eventstack.core.plan import Inputs
 def mode_losses(olds: Inputs, news: Inputs) -> list[Loss]:
     stack, old, new = news.get("stack"), olds.get("mode"), news.get("mode")
     effect = f"changes the broker mode of {stack} from {old} to {new}, which renames every topic"
-    return [Loss(f"{stack}.mode", effect)] if old not in (None, new) and olds["stack"] == stack else []
+    advice = (
+        f"The mode is decided once. To keep it, set `mode: {old}` on the broker. "
+        "To change it, stop the publishers and let the consumers finish first."
+    )
+    return (
+        [Loss(f"{stack}.mode", effect, "mode", advice=advice)]
+        if old not in (None, new) and olds["stack"] == stack
+        else []
+    )
 
 
 class BrokerModeKind(Kind):
+    deciding = ("stack", "mode")
     takes_consent = True
 
     def possible_losses(self, change: Change) -> Iterable[Loss]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from eventstack.broker.client.access import jetstream_for
 from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.client.live import Live
 from eventstack.broker.fields import STREAM, Config
@@ -13,8 +12,7 @@ from eventstack.broker.kinds.converging import Change, JetStreamHandler
 from eventstack.broker.kinds.pushes import stream_clashes
 from eventstack.broker.losses import describe_removal, stream_update_losses
 from eventstack.broker.server_rules import fixed_in_stream
-from eventstack.core.consent import Loss, warn_once
-from eventstack.core.problems import EventstackError
+from eventstack.core.consent import Loss
 from eventstack.core.wording import counted
 from eventstack.engine.provider import Props
 
@@ -22,7 +20,7 @@ _MOST_NAMED = 5
 
 
 class StreamHandler(JetStreamHandler):
-    fields = STREAM
+    noun, fields = "stream", STREAM
 
     def find(self, jetstream: JetStream, props: Props) -> Live | None:
         return jetstream.stream(props["stream"])
@@ -59,9 +57,8 @@ class StreamHandler(JetStreamHandler):
 
     def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
         if change.live is None:
-            if olds and olds["server"] != props["server"]:
-                yield from _left_behind(olds, change.jetstream)
-        elif change.fixed:
+            return
+        if change.fixed:
             # Even an empty one: its publishers fail meanwhile, and other people's consumers go with it.
             yield describe_removal(change.live, "replaces")
         else:
@@ -78,16 +75,3 @@ def _overlap(props: Props, subject: str, other: Live) -> str:
         f"first run `pulumi up` with {other.stream} removed, or on other subjects to keep its messages; "
         f"then run it again with {props['stream']} on `{subject}`."
     )
-
-
-def _left_behind(olds: Props, new_server: JetStream) -> Iterator[Loss]:
-    """A new address that lacks the stream is another server. Nothing is ever deleted on the old one."""
-    name = olds["stream"]
-    warn_once(f"the stream {name} starts empty on {new_server.name}; its former server keeps what it has.")
-    try:
-        former = jetstream_for(olds["server"])
-        live = former.stream(name)
-    except EventstackError:
-        return
-    if live and live.messages and live.is_ours(olds["owner"]):
-        yield Loss(name, f"moves stream {name} to another server, leaving {counted(live.messages)} on {former.name}")

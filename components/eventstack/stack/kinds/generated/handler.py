@@ -6,30 +6,51 @@ They are made in `check`, so that a preview knows them, and adding one shows no 
 import secrets
 import string
 import uuid
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
 
 import pulumi
 from pulumi import dynamic
 
-from eventstack.core.consent import Loss, require_consent
+from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.differences import dig
-from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from
+from eventstack.engine.provider import Handler, Holding, Props
+from eventstack.kube.access import cluster_from, owner_in
+from eventstack.kube.fields import our_fields
 from eventstack.kube.manifests import ObjectId
 from eventstack.kube.ownership import is_ours
 from eventstack.kube.uses import decode
-from eventstack.stack.kinds.generated.kind import key_losses
+from eventstack.objects.deletion import delete_all
+from eventstack.stack.kinds.generated.kind import key_losses, marked_keys
+from eventstack.stack.labels import MODULE
+
+_BY_HAND = (
+    "To keep a key that was edited by hand, put a reference to its value in place of `generate`, and allow its name."
+)
 
 
 class GeneratedHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
         old_keys, old_values, keys = olds.get("keys", {}), olds.get("values", {}), news["keys"]
         values = {id_: old_values[id_] for id_ in old_values if keys.get(id_, {}).get("type") == old_keys[id_]["type"]}
-        lost = key_losses({id_: old_keys[id_] for id_ in old_values}, keys)
-        require_consent(replace(loss, expendable=news["ephemeral"]) for loss in lost)
+        known, losses = {id_: old_keys[id_] for id_ in old_values}, []
         for id_, key in keys.items():
+            encrypts = key["encrypts"] or old_keys.get(id_, {}).get("encrypts")
+            live = _deployed_key(id_, olds, news) if encrypts or id_ not in old_values else None
+            # Unmarked, it is of the type that the state remembers.
+            if live and (live.type or known.get(id_, key)["type"]) == key["type"] and live.value != values.get(id_):
+                if live.is_by_hand and id_ in values:
+                    losses.append(
+                        Loss(id_, f"overwrites the key {id_}, which was edited by hand", "key", advice=_BY_HAND)
+                    )
+                    continue
+                if id_ in old_values:
+                    warn_once(f"the state has an older value of the key {id_} than its Secret, so the Secret's is kept")
+                values[id_], known[id_] = live.value, key
             if id_ not in values and key["inUse"]:
-                values[id_] = (id_ not in old_values and _deployed_value(id_, news)) or generate(key["type"])
+                values[id_] = generate(key["type"])
+        require_consent(news["component"], [*key_losses(known, keys), *losses], expendable=news["ephemeral"])
         return news | {"values": values}
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -38,17 +59,40 @@ class GeneratedHandler(Handler):
     def create(self, props: Props) -> tuple[str, Props]:
         return "generated", {"values": props["values"]}
 
-    def held(self, name: str, was: Props, wanted: Props | None) -> list[Loss]:
-        return key_losses(was["keys"], wanted["keys"] if wanted else {})
+    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+        return [("key", id_) for id_, key in item["keys"].items() if key["encrypts"]]
+
+    def held(self, holding: Holding) -> list[Loss]:
+        was, context = holding.was, holding.context
+        wanted = holding.wanted or {"keys": {}, "secrets": ()}
+        keys: Props = dict(was["keys"])
+        if "namespace" in was:  # state format 1 does not say where they are
+            cluster = cluster_from(context["cluster"])
+            listed = cluster.select("v1", "Secret", was["namespace"], MODULE, metadata_only=True)
+            ours = [secret for secret in listed if is_ours(secret, owner_in(context)) and marked_keys(secret)]
+            keys |= {id_: key for secret in ours for id_, key in marked_keys(secret).items()}
+            if unplanned := [secret for secret in ours if secret["metadata"]["name"] not in wanted["secrets"]]:
+                holding.removal = partial(delete_all, cluster, unplanned)
+        return key_losses(keys, wanted["keys"])
 
 
-def _deployed_value(id_: str, props: Props) -> str | None:
-    """What our own Secret holds already, so that a lost state does not put a new key in place of a working one."""
+class _DeployedKey(NamedTuple):
+    value: str
+    type: str | None
+    is_by_hand: bool
+
+
+def _deployed_key(id_: str, olds: Props, news: Props) -> _DeployedKey | None:
+    """What our own Secret holds already, so that a lost or old state does not put another key in its place."""
     name, _, key = id_.partition("/")
-    if not key or pulumi.contains_unknowns(props.get("cluster", {})):
+    if not key or pulumi.contains_unknowns(news.get("cluster", {})):
         return None
-    live = cluster_from(props.get("cluster")).get(ObjectId("v1", "Secret", props["namespace"], name))
-    return decode(dig(live, "data", key)) if is_ours(live, props["owner"]) else None
+    for namespace in dict.fromkeys((news["namespace"], olds.get("namespace", news["namespace"]))):
+        live = cluster_from(news.get("cluster")).get(ObjectId("v1", "Secret", namespace, name))
+        if live and is_ours(live, news["owner"]) and (value := decode(dig(live, "data", key))):
+            is_by_hand = dig(our_fields(live), "f:data", f"f:{key}") is None
+            return _DeployedKey(value, dig(marked_keys(live), id_, "type"), is_by_hand)
+    return None
 
 
 def generate(kind: str) -> str:

@@ -1,13 +1,16 @@
 """Plans a stack's generated values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from eventstack.core.changes import Change
 from eventstack.core.consent import Loss
 from eventstack.core.kind import Kind
 from eventstack.core.opaque import Given
-from eventstack.core.plan import CLUSTER, OWNER, Inputs, OutputOf, Planned
+from eventstack.core.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Planned
+from eventstack.kube.manifests import Manifest, annotation
+
+_ENCRYPTS = "eventstack.dev/encrypts"
 
 
 class GeneratedKey(NamedTuple):
@@ -17,17 +20,29 @@ class GeneratedKey(NamedTuple):
     """If false it is kept, but not made."""
 
 
+def encrypting_marks(secret: str, keys: Iterable[str], generated: Mapping[str, GeneratedKey]) -> dict[str, str]:
+    """Marks a Secret's keys that encrypt, with their types, so that they are guarded even when the state is lost."""
+    found = {key: each for key in keys if (each := generated.get(f"{secret}/{key}")) and each.encrypts}
+    return {_ENCRYPTS: ",".join(f"{key}={each.type}" for key, each in found.items())} if found else {}
+
+
+def marked_keys(secret: Manifest) -> Inputs:
+    """In the form of the input `keys`."""
+    pairs = (pair.partition("=") for pair in (annotation(secret, _ENCRYPTS) or "").split(",") if pair)
+    return {f"{secret['metadata']['name']}/{key}": {"type": type_, "encrypts": True} for key, _, type_ in pairs}
+
+
 def key_losses(old_keys: Inputs, keys: Inputs) -> list[Loss]:
     """Of the keys that encrypt kept data, and are removed or made anew."""
     return [
-        Loss(id_, f"removing the generated key {id_} leaves the data that it encrypts unreadable")
+        Loss(id_, f"removing the generated key {id_} leaves the data that it encrypts unreadable", "key")
         for id_, old in sorted(old_keys.items())
         if old.get("encrypts") and (id_ not in keys or old.get("type") not in (None, keys[id_]["type"]))
     ]
 
 
 class GeneratedKind(Kind):
-    takes_consent = True
+    outlasts_objects = takes_consent = True
     options: ClassVar = {"additional_secret_outputs": ["values"]}
 
     def possible_losses(self, change: Change) -> Iterable[Loss]:
@@ -46,12 +61,22 @@ SALT = generated_value("salt", "password")
 """Keys the hashes of secrets."""
 
 
-def plan_generated(namespace: str, generated: Mapping[str, GeneratedKey], ephemeral: bool) -> Planned:
+def plan_generated(
+    namespace: str, generated: Mapping[str, GeneratedKey], ephemeral: bool, steps: Sequence[Planned]
+) -> Planned:
     keys = {
         id_: {"type": key.type, "encrypts": key.encrypts, "inUse": key.in_use}
         for id_, key in {"salt": GeneratedKey("password"), **generated}.items()
     }
     # The provider fills `values` in. Mocks call no provider, and give inputs back as they are.
     values = Given(dict.fromkeys(keys, "mocked"), secret=True)
-    inputs = {"cluster": CLUSTER, "owner": OWNER, "namespace": namespace, "keys": keys, "values": values}
-    return Planned(KIND, "generated", inputs | {"ephemeral": ephemeral}, holds={"keys": keys})
+    place = {"namespace": namespace, "keys": keys}
+    inputs = place | {
+        "cluster": CLUSTER,
+        "owner": OWNER,
+        "component": COMPONENT,
+        "values": values,
+        "ephemeral": ephemeral,
+    }
+    secrets = [each.name for each in steps if each.kind.name == "Secret"]
+    return Planned(KIND, "generated", inputs, holds=place | {"secrets": secrets})

@@ -1,25 +1,23 @@
 """The Namespace resource. Deleting a namespace deletes all that is in it, so only our own, empty one is deleted."""
 
-from collections.abc import Iterator
+from functools import partial
 
 from pulumi import dynamic
 
-from eventstack.core.consent import warn_once
-from eventstack.core.problems import EventstackError
-from eventstack.core.waiting import attempts
-from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from
+from eventstack.core.consent import Loss, warn_once
+from eventstack.engine.provider import Handler, Holding, Props
+from eventstack.kube.access import cluster_from, owner_in
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.names import MANAGED_BY, OWNER
 from eventstack.kube.ownership import is_ours
+from eventstack.objects.claim import CLAIM, claim_loss
+from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
+from eventstack.stack.kinds.namespace.contents import reason_to_keep
 from eventstack.stack.kinds.namespace.lease import claim, release
 
-_DELETION_SECONDS = 300
 _MARKS = ("labels", "annotations")
-_LEFT_BY_CONTROLLERS = ("Event", "Endpoints", "EndpointSlice", "Lease", "PodMetrics")
-_IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
 
 
 class NamespaceHandler(Handler):
@@ -31,8 +29,9 @@ class NamespaceHandler(Handler):
 
     def update(self, olds: Props, news: Props) -> Props:
         cluster, identity = cluster_from(news.get("cluster")), _identity(news)
-        _await_deletion(cluster, identity)
-        live = cluster.get(identity) or _create(cluster, news)
+        if (live := cluster.get(identity)) and is_going(live):
+            await_deletion(cluster, [live])
+        live = live if live and not is_going(live) else _create(cluster, news)
         claim(cluster, live, news["owner"])
         marks = {key: dict.fromkeys(olds.get(key, {})) | news[key] for key in _MARKS}
         if any(
@@ -43,7 +42,7 @@ class NamespaceHandler(Handler):
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult | None:
         live = cluster_from(props.get("cluster")).get(_identity(props))
-        if live is None or "deletionTimestamp" in live["metadata"]:
+        if live is None or is_going(live):
             return None
         found = props | {
             key: {name: value for name, value in live["metadata"].get(key, {}).items() if name in props[key]}
@@ -62,12 +61,24 @@ class NamespaceHandler(Handler):
         if not is_ours(live, props["owner"]):
             release(cluster, live, props["owner"])
             return
-        if not props.get("ephemeral") and (reason := _reason_to_keep(cluster, identity.name, props["owner"])):
+        if reason := reason_to_keep(cluster, identity.name, props["owner"], is_ephemeral=props.get("ephemeral", False)):
             warn_once(f"{identity} is kept, because {reason}")
             cluster.patch(identity, {"metadata": {"annotations": {OWNER: None}, "labels": dict.fromkeys(MANAGED_BY)}})
             return
-        cluster.delete(identity)
-        _await_deletion(cluster, identity)
+        delete_exactly(cluster, live)
+        await_deletion(cluster, [live])
+
+    def held(self, holding: Holding) -> list[Loss]:
+        """Claims with our mark that are not planned. The state may lack them, or have them unknown to any list."""
+        cluster, name, owner = cluster_from(holding.context["cluster"]), holding.was["name"], owner_in(holding.context)
+        planned = holding.wanted["claims"] if holding.wanted and holding.wanted["name"] == name else ()
+        claims = [
+            live
+            for live in cluster.select("v1", CLAIM, name, metadata_only=True)
+            if is_ours(live, owner) and live["metadata"]["name"] not in planned and not is_going(live)
+        ]
+        holding.removal = partial(delete_all, cluster, claims) if claims else None
+        return [claim_loss(f"{name}/{live['metadata']['name']}") for live in claims]
 
 
 def _identity(props: Props) -> ObjectId:
@@ -86,37 +97,3 @@ def _create(cluster: Cluster, props: Props) -> Manifest:
         if error.status == 409 and (live := cluster.get(_identity(props))):
             return live
         raise
-
-
-def _await_deletion(cluster: Cluster, identity: ObjectId) -> None:
-    for _ in attempts(_DELETION_SECONDS):
-        if (live := cluster.get(identity)) is None or "deletionTimestamp" not in live["metadata"]:
-            return
-    raise EventstackError(
-        f"{identity} is still being deleted after {_DELETION_SECONDS} s. "
-        f"`kubectl describe namespace {identity.name}` tells what holds it up"
-    )
-
-
-def _reason_to_keep(cluster: Cluster, namespace: str, owner: str) -> str | None:
-    try:
-        others = next(_others(cluster, namespace, owner), None)
-    except ClusterError as error:
-        if error.status is None:
-            raise
-        return f"it cannot be told to be empty: {error}"
-    return others and f"it holds objects that Eventstack did not make, such as {others}"
-
-
-def _others(cluster: Cluster, namespace: str, owner: str) -> Iterator[str]:
-    groups = cluster.request("GET", "/apis")["groups"]
-    for api_version in ("v1", *(group["preferredVersion"]["groupVersion"] for group in groups)):
-        for kind, resource in cluster.resources(api_version).items():
-            if not resource["namespaced"] or "list" not in resource["verbs"] or kind in _LEFT_BY_CONTROLLERS:
-                continue
-            for found in cluster.select(api_version, kind, namespace, metadata_only=True):
-                metadata = found["metadata"]
-                is_going = metadata.get("ownerReferences") or "deletionTimestamp" in metadata
-                is_our_job = is_ours(found, owner) and kind == "Job"
-                if not (is_going or is_our_job or (kind, metadata["name"]) in _IN_EVERY_NAMESPACE):
-                    yield f"{kind} {metadata['name']}"

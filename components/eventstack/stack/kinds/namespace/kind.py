@@ -1,5 +1,6 @@
 """Plans a stack's namespace, and words its removal."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from eventstack.core.kind import Kind
 from eventstack.core.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
 from eventstack.kube.manifests import Manifest, ObjectId, new_object
 from eventstack.kube.names import MANAGED_BY
+from eventstack.objects.claim import CLAIM
 from eventstack.stack.labels import STACK
 
 NAMESPACE = "Namespace namespace"
@@ -16,6 +18,7 @@ NAMESPACE = "Namespace namespace"
 
 class NamespaceKind(Kind):
     is_bookkeeping = False
+    outlasts_objects = True
 
     def manifest(self, entry: Planned) -> Manifest:
         identity = ObjectId("v1", "Namespace", None, entry.inputs["name"])
@@ -44,6 +47,10 @@ KIND = NamespaceKind("Namespace")
 _OUR_LABELS = (STACK, *MANAGED_BY)
 
 
-def plan_namespace(manifest: Manifest, ephemeral: bool, shows: tuple[Box | Arrow, ...]) -> Planned:
+def plan_namespace(
+    manifest: Manifest, ephemeral: bool, steps: Sequence[Planned], shows: tuple[Box | Arrow, ...]
+) -> Planned:
     marks = {key: manifest["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
-    return Planned(KIND, "namespace", marks | {"cluster": CLUSTER, "owner": OWNER, "ephemeral": ephemeral}, shows=shows)
+    inputs = marks | {"cluster": CLUSTER, "owner": OWNER, "ephemeral": ephemeral}
+    holds = {"name": marks["name"], "claims": [each.name for each in steps if each.kind.name == CLAIM]}
+    return Planned(KIND, "namespace", inputs, holds=holds, shows=shows)

@@ -1,0 +1,27 @@
+"""Refuses a loss before the run has changed anything."""
+
+from pulumi import dynamic
+
+from eventstack.core import consent
+from eventstack.engine.guard import lists
+from eventstack.engine.guard.handler import refuse_missing_config
+from eventstack.engine.provider import Handler, Props
+
+
+class InventoryHandler(Handler):
+    def check(self, olds: Props, news: Props) -> Props:
+        before = lists.seen.inventories[news["guard"]] = olds.get("components", {})
+        refuse_missing_config(before, news)
+        components = lists.with_addresses(before, news["components"])
+        lists.weigh(before, components, is_patient=True)
+        consent.current.settle()
+        return {"guard": news["guard"], "components": components}
+
+    def create(self, props: Props) -> tuple[str, Props]:
+        return "inventory", props
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        """`destroy` checks nothing, but its refresh comes by here before anything is deleted."""
+        lists.seen.inventories[props["guard"]] = props["components"]
+        lists.learn_names(props["components"])
+        return dynamic.ReadResult(id_, props)

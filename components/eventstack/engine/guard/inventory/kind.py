@@ -1,0 +1,5 @@
+"""The inventory as a kind of resource."""
+
+from eventstack.core.kind import Kind
+
+KIND = Kind("Inventory")
