@@ -1,0 +1,238 @@
+"""One random history: edits, events in the live world, and runs of the CLI, each of which the oracle judges."""
+
+import copy
+from collections import Counter
+from dataclasses import replace
+
+from sandbox.processes import wait_until
+from tests.loss import runs
+from tests.loss.kinds.claims import Claims
+from tests.loss.kinds.consumers import Consumers
+from tests.loss.kinds.keys import Keys
+from tests.loss.kinds.kind import event
+from tests.loss.kinds.owners import Owners
+from tests.loss.kinds.streams import Streams
+from tests.loss.manifests import failing_module
+from tests.loss.oracle import Consent, silent_losses, wrong_refusals
+from tests.loss.world import Config
+from tests.support.runs import TIMEOUT
+
+KINDS = (Streams, Consumers, Claims, Keys)
+RUNS = 8
+
+
+class History:
+    def __init__(self, world):
+        self._world, self._rng, self._project = world, world.rng, world.project
+        self._contents = [kind(world) for kind in KINDS]
+        self._owners = Owners(world, self._contents)
+        self._kinds = [*self._contents, self._owners]
+        self._no_state = self._project.state_text()
+        self._backups = []
+        self._last_good = None
+        self._ephemeral = set()
+        """The stacks and brokers whose live things may have been left by an ephemeral one."""
+        self.lines, self.violations, self.counts = [], [], Counter()
+
+    def play(self):
+        """Goes on after a violation: each run is judged by the world as it finds it."""
+        self._log("edit", self._owners.add_stack("a"))
+        self._log("edit", self._owners.add_broker("m"))
+        if self._chance(0.4):
+            self._log("edit", self._owners.add_stack("b"))
+        self._last_good = self._world.config.copy()
+        succeeded = self._run("up")
+        for remaining in reversed(range(RUNS - 1)):
+            for _ in range(self._rng.randint(1, 4)):
+                self._act("event")
+                self._look()
+            if self._chance(0.1 if remaining else 0.8):
+                succeeded = self._run("destroy")
+                continue
+            self._edit(succeeded)
+            succeeded = self._run("up")
+
+    def _chance(self, probability):
+        return self._rng.random() < probability
+
+    def _log(self, sort, text):
+        self.counts[sort] += 1
+        self.lines.append(f"{self.counts['edit'] + self.counts['event'] + self.counts['run']:3} {sort:5} {text}")
+
+    def _look(self):
+        self._world.look(self._kinds)
+
+    def _act(self, sort):
+        actions = [action for kind in self._kinds for action in kind.actions(sort)]
+        if sort == "event":
+            actions += [self.something_is_deleted_by_hand, self.the_state_is_lost, self.an_old_state_is_restored]
+        while actions:
+            [action] = self._rng.choices(actions, [each.weight for each in actions])
+            if text := action():
+                return self._log(sort, text)
+            actions.remove(action)
+        return None
+
+    def _edit(self, last_run_succeeded):
+        fewest = 1
+        if not last_run_succeeded:
+            fewest = 0
+            if self._chance(0.5):
+                self._world.config = self._last_good.copy()
+                self._log("edit", "revert the config to the last that was deployed")
+        for _ in range(self._rng.randint(fewest, fewest * 2 + 2)):
+            self._act("edit")
+
+    @event(1)
+    def something_is_deleted_by_hand(self):
+        thing = self._world.pick(each for each in self._world.things if each.is_ours and each.place != "the state")
+        return thing and self._remove(thing)
+
+    @event(1)
+    def the_state_is_lost(self):
+        if self._world.recorded == [Config()]:
+            return None
+        self._project.state_file.write_text(self._no_state)
+        self._world.recorded = [Config()]
+        return "the state is lost"
+
+    @event(3)
+    def an_old_state_is_restored(self):
+        if not (backup := self._world.pick(self._backups[:-1])):
+            return None
+        step, text, self._world.recorded = backup
+        self._project.state_file.write_text(text)
+        if self._chance(0.5):
+            self._world.config = backup[2][0].copy()
+            return f"the state and the config of step {step} are restored"
+        return f"the state of step {step} is restored"
+
+    def _remove(self, thing):
+        kind = next(kind for kind in self._contents if thing.name.noun == kind.noun)
+        kind.remove(thing)
+        return f"someone deletes the {thing.name.noun} {thing.name.short} in {thing.place}"
+
+    def _run(self, command):
+        """True if it succeeded."""
+        world, is_up = self._world, command == "up"
+        config = world.config.copy() if is_up else Config()
+        endangered = [thing for kind in self._kinds for thing in kind.endangered(config)]
+        obstacles = [thing for kind in self._kinds for thing in kind.obstacles(config)]
+        stranded = [thing for kind in self._kinds for thing in kind.stranded(config)]
+        consent = self._consent(config, endangered)
+        fails_in = self._world.pick(name for name, stack in config.stacks.items() if not stack.get("disabled"))
+        [fault] = self._rng.choices(["", "failing Job", "kill"], [6, 2 if fails_in else 0, 1])
+        env = self._configure(consent, fails_in if fault == "failing Job" else None, is_up)
+        kill_point, wants_preview = self._rng.randint(1, 6), self._chance(0.3)
+
+        before, preview = world.things, None
+        if is_up and wants_preview and not all(map(consent.surely_covers, endangered)):
+            preview = self._project.preview(check=False, env=env)
+            self.counts["pulumi"] += 1
+        run = self._project.start(command, "--yes", "--skip-preview", env=env)
+        was_killed = fault == "kill" and self._kill(run, kill_point)
+        result = run.wait(check=False)
+        self.counts["pulumi"] += 1 + (was_killed and runs.recover(self._project))
+
+        succeeded, printed = result.code == 0, runs.refused(result)
+        outcome = "succeeded" if succeeded else "killed" if was_killed else "refused" if printed else "failed"
+        self.counts[outcome] += 1
+        way = f"{' by variable' if runs.VARIABLE in env else ''}{' and a ' + fault if fault else ''}"
+        self._log("run", f"{command} with consent {sorted(consent.given)}{way}: {outcome} {' '.join(printed)}")
+        if succeeded or was_killed or runs.changes(result):
+            self._note(config, succeeded)
+        self._look()
+
+        after = [thing for thing in world.things if not (succeeded and thing in stranded)]
+        # Someone else's object may be refused under the name of ours.
+        found = [*silent_losses(before, after, consent), *wrong_refusals(printed, endangered + obstacles, consent)]
+        is_expected = obstacles or (fault == "failing Job" and "simulated failure" in result.text)
+        if outcome == "failed" and not is_expected:
+            found.append(f"needless failure, with no loss named:\n{_errors(result)}")
+        if preview and (preview.code == 0) == bool(printed) and not (was_killed or obstacles or fault):
+            found.append(f"untrue preview: it exited with {preview.code}, and refused {runs.refused(preview)}")
+        if "Traceback (most recent call last)" in result.text and not was_killed:
+            found.append(f"traceback:\n{_errors(result)}")
+        self.violations += found
+        self.lines += [f"    VIOLATION {violation}" for violation in found]
+        self._tidy(config, succeeded, obstacles)
+        return succeeded
+
+    def _consent(self, config, endangered):
+        """Often it lacks just one name: a run that is refused for another would hide that this one goes unguarded."""
+        world = self._world
+        names = {name for each in (config, *world.recorded, *world.deployed) for name in self._declared(each)}
+        known = set.intersection(*map(self._declared, world.recorded)) | self._declared(config)
+        flags = {
+            owner: [each.owners.get(owner, {}).get("ephemeral") for each in (*world.recorded, *world.deployed)]
+            for owner in {thing.name.owner for thing in (*endangered, *world.things)}
+        }
+        now = {owner for owner, settings in config.owners.items() if settings.get("ephemeral")}
+        formerly = {owner for owner in flags if any(flags[owner])} | self._ephemeral
+        possible = now | (formerly - config.owners.keys())
+        consent = Consent(
+            given=frozenset(),
+            sure_names=frozenset(thing.name for thing in world.things if thing.is_ours and thing.holds) & known,
+            possible_names=frozenset(names | {thing.name for thing in (*world.things, *endangered)}),
+            sure_ephemeral=frozenset(owner for owner in possible if all(flags.get(owner, ()))),
+            possible_ephemeral=frozenset(possible),
+        )
+        needed = [thing for thing in endangered if not consent.surely_covers(thing)]
+        withheld = world.pick(needed) if self._chance(0.5) else None
+        given = set()
+        for thing in needed:
+            name = world.pick(thing.names)
+            if not withheld or name not in withheld.names:
+                given.add(world.pick([*consent.sure_forms(name), consent.sure_forms(name)[0]]))
+        if withheld and self._chance(0.7):
+            given.update(set(withheld.name.forms) - set(consent.possible_forms(withheld.name)))
+        # A name that this run has no use for must not serve a later one.
+        if self._chance(0.4) and (spare := world.pick(each for each in world.things if each.is_ours)):
+            given.add(consent.sure_forms(spare.name)[0])
+        return replace(consent, given=frozenset(given))
+
+    def _declared(self, config):
+        return {name for kind in self._kinds for name in kind.declared(config)}
+
+    def _configure(self, consent, fails_in, is_up):
+        """Gives the variables for the run."""
+        config, names = self._world.config, sorted(consent.given)
+        self._project.config = copy.deepcopy({"stacks": config.stacks, "brokers": config.brokers})
+        self._project.env |= config.env
+        if fails_in:
+            self._project.config["stacks"][fails_in]["modules"]["gate"] = failing_module()
+        if is_up and self._chance(0.7):
+            self._project.config["allowLoss"] = names
+            return {}
+        return {runs.VARIABLE: ",".join(names)}
+
+    def _kill(self, run, point):
+        """False if the run ended before it began that many changes."""
+        wait_until(lambda: not run.running or len(runs.changes(run.so_far())) >= point, "the kill", TIMEOUT)
+        return run.running and run.kill().code < 0
+
+    def _note(self, config, succeeded):
+        world = self._world
+        self._ephemeral |= {owner for owner, settings in config.owners.items() if settings.get("ephemeral")}
+        world.deployed = [config] if succeeded else [*world.deployed, config]
+        world.recorded = [config] if succeeded else [*world.recorded, config]
+        for kind in self._kinds:
+            kind.note_run(config, succeeded)
+        if succeeded and config.owners:
+            self._last_good = config
+            self._backups.append((self.lines[-1].split()[0], self._project.state_text(), world.recorded))
+
+    def _tidy(self, config, succeeded, obstacles):
+        """Otherwise the same things would be in the way, or be asked about, for the rest of the history."""
+        is_thorough = succeeded and self._chance(0.7)
+        leftovers = [thing for kind in self._kinds for thing in kind.leftovers(config)] if is_thorough else []
+        for thing in (things := [*(each for each in obstacles if each in self._world.things), *leftovers]):
+            self._log("event", self._remove(thing))
+        if things:
+            self._look()
+
+
+def _errors(result):
+    found = [event["diagnosticEvent"] for event in result.events if "diagnosticEvent" in event]
+    text = "".join(each["message"] for each in found if each["severity"] == "error") or result.text
+    return "\n".join(f"        {line}" for line in text.strip().splitlines()[-12:] if line)

@@ -1,0 +1,91 @@
+"""Streams that would lose messages, and consent that must be possible to give, through the real CLI."""
+
+import contextlib
+
+import pytest
+
+from sandbox.processes import LOOPBACK, free_port
+from tests.loss.jetstream import JetStream
+from tests.loss.manifests import module
+from tests.loss.runs import allowed, consenting, refusal, refusal_of_up
+
+
+@pytest.fixture
+def name(unique):
+    return unique("readings")
+
+
+@pytest.fixture
+def deploy(project, server, name):
+    """Gives a deployed project with one stream of ten messages, and that stream's config. It needs no cluster."""
+
+    def deploy_stream(stream, **broker):
+        brokers = {"telemetry": {"url": {"env": "NATS_URL"}, "streams": {name: stream}, **broker}}
+        deployment = project({"brokers": brokers}, cluster=False, env={"NATS_URL": server.url})
+        deployment.up()
+        server.publish(name, 10)
+        return deployment, deployment.config["brokers"]["telemetry"]["streams"][name]
+
+    return deploy_stream
+
+
+def test_a_consumer_with_messages_inherits_no_expiry_without_consent(deploy, server, name):
+    deployment, stream = deploy({"retention": "interest", "consumers": {"archiver": {}}})
+    consumer = f"{name}/archiver"
+    stream["extra"] = {"consumer_limits": {"inactive_threshold": 3600 * 10**9}}
+    # The limit may be refused already, although it reaches a consumer only with that one's next edit.
+    deployment.up(check=False)
+
+    stream["consumers"]["archiver"]["ackWait"] = "1m"
+    assert refusal_of_up(deployment) == [consumer]
+    assert "inactive_threshold" not in server.info(consumer)["config"]
+    assert allowed(deployment.up(env=consenting(consumer))) == [consumer]
+
+
+def test_consent_ends_with_its_run(deploy, server, name):
+    deployment, stream = deploy({"maxAge": "24h"})
+    stream["maxMsgs"], deployment.config["allowLoss"] = 5, [name]
+    assert allowed(deployment.up()) == [name]
+
+    del deployment.config["allowLoss"]
+    assert refusal(deployment.destroy(check=False)) == [name]
+    assert len(server.messages(name)) == 5
+    deployment.destroy(env=consenting(name))
+    assert server.info(name) is None
+
+
+def test_a_variable_that_now_names_another_server_strands_nothing_without_consent(deploy, server, start_nats, name):
+    deployment, _ = deploy({"consumers": {"archiver": {"ackWait": "1m"}}})
+    with contextlib.closing(JetStream(start_nats().url)) as other:
+        deployment.env["NATS_URL"] = other.url
+        review = deployment.run("eventstack", "review", "--stack", deployment.stack, check=False)
+        assert (review.code, "allowLoss" in review.text, "deleted outside" in review.text) == (1, True, False)
+        assert refusal(deployment.up(check=False)) == [name]
+        assert other.info(name) is None
+
+        assert allowed(deployment.up(env=consenting(name))) == [name]
+        assert other.info(f"{name}/archiver")
+    assert len(server.messages(name)) == 10
+
+
+def test_an_ephemeral_broker_is_destroyed_with_its_messages(deploy, server, name):
+    deployment, _ = deploy({"consumers": {"archiver": {"ackWait": "1m"}}}, ephemeral=True)
+    deployment.destroy()
+    assert server.info(name) is None
+
+
+def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, server, unique):
+    busy, idle = unique("busy"), unique("idle")
+    modules = {"orders": module(publishes=True), "mail": module(consumes=["orders"])}
+    deployment = project(
+        {"stacks": {name: {"broker": {"url": server.url}, "modules": modules} for name in (busy, idle)}}
+    )
+    deployment.up()
+    server.publish(f"{busy}.orders", 3)
+
+    for stack in deployment.config["stacks"].values():
+        stack["broker"]["url"] = f"kafka://{LOOPBACK}:{free_port()}"
+    assert refusal_of_up(deployment) == [busy]
+    assert len(server.messages(busy)) == 3
+    assert allowed(deployment.up(env=consenting(busy))) == [busy]
+    assert not deployment.preview().changes
