@@ -43,14 +43,21 @@ class History:
         self._last_good = self._world.config.copy()
         succeeded = self._run("up")
         for remaining in reversed(range(RUNS - 1)):
-            for _ in range(self._rng.randint(1, 4)):
-                self._act("event")
-                self._look()
-            if self._chance(0.1 if remaining else 0.8):
+            self._let_time_pass()
+            if self._chance(0.8 if not remaining else 0.1 if succeeded else 0.25):
                 succeeded = self._run("destroy")
                 continue
             self._edit(succeeded)
             succeeded = self._run("up")
+
+    def _let_time_pass(self):
+        for kind in self._kinds:
+            if self._chance(0.7) and (text := kind.use()):
+                self._log("event", text)
+                self._look()
+        for _ in range(self._rng.randint(0, 2)):
+            self._act("event")
+            self._look()
 
     def _chance(self, probability):
         return self._rng.random() < probability
@@ -119,7 +126,7 @@ class History:
         endangered = [thing for kind in self._kinds for thing in kind.endangered(config)]
         obstacles = [thing for kind in self._kinds for thing in kind.obstacles(config)]
         stranded = [thing for kind in self._kinds for thing in kind.stranded(config)]
-        consent = self._consent(config, endangered)
+        consent = self._give(self._consent(config, endangered), endangered)
         fails_in = self._world.pick(name for name, stack in config.stacks.items() if not stack.get("disabled"))
         [fault] = self._rng.choices(["", "failing Job", "kill"], [6, 2 if fails_in else 0, 1])
         env = self._configure(consent, fails_in if fault == "failing Job" else None, is_up)
@@ -144,7 +151,6 @@ class History:
         self._look()
 
         after = [thing for thing in world.things if not (succeeded and thing in stranded)]
-        # Someone else's object may be refused under the name of ours.
         found = [*silent_losses(before, after, consent), *wrong_refusals(printed, endangered + obstacles, consent)]
         is_expected = obstacles or (fault == "failing Job" and "simulated failure" in result.text)
         if outcome == "failed" and not is_expected:
@@ -159,7 +165,7 @@ class History:
         return succeeded
 
     def _consent(self, config, endangered):
-        """Often it lacks just one name: a run that is refused for another would hide that this one goes unguarded."""
+        """What names mean in this run, and who consents in advance."""
         world = self._world
         names = {name for each in (config, *world.recorded, *world.deployed) for name in self._declared(each)}
         known = set.intersection(*map(self._declared, world.recorded)) | self._declared(config)
@@ -170,20 +176,24 @@ class History:
         now = {owner for owner, settings in config.owners.items() if settings.get("ephemeral")}
         formerly = {owner for owner in flags if any(flags[owner])} | self._ephemeral
         possible = now | (formerly - config.owners.keys())
-        consent = Consent(
+        return Consent(
             given=frozenset(),
             sure_names=frozenset(thing.name for thing in world.things if thing.is_ours and thing.holds) & known,
             possible_names=frozenset(names | {thing.name for thing in (*world.things, *endangered)}),
             sure_ephemeral=frozenset(owner for owner in possible if all(flags.get(owner, ()))),
             possible_ephemeral=frozenset(possible),
         )
+
+    def _give(self, consent, endangered):
+        """Often just one name is missing: a run that is refused for another would hide that this one is unguarded."""
+        world = self._world
         needed = [thing for thing in endangered if not consent.surely_covers(thing)]
         withheld = world.pick(needed) if self._chance(0.5) else None
-        given = set()
+        given, is_terse = set(), self._chance(0.7)
         for thing in needed:
             name = world.pick(thing.names)
             if not withheld or name not in withheld.names:
-                given.add(world.pick([*consent.sure_forms(name), consent.sure_forms(name)[0]]))
+                given.add(world.pick(consent.sure_forms(name)[: 1 if is_terse else None]))
         if withheld and self._chance(0.7):
             given.update(set(withheld.name.forms) - set(consent.possible_forms(withheld.name)))
         # A name that this run has no use for must not serve a later one.

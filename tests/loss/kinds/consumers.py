@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tests.loss.kinds.kind import Kind, edit, event, toggle
+from tests.loss.kinds.kind import Kind, edit, toggle
 from tests.loss.kinds.stream_config import consumer_name, wanted_streams
 from tests.loss.kinds.streams import is_endangered, live_streams
 from tests.loss.manifests import module
@@ -156,13 +156,13 @@ class Consumers(Kind):
 
         return self._change("filterSubjects", subjects, lambda settings: "from" not in settings)
 
-    def _read(self, answer):
+    def use(self):
         readers = [each for each in self.world.live("consumer") if each.holds and each.facts.unread]
         if not (
             consumer := self.world.pick(each for each in readers if "deliver_subject" not in each.facts.info["config"])
         ):
             return None
-        count = self.world.pick([1, 20, 20])
+        count, answer = self.world.pick([1, 20, 20]), self.world.pick(["+ACK", "-NAK", "-NAK"])
         sequences = self.world.servers[consumer.place].read(consumer.name.short, count, answer)
         rejected = self._rejected[consumer.facts.info["created"]]
         for sequence in sequences:
@@ -170,11 +170,3 @@ class Consumers(Kind):
         if answer == "-NAK":
             rejected |= dict.fromkeys(sequences, "retried")
         return f"{consumer.name.short} answers {answer} to the messages {sorted(set(sequences))}"
-
-    @event(3)
-    def messages_are_acknowledged(self):
-        return self._read("+ACK")
-
-    @event(7)
-    def messages_are_rejected(self):
-        return self._read("-NAK")

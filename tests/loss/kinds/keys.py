@@ -42,6 +42,7 @@ class Keys(Kind):
         super().__init__(world)
         self._encrypts = {}
         """For each (name, value), the settings of `encrypts` that may be in force."""
+        self._waiting = set()
         self._last_run = Config()
         self._has_succeeded = False
 
@@ -57,17 +58,27 @@ class Keys(Kind):
         self._last_run, self._has_succeeded = config, succeeded
 
     def observe(self):
-        state, wanted = json.dumps(self.world.project.resources()), _keys(self._last_run)
-        found = list(self._in_secrets())
-        # The key of a disabled module waits in the state.
-        without_secret = wanted.keys() - {name for name, _, _ in found}
-        found += [(name, value, _STATE) for name, value in self._encrypts if name in without_secret and value in state]
+        state, found = json.dumps(self.world.project.resources()), list(self._in_secrets())
+        found += [
+            (name, value, _STATE)
+            for name, value in self._encrypts
+            if value in state and self._waits(name, value, found)
+        ]
+        self._waiting = {value for _, value, place in found if place == _STATE}
         self._encrypts = {(name, value): self._settings(name, value, place) for name, value, place in found}
         self._has_succeeded = False
         for name, value, place in found:
             item = frozenset([(name, value)])
             is_sure = self._encrypts[name, value] == {True} and (place != _STATE or self.world.state_is_current)
             yield Thing(name, place, item if is_sure else frozenset(), item, facts=_Facts(value, value in state))
+
+    def _waits(self, name, value, in_secrets):
+        """Whether a value that the state has counts as kept there, as the key of a disabled module does."""
+        if any(value == other for _, other, _ in in_secrets):
+            return False
+        if name not in _keys(self._last_run):
+            return value in self._waiting
+        return (name, self._last_run.namespace(name.owner)) not in {(other, place) for other, _, place in in_secrets}
 
     def _in_secrets(self):
         for secret in self.world.objects("Secret"):

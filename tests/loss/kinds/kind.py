@@ -65,6 +65,9 @@ class Kind:
         """The things of ours that are still there although this config has been deployed without them."""
         return ()
 
+    def use(self):
+        """Everyday traffic, which comes before most runs. Says what it did, like an event."""
+
     def note_run(self, config, succeeded):
         """Called after a run that changed something, before `observe`."""
 

@@ -180,8 +180,7 @@ class Streams(Kind):
             connection.setdefault("stream", _settings("interest"))
         return f"{owner}: url: {connection['url']}, which leads to {url}"
 
-    @event(14)
-    def messages_arrive(self):
+    def use(self):
         done = []
         for stream in self.world.live("stream"):
             if not done or self.world.rng.random() < 0.7:
