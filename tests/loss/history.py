@@ -9,7 +9,7 @@ from tests.loss import runs
 from tests.loss.kinds.claims import Claims
 from tests.loss.kinds.consumers import Consumers
 from tests.loss.kinds.keys import Keys
-from tests.loss.kinds.kind import event
+from tests.loss.kinds.kind import actions_of, event
 from tests.loss.kinds.owners import Owners
 from tests.loss.kinds.streams import Streams
 from tests.loss.manifests import failing_module
@@ -27,6 +27,10 @@ class History:
         self._contents = [kind(world) for kind in KINDS]
         self._owners = Owners(world, self._contents)
         self._kinds = [*self._contents, self._owners]
+        actions = [action for source in (*self._kinds, self) for action in actions_of(source)]
+        # Each history dwells on a few actions, because many faults take the same one twice, or two in a row.
+        self._weights = {action: action.weight * world.pick([0.2, 0.2, 1, 5]) for action in actions}
+        self._last_given = frozenset()
         self._no_state = self._project.state_text()
         self._backups = []
         self._last_good = None
@@ -38,24 +42,24 @@ class History:
         """Goes on after a violation: each run is judged by the world as it finds it."""
         self._log("edit", self._owners.add_stack("a"))
         self._log("edit", self._owners.add_broker("m"))
-        if self._chance(0.4):
+        if self._chance(0.3):
             self._log("edit", self._owners.add_stack("b"))
         self._last_good = self._world.config.copy()
-        succeeded = self._run("up")
+        outcome = self._run("up")
         for remaining in reversed(range(RUNS - 1)):
             self._let_time_pass()
-            if self._chance(0.8 if not remaining else 0.1 if succeeded else 0.25):
-                succeeded = self._run("destroy")
-                continue
-            self._edit(succeeded)
-            succeeded = self._run("up")
+            if self._world.things and self._chance(0.8 if not remaining else 0.3 if outcome == "failed" else 0.05):
+                outcome = self._run("destroy")
+            else:
+                self._edit(outcome)
+                outcome = self._run("up")
 
     def _let_time_pass(self):
         for kind in self._kinds:
-            if self._chance(0.7) and (text := kind.use()):
+            if self._chance(0.8) and (text := kind.use()):
                 self._log("event", text)
                 self._look()
-        for _ in range(self._rng.randint(0, 2)):
+        for _ in range(self._world.pick([0, 0, 1, 1, 2])):
             self._act("event")
             self._look()
 
@@ -70,25 +74,30 @@ class History:
         self._world.look(self._kinds)
 
     def _act(self, sort):
-        actions = [action for kind in self._kinds for action in kind.actions(sort)]
-        if sort == "event":
-            actions += [self.something_is_deleted_by_hand, self.the_state_is_lost, self.an_old_state_is_restored]
+        actions = {action: weight for action, weight in self._weights.items() if action.sort == sort}
         while actions:
-            [action] = self._rng.choices(actions, [each.weight for each in actions])
+            [action] = self._rng.choices([*actions], [*actions.values()])
             if text := action():
                 return self._log(sort, text)
-            actions.remove(action)
+            del actions[action]
         return None
 
-    def _edit(self, last_run_succeeded):
-        fewest = 1
-        if not last_run_succeeded:
-            fewest = 0
-            if self._chance(0.5):
+    def _edit(self, last_outcome):
+        if last_outcome != "succeeded":
+            if self._chance(0.6):
                 self._world.config = self._last_good.copy()
                 self._log("edit", "revert the config to the last that was deployed")
-        for _ in range(self._rng.randint(fewest, fewest * 2 + 2)):
+            if self._chance(0.4):
+                return
+        # Most edits are harmless, and a run is dear, so most runs carry edits until one is not.
+        is_aimed = self._chance(0.75)
+        for count in range(1, 9):
             self._act("edit")
+            if count >= 2 and (not is_aimed or any(thing.holds for thing in self._endangered(self._world.config))):
+                return
+
+    def _endangered(self, config):
+        return [thing for kind in self._kinds for thing in kind.endangered(config)]
 
     @event(1)
     def something_is_deleted_by_hand(self):
@@ -110,7 +119,7 @@ class History:
         step, text, self._world.recorded = backup
         self._project.state_file.write_text(text)
         if self._chance(0.5):
-            self._world.config = backup[2][0].copy()
+            self._world.config = self._world.recorded[0].copy()
             return f"the state and the config of step {step} are restored"
         return f"the state of step {step} is restored"
 
@@ -120,15 +129,17 @@ class History:
         return f"someone deletes the {thing.name.noun} {thing.name.short} in {thing.place}"
 
     def _run(self, command):
-        """True if it succeeded."""
+        """Gives its outcome."""
         world, is_up = self._world, command == "up"
         config = world.config.copy() if is_up else Config()
-        endangered = [thing for kind in self._kinds for thing in kind.endangered(config)]
+        endangered = self._endangered(config)
         obstacles = [thing for kind in self._kinds for thing in kind.obstacles(config)]
         stranded = [thing for kind in self._kinds for thing in kind.stranded(config)]
         consent = self._give(self._consent(config, endangered), endangered)
         fails_in = self._world.pick(name for name, stack in config.stacks.items() if not stack.get("disabled"))
-        [fault] = self._rng.choices(["", "failing Job", "kill"], [6, 2 if fails_in else 0, 1])
+        adds_something = self._declared(config) - {thing.name for thing in world.things}
+        job_weight = 0 if not fails_in else 4 if adds_something else 1
+        [fault] = self._rng.choices(["", "failing Job", "kill"], [8, job_weight, 1])
         env = self._configure(consent, fails_in if fault == "failing Job" else None, is_up)
         kill_point, wants_preview = self._rng.randint(1, 6), self._chance(0.3)
 
@@ -162,7 +173,7 @@ class History:
         self.violations += found
         self.lines += [f"    VIOLATION {violation}" for violation in found]
         self._tidy(config, succeeded, obstacles)
-        return succeeded
+        return outcome
 
     def _consent(self, config, endangered):
         """What names mean in this run, and who consents in advance."""
@@ -188,7 +199,8 @@ class History:
         """Often just one name is missing: a run that is refused for another would hide that this one is unguarded."""
         world = self._world
         needed = [thing for thing in endangered if not consent.surely_covers(thing)]
-        withheld = world.pick(needed) if self._chance(0.5) else None
+        allowed_before = [thing for thing in needed if self._last_given.intersection(thing.name.forms)]
+        withheld = world.pick(allowed_before or needed) if self._chance(0.6) else None
         given, is_terse = set(), self._chance(0.7)
         for thing in needed:
             name = world.pick(thing.names)
@@ -199,7 +211,8 @@ class History:
         # A name that this run has no use for must not serve a later one.
         if self._chance(0.4) and (spare := world.pick(each for each in world.things if each.is_ours)):
             given.add(consent.sure_forms(spare.name)[0])
-        return replace(consent, given=frozenset(given))
+        self._last_given = frozenset(given)
+        return replace(consent, given=self._last_given)
 
     def _declared(self, config):
         return {name for kind in self._kinds for name in kind.declared(config)}

@@ -7,7 +7,7 @@ from tests.loss.oracle import Name, Thing
 from tests.loss.world import owner_of
 
 # `<stack>/mail` is a consumer's name too.
-_NAMES = ("data", "data", "mail")
+_NAMES = ("data", "data", "data", "cache", "mail")
 
 
 def _claims(config):
@@ -73,7 +73,7 @@ class Claims(Kind):
         name = self.world.pick(claims)
         return name and f"claim {name.short}: {toggle(claims[name]['metadata'], 'labels', {'backup': 'daily'})}"
 
-    @event(2)
+    @event(3)
     def a_volume_is_bound(self):
         if thing := self.world.pick(
             each for each in self.world.live("claim") if "volumeName" not in each.facts["spec"]
@@ -90,7 +90,7 @@ class Claims(Kind):
         self.world.cluster.apply(manifests.their_claim("theirs", owner), namespace=namespace)
         return f"someone adds the claim {namespace}/theirs, which a cluster-scoped object owns"
 
-    @event(1)
+    @event(2)
     def someone_takes_the_place_of_a_claim(self):
         if not (thing := self.world.pick(self.world.live("claim"))):
             return None

@@ -157,12 +157,15 @@ class Consumers(Kind):
         return self._change("filterSubjects", subjects, lambda settings: "from" not in settings)
 
     def use(self):
-        readers = [each for each in self.world.live("consumer") if each.holds and each.facts.unread]
-        if not (
-            consumer := self.world.pick(each for each in readers if "deliver_subject" not in each.facts.info["config"])
-        ):
-            return None
-        count, answer = self.world.pick([1, 20, 20]), self.world.pick(["+ACK", "-NAK", "-NAK"])
+        done = []
+        for consumer in self.world.live("consumer"):
+            is_pull = "deliver_subject" not in consumer.facts.info["config"]
+            if is_pull and consumer.facts.unread and self.world.rng.random() < 0.7:
+                done.append(self._read(consumer))
+        return "; ".join(done)
+
+    def _read(self, consumer):
+        count, answer = self.world.pick([1, 30, 30, 30]), self.world.pick(["+ACK", "-NAK", "-NAK"])
         sequences = self.world.servers[consumer.place].read(consumer.name.short, count, answer)
         rejected = self._rejected[consumer.facts.info["created"]]
         for sequence in sequences:

@@ -16,6 +16,10 @@ def _mark(method, sort, weight):
     return method
 
 
+def actions_of(source):
+    return [getattr(source, name) for name, each in vars(type(source)).items() if hasattr(each, "weight")]
+
+
 def toggle(settings, key, value):
     """Sets a key that is absent and removes one that is there. Says which."""
     if settings.pop(key, None) is not None:
@@ -31,9 +35,6 @@ class Kind:
 
     def __init__(self, world):
         self.world = world
-
-    def actions(self, sort):
-        return [getattr(self, name) for name, each in vars(type(self)).items() if getattr(each, "sort", None) == sort]
 
     def furnish_stack(self, name, stack):
         """Adds its part to the config of a new stack."""
