@@ -256,6 +256,5 @@ class History:
 
 
 def _errors(result):
-    found = [event["diagnosticEvent"] for event in result.events if "diagnosticEvent" in event]
-    text = "".join(each["message"] for each in found if each["severity"] == "error") or result.text
-    return "\n".join(f"        {line}" for line in text.strip().splitlines()[-12:] if line)
+    lines = (runs.errors(result) or result.text).strip().splitlines()
+    return "\n".join(f"        {line}" for line in lines[-12:] if line)

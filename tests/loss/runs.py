@@ -18,6 +18,11 @@ def allowed(result):
     return _names("allowed", result)
 
 
+def errors(result):
+    found = [event["diagnosticEvent"] for event in result.events if "diagnosticEvent" in event]
+    return "".join(each["message"] for each in found if each["severity"] == "error")
+
+
 def refusal(result):
     """The names that a run, which must have failed cleanly, asks consent for."""
     assert result.code != 0, f"the run was not refused:\n{result.text}"

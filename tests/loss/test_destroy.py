@@ -6,7 +6,7 @@ import pytest
 
 from tests.loss import manifests
 from tests.loss.manifests import claim, encrypting, module
-from tests.loss.runs import consenting, refusal
+from tests.loss.runs import consenting, errors, refusal
 
 pytestmark = pytest.mark.usefixtures("storage_classes")
 
@@ -71,7 +71,7 @@ def test_someones_object_in_the_place_of_ours_is_never_deleted(project, cluster,
     stacks[removed]["objects"] = []
     for command in (deployment.preview, deployment.up):
         result = command(check=False, env=consenting(f"{removed}/data"))
-        assert (result.code != 0, "settings" in result.text, "Traceback" in result.text) == (True, True, False)
+        assert (result.code != 0, "settings" in errors(result), "Traceback" in result.text) == (True, True, False)
     assert theirs <= live(removed)
 
     del stacks[removed]
