@@ -86,6 +86,11 @@ def test_naming_a_claims_own_class_changes_nothing_and_another_class_needs_conse
 
     spec["storageClassName"] = manifests.DEFAULT_CLASS
     assert [step for step in changes(shop.deploy()) if step.type.endswith("PersistentVolumeClaim")] == []
+    spec["resources"] = {"requests": {"storage": "20Gi"}}
+    grown = [step.op for step in changes(shop.deploy()) if step.type.endswith("PersistentVolumeClaim")]
+    assert (grown, shop.claim("ledger")["metadata"]["uid"]) == (["update"], bound["metadata"]["uid"])
+    bound = shop.claim("ledger")
+
     spec["storageClassName"] = manifests.OTHER_CLASS
     assert refusal_of_up(shop.project) == [name]
     kept = shop.claim("ledger")
@@ -148,23 +153,24 @@ def test_a_live_key_wins_over_an_old_states_unless_it_was_edited_by_hand(shop, c
     assert shop.key(name) == rotated
 
 
-def test_messages_that_arrive_while_their_reader_is_removed_are_kept_and_the_next_preview_says_so(
-    shop, cluster, server
-):
+def test_a_consumer_goes_before_its_pods_so_that_arriving_messages_cannot_stop_the_run_halfway(shop, cluster, server):
     name = f"{shop.name}/shipping"
 
     def hold_its_pods(*finalizers):
         cluster.patch("deployment", "shipping-worker", {"metadata": {"finalizers": finalizers or None}}, shop.name)
 
-    hold_its_pods("example.com/hold")
     del shop.stack["modules"]["shipping"]
+    server.publish(f"{shop.name}.refunds", 1)
+    assert refusal_of_up(shop.project) == [name]
+    assert cluster.get("deployment", "shipping-worker", shop.name)
+    server.api(f"STREAM.PURGE.{shop.name}")
+
+    hold_its_pods("example.com/hold")
     run = shop.project.start_up()
     run.wait_for(lambda result: any(step.op == "delete" and step.type.endswith("Deployment") for step in result.steps))
+    assert server.info(name) is None
     server.publish(f"{shop.name}.refunds", 3)
     hold_its_pods()
 
-    assert refusal(run.wait(check=False)) == [name]
-    assert refusal(shop.project.preview(check=False)) == [name]
-    assert server.info(name)["num_pending"] == 3
-    assert allowed(shop.deploy(name)) == [name]
-    assert server.info(name) is None
+    run.wait()
+    assert not shop.project.preview().changes

@@ -66,7 +66,7 @@ class KeeperHandler(Handler):
 
 
 def _listed(props: Props) -> Props:
-    claims = {key: {"fixed": {}} for key in props.get("leftovers", ()) if key.startswith(f"{CLAIM} ")}
+    claims: Props = {key: {"fixed": {}} for key in props.get("leftovers", ()) if key.startswith(f"{CLAIM} ")}
     return {"context": props["context"], "items": claims | props.get("items", {})}
 
 
