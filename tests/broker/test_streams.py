@@ -344,7 +344,7 @@ def test_a_move_to_another_server_needs_consent_and_deletes_nothing(old_nats_url
     driver.up({name: {}})
     server.publish(name, 3)
     driver.server["url"] = old_nats_url
-    assert "to another server, leaving 3 messages" in refusal(driver.preview, {name: {}})
+    assert "behind on another server, with 3 messages" in refusal(driver.preview, {name: {}})
     driver.up({name: {}}, allow=[name])
     driver.destroy()
     assert server.messages(name) == 3

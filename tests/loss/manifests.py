@@ -25,7 +25,8 @@ def storage_class(name):
         "kind": "StorageClass",
         "metadata": {"name": name, "annotations": annotations},
         "provisioner": "kubernetes.io/no-provisioner",
-        "volumeBindingMode": "WaitForFirstConsumer",  # so that `up` does not wait for a volume
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowVolumeExpansion": True,
     }
 
 

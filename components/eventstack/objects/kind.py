@@ -21,8 +21,9 @@ _MARKS = {
     "pulumi.com/patchForce": "true",
     names.OWNER: OWNER,
 }
-# Readiness is the Deployment's. The plugin would wait for an address, which no controller may ever give.
-_NEVER_AWAITED = ("Service", "Ingress", "HTTPRoute")
+# Readiness is the Deployment's. The plugin would wait for an address, which no controller may ever give, and for a
+# claim of a class that waits for its first consumer to be pending, which a bound one never is again.
+_NEVER_AWAITED = ("Service", "Ingress", "HTTPRoute", "PersistentVolumeClaim")
 _IMMUTABLE = {
     "Deployment": ["spec.selector"],
     "DaemonSet": ["spec.selector"],

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tests.loss.kinds.kind import Kind, edit, event, toggle
-from tests.loss.kinds.stream_config import BY_SERVICE, BY_STACK, stack_stream, wanted_streams
+from tests.loss.kinds.stream_config import BY_SERVICE, BY_STACK, consumer_name, stack_stream, wanted_streams
 from tests.loss.oracle import Name, Thing
 from tests.loss.world import owner_of
 
@@ -73,12 +73,27 @@ class Streams(Kind):
 
     def endangered(self, config):
         yield from (stream for stream in self.world.live("stream") if is_endangered(stream, config))
+        yield from (Thing(name, "a former server") for name in self._beyond_reach(config))
         live = {stream.name.short for stream in self.world.live("stream")}
         for name, stack in config.stacks.items():
             other = self._other_mode(stack["broker"]["mode"])
             recorded = [each.stacks[name]["broker"]["mode"] for each in self.world.recorded if name in each.stacks]
             if other in recorded or stack_stream(name, other) in live:
                 yield Thing(Name(name, "mode", f"{name}.mode"), "the state")
+
+    def _beyond_reach(self, config):
+        """The state does not keep what a variable led to, so there the amount is unknown and counts as some."""
+        for recorded in self.world.recorded:
+            for name, wanted in wanted_streams(recorded).items():
+                then, now = (each.owners.get(name.owner, recorded.owners[name.owner]) for each in (recorded, config))
+                then, now = (each.get("broker", each)["url"] for each in (then, now))
+                if not isinstance(then, str):
+                    env = self.world.config.env
+                    if (
+                        env[then["env"]] != wanted.url
+                        and (now if isinstance(now, str) else env[now["env"]]) != wanted.url
+                    ):
+                        yield from (name, *(consumer_name(name, consumer) for consumer in wanted.consumers))
 
     def stranded(self, config):
         """Only the state can tell a run that there was another server."""
