@@ -29,7 +29,7 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
-  # Only to retry a Job whose pod a sidecar keeps alive.
+  # Only to retry a Job whose pod a sidecar keeps alive, and to replace a claim that a pod holds.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
 
   # The tunnel to NATS or EMQX at a `*.svc` address.
