@@ -175,3 +175,19 @@ eventstack:dapr: {{}}
     assert (
         "eventstack:dapr: this `null` has nothing to remove" in deployment.preview("--config-file", "other.yaml").text
     )
+
+
+def test_an_up_that_was_given_no_config_removes_nothing(project, cluster, unique):
+    name, deployment = unique("shop"), project()
+    deployment.up()
+    deployment.config = {"stacks": {name: {}}}
+    deployment.up()
+    file = deployment.directory / "Pulumi.test.yaml"
+    file.write_text(f"---\n---\n{file.read_text()}")
+    refused = deployment.up(check=False)
+    assert (refused.code != 0, f"so this run would remove {name}" in refused.text) == (True, True)
+    assert "deletionTimestamp" not in cluster.get("namespace", name)["metadata"]
+
+    deployment.config = {"stacks": {}}
+    deployment.up()
+    assert cluster.get("namespace", name) is None

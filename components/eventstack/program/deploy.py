@@ -78,6 +78,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         sdk.lighten()
     environment, guard = config.environment, LossGuard()
     guard.holds_back = True
+    guard.is_unconfigured = is_unconfigured(environment.config)
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
         settings = settings_for(manifest for plan in config.plan.emqx.values() for manifest in plan.manifests)
