@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.processes import LOOPBACK, free_port
 from tests.loss.jetstream import JetStream
-from tests.loss.manifests import module
+from tests.loss.manifests import failing_module, module
 from tests.loss.runs import allowed, consenting, refusal, refusal_of_up
 
 
@@ -89,3 +89,15 @@ def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, 
     assert len(server.messages(busy)) == 3
     assert allowed(deployment.up(env=consenting(busy))) == [busy]
     assert not deployment.preview().changes
+
+
+def test_a_refused_destroy_takes_no_consumer_even_if_no_up_ever_finished(project, server, name, unique):
+    stream = {"retention": "interest", "consumers": {"archiver": {}}}
+    brokers = {"telemetry": {"url": server.url, "streams": {name: stream}}}
+    deployment = project({"brokers": brokers, "stacks": {unique("shop"): {"modules": {"gate": failing_module()}}}})
+    assert "simulated failure" in deployment.up(check=False).text
+    server.publish(name, 10)
+
+    assert refusal(deployment.destroy(check=False, env=consenting(f"{name}/archiver"))) == [name]
+    assert len(server.messages(name)) == 10
+    deployment.destroy(env=consenting(name))

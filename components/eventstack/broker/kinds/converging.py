@@ -19,6 +19,7 @@ from eventstack.broker.losses import removal_loss
 from eventstack.broker.server_rules import unsupported
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.problems import EventstackError
+from eventstack.engine.guard import lists
 from eventstack.engine.provider import Props
 
 _OUTPUTS_ONLY = ("claim", "created")
@@ -98,6 +99,7 @@ class JetStreamHandler(HoldingHandler):
         return dynamic.ReadResult(id_, seen, inputs=_inputs(seen))
 
     def delete(self, props: Props) -> None:
+        lists.stand_in_for_guards()
         if (props["component"], key_of(props)) in declarations.current.left_behind:
             return None
         server = declarations.current.servers.get(props["component"]) or props["server"]

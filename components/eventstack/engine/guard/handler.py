@@ -33,9 +33,9 @@ class GuardHandler(Handler):
         return "guard", props
 
     def delete(self, props: Props) -> None:
-        lists.weigh(_listed(props, props.get("guard", "")), {})
-        lists.seen.removals.clear()  # each resource goes in its turn
-        consent.current.settle()
+        guard = props.get("guard", "")
+        lists.weigh_destruction(_listed(props, guard))
+        lists.seen.unasked.discard(guard)
 
 
 def refuse_missing_config(before: Props, news: Props) -> None:

@@ -3,6 +3,7 @@
 A list has for each component its `context`, the `items` that its entries hold, and the `addresses` of their servers.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ class Seen:
 
     inventories: dict[str, Props] = field(default_factory=dict)
     """The list that each had when the run began, by its guard's name."""
+    unasked: set[str] = field(default_factory=set)
+    """The guards whose inventory was refreshed, and that nothing has asked since."""
     weighed: set[tuple[str, str]] = field(default_factory=set)
     removals: dict[tuple[str, str], Callable[[], None]] = field(default_factory=dict)
     """Allowed, and yet to be carried out."""
@@ -36,6 +39,7 @@ class Seen:
 
 
 seen = Seen()
+_one_at_a_time = threading.Lock()
 
 
 def learn_names(*lists: Props) -> None:
@@ -83,6 +87,20 @@ def weigh(olds: Props, news: Props, *, is_patient: bool = False) -> None:
         streams = {loss.name for loss in losses if loss.noun == "stream"}  # these include their consumers'
         losses = [loss for loss in losses if loss.noun == "stream" or loss.stream not in streams]
         consent.current.weigh(title, losses, expendable=(new or old)["context"].get("expendable", False))
+
+
+def weigh_destruction(components: Props) -> None:
+    weigh(components, {})
+    seen.removals.clear()  # each resource goes in its turn
+    consent.current.settle()
+
+
+def stand_in_for_guards() -> None:
+    """Comes before any deletion. No run may have got as far as the Guard, which `destroy` would ask first."""
+    with _one_at_a_time:
+        for guard in sorted(seen.unasked):
+            weigh_destruction(seen.inventories[guard])
+            seen.unasked.discard(guard)
 
 
 def _ask(title: str, handler: Handler, holding: Holding, new: Props) -> list[Loss]:

@@ -52,6 +52,7 @@ class KeeperHandler(Handler):
         return "keeper", props
 
     def delete(self, props: Props) -> None:
+        lists.stand_in_for_guards()
         context = props["context"]
         title, cluster, owner = context["component"], cluster_from(context["cluster"]), owner_in(context)
         found = _live(cluster, props["leftovers"] | props["objects"])

@@ -11,6 +11,7 @@ from eventstack.engine.provider import Handler, Props
 class InventoryHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
         before = lists.seen.inventories[news["guard"]] = olds.get("components", {})
+        lists.seen.unasked.discard(news["guard"])
         refuse_missing_config(before, news)
         components = lists.with_addresses(before, news["components"])
         lists.weigh(before, components, is_patient=True)
@@ -23,5 +24,6 @@ class InventoryHandler(Handler):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """`destroy` checks nothing, but its refresh comes by here before anything is deleted."""
         lists.seen.inventories[props["guard"]] = props["components"]
+        lists.seen.unasked.add(props["guard"])
         lists.learn_names(props["components"])
         return dynamic.ReadResult(id_, props)
