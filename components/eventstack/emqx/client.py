@@ -81,7 +81,8 @@ class _Answer:
             raise RefusedError(f"credentials refused: {status}. Check the key or user under `api`.")
         if self.status == 403:
             raise RefusedError(f"{status}. Give the key a role that may read, and the scopes `system` and `gateways`.")
-        raise DiscoveryError(f"{status}{' and no JSON' * (body is None)}. Check that `api.url` leads to EMQX's API.")
+        status += " and no JSON" if body is None else ""
+        raise DiscoveryError(f"{status}. Check that `api.url` leads to EMQX's API.")
 
 
 class EmqxClient:

@@ -120,13 +120,12 @@ class Component(pulumi.ComponentResource):
                 api_version, kind, namespace, name = identify(manifest)
                 if namespace and namespace != absent_namespace:
                     wanted[api_version, kind, namespace][name] = entry
-        amended = {
-            entry.key: entry.kind.vet(entry, live, self.owner, self.findings)
-            for group, entries in wanted.items()
-            for is_brief in [not any(entry.kind.vets_spec for entry in entries.values())]
-            for live in (self.cluster.select(*group, metadata_only=is_brief) if self.cluster else ())
-            if (entry := entries.get(live["metadata"]["name"]))  # type: ignore[assignment]
-        }
+        amended = {}
+        for group, entries in wanted.items():
+            is_brief = not any(entry.kind.vets_spec for entry in entries.values())
+            for live in self.cluster.select(*group, metadata_only=is_brief) if self.cluster else ():
+                if named := entries.get(live["metadata"]["name"]):
+                    amended[named.key] = named.kind.vet(named, live, self.owner, self.findings)
         return replace(plan, resources=[amended.get(entry.key, entry) for entry in plan.resources])
 
     def hand_over(self, plan: Plan) -> None:

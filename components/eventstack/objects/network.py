@@ -24,8 +24,10 @@ class ServiceKind(ObjectKind):
                 yield change.effect(f"takes the {before} of {change.title} away", "spec.type", destructive=True)
 
     def cause(self, change: Change) -> str:
-        closed = [number for number, _ in ports_at(change.live, "spec", "ports")] * (change.action == "delete")
-        return super().cause(change) + f"; closes port{'s' * (len(closed) > 1)} {', '.join(closed)}" * bool(closed)
+        closed = [number for number, _ in ports_at(change.live, "spec", "ports")]
+        if change.action != "delete" or not closed:
+            return super().cause(change)
+        return f"{super().cause(change)}; closes {'ports' if len(closed) > 1 else 'port'} {', '.join(closed)}"
 
 
 class RouteKind(ObjectKind):

@@ -126,7 +126,7 @@ class Connection:
                     causes.append(f"cannot connect to NATS at {address}: {error}")
             await self._disconnect()
             is_slow = time.monotonic() - started > _SLOW_FAILURE_SECONDS
-            self._failure = (time.monotonic() + _REMEMBER_FAILURE_SECONDS * is_slow, "\n".join(causes))
+            self._failure = (time.monotonic() + _REMEMBER_FAILURE_SECONDS if is_slow else 0, "\n".join(causes))
             raise UnreachableError(self._failure[1])
 
     def _other_members(self) -> list[Address]:

@@ -29,7 +29,8 @@ class NamespaceKind(Kind):
         return inputs | {"labels": {key: value for key, value in inputs["labels"].items() if key not in _OUR_LABELS}}
 
     def foreseen(self, change: Change) -> Change:
-        return replace(change, forced_by=["name"] * any(field.is_under("name") for field in change.changed))
+        is_renamed = any(field.is_under("name") for field in change.changed)
+        return replace(change, forced_by=["name"] if is_renamed else [])
 
     def name_of(self, inputs: Inputs) -> Any:
         return inputs.get("name")
