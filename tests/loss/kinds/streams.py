@@ -84,16 +84,13 @@ class Streams(Kind):
     def _beyond_reach(self, config):
         """The state does not keep what a variable led to, so there the amount is unknown and counts as some."""
         for recorded in self.world.recorded:
+            env = recorded.env | self.world.project.env | self.world.config.env  # a variable outlives its stack
             for name, wanted in wanted_streams(recorded).items():
-                then, now = (each.owners.get(name.owner, recorded.owners[name.owner]) for each in (recorded, config))
-                then, now = (each.get("broker", each)["url"] for each in (then, now))
-                if not isinstance(then, str):
-                    env = self.world.config.env
-                    if (
-                        env[then["env"]] != wanted.url
-                        and (now if isinstance(now, str) else env[now["env"]]) != wanted.url
-                    ):
-                        yield from (name, *(consumer_name(name, consumer) for consumer in wanted.consumers))
+                owners = (each.owners.get(name.owner, recorded.owners[name.owner]) for each in (recorded, config))
+                then, now = (each.get("broker", each)["url"] for each in owners)
+                leads_to = (url if isinstance(url, str) else env[url["env"]] for url in (then, now))
+                if not isinstance(then, str) and wanted.url not in leads_to:
+                    yield from (name, *(consumer_name(name, consumer) for consumer in wanted.consumers))
 
     def stranded(self, config):
         """Only the state can tell a run that there was another server."""
