@@ -28,11 +28,11 @@ def test_a_failing_tenant_stops_no_other_but_a_failing_canary_stops_all(project,
     )
 
 
-def test_a_tenant_whose_config_is_partly_unread_is_not_deployed(project, cluster, unique):
+def test_a_tenant_whose_config_is_partly_unread_is_not_deployed(project, cluster, nats_url, unique):
     tenant, script = unique("acme"), (EXAMPLES / "fleet" / "fleet.py").read_text()
     tenants = yaml.safe_dump({"context": cluster.context, "canary": tenant, "tenants": {tenant: {"modules": None}}})
     files = {"fleet.py": script, "tenants.yaml": tenants, f"Pulumi.{tenant}.yaml": "config: {evenstack:brokers: {}}"}
-    fleet = example_project(project, "fleet", files=files)
+    fleet = example_project(project, "fleet", files=files, env={"NATS_URL": nats_url, "POSTGRES_PASSWORD": "secret"})
     refused = fleet.run("python", "fleet.py", "up", check=False)
     assert (refused.code, cluster.get("namespace", tenant)) == (1, None)
     assert "Did you mean `eventstack:brokers`?" in refused.text
