@@ -1,6 +1,7 @@
 """The Generated resource: a stack's generated values, made once and kept in its state, encrypted.
 
-They are made in `check`, so that a preview knows them, and adding one shows no false change to the others' users.
+They are made in `check`, so that a preview knows the old ones, and adding one shows no false change to their users.
+A new one is unknown there: `up` would draw another, and so break a saved plan.
 """
 
 import secrets
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import pulumi
 from pulumi import dynamic
 
+from eventstack.core import consent
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.differences import dig
 from eventstack.engine.provider import Handler, Holding, Props
@@ -49,7 +51,7 @@ class GeneratedHandler(Handler):
                     warn_once(f"the state has an older value of the key {id_} than its Secret, so the Secret's is kept")
                 values[id_], known[id_] = live.value, key
             if id_ not in values and key["inUse"]:
-                values[id_] = generate(key["type"])
+                values[id_] = pulumi.UNKNOWN if consent.current.is_preview else generate(key["type"])
         require_consent(news["component"], [*key_losses(known, keys), *losses], expendable=news["ephemeral"])
         return news | {"values": values}
 
