@@ -3,6 +3,7 @@
 //	shop migrate    creates the tables
 //	shop orders     takes orders over HTTP and publishes them
 //	shop shipping   consumes the orders and records a shipment for each
+//	shop relay      reads its consumers, writes to its buckets and publishes on its subjects, with no database
 //
 // All of its settings are variables that Eventstack gives to a module.
 package main
@@ -39,11 +40,11 @@ type order struct {
 }
 
 // A service adds its routes and subscriptions.
-type service func(*http.ServeMux, *sql.DB, nats.JetStreamContext) error
+type service func(*http.ServeMux, nats.JetStreamContext) error
 
 func main() {
 	if len(os.Args) != 2 {
-		log.Fatal("usage: shop migrate|orders|shipping")
+		log.Fatal("usage: shop migrate|orders|shipping|relay")
 	}
 	if err := run(os.Args[1]); err != nil {
 		log.Fatalf("%s: %v", os.Args[1], err)
@@ -51,6 +52,9 @@ func main() {
 }
 
 func run(command string) error {
+	if command == "relay" {
+		return serve(command, required("NATS_URL"), relay)
+	}
 	// The driver insists on TLS unless told otherwise. PostgreSQL's own clients do not.
 	os.Setenv("PGSSLMODE", cmp.Or(os.Getenv("PGSSLMODE"), "prefer"))
 	db, err := sql.Open("postgres", required("POSTGRES_URI"))
@@ -60,6 +64,14 @@ func run(command string) error {
 	defer db.Close()
 	db.SetMaxOpenConns(8)
 
+	serveWith := func(setUp func(*http.ServeMux, *sql.DB, nats.JetStreamContext) error) error {
+		if err := db.Ping(); err != nil {
+			return fmt.Errorf("reaching PostgreSQL: %w", err)
+		}
+		return serve(command, required("PUBLISHER_NATS_URL"), func(routes *http.ServeMux, js nats.JetStreamContext) error {
+			return setUp(routes, db, js)
+		})
+	}
 	switch command {
 	case "migrate":
 		if _, err = db.Exec(schema); err == nil {
@@ -67,23 +79,21 @@ func run(command string) error {
 		}
 		return err
 	case "orders":
-		return serve(command, db, orders)
+		return serveWith(orders)
 	case "shipping":
-		return serve(command, db, shipping)
+		return serveWith(shipping)
 	}
-	return errors.New("unknown command; use migrate, orders or shipping")
+	return errors.New("unknown command; use migrate, orders, shipping or relay")
 }
 
 // serve runs a service until SIGTERM, then finishes the requests and events that are under way.
-func serve(name string, db *sql.DB, setUp service) error {
+func serve(name, url string, setUp service) error {
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 
-	if err := db.Ping(); err != nil {
-		return fmt.Errorf("reaching PostgreSQL: %w", err)
-	}
 	drained := make(chan struct{})
-	broker, err := nats.Connect(required("PUBLISHER_NATS_URL"),
+	broker, err := nats.Connect(url,
+		nats.UserInfo(os.Getenv("NATS_USER"), os.Getenv("NATS_PASSWORD")), nats.Token(os.Getenv("NATS_TOKEN")),
 		nats.Name(name), nats.MaxReconnects(-1), nats.ClosedHandler(func(*nats.Conn) { close(drained) }))
 	if err != nil {
 		return fmt.Errorf("reaching NATS: %w", err)
@@ -98,7 +108,7 @@ func serve(name string, db *sql.DB, setUp service) error {
 	routes.HandleFunc("GET /info", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, map[string]string{"service": name, "version": version, "greeting": os.Getenv("GREETING")})
 	})
-	if err := setUp(routes, db, jetStream); err != nil {
+	if err := setUp(routes, jetStream); err != nil {
 		return err
 	}
 
