@@ -36,6 +36,9 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
 
+  # Only for `autoscaler.lag`.
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: *manage}
+
   # Only for `eventstack:dapr`.
   - {apiGroups: [apps], resources: [daemonsets, statefulsets], verbs: [get, list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}

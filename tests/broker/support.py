@@ -1,6 +1,7 @@
 """A NATS client that shares no code with the product's, and a driver that calls the providers in Pulumi's order."""
 
 import asyncio
+import base64
 import copy
 import json
 
@@ -9,8 +10,6 @@ import pytest
 
 from eventstack.broker.client import connection
 from eventstack.broker.kinds import declarations
-from eventstack.broker.kinds.consumer.handler import ConsumerHandler
-from eventstack.broker.kinds.stream.handler import StreamHandler
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.core import consent
@@ -21,19 +20,21 @@ from eventstack.core.spec import require
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import GuardHandler
 from eventstack.engine.guard.inventory.handler import InventoryHandler
+from eventstack.kinds import handler_of
 
 
 class Nats:
     def __init__(self, url, **options):
         self.url = url
         self._loop = asyncio.new_event_loop()
-        self._client = self._wait(nats.connect(url, allow_reconnect=False, connect_timeout=20, **options))
+        self._client = self.wait(nats.connect(url, allow_reconnect=False, connect_timeout=20, **options))
+        self.jetstream = self._client.jetstream(timeout=30)
 
-    def _wait(self, coroutine):
+    def wait(self, coroutine):
         return self._loop.run_until_complete(coroutine)
 
     def close(self):
-        self._wait(self._client.close())
+        self.wait(self._client.close())
         self._loop.close()
 
     def __enter__(self):
@@ -43,7 +44,7 @@ class Nats:
         self.close()
 
     def request(self, subject, payload=b""):
-        return self._wait(self._client.request(subject, payload, timeout=30))
+        return self.wait(self._client.request(subject, payload, timeout=30))
 
     def api(self, name, body=None):
         """None for what does not exist."""
@@ -62,6 +63,9 @@ class Nats:
 
     def messages(self, stream):
         return self.info(stream)["state"]["messages"]
+
+    def stored(self, stream, number):
+        return base64.b64decode(self.api(f"STREAM.MSG.GET.{stream}", {"seq": number})["message"]["data"])
 
     def consumers(self, stream):
         return sorted(self.api(f"CONSUMER.NAMES.{stream}")["consumers"] or ())
@@ -87,16 +91,16 @@ class Nats:
     def pull(self, key, *, ack=True):
         # A pulled message keeps its own subject, so it needs an inbox of its own.
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{key.replace('/', '.')}"
-        message = self._wait(self._client.request(subject, b"1", timeout=30, old_style=True))
+        message = self.wait(self._client.request(subject, b"1", timeout=30, old_style=True))
         if ack:
             self.request(message.reply, b"+ACK")
         return message
 
     def subscribe(self, subject, group=""):
         """Gives a function that waits for the next message."""
-        subscription = self._wait(self._client.subscribe(subject, queue=group))
-        self._wait(self._client.flush())
-        return lambda: self._wait(subscription.next_msg(timeout=30))
+        subscription = self.wait(self._client.subscribe(subject, queue=group))
+        self.wait(self._client.flush())
+        return lambda: self.wait(subscription.next_msg(timeout=30))
 
 
 def new_provider_process():
@@ -111,6 +115,7 @@ class Driver:
     def __init__(self, url, owner="shop/test", **connection_keys):
         self.server = {"url": url, **connection_keys}
         self.owner, self.state, self._inventory, self._guard = owner, {}, {}, {}
+        self._handlers = {}
 
     def up(self, streams, allow=(), *, preview=False, **keys):
         """Gives the operation on each stream or consumer that changes."""
@@ -122,7 +127,7 @@ class Driver:
         inventory = InventoryHandler().check(self._inventory, copy.deepcopy(guard))
         self._inventory = self._inventory if preview else inventory
         for key, props in wanted.items():
-            handler = _handler(key)
+            handler = self._handlers[key]
             news = handler.check(old_inputs.get(key, {}), props)
             if step := self._step(handler, state, key, news, preview):
                 steps[key] = step
@@ -131,7 +136,7 @@ class Driver:
         for key in sorted(state.keys() - wanted.keys(), reverse=True):
             steps[key] = "delete"
             if not preview:
-                _handler(key).delete(state[key])
+                self._handlers[key].delete(state[key])
                 del state[key]
         return steps
 
@@ -143,12 +148,12 @@ class Driver:
         self._refresh(self.state)
         GuardHandler().delete(self._guard)
         for key in sorted(self.state, reverse=True):
-            _handler(key).delete(self.state.pop(key))
+            self._handlers[key].delete(self.state.pop(key))
 
     def _refresh(self, state):
         inputs = {}
         for key in list(state):
-            if (found := _handler(key).read(key, state[key])) is None:
+            if (found := self._handlers[key].read(key, state[key])) is None:
                 del state[key]
             else:
                 state[key] = found.outs
@@ -172,17 +177,14 @@ class Driver:
         plan = plan_broker("b", spec, None, findings)
         findings.raise_errors()
         supplied = {ENVIRONMENT: self.owner, COMPONENT: "BrokerComponent/b", CLUSTER: {}}
-        entries = [entry for entry in plan.resources if entry.holds]
+        entries = [entry for entry in plan.resources if "stream" in entry.inputs]
+        self._handlers |= {entry.name: handler_of(entry.kind.name) for entry in entries}
         inputs, context = evaluate(
             [{entry.name: entry.inputs for entry in entries}, plan.context],
             lambda leaf: supplied.get(leaf, leaf.label),
         )
         record = {"context": context, "items": {entry.key: entry.holds for entry in entries}}
         return inputs, {"guard": "b", "components": {"BrokerComponent/b": record}}
-
-
-def _handler(key):
-    return ConsumerHandler() if "/" in key else StreamHandler()
 
 
 def refusal(action, *args, **keys):

@@ -20,7 +20,9 @@ def wire(url="nats://nats.infra.svc:4222", *, observed=None, versions=(), findin
 
 def plan(wiring, publishers=("orders", "ledger"), **subscriptions):
     findings = Findings()
-    planned = plan_stack_broker(site_of(wiring.spec, None, None, False), wiring, publishers, subscriptions, findings)
+    planned = plan_stack_broker(
+        site_of("acme", wiring.spec, None, None, False), wiring, publishers, subscriptions, findings
+    )
     findings.raise_errors()
     return planned
 

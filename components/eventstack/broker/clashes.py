@@ -1,13 +1,12 @@
 """Finds, in the plans of one environment, pushes that would reach the wrong reader."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from eventstack.broker.account import account_of
 from eventstack.broker.subjects import SubjectIndex
-from eventstack.broker.url import parse_url
-from eventstack.core.opaque import with_labels
-from eventstack.core.plan import Inputs, Plan
+from eventstack.core.plan import Plan
 from eventstack.core.problems import ConfigPath, Findings, format_path
 
 OWN_SUBJECT = "Give one of them a `deliverSubject` of its own."
@@ -32,7 +31,7 @@ def find_clashes(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -
     streams: dict[str, SubjectIndex] = defaultdict(SubjectIndex)
     pushes: dict[tuple[str, str], list[_Push]] = defaultdict(list)
     for path, plan in plans:
-        accounts = list(_accounts(plan.context["server"])) if "server" in plan.context else []
+        accounts = account_of(plan.context["server"]).doors if "server" in plan.context else []
         for stream in plan.of("Stream"):
             for account in accounts:
                 for subject in stream.inputs["config"]["subjects"]:
@@ -52,22 +51,10 @@ def find_clashes(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -
                 f"{format_path(first.path)}: each reader would get the other's events",
                 OWN_SUBJECT,
             )
-        storing = streams[account].holder_of(subject) if first.group else None
+        storing = min(streams[account].holders_of(subject), default=None) if first.group else None
         if storing and not storing.startswith(f"{first.key.partition('/')[0]} of "):  # that has its own error
             findings.at(*first.path).error(
                 f"the consumer {first.key} is pushed to on `{subject}`, which the stream {storing} stores: "
                 "each side would get the other's events",
                 "Give the consumer another `deliverSubject`.",
             )
-
-
-def _accounts(server: Inputs) -> Iterator[str]:
-    """Equal where two connections surely share their subjects. Another login may lead to another account."""
-    settings = with_labels(server)
-    login = [settings.get(key) for key in ("username", "token", "nkey", "creds", "domain")]
-    login.append(settings.get("tls", {}).get("cert"))
-    if isinstance(server["url"], str):
-        url = parse_url(server["url"])
-        yield from (f"{address} {url.username} {login}" for address in url.addresses)
-    else:
-        yield f"{settings['url']} {login}"

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PlainValidator, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool
 
 from eventstack.broker.fields import TIMES, to_wire
 from eventstack.broker.subjects import LiteralSubject, Name, Subject
@@ -139,11 +139,26 @@ class StreamSettings(Spec):
     adopt: Adopt = Field(False, description=_ADOPT)
 
 
+class DeadLetterSettings(Spec):
+    max_age: Duration = Field("7d", description="How long they are kept; 0 for ever.")
+    max_bytes: Size | None = Field(None, description="The most that each of the streams that keep them holds.")
+
+
+def _switch(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
+DeadLetters = Annotated[
+    DeadLetterSettings | None, BeforeValidator(_switch, json_schema_input_type=bool | DeadLetterSettings | None)
+]
+
+
 class DeliverySettings(Spec):
     description: Description | None = Field(None, description="Text for people.")
     ack_policy: Literal["explicit", "all", "none"] = Field("explicit", description="Which messages are acknowledged.")
     ack_wait: Duration | None = Field(None, description="How long to wait before delivering again.")
     max_deliver: Limit | None = Field(None, description="The most deliveries of one message; -1 for no limit.")
+    dead_letters: DeadLetters = Field(None, description="`true` keeps what it gives up on, or its reader terminates.")
     backoff: tuple[Duration, ...] | None = Field(None, description="The wait after each delivery, for `ackWait`.")
     max_ack_pending: Limit | None = Field(None, description="The most messages that await an acknowledgement.")
     deliver_policy: Literal["all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"] | None = (

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from pydantic.alias_generators import to_camel
 
+from eventstack.broker.account import account_of
 from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.kinds.jetstream_kind import Site
+from eventstack.broker.kinds.jetstream_kind import JetStreamKind, Site
 from eventstack.broker.stack_spec import Mode
 from eventstack.broker.url import BrokerUrl, parse_url
 from eventstack.core.opaque import Opaque, Value, derive
@@ -46,9 +47,13 @@ def server_settings(spec: ConnectionSpec) -> Inputs:
     return settings
 
 
-def site_of(spec: ConnectionSpec, observed: ObservedBroker | None, namespace: str | None, expendable: bool) -> Site:
+def site_of(
+    name: str, spec: ConnectionSpec, observed: ObservedBroker | None, namespace: str | None, expendable: bool
+) -> Site:
     server = followable(server_settings(spec), namespace)
-    return Site(server | {"url": KNOWN_IN_UP} if observed and observed.is_coming else server, expendable)
+    account = account_of(server)
+    server |= {"url": KNOWN_IN_UP} if observed and observed.is_coming else {}
+    return Site(name, server, account, _default_replicas(spec.url, observed), expendable)
 
 
 def known_url(url: Value, observed: ObservedBroker | None) -> BrokerUrl | None:
@@ -57,7 +62,7 @@ def known_url(url: Value, observed: ObservedBroker | None) -> BrokerUrl | None:
     return observed.url if observed else None
 
 
-def default_replicas(url: Value, observed: ObservedBroker | None) -> int | Opaque | None:
+def _default_replicas(url: Value, observed: ObservedBroker | None) -> int | Opaque | None:
     if known := known_url(url, observed):
         return _replicas(known)
     late: Opaque | None = derive(lambda text: _replicas(parse_url(text)), url, conceals=True) if observed else None
@@ -70,21 +75,15 @@ def _replicas(url: BrokerUrl) -> int | None:
 
 def broker_outputs(spec: ConnectionSpec, entries: Sequence[Planned], mode: Mode | None, topics: Inputs) -> Inputs:
     url = known_url(spec.url, None)  # one behind a reference may be a secret
-    streams, consumers = ([each for each in entries if each.kind.name == name] for name in ("Stream", "Consumer"))
-    return {
+    outputs: Inputs = {
         "url": url and f"{url.scheme}://{url.hosts}",
         "mode": mode,
-        "streams": {each.name: {"subjects": list(each.inputs["config"]["subjects"])} for each in streams},
+        "streams": {},
         "subjects": topics,
-        "consumers": {each.name: _consumer_outputs(each.inputs) for each in consumers},
+        "consumers": {},
     }
-
-
-def _consumer_outputs(inputs: Inputs) -> Inputs:
-    return {
-        "stream": inputs["stream"],
-        "name": inputs["consumer"],
-        "filterSubjects": list(inputs["config"]["filter_subjects"]),
-        "deliverSubject": inputs["config"]["deliver_subject"] or None,
-        "deliverGroup": inputs["config"]["deliver_group"] or None,
-    }
+    for entry in entries:
+        if isinstance(entry.kind, JetStreamKind):
+            name, value = entry.kind.output(entry)
+            outputs.setdefault(f"{entry.kind.noun}s", {})[name] = value
+    return outputs

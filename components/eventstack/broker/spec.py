@@ -1,24 +1,34 @@
-"""The config of BrokerComponent: one server's streams and consumers."""
+"""The config of one server's streams and consumers, under a broker, a stack or a module."""
 
-from typing import Annotated, Self
+import re
+from functools import cache
+from typing import Annotated, Any, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.settings import DeliverySettings, Source, StreamSettings, Transform
 from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources
-from eventstack.broker.subjects import LiteralSubject, Name, Subject
+from eventstack.broker.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
 from eventstack.core.problems import InvalidError
-from eventstack.core.spec import Spec
+from eventstack.core.spec import Spec, satisfying, wrong_type
 
 
-class ConsumerSpec(DeliverySettings):
-    filter_subjects: tuple[Subject, ...] = Field((), description="The subjects to read. By default, all.")
+class NamedConsumerSettings(DeliverySettings):
     deliver_subject: LiteralSubject | None = Field(
         None, description="Pushes to this subject. By default, it is pulled."
     )
     deliver_group: str | None = Field(None, pattern=r"^\S+$", description="The queue group that shares the pushes.")
+
+
+class ConsumerSpec(NamedConsumerSettings):
+    filter_subjects: tuple[Subject, ...] = Field((), description="The subjects to read. By default, all.")
+
+
+class ModuleConsumerSpec(NamedConsumerSettings):
+    subjects: tuple[ModuleSubject, ...] = Field((), description="What it reads. With `stream`, by default all.")
+    stream: Annotated[Name, Filled] | None = Field(None, description="By default, the one that stores `subjects`.")
 
 
 class StreamSpec(StreamSettings):
@@ -26,12 +36,14 @@ class StreamSpec(StreamSettings):
     mirror: Source | None = Field(None, description="Makes it an exact copy of another stream.")
     sources: tuple[Source, ...] | None = Field(None, description="Streams whose messages it collects.")
     subject_transform: Transform | None = Field(None, description="Renames subjects before they are stored.")
-    external: StrictBool = Field(False, description="Someone else owns the stream; only `consumers` are managed.")
+    external: StrictBool = Field(
+        False, description="Someone else owns it. Only `consumers` are managed; `subjects` tell what it stores."
+    )
     consumers: dict[Name, ConsumerSpec] = Field({}, description="Durable consumers, by name.")
 
     @model_validator(mode="after")
     def _external_has_no_settings(self) -> Self:
-        if self.external and (settings := sorted(self.model_fields_set - {"external", "consumers"})):
+        if self.external and (settings := sorted(self.model_fields_set - {"external", "subjects", "consumers"})):
             raise InvalidError(
                 f"an external stream is not ours to set `{to_camel(settings[0])}` on", "Remove that, or `external`."
             )
@@ -54,7 +66,54 @@ class StackTopicsSpec(Spec):
     stream: StreamSettings | None = Field(None, description="Settings for the stack's stream, or for each of them.")
 
 
-class BrokerSpec(ConnectionSpec):
-    ephemeral: StrictBool = Field(False, description="Allows every loss of its streams and consumers in advance.")
+def _publishes(value: Any) -> bool | tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(_adapter(tuple[ModuleSubject, ...]).validate_python(value))
+    try:
+        return bool(_adapter(bool).validate_python(value))
+    except ValidationError:
+        raise wrong_type(value, "a list of subjects, or true", "Write it like `[orders.created]`.") from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+ConsumerName = Annotated[
+    str,
+    Filled,
+    satisfying(re.compile(r"[-a-zA-Z0-9_]{1,128}").fullmatch, "a consumer's name", "Use letters, digits, `_` and `-`."),
+]
+_Publishes = Annotated[bool | tuple[str, ...], PlainValidator(_publishes, json_schema_input_type=bool | list[str])]
+
+
+class Traffic(Spec):
+    """The keys by which a module names what it uses on the broker."""
+
+    publishes: _Publishes = Field(False, description="The subjects that it publishes, or `true` for one topic.")
+    consumers: dict[ConsumerName, ModuleConsumerSpec] = Field({}, description="Its consumers, by their names in NATS.")
+
+    @property
+    def has_topic(self) -> bool:
+        return self.publishes is True
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return () if isinstance(self.publishes, bool) else self.publishes
+
+    @property
+    def is_wired(self) -> bool:
+        """Whether it names anything, beyond asking for a topic."""
+        return bool(self.subjects or self.consumers)
+
+
+class Stores(Spec):
+    """What a stack or a broker declares by name."""
+
     streams: dict[Name, StreamSpec] = Field({}, description="Streams, by name.")
+
+
+class BrokerSpec(Stores, ConnectionSpec):
+    ephemeral: StrictBool = Field(False, description="Allows every loss of its streams and consumers in advance.")
     stack: StackTopicsSpec | None = Field(None, description="The streams of a stack whose pods are deployed elsewhere.")

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker import variables
-from eventstack.broker.kinds.consumer.kind import plan_consumer
+from eventstack.broker.dead_letters import plan_reader
 from eventstack.broker.kinds.jetstream_kind import Site
 from eventstack.broker.kinds.mode.kind import KIND as MODE
 from eventstack.broker.kinds.stream.kind import plan_stream
 from eventstack.broker.settings import StreamSettings
-from eventstack.broker.site import ObservedBroker, broker_outputs, default_replicas, known_url
+from eventstack.broker.site import ObservedBroker, broker_outputs, known_url
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, OFF_TOPIC, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.broker.url import BrokerUrl
 from eventstack.core.opaque import Value
@@ -41,7 +41,8 @@ class Wiring:
     mode: Mode
     url: BrokerUrl
     """Without servers or parameters while the URL is not known."""
-    replicas: Any = None
+    is_assumed: bool = False
+    """Whether the server might have said another mode."""
 
     @property
     def scheme(self) -> str:
@@ -114,9 +115,8 @@ def wiring_for(
             f"the server has this stack's streams in the mode {existing}, which its modules will not use",
             "Remove `mode` to keep using them.",
         )
-    if spec.mode is None and url.scheme != "kafka" and not (observed and observed.reached):
-        findings.assume(f"NATS was not asked for existing streams, so the mode is taken to be {mode}")
-    return Wiring(stack, spec, mode, url, default_replicas(spec.url, observed))
+    is_assumed = spec.mode is None and url.scheme != "kafka" and not (observed and observed.reached)
+    return Wiring(stack, spec, mode, url, is_assumed)
 
 
 def _check_scheme(spec: StackBrokerSpec, url: BrokerUrl, findings: Findings) -> None:
@@ -140,6 +140,8 @@ def plan_stack_broker(
     """The broker's part of a component's plan. `running` has the modules whose pods it deploys too."""
     sources = {source for each in subscriptions.values() for source in each.sources}
     topics = {module: wiring.topic(module) for module in sorted({*publishers, *sources})} if publishers else {}
+    if topics and wiring.is_assumed:
+        findings.assume(f"NATS was not asked for existing streams, so the mode is taken to be {wiring.mode}")
     is_kafka = wiring.scheme == "kafka"
     shows = tuple(
         Arrow(
@@ -152,7 +154,8 @@ def plan_stack_broker(
         if module in running
     )
     mode = {"stack": wiring.stack, "mode": wiring.mode, "component": COMPONENT, "expendable": site.expendable}
-    entries = [Planned(MODE, "mode", mode, shows=shows)] if topics else []
+    holds = None if is_kafka else {"subjects": {topic: wiring.stream(module) for module, topic in topics.items()}}
+    entries = [Planned(MODE, "mode", mode, holds=holds, shows=shows)] if topics else []
     if topics and not is_kafka:
         streams = {each.name: each for each in _streams(site, wiring, topics, findings.at("stream"), entries[0].key)}
         entries += streams.values()
@@ -160,7 +163,7 @@ def plan_stack_broker(
             place = subscription.findings or findings.at("consumers", module)
             for stream, base in _consumers(wiring, module, subscription, publishes=module in topics):
                 settings, reader = subscription.settings, running.get(module)
-                entries.append(plan_consumer(site, streams[stream], module, settings, base, place, reader))
+                entries += plan_reader(site, streams[stream], module, settings, base, place, reader)
     return Plan("", wiring.stack, entries, broker_outputs(wiring.spec, entries, wiring.mode, topics), site.context)
 
 
@@ -169,7 +172,7 @@ def _streams(site: Site, wiring: Wiring, topics: Mapping[str, str], findings: Fi
         wiring.stream(module): f"{wiring.stack}.*" if wiring.mode == BY_STACK else topics[module] for module in topics
     }
     for name, subject in subjects.items():
-        base = {"subjects": [subject], "retention": "interest", "allow_direct": False, "num_replicas": wiring.replicas}
+        base = {"subjects": [subject], "retention": "interest", "allow_direct": False, "num_replicas": site.replicas}
         yield plan_stream(site, name, wiring.spec.stream or StreamSettings(), base, findings, (mode,))
 
 

@@ -1,6 +1,7 @@
 """A stack's broker, and the settings of its modules' consumers."""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
@@ -8,6 +9,7 @@ from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.settings import DeliverySettings, StreamSettings
 from eventstack.broker.subjects import LiteralSubject
 from eventstack.core.problems import InvalidError
+from eventstack.core.spec import Spec, satisfying
 
 Mode = Literal["OneStreamByStack", "OneStreamByService"]
 BY_STACK: Mode = "OneStreamByStack"
@@ -35,6 +37,24 @@ def or_its_sources(model: type[ConsumerSettings]) -> BeforeValidator:
     )
 
 
+_MonitoringUrl = Annotated[
+    str,
+    satisfying(
+        re.compile(r"https?://[-\w.]+(:[0-9]{1,5})?/?").fullmatch,
+        "a monitoring address",
+        "Write it like `http://nats.infra.svc:8222`.",
+    ),
+]
+
+
+class Monitoring(Spec):
+    url: _MonitoringUrl | None = Field(
+        None, description="NATS' monitoring port, as KEDA reaches it. By default 8222 on the first host of `url`."
+    )
+    account: str = Field("$G", min_length=1, description="The NATS account that has the streams.")
+
+
 class StackBrokerSpec(ConnectionSpec):
+    monitoring: Monitoring = Field(Monitoring.model_construct(), description="Where `autoscaler.lag` is read.")
     mode: Mode | None = Field(None, description="By default, what the server has, or else what the versions need.")
     stream: StreamSettings | None = Field(None, description="Settings for the stack's stream, or for each of them.")

@@ -58,8 +58,9 @@ class SubjectIndex:
         node._entries[holder] = subject
         return found
 
-    def holder_of(self, subject: str) -> str | None:
-        return next((holder for node in self._overlapping(subject.split(".")) for holder in node._entries), None)
+    def holders_of(self, subject: str) -> set[str]:
+        """Those with a subject that overlaps it."""
+        return {holder for node in self._overlapping(subject.split(".")) for holder in node._entries}
 
     def _overlapping(self, tokens: list[str]) -> Iterator["SubjectIndex"]:
         nodes = [self]
@@ -102,6 +103,25 @@ def _literal_subject(subject: str) -> str:
     return subject
 
 
+def _whole_wildcards(subject: str) -> str:
+    if any(len(token) > 1 and set(token) & {"*", ">"} for token in check_subject(subject).split(".")):
+        raise InvalidError(
+            f"in `{subject}` a wildcard is part of a word, where NATS takes it for a letter", "Put it between dots."
+        )
+    return subject
+
+
+def _filled(text: str) -> str:
+    if found := re.search(r"\{\w+\}", text):
+        raise InvalidError(
+            f"`{found[0]}` is not filled in",
+            "Only `{stack}` and `{environment}` are, and only in Pulumi's config. In Python, write the name itself.",
+        )
+    return text
+
+
+Filled = AfterValidator(_filled)
 Name = Annotated[str, AfterValidator(check_name)]
 Subject = Annotated[str, AfterValidator(check_subject)]
+ModuleSubject = Annotated[str, AfterValidator(_whole_wildcards), Filled]
 LiteralSubject = Annotated[str, AfterValidator(_literal_subject)]

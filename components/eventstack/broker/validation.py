@@ -35,7 +35,7 @@ def stream_mistakes(name: str, declared: Config) -> Iterator[Mistake]:
 
 def _subject_mistakes(config: Config) -> Iterator[Mistake]:
     subjects = config.get("subjects", ())
-    yield from _overlaps("subjects", subjects)
+    yield from subject_list_mistakes("subjects", subjects)
     for subject in subjects:
         is_system = any(overlap(subject, system) for system in _SYSTEM_SUBJECTS)
         if is_system and not covers("$SYS.ACCOUNT.>", subject) and not config.get("no_ack"):
@@ -85,7 +85,7 @@ def _copy_mistakes(name: str, config: Config) -> Iterator[Mistake]:
 
 def consumer_mistakes(declared: Config) -> Iterator[Mistake]:
     config = to_wire(declared)
-    yield from _overlaps("filter_subjects", config["filter_subjects"])
+    yield from subject_list_mistakes("filter_subjects", config["filter_subjects"])
     is_push = bool(config["deliver_subject"])
     for field in _PULL_ONLY if is_push else _PUSH_ONLY:
         if config.get(field):
@@ -139,7 +139,7 @@ def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
     return any(overlap(left, right) for left in one or (">",) for right in other or (">",))
 
 
-def _overlaps(field: str, subjects: Sequence[str]) -> Iterator[Mistake]:
+def subject_list_mistakes(field: str, subjects: Sequence[str]) -> Iterator[Mistake]:
     index = SubjectIndex()
     for position, subject in enumerate(subjects):
         if earlier := index.add(str(position), subject):

@@ -1,5 +1,6 @@
 """The variables and files by which a pod reaches the broker."""
 
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from eventstack.broker.connection_spec import ConnectionSpec
@@ -35,6 +36,31 @@ def nats_variables(spec: ConnectionSpec, client_id: str) -> dict[str, Value]:
         "NATS_INBOX_PREFIX": spec.inbox_prefix,
     }
     return {name: value for name, value in variables.items() if value is not None}
+
+
+def client_settings(spec: ConnectionSpec, links: Mapping[str, Sequence[str]]) -> dict[str, Value]:
+    """For any program, under the names that the `nats` command reads. Each kind of link becomes a list."""
+    has_login = spec.password is not None or spec.token is not None
+    files = {name: path for name, (path, _) in credential_files(spec).items()}
+    variables: dict[str, Value | None] = {
+        "NATS_URL": derive(_client_url, spec.url, spec.tls is not None, has_login),
+        "NATS_USER": spec.password and (spec.username or derive(lambda text: parse_url(text).username or "", spec.url)),
+        "NATS_PASSWORD": spec.password,
+        "NATS_TOKEN": spec.token,
+        "NATS_NKEY": files.pop("PUBLISHER_NATS_NKEY_FILE", None),
+        **files,
+        "NATS_JETSTREAM_DOMAIN": spec.domain,
+        "NATS_INBOX_PREFIX": spec.inbox_prefix,
+        **{f"NATS_{what.upper()}": " ".join(names) or None for what, names in links.items()},
+    }
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _client_url(text: str, tls: bool, has_login: bool) -> str:
+    """Not every client reads a login from the URL, so one is there only where the config has it nowhere else."""
+    url = parse_url(text)
+    servers = _pod_url(f"nats://{url.hosts}" if has_login else text, None, None, None, tls)
+    return servers if "://" in servers else ",".join(f"nats://{address}" for address in url.addresses)
 
 
 def _pod_url(text: str, username: str | None, password: str | None, token: str | None, tls: bool) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from typing import Any
 
 from eventstack.cli.arguments import add_command, add_environment_options
@@ -48,7 +49,11 @@ def run(args: argparse.Namespace) -> int:
             "stack": len(plan.stacks),
             "module": sum(len(stack.outputs["modules"]) for stack in plan.stacks.values()),
             "object": len(plan.manifests),
-            **{name.lower(): sum(len(each.of(name)) for each in plan.components) for name in ("Stream", "Consumer")},
+            "stream": 0,
+            "consumer": 0,
         }
+        counts |= Counter(
+            entry.kind.noun for each in plan.components for entry in each.resources if entry.kind.settings(entry)
+        )
         print(f"{target.environment}: valid; {', '.join(counted(count, noun) for noun, count in counts.items())}")
     return int(failed)

@@ -40,7 +40,7 @@ KNOWN_IN_UP = Supplied("known during up")  # true, but not to a preview
 
 @dataclass(frozen=True)
 class OutputOf(Opaque):
-    """An output of an earlier resource in the list, or one `item` of that output."""
+    """An output of an earlier resource in the list or of a group's one member, or one `item` of that output."""
 
     key: str
     output: str = "id"
@@ -58,6 +58,8 @@ class Box(NamedTuple):
     shape: str
     key: str
     rows: tuple[Value, ...]
+    home: str | None = None
+    """The title of the plan that it belongs to, if that is another."""
 
 
 class Arrow(NamedTuple):
@@ -84,6 +86,10 @@ class Planned:
     """The fields of its live object that another writer has put in its way."""
     generation: str | None = None
     """Of its live object before this run, as `generation_of` gives it."""
+    groups: tuple[str, ...] = ()
+    """Names under which the entries of other components can wait for it."""
+    after_groups: tuple[str, ...] = ()
+    """It waits for their members in the components that are registered together with its own."""
 
     @property
     def key(self) -> str:

@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import pulumi
@@ -47,6 +47,18 @@ class Registrar:
                 self.resources[key] = self.last[key] = self._register(entry)
                 self._rollouts.follow(entry, self.resources[key])
 
+    def ahead_of_turn(self, key: str) -> pulumi.CustomResource:
+        """Registers one entry with all that it waits for, because another component waits for it."""
+        if key not in self.resources:
+            for earlier in (each for each in self._entries[key].after if each != GIVEN):
+                self.ahead_of_turn(earlier)
+            self.register([self._entries[key]])
+        return self.resources[key]
+
+    @cached_property
+    def _entries(self) -> dict[str, Planned]:
+        return {entry.key: entry for entry in self._component.plan.resources}
+
     def _register(self, entry: Planned) -> pulumi.CustomResource:
         component, kind = self._component, entry.kind
 
@@ -67,10 +79,12 @@ class Registrar:
         after += [*component.prerequisites, *self._given] if GIVEN in entry.after else []
         for key in entry.after:
             self.last.pop(key, None)
+        after = after or [*component.prerequisites, *filter(None, [component.guard.inventory])]
+        after += component.guard.groups.elsewhere(component, entry.after_groups)
         limit = f"{entry.timeout}s"
         opts = pulumi.ResourceOptions(
             parent=component,
-            depends_on=after or [*component.prerequisites, *filter(None, [component.guard.inventory])],
+            depends_on=after,
             deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
             custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
             **kind.options,

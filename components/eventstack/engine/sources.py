@@ -109,7 +109,8 @@ class Sources:
         if isinstance(leaf, Given):
             return leaf.value
         if isinstance(leaf, OutputOf):
-            output = getattr(component.registrar.resources[leaf.key], leaf.output)
+            source = component.registrar.resources.get(leaf.key) or component.guard.groups.only(component, leaf.key)
+            output = getattr(source, leaf.output)
             return output if leaf.item is None else output[leaf.item]
         if isinstance(leaf, Reference | Use):
             return self.resolve(self._find(leaf))

@@ -61,7 +61,7 @@ def sources_of(context: ModuleContext, reader: str) -> list[str]:
         if origin_of(declarations[name]) == "gateway":
             return False  # audit records are for those who ask for them
         is_said = "publishes" in specs[name].model_fields_set
-        return specs[name].publishes if is_said else origin_of(declarations[name]) in PUBLISHERS
+        return specs[name].has_topic if is_said else origin_of(declarations[name]) in PUBLISHERS
 
     return [name for name in declarations if publishes(name) and (name != reader or origin == "transactionplane")]
 

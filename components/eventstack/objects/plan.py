@@ -9,11 +9,13 @@ from eventstack.objects.claim import ClaimKind
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.network import RouteKind, ServiceKind
 from eventstack.objects.role import RoleKind
+from eventstack.objects.scaler import ScalerKind
 from eventstack.objects.workload import WorkloadKind
 
 _KINDS: dict[str, type[ObjectKind]] = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"), WorkloadKind),
     **dict.fromkeys(("Ingress", "HTTPRoute"), RouteKind),
+    "ScaledObject": ScalerKind,
     "Service": ServiceKind,
     "Role": RoleKind,
     "PersistentVolumeClaim": ClaimKind,

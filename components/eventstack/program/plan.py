@@ -6,7 +6,9 @@ from functools import partial
 from typing import TypeVar
 
 from eventstack.broker.clashes import find_clashes
-from eventstack.broker.plan import plan_broker
+from eventstack.broker.layout import Layout, Presence
+from eventstack.broker.plan import broker_presence, plan_broker
+from eventstack.broker.sharing import check_sharing
 from eventstack.core.plan import Plan
 from eventstack.core.problems import ConfigPath, Findings, format_path
 from eventstack.core.spec import SpecT
@@ -47,17 +49,29 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     """Afterwards each finding points at the key that the user wrote, in the defaults if it stands there."""
     known = [*built_in_catalogs(), *catalogs] if environment.stacks else []
 
-    def plans(planner: Callable[[str, SpecT, None, Findings], PlanT], entries: list[Entry[SpecT]]) -> dict[str, PlanT]:
-        found = {}
-        for entry in entries:
-            earlier = len(findings.warnings)
-            plan = planner(entry.name, entry.spec, None, findings.at(*entry.path))
-            found[entry.name] = replace(plan, warnings=findings.warnings[earlier:])
-        return found
+    def planned(planner: Callable[[str, SpecT, None, Findings], PlanT], entry: Entry[SpecT]) -> PlanT:
+        reports[entry.path] = report = Findings(entry.path)
+        return replace(planner(entry.name, entry.spec, None, report), warnings=report.warnings)
 
-    stacks = plans(partial(plan_stack, catalogs=known), environment.stacks)
+    reports: dict[ConfigPath, Findings] = {}
+    stacks = {e.name: planned(partial(plan_stack, catalogs=known), e) for e in environment.stacks}
+    brokers = {e.name: planned(plan_broker, e) for e in environment.brokers}
+    emqx = {e.name: planned(plan_emqx, e) for e in environment.emqx}
+    standalone = [broker_presence(e.spec, brokers[e.name]) for e in environment.brokers]
+
+    def presences() -> list[Presence]:
+        return [*standalone, *(plan.presence for plan in stacks.values() if plan.presence)]
+
+    # A stack that looked beyond its own streams is planned again, now that the others' are known.
+    if len(everyone := presences()) > 1 and (
+        asking := [e for e in environment.stacks if stacks[e.name].others.was_asked]
+    ):
+        again = partial(plan_stack, catalogs=known, others=Layout(everyone))
+        stacks |= {e.name: planned(again, e) for e in asking}
+    findings.include(*reports.values())
+    findings.assumptions.extend(each for report in reports.values() for each in report.assumptions)
+    check_sharing(presences(), findings)
     _check_sharing(environment.stacks, stacks, findings)
-    brokers, emqx = plans(plan_broker, environment.brokers), plans(plan_emqx, environment.emqx)
     with_streams = [
         *((e.path, stacks[e.name]) for e in environment.stacks),
         *((e.path, brokers[e.name]) for e in environment.brokers),

@@ -56,12 +56,20 @@ class StreamOutputs(_Outputs):
     subjects: tuple[str, ...] = ()
 
 
+class DeadLetterOutputs(_Outputs):
+    stream: str
+    """Has the server's advisories, each with a `stream_seq`."""
+    bodies: str
+    """Has the messages under those numbers."""
+
+
 class ConsumerOutputs(_Outputs):
     stream: str
     name: str
     filter_subjects: tuple[str, ...] = ()
     deliver_subject: str | None = None
     deliver_group: str | None = None
+    dead_letters: DeadLetterOutputs | None = None
 
 
 class BrokerOutputs(_Outputs):
@@ -99,6 +107,10 @@ class ServiceOutputs(_Outputs):
 class ModuleOutputs(_Outputs):
     version: str
     database: str | None = None
+    subjects: tuple[str, ...] = ()
+    streams: tuple[str, ...] = ()
+    consumers: tuple[str, ...] = ()
+    """Keys of the broker's `consumers`."""
 
 
 class StackOutputs(_Outputs):

@@ -43,7 +43,8 @@ class StackComponent(Component):
             if offline_plan and observed.confirms(offline_plan):
                 plan = offline_plan
             else:
-                plan = plan_stack(name, valid, observed, self.findings, self.catalogs_with(catalogs))
+                others = offline_plan.others if offline_plan else None
+                plan = plan_stack(name, valid, observed, self.findings, self.catalogs_with(catalogs), others)
             self.findings.raise_errors()
             check_references(self, plan)
             self._secret_outputs = secret_outputs(plan.modules)

@@ -1,10 +1,11 @@
 """What a module's author works with: definitions, catalogs, groups of variables, and the view of the stack."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from eventstack.broker.stack_plan import Wiring
+from eventstack.broker.wiring import Links
 from eventstack.core.opaque import Value, concat
 from eventstack.core.problems import Findings
 from eventstack.core.sensitive import FromSecret
@@ -137,6 +138,10 @@ class Stack:
     declarations: Mapping[str, Declaration]
     catalog_options: Mapping[str, Any]
     broker: Wiring | None
+    links: Mapping[str, Links] = field(default_factory=dict)
+    """By module, for those with subjects of their own. A definition does not see these yet."""
+    consumers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By module, as `stream/name`, with those that `consumes` makes."""
 
     @property
     def namespace(self) -> str:

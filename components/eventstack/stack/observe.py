@@ -9,6 +9,8 @@ from eventstack.core.sensitive import references_in
 from eventstack.core.spec import to_data
 from eventstack.dapr.observe import shared_with_operator
 from eventstack.engine.component import Component
+from eventstack.kube import keda
+from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, ObjectId
 from eventstack.kube.ownership import warn_of_owners
 from eventstack.kube.uses import Use, uses_of
@@ -33,7 +35,7 @@ def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedS
 
 
 def _may_use_broker(module: ModuleSpec) -> bool:
-    return bool(module.publishes or module.consumes or module.origin or module.definition or module.versions)
+    return bool(module.has_topic or module.consumes or module.origin or module.definition or module.versions)
 
 
 def _secrets_to_copy(component: Component, name: str, spec: StackSpec) -> list[Manifest] | None:
@@ -77,7 +79,19 @@ def check_cluster(component: Component, plan: StackPlan) -> Plan:
     defined = {dig(each, "spec", "names", "kind") for each in manifests}
     for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and component.prerequisites_exist:
-            component.findings.error(
-                f"the cluster has no kind {kind} in {api_version}", "Install its CRD first, or correct the object."
-            )
+            fix = "Install its CRD first, or correct the object."
+            if (api_version, kind) == (keda.API_VERSION, keda.KIND):
+                fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
+            component.findings.error(f"the cluster has no kind {kind} in {api_version}", fix)
+    _refuse_second_autoscaler(component, cluster, manifests)
     return component.vetted(shared_with_operator(component, plan), absent_namespace=None if live else name)
+
+
+def _refuse_second_autoscaler(component: Component, cluster: Cluster, manifests: list[Manifest]) -> None:
+    """Pulumi would delete the old one only afterwards, and KEDA's webhook refuses to share a workload with it."""
+    for each in (each["metadata"] for each in manifests if each["kind"] == keda.KIND):
+        if cluster.get(ObjectId("autoscaling/v2", "HorizontalPodAutoscaler", each["namespace"], each["name"])):
+            component.findings.error(
+                f"KEDA cannot scale {each['name']} while its HorizontalPodAutoscaler is there",
+                "First deploy it without `autoscaler`, which keeps its pods; then add that again with `lag`.",
+            )

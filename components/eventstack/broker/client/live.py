@@ -89,6 +89,11 @@ class Live:
         return f"{self.stream}/{self.consumer}" if self.consumer else self.stream
 
     @property
+    def feeds_a_stream(self) -> bool:
+        """Whether it is a consumer that the server made for a mirror or a source."""
+        return bool(self.config.get("sourcing"))
+
+    @property
     def identity(self) -> tuple[str, str]:
         """The same under each of a server's addresses, and different for a namesake on another server."""
         return self.key, self.claim or self.created

@@ -55,13 +55,17 @@ class JetStreamHandler(HoldingHandler):
     def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
         raise NotImplementedError
 
+    def advice(self, props: Props, change: Change) -> str:
+        """For one that is to be replaced."""
+        return f"NATS cannot change {_listed(change.fixed)} in place; undo that to keep the {self.noun}."
+
     def make_way(self, jetstream: JetStream, live: Live) -> None:
         """Deletes it for its replacement."""
         jetstream.delete(live)
 
     def check(self, olds: Props, props: Props) -> Props:
         if not pulumi.contains_unknowns([props["server"], props["config"]]):
-            change = self._compare(olds, props)
+            change = self.compare(olds, props)
             declarations.current.servers[props["component"]] = props["server"]
             declarations.current.declare(props["component"], change.jetstream, key_of(props), change.live)
             self._vet(olds, props, change)
@@ -72,7 +76,7 @@ class JetStreamHandler(HoldingHandler):
             return dynamic.DiffResult(changes=True)
         differs = _inputs(olds) != news
         try:
-            change = self._compare(olds, news)
+            change = self.compare(olds, news)
         except EventstackError:
             return dynamic.DiffResult(changes=differs)  # after a refresh with old credentials; `check` decides
         # On another server, the old resource's `delete` would hit the wrong one; `update` replaces it there.
@@ -138,7 +142,7 @@ class JetStreamHandler(HoldingHandler):
         return {**props, "claim": claim, "created": live.created}
 
     def _apply(self, olds: Props, props: Props, mark: Mark) -> Live:
-        change = self._compare(olds, props)
+        change = self.compare(olds, props)
         self._vet(olds, props, change)
         jetstream, live = change.jetstream, change.live
         if live and not change.fields and (live.owner, live.claim) == mark:
@@ -151,7 +155,7 @@ class JetStreamHandler(HoldingHandler):
         is_new = change.live is None or bool(change.fixed)
         return change.jetstream.write(props["stream"], props.get("consumer"), change.target, mark, is_new=is_new)
 
-    def _compare(self, olds: Props, props: Props) -> Change:
+    def compare(self, olds: Props, props: Props) -> Change:
         jetstream = jetstream_for(props["server"])
         declared, formerly = props["config"], olds.get("config", {})
         if (live := self.find(jetstream, props)) is None:
@@ -172,7 +176,7 @@ class JetStreamHandler(HoldingHandler):
         ]
         if obstacles:
             raise EventstackError("\n".join(f"{self._title(props)}: {obstacle}" for obstacle in obstacles))
-        advice = f"NATS cannot change {_listed(change.fixed)} in place; undo that to keep the {self.noun}."
+        advice = self.advice(props, change)
         losses = self.losses(olds, props, change)
         self._require_consent(props, (replace(loss, advice=advice) if change.fixed else loss for loss in losses))
 

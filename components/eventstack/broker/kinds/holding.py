@@ -80,7 +80,9 @@ class HoldingHandler(Handler):
             return []
         if not live.consumer and live.info["state"]["consumer_count"]:
             others = [
-                each.consumer or "" for each in jetstream.consumers(live.stream) if not each.is_ours(was["owner"])
+                each.consumer or ""
+                for each in jetstream.consumers(live.stream)
+                if not (each.is_ours(was["owner"]) or each.feeds_a_stream)
             ]
             if others:
                 warn_once(f"the {self.noun} {holding.name} takes consumers with it that are not ours: {listed(others)}")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from eventstack.broker.account import Account
 from eventstack.broker.fields import Config, config_key, to_wire
 from eventstack.core.changes import Change, Effect, Preview
 from eventstack.core.consent import Loss
@@ -17,7 +18,12 @@ from eventstack.core.plan import WHOSE, Inputs, Planned
 class Site:
     """Where a component's streams are, and on which terms."""
 
+    name: str
+    """The component's."""
     server: Inputs
+    account: Account
+    replicas: Any
+    """Of a stream that sets none."""
     expendable: bool = False
 
     @property
@@ -49,6 +55,10 @@ class JetStreamKind(Kind):
             if value and key != "isExternal"
         }
         return Planned(self, key_of(holds), inputs | {"config": config} | entry.pop("wiring", {}), holds=holds, **entry)
+
+    def output(self, entry: Planned) -> tuple[str, Inputs]:
+        """Its name and its value among the component's outputs, under the plural of its noun."""
+        raise NotImplementedError
 
     def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         """The changed fields that not even the newest server can change in place."""

@@ -7,6 +7,7 @@ import pulumi
 
 from eventstack.core.kind import Kind
 from eventstack.core.plan import Inputs
+from eventstack.engine.groups import Groups
 from eventstack.engine.guard.inventory.kind import KIND as INVENTORY
 from eventstack.engine.guard.kind import KIND as GUARD
 from eventstack.engine.registrar import new_resource
@@ -26,6 +27,7 @@ class LossGuard:
         self.holds_back = False
         """Whether components wait with their resources until `open`, so that a refused run changes nothing."""
         self.inventory: pulumi.Resource | None = None
+        self.groups = Groups()
         self._components: list[Component] = []
 
     @property
@@ -35,6 +37,7 @@ class LossGuard:
 
     def admit(self, component: "Component") -> None:
         self._components.append(component)
+        self.groups.add(component, reports_latecomers=self.holds_back)
         if not self.holds_back:
             component.release()
 

@@ -33,7 +33,7 @@ def _behind_the_public_url(context: ModuleContext) -> Config:
 
 def _gateway(context: ModuleContext) -> Config:
     stack, own = context.stack, context.declared.spec
-    audits = own.publishes if "publishes" in own.model_fields_set else is_read(context)
+    audits = own.has_topic if "publishes" in own.model_fields_set else is_read(context)
     if audits and not context.at_least(_AUDIT_TO_A_TOPIC):
         context.findings.at("version").error(
             "this version sends audit records to a subject that no stream of the stack holds",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from eventstack.broker.variables import client_settings
 from eventstack.core.opaque import Value, concat, derive
 from eventstack.stack.definition import ContainerContext, Module, Stack, VariableGroup
 from eventstack.stack.plan.postgres import postgres_variables
@@ -90,19 +91,27 @@ def _collector_part(url: str, insecure: bool, name: str) -> str:
 
 
 def uses_broker(module: Module) -> bool:
-    return module.spec.publishes or bool(module.spec.consumes and module.spec.consumes.sources)
+    return _uses_topics(module) or module.spec.is_wired
+
+
+def _uses_topics(module: Module) -> bool:
+    return module.spec.has_topic or bool(module.spec.consumes and module.spec.consumes.sources)
 
 
 def broker_variables(context: ContainerContext) -> Mapping[str, Variable]:
     wiring, spec = context.stack.broker, context.module.spec
     if wiring is None or not uses_broker(context.module):
         return {}
-    values = wiring.variables(
-        context.module.name,
-        publishes=spec.publishes,
-        consumes=spec.consumes.sources if spec.consumes else (),
-        aws_iam=context.stack.spec.aws_service_account is not None,
-    )
+    values: dict[str, Value] = {}
+    if _uses_topics(context.module):
+        values |= wiring.variables(
+            context.module.name,
+            publishes=spec.has_topic,
+            consumes=spec.consumes.sources if spec.consumes else (),
+            aws_iam=context.stack.spec.aws_service_account is not None,
+        )
+    if context.module.name in context.stack.links:
+        values |= client_settings(wiring.spec, context.stack.links[context.module.name])
     return {name: verbatim(value) for name, value in values.items()}
 
 

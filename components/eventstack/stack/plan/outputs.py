@@ -16,7 +16,11 @@ def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | No
         "disabled": stack.spec.disabled,
         "light": stack.spec.light,
         "modules": {
-            name: present(version=module.version, database=module.spec.database and stack.database_name(module))
+            name: present(
+                version=module.version,
+                database=module.spec.database and stack.database_name(module),
+                **stack.links.get(name, {}),
+            )
             for name, module in modules.items()
         },
         "services": {each.name: _service(stack, each) for module in modules.values() for each in module.services},

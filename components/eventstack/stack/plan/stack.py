@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.broker.site import ObservedBroker, site_of
-from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
+from eventstack.broker.layout import Layout, Presence
+from eventstack.broker.site import ObservedBroker
+from eventstack.broker.stack_plan import wiring_for
 from eventstack.core.opaque import holds_secret
 from eventstack.core.plan import CLUSTER, WHOSE, Plan
-from eventstack.core.problems import Findings, choose_from
+from eventstack.core.problems import Findings
 from eventstack.core.spec import to_data
 from eventstack.core.urls import warn_of_secrets
 from eventstack.dapr.plan import compare_internal_ports, services_for
@@ -23,17 +24,16 @@ from eventstack.stack.plan import jobs, network, postgres
 from eventstack.stack.plan.accounts import plan_accounts
 from eventstack.stack.plan.data import DataObjects, copy_secrets
 from eventstack.stack.plan.declarations import catalog_options, declare_modules
-from eventstack.stack.plan.groups import uses_broker
+from eventstack.stack.plan.messaging import plan_messaging
 from eventstack.stack.plan.modules import resolve_modules
 from eventstack.stack.plan.objects import stack_object
-from eventstack.stack.plan.outputs import module_boxes, picture, stack_outputs
+from eventstack.stack.plan.outputs import picture, stack_outputs
 from eventstack.stack.plan.patches import Patcher, extra_objects
 from eventstack.stack.plan.pods import PodBuilder
 from eventstack.stack.plan.restarts import with_values_hash
 from eventstack.stack.plan.routes import plan_routes
 from eventstack.stack.plan.schedule import ModuleJobs, Parts, schedule
 from eventstack.stack.plan.workloads import Workload, plan_workloads
-from eventstack.stack.spec.module import Consumption
 from eventstack.stack.spec.stack import StackSpec
 
 
@@ -55,16 +55,26 @@ class StackPlan(Plan):
     stack: Stack
     modules: Mapping[str, Module]
     """The enabled ones, in install order."""
+    presence: Presence | None
+    others: Layout
+    """What it was told of the other components on its server."""
 
 
 def plan_stack(
-    name: str, spec: StackSpec, observed: ObservedStack | None, findings: Findings, catalogs: Iterable[Catalog] = ()
+    name: str,
+    spec: StackSpec,
+    observed: ObservedStack | None,
+    findings: Findings,
+    catalogs: Iterable[Catalog] = (),
+    others: Layout | None = None,
 ) -> StackPlan:
     by_name = {catalog.name: catalog for catalog in catalogs}
     stack = _describe(name, spec, observed, findings, by_name)
     everything = resolve_modules(stack, findings)
     modules = {name: module for name, module in everything.items() if module.declared.enabled}
-    broker = _plan_broker(stack, everything, observed.broker if observed else None, findings)
+    others = others or Layout()
+    if broker := plan_messaging(stack, everything, observed.broker if observed else None, others, findings):
+        stack = replace(stack, links=broker.links, consumers=broker.consumers)
     data = DataObjects(stack)
     for module in everything.values():
         data.add_module(module)
@@ -87,12 +97,22 @@ def plan_stack(
     resources = [
         plan_namespace(namespace, spec.ephemeral, steps, tuple(picture(stack, modules))),
         plan_generated(stack.namespace, data.generated, spec.ephemeral, steps),
-        *(broker.resources if broker else ()),
-        *steps,
+        *((*broker.resources, *broker.ahead_of(steps)) if broker else steps),
     ]
     outputs = stack_outputs(stack, modules, broker)
     context = {**WHOSE, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})}
-    return StackPlan("StackComponent", name, resources, outputs, context, parts.producers, stack=stack, modules=modules)
+    return StackPlan(
+        "StackComponent",
+        name,
+        resources,
+        outputs,
+        context,
+        parts.producers,
+        stack=stack,
+        modules=modules,
+        presence=broker.presence if broker else None,
+        others=others,
+    )
 
 
 def _describe(
@@ -113,44 +133,6 @@ def _describe(
         ]
         wiring = wiring_for(name, spec.broker, observed.broker if observed else None, versions, findings.at("broker"))
     return Stack(name, spec, declarations, catalog_options(spec, catalogs, findings), wiring)
-
-
-def _plan_broker(
-    stack: Stack, modules: Mapping[str, Module], observed: ObservedBroker | None, findings: Findings
-) -> Plan | None:
-    """A disabled module keeps its topic, so that what it published still reaches its readers."""
-    publishers = [name for name, module in modules.items() if module.spec.publishes]
-    readers = [
-        (module.name, module.spec.consumes, module.findings.at("consumes"))
-        for module in modules.values()
-        if module.declared.enabled and module.spec.consumes and module.spec.consumes.sources
-    ]
-    readers += ((name, reader, findings.at("consumers", name)) for name, reader in stack.spec.consumers.items())
-    subscriptions = {}
-    for name, consumption, place in readers:
-        if name in subscriptions:
-            place.error("a module's own consumer has this name", "Rename it.")
-        _check_sources(consumption, modules, place)
-        group = getattr(consumption, "group", None)
-        subscriptions[name] = Subscription(consumption.sources, consumption, group=group, findings=place)
-    if stack.broker is not None:
-        site = site_of(stack.broker.spec, observed, stack.namespace, stack.spec.ephemeral)
-        running = module_boxes({name: module for name, module in modules.items() if module.declared.enabled})
-        return plan_stack_broker(site, stack.broker, publishers, subscriptions, findings.at("broker"), running)
-    needy = [module.findings for module in modules.values() if module.declared.enabled and uses_broker(module)]
-    if stack.spec.consumers and not needy:
-        needy = [findings.at("consumers")]
-    for place in needy:
-        place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
-    return None
-
-
-def _check_sources(consumption: Consumption, modules: Mapping[str, Module], findings: Findings) -> None:
-    for source in consumption.sources:
-        if source not in modules:
-            findings.error(f"there is no module `{source}`", choose_from(source, modules))
-        elif modules[source].services and not modules[source].spec.publishes:
-            findings.error(f"`{source}` publishes nothing", f"Add `publishes: true` to the module `{source}`.")
 
 
 def _plan_parts(

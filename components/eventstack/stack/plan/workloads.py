@@ -14,6 +14,7 @@ from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.plan.inheritance import inherit
+from eventstack.stack.plan.lag import scaled_object
 from eventstack.stack.plan.objects import layout, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.plan.sidecars import distinct
@@ -91,23 +92,28 @@ def _workload(
     deployment = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
-    return Workload(deployment, _companions(stack, name, module, settings), tuple(services), timeout)
+    companions = _companions(stack, name, module, settings)
+    if settings.autoscaler and settings.autoscaler.lag:
+        place = service_findings(pods.modules[services[0].module], services[0]).at("autoscaler")
+        companions.append(scaled_object(stack, deployment, module, settings, place))
+    return Workload(deployment, companions, tuple(services), timeout)
 
 
 def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
     """A client subscribes once, so its pods restart when its consumer is pushed to elsewhere."""
     wiring, specs = pods.stack.broker, {service.module: pods.modules[service.module].spec for service in services}
     subjects = (
-        wiring.moved_subject(name, Subscription(spec.consumes.sources, spec.consumes), publishes=spec.publishes)
+        wiring.moved_subject(name, Subscription(spec.consumes.sources, spec.consumes), publishes=spec.has_topic)
         for name, spec in sorted(specs.items())
         if wiring and spec.consumes
     )
-    return " ".join(filter(None, subjects))
+    named = (each.deliver_subject for name in sorted(specs) for _, each in sorted(specs[name].consumers.items()))
+    return " ".join(filter(None, (*subjects, *named)))
 
 
 def _companions(stack: Stack, name: str, module: str | None, settings: WorkloadSettings) -> list[Manifest]:
     specs = {}
-    if scaler := settings.autoscaler:
+    if (scaler := settings.autoscaler) and not scaler.lag:
         cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": scaler.cpu}}
         specs["autoscaling/v2", "HorizontalPodAutoscaler"] = present(
             scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
@@ -131,9 +137,11 @@ def _ports(service: Service) -> list[tuple[int, str]]:
 
 
 def _check_range(settings: WorkloadSettings, findings: Findings) -> None:
-    if (scaler := settings.autoscaler) and (scaler.max_replicas or 0) < scaler.min_replicas:
+    if (scaler := settings.autoscaler) and (scaler.max_replicas or 0) < (least := max(scaler.min_replicas, 1)):
         cause = "is missing" if scaler.max_replicas is None else "is below `minReplicas`"
-        findings.at("autoscaler").error(f"`maxReplicas` {cause}", f"Set it to {scaler.min_replicas} or more.")
+        findings.at("autoscaler").error(f"`maxReplicas` {cause}", f"Set it to {least} or more.")
+    if scaler and not (scaler.min_replicas or scaler.lag):
+        findings.at("autoscaler", "minReplicas").error("only `lag` can scale up from 0", "Add `lag`, or set this to 1.")
 
 
 def _check_service(service: Service, findings: Findings) -> None:
@@ -146,7 +154,7 @@ def _check_service(service: Service, findings: Findings) -> None:
     if spec.single and (spec.autoscaler or (spec.replicas or 0) > 1):
         findings.error("this service must never run twice", "Remove its `replicas` or `autoscaler`.")
     requests = {**spec.resources.get("limits", {}), **spec.resources.get("requests", {})}
-    if spec.autoscaler and not spec.autoscaler.metrics and not requests.get("cpu"):
+    if spec.autoscaler and spec.autoscaler.follows_cpu and not requests.get("cpu"):
         findings.at("autoscaler").error(
             "its target is a share of the CPU request, and there is none", "Add `resources: {requests: {cpu: 100m}}`."
         )

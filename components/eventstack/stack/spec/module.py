@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from eventstack.broker.spec import ConsumerName, Traffic
 from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
 from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
@@ -21,9 +22,6 @@ from eventstack.stack.spec.values import ExtraObject, Tag, Threshold, matching
 
 _DatabaseName = Annotated[
     str, matching(r"[a-zA-Z0-9_][-a-zA-Z0-9_]{0,62}", "a database name", "Use up to 63 letters, digits, `_` and `-`.")
-]
-ConsumerName = Annotated[
-    str, matching(r"[-a-zA-Z0-9_]{1,128}", "a consumer's name", "Use letters, digits, `_` and `-`.")
 ]
 _Schedule = Annotated[
     str, matching(r"@\w+( \w+)?|(\S+ +){4}\S+", "a cron schedule", "Write five fields, like `0 3 * * *`, or `@daily`.")
@@ -102,7 +100,7 @@ def _not_a_source(value: Any) -> Any:
 _READ_EARLIER = BeforeValidator(_not_a_source, json_schema_input_type=str | FromEnv)
 
 
-class ModuleSpec(ServiceSpec):
+class ModuleSpec(ServiceSpec, Traffic):
     """Without `services` it is itself one HTTP service. With them, its settings are their defaults."""
 
     origin: str | None = Field(None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
@@ -125,7 +123,6 @@ class ModuleSpec(ServiceSpec):
     )
     database: Database | None = Field(None, description="Gives it a database and the `postgres` variables.")
     postgres: PostgresSpec | None = Field(None, description="Merged over the stack's.")
-    publishes: bool = Field(False, description="Gives it a topic on the stack's broker.")
     consumes: Consumes | None = Field(None, description="Modules to read, or `from` with the consumer's settings.")
     pre_upgrade: tuple[Hook, ...] = Field((), description="Jobs that run before the migration.")
     post_upgrade: tuple[Hook, ...] = Field((), description="Jobs that run once all the stack's pods are ready.")

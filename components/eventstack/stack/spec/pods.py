@@ -99,11 +99,22 @@ class PodSettings(ContainerSettings):
 
 
 class Autoscaler(Spec):
-    min_replicas: Count = Field(1, ge=1, description="The fewest pods.")
+    min_replicas: Count = Field(1, description="The fewest pods. With `lag`, it may be 0.")
     max_replicas: Count | None = Field(None, description="The most pods. Required, here or at an outer level.")
-    cpu: Count = Field(80, ge=1, description="The target, in percent of the CPU request. Unused with `metrics`.")
+    cpu: Count = Field(
+        80,
+        ge=1,
+        description="The target, in percent of the CPU request. Unused with `metrics`; with `lag`, only if set.",
+    )
+    lag: Count | None = Field(
+        None, ge=1, description="Scales by KEDA: the waiting messages for each pod, per consumer."
+    )
     metrics: tuple[Shape, ...] = Field((), description="As in a HorizontalPodAutoscaler.")
     behavior: Shape = Field({}, description="As in a HorizontalPodAutoscaler.")
+
+    @property
+    def follows_cpu(self) -> bool:
+        return not self.metrics and (self.lag is None or "cpu" in self.model_fields_set)
 
 
 class DisruptionBudget(Spec):
@@ -122,7 +133,7 @@ class WorkloadSettings(PodSettings):
     rivals = ("replicas", "autoscaler")
 
     replicas: Count | None = Field(None, description="With neither this nor `autoscaler`, a manual scale is kept.")
-    autoscaler: Autoscaler | None = Field(None, description="Adds a HorizontalPodAutoscaler.")
+    autoscaler: Autoscaler | None = Field(None, description="Adds a HorizontalPodAutoscaler, or a ScaledObject.")
     disruption_budget: DisruptionBudget | None = Field(None, description="Adds a PodDisruptionBudget.")
     strategy: Literal["RollingUpdate", "Recreate"] = Field("RollingUpdate", description="How pods are replaced.")
     rolling_update: RollingUpdate = Field(RollingUpdate.model_construct(), description="The pace of a rollout.")

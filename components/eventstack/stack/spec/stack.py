@@ -5,7 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from eventstack.broker.spec import ConsumerName, Stores, StreamSpec
 from eventstack.broker.stack_spec import StackBrokerSpec
+from eventstack.broker.subjects import Filled, ModuleSubject, Name
 from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
 from eventstack.core.problems import InvalidError
@@ -13,7 +15,7 @@ from eventstack.core.sensitive import Text
 from eventstack.core.spec import Shape, Spec
 from eventstack.core.urls import PublicUrl
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
-from eventstack.stack.spec.module import ConsumerName, ModuleSpec, OutsideConsumes, Urls
+from eventstack.stack.spec.module import ModuleSpec, OutsideConsumes, Urls
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec
 from eventstack.stack.spec.service import Host, IngressSpec
@@ -88,7 +90,7 @@ class Patch(Spec):
     patch: Shape = Field(description="Mappings and lists of named items merge, other lists replace, `null` removes.")
 
 
-class StackSpec(Spec):
+class StackSpec(Stores):
     namespace: DnsLabel | None = Field(None, description="By default the stack's name.")
     namespace_labels: Labels = Field({}, description="For the namespace.")
     namespace_annotations: Annotations = Field({}, description="For the namespace.")
@@ -106,6 +108,8 @@ class StackSpec(Spec):
     dev: bool = Field(False, description="Sets `DEV`.")
     postgres: PostgresSpec | None = Field(None, description="The server for modules with a `database`.")
     broker: StackBrokerSpec | None = Field(None, description="The broker for modules that publish or consume.")
+    streams: dict[Annotated[Name, Filled], StreamSpec] = Field({}, description="Its own streams, by name.")
+    publishes: tuple[ModuleSubject, ...] = Field((), description="Subjects that programs elsewhere publish.")
     consumers: dict[ConsumerName, OutsideConsumes] = Field({}, description="Consumers for programs that run elsewhere.")
     telemetry: Telemetry | None = Field(None, description="OpenTelemetry.")
     ingress: IngressSpec | None = Field(None, description="For every service with an `http.path`.")

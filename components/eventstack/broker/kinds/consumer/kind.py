@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from eventstack.broker.declared import declared_config
 from eventstack.broker.fields import CONSUMER, Config
 from eventstack.broker.kinds.jetstream_kind import JetStreamKind, Site
-from eventstack.broker.kinds.stream.kind import stream_box
+from eventstack.broker.kinds.stream.link import link_to
+from eventstack.broker.layout import KnownStream
 from eventstack.broker.server_rules import fixed_in_consumer
 from eventstack.broker.settings import DeliverySettings
 from eventstack.broker.subjects import passes
 from eventstack.broker.validation import consumer_mistakes, pairing_mistakes, report
 from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import UNKNOWN
-from eventstack.core.plan import Arrow, Box, Inputs, OutputOf, Planned
+from eventstack.core.differences import UNKNOWN, dig, inline
+from eventstack.core.plan import Arrow, Box, Inputs, Planned
 from eventstack.core.problems import Findings
+from eventstack.kube.manifests import present
 
 
 class ConsumerKind(JetStreamKind):
@@ -21,6 +23,17 @@ class ConsumerKind(JetStreamKind):
 
     def settings(self, entry: Planned) -> Inputs:
         return {"stream": entry.inputs["stream"], "name": entry.inputs["consumer"], "config": entry.inputs["config"]}
+
+    def output(self, entry: Planned) -> tuple[str, Inputs]:
+        inputs, config = entry.inputs, entry.inputs["config"]
+        return entry.name, {
+            "stream": inputs["stream"],
+            "name": inputs["consumer"],
+            "filterSubjects": list(config["filter_subjects"]),
+            "deliverSubject": config["deliver_subject"] or None,
+            "deliverGroup": config["deliver_group"] or None,
+            **present(deadLetters=inputs.get("deadLetters")),
+        }
 
     def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         return fixed_in_consumer(CONSUMER.differing(was, target, was | target), was, target)
@@ -35,6 +48,11 @@ class ConsumerKind(JetStreamKind):
             yield change.effect(f"makes {change.title} again, with its stream")
         else:
             yield from super().effects(change, preview)
+        before, after = (dig(inputs, "deadLetters", "stream") for inputs in (change.recorded, change.wanted))
+        if after and not before:
+            yield change.effect(f"keeps the dead letters of {change.title}", f"in {inline(after)}")
+        elif before and change.wanted and not after:
+            yield change.effect(f"stops keeping the dead letters of {change.title}")
 
 
 KIND = ConsumerKind("Consumer")
@@ -42,26 +60,24 @@ KIND = ConsumerKind("Consumer")
 
 def plan_consumer(
     site: Site,
-    stream: Planned | str,
+    stream: Planned | KnownStream,
     name: str,
     settings: DeliverySettings,
     base: Config,
     findings: Findings,
     reader: Box | None = None,
 ) -> Planned:
-    """`stream` is only a name where it is someone else's."""
+    """`stream` is an entry where it is the component's own."""
     config = _config(settings, base, findings)
-    own = {} if isinstance(stream, str) else stream.inputs
+    link = link_to(site, stream)
     report(consumer_mistakes(config), findings)
-    report(pairing_mistakes(config, own.get("config", {})), findings)
-    holds = {"stream": own.get("stream", stream), "consumer": name, "keepOnDelete": "keepOnDelete" in own}
-    holds |= {"isExternal": True} if isinstance(stream, str) else {}
-    after = () if isinstance(stream, str) else (stream.key,)
-    # The id is unknown in a preview that is to make or replace the stream.
-    wiring = {"streamId": OutputOf(after[0])} if after else {}
-    reader = reader or Box("consumer", f"{holds['stream']}/{name}", (name,))
-    shows = (Arrow(stream_box(holds["stream"]), reader, ", ".join(config["filter_subjects"]), "==>"),)
-    return KIND.planned(site, holds, config, settings.adopt, wiring=wiring, after=after, shows=shows)
+    report(pairing_mistakes(config, link.config), findings)
+    holds = {"stream": link.name, "consumer": name, "keepOnDelete": link.is_kept}
+    holds |= {"isExternal": True} if link.is_external else {}
+    reader = reader or Box("consumer", f"{link.name}/{name}", (name,))
+    label = ", ".join(config["filter_subjects"])
+    shows = (Arrow(link.box, reader, label if reader.rows[0] == name else f"{name}: {label or 'all'}", "==>"),)
+    return KIND.planned(site, holds, config, settings.adopt, shows=shows, groups=(link.readers,), **link.waiting)
 
 
 def _config(settings: DeliverySettings, base: Config, findings: Findings) -> Config:

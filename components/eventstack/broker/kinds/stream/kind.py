@@ -21,6 +21,9 @@ class StreamKind(JetStreamKind):
     def settings(self, entry: Planned) -> Inputs:
         return {"name": entry.name, "config": entry.inputs["config"]}
 
+    def output(self, entry: Planned) -> tuple[str, Inputs]:
+        return entry.name, {"subjects": list(entry.inputs["config"]["subjects"])}
+
     def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         live = was | {"retention": STREAM.effective(was, "retention")}
         return fixed_in_stream(STREAM.differing(was, target, was | target), live, target, NEWEST_KNOWN)
@@ -42,9 +45,9 @@ class StreamKind(JetStreamKind):
 KIND = StreamKind("Stream")
 
 
-def stream_box(name: str) -> Box:
+def stream_box(name: str, home: str | None = None) -> Box:
     """As it is drawn unless its own entry says more."""
-    return Box("stream", name, (name, "external"))
+    return Box("stream", name, (name, "external"), home)
 
 
 def plan_stream(
@@ -58,4 +61,5 @@ def plan_stream(
     origins = filter(None, (config.get("mirror"), *config.get("sources", ())))
     shows = (box, *(Arrow(stream_box(origin["name"]), box, "copies", "==>") for origin in origins))
     holds = {"stream": name, "keepOnDelete": settings.keep_on_delete}
-    return KIND.planned(site, holds, config, settings.adopt, after=after, shows=shows)
+    groups = (site.account.stream_group(name),)
+    return KIND.planned(site, holds, config, settings.adopt, after=after, shows=shows, groups=groups)

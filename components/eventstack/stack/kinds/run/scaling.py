@@ -14,6 +14,7 @@ from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.ownership import is_ours
 from eventstack.kube.progress import is_alive, is_rolled_out
 from eventstack.kube.rollout import await_rollout, selector_of
+from eventstack.stack.kinds.run.pausing import pause_keda, resume_keda
 
 STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 
@@ -23,6 +24,7 @@ def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str
     listed = cluster.select("apps/v1", "Deployment", namespace, selector)
     ours = [deployment for deployment in listed if is_ours(deployment, owner)]
     for deployment in ours:
+        pause_keda(cluster, deployment)
         if annotation(deployment, STOPPED_AT) is None:
             saved = {STOPPED_AT: str(deployment["spec"]["replicas"])}
             cluster.patch(identify(deployment), {"metadata": {"annotations": saved}})
@@ -46,6 +48,7 @@ def stopped_deployments(cluster: Cluster, namespace: str, names: Iterable[str]) 
 def resume_deployments(cluster: Cluster, namespace: str, declared: Mapping[str, int | None], timeout: int) -> None:
     stopped = stopped_deployments(cluster, namespace, declared)
     for deployment in stopped:
+        resume_keda(cluster, deployment)
         count, live = declared[deployment["metadata"]["name"]], cluster.get(identify(deployment))
         if live is not None and live["spec"]["replicas"] == 0:
             replicas = int(annotation(deployment, STOPPED_AT)) if count is None else count

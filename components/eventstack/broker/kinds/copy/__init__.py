@@ -1,0 +1,1 @@
+"""The mirror that keeps the bodies of dead letters."""

@@ -1,0 +1,1 @@
+"""The record of the subjects that a stack publishes."""

@@ -1,0 +1,133 @@
+"""A stack's part of its broker: its modules' topics, its own streams, and the consumers on these or on others'."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from eventstack.broker.dead_letters import one_copy_each
+from eventstack.broker.kinds.publishers.kind import ELSEWHERE
+from eventstack.broker.layout import Layout, Presence
+from eventstack.broker.sharing import check_sharing
+from eventstack.broker.site import ObservedBroker, broker_outputs, site_of
+from eventstack.broker.spec import Stores, Traffic
+from eventstack.broker.stack_plan import Subscription, plan_stack_broker
+from eventstack.broker.stores import places_of, plan_stores, presence_of
+from eventstack.broker.wiring import Links, Party, wire
+from eventstack.core.plan import Box, Plan, Planned
+from eventstack.core.problems import Findings, choose_from
+from eventstack.stack.definition import Module, Stack
+from eventstack.stack.plan.groups import uses_broker
+from eventstack.stack.plan.outputs import module_boxes
+from eventstack.stack.spec.module import Consumption
+
+_NEEDS_NATS = (*Stores.model_fields, "publishes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Messaging(Plan):
+    presence: Presence | None = None
+    links: Mapping[str, Links] = field(default_factory=dict)
+    consumers: Mapping[str, list[str]] = field(default_factory=dict)
+    readers: tuple[str, ...] = ()
+    """The groups that have the other components' readers of what this stack publishes."""
+
+    def ahead_of(self, steps: Iterable[Planned]) -> list[Planned]:
+        """Whatever waits for the stack's own streams and consumers waits for those readers too."""
+        last = self.resources[-1].key if self.resources else None
+        return [replace(step, after_groups=self.readers) if last in step.after else step for step in steps]
+
+
+def plan_messaging(
+    stack: Stack, modules: Mapping[str, Module], observed: ObservedBroker | None, others: Layout, findings: Findings
+) -> Messaging | None:
+    """A disabled module keeps its topic, so that what it published still reaches its readers."""
+    enabled = {name: module for name, module in modules.items() if module.declared.enabled}
+    subscriptions = _subscriptions(stack, modules, findings)
+    own_keys = [findings.at(key) for key in _NEEDS_NATS if getattr(stack.spec, key)]
+    if (wiring := stack.broker) is None:
+        needy = [module.findings for module in enabled.values() if uses_broker(module)] or own_keys
+        for place in needy or ([findings.at("consumers")] if stack.spec.consumers else []):
+            place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
+        return None
+    site, boxes = (
+        site_of(stack.name, wiring.spec, observed, stack.namespace, stack.spec.ephemeral),
+        module_boxes(enabled),
+    )
+    publishers = [name for name, module in modules.items() if module.spec.has_topic]
+    topics = plan_stack_broker(site, wiring, publishers, subscriptions, findings.at("broker"), boxes)
+    parties = {
+        name: Party(each.spec, each.findings, boxes[name]) for name, each in enabled.items() if each.spec.is_wired
+    }
+    if wiring.scheme == "kafka":
+        for place in (*own_keys, *(party.findings for party in parties.values())):
+            place.error(
+                "subjects, streams and buckets need NATS, and the URL is Kafka's",
+                "Use `publishes: true` and `consumes`.",
+            )
+        return Messaging("", stack.name, topics.resources, topics.outputs, topics.context)
+    _check_names(subscriptions, parties)
+    if stack.spec.publishes:
+        parties[ELSEWHERE] = Party(
+            Traffic(publishes=stack.spec.publishes), findings, Box("consumer", ELSEWHERE, (ELSEWHERE,))
+        )
+    entries = plan_stores(site, stack.spec, topics.resources, "broker", findings)
+    paths = places_of(stack.spec, findings)
+    own = presence_of(Plan("StackComponent", stack.name, entries, topics.outputs), site.account, stack.spec, paths)
+    wired = wire(site, entries, own, others, parties)
+    check_sharing([wired.presence], findings)
+    entries = one_copy_each(wired.entries)
+    outputs = broker_outputs(wiring.spec, entries, wiring.mode, topics.outputs["subjects"])
+    readers = (*(site.account.readers_group(each.name) for each in topics.of("Stream")), *wired.readers)
+    consumers = {name: list(wired.links.get(name, {}).get("consumers", ())) for name in enabled}
+    for each in topics.of("Consumer"):
+        if (name := each.inputs["consumer"]) not in stack.spec.consumers:
+            consumers[name].append(each.name)
+    return Messaging(
+        "",
+        stack.name,
+        entries,
+        outputs,
+        site.context,
+        presence=wired.presence,
+        links=wired.links,
+        consumers=consumers,
+        readers=readers,
+    )
+
+
+def _subscriptions(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> dict[str, Subscription]:
+    readers = [
+        (module.name, module.spec.consumes, module.findings.at("consumes"))
+        for module in modules.values()
+        if module.declared.enabled and module.spec.consumes and module.spec.consumes.sources
+    ]
+    readers += ((name, reader, findings.at("consumers", name)) for name, reader in stack.spec.consumers.items())
+    subscriptions = {}
+    for name, consumption, place in readers:
+        if name in subscriptions:
+            place.error("a module's own consumer has this name", "Rename it.")
+        _check_sources(consumption, modules, place)
+        group = getattr(consumption, "group", None)
+        subscriptions[name] = Subscription(consumption.sources, consumption, group=group, findings=place)
+    return subscriptions
+
+
+def _check_sources(consumption: Consumption, modules: Mapping[str, Module], findings: Findings) -> None:
+    for source in consumption.sources:
+        if source not in modules:
+            findings.error(f"there is no module `{source}`", choose_from(source, modules))
+        elif subjects := modules[source].spec.subjects:
+            findings.error(
+                f"`{source}` publishes subjects of its own, and has no topic",
+                f"Read them with `consumers: {{NAME: {{subjects: [{subjects[0]}]}}}}` on a module.",
+            )
+        elif modules[source].services and not modules[source].spec.has_topic:
+            findings.error(f"`{source}` publishes nothing", f"Add `publishes: true` to the module `{source}`.")
+
+
+def _check_names(subscriptions: Iterable[str], parties: Mapping[str, Party]) -> None:
+    """A consumer's name means one thing in a stack, whatever its stream."""
+    holders = dict.fromkeys(subscriptions, "`consumes`, or the stack's own `consumers`,")
+    for module, party in parties.items():
+        for name in party.traffic.consumers:
+            if (holder := holders.setdefault(name, f"the module `{module}`")) != f"the module `{module}`":
+                party.findings.at("consumers", name).error(f"{holder} has a consumer of this name too", "Rename one.")

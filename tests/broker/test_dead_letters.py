@@ -1,0 +1,73 @@
+"""Dead letters against real servers: each is found with its body, by the names in the consumer's inputs."""
+
+import json
+
+import pytest
+
+from eventstack.core import consent
+from tests.broker.support import on_both, refusal
+from tests.support import wait_until
+
+
+def stream(name, retention="interest", **settings):
+    consumer = {"maxDeliver": 1, "ackWait": "200ms", "deadLetters": True}
+    return {name: {"subjects": [f"{name}.>"], "retention": retention, "consumers": {"c": consumer}, **settings}}
+
+
+def terminate(server, name, body):
+    server.request(f"{name}.a", body)
+    server.request(server.pull(f"{name}/c", ack=False).reply, b"+TERM")
+
+
+def found(server, driver, name, count):
+    where = driver.state[f"{name}/c"]["deadLetters"]
+    wait_until(lambda: server.messages(where["stream"]) == count, "the advisories")
+    numbers = [json.loads(server.stored(where["stream"], each + 1))["stream_seq"] for each in range(count)]
+    wait_until(lambda: server.info(where["bodies"])["state"]["last_seq"] >= max(numbers), "the copy")
+    return [server.stored(where["bodies"], number) for number in numbers]
+
+
+@on_both
+@pytest.mark.parametrize("retention", ["limits", "interest"])
+def test_what_is_terminated_or_given_up_on_is_found_with_its_body(driver, server, name, retention):
+    driver.up(stream(name, retention))
+    is_unsure = retention == "interest" and "metadata" not in server.config(name)
+    assert any("before NATS 2.14" in each for each in consent.current.said) == is_unsure
+    terminate(server, name, b"poison")
+    for body in (b"too hard", b"fine"):
+        server.request(f"{name}.a", body)
+    server.request(server.pull(f"{name}/c", ack=False).reply, b"-NAK")
+    assert server.pull(f"{name}/c").data == b"fine"
+    assert found(server, driver, name, 2) == [b"poison", b"too hard"]
+    assert driver.up(stream(name, retention)) == {}
+
+    without = stream(name, retention, consumers={"c": {"maxDeliver": 1, "ackWait": "200ms"}})
+    assert f"deletes stream {name}_dead-letters_c, 2 messages" in refusal(driver.preview, without)
+
+
+def test_someone_elses_stream_gets_a_copy_unless_it_is_a_work_queue(driver, server, name):
+    outside = {name: {"external": True, "consumers": {"c": {"deadLetters": True}}}}
+    server.add(name, subjects=[f"{name}.>"], retention="workqueue")
+    assert "cannot keep the dead letters of a work queue" in refusal(driver.up, outside)
+    assert server.consumers(name) == []
+    server.delete(name)
+    server.add(name, subjects=[f"{name}.>"], retention="interest")
+    driver.up(outside)
+    terminate(server, name, b"poison")
+    assert found(server, driver, name, 1) == [b"poison"]
+
+
+def test_the_copy_starts_again_with_its_stream_and_only_with_consent(driver, server, name):
+    copy = f"{name}_copy_b"
+    driver.up(stream(name))
+    terminate(server, name, b"old")
+    assert found(server, driver, name, 1) == [b"old"]
+    assert driver.preview(stream(name, storage="memory"), [name])[copy] == "replace"
+
+    server.delete(name)
+    refused = refusal(driver.preview, stream(name))
+    assert f"replaces stream {copy}, 1 message" in refused
+    assert "starts its numbers anew" in refused
+    driver.up(stream(name), [copy])
+    terminate(server, name, b"new")
+    assert found(server, driver, name, 2)[-1] == b"new"

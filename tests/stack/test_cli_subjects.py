@@ -1,0 +1,112 @@
+"""Subjects and lag through the real CLI, on the simulated node."""
+
+import pytest
+
+from eventstack.kube.access import cluster_from
+from eventstack.stack.kinds.run.scaling import resume_deployments, stop_deployments
+from tests.broker.support import Nats
+from tests.stack.live import crd, replicas
+from tests.stack.planning import POSTGRES, module
+
+PAUSE = "autoscaling.keda.sh/paused-replicas"
+KEDA = "scaledobjects.keda.sh"
+
+
+def test_two_stacks_read_each_other(project, unique, nats_url):
+    one, two, outside = unique("one"), unique("two"), unique("erp")
+
+    def stack(other):
+        consumers = {"{stack}-in": {"subjects": [f"{other}.made"], "deadLetters": True}}
+        return {
+            "streams": {"{stack}": {"subjects": ["{stack}.>"], "retention": "interest"}},
+            "modules": {"app": module(publishes=["{stack}.made"], consumers=consumers)},
+        }
+
+    deployment = project({"defaults": {"broker": {"url": nats_url}}, "stacks": {one: stack(two), two: stack(one)}})
+    assert deployment.up().warnings == []
+    waits = {each["urn"].rpartition("::")[2]: each.get("dependencies", ()) for each in deployment.resources()}
+    for publisher, reader in ((one, two), (two, one)):
+        consumer = f"{reader}/{publisher}/{reader}-in"
+        assert any(urn.endswith(f"::{consumer}") for urn in waits[f"{publisher}/app"])
+        assert any(urn.endswith(f"::{publisher}/{publisher}") for urn in waits[consumer])
+
+    with Nats(nats_url) as server:
+        server.add(f"{one}/auditor", filter_subject=f"{one}.*")
+        server.add(outside, subjects=[f"{outside}.bills"])
+        first = deployment.config["stacks"][one]
+        first["streams"][outside] = {"external": True, "subjects": [f"{outside}.>"]}
+        first["modules"]["app"]["publishes"] = [f"{outside}.orders"]
+        preview = deployment.preview(check=False)
+        assert f"stops publishing {one}.made, which consumers read that are not ours: {one}/auditor\n" in preview.text
+        assert f"the external stream {outside} stores only {outside}.bills" in preview.text
+
+        deployment.destroy()
+        assert [server.info(each) for each in (one, two, f"{one}_copy_{two}")] == [None] * 3
+
+
+@pytest.fixture
+def without_keda(cluster):
+    yield
+    cluster.kubectl("delete", "crd", KEDA, "--ignore-not-found")
+
+
+@pytest.mark.usefixtures("without_keda")
+def test_lag_passes_kedas_crd_and_is_paused_for_a_shutdown_migration(project, cluster, jobs, nats_url, shared_data):
+    name = jobs.held_namespace()
+    scaler = {
+        "minReplicas": 0,
+        "maxReplicas": 5,
+        "lag": 10,
+        "cpu": 50,
+        "behavior": {"scaleDown": {"selectPolicy": "Min"}},
+    }
+    orders = module(
+        publishes=[name],
+        consumers={"orders": {"stream": name}},
+        autoscaler=scaler,
+        resources={"requests": {"cpu": "10m"}},
+        database={"migrate": {"shutdown": True}},
+    )
+    stack = {"broker": {"url": nats_url}, "streams": {name: {}}, "postgres": POSTGRES | {"createDatabase": False}}
+    deployment = project({"stacks": {name: stack | {"modules": {"orders": orders}}}})
+    deployment.set_secret("db", "secret")
+    assert "`autoscaler.lag` needs KEDA" in deployment.preview(check=False).text
+
+    cluster.kubectl("apply", "--server-side", "-f", str(shared_data / "crds" / "keda-scaledobjects.yaml"))
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{KEDA}")
+    jobs.release_all(name, run := deployment.start_up())
+    run.wait()
+    spec = cluster.get(KEDA, "orders", name)["spec"]
+    assert [each["type"] for each in spec["triggers"]] == ["nats-jetstream", "cpu"]
+    assert spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"] == scaler["behavior"]
+
+    def pause():
+        return cluster.get(KEDA, "orders", name)["metadata"]["annotations"].get(PAUSE)
+
+    deployment.config["stacks"][name]["modules"]["orders"] |= {"version": "v1.1.0", "autoscaler": scaler | {"lag": 20}}
+    run = deployment.start_up()
+    jobs.wait(name, "v1-1-0")
+    assert (pause(), replicas(cluster, "orders", name)) == ("0", 0)
+    jobs.release_all(name, run)
+    run.wait()
+    assert (pause(), replicas(cluster, "orders", name)) == (None, 1)
+
+
+@pytest.mark.usefixtures("without_keda", "kube_env")
+def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(cluster, namespace):
+    definition = crd("keda.sh", "ScaledObject")
+    definition["spec"]["versions"][0]["name"] = "v1alpha1"
+    cluster.apply(definition)
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{KEDA}")
+    marks = {"eventstack.dev/owner": "us", "eventstack.dev/scaled-by": "keda"}
+    cluster.kubectl("create", "deployment", "app", "--image=app", namespace=namespace)
+    cluster.patch("deployment", "app", {"metadata": {"annotations": marks}}, namespace)
+    metadata = {"name": "app", "annotations": {PAUSE: "3"}}
+    cluster.apply({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata}, namespace=namespace)
+    pauses, client = [], cluster_from({})
+    for step in [lambda: stop_deployments(client, namespace, "us", "app=app", 60)] * 2 + [
+        lambda: resume_deployments(client, namespace, {"app": None}, 60)
+    ]:
+        step()
+        pauses.append(cluster.get(KEDA, "app", namespace)["metadata"]["annotations"][PAUSE])
+    assert pauses == ["0", "0", "3"]
