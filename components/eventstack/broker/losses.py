@@ -15,22 +15,12 @@ SubjectCounts = Callable[[str], Mapping[str, int]]
 """Gives the number of stored messages on each subject that matches a filter."""
 
 
-def removal_loss(live: Live, verb: str = "deletes") -> list[Loss]:
-    return [describe_removal(live, verb)] if live.messages else []
-
-
-def describe_removal(live: Live, verb: str) -> Loss:
-    if not live.consumer:
-        return Loss(live.key, f"{verb} stream {live.key}, {counted(live.messages)}", "stream")
-    held = counted(live.messages - live.given_up, "pending message")
-    held += f" and up to {live.given_up:,} that it gave up on" if live.given_up else ""
-    return Loss(live.key, f"{verb} consumer {live.key}, {held}", "consumer", live.stream)
-
-
-def stream_update_losses(live: Live, target: Config, counts: SubjectCounts, now: datetime) -> Iterator[Loss]:
+def stream_update_losses(
+    live: Live, noun: str, name: str, target: Config, counts: SubjectCounts, now: datetime
+) -> Iterator[Loss]:
     if live.messages:
         for change, dropped in _stream_drops(live, target, counts, now):
-            yield Loss(live.key, f"{change} on stream {live.key}, dropping {dropped}", "stream")
+            yield Loss(name, f"{change} on {noun} {name}, dropping {dropped}", noun)
 
 
 def _stream_drops(live: Live, target: Config, counts: SubjectCounts, now: datetime) -> Iterator[tuple[str, str]]:

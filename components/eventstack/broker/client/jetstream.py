@@ -19,7 +19,7 @@ LONE_PATIENCE_SECONDS = 12
 ALREADY_EXISTS = (10058, 10148)
 STILL_SUBSCRIBED = 10013  # the answer to a new deliver subject, though it reads "name already in use"
 TOO_MANY_CONSUMERS = 10026
-_NOT_FOUND = (10059, 10014)
+_NOT_FOUND = (10059, 10014, 10037)
 _TURNED_OFF = (10039, 10076)
 _TEMPORARY = (10008, 10009, 10118, 10119)
 _NO_PEERS = 10005
@@ -93,15 +93,16 @@ class JetStream:
 
     def delete(self, live: Live) -> None:
         api = f"CONSUMER.DELETE.{live.stream}.{live.consumer}" if live.consumer else f"STREAM.DELETE.{live.stream}"
-        self._unless_missing(api)
+        self.look_up(api)
 
     def _find(self, api: str) -> Live | None:
-        info = self._unless_missing(api)
+        info = self.look_up(api)
         return None if info is None else Live.from_info(info)
 
-    def _unless_missing(self, api: str) -> dict[str, Any] | None:
+    def look_up(self, api: str, body: Config | None = None) -> dict[str, Any] | None:
+        """For any request that is safe to repeat. None if its stream, consumer or message does not exist."""
         try:
-            return self._call(api)
+            return self._call(api, body)
         except RefusedError as error:
             if error.code in _NOT_FOUND:
                 return None

@@ -15,7 +15,6 @@ from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
 from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.holding import HoldingHandler
 from eventstack.broker.kinds.jetstream_kind import key_of
-from eventstack.broker.losses import removal_loss
 from eventstack.broker.server_rules import unsupported
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.problems import EventstackError
@@ -122,10 +121,10 @@ class JetStreamHandler(HoldingHandler):
                 return warn_once(f"{self._title(props)} stays marked as ours: any write to it would lose messages")
             jetstream.write(live.stream, live.consumer, live.config, None, is_new=False)
         elif holder is None:
-            self._require_consent(props, removal_loss(self.weighed(jetstream, live)))
+            self._require_consent(props, self.removal_loss(jetstream, self.weighed(jetstream, live)))
             jetstream.delete(live)
         elif holder == props["component"]:
-            self._require_consent(props, removal_loss(self.weighed(jetstream, live), "replaces"))
+            self._require_consent(props, self.removal_loss(jetstream, self.weighed(jetstream, live), "replaces"))
             self.make_way(jetstream, live)
         return None
 
@@ -208,7 +207,7 @@ class JetStreamHandler(HoldingHandler):
         return live.created == outputs["created"] or self.resembles(outputs["config"], live)
 
     def _title(self, props: Props) -> str:
-        return f"the {self.noun} {key_of(props)}"
+        return f"the {self.noun} {self.called(key_of(props))}"
 
 
 def _inputs(outputs: Props) -> Props:

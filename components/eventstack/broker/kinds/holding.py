@@ -9,7 +9,6 @@ from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.client.live import Live
 from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.jetstream_kind import key_of
-from eventstack.broker.losses import removal_loss
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.core.wording import counted, listed
@@ -30,8 +29,21 @@ class HoldingHandler(Handler):
         """With whatever it holds that its own info does not tell."""
         return live
 
+    def called(self, key: str) -> str:
+        """The name by which users know it, and allow its loss."""
+        return key
+
+    def amount(self, jetstream: JetStream, live: Live) -> str:
+        """What it holds, in words. Empty if that is nothing."""
+        return counted(live.messages) if live.messages else ""
+
+    def removal_loss(self, jetstream: JetStream, live: Live, verb: str = "deletes", if_empty: str = "") -> list[Loss]:
+        name, held = self.called(live.key), self.amount(jetstream, live) or if_empty
+        within = live.stream if live.consumer else None
+        return [Loss(name, f"{verb} {self.noun} {name}, {held}", self.noun, within)] if held else []
+
     def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
-        return [(self.noun, name)]
+        return [(self.noun, self.called(name))]
 
     def address(self, context: Props) -> str:
         return hashlib.sha256(address_of(context["server"]).encode()).hexdigest()[:16]
@@ -56,7 +68,7 @@ class HoldingHandler(Handler):
             if was["keepOnDelete"]:
                 return []
             raise EventstackError(
-                f"cannot tell what removing {holding.name} would lose: {error}\n"
+                f"cannot tell what removing {self.called(holding.name)} would lose: {error}\n"
                 "If the address or the credentials have changed, deploy that change first."
             ) from None
 
@@ -72,7 +84,9 @@ class HoldingHandler(Handler):
         def remove() -> None:
             if (live := doomed()) and live.is_ours(was["owner"]):
                 require_consent(
-                    was["component"], removal_loss(live), expendable=holding.context.get("expendable", False)
+                    was["component"],
+                    self.removal_loss(jetstream, live),
+                    expendable=holding.context.get("expendable", False),
                 )
                 jetstream.delete(live)
 
@@ -85,13 +99,14 @@ class HoldingHandler(Handler):
                 if not (each.is_ours(was["owner"]) or each.feeds_a_stream)
             ]
             if others:
-                warn_once(f"the {self.noun} {holding.name} takes consumers with it that are not ours: {listed(others)}")
+                name = self.called(live.key)
+                warn_once(f"the {self.noun} {name} takes consumers with it that are not ours: {listed(others)}")
         holding.removal = remove
-        return removal_loss(live)
+        return self.removal_loss(jetstream, live)
 
     def _left_behind(self, holding: Holding) -> list[Loss] | None:
         """None if the new address leads to the same one. Nothing is deleted on a server that is left for another."""
-        was, context, name = holding.was, holding.context, holding.name
+        was, context, name = holding.was, holding.context, self.called(holding.name)
         present = None
         if not address_of(context["server"]).startswith("kafka"):
             present = self.find(jetstream_for(context["server"]), was)
@@ -103,12 +118,12 @@ class HoldingHandler(Handler):
                 live = self.find(former, was)
                 if live and present and live.identity == present.identity:
                     return None
-                count = self.weighed(former, live).messages if live and not live.rival(was["owner"]) else 0
-                held, is_there = f"{counted(count)} on {former.name}" if count else "", False
+                held = self.amount(former, self.weighed(former, live)) if live and not live.rival(was["owner"]) else ""
+                held, is_there = held and f"{held} on {former.name}", False
         if is_there and not holding.returns:
             return None
         if holding.wanted is None:
-            declarations.current.left_behind.add((was["component"], name))
+            declarations.current.left_behind.add((was["component"], holding.name))
         elif "consumer" not in was:
             warn_once(f"the {self.noun} {name} starts anew on another server; its former server keeps what it has.")
         is_loss = held and not (holding.wanted is None and was["keepOnDelete"])

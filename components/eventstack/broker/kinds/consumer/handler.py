@@ -13,12 +13,13 @@ from eventstack.broker.kinds.consumer import position
 from eventstack.broker.kinds.converging import Change, JetStreamHandler
 from eventstack.broker.kinds.jetstream_kind import key_of
 from eventstack.broker.kinds.pushes import consumer_clashes
-from eventstack.broker.losses import consumer_update_losses, removal_loss
+from eventstack.broker.losses import consumer_update_losses
 from eventstack.broker.server_rules import fixed_in_consumer
 from eventstack.broker.stack_spec import OFF_TOPIC
 from eventstack.broker.subjects import overlap, passes
 from eventstack.broker.validation import filters_overlap, pairing_mistakes
 from eventstack.core.consent import Loss, warn_once
+from eventstack.core.wording import counted
 from eventstack.engine.provider import Props
 
 _THRESHOLD = "inactive_threshold"
@@ -59,6 +60,10 @@ class ConsumerHandler(JetStreamHandler):
             counts = {key: count for key, count in counts.items() if key not in covered}
         return replace(live, given_up=max(0, sum(counts.values()) - live.messages))
 
+    def amount(self, jetstream: JetStream, live: Live) -> str:
+        pending = counted(live.messages - live.given_up, "pending message") if live.messages else ""
+        return f"{pending} and up to {live.given_up:,} that it gave up on" if live.given_up else pending
+
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
         is_external = "streamId" not in props
@@ -84,7 +89,7 @@ class ConsumerHandler(JetStreamHandler):
         live = self.weighed(jetstream, live)
         if change.fixed:
             warn_once(f"the consumer {live.key} is replaced, so it starts again as its `deliverPolicy` says.")
-            yield from removal_loss(live, "replaces")
+            yield from self.removal_loss(jetstream, live, "replaces")
         elif live.messages:
             # With any write, one that has no threshold of its own takes on its stream's.
             stream = declarations.current.streams.get((jetstream, live.stream))

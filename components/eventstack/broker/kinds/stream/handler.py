@@ -10,7 +10,7 @@ from eventstack.broker.fields import STREAM, Config
 from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.converging import Change, JetStreamHandler
 from eventstack.broker.kinds.pushes import stream_clashes
-from eventstack.broker.losses import describe_removal, stream_update_losses
+from eventstack.broker.losses import stream_update_losses
 from eventstack.broker.server_rules import fixed_in_stream
 from eventstack.core.consent import Loss
 from eventstack.core.wording import counted
@@ -60,10 +60,11 @@ class StreamHandler(JetStreamHandler):
             return
         if change.fixed:
             # Even an empty one: its publishers fail meanwhile, and other people's consumers go with it.
-            yield describe_removal(change.live, "replaces")
+            yield from self.removal_loss(change.jetstream, change.live, "replaces", if_empty=counted(0))
         else:
             counts = partial(change.jetstream.subject_counts, props["stream"])
-            yield from stream_update_losses(change.live, change.target, counts, datetime.now(UTC))
+            name = self.called(change.live.key)
+            yield from stream_update_losses(change.live, self.noun, name, change.target, counts, datetime.now(UTC))
 
 
 def _overlap(props: Props, subject: str, other: Live) -> str:
