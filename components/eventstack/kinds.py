@@ -8,6 +8,7 @@ from eventstack.core.kind import OWN_TYPE, ForeignKind, Kind
 HOMES = {
     "Adoption": "dapr.kinds.adoption",
     "BrokerMode": "broker.kinds.mode",
+    "Bucket": "broker.kinds.bucket",
     "Consumer": "broker.kinds.consumer",
     "DeadLetterCopy": "broker.kinds.copy",
     "Generated": "stack.kinds.generated",

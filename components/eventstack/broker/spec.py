@@ -8,6 +8,7 @@ from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationE
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection_spec import ConnectionSpec
+from eventstack.broker.kinds.bucket.spec import BucketName, BucketSpec
 from eventstack.broker.settings import DeliverySettings, Source, StreamSettings, Transform
 from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources
 from eventstack.broker.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
@@ -93,6 +94,7 @@ class Traffic(Spec):
 
     publishes: _Publishes = Field(False, description="The subjects that it publishes, or `true` for one topic.")
     consumers: dict[ConsumerName, ModuleConsumerSpec] = Field({}, description="Its consumers, by their names in NATS.")
+    buckets: tuple[BucketName, ...] = Field((), description="The buckets that it uses.")
 
     @property
     def has_topic(self) -> bool:
@@ -105,15 +107,16 @@ class Traffic(Spec):
     @property
     def is_wired(self) -> bool:
         """Whether it names anything, beyond asking for a topic."""
-        return bool(self.subjects or self.consumers)
+        return bool(self.subjects or self.consumers or self.buckets)
 
 
 class Stores(Spec):
     """What a stack or a broker declares by name."""
 
     streams: dict[Name, StreamSpec] = Field({}, description="Streams, by name.")
+    buckets: dict[BucketName, BucketSpec] = Field({}, description="Key-value and object stores, by name.")
 
 
 class BrokerSpec(Stores, ConnectionSpec):
-    ephemeral: StrictBool = Field(False, description="Allows every loss of its streams and consumers in advance.")
+    ephemeral: StrictBool = Field(False, description="Allows every loss of its data in advance.")
     stack: StackTopicsSpec | None = Field(None, description="The streams of a stack whose pods are deployed elsewhere.")

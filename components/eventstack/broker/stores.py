@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from eventstack.broker.account import Account
 from eventstack.broker.dead_letters import plan_reader
+from eventstack.broker.kinds.bucket.kind import plan_bucket, streams_of
 from eventstack.broker.kinds.jetstream_kind import Site
 from eventstack.broker.kinds.stream.kind import plan_stream
 from eventstack.broker.layout import KnownStream, Presence, Reader
@@ -35,6 +36,12 @@ def plan_stores(
         subjects = stream.inputs["config"]["subjects"] if isinstance(stream, Planned) else settings.subjects
         _refuse_overlap(key, subjects or (), index, place.at("subjects"))
         entries += _plan_consumers(site, stream, settings, place.at("consumers"))
+    for key, bucket in sorted(spec.buckets.items()):
+        place = findings.at("buckets", key)
+        entries.append(entry := plan_bucket(site, key, bucket, place))
+        if entry.name in spec.streams:
+            place.error(f"it is the stream {entry.name}, which `streams` has too", "Remove that.")
+        _refuse_overlap(entry.name, entry.inputs["config"]["subjects"], index, place)
     return entries
 
 
@@ -67,7 +74,8 @@ def _plan_consumers(site: Site, stream: Planned | KnownStream, spec: StreamSpec,
 
 def places_of(spec: Stores, findings: Findings) -> dict[str, ConfigPath]:
     """By the name of the stream that each one is."""
-    return {key: findings.at("streams", key).path for key in spec.streams}
+    buckets = {stream: findings.at("buckets", key).path for key in spec.buckets for stream in streams_of(key)}
+    return buckets | {key: findings.at("streams", key).path for key in spec.streams}
 
 
 def presence_of(plan: Plan, account: Account, spec: Stores, paths: Mapping[str, ConfigPath] = {}) -> Presence:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from eventstack.broker.dead_letters import plan_reader
+from eventstack.broker.kinds.bucket.kind import KIND as BUCKET
+from eventstack.broker.kinds.bucket.kind import bucket_of, streams_of
 from eventstack.broker.kinds.jetstream_kind import Site
 from eventstack.broker.kinds.publishers.kind import Published, plan_publishers
 from eventstack.broker.kinds.stream.link import link_to
@@ -77,6 +79,8 @@ class _Wirer:
         return Wired(self.entries, presence, links, tuple(dict.fromkeys(self.groups)))
 
     def link(self, name: str, party: Party, consumers: Sequence[tuple[str, str]]) -> Links:
+        for at, bucket in enumerate(party.traffic.buckets):
+            self.open_bucket(party, bucket, party.findings.at("buckets", at))
         subjects = party.traffic.subjects
         written = [
             self.publish(name, party, each, party.findings.at("publishes", at)) for at, each in enumerate(subjects)
@@ -85,7 +89,18 @@ class _Wirer:
             "subjects": list(dict.fromkeys(subjects)),
             "streams": sorted({*filter(None, written), *(stream for stream, _ in consumers)}),
             "consumers": list(map("/".join, consumers)),
+            "buckets": list(dict.fromkeys(party.traffic.buckets)),
         }
+
+    def open_bucket(self, party: Party, name: str, findings: Findings) -> None:
+        own = [self.streams[stream] for stream in streams_of(name) if stream in self.planned]
+        if not (found := own or [each for stream in streams_of(name) for each in self.named(stream)]):
+            known = [bucket_of(each.name) for each in self.entries if each.kind == BUCKET]
+            findings.error(f"there is no bucket `{name}` on this server", did_you_mean(name, known) or "Add it to the stack's `buckets`.")
+        elif bucket := _only(found, name, findings, "Give each bucket a name of its own."):
+            link = link_to(self.site, self.target(bucket))
+            self.groups += link.waiting.get("after_groups", ())
+            self.shows.append(Arrow(party.box, link.box, "uses", "-.->"))
 
     def storing(self, subject: str) -> list[KnownStream]:
         """The stack's own stream settles it, if it takes all of the subject."""

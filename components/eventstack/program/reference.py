@@ -72,6 +72,11 @@ class ConsumerOutputs(_Outputs):
     dead_letters: DeadLetterOutputs | None = None
 
 
+class BucketOutputs(_Outputs):
+    type: str
+    stream: str
+
+
 class BrokerOutputs(_Outputs):
     url: str | None = None
     mode: str | None = None
@@ -80,6 +85,7 @@ class BrokerOutputs(_Outputs):
     """By publishing module."""
     consumers: Named[ConsumerOutputs] = Field(default_factory=Named)
     """By `<stream>/<name>`."""
+    buckets: Named[BucketOutputs] = Field(default_factory=Named)
 
     def stream_of(self, module: str) -> str:
         """The stream that stores a module's events, in either mode."""
@@ -111,6 +117,7 @@ class ModuleOutputs(_Outputs):
     streams: tuple[str, ...] = ()
     consumers: tuple[str, ...] = ()
     """Keys of the broker's `consumers`."""
+    buckets: tuple[str, ...] = ()
 
 
 class StackOutputs(_Outputs):

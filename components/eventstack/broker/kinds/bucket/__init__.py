@@ -1,0 +1,1 @@
+"""A key-value bucket or an object store."""
