@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sandbox.processes import wait_until
 from tests.loss import runs
+from tests.loss.kinds.buckets import Buckets
 from tests.loss.kinds.claims import Claims
 from tests.loss.kinds.consumers import Consumers
 from tests.loss.kinds.keys import Keys
@@ -17,7 +18,7 @@ from tests.loss.oracle import Consent, silent_losses, wrong_refusals
 from tests.loss.world import Config
 from tests.support.runs import TIMEOUT
 
-KINDS = (Streams, Consumers, Claims, Keys)
+KINDS = (Streams, Consumers, Buckets, Claims, Keys)
 RUNS = 8
 
 

@@ -2,18 +2,19 @@
 
 import pytest
 
+from eventstack.broker.kinds.publishers.handler import PublishersHandler
 from eventstack.kube.access import cluster_from
 from eventstack.stack.kinds.run.scaling import resume_deployments, stop_deployments
-from tests.broker.support import Nats
+from tests.broker.support import Nats, new_provider_process, refusal
 from tests.stack.live import crd, replicas
-from tests.stack.planning import POSTGRES, module
+from tests.stack.planning import POSTGRES, Planned, module
 
 PAUSE = "autoscaling.keda.sh/paused-replicas"
 KEDA = "scaledobjects.keda.sh"
 
 
 def test_two_stacks_read_each_other(project, unique, nats_url):
-    one, two, outside = unique("one"), unique("two"), unique("erp")
+    one, two = unique("one"), unique("two")
 
     def stack(other):
         consumers = {"{stack}-in": {"subjects": [f"{other}.made"], "deadLetters": True}}
@@ -32,16 +33,38 @@ def test_two_stacks_read_each_other(project, unique, nats_url):
 
     with Nats(nats_url) as server:
         server.add(f"{one}/auditor", filter_subject=f"{one}.*")
-        server.add(outside, subjects=[f"{outside}.bills"])
-        first = deployment.config["stacks"][one]
-        first["streams"][outside] = {"external": True, "subjects": [f"{outside}.>"]}
-        first["modules"]["app"]["publishes"] = [f"{outside}.orders"]
-        preview = deployment.preview(check=False)
-        assert f"stops publishing {one}.made, which consumers read that are not ours: {one}/auditor\n" in preview.text
-        assert f"the external stream {outside} stores only {outside}.bills" in preview.text
+        deployment.config["stacks"][one]["modules"]["app"]["publishes"] = []
+        review = " ".join(deployment.run("eventstack", "review", "--stack", "test", check=False).stdout.split())
+        assert f"stops publishing {one}.made (read by {one}/{two}-in of {two})" in review
+        assert f"stops publishing {one}.made, which consumers read that are not ours: {one}/auditor" in review
 
         deployment.destroy()
         assert [server.info(each) for each in (one, two, f"{one}_copy_{two}")] == [None] * 3
+
+
+def test_a_stack_that_runs_anothers_server_cannot_read_that_ones_stream(project, unique, nats_url):
+    infra, shop = unique("infra"), unique("shop")
+    stacks = {
+        infra: {"modules": {"db": module(consumers={"audit": {"subjects": [shop]}})}},
+        shop: {"postgres": {"url": f"postgresql://app@db.{infra}.svc"}, "streams": {shop: {}}, "publishes": [shop]},
+    }
+    preview = project({"defaults": {"broker": {"url": nats_url}}, "stacks": stacks}).preview(check=False)
+    assert f"stack {infra} reads {shop}, which is not there before it" in preview.text
+    assert "Traceback" not in preview.text
+
+
+def test_the_preview_asks_whether_an_external_stream_takes_a_subject(unique, nats_url):
+    name = unique("erp")
+    streams = {name: {"external": True, "subjects": [f"{name}.>"]}}
+    stack = {"broker": {"url": nats_url}, "streams": streams, "modules": {"app": module(publishes=[f"{name}.orders"])}}
+    inputs = Planned(stack).steps["Publishers publishers"].inputs
+    with Nats(nats_url) as server:
+        assert f"stream {name} does not exist" in refusal(PublishersHandler().check, {}, inputs)
+        server.add(name, subjects=[f"{name}.bills"])
+        assert f"stream {name} stores only {name}.bills" in refusal(PublishersHandler().check, {}, inputs)
+        server.edit(name, subjects=[f"{name}.*"])
+        assert PublishersHandler().check({}, inputs) == inputs
+    new_provider_process()
 
 
 @pytest.fixture

@@ -96,7 +96,10 @@ class _Wirer:
         own = [self.streams[stream] for stream in streams_of(name) if stream in self.planned]
         if not (found := own or [each for stream in streams_of(name) for each in self.named(stream)]):
             known = [bucket_of(each.name) for each in self.entries if each.kind == BUCKET]
-            findings.error(f"there is no bucket `{name}` on this server", did_you_mean(name, known) or "Add it to the stack's `buckets`.")
+            findings.error(
+                f"there is no bucket `{name}` on this server",
+                did_you_mean(name, known) or "Add it to the stack's `buckets`.",
+            )
         elif bucket := _only(found, name, findings, "Give each bucket a name of its own."):
             link = link_to(self.site, self.target(bucket))
             self.groups += link.waiting.get("after_groups", ())

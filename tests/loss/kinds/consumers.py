@@ -10,6 +10,7 @@ from tests.loss.manifests import module
 from tests.loss.oracle import Thing
 
 _NAMES = ("mail", "audit")
+_ON_A_MODULE = ("books", "stats")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Consumers(Kind):
     def furnish_stack(self, name, stack):
         if stack["modules"]["orders"].get("publishes"):
             stack["modules"]["mail"] = self._new_module()
+        stack["modules"]["orders"]["consumers"] = {"books": self._new_named(f"{name}-own")}
+
+    def _new_named(self, stream):
+        return {"stream": stream, **self._new_consumer()}
 
     def furnish_broker(self, name, broker):
         for stream in broker["streams"].values():
@@ -61,7 +66,7 @@ class Consumers(Kind):
     def observe(self):
         for stream in live_streams(self.world):
             for info in self.world.servers[stream.place].consumers(stream.name.short):
-                if info["name"] in _NAMES:
+                if info["name"] in (*_NAMES, *_ON_A_MODULE):
                     yield self._thing(stream, info)
 
     def _thing(self, stream, info):
@@ -99,7 +104,8 @@ class Consumers(Kind):
         inherits = "extra" in wanted.settings or stream.facts.config["consumer_limits"]
         gets_a_term = ("inactiveThreshold" in settings or inherits) and not live.get("inactive_threshold")
         subjects = [subject for subject in stream.facts.messages.values() if _passes(_filters(live), subject)]
-        is_narrowed = not all(_passes(settings.get("filterSubjects"), subject) for subject in subjects)
+        filters = settings.get("subjects" if "stream" in settings else "filterSubjects")
+        is_narrowed = not all(_passes(filters, subject) for subject in subjects)
         is_retrying = info["num_ack_pending"] or "retried" in self._rejected[info["created"]].values()
         gives_up = settings.get("maxDeliver") == 1 != live["max_deliver"] and is_retrying
         return is_replaced or gets_a_term or is_narrowed or gives_up
@@ -123,6 +129,10 @@ class Consumers(Kind):
         wanted, name = wanted_streams(config), self.world.pick([*_NAMES, "mail"])
         if not (stream := self.world.pick(wanted)):
             return None
+        if stream.short.endswith("-own"):
+            consumers = config.stacks[stream.owner]["modules"]["orders"].setdefault("consumers", {})
+            name = self.world.pick([*_ON_A_MODULE, "books"])
+            return f"{stream.owner}, consumers of orders: {toggle(consumers, name, self._new_named(stream.short))}"
         if stream.owner in config.stacks:
             return (
                 f"{stream.owner}, modules: {toggle(config.stacks[stream.owner]['modules'], name, self._new_module())}"
@@ -154,7 +164,9 @@ class Consumers(Kind):
         def subjects(name):
             return [f"{name.short.partition('/')[0]}.{self.world.pick('ab')}"]
 
-        return self._change("filterSubjects", subjects, lambda settings: "from" not in settings)
+        if self.world.rng.random() < 0.5:
+            return self._change("subjects", subjects, lambda settings: "stream" in settings)
+        return self._change("filterSubjects", subjects, lambda settings: not settings.keys() & {"from", "stream"})
 
     def use(self):
         done = []

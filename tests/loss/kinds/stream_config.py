@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tests.loss.oracle import Name
 
 BY_STACK, BY_SERVICE = "OneStreamByStack", "OneStreamByService"
+BUCKET_PREFIX = "KV_"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ def wanted_streams(config):
             enabled = {key: settings for key, settings in readers.items() if not modules[key].get("disabled")}
             stream = Name(name, "stream", stack_stream(name, broker["mode"]))
             wanted[stream] = Wanted(config.url(broker), broker.get("stream", {}), enabled)
+        for stream, settings in stack.get("streams", {}).items():  # it has one, which only `orders` reads
+            named = {} if modules["orders"].get("disabled") else modules["orders"].get("consumers", {})
+            wanted[Name(name, "stream", stream)] = Wanted(config.url(broker), settings, named)
     for name, broker in config.brokers.items():
         for stream, settings in broker["streams"].items():
             wanted[Name(name, "stream", stream)] = Wanted(config.url(broker), settings, settings["consumers"])

@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 
 from tests.loss.kinds.kind import Kind, edit, event, toggle
-from tests.loss.kinds.stream_config import BY_SERVICE, BY_STACK, consumer_name, stack_stream, wanted_streams
+from tests.loss.kinds.stream_config import (
+    BUCKET_PREFIX,
+    BY_SERVICE,
+    BY_STACK,
+    consumer_name,
+    stack_stream,
+    wanted_streams,
+)
 from tests.loss.oracle import Name, Thing
 from tests.loss.world import owner_of
 
@@ -20,7 +27,7 @@ class StreamFacts:
 
 def live_streams(world):
     for url, server in world.servers.items():
-        for info in server.streams():
+        for info in (each for each in server.streams() if not each["config"]["name"].startswith(BUCKET_PREFIX)):
             config = info["config"]
             name, facts = config["name"], StreamFacts(config, info["created"], server.messages(config["name"]))
             messages = frozenset((url, name, facts.created, sequence) for sequence in facts.messages)
@@ -46,13 +53,80 @@ def _settings(retention):
     return {"retention": retention, "storage": "file"}
 
 
-class Streams(Kind):
+class Stored(Kind):
+    """What streams and buckets share: each lives on the server that its owner's `url` leads to."""
+
+    def wanted(self, config):
+        raise NotImplementedError
+
+    def is_endangered(self, thing, config):
+        raise NotImplementedError
+
+    def owners_on_nats(self):
+        config = self.world.config
+        return [
+            name for name, each in config.owners.items() if config.url(each.get("broker", each)) in self.world.servers
+        ]
+
+    def endangered(self, config):
+        yield from (stream for stream in self.world.live(self.noun) if self.is_endangered(stream, config))
+        yield from (Thing(name, "a former server") for name in self._beyond_reach(config))
+
+    def declared(self, config):
+        return self.wanted(config)
+
+    def _beyond_reach(self, config):
+        """The state does not keep what a variable led to, so there the amount is unknown and counts as some."""
+        for recorded in self.world.recorded:
+            env = recorded.env | self.world.project.env | self.world.config.env  # a variable outlives its stack
+            for name, wanted in self.wanted(recorded).items():
+                owners = (each.owners.get(name.owner, recorded.owners[name.owner]) for each in (recorded, config))
+                then, now = (each.get("broker", each)["url"] for each in owners)
+                leads_to = (url if isinstance(url, str) else env[url["env"]] for url in (then, now))
+                if not isinstance(then, str) and wanted.url not in leads_to:
+                    yield from (name, *(consumer_name(name, consumer) for consumer in wanted.consumers))
+
+    def stranded(self, config):
+        """Only the state can tell a run that there was another server."""
+        for stream in self.world.live(self.noun):
+            *former, now = (self.wanted(each).get(stream.name) for each in (*self.world.recorded, config))
+            if now and now.url != stream.place and all(each and each.url == stream.place for each in former):
+                yield from (
+                    thing
+                    for thing in self.world.things
+                    if stream.name in thing.names and thing.place == stream.place and thing.holds
+                )
+
+    def obstacles(self, config):
+        places = {(name, wanted.url) for name, wanted in self.wanted(config).items()}
+        return [thing for thing in self.world.things if not thing.is_ours and (thing.name, thing.place) in places]
+
+    def leftovers(self, config):
+        places = {(name, wanted.url) for name, wanted in self.wanted(config).items()}
+        return [thing for thing in self.world.live(self.noun) if (thing.name, thing.place) not in places]
+
+    def _change(self, change):
+        wanted = {name: each for name, each in self.wanted(self.world.config).items() if each.settings}
+        name = self.world.pick(wanted)
+        return name and f"{self.noun} {name.short}: {change(wanted[name].settings)}"
+
+    def _switch(self, key, *values):
+        def switch(settings):
+            settings[key] = self.world.other(settings[key], *values)
+            return f"{key}: {settings[key]}"
+
+        return self._change(switch)
+
+
+class Streams(Stored):
     noun = "stream"
+    wanted, is_endangered = staticmethod(wanted_streams), staticmethod(is_endangered)
 
     def furnish_stack(self, name, stack):
         stack["broker"] = {"url": self._address(name), "mode": BY_STACK, "stream": _settings("interest")}
         if name.endswith("a"):
             stack["modules"]["orders"]["publishes"] = True
+        stack["streams"] = {f"{name}-own": self._new_stream(f"{name}-own")}
 
     def furnish_broker(self, name, broker):
         broker |= {"url": self._address(name), "streams": {f"{name}-one": self._new_stream(f"{name}-one")}}
@@ -65,15 +139,11 @@ class Streams(Kind):
     def _new_stream(self, name):
         return {"subjects": [f"{name}.*"], **_settings(self.world.pick(["limits", "interest"])), "consumers": {}}
 
-    def declared(self, config):
-        return wanted_streams(config)
-
     def observe(self):
         return live_streams(self.world)
 
     def endangered(self, config):
-        yield from (stream for stream in self.world.live("stream") if is_endangered(stream, config))
-        yield from (Thing(name, "a former server") for name in self._beyond_reach(config))
+        yield from super().endangered(config)
         live = {stream.name.short for stream in self.world.live("stream")}
         for name, stack in config.stacks.items():
             other = self._other_mode(stack["broker"]["mode"])
@@ -81,53 +151,11 @@ class Streams(Kind):
             if other in recorded or stack_stream(name, other) in live:
                 yield Thing(Name(name, "mode", f"{name}.mode"), "the state")
 
-    def _beyond_reach(self, config):
-        """The state does not keep what a variable led to, so there the amount is unknown and counts as some."""
-        for recorded in self.world.recorded:
-            env = recorded.env | self.world.project.env | self.world.config.env  # a variable outlives its stack
-            for name, wanted in wanted_streams(recorded).items():
-                owners = (each.owners.get(name.owner, recorded.owners[name.owner]) for each in (recorded, config))
-                then, now = (each.get("broker", each)["url"] for each in owners)
-                leads_to = (url if isinstance(url, str) else env[url["env"]] for url in (then, now))
-                if not isinstance(then, str) and wanted.url not in leads_to:
-                    yield from (name, *(consumer_name(name, consumer) for consumer in wanted.consumers))
-
-    def stranded(self, config):
-        """Only the state can tell a run that there was another server."""
-        for stream in self.world.live("stream"):
-            *former, now = (wanted_streams(each).get(stream.name) for each in (*self.world.recorded, config))
-            if now and now.url != stream.place and all(each and each.url == stream.place for each in former):
-                yield from (
-                    thing
-                    for thing in self.world.things
-                    if stream.name in thing.names and thing.place == stream.place and thing.holds
-                )
-
-    def obstacles(self, config):
-        places = {(name, wanted.url) for name, wanted in wanted_streams(config).items()}
-        return [thing for thing in self.world.things if not thing.is_ours and (thing.name, thing.place) in places]
-
-    def leftovers(self, config):
-        places = {(name, wanted.url) for name, wanted in wanted_streams(config).items()}
-        return [thing for thing in self.world.live("stream") if (thing.name, thing.place) not in places]
-
     def remove(self, thing):
         self.world.servers[thing.place].delete(thing.name.short)
 
     def _other_mode(self, mode):
         return BY_SERVICE if mode == BY_STACK else BY_STACK
-
-    def _change(self, change):
-        wanted = {name: each for name, each in wanted_streams(self.world.config).items() if each.settings}
-        name = self.world.pick(wanted)
-        return name and f"stream {name.short}: {change(wanted[name].settings)}"
-
-    def _switch(self, key, *values):
-        def switch(settings):
-            settings[key] = self.world.other(settings[key], *values)
-            return f"{key}: {settings[key]}"
-
-        return self._change(switch)
 
     @edit(3)
     def add_or_remove_a_stream(self):
@@ -135,6 +163,14 @@ class Streams(Kind):
             return None
         name = f"{broker}-{self.world.pick(['one', 'two'])}"
         return f"{broker}: {toggle(self.world.config.brokers[broker]['streams'], name, self._new_stream(name))}"
+
+    @edit(2)
+    def add_or_remove_a_stacks_own_stream(self):
+        if not (name := self.world.pick(each for each in self.owners_on_nats() if each in self.world.config.stacks)):
+            return None
+        stack = self.world.config.stacks[name]
+        stack["modules"]["orders"].pop("consumers", None)
+        return f"{name}: {toggle(stack.setdefault('streams', {}), f'{name}-own', self._new_stream(f'{name}-own'))}"
 
     @edit(1)
     def start_or_stop_publishing(self):
@@ -188,6 +224,8 @@ class Streams(Kind):
             config.env[connection["url"]["env"]] = url
         if url == self.world.kafka_url:
             del connection["stream"]
+            config.stacks[owner] |= {"streams": {}, "buckets": {}}
+            config.stacks[owner]["modules"]["orders"].pop("consumers", None)
         elif is_stack:
             connection.setdefault("stream", _settings("interest"))
         return f"{owner}: url: {connection['url']}, which leads to {url}"
