@@ -107,7 +107,6 @@ def streams(settings):
             ["removing the generated key orders-keys/main leaves the data that it encrypts unreadable"],
             ["restarts orders: a secret changed, pod settings changed"],
         ),
-        (module("orders", "{secrets: {keys: {data: {main: {generate: password, encrypts: false}}}}}"), [], []),
         (module("orders", "{replicas: 3}"), [], ["scales orders to 3"]),
         (
             module("orders", "{http: {path: /v2}}"),
@@ -155,6 +154,11 @@ def test_what_a_change_is_said_to_do(patch, destructive, consequences):
     assert list(map(str, found.destructive)) == destructive
     assert list(map(str, found.consequences)) == consequences
     assert found.outcome == ("destructive" if destructive else "changed" if consequences else "unchanged")
+
+
+def test_a_key_that_no_longer_encrypts_only_loses_its_mark():
+    found = review(module("orders", "{secrets: {keys: {data: {main: {generate: password, encrypts: false}}}}}"))
+    assert (found.outcome, list(found.destructive), list(found.consequences)) == ("changed", [], [])
 
 
 def test_a_removed_stack_lists_lost_data_first():

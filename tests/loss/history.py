@@ -250,7 +250,9 @@ class History:
         """Otherwise the same things would be in the way, or be asked about, for the rest of the history."""
         is_thorough = succeeded and self._chance(0.7)
         leftovers = [thing for kind in self._kinds for thing in kind.leftovers(config)] if is_thorough else []
-        for thing in (things := [*(each for each in obstacles if each in self._world.things), *leftovers]):
+        live = {(each.name, each.place, each.holds) for each in self._world.things if not each.is_ours}
+        in_the_way = [each for each in obstacles if (each.name, each.place, each.holds) in live]
+        for thing in (things := [*in_the_way, *leftovers]):
             self._log("event", self._remove(thing))
         if things:
             self._look()

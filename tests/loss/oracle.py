@@ -87,6 +87,7 @@ def silent_losses(before, after, consent) -> Iterator[str]:
 def wrong_refusals(printed, endangered, consent) -> Iterator[str]:
     """`endangered` has all that the run could harm, so any other refusal is of a harmless change."""
     open_to_refusal = [thing.name for thing in endangered if not consent.surely_covers(thing)]
+    open_to_refusal += [thing.part_of for thing in endangered if thing.part_of and not thing.is_ours]
     for form in printed:
         meant = [name for name in open_to_refusal if form in name.forms]
         if not meant:

@@ -87,6 +87,11 @@ def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, 
         stack["broker"]["url"] = f"kafka://{LOOPBACK}:{free_port()}"
     assert refusal_of_up(deployment) == [busy]
     assert len(server.messages(busy)) == 3
+
+    # A run that is allowed and then fails has noted the new address, and the next must still know of the old one.
+    deployment.config["stacks"][busy]["modules"] = modules | {"gate": failing_module()}
+    assert "simulated failure" in deployment.up(check=False, env=consenting(busy)).text
+    deployment.config["stacks"][busy]["modules"] = modules
     assert allowed(deployment.up(env=consenting(busy))) == [busy]
     assert not deployment.preview().changes
 

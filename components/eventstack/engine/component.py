@@ -135,7 +135,7 @@ class Component(pulumi.ComponentResource):
         self.guard.holds_back |= self._has_own_guard and self.holds_data
         self.guard.admit(self)
         if self._has_own_guard and self.holds_data:
-            self.guard.register(self.component_name, pulumi.ResourceOptions(parent=self))
+            self.guard.register(self.component_name, pulumi.ResourceOptions(parent=self, depends_on=self.prerequisites))
 
     def holdings(self) -> Inputs:
         """Its part of the guard's list."""

@@ -1,5 +1,7 @@
 """PersistentVolumeClaims under a stack's `objects`. A claim's data is its uid."""
 
+from dataclasses import replace
+
 from tests.loss import manifests
 from tests.loss.kinds.kind import Kind, edit, event, toggle
 from tests.loss.manifests import DEFAULT_CLASS, OTHER_CLASS
@@ -43,7 +45,11 @@ class Claims(Kind):
     def obstacles(self, config):
         names = {name for each in (config, *self.world.recorded) for name in _claims(each)}
         theirs = [thing for thing in self.world.things if thing.name.noun == "claim" and not thing.is_ours]
-        return [thing for thing in theirs if thing.name in names and thing.name.owner in config.stacks]
+        return [
+            replace(thing, part_of=Name(thing.name.owner, "object", f"PersistentVolumeClaim/{thing.name.short}"))
+            for thing in theirs
+            if thing.name in names and thing.name.owner in config.stacks
+        ]
 
     def leftovers(self, config):
         return [thing for thing in self.world.live("claim") if thing.name not in _claims(config)]

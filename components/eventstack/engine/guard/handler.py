@@ -12,15 +12,15 @@ from eventstack.engine.provider import Handler, Props
 
 class GuardHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
-        before = _listed(olds, news["guard"])
+        before, elsewhere = _listed(olds, news["guard"])
         refuse_missing_config(before, news)
         components = lists.with_addresses(before, news["components"])
         if lists.seen.inventories.get(news["guard"]):
             # The inventory has seen to what stays, and by now that is as the new list has it.
-            for title in before.keys() & components.keys():
-                leaving = before[title]["items"].keys() - components[title]["items"].keys()
-                before[title]["items"] = {key: before[title]["items"][key] for key in leaving}
+            before = _leaving(before, components)
         lists.weigh(before, components)
+        if elsewhere:
+            lists.weigh(_leaving(elsewhere, components), components)
         consent.current.settle(is_last=True)
         return {"guard": news["guard"], "components": components}
 
@@ -34,7 +34,7 @@ class GuardHandler(Handler):
 
     def delete(self, props: Props) -> None:
         guard = props.get("guard", "")
-        lists.weigh_destruction(_listed(props, guard))
+        lists.weigh_destruction(*_listed(props, guard))
         lists.seen.unasked.discard(guard)
 
 
@@ -47,13 +47,27 @@ def refuse_missing_config(before: Props, news: Props) -> None:
         )
 
 
-def _listed(props: Props, guard: str) -> Props:
-    """Its own list is of the last run that ended well, and the inventory's of the last that began."""
-    own, latest = (
-        props.get("components") or components_of(props.get("groups", {})),
-        lists.seen.inventories.get(guard, {}),
-    )
-    merged = {title: dict(component) for title, component in (own | latest).items()}
+def _listed(props: Props, guard: str) -> tuple[Props, Props]:
+    """Its own list is of the last run that ended well, and the inventory's of the last that began.
+
+    What only its own has is listed apart if a run in between changed the address, since it never was at the new one.
+    """
+    own = props.get("components") or components_of(props.get("groups", {}))
+    latest = lists.seen.inventories.get(guard, {})
+    merged, elsewhere = own | latest, Props()
     for title in own.keys() & latest.keys():
-        merged[title]["items"] = own[title]["items"] | latest[title]["items"]
-    return merged
+        addresses = latest[title].get("addresses", {})
+        if any(addresses.get(kind, then) != then for kind, then in own[title].get("addresses", {}).items()):
+            elsewhere |= _leaving({title: own[title]}, latest)
+        else:
+            merged[title] = latest[title] | {"items": own[title]["items"] | latest[title]["items"]}
+    return merged, elsewhere
+
+
+def _leaving(olds: Props, news: Props) -> Props:
+    """The old list, less the items that the new one has."""
+    staying = {title: component["items"] for title, component in news.items()}
+    return {
+        title: old | {"items": {key: item for key, item in old["items"].items() if key not in staying.get(title, ())}}
+        for title, old in olds.items()
+    }

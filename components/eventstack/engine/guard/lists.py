@@ -89,8 +89,10 @@ def weigh(olds: Props, news: Props, *, is_patient: bool = False) -> None:
         consent.current.weigh(title, losses, expendable=(new or old)["context"].get("expendable", False))
 
 
-def weigh_destruction(components: Props) -> None:
-    weigh(components, {})
+def weigh_destruction(*lists: Props) -> None:
+    learn_names(*lists)
+    for components in lists:
+        weigh(components, {})
     seen.removals.clear()  # each resource goes in its turn
     consent.current.settle()
 
