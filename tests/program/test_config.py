@@ -114,3 +114,18 @@ def test_a_version_and_a_digest_come_from_variables_or_are_assumed_offline(monke
     plan, _ = planned(stacks=config["eventstack:stacks"])
     [deployment] = plan.stacks["a"].of("Deployment")
     assert deployment.inputs["spec"]["template"]["spec"]["containers"][0]["image"].endswith(f":1234567@{digest}")
+
+
+def test_a_mistake_is_reported_under_the_key_as_it_was_written():
+    wrong = {"retention": "forever"}
+    config = {
+        "eventstack:defaults": {"broker": {"url": "nats://nats.infra.svc"}, "streams": {"{stack}-tasks": wrong}},
+        "eventstack:stacks": {"shop-{environment}": {"streams": {"other": {}}}},
+        "eventstack:brokers": {"own": {"url": "nats://nats.infra.svc", "streams": {"{environment}-log": wrong}}},
+    }
+    findings = Findings()
+    environment = load_environment("dev", config, findings)
+    assert [environment.locate(error).path for error in findings.errors] == [
+        ("eventstack:defaults", "streams", "{stack}-tasks", "retention"),
+        ("eventstack:brokers", "own", "streams", "{environment}-log", "retention"),
+    ]

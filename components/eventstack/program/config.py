@@ -14,7 +14,7 @@ from eventstack.core.sensitive import places_in
 from eventstack.core.spec import Spec, SpecT, parse
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
-from eventstack.program.placeholders import expand
+from eventstack.program.placeholders import as_written, expand
 from eventstack.stack.plan.order import dependency_order
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.variable_versions import with_versions_read
@@ -68,16 +68,21 @@ class Environment:
     dapr: Entry[DaprSpec] | None
 
     def locate(self, problem: Problem) -> Problem:
-        """Points at the defaults where that is where a stack's key was written."""
-        if problem.path[:1] != (f"{PREFIX}stacks",) or len(problem.path) < 3:
-            return problem
-        own, inner = self.sections.stacks.get(str(problem.path[1])), problem.path[2:]
-        layers = {
-            problem.path[:2]: own,
-            (f"{PREFIX}environmentDefaults",): self.sections.environment_defaults,
-            (f"{PREFIX}defaults",): self.sections.defaults,
-        }
-        return replace(problem, path=(*max(layers, key=lambda place: _depth(layers[place], inner)), *inner))
+        """Points at the key as it was written, in the defaults if that is where."""
+        path = problem.path
+        layers: dict[ConfigPath, Any] = {(): self.config}
+        stack = None
+        if path[:1] == (f"{PREFIX}stacks",) and len(path) > 2:
+            stack = expand(str(path[1]), Findings(), self.name)
+            layers = {
+                path[:2]: self.sections.stacks.get(str(path[1])),
+                (f"{PREFIX}environmentDefaults",): self.sections.environment_defaults,
+                (f"{PREFIX}defaults",): self.sections.defaults,
+            }
+            path = path[2:]
+        found = {place: as_written(data, path, self.name, stack) for place, data in layers.items()}
+        place = max(found, key=lambda each: len(found[each]))
+        return replace(problem, path=(*place, *found[place], *path[len(found[place]) :]))
 
 
 def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *, offline: bool = True) -> Environment:
@@ -140,16 +145,6 @@ def refuse_encrypted(findings: Findings) -> None:
 
 def _is_encrypted(value: Any) -> bool:
     return isinstance(value, Mapping) and value.keys() == {"secure"} and isinstance(value["secure"], str)
-
-
-def _depth(data: Any, path: ConfigPath) -> int:
-    """How many parts of the path the data has."""
-    for depth, part in enumerate(path):
-        if isinstance(data, Mapping) and part in data:
-            data = data[part]
-        else:
-            return depth
-    return len(path)
 
 
 def _check_dependencies(stack: Any, findings: Findings) -> None:

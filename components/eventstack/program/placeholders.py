@@ -54,6 +54,15 @@ def expand(data: Any, findings: Findings, environment: str, stack: str | None = 
     return fill(data, StackSpec if stack else Any, ())
 
 
+def as_written(data: Any, path: ConfigPath, environment: str, stack: str | None = None) -> ConfigPath:
+    """As much of the path as the data has, with each key as it was before it was filled in."""
+    if not (path and isinstance(data, Mapping)):
+        return ()
+    filled = (key for key in data if "{" in str(key) and expand(key, Findings(), environment, stack) == path[0])
+    key = path[0] if path[0] in data else next(filled, None)
+    return () if key is None else (key, *as_written(data[key], path[1:], environment, stack))
+
+
 def _is_own_text(kind: Any, path: ConfigPath, key: str) -> bool:
     is_users_name = get_origin(kind) is dict or path[-1:] == ("env",)
     return key in _OWN_TEXT and not is_users_name and (key != "data" or path[-2:-1] == ("configs",))
