@@ -12,6 +12,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: *manage}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: *manage}
   - {apiGroups: [batch], resources: [cronjobs], verbs: *manage}
+  - {apiGroups: [dapr.io], resources: [components, configurations, subscriptions], verbs: *manage}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: *manage}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: *manage}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *manage}

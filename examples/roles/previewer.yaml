@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: *read}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: *read}
   - {apiGroups: [batch], resources: [cronjobs], verbs: *read}
+  - {apiGroups: [dapr.io], resources: [components, configurations, subscriptions], verbs: *read}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: *read}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: *read}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}

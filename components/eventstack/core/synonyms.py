@@ -40,6 +40,8 @@ _OURS = {
     "cronJobs: {NAME: {schedule: …}}": ("schedule", "cron"),
     "dependsOn": ("links", "needs"),
     "after": ("dependsOn", "depends_on"),
+    "pubsub": ("pubsubname", "pubsubName"),
+    "route": ("routes",),
     "modules": ("services",),
     "networkPolicies: true": ("networks", "networkPolicy"),
 }

@@ -12,6 +12,8 @@ from eventstack.kube.manifests import Manifest, ObjectId
 
 VALUES_HASH = "eventstack.dev/values-hash"
 """The annotation that restarts a pod when a value in use changes."""
+DAPR_HASH = "eventstack.dev/dapr-hash"
+"""The same, for the resources that its Dapr sidecar reads when it starts."""
 
 
 def encode(value: str) -> str:

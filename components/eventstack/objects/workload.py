@@ -11,7 +11,7 @@ from eventstack.core.plan import Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import annotated, annotation
 from eventstack.kube.progress import generation_of, has_finished
-from eventstack.kube.uses import VALUES_HASH, uses_of
+from eventstack.kube.uses import DAPR_HASH, VALUES_HASH, uses_of
 from eventstack.objects.admission import APPLIED, as_admitted, digests, is_as_wanted
 from eventstack.objects.kind import ObjectKind
 
@@ -116,7 +116,9 @@ def _reasons(workload: Change, fields: Sequence[FieldChange], holders: list[str]
     for field in fields:
         if _is_hash(field):
             yield from (_HOLDERS[kind] for kind in holders)
-        elif ".env" in field.path:
+        elif field.path[-1] == key_part(DAPR_HASH):
+            yield "Dapr's resources changed"
+        elif {".env", ".envFrom"} & set(field.path):
             yield "config changed"
         elif field.path[-1] != ".image":
             yield "pod settings changed"

@@ -32,12 +32,16 @@ def declared_data(owner: str, spec: ServiceSpec) -> Iterator[tuple[str, str, Con
             yield key, specs[key].name or f"{owner}-{key}", specs[key]
 
 
+def _derived_name(module: str | None) -> str:
+    return f"{module}-eventstack" if module else "eventstack"
+
+
 @dataclass
 class DataObjects:
     stack: Stack
     generated: dict[str, GeneratedKey] = field(default_factory=dict)
     _declared: list[Manifest] = field(default_factory=list)
-    _derived: dict[str, dict[str, Value]] = field(default_factory=dict)
+    _derived: dict[str | None, dict[str, Value]] = field(default_factory=dict)
 
     def add_module(self, module: Module) -> None:
         """A disabled module leaves no object, but its generated values are kept."""
@@ -68,16 +72,16 @@ class DataObjects:
         if enabled:
             self._declared += objects
 
-    def keep(self, module: str, key: str, value: Value) -> FromSecret:
+    def keep(self, module: str | None, key: str, value: Value) -> FromSecret:
         """Where pods find a value: in the user's own Secret if they can, or else in one that is derived."""
         if isinstance(value, FromSecret) and value.namespace in (None, self.stack.namespace):
             return value
         self._derived.setdefault(module, {})[key] = value
-        return FromSecret.model_construct(secret=f"{module}-eventstack", key=key)
+        return FromSecret.model_construct(secret=_derived_name(module), key=key)
 
     def manifests(self) -> list[Manifest]:
         derived = [
-            self._object("Secret", f"{module}-eventstack", module, data=encoded(values))
+            self._object("Secret", _derived_name(module), module, data=encoded(values))
             for module, values in self._derived.items()
         ]
         return self._declared + derived
@@ -88,7 +92,7 @@ class DataObjects:
         self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use)
         return generated_value(id_, value.generate)
 
-    def _object(self, kind: str, name: str, module: str, **content: Mapping[str, Value]) -> Manifest:
+    def _object(self, kind: str, name: str, module: str | None, **content: Mapping[str, Value]) -> Manifest:
         marks = encrypting_marks(name, content.get("data", {}), self.generated) if kind == "Secret" else {}
         return stack_object(self.stack, "v1", kind, name, module, annotations=marks, **present(**content))
 

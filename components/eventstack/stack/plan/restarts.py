@@ -3,25 +3,33 @@
 import hashlib
 import hmac
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eventstack.core.opaque import derive, opaque_parts
 from eventstack.kube.manifests import Manifest, annotated
-from eventstack.kube.uses import VALUES_HASH, uses_of
+from eventstack.kube.uses import VALUES_HASH, Use, uses_of
 from eventstack.stack.kinds.generated.kind import SALT
 
+Holders = Mapping[tuple[str, str], Manifest]
+"""The planned ConfigMaps and Secrets, by kind and name."""
 
-def with_values_hash(deployment: Manifest, planned: Mapping[tuple[str, str], Manifest]) -> Manifest:
+
+def with_values_hash(workload: Manifest, planned: Holders) -> Manifest:
+    return with_hash(workload, VALUES_HASH, uses_of(workload), planned)
+
+
+def with_hash(
+    workload: Manifest, key: str, uses: Sequence[Use], planned: Holders, further: Sequence[Any] = ()
+) -> Manifest:
     """The hash is keyed with a generated salt wherever a secret goes in, so that it cannot be used to guess one."""
-    uses = uses_of(deployment)
     values = [use.pick(planned[use.kind, use.name]) if (use.kind, use.name) in planned else use for use in uses]
-    if not values:
-        return deployment
+    if not (values := [*values, *further]):
+        return workload
     is_public = all(use.kind == "ConfigMap" for use in uses) and not any(opaque_parts(values))
     digest = derive(_digest, "" if is_public else SALT, values, conceals=True)
-    template = annotated(deployment["spec"]["template"], {VALUES_HASH: digest})
-    return {**deployment, "spec": {**deployment["spec"], "template": template}}
+    template = annotated(workload["spec"]["template"], {key: digest})
+    return {**workload, "spec": {**workload["spec"], "template": template}}
 
 
 def _digest(salt: str, values: list[dict[str, Any]]) -> str:

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field, replace
 from eventstack.core.differences import dig
 from eventstack.core.plan import Planned
 from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
-from eventstack.kube.manifests import Manifest
-from eventstack.kube.uses import uses_of
+from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.uses import Use, uses_of
 from eventstack.objects.plan import planned_object
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.namespace.kind import NAMESPACE
 from eventstack.stack.kinds.resume.kind import plan_cron_resume, plan_resume
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
+from eventstack.stack.plan.dapr_resources import read_by, secrets_of
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.objects import layout
 from eventstack.stack.plan.order import depth_first
@@ -44,6 +45,7 @@ class Parts:
     services: list[Manifest]
     dapr: list[tuple[Manifest, bool]]
     """Each Dapr Service, with whether it may be taken over."""
+    dapr_resources: list[Manifest]
     routes: list[tuple[Manifest, str]]
     """Each with the name of its Service."""
     workloads: list[Workload]
@@ -82,6 +84,8 @@ class _Scheduler:
         for manifest, adopts in parts.dapr:
             for entry in plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT):
                 self.add(entry)
+        for manifest in parts.dapr_resources:
+            self.apply(manifest, [self.gate, *parts.broker, *self.holders_of(secrets_of(manifest))])
         for manifest, service in parts.routes:
             self.apply(manifest, [f"Service {self.stack.namespace}/{service}"])
         for module in self.modules.values():
@@ -110,7 +114,9 @@ class _Scheduler:
         return [key] if isinstance(name, str) and (key := f"Role {self.stack.namespace}/{name}") in self.steps else []
 
     def data_for(self, *manifests: Manifest | None) -> list[str]:
-        uses = [use for manifest in manifests if manifest for use in uses_of(manifest)]
+        return self.holders_of(use for manifest in manifests if manifest for use in uses_of(manifest))
+
+    def holders_of(self, uses: Iterable[Use]) -> list[str]:
         keys = [f"{use.kind} {self.stack.namespace}/{use.name}" for use in uses]
         return [key for key in keys if key in self.steps]
 
@@ -159,6 +165,7 @@ class _Scheduler:
 
     def roll_out(self, workload: Workload, after: Sequence[str]) -> str:
         needs = [self.gate, *(key for key in after if key not in self.base), *self.data_for(workload.deployment)]
+        needs += (str(identify(each)) for each in read_by(workload.deployment, self.parts.dapr_resources))
         key = self.apply(workload.deployment, needs, workload.timeout)
         for companion in workload.companions:
             self.apply(companion, [key])

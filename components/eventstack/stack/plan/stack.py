@@ -22,6 +22,7 @@ from eventstack.stack.kinds.namespace.kind import plan_namespace
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.plan import jobs, network, postgres
 from eventstack.stack.plan.accounts import plan_accounts
+from eventstack.stack.plan.dapr_resources import plan_dapr_resources, with_dapr_hash
 from eventstack.stack.plan.data import DataObjects, copy_secrets
 from eventstack.stack.plan.declarations import catalog_options, declare_modules
 from eventstack.stack.plan.messaging import plan_messaging
@@ -151,6 +152,7 @@ def _plan_parts(
     ]
     module_jobs = {name: _plan_jobs(pods, module, patch) for name, module in everything.items()}
     base = extra + list(map(patch, (*plan_accounts(stack), *network.plan_network_policies(stack, modules))))
+    dapr_resources = list(map(patch, plan_dapr_resources(pods.data, everything, broker, findings.at("dapr"))))
     # Last, because planning the pods derives Secrets.
     data = list(map(patch, (*pods.data.manifests(), *_copies(stack, observed, findings.at("secretCopy")))))
     planned = {
@@ -158,13 +160,15 @@ def _plan_parts(
         for each in (*base, *data)
         if each["apiVersion"] == "v1" and each["metadata"]["namespace"] == stack.namespace
     }
+    hashed = (with_dapr_hash(with_values_hash(each.deployment, planned), dapr_resources, planned) for each in workloads)
     return Parts(
         extra=base,
         data=data,
         services=list(map(patch, network.plan_services(stack, modules))),
         dapr=[(patch(service), adopts) for service, adopts in _dapr_services(workloads, modules)],
+        dapr_resources=dapr_resources,
         routes=[(patch(route), service) for route, service in plan_routes(stack, modules)],
-        workloads=[replace(each, deployment=with_values_hash(each.deployment, planned)) for each in workloads],
+        workloads=[replace(each, deployment=manifest) for each, manifest in zip(workloads, hashed, strict=True)],
         jobs=module_jobs,
         broker=tuple(entry.key for entry in broker.resources) if broker else (),
         # No built-in kind produces a Secret, so without a custom resource a missing one is a mistake.
@@ -220,6 +224,7 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
 
 def _check_objects(parts: Parts, findings: Findings) -> None:
     manifests = [*parts.extra, *parts.data, *parts.services, *(each for each, _ in (*parts.routes, *parts.dapr))]
+    manifests += parts.dapr_resources
     for workload in parts.workloads:
         manifests += (workload.deployment, *workload.companions)
     for each in parts.jobs.values():

@@ -15,6 +15,7 @@ from eventstack.core.sensitive import Text
 from eventstack.core.spec import Shape, Spec
 from eventstack.core.urls import PublicUrl
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
+from eventstack.stack.spec.dapr import DaprResources
 from eventstack.stack.spec.module import ModuleSpec, OutsideConsumes, Urls
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec
@@ -111,6 +112,7 @@ class StackSpec(Stores):
     streams: dict[Annotated[Name, Filled], StreamSpec] = Field({}, description="Its own streams, by name.")
     publishes: tuple[ModuleSubject, ...] = Field((), description="Subjects that programs elsewhere publish.")
     consumers: dict[ConsumerName, OutsideConsumes] = Field({}, description="Consumers for programs that run elsewhere.")
+    dapr: DaprResources = Field(DaprResources.model_construct(), description="Dapr's resources, for the stack's apps.")
     telemetry: Telemetry | None = Field(None, description="OpenTelemetry.")
     ingress: IngressSpec | None = Field(None, description="For every service with an `http.path`.")
     images: Images = Field(Images.model_construct(), description="Where images come from.")

@@ -1,0 +1,154 @@
+"""Dapr's Components, Subscriptions and Configurations, and the restart of the apps that read them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eventstack.broker.subjects import covers
+from eventstack.core.differences import dig
+from eventstack.core.opaque import Opaque, Value
+from eventstack.core.plan import Plan
+from eventstack.core.problems import Findings, choose_from, did_you_mean
+from eventstack.dapr.sidecar import APP_ID, APP_PORT
+from eventstack.kube.manifests import Manifest, annotation, present
+from eventstack.kube.names import fit_name
+from eventstack.kube.uses import DAPR_HASH, Use
+from eventstack.stack.definition import Module, Service
+from eventstack.stack.plan.dapr_broker import JETSTREAM, broker_component, durable_reader
+from eventstack.stack.plan.data import DataObjects
+from eventstack.stack.plan.objects import stack_object
+from eventstack.stack.plan.restarts import Holders, with_hash
+from eventstack.stack.spec.dapr import DaprComponent, DaprSubscription
+
+
+def plan_dapr_resources(
+    data: DataObjects, modules: Mapping[str, Module], broker: Plan | None, findings: Findings
+) -> list[Manifest]:
+    """`modules` has the disabled ones too: a scope may name their apps."""
+    apps = {each.app_id: each for module in modules.values() for each in module.services if each.app_id}
+    running = {each.app_id for one in modules.values() if one.declared.enabled for each in one.services if each.app_id}
+    return list(_Planner(data, apps, running, broker, findings).manifests())
+
+
+def read_by(workload: Manifest, resources: Sequence[Manifest]) -> list[Manifest]:
+    template = workload["spec"]["template"]
+    app_id, configuration = annotation(template, APP_ID), annotation(template, "dapr.io/config")
+    return [
+        each
+        for each in resources
+        if app_id in each.get("scopes", ())
+        or (each["kind"] == "Configuration" and each["metadata"]["name"] == configuration)
+    ]
+
+
+def secrets_of(resource: Manifest) -> list[Use]:
+    settings = dig(resource, "spec", "metadata") if resource["kind"] == "Component" else None
+    references = [dig(each, "secretKeyRef") for each in settings or ()]
+    return [Use("Secret", each["name"], (each.get("key") or each["name"],)) for each in references if each]
+
+
+def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], planned: Holders) -> Manifest:
+    """Scopes are left out of it, so that a new app restarts no other."""
+    read = read_by(workload, resources)
+    specs = [[each["kind"], each["metadata"]["name"], each["spec"]] for each in read]
+    return with_hash(workload, DAPR_HASH, [use for each in read for use in secrets_of(each)], planned, specs)
+
+
+@dataclass(frozen=True)
+class _Planner:
+    data: DataObjects
+    apps: Mapping[str, Service]
+    running: set[str]
+    broker: Plan | None
+    findings: Findings
+
+    def manifests(self) -> Iterator[Manifest]:
+        declared = self.data.stack.spec.dapr
+        for name, spec in sorted(declared.configurations.items()):
+            yield self._object("v1alpha1", "Configuration", name, spec=spec)
+        for name, component in sorted(declared.components.items()):
+            # To Dapr, no scopes mean every app.
+            if scopes := self._scopes(component.scopes, self.findings.at("components", name)):
+                yield self._component(name, name, component, scopes, {})
+        for name, subscription in sorted(declared.subscriptions.items()):
+            place = self.findings.at("subscriptions", name)
+            if scopes := self._scopes(subscription.scopes, place):
+                yield from self._subscription(name, subscription, scopes, place)
+
+    def _object(self, version: str, kind: str, name: str, **body: Any) -> Manifest:
+        return stack_object(self.data.stack, f"dapr.io/{version}", kind, name, **body)
+
+    def _scopes(self, named: Sequence[str] | None, findings: Findings) -> list[str]:
+        if named is None and not self.apps:
+            findings.warn("no service has `dapr`, so this is left out", "Add `dapr: {}` to a service.")
+        for app_id in sorted(set(named or ()) - self.apps.keys()):
+            findings.at("scopes").error(f"the stack has no Dapr app `{app_id}`", choose_from(app_id, self.apps))
+        return sorted(self.running.intersection(named or self.running))
+
+    def _component(
+        self, name: str, key: str, component: DaprComponent, scopes: list[str], further: Mapping[str, Value]
+    ) -> Manifest:
+        settings: dict[str, Value] = {}
+        type_, place = component.type, self.findings.at("components", key, "from")
+        if component.origin and (wiring := self.data.stack.broker):
+            type_, settings = broker_component(wiring, place)
+        elif component.origin:
+            place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
+        entries: list[dict[str, Any]] = []
+        for setting, value in sorted({**settings, **component.metadata, **further}.items()):
+            if isinstance(value, Opaque) and value.is_secret:
+                kept = self.data.keep(None, f"dapr.{key}.{setting}", value)
+                entries.append({"name": setting, "secretKeyRef": {"name": kept.secret, "key": kept.key}})
+            else:
+                entries.append({"name": setting, "value": value})
+        options = present(initTimeout=component.init_timeout, ignoreErrors=component.ignore_errors)
+        spec = {"type": type_, "version": component.version, "metadata": entries, **options}
+        return self._object("v1alpha1", "Component", name, spec=spec, scopes=scopes)
+
+    def _subscription(
+        self, name: str, subscription: DaprSubscription, scopes: list[str], findings: Findings
+    ) -> Iterator[Manifest]:
+        stack, pubsub = self.data.stack, subscription.pubsub
+        component = stack.spec.dapr.components.get(pubsub)
+        self._check(subscription, component, scopes, findings)
+        if component and component.origin and stack.broker and stack.broker.scheme == "nats":
+            # Dapr gives a JetStream component one durable name, and a consumer of that name reads one topic.
+            pubsub = fit_name(pubsub, name)
+            yield self._component(pubsub, subscription.pubsub, component, scopes, durable_reader(subscription.topic))
+            self._check_streams(subscription, findings)
+        bulk = subscription.bulk_subscribe
+        spec = present(
+            pubsubname=pubsub,
+            topic=subscription.topic,
+            routes=present(rules=[rule.model_dump() for rule in subscription.rules], default=subscription.route),
+            deadLetterTopic=subscription.dead_letter_topic,
+            bulkSubscribe=bulk and bulk.model_dump(by_alias=True, exclude_none=True),
+            metadata=subscription.metadata,
+        )
+        yield self._object("v2alpha1", "Subscription", name, spec=spec, scopes=scopes)
+
+    def _check(
+        self, subscription: DaprSubscription, component: DaprComponent | None, scopes: list[str], findings: Findings
+    ) -> None:
+        name, place = subscription.pubsub, findings.at("pubsub")
+        if component is None:
+            guess = did_you_mean(name, self.data.stack.spec.dapr.components)
+            place.warn(f"the stack has no component `{name}`", guess or "Add it, unless something else deploys it.")
+        elif not (component.type or JETSTREAM).startswith("pubsub."):
+            place.error(f"`{name}` is not a pub/sub component", "Name one that is.")
+        for app_id in scopes:
+            app = self.apps[app_id]
+            if component and app_id not in (component.scopes or [app_id]):
+                findings.at("scopes").error(f"`{name}` is not open to `{app_id}`", "Add it to that one's `scopes`.")
+            if app.spec.dapr and not (app.port or app.spec.dapr.app_port or APP_PORT in app.spec.dapr.annotations):
+                findings.at("scopes").error(f"`{app_id}` has no port to take events on", "Give its service a `port`.")
+
+    def _check_streams(self, subscription: DaprSubscription, findings: Findings) -> None:
+        streams = self.broker.of("Stream") if self.broker else []
+        subjects = [subject for each in streams for subject in dig(each.inputs, "config", "subjects") or ()]
+        for key, topic in (("topic", subscription.topic), ("deadLetterTopic", subscription.dead_letter_topic)):
+            if topic and not any(covers(subject, topic) for subject in subjects):
+                findings.at(key).warn(
+                    f"none of the stack's streams takes `{topic}`, and Dapr makes none",
+                    "Add it to the `subjects` of one under `streams`, unless a stream from elsewhere has it.",
+                )
