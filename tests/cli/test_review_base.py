@@ -92,6 +92,15 @@ def streams(settings):
             [],
             ["lets Role shop/jobs get, list pods"],
         ),
+        (
+            module("ledger", "{database: {role: own}}"),
+            [],
+            [
+                "gives ledger a new login of its own, and closes its database to others",
+                "ends any earlier login of ledger, once its pods have the new one",
+                "restarts ledger: a secret changed",
+            ],
+        ),
         (module("ledger", "{sidecars: {proxy: {}}}"), [], ["restarts ledger: pod settings changed"]),
         (module("orders", "{http: {paths: [/v2]}}"), [], ["serves shop.example.com/v2"]),
         (

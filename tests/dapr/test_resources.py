@@ -50,10 +50,19 @@ def test_components_are_scoped_to_the_apps_and_hold_no_secret():
     planned = Planned(shop(), {"config nats": "hunter2"})
     pubsub, carts = planned.get("Component", "pubsub"), planned.get("Component", "carts")
     assert (pubsub["scopes"], carts["scopes"], planned.warnings) == (["baskets", "orders"], ["baskets"], [])
-    assert settings(carts) == {"enableTLS": "true", "redisDB": "2", "redisPassword": {"name": "cache", "key": "password"}}
+    assert settings(carts) == {
+        "enableTLS": "true",
+        "redisDB": "2",
+        "redisPassword": {"name": "cache", "key": "password"},
+    }
     assert settings(pubsub)["natsURL"] == {"name": "eventstack", "key": "dapr.pubsub.natsURL"}
     assert "hunter2" not in str(planned.manifests)
-    needed = {"Component acme/pubsub-paid", "Subscription acme/paid", "Configuration acme/traced", "Secret acme/eventstack"}
+    needed = {
+        "Component acme/pubsub-paid",
+        "Subscription acme/paid",
+        "Configuration acme/traced",
+        "Secret acme/eventstack",
+    }
     assert needed | {"Stream acme"} <= planned.waits_for("Deployment acme/orders")
     assert needed.isdisjoint(planned.waits_for("Deployment acme/plain"))
 
@@ -105,7 +114,9 @@ def test_kafka_takes_the_same_line():
 )
 def test_only_the_apps_that_read_a_change_restart(config, values, restarted):
     before, after = Planned(shop()), Planned(config, values)
-    assert [name for name in SHOP["modules"] if before.get("Deployment", name) != after.get("Deployment", name)] == restarted
+    assert [
+        name for name in SHOP["modules"] if before.get("Deployment", name) != after.get("Deployment", name)
+    ] == restarted
 
 
 def test_in_light_mode_the_one_pod_restarts():

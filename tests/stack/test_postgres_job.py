@@ -1,51 +1,16 @@
-"""The planned Jobs' own commands, run on loopback against a PostgreSQL such as a cloud offers.
-
-It takes only TLS, its user is no superuser, and that user may not connect to the database `postgres`.
-"""
-
-import json
-import os
-import subprocess
-from types import SimpleNamespace
+"""The planned Jobs' own commands, run on loopback against a PostgreSQL such as a cloud offers."""
 
 import pytest
 
 from eventstack.core.opaque import evaluate
-from eventstack.stack.plan.postgres import CA_FILE
 from tests.broker.credentials import write_certificate
-from tests.stack.planning import Planned, effective_env, expand, module
-from tests.support import free_port
-
-PASSWORD = "p@ss/w'rd$(x)"
-MAINTENANCE = "default db?"
+from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
+from tests.stack.planning import Planned, module
 
 
 @pytest.fixture(scope="module")
 def server(scope, tool):
-    folder, port = scope.folder("managed-postgres"), free_port()
-    authority = write_certificate(folder, "authority", is_authority=True)
-    cert, key = write_certificate(folder, "localhost", authority)
-    key.chmod(0o600)
-    # PostgreSQL refuses to run as root.
-    as_user = ["unshare", "--user", "--map-user=1000"] if os.geteuid() == 0 else []
-    scope.run([*as_user, tool("initdb"), "--no-sync", "--no-locale", "--username=admin", folder / "data"])
-    rules = "hostssl all admin 127.0.0.1/32 trust\nhostssl all app 127.0.0.1/32 scram-sha-256\n"
-    (folder / "data" / "pg_hba.conf").write_text(rules)
-    options = {"port": port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", "fsync": "off"}
-    options |= {"ssl": "on", "ssl_cert_file": cert, "ssl_key_file": key}
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    running = scope.start("managed-postgres", [*as_user, tool("postgres"), "-D", folder / "data", *flags])
-    running.wait_until(lambda: "ready to accept connections" in running.log.read_text(), "PostgreSQL to start")
-
-    def sql(statement):
-        return scope.run(
-            [tool("psql"), "-XAt", f"postgresql://admin@127.0.0.1:{port}/postgres", "-c", statement]
-        ).split()
-
-    sql(f"CREATE ROLE app LOGIN CREATEDB PASSWORD $q${PASSWORD}$q$; REVOKE CONNECT ON DATABASE postgres FROM PUBLIC")
-    sql(f'CREATE DATABASE "{MAINTENANCE}"')
-    yield SimpleNamespace(port=port, sql=sql, ca=authority[0])
-    running.stop()
+    yield from start_server(scope, tool)
 
 
 @pytest.fixture
@@ -69,13 +34,7 @@ def run(server, tool, tmp_path, database):
         planned = Planned(config, values)
         step = planned.steps["orders/create-database"]
         job = evaluate(step.inputs["onDelete" if drop else "job"], lambda leaf: values.get(leaf.label, ""))
-        spec = json.loads(job["spec"]) if isinstance(job["spec"], str) else job["spec"]
-        container = spec["template"]["spec"]["containers"][0]
-        variables = effective_env(container, planned.manifests)
-        env = {name: str(value).replace(CA_FILE, str(server.ca)) for name, value in variables.items()}
-        env |= {"PATH": f"{tool('psql').parent}:{os.defpath}", "HOME": str(tmp_path), "SSL_CERT_FILE": str(roots or "")}
-        command = [expand(part, variables) for part in container["args"]]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        done = server.run(job, planned.manifests, HOME=str(tmp_path), SSL_CERT_FILE=str(roots or ""))
         return done.stderr if done.returncode else "ok"
 
     return run

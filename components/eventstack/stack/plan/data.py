@@ -1,7 +1,7 @@
 """The ConfigMaps and Secrets of a stack: declared, generated, copied and derived."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eventstack.core.opaque import Given, Value, derive
 from eventstack.core.problems import Findings
@@ -12,6 +12,7 @@ from eventstack.kube.uses import encode
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.generated.kind import GeneratedKey, encrypting_marks, generated_value
 from eventstack.stack.plan.config_files import config_content
+from eventstack.stack.plan.database_roles import own_role
 from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
 from eventstack.stack.spec.values import Generate
@@ -32,7 +33,7 @@ def declared_data(owner: str, spec: ServiceSpec) -> Iterator[tuple[str, str, Con
             yield key, specs[key].name or f"{owner}-{key}", specs[key]
 
 
-def _derived_name(module: str | None) -> str:
+def derived_name(module: str | None) -> str:
     return f"{module}-eventstack" if module else "eventstack"
 
 
@@ -41,7 +42,12 @@ class DataObjects:
     stack: Stack
     generated: dict[str, GeneratedKey] = field(default_factory=dict)
     _declared: list[Manifest] = field(default_factory=list)
-    _derived: dict[str | None, dict[str, Value]] = field(default_factory=dict)
+    _derived: dict[tuple[str, str | None], dict[str, Value]] = field(default_factory=dict)
+    _suffix: str = ""
+
+    def for_administrator(self) -> "DataObjects":
+        """The same, but what it keeps goes into a Secret that the module's own pods do not read."""
+        return replace(self, _suffix="-admin")
 
     def add_module(self, module: Module) -> None:
         """A disabled module leaves no object, but its generated values are kept."""
@@ -69,6 +75,8 @@ class DataObjects:
         for name, data in secrets:
             values = {key: self._value(f"{name}/{key}", value, enabled) for key, value in data.items()}
             objects.append(self._object("Secret", name, module.name, data=encoded(values)))
+        if role := own_role(self.stack, module):
+            self.generated[role.password_id] = GeneratedKey("password", in_use=enabled)
         if enabled:
             self._declared += objects
 
@@ -76,13 +84,14 @@ class DataObjects:
         """Where pods find a value: in the user's own Secret if they can, or else in one that is derived."""
         if isinstance(value, FromSecret) and value.namespace in (None, self.stack.namespace):
             return value
-        self._derived.setdefault(module, {})[key] = value
-        return FromSecret.model_construct(secret=_derived_name(module), key=key)
+        name = derived_name(module) + self._suffix
+        self._derived.setdefault((name, module), {})[key] = value
+        return FromSecret.model_construct(secret=name, key=key)
 
     def manifests(self) -> list[Manifest]:
         derived = [
-            self._object("Secret", _derived_name(module), module, data=encoded(values))
-            for module, values in self._derived.items()
+            self._object("Secret", name, module, data=encoded(values))
+            for (name, module), values in self._derived.items()
         ]
         return self._declared + derived
 

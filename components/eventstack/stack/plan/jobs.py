@@ -1,7 +1,7 @@
 """A module's Jobs: its database, its hooks, its migration and its CronJobs."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,15 @@ from eventstack.core.versions import at_least, parse_version
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.names import fit_name
 from eventstack.stack.definition import Module
-from eventstack.stack.kinds.run.kind import Run
+from eventstack.stack.kinds.run.kind import CREATE_LOGIN, RETIRE_LOGINS, Run
 from eventstack.stack.labels import MODULE, STACK, STEP
-from eventstack.stack.plan import database_marks, postgres
+from eventstack.stack.plan import database_marks, database_roles, postgres
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.objects import stack_labels, stack_object
 from eventstack.stack.plan.pods import PodBuilder
 from eventstack.stack.spec.module import Hook, JobSpec
+from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS
 from eventstack.stack.spec.values import seconds
 
 _JOB_TIMEOUT = "30m"
@@ -32,23 +33,48 @@ def database_run(pods: PodBuilder, module: Module) -> Run | None:
     if not postgres.creates_database(server):
         return run
 
-    def psql(step: str, sql: str) -> Manifest:
-        own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql, use))
-        # It runs where the module runs, but it is another program: it takes none of the module's variables.
-        kept = {"env": own.env, "env_prefix": None}
-        spec = _inherit(pods, module, own).model_copy(update=kept | {"groups": dict.fromkeys(BUILT_IN_GROUPS, False)})
-        plain = replace(module, declared=replace(module.declared, catalog=None))
-        return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)
-
     once_for = _database_id(pods, module)
     if use == "alone":
         once_for = concat(once_for, database_marks.ALONE)
-        run = replace(run, on_delete=psql("drop-database", database_marks.DROP_SQL))
+        role = database_roles.own_role(stack, module)
+        sql = database_marks.DROP_SQL + (database_roles.DROP_SQL if role else "")
+        run = replace(run, on_delete=_psql(pods, module, "drop-database", sql, {"ROLE": role.owner} if role else {}))
     if not module.declared.enabled:
         return run
     timeout = _timeout(_inherit(pods, module, JobSpec()))
-    job = psql("create-database", database_marks.CREATE_SQL)
+    job = _psql(pods, module, "create-database", database_marks.CREATE_SQL, {})
     return replace(run, job=job, once_for=once_for, timeout=timeout)
+
+
+def role_runs(pods: PodBuilder, module: Module) -> tuple[Run, Run] | None:
+    """The step that makes the module's login, and the one that ends its earlier logins once no pod has them."""
+    if not (postgres.server_of(pods.stack, module) and (role := database_roles.own_role(pods.stack, module))):
+        return None
+    graces = (service.spec.termination_grace_period_seconds for service in module.services)
+    variables = role.variables(max((DEFAULT_GRACE_SECONDS if each is None else each for each in graces), default=0))
+
+    def run(step: str, sql: str) -> Run:
+        if not module.declared.enabled:
+            return Run(module.name, step)
+        once_for = concat(role.login_in_clear, " in ", _database_id(pods, module))
+        timeout = _timeout(_inherit(pods, module, JobSpec()))
+        return Run(module.name, step, job=_psql(pods, module, step, sql, variables), once_for=once_for, timeout=timeout)
+
+    return run(CREATE_LOGIN, database_roles.GRANT_SQL), run(RETIRE_LOGINS, database_roles.RETIRE_SQL)
+
+
+def _psql(pods: PodBuilder, module: Module, step: str, sql: str, further: Mapping[str, Value]) -> Manifest:
+    stack, server = pods.stack, postgres.server_of(pods.stack, module)
+    assert server is not None
+    use = postgres.use_of(stack, module)
+    own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql, use, further))
+    # It runs where the module runs, but it is another program: it takes none of the module's variables.
+    kept = {"env": own.env, "env_prefix": None, "groups": dict.fromkeys(BUILT_IN_GROUPS, False)}
+    spec = _inherit(pods, module, own).model_copy(update=kept)
+    plain = replace(module, declared=replace(module.declared, catalog=None))
+    if database_roles.own_role(stack, module):
+        pods = replace(pods, data=pods.data.for_administrator())
+    return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)
 
 
 def migration_run(pods: PodBuilder, module: Module) -> Run | None:

@@ -8,6 +8,7 @@ from eventstack.core.opaque import Value, concat, derive
 from eventstack.core.plan import OWNER
 from eventstack.stack.definition import ContainerContext, Module, Stack
 from eventstack.stack.plan.database_marks import MADE_BY, Use
+from eventstack.stack.plan.database_roles import own_role
 from eventstack.stack.spec.postgres import PostgresSpec, parse_url
 from eventstack.stack.spec.values import Variable, verbatim
 
@@ -43,6 +44,12 @@ def check_server(stack: Stack, module: Module) -> None:
             f"this stack is ephemeral, and no Job creates `{stack.database_name(module)}` or checks whose it is",
             "To use and migrate it all the same, set `database.shared: true`. It is never dropped.",
         )
+    is_unchecked = server and not creates_database(server) and stack.spec.ephemeral
+    if server and own_role(stack, module) and (server.aws_iam or is_unchecked):
+        findings.at("database", "role").error(
+            "this needs a Job that logs in by password and, in an ephemeral stack, creates the database",
+            "Remove `role`, or remove `awsIam` and `createDatabase` from `postgres`.",
+        )
     if server is None or not server.aws_iam:
         return
     if stack.spec.aws_service_account is None:
@@ -72,6 +79,8 @@ def location(url: str, database: str) -> str:
 def postgres_variables(context: ContainerContext) -> Mapping[str, Variable]:
     if (server := server_of(context.stack, context.module)) is None:
         return {}
+    if role := own_role(context.stack, context.module):
+        server = server.model_copy(update={"username": role.login, "password": role.password})
     return server_variables(server, context.stack.database_name(context.module))
 
 
@@ -94,7 +103,9 @@ def server_variables(server: PostgresSpec, database: str) -> dict[str, Variable]
     return {name: verbatim(value) for name, value in values.items() if value != ""}
 
 
-def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str, use: Use) -> dict[str, object]:
+def psql_container(
+    stack: Stack, server: PostgresSpec, database: str, sql: str, use: Use, further: Mapping[str, Value]
+) -> dict[str, object]:
     """As config for a Job. The password stays out of the command line, which every process on the node can read."""
     username = server.username or derive(_part, server.url, "username")
     password = server.password or derive(_part, server.url, "password")
@@ -108,6 +119,7 @@ def psql_container(stack: Stack, server: PostgresSpec, database: str, sql: str, 
         "MARK": concat(MADE_BY, OWNER),
         "USE": use,
         "SQL": sql,
+        **further,
     }
     script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -v use="$USE" -d "$MAINTENANCE_URI"'  # noqa: E501
     if server.ca is None and (not isinstance(server.url, str) or "sslmode=verify-" in server.url):

@@ -1,6 +1,6 @@
 """Puts a stack's objects and Jobs in order.
 
-For each module: database, pre-upgrade hooks, migration, Deployments. Then, once all are ready, post-upgrade hooks.
+For each module: database, login, pre-upgrade hooks, migration, workloads. Once all are ready, post-upgrade hooks.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +18,7 @@ from eventstack.stack.kinds.resume.kind import plan_cron_resume, plan_resume
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
 from eventstack.stack.plan.dapr_resources import read_by, secrets_of
+from eventstack.stack.plan.data import derived_name
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.objects import layout
 from eventstack.stack.plan.order import depth_first
@@ -29,6 +30,8 @@ _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}
 @dataclass(frozen=True)
 class ModuleJobs:
     database: Run | None
+    login: tuple[Run, Run] | None
+    """The steps that make its own login, and that end the earlier ones."""
     before: list[Run]
     migration: Run | None
     after: list[Run]
@@ -68,14 +71,20 @@ class _Scheduler:
     steps: dict[str, Planned] = field(default_factory=dict)
     ready: dict[str, list[str]] = field(default_factory=dict)
     """For each module, what its dependants wait for."""
+    held_back: dict[str, Manifest] = field(default_factory=dict)
+    """By module, the Secret with its login. A pod that restarts must not find one there that does not work yet."""
     stopping: list[Run] = field(default_factory=list)
     resumed: list[Workload] = field(default_factory=list)
 
     def run(self) -> list[Planned]:
         parts = self.parts
         self.base = [self.apply(each, [NAMESPACE, *self.role_of(each)]) for each in parts.extra] or [NAMESPACE]
+        with_login = {derived_name(module): module for module, jobs in parts.jobs.items() if jobs.login}
         for manifest in parts.data:
-            self.apply(manifest, [NAMESPACE])
+            if manifest["kind"] == "Secret" and (holder := with_login.get(manifest["metadata"]["name"])):
+                self.held_back[holder] = manifest
+            else:
+                self.apply(manifest, [NAMESPACE])
         other_layout = f"{STACK}={self.stack.name},{LAYOUT}!={layout(self.stack)}"
         self.stopping.append(Run(None, "stop-other-layout", stop=other_layout))
         self.gate = self.add(self.stopping[0].planned(self.stack.namespace, self.base, False))
@@ -137,6 +146,10 @@ class _Scheduler:
     def install(self, module: Module) -> list[str]:
         jobs = self.parts.jobs[module.name]
         before = [*(self.add_run(jobs.database, self.base) if jobs.database else self.base)]
+        if jobs.login:
+            before = self.add_run(jobs.login[0], before)
+            if secret := self.held_back.get(module.name):
+                self.apply(secret, before)
         before += (key for dependency in module.spec.depends_on for key in self.ready.get(dependency, ()))
         before += self.parts.broker if uses_broker(module) else ()
         for hook in jobs.before:
@@ -182,9 +195,11 @@ class _Scheduler:
 
     def finish(self, module: Module, resumed: str) -> None:
         after = [resumed]
-        for hook in self.parts.jobs[module.name].after:
-            after = self.add_run(hook, after)
         jobs = self.parts.jobs[module.name]
+        for hook in jobs.after:
+            after = self.add_run(hook, after)
         written = [self.apply(cron, [*after, *self.data_for(cron)]) for cron in jobs.cron]
+        if jobs.login:
+            self.add_run(jobs.login[1], [*after, *written])
         if written and jobs.migration and jobs.migration.stop:
             self.add(plan_cron_resume(self.stack.namespace, jobs.migration, jobs.cron, written))

@@ -24,6 +24,7 @@ from eventstack.stack.plan import jobs, network, postgres
 from eventstack.stack.plan.accounts import plan_accounts
 from eventstack.stack.plan.dapr_resources import plan_dapr_resources, with_dapr_hash
 from eventstack.stack.plan.data import DataObjects, copy_secrets
+from eventstack.stack.plan.database_roles import check_roles
 from eventstack.stack.plan.declarations import catalog_options, declare_modules
 from eventstack.stack.plan.messaging import plan_messaging
 from eventstack.stack.plan.modules import resolve_modules
@@ -76,6 +77,7 @@ def plan_stack(
     others = others or Layout()
     if broker := plan_messaging(stack, everything, observed.broker if observed else None, others, findings):
         stack = replace(stack, links=broker.links, consumers=broker.consumers)
+    check_roles(stack, everything)
     data = DataObjects(stack)
     for module in everything.values():
         data.add_module(module)
@@ -188,8 +190,10 @@ def _plan_jobs(pods: PodBuilder, module: Module, patch: Patcher) -> ModuleJobs:
     if module.declared.enabled:
         postgres.check_server(pods.stack, module)
     database, migration = jobs.database_run(pods, module), jobs.migration_run(pods, module)
+    logins = jobs.role_runs(pods, module)
     return ModuleJobs(
         database=database and patched(database),
+        login=logins and (patched(logins[0]), patched(logins[1])),
         before=list(map(patched, jobs.hook_runs(pods, module, "pre-upgrade", module.spec.pre_upgrade))),
         migration=migration and patched(migration),
         after=list(map(patched, jobs.hook_runs(pods, module, "post-upgrade", module.spec.post_upgrade))),
@@ -228,7 +232,7 @@ def _check_objects(parts: Parts, findings: Findings) -> None:
     for workload in parts.workloads:
         manifests += (workload.deployment, *workload.companions)
     for each in parts.jobs.values():
-        runs = (each.database, *each.before, each.migration, *each.after)
+        runs = (each.database, *(each.login or ()), *each.before, each.migration, *each.after)
         manifests += (*each.cron, *(run.job for run in runs if run and run.job))
     for manifest in manifests:
         if manifest["kind"] != "Secret" and holds_secret(manifest):

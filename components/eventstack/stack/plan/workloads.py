@@ -18,12 +18,11 @@ from eventstack.stack.plan.lag import scaled_object
 from eventstack.stack.plan.objects import layout, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.plan.sidecars import distinct
-from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
+from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS, PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
 
 _PUSHED_ON = "eventstack.dev/deliver-subject"
 _ROLLOUT_TIMEOUT = "10m"
-_DEFAULT_GRACE_SECONDS = 30
 _ONE_FOR_THE_POD = ("affinity", "priority_class_name", "service_account_name", "pod_security_context")
 _MERGED_FOR_THE_POD = ("labels", "annotations", "pod_annotations", "node_selector")
 
@@ -159,7 +158,7 @@ def _check_service(service: Service, findings: Findings) -> None:
             "its target is a share of the CPU request, and there is none", "Add `resources: {requests: {cpu: 100m}}`."
         )
     grace = spec.termination_grace_period_seconds
-    if spec.http and spec.drain_seconds > (_DEFAULT_GRACE_SECONDS if grace is None else grace):
+    if spec.http and spec.drain_seconds > (DEFAULT_GRACE_SECONDS if grace is None else grace):
         findings.at("drainSeconds").error(
             f"{spec.drain_seconds} seconds is more than the pod has to stop",
             "Lower `drainSeconds`, or raise `terminationGracePeriodSeconds`.",
@@ -221,7 +220,7 @@ def _light_settings(stack: Stack, parts: Sequence[Containers], findings: Finding
     update["tolerations"] = [each for index, each in enumerate(tolerations) if each not in tolerations[:index]]
     graces = [settings.termination_grace_period_seconds for _, settings in asked]
     if any(grace is not None for grace in graces):
-        update["termination_grace_period_seconds"] = max(_DEFAULT_GRACE_SECONDS if g is None else g for g in graces)
+        update["termination_grace_period_seconds"] = max(DEFAULT_GRACE_SECONDS if g is None else g for g in graces)
     if any(getattr(settings, "single", False) for _, settings in asked):
         update |= {"replicas": 1, "autoscaler": None, "disruption_budget": None}
     return base.model_copy(update=update)

@@ -48,6 +48,16 @@ class Database(Spec):
     name: _DatabaseName | None = Field(None, description="By default `<stack>-<module>`.")
     shared: bool = Field(False, description="Uses it whoever made it, also in an ephemeral stack. It is never dropped.")
     migrate: Migration | None = Field(None, description="Runs once for each version. `args` default to `[migrate]`.")
+    role: Literal["administrator", "own"] = Field(
+        "administrator", description="With `own`, the module gets a login that owns this database and no other."
+    )
+    rotation: Count = Field(0, description="Change it to give `role: own` a new password.")
+
+    @model_validator(mode="after")
+    def _one_owner(self) -> Self:
+        if self.shared and self.role == "own":
+            raise InvalidError("a shared database cannot be handed to one module's role", "Remove `shared` or `role`.")
+        return self
 
 
 class Hook(JobSpec):

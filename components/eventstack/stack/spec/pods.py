@@ -11,6 +11,8 @@ from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName
 from eventstack.stack.spec.ports import ExtraPort, PortName, Probe
 from eventstack.stack.spec.values import Duration, ImageName, Resources, VariableName, VariableValue, matching
 
+DEFAULT_GRACE_SECONDS = 30
+
 _Share = Count | Annotated[str, matching(r"[0-9]{1,3}%", "a count or a percentage", "Write it like `1` or `50%`.")]
 
 

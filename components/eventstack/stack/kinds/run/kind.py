@@ -20,6 +20,7 @@ from eventstack.kube.uses import uses_of
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.database_marks import goes_by_name_alone
 
+CREATE_LOGIN, RETIRE_LOGINS = "create-login", "retire-logins"
 _REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 
 
@@ -88,7 +89,7 @@ class RunKind(Kind):
 
     def turn(self, change: Change) -> tuple[Any, ...]:
         step = change.inputs["step"]
-        return (1, step.startswith("post-upgrade"), change.inputs.get("module", ""), step == "migrate")
+        return (1, step.startswith(("post-upgrade", RETIRE_LOGINS)), change.inputs.get("module", ""), step == "migrate")
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.action == "same":
@@ -115,6 +116,10 @@ def _job_effect(run: Change, stopped: list[str]) -> Effect:
     module, step = run.inputs["module"], run.inputs["step"]
     if step == "create-database":
         return run.effect(f"creates the {module} database, unless it exists")
+    if step == CREATE_LOGIN:
+        return run.effect(f"gives {module} a new login of its own, and closes its database to others")
+    if step == RETIRE_LOGINS:
+        return run.effect(f"ends any earlier login of {module}, once its pods have the new one")
     text = f"runs the {module} migration" if step == "migrate" else f"runs the {module} hook {step}"
     if stopped:
         text += f", {module if MODULE in run.inputs['stop'] else f'all of {run.component}'} is down meanwhile"
