@@ -7,9 +7,9 @@ metadata:
 rules:
   # The objects that Eventstack applies. Secrets and ConfigMaps that pods refer to are read too.
   - apiGroups: [""]
-    resources: [configmaps, secrets, serviceaccounts, services]
+    resources: [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
     verbs: &manage [get, list, watch, create, patch, delete]
-  - {apiGroups: [apps], resources: [deployments], verbs: *manage}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: *manage}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: *manage}
   - {apiGroups: [batch], resources: [cronjobs], verbs: *manage}
   - {apiGroups: [dapr.io], resources: [components, configurations, subscriptions], verbs: *manage}
@@ -23,10 +23,10 @@ rules:
 
   # Databases, migrations and hooks. A shutdown migration and a switch of `light` scale Deployments to zero.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
-  - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [patch]}
 
   # Waiting for a rollout or a Job, and telling why it is stuck.
-  - {apiGroups: [""], resources: [events, persistentvolumeclaims, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events, pods], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
@@ -41,7 +41,7 @@ rules:
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: *manage}
 
   # Only for `eventstack:dapr`.
-  - {apiGroups: [apps], resources: [daemonsets, statefulsets], verbs: [get, list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}

@@ -8,9 +8,9 @@ metadata:
 rules:
   # The objects that Eventstack applies. Secrets and ConfigMaps that pods refer to are read too.
   - apiGroups: [""]
-    resources: [configmaps, secrets, serviceaccounts, services]
+    resources: [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
     verbs: &read [get, list]
-  - {apiGroups: [apps], resources: [deployments], verbs: *read}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: *read}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: *read}
   - {apiGroups: [batch], resources: [cronjobs], verbs: *read}
   - {apiGroups: [dapr.io], resources: [components, configurations, subscriptions], verbs: *read}
@@ -23,7 +23,7 @@ rules:
 
   # Whether a migration still runs, and whether a Deployment is healthy.
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims, pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
 
   # The tunnel to NATS or EMQX at a `*.svc` address.
@@ -34,7 +34,7 @@ rules:
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: *read}
 
   # Only for `eventstack:dapr`.
-  - {apiGroups: [apps], resources: [daemonsets, statefulsets], verbs: *read}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: *read}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}

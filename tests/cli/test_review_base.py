@@ -101,6 +101,11 @@ def streams(settings):
                 "restarts ledger: a secret changed",
             ],
         ),
+        (
+            module("orders", "{storage: {data: {mountPath: /data, size: 1Gi}}}"),
+            ["deletes Deployment shop/orders (no longer declared)"],
+            ["stops orders before the new pods start", "starts orders (orders:v1.0.0)"],
+        ),
         (module("ledger", "{sidecars: {proxy: {}}}"), [], ["restarts ledger: pod settings changed"]),
         (module("orders", "{http: {paths: [/v2]}}"), [], ["serves shop.example.com/v2"]),
         (
@@ -280,3 +285,12 @@ def test_a_failure_is_a_comment_too(git, eventstack, write, ref, config, message
     assert code == 1
     assert out.startswith("<!-- eventstack review: platform/dev -->\n### ❌")
     assert message in out
+
+
+def test_a_claim_grows_without_a_restart_and_a_scale_down_may_lose_one():
+    def cache(size, replicas):
+        return module("ledger", f"{{replicas: {replicas}, storage: {{data: {{mountPath: /data, size: {size}}}}}}}")
+
+    grown, fewer = review(cache("2Gi", 2), cache("1Gi", 2)), review(cache("1Gi", 1), cache("1Gi", 2))
+    assert not (grown.destructive or grown.consequences)
+    assert ["shop/data-ledger-1" in str(each) for each in fewer.destructive] == [True]

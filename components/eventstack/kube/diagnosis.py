@@ -129,6 +129,8 @@ class Diagnosis:
             cause = f"no node takes the pod {name}: {scheduling.get('message', '').partition(' preemption:')[0]}"
             if self._is_node_coming(pod):
                 yield Obstacle(f"{cause} The cluster is adding a node", may_pass=True)
+            elif "unbound immediate PersistentVolumeClaims" in cause:  # some volumes take minutes to make
+                yield Obstacle(cause, may_pass=True)
             else:
                 yield Obstacle(cause, may_pass="nominatedNodeName" in pod["status"] or self._is_room_being_made())
             return

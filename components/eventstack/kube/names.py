@@ -10,6 +10,8 @@ from eventstack.core.problems import InvalidError
 from eventstack.core.spec import satisfying
 
 OWNER = "eventstack.dev/owner"
+STATEFUL = "eventstack.dev/stateful"
+"""The label of a StatefulSet whose claims are planned beside it."""
 MANAGED_BY = {"app.kubernetes.io/managed-by": "eventstack"}
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

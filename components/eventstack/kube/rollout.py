@@ -1,4 +1,4 @@
-"""Waits for a Deployment's pods, and says why if they do not come."""
+"""Waits for the pods of a Deployment or a StatefulSet, and says why if they do not come."""
 
 from collections.abc import Callable
 
@@ -46,6 +46,11 @@ def _obstacle(cluster: Cluster, deployment: Manifest) -> Obstacle | None:
         return Obstacle("it is paused, which `kubectl rollout resume` undoes")
     metadata, selector = deployment["metadata"], selector_of(deployment)
     # The old pods may be broken too, which is what this rollout mends.
+    if deployment["kind"] == "StatefulSet":
+        newest = f"{selector},controller-revision-hash={deployment['status'].get('updateRevision', '')}"
+        diagnosis, pods = Diagnosis(cluster, deployment), cluster.select("v1", "Pod", metadata["namespace"], newest)
+        refusals = [] if pods else diagnosis.events(involvedObject_uid=metadata["uid"], reason="FailedCreate")
+        return diagnosis.obstacle(pods, refusals[-1]["message"] if refusals else None)
     for replicas in cluster.select("apps/v1", "ReplicaSet", metadata["namespace"], selector):
         owners = [owner["uid"] for owner in replicas["metadata"].get("ownerReferences", ())]
         if metadata["uid"] in owners and annotation(replicas, _REVISION) == annotation(deployment, _REVISION):

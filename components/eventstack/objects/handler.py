@@ -6,13 +6,15 @@ from functools import partial
 import pulumi
 
 from eventstack.core.consent import Loss
+from eventstack.core.differences import dig
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.kube.access import cluster_address, cluster_from, owner_in
 from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.manifests import Manifest, ObjectId, identify
+from eventstack.kube.names import STATEFUL
 from eventstack.kube.ownership import is_ours
 from eventstack.objects.claim import CLAIM, claim_loss, differing_fields
-from eventstack.objects.deletion import await_deletion, delete_exactly, is_going
+from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
 
 replacements: dict[tuple[str, str], Callable[[], None]] = {}
 """Each clears the way for a claim's replacement. The keeper carries them out, once its check has passed."""
@@ -49,11 +51,29 @@ class ObjectHandler(Handler):
 
 def _make_way(cluster: Cluster, claim: Manifest) -> None:
     """Kubernetes keeps a claim while a pod has it. The pods that take their place wait for the new one."""
+    namespace, name = claim["metadata"]["namespace"], claim["metadata"]["name"]
+    pods = [pod for pod in cluster.select("v1", "Pod", namespace) if name in _claims_of(pod)]
+    # A StatefulSet would make the claim again at once, from its old template. Its own step starts it again.
+    if makers := _stateful_sets_for(cluster, claim):
+        for maker in makers:
+            cluster.patch(identify(maker), {"spec": {"replicas": 0}}, "scale")
+        await_deletion(cluster, [pod for pod in pods if name.endswith(f"-{pod['metadata']['name']}")])
     delete_exactly(cluster, claim)
-    for pod in cluster.select("v1", "Pod", claim["metadata"]["namespace"]):
-        mounted = [
-            volume.get("persistentVolumeClaim", {}).get("claimName") for volume in pod["spec"].get("volumes", ())
-        ]
-        if claim["metadata"]["name"] in mounted:
-            delete_exactly(cluster, pod)
+    delete_all(cluster, pods)
     await_deletion(cluster, [claim])
+
+
+def _claims_of(pod: Manifest) -> list[str]:
+    return [dig(volume, "persistentVolumeClaim", "claimName") for volume in pod["spec"].get("volumes", ())]
+
+
+def _stateful_sets_for(cluster: Cluster, claim: Manifest) -> list[Manifest]:
+    stem, _, ordinal = claim["metadata"]["name"].rpartition("-")
+    if not ordinal.isdecimal():
+        return []
+    return [
+        each
+        for each in cluster.select("apps/v1", "StatefulSet", claim["metadata"]["namespace"], STATEFUL)
+        for template in each["spec"]["volumeClaimTemplates"]
+        if stem == f"{template['metadata']['name']}-{each['metadata']['name']}"
+    ]

@@ -10,14 +10,16 @@ from eventstack.objects.kind import ObjectKind
 from eventstack.objects.network import RouteKind, ServiceKind
 from eventstack.objects.role import RoleKind
 from eventstack.objects.scaler import ScalerKind
+from eventstack.objects.stateful_set import StatefulSetKind
 from eventstack.objects.workload import WorkloadKind
 
 _KINDS: dict[str, type[ObjectKind]] = {
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"), WorkloadKind),
+    **dict.fromkeys(("Deployment", "DaemonSet", "Job", "CronJob"), WorkloadKind),
     **dict.fromkeys(("Ingress", "HTTPRoute"), RouteKind),
     "ScaledObject": ScalerKind,
     "Service": ServiceKind,
     "Role": RoleKind,
+    "StatefulSet": StatefulSetKind,
     "PersistentVolumeClaim": ClaimKind,
 }
 

@@ -49,7 +49,11 @@ class WorkloadKind(ObjectKind):
 
     def _is_awaited(self, inputs: Inputs) -> bool:
         has_own_wait = annotation(inputs, _WAIT_FOR) or annotation(inputs, "pulumi.com/skipAwait") in ("true", "ready")
-        return self.is_marked and (self.api_version, self.name) == ("apps/v1", "Deployment") and not has_own_wait
+        return self.is_marked and self.has_plain_rollout(inputs) and not has_own_wait
+
+    def has_plain_rollout(self, inputs: Inputs) -> bool:
+        """Whether it is done once all its pods are new and available."""
+        return (self.api_version, self.name) == ("apps/v1", "Deployment")
 
     def turn(self, change: Change) -> tuple[Any, ...]:
         return (5, self.name, change.full_name)
@@ -102,7 +106,8 @@ def _restart(workload: Change, holders: list[str]) -> Iterator[Effect]:
         ]
     else:
         return
-    is_down = dig(workload.wanted, "spec", "strategy", "type") == "Recreate"
+    is_alone = workload.kind.name == "StatefulSet" and dig(workload.wanted, "spec", "replicas") == 1
+    is_down = is_alone or dig(workload.wanted, "spec", "strategy", "type") == "Recreate"
     text = f"restarts {workload.name}: {', '.join(dict.fromkeys(reasons))}"
     yield workload.effect(text, "it is down meanwhile" if is_down else "", drift=not own)
 

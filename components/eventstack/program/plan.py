@@ -9,12 +9,14 @@ from eventstack.broker.clashes import find_clashes
 from eventstack.broker.layout import Layout, Presence
 from eventstack.broker.plan import broker_presence, plan_broker
 from eventstack.broker.sharing import check_sharing
+from eventstack.core.differences import dig
 from eventstack.core.plan import Plan
 from eventstack.core.problems import ConfigPath, Findings, format_path
 from eventstack.core.spec import SpecT
 from eventstack.dapr.plan import plan_dapr
 from eventstack.emqx.plan import plan_emqx
 from eventstack.kube.manifests import Manifest, ObjectId, identify
+from eventstack.kube.names import STATEFUL
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
 from eventstack.stack.definition import Catalog
@@ -42,7 +44,12 @@ class EnvironmentPlan:
 
 
 def deployments_of(plans: Iterable[Plan]) -> list[Manifest]:
-    return [entry.inputs for plan in plans for entry in plan.of("Deployment")]
+    return [
+        entry.inputs
+        for plan in plans
+        for entry in plan.resources
+        if entry.kind.name == "Deployment" or dig(entry.inputs, "metadata", "labels", STATEFUL)
+    ]
 
 
 def plan_environment(environment: Environment, findings: Findings, catalogs: Iterable[Catalog] = ()) -> EnvironmentPlan:

@@ -59,7 +59,7 @@ def check_references(component: Component, plan: StackPlan) -> None:
         label = f"secret {leaf.name} key {(leaf.keys or ('',))[0]}" if isinstance(leaf, Use) else leaf.label
         return component.findings.at(*places.get(label) or (("modules", module) if module else ()))
 
-    pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "Job", "CronJob"))
+    pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"))
     uses: dict[Opaque, str | None] = {
         use: each["metadata"]["labels"].get(MODULE)
         for each in pods

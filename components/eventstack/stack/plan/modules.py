@@ -27,6 +27,7 @@ DEFAULT_PORT = 8080
 FIRST_LIGHT_PORT = 10001
 _MAX_CALLS = 10
 _SHARED = {*WorkloadSettings.model_fields, "image", "configs", "secrets", "oauth_client"}
+_NOT_FROM_THE_STACK = ("replicas", "autoscaler", "disruption_budget", "strategy")
 _FOR_ONE_SERVICE = set(ServiceSpec.model_fields) - _SHARED
 
 
@@ -186,6 +187,9 @@ def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec:
         id_ = name if spec.oauth_client else module_name
         client = Client(id_, FromSecret(secret=f"auth-client-{stack.name}-{id_}", key="secret"), declaration)
     settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
+    if spec.storage:  # more pods would mean more volumes, each with data of its own
+        own = inherit(spec, module)
+        settings = settings.model_copy(update={field: getattr(own, field) for field in _NOT_FROM_THE_STACK})
     if settings.http is not None and not settings.http:
         settings = settings.model_copy(update={"http": None})
     return Service(name, key, module_name, None, settings, client)

@@ -9,6 +9,7 @@ from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import MODULE, NAME
 from eventstack.stack.plan.objects import pod_name, stack_object
+from eventstack.stack.plan.storage import headless_name
 from eventstack.stack.plan.workloads import service_findings
 from eventstack.stack.spec.service import Http
 
@@ -18,6 +19,8 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
         for service in module.services:
             ports = service_ports(stack, service)
             _check_ports(service, ports, service_findings(module, service))
+            if service.spec.storage:
+                yield _headless(stack, service)
             if ports:
                 selector = {NAME: pod_name(stack, service.name)}
                 yield stack_object(
@@ -30,6 +33,15 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
                     annotations=service.spec.service_annotations,
                     spec=present(type=service.spec.service_type, selector=selector, ports=ports),
                 )
+
+
+def _headless(stack: Stack, service: Service) -> Manifest:
+    """By this a StatefulSet's pods find each other, also before they are ready, as the members of a cluster must."""
+    ports = [{"name": "http", "port": service.port, "protocol": "TCP"}] if service.port else []
+    ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.further_ports)
+    spec = present(clusterIP="None", selector={NAME: service.name}, publishNotReadyAddresses=True, ports=ports)
+    name, labels = headless_name(service), service.spec.labels
+    return stack_object(stack, "v1", "Service", name, service.module, labels=labels, spec=spec)
 
 
 def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
@@ -96,6 +108,8 @@ def _pods(label: str, value: str) -> dict[str, Any]:
 def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str, Module]) -> list[dict[str, Any]]:
     """Its own module, the modules that depend on it, other Dapr apps, and whoever the config names."""
     peers = list(service.spec.allow_from)
+    if service.spec.storage:
+        peers.append(_pods(NAME, service.name))
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
     http = service.spec.http

@@ -52,7 +52,7 @@ def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
             return "a patch cannot change an object's kind, name or namespace", "Remove that part."
         if mistake := metadata_mistake(patched):
             return f"this patch breaks {identify(manifest)}: {mistake}".rstrip("."), ""
-        if manifest["kind"] in ("Deployment", "Job", "CronJob"):
+        if manifest["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"):
             pod = pod_spec(patched)
             uses_of(patched)
             if unknown := [each["name"] for each in pod["containers"] if "image" not in each]:

@@ -10,6 +10,7 @@ from eventstack.core.differences import dig
 from eventstack.core.plan import Planned
 from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
 from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.names import STATEFUL, fit_name
 from eventstack.kube.uses import Use, uses_of
 from eventstack.objects.plan import planned_object
 from eventstack.stack.definition import Module, Stack
@@ -45,6 +46,7 @@ class Parts:
     extra: list[Manifest]
     """What any pod may need: the user's own objects, service accounts, network policies and copied Secrets."""
     data: list[Manifest]
+    claims: list[Manifest]
     services: list[Manifest]
     dapr: list[tuple[Manifest, bool]]
     """Each Dapr Service, with whether it may be taken over."""
@@ -73,6 +75,8 @@ class _Scheduler:
     """For each module, what its dependants wait for."""
     held_back: dict[str, Manifest] = field(default_factory=dict)
     """By module, the Secret with its login. A pod that restarts must not find one there that does not work yet."""
+    claims: dict[str | None, list[str]] = field(default_factory=dict)
+    """By service."""
     stopping: list[Run] = field(default_factory=list)
     resumed: list[Workload] = field(default_factory=list)
 
@@ -85,6 +89,8 @@ class _Scheduler:
                 self.held_back[holder] = manifest
             else:
                 self.apply(manifest, [NAMESPACE])
+        for manifest in parts.claims:
+            self.claims.setdefault(manifest["metadata"]["labels"].get(NAME), []).append(self.apply(manifest, self.base))
         other_layout = f"{STACK}={self.stack.name},{LAYOUT}!={layout(self.stack)}"
         self.stopping.append(Run(None, "stop-other-layout", stop=other_layout))
         self.gate = self.add(self.stopping[0].planned(self.stack.namespace, self.base, False))
@@ -179,6 +185,12 @@ class _Scheduler:
     def roll_out(self, workload: Workload, after: Sequence[str]) -> str:
         needs = [self.gate, *(key for key in after if key not in self.base), *self.data_for(workload.deployment)]
         needs += (str(identify(each)) for each in read_by(workload.deployment, self.parts.dapr_resources))
+        if (service := workload.services[0]).spec.storage:
+            # The Deployment that it was before it had `storage` has the same name, and would serve beside it.
+            former = f"{STACK}={self.stack.name},{NAME}={service.name},{STATEFUL}!=true"
+            stop = Run(service.module, fit_name("stop-stateless", service.key), stop=former)
+            needs = [*needs, *self.claims.get(service.name, ())]
+            needs += self.add_run(stop, needs)
         key = self.apply(workload.deployment, needs, workload.timeout)
         for companion in workload.companions:
             self.apply(companion, [key])

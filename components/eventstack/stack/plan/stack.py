@@ -35,6 +35,7 @@ from eventstack.stack.plan.pods import PodBuilder
 from eventstack.stack.plan.restarts import with_values_hash
 from eventstack.stack.plan.routes import plan_routes
 from eventstack.stack.plan.schedule import ModuleJobs, Parts, schedule
+from eventstack.stack.plan.storage import plan_claims
 from eventstack.stack.plan.workloads import Workload, plan_workloads
 from eventstack.stack.spec.stack import StackSpec
 
@@ -166,6 +167,7 @@ def _plan_parts(
     return Parts(
         extra=base,
         data=data,
+        claims=list(map(patch, plan_claims(stack, everything))),
         services=list(map(patch, network.plan_services(stack, modules))),
         dapr=[(patch(service), adopts) for service, adopts in _dapr_services(workloads, modules)],
         dapr_resources=dapr_resources,
@@ -228,7 +230,7 @@ def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module])
 
 def _check_objects(parts: Parts, findings: Findings) -> None:
     manifests = [*parts.extra, *parts.data, *parts.services, *(each for each, _ in (*parts.routes, *parts.dapr))]
-    manifests += parts.dapr_resources
+    manifests += (*parts.claims, *parts.dapr_resources)
     for workload in parts.workloads:
         manifests += (workload.deployment, *workload.companions)
     for each in parts.jobs.values():

@@ -1,15 +1,17 @@
-"""The volumes that a pod gets unasked: its configs and secrets, certificates, and `/tmp`."""
+"""The volumes that a pod gets unasked: its configs, secrets and storage, certificates, and `/tmp`."""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eventstack.core.opaque import Value
+from eventstack.kube.manifests import present
 from eventstack.kube.names import fit_name
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.plan import postgres
 from eventstack.stack.plan.data import DataObjects, declared_data
 from eventstack.stack.plan.groups import uses_broker
+from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings
 from eventstack.stack.spec.service import ConfigSpec, ServiceSpec
 
@@ -23,9 +25,11 @@ class Volume(NamedTuple):
     """What the user calls it."""
     path: str | None
     manifest: Json
+    is_read_only: bool = True
 
 
 def data_volumes(holders: Holders) -> Iterator[Volume]:
+    """A module's `storage` is its main service's, and reaches no Job. Such a volume's source is a claim template."""
     for owner, holder in holders:
         for key, name, data in declared_data(owner, holder):
             is_config = isinstance(data, ConfigSpec)
@@ -33,6 +37,8 @@ def data_volumes(holders: Holders) -> Iterator[Volume]:
             source: Json = {"configMap": {"name": name}} if is_config else {"secret": {"secretName": name}}
             path = data.mount_path or (f"/{folder}/{key}" if data.mount else None)
             yield Volume(key, path, {"name": fit_name(folder, key), **source})
+        for key in sorted(holder.storage) if not isinstance(holder, ModuleSpec) else ():
+            yield Volume(key, holder.storage[key].mount_path, {"name": key}, is_read_only=False)
 
 
 def file_volumes(data: DataObjects, module: Module, user: str, spec: ContainerSettings) -> Iterator[Volume]:
@@ -47,8 +53,11 @@ def mounted(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Js
     """The volumes and mounts of those that have a path, and of the `/tmp` that a read-only root needs."""
     by_name: Mapping[str, Volume] = {each.manifest["name"]: each for each in offered if each.path}
     volumes = [each.manifest for each in by_name.values()]
-    mounts: list[Json] = [{"name": name, "mountPath": each.path, "readOnly": True} for name, each in by_name.items()]
-    if spec.security_context.get("readOnlyRootFilesystem", True):
+    mounts: list[Json] = [
+        present(name=name, mountPath=each.path, readOnly=each.is_read_only or None) for name, each in by_name.items()
+    ]
+    has_tmp = any(not each.is_read_only and each.path == "/tmp" for each in offered)
+    if spec.security_context.get("readOnlyRootFilesystem", True) and not has_tmp:
         mounts.append({"name": "eventstack-tmp", "mountPath": "/tmp"})
         volumes.append({"name": "eventstack-tmp", "emptyDir": {}})
     return volumes, mounts

@@ -1,4 +1,4 @@
-"""Deployments, one for each service or one for all, with their autoscalers and disruption budgets."""
+"""Workloads, one for each service or one for all, with their autoscalers and disruption budgets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from eventstack.stack.plan.lag import scaled_object
 from eventstack.stack.plan.objects import layout, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.plan.sidecars import distinct
+from eventstack.stack.plan.storage import as_stateful_set, check_storage
 from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS, PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
 
@@ -30,6 +31,7 @@ _MERGED_FOR_THE_POD = ("labels", "annotations", "pod_annotations", "node_selecto
 @dataclass(frozen=True)
 class Workload:
     deployment: Manifest
+    """Or a StatefulSet."""
     companions: list[Manifest]
     services: tuple[Service, ...]
     timeout: int
@@ -44,6 +46,8 @@ def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
     parts = [pods.for_service(module, service, service_findings(module, service)) for module, service in services]
     for module, service in services:
         _check_service(service, service_findings(module, service))
+        if service.spec.storage:
+            check_storage(pods.stack, service, service_findings(module, service))
     if pods.stack.spec.light and services:
         _check_light(services, parts)
         settings = _light_settings(pods.stack, parts, findings.at("light"))
@@ -91,6 +95,8 @@ def _workload(
     deployment = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
+    if module and services[0].spec.storage:
+        deployment = as_stateful_set(stack, services[0], deployment)
     companions = _companions(stack, name, module, settings)
     if settings.autoscaler and settings.autoscaler.lag:
         place = service_findings(pods.modules[services[0].module], services[0]).at("autoscaler")
@@ -163,7 +169,7 @@ def _check_service(service: Service, findings: Findings) -> None:
             f"{spec.drain_seconds} seconds is more than the pod has to stop",
             "Lower `drainSeconds`, or raise `terminationGracePeriodSeconds`.",
         )
-    volumes = {volume["name"] for volume in spec.volumes}
+    volumes = {volume["name"] for volume in spec.volumes} | spec.storage.keys()
     for mount in spec.volume_mounts:
         if mount["name"] not in volumes:
             findings.at("volumeMounts").error(f"there is no volume `{mount['name']}`", "Add it to `volumes`.")

@@ -1,4 +1,4 @@
-"""A service: one Deployment, and the ways to reach it."""
+"""A service: one Deployment or StatefulSet, and the ways to reach it."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Sensitive, Text
-from eventstack.core.spec import Port, Shape, Spec, satisfying
+from eventstack.core.spec import Count, Port, Shape, Spec, satisfying
 from eventstack.dapr.spec import DaprSettings
 from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
 from eventstack.stack.spec.pods import InitContainer, Program, WorkloadSettings
@@ -16,6 +16,7 @@ from eventstack.stack.spec.values import (
     AbsolutePath,
     DataKey,
     Method,
+    Quantity,
     SecretEntry,
     UrlPath,
     VariableName,
@@ -119,6 +120,20 @@ class SecretSpec(_Data):
     data: dict[DataKey, SecretEntry] = Field({}, description="Sensitive values, given or generated.")
 
 
+_AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"]
+
+
+class Storage(Spec):
+    """A PersistentVolumeClaim for each pod, named `<key>-<service>-<number>`."""
+
+    mount_path: AbsolutePath = Field(description="Where the program and its init containers find it.")
+    size: Quantity = Field(description="Such as `10Gi`. It can grow, but not shrink.")
+    storage_class_name: ObjectName | None = Field(None, description="By default the cluster's.")
+    access_modes: tuple[_AccessMode, ...] = Field(("ReadWriteOnce",), min_length=1, description="As in a claim.")
+    annotations: Annotations = Field({}, description="For the claims.")
+    claims: Count = Field(1, le=1000, description="How many to keep when there are fewer `replicas`.")
+
+
 class OAuthClient(Spec):
     """A client whose id is the service's name. An auth module registers it."""
 
@@ -150,6 +165,7 @@ class ServiceSpec(WorkloadSettings, Program):
     init_containers: tuple[InitContainer, ...] = Field((), description="They get the service's variables and mounts.")
     configs: dict[DnsLabel, ConfigSpec] = Field({}, description="ConfigMaps.")
     secrets: dict[DnsLabel, SecretSpec] = Field({}, description="Secrets.")
+    storage: dict[DnsLabel, Storage] = Field({}, description="Volumes that outlive its pods. Makes it a StatefulSet.")
     oauth_client: OAuthClient | None = Field(None, description="Sets `STACK_CLIENT_ID` and `STACK_CLIENT_SECRET`.")
     dapr: DaprSettings | None = Field(None, description="Adds Dapr's pod annotations and Service.")
     single: bool = Field(False, description="Never two pods: `Recreate`, and no inherited scaling or budget.")

@@ -25,5 +25,5 @@ class ResumeHandler(Handler):
         return "resume", props
 
 
-def _declared(props: Props) -> dict[str, int | None]:
-    return {deployment["name"]: deployment.get("replicas") for deployment in props["deployments"]}
+def _declared(props: Props) -> dict[tuple[str, str], int | None]:
+    return {(each.get("kind", "Deployment"), each["name"]): each.get("replicas") for each in props["deployments"]}

@@ -41,7 +41,7 @@ def plan_resume(
     inputs = {
         "cluster": CLUSTER,
         "namespace": namespace,
-        "deployments": [present(name=d["metadata"]["name"], replicas=d["spec"].get("replicas")) for d in deployments],
+        "deployments": list(map(_outline, deployments)),
         "stops": [run.once_for or run.stop for run in stopped_by],  # by which a preview foresees it
         "timeout": timeout,
     }
@@ -53,3 +53,8 @@ def plan_cron_resume(namespace: str, migration: Run, cron_jobs: Sequence[Manifes
     entry = plan_resume(namespace, f"{migration.module}/cron-jobs", (), [migration], 0, after)
     declared = {each["metadata"]["name"]: each["spec"].get("suspend", False) for each in cron_jobs}
     return replace(entry, inputs=entry.inputs | {"cronJobs": declared})
+
+
+def _outline(workload: Manifest) -> dict[str, Any]:
+    kind = None if workload["kind"] == "Deployment" else workload["kind"]
+    return present(name=workload["metadata"]["name"], replicas=workload["spec"].get("replicas"), kind=kind)

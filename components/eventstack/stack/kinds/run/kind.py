@@ -34,7 +34,7 @@ class Run:
     once_for: Value | None = None
     """What the Job runs once for, such as a version."""
     stop: str | None = None
-    """A label selector for the Deployments to stop."""
+    """A label selector for the workloads to stop."""
     version: str | None = None
     allow_downgrade: bool = True
     on_delete: Manifest | None = None
@@ -95,7 +95,11 @@ class RunKind(Kind):
         if change.action == "same":
             return
         inputs = change.inputs
-        stopped = [each.name for each in preview.beside(change, "Deployment") if _selects(inputs.get("stop"), each)]
+        stopped = [
+            each.name
+            for each in preview.beside(change, "Deployment", "StatefulSet")
+            if _selects(inputs.get("stop"), each)
+        ]
         if change.action == "delete":
             yield from _removal(change)
         elif "job" in inputs and inputs["onceFor"] not in change.outputs.get("done", ()):

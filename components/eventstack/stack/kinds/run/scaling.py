@@ -1,15 +1,16 @@
-"""Stops Deployments and brings them back.
+"""Stops Deployments and StatefulSets, and brings them back.
 
 The count is saved in an annotation, so it outlives a failed or killed run. Scaling goes through `/scale`, which
 leaves `spec.replicas` free for the next apply.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from eventstack.core.consent import warn_once
 from eventstack.core.problems import EventstackError
 from eventstack.core.waiting import attempts
 from eventstack.kube.cluster import Cluster
+from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.ownership import is_ours
 from eventstack.kube.progress import is_alive, is_rolled_out
@@ -22,6 +23,11 @@ STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int) -> bool:
     """Whether there were any."""
     listed = cluster.select("apps/v1", "Deployment", namespace, selector)
+    try:
+        listed += cluster.select("apps/v1", "StatefulSet", namespace, selector)
+    except ClusterError as error:
+        if error.status != 403:  # a deployer that may not list them has made none
+            raise
     ours = [deployment for deployment in listed if is_ours(deployment, owner)]
     for deployment in ours:
         pause_keda(cluster, deployment)
@@ -38,18 +44,23 @@ def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str
     return bool(ours)
 
 
-def stopped_deployments(cluster: Cluster, namespace: str, names: Iterable[str]) -> list[Manifest]:
-    if not (wanted := set(names)):
-        return []
-    listed = cluster.select("apps/v1", "Deployment", namespace, metadata_only=True)
-    return [each for each in listed if each["metadata"]["name"] in wanted and annotation(each, STOPPED_AT) is not None]
+def stopped_deployments(cluster: Cluster, namespace: str, wanted: Collection[tuple[str, str]]) -> list[Manifest]:
+    """`wanted` has kinds and names."""
+    return [
+        each
+        for kind in sorted({kind for kind, _ in wanted})
+        for each in cluster.select("apps/v1", kind, namespace, metadata_only=True)
+        if (kind, each["metadata"]["name"]) in wanted and annotation(each, STOPPED_AT) is not None
+    ]
 
 
-def resume_deployments(cluster: Cluster, namespace: str, declared: Mapping[str, int | None], timeout: int) -> None:
+def resume_deployments(
+    cluster: Cluster, namespace: str, declared: Mapping[tuple[str, str], int | None], timeout: int
+) -> None:
     stopped = stopped_deployments(cluster, namespace, declared)
     for deployment in stopped:
         resume_keda(cluster, deployment)
-        count, live = declared[deployment["metadata"]["name"]], cluster.get(identify(deployment))
+        count, live = declared[deployment["kind"], deployment["metadata"]["name"]], cluster.get(identify(deployment))
         if live is not None and live["spec"]["replicas"] == 0:
             replicas = int(annotation(deployment, STOPPED_AT)) if count is None else count
             cluster.patch(identify(deployment), {"spec": {"replicas": replicas}}, "scale")

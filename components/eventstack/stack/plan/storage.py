@@ -1,0 +1,96 @@
+"""`storage`: a service's StatefulSet, its headless Service and its claims.
+
+The claims are planned under the names that the StatefulSet would give them, and exist before it does. So they grow in
+place, outlive it, and are guarded like any other claim.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from eventstack.core.plan import OWNER
+from eventstack.core.problems import Findings
+from eventstack.kube import names
+from eventstack.kube.manifests import Manifest, present
+from eventstack.kube.names import STATEFUL, fit_name
+from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.labels import NAME
+from eventstack.stack.plan.objects import stack_labels, stack_object
+from eventstack.stack.spec.service import Storage
+
+_LONGEST_NAME = 52  # its pods get a label of this name and eleven more characters
+
+
+def headless_name(service: Service) -> str:
+    return fit_name(service.name, "headless")
+
+
+def as_stateful_set(stack: Stack, service: Service, deployment: Manifest) -> Manifest:
+    storage, template = service.spec.storage, deployment["spec"]["template"]
+    volumes = [volume for volume in template["spec"].get("volumes", ()) if volume["name"] not in storage]
+    pod = {key: value for key, value in template["spec"].items() if key != "volumes"} | present(volumes=volumes)
+    # A claim that a manual scale brings about has our mark too.
+    marks = {"labels": _labels(stack, service) | names.MANAGED_BY, "annotations": {names.OWNER: OWNER}}
+    spec = {
+        "replicas": _replicas(service),
+        "selector": deployment["spec"]["selector"],
+        "serviceName": headless_name(service),
+        # In order, a pod that never gets ready would hold up the very change that mends it.
+        "podManagementPolicy": "Parallel",
+        "template": template | {"spec": pod},
+        "volumeClaimTemplates": [
+            {"metadata": {"name": key, **marks}, "spec": _claim_spec(storage[key])} for key in sorted(storage)
+        ],
+    }
+    metadata = deployment["metadata"] | {"labels": deployment["metadata"]["labels"] | {STATEFUL: "true"}}
+    return deployment | {"kind": "StatefulSet", "metadata": metadata, "spec": spec}
+
+
+def plan_claims(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
+    """A disabled module keeps its claims, but one that was never opted into gets none."""
+    for module in modules.values():
+        for service in module.services if module.declared.enabled or module.declared.spec.disabled else ():
+            for key, storage in sorted(service.spec.storage.items()):
+                for ordinal in range(max(_replicas(service), storage.claims)):
+                    yield stack_object(
+                        stack,
+                        "v1",
+                        "PersistentVolumeClaim",
+                        f"{key}-{service.name}-{ordinal}",
+                        labels={**service.spec.labels, **_labels(stack, service)},
+                        annotations=storage.annotations,
+                        spec=_claim_spec(storage),
+                    )
+
+
+def check_storage(stack: Stack, service: Service, findings: Findings) -> None:
+    spec, place = service.spec, findings.at("storage")
+    if stack.spec.light:
+        place.error(
+            "in light mode all services share one pod, which has no claims",
+            "Turn `light` off, or set `storage: null` here and mount an `emptyDir` from `volumes`.",
+        )
+    if len(service.name) > _LONGEST_NAME:
+        place.error(f"a StatefulSet's name has at most {_LONGEST_NAME} characters", "Shorten the service's name.")
+    if spec.autoscaler:
+        findings.at("autoscaler").error("the claims of `storage` need a fixed count", "Use `replicas`.")
+    if spec.strategy == "Recreate" and _replicas(service) > 1:
+        findings.at("strategy").error("a StatefulSet replaces its pods one by one", "Remove this key.")
+    for volume in spec.volumes:
+        if volume["name"] in spec.storage:
+            place.at(volume["name"]).error("one of `volumes` has this name too", "Rename that one.")
+
+
+def _replicas(service: Service) -> int:
+    return 1 if service.spec.replicas is None else service.spec.replicas
+
+
+def _labels(stack: Stack, service: Service) -> dict[str, str]:
+    return {NAME: service.name, **stack_labels(stack, service.module)}
+
+
+def _claim_spec(storage: Storage) -> dict[str, Any]:
+    return present(
+        accessModes=list(storage.access_modes),
+        storageClassName=storage.storage_class_name,
+        resources={"requests": {"storage": storage.size}},
+    )

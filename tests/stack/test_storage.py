@@ -1,0 +1,110 @@
+"""`storage`: what is planned, and how the real API server takes a change."""
+
+import pytest
+
+from eventstack.kube.uses import pod_spec
+from tests.loss.manifests import storage_class
+from tests.stack.live import changed, pod_history
+from tests.stack.planning import POSTGRES, Planned, errors, module
+from tests.support.volumes import volume
+
+DATA = {"mountPath": "/data", "size": "1Gi"}
+CLAIM = "PersistentVolumeClaim"
+
+
+def cache(stack=None, **settings):
+    return {**(stack or {}), "modules": {"cache": module(**{"storage": {"data": DATA}} | settings)}}
+
+
+def test_a_service_with_storage_is_a_stateful_set_whose_claims_come_first():
+    sidecars = {"backup": {"volumeMounts": [{"name": "data", "mountPath": "/source", "readOnly": True}]}}
+    services = {"cache": {"http": {}, "sidecars": sidecars, "initContainers": [{}]}}
+    settings = {"replicas": 2, "services": services, "dapr": {}, "database": {"migrate": {}}}
+    planned = Planned(cache({"postgres": POSTGRES}, **settings))
+    made = planned.get("StatefulSet", "cache")
+    assert (planned.names("Deployment"), planned.names(CLAIM)) == ([], ["data-cache-0", "data-cache-1"])
+    assert planned.get("Service", made["spec"]["serviceName"])["spec"]["clusterIP"] == "None"
+    assert sorted(planned.names("Service")) == ["cache", "cache-dapr", "cache-headless"]
+    assert made["spec"]["volumeClaimTemplates"][0]["spec"] == planned.get(CLAIM, "data-cache-1")["spec"]
+    assert {f"{CLAIM} acme/data-cache-{number}" for number in (0, 1)} <= planned.waits_for("StatefulSet acme/cache")
+    pod = pod_spec(made)
+    paths = [
+        [m["mountPath"] for m in c["volumeMounts"] if m["name"] == "data"]
+        for c in (*pod["initContainers"], *pod["containers"])
+    ]
+    assert (paths, [each["name"] for each in pod["volumes"]]) == (
+        [["/source"], ["/data"], ["/data"]],
+        ["eventstack-tmp"],
+    )
+    assert "'data'" not in str(pod_spec(planned.job("cache/migrate")))
+
+
+@pytest.mark.parametrize(
+    ("config", "claims", "replicas"),
+    [
+        (cache(replicas=0), 1, [0]),
+        (cache(storage={"data": DATA | {"claims": 3}}), 3, [1]),
+        (cache({"disabled": True}, replicas=2), 2, []),
+        (cache(disabled=True, replicas=2), 2, []),
+        (cache(optIn=True), 0, []),
+        (cache({"workloads": {"replicas": 3}}), 1, [1]),
+        (cache({"workloads": {"autoscaler": {"maxReplicas": 3}}}), 1, [1]),
+    ],
+)
+def test_how_many_claims_and_pods_there_are(config, claims, replicas):
+    planned = Planned(config)
+    counts = [planned.get("StatefulSet", name)["spec"]["replicas"] for name in planned.names("StatefulSet")]
+    assert (len(planned.names(CLAIM)), counts) == (claims, replicas)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (cache({"light": True}), "storage: in light mode all services share one pod"),
+        (
+            cache(autoscaler={"maxReplicas": 2}, resources={"requests": {"cpu": 1}}),
+            "autoscaler: the claims of `storage`",
+        ),
+        (cache(replicas=2, strategy="Recreate"), "strategy: a StatefulSet replaces its pods one by one"),
+        (cache(volumes=[{"name": "data", "emptyDir": {}}]), "storage.data: one of `volumes` has this name too"),
+        (cache(storage={"data": DATA | {"size": "1GB"}}), "storage.data.size: '1GB' is not a quantity"),
+    ],
+)
+def test_mistakes(config, message):
+    [error] = errors(config)
+    assert error.startswith(f"modules.cache.{message}")
+
+
+def test_claims_grow_in_place_and_go_only_with_consent(project, cluster, namespace, unique, tool, tmp_path):
+    slow, fast = unique("slow"), unique("fast")
+    cluster.apply(*(each for name in (slow, fast) for each in (storage_class(name), volume(name), volume(name))))
+    deployment = project({"stacks": {namespace: {"modules": {"cache": module(replicas=2)}}}})
+    settings = deployment.config["stacks"][namespace]["modules"]["cache"]
+
+    def claims():
+        found = cluster.items("persistentvolumeclaims", namespace)
+        return [(each["metadata"]["uid"], each["spec"]["storageClassName"]) for each in found]
+
+    deployment.up()
+    settings["storage"] = {"data": (data := DATA | {"storageClassName": slow})}
+    with pod_history(cluster, tool("kubectl"), namespace, tmp_path) as history:
+        deployment.up()
+    assert max(len({"pod-template-hash" in labels for labels in alive}) for alive in history) == 1
+    first = claims()
+
+    data["size"] = "2Gi"
+    pods = cluster.items("pods", namespace)
+    assert {each.partition(" ")[0] for each in changed(deployment.up())} == {"update"}
+    assert (claims(), cluster.items("pods", namespace)) == (first, pods)
+    assert cluster.get("pvc", "data-cache-1", namespace)["spec"]["resources"]["requests"]["storage"] == "2Gi"
+    assert not deployment.preview().changes
+
+    settings["replicas"] = 1
+    data |= {"storageClassName": fast, "size": "1Gi"}
+    refused = deployment.up(check=False)
+    assert [f"loss refused: {namespace}/data-cache-{number}:" in refused.text for number in (0, 1)] == [True, True]
+    assert (claims(), cluster.items("pods", namespace)) == (first, pods)
+
+    deployment.up(env={"EVENTSTACK_ALLOW_LOSS": f"{namespace}/data-cache-0,{namespace}/data-cache-1"})
+    assert [name for _, name in claims()] == [fast]
+    assert cluster.get("statefulset", "cache", namespace)["status"]["availableReplicas"] == 1
