@@ -10,6 +10,7 @@ from tests.faults.shop import Shop
 from tests.roles.accounts import ROLES, account
 from tests.stack.live import crd, secret
 from tests.stack.planning import module
+from tests.support.volumes import volume
 
 
 def role(name):
@@ -46,6 +47,10 @@ def with_every_kind(shop, cluster, elsewhere):
         autoscaler={"maxReplicas": 2},
         disruptionBudget={},
     )
+    cluster.apply(volume(shop.name))
+    storage = {"data": {"mountPath": "/data", "size": "1Gi", "storageClassName": shop.name}}
+    stack["modules"]["orders"]["services"]["worker"] = {"storage": storage}
+    stack["modules"]["orders"]["database"]["role"] = "own"
     config["stacks"][elsewhere] = {}
     config["dapr"]["namespaces"] = [elsewhere]
     config["emqx"]["edge"] |= {"selector": {"app.kubernetes.io/name": "till"}}
@@ -84,7 +89,7 @@ def test_the_deployer_does_what_the_previewer_showed(project, cluster, namespace
     with pytest.raises(SandboxError, match="forbidden"):
         previewer.kubectl("scale", "deployment/web", "--replicas=0", namespace=shop.name)
 
-    deployment.destroy(env={"EVENTSTACK_ALLOW_LOSS": "orders-keys/vault"})
+    deployment.destroy(env={"EVENTSTACK_ALLOW_LOSS": f"orders-keys/vault,{shop.name}/data-orders-worker-0"})
     assert (cluster.get("namespace", shop.name), cluster.names("leases", namespace)) == (None, [])
 
 
