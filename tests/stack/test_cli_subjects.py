@@ -128,7 +128,7 @@ def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(c
     cluster.apply({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata}, namespace=namespace)
     pauses, client = [], cluster_from({})
     for step in [lambda: stop_deployments(client, namespace, "us", "app=app", 60)] * 2 + [
-        lambda: resume_deployments(client, namespace, {"app": None}, 60)
+        lambda: resume_deployments(client, namespace, {("Deployment", "app"): None}, 60)
     ]:
         step()
         pauses.append(cluster.get(KEDA, "app", namespace)["metadata"]["annotations"][PAUSE])
