@@ -169,6 +169,10 @@ def test_a_file_that_cannot_be_used_is_named(tmp_path, monkeypatch, files, messa
         ({"env_file": ".env"}, "env_file: unknown key. Here that is `envFrom: "),
         ({"livenessProbe": {}}, "livenessProbe: unknown key. Here that is `liveness`"),
         ({"services": {"a": {"dependsOn": []}}}, "services.a.dependsOn: unknown key. Here that is `after`"),
+        (
+            {"configs": {"a": {"data": {"b": {"file": "b"}}}}},
+            "configs.a.data.b: `{file: …}` is a sensitive value. List",
+        ),
         ({"http": "no"}, "http: expected a mapping"),
         ({"sidecars": {"app": {}}}, "sidecars: another container of the pod is named `app`"),
         ({"sidecars": {"a": {"startup": "tcp"}}}, "sidecars.a.startup: this probe needs a port"),

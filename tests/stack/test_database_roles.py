@@ -155,6 +155,7 @@ def test_only_the_jobs_see_the_administrator_and_pods_get_a_login_once_it_works(
 @pytest.mark.parametrize(
     ("stack", "database", "message"),
     [
+        ({}, {"role": None, "rotation": 1}, "only a module's own login is rotated"),
         ({}, {"shared": True}, "a shared database cannot be handed"),
         ({}, {"name": "acme-other"}, "the module `other` has this database too"),
         ({"awsServiceAccount": "a", "postgres": POSTGRES | {"awsIam": True}}, {}, "logs in by password"),

@@ -65,6 +65,8 @@ def test_how_many_claims_and_pods_there_are(config, claims, replicas):
             cache(autoscaler={"maxReplicas": 2}, resources={"requests": {"cpu": 1}}),
             "autoscaler: the claims of `storage`",
         ),
+        (cache(storage={"a": DATA, "b": DATA}), "storage.b.mountPath: `a` is mounted there too"),
+        (cache(storage={"data": DATA | {"size": 10}}), "storage.data.size: 10 is not even a megabyte"),
         (cache(replicas=2, strategy="Recreate"), "strategy: a StatefulSet replaces its pods one by one"),
         (cache(volumes=[{"name": "data", "emptyDir": {}}]), "storage.data: one of `volumes` has this name too"),
         (cache(storage={"data": DATA | {"size": "1GB"}}), "storage.data.size: '1GB' is not a quantity"),

@@ -75,6 +75,14 @@ def check_storage(stack: Stack, service: Service, findings: Findings) -> None:
         findings.at("autoscaler").error("the claims of `storage` need a fixed count", "Use `replicas`.")
     if spec.strategy == "Recreate" and _replicas(service) > 1:
         findings.at("strategy").error("a StatefulSet replaces its pods one by one", "Remove this key.")
+    paths: dict[str, str] = {}
+    for key, storage in sorted(spec.storage.items()):
+        if (other := paths.setdefault(storage.mount_path, key)) != key:
+            place.at(key, "mountPath").error(f"`{other}` is mounted there too", "Change one.")
+        if storage.size[-1] == "m" or (storage.size.isdecimal() and int(storage.size) < 2**20):
+            place.at(key, "size").error(
+                f"{storage.size} is not even a megabyte", "Give it a unit, such as `Gi` or `Mi`."
+            )
     for volume in spec.volumes:
         if volume["name"] in spec.storage:
             place.at(volume["name"]).error("one of `volumes` has this name too", "Rename that one.")

@@ -57,6 +57,8 @@ class Database(Spec):
     def _one_owner(self) -> Self:
         if self.shared and self.role == "own":
             raise InvalidError("a shared database cannot be handed to one module's role", "Remove `shared` or `role`.")
+        if self.rotation and self.role != "own":
+            raise InvalidError("only a module's own login is rotated", "Add `role: own`, or remove `rotation`.")
         return self
 
 

@@ -109,8 +109,14 @@ class _Data(Spec):
     mount_path: AbsolutePath | None = Field(None, description="Mounts it here instead.")
 
 
+def _not_a_file(value: Any) -> Any:
+    if isinstance(value, dict) and "file" in value:
+        raise InvalidError("`{file: …}` is a sensitive value", "List the file under `files`, or move it to `secrets`.")
+    return value
+
+
 class ConfigSpec(_Data):
-    data: dict[DataKey, Text] = Field({}, description="Text by key.")
+    data: dict[DataKey, Annotated[Text, BeforeValidator(_not_a_file)]] = Field({}, description="Text by key.")
     files: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
         (), description="Files or folders of them, relative to the project. Each file's name is its key."
     )
