@@ -7,6 +7,7 @@ from tests.dapr.builders import injected, workload
 from tests.stack.planning import POSTGRES, module
 
 NATS = {"url": {"env": "NATS_URL"}}
+_STORAGE = {"mountPath": "/data", "size": "1Gi", "claims": 1}
 
 
 def stack(name):
@@ -42,7 +43,25 @@ def stack(name):
         "modules": {key: {"from": "formance"} for key in ("gateway", "auth", "ledger")},
     }
     light = {"light": True, "modules": {"web": module(), "mail": module(oauthClient={})}}
-    stacks = {name: own, f"{name}-pay": formance, f"{name}-light": light}
+    reader = module(
+        publishes=["mall.placed"],
+        consumers={"audit": {"subjects": ["mall.>"], "maxDeliver": 3, "deadLetters": True}},
+        buckets=["carts"],
+        database={"role": "own"},
+        env={"NATS_URL": "nats://nats.infra.svc:4222"},
+    )
+    mall = {
+        "postgres": POSTGRES,
+        "broker": NATS,
+        "streams": {"mall": {"subjects": ["mall.>"], "retention": "interest"}},
+        "buckets": {"carts": {"ttl": "1h"}, "invoices": {"type": "objectStore"}},
+        "modules": {
+            "orders": reader,
+            # No pod is wanted: the simulated node has no volumes.
+            "cache": module(services={"cache": {"replicas": 0, "storage": {"data": _STORAGE}}}),
+        },
+    }
+    stacks = {name: own, f"{name}-pay": formance, f"{name}-light": light, f"{name}-mall": mall}
     return {"config": {"stacks": stacks}, "secrets": {"db": "p@ss word"}}
 
 
