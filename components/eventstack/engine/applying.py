@@ -11,6 +11,7 @@ import pulumi
 
 from eventstack.core.plan import Inputs, Planned
 from eventstack.core.problems import EventstackError
+from eventstack.engine import sdk
 from eventstack.engine.sources import unknown
 from eventstack.kube.fields import take
 from eventstack.kube.manifests import annotated, annotation, identify
@@ -51,7 +52,7 @@ class Rollouts:
         self._all.add(self)
 
     def follow(self, entry: Planned, resource: pulumi.CustomResource) -> None:
-        if pulumi.runtime.is_dry_run() or self._component.cluster is None:
+        if pulumi.runtime.is_dry_run() or sdk.is_mocked():
             return
         key = entry.key
         if not self._behind:
