@@ -147,14 +147,16 @@ def plan_stack_broker(
         Arrow(
             running[module],
             Box("stream", topic if is_kafka else wiring.stream(module), (topic,)),
-            topic * (not is_kafka),
+            "" if is_kafka else topic,
             "==>",
         )
         for module, topic in topics.items()
         if module in running
     )
-    mode = {"stack": wiring.stack, "mode": wiring.mode, "component": COMPONENT, "expendable": site.expendable}
-    holds = None if is_kafka else {"subjects": {topic: wiring.stream(module) for module, topic in topics.items()}}
+    decided = {"stack": wiring.stack, "mode": wiring.mode}
+    mode = decided | {"component": COMPONENT, "expendable": site.expendable}
+    subjects = {topic: wiring.stream(module) for module, topic in topics.items()}
+    holds = None if is_kafka else {**decided, "subjects": subjects}
     entries = [Planned(MODE, "mode", mode, holds=holds, shows=shows)] if topics else []
     if topics and not is_kafka:
         streams = {each.name: each for each in _streams(site, wiring, topics, findings.at("stream"), entries[0].key)}

@@ -2,14 +2,18 @@
 
 from eventstack.broker.kinds.mode.kind import mode_losses
 from eventstack.broker.kinds.publishers.handler import PublishingHandler
-from eventstack.core.consent import require_consent
-from eventstack.engine.provider import Props
+from eventstack.core.consent import Loss, require_consent
+from eventstack.engine.provider import Holding, Props
 
 
 class BrokerModeHandler(PublishingHandler):
     def check(self, olds: Props, news: Props) -> Props:
         require_consent(news["component"], mode_losses(olds, news), expendable=news["expendable"])
         return {key: news[key] for key in ("stack", "mode")}
+
+    def held(self, holding: Holding) -> list[Loss]:
+        """Or the streams that a new mode removes would be refused first, without the reason."""
+        return [*super().held(holding), *(mode_losses(holding.was, holding.wanted) if holding.wanted else ())]
 
     def create(self, props: Props) -> tuple[str, Props]:
         return "mode", props
