@@ -7,8 +7,8 @@ def test_the_plain_sdk_finds_nothing_to_change_and_brings_the_call_stacks_back(p
     deployment = project({"stacks": {unique("shop"): {"modules": {"web": module()}}}})
 
     def has_call_stack():
-        [web] = (each for each in deployment.resources() if each["type"].endswith(":Deployment"))
-        return bool(web.get("stackTrace"))
+        [namespace] = (each for each in deployment.resources() if each["type"].endswith("eventstack:Namespace"))
+        return bool(namespace.get("stackTrace"))
 
     deployment.up()
     outputs = deployment.outputs()

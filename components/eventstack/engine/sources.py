@@ -64,7 +64,8 @@ class Sources:
         early = [entry.inputs for entry in plan.resources if entry.key in plan.producers]
         for producers, trees in (((), early), (plan.producers, [*further, *(each.inputs for each in plan.resources)])):
             self._producers = producers
-            for leaf in leaves(trees):
+            # References first, or one that leads nowhere would be reported for each pod that uses it too.
+            for leaf in sorted(leaves(trees), key=lambda each: isinstance(each, Use)):
                 if isinstance(leaf, Reference | Use) and leaf not in self._found:
                     self.check(leaf, place_of(leaf))
 

@@ -26,13 +26,13 @@ class KeeperHandler(Handler):
     """`objects` has the API version of each, by its key. `leftovers` are no longer planned, but were still there."""
 
     def check(self, olds: Props, news: Props) -> Props:
-        context = news["context"]
+        context, staying = news["context"], {*news["objects"], *news["retained"]}
         if pulumi.contains_unknowns(context):
             return news | {"leftovers": olds.get("leftovers", {})}
         title, cluster, owner = context["component"], cluster_from(context["cluster"]), owner_in(context)
         lists.weigh({title: _unweighed(olds | {"context": context})}, {title: _unweighed(news)})
         former = olds.get("leftovers", {}) | olds.get("objects", {})
-        leaving = _live(cluster, {key: version for key, version in former.items() if key not in news["objects"]})
+        leaving = _live(cluster, {key: version for key, version in former.items() if key not in staying})
         ours = {key: live for key, live in leaving.items() if is_ours(live, owner)}
         theirs = [live for key, live in leaving.items() if key not in ours and key in olds["objects"]]
         consent.current.weigh(title, map(_their_loss, theirs))
@@ -40,8 +40,9 @@ class KeeperHandler(Handler):
         return news | {"leftovers": {key: former[key] for key in ours}}
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        # A leftover that has gone since is no reason for a step.
-        differs = any(olds[key] != news[key] for key in ("context", "items", "objects"))
+        # A leftover that has gone since is no reason for a step, and nor is an object that is now retained.
+        objects = {key: version for key, version in olds["objects"].items() if key not in news["retained"]}
+        differs = objects != news["objects"] or any(olds[key] != news[key] for key in ("context", "items"))
         return dynamic.DiffResult(
             changes=differs or any(key[0] == news["context"]["component"] for key in replacements)
         )

@@ -16,13 +16,15 @@ KIND = KeeperKind("Keeper")
 
 def with_keeper(plan: Plan) -> Plan:
     outlasting = [entry for entry in plan.resources if entry.kind.outlasts_objects]
-    objects = [each for each in plan.resources if isinstance(each.kind, ObjectKind) and not each.kind.is_retained]
-    if not (objects or outlasting):
+    planned = [entry for entry in plan.resources if isinstance(entry.kind, ObjectKind)]
+    objects = [entry for entry in planned if not entry.kind.is_retained]
+    if not (planned or outlasting):
         return plan
     inputs = {
         "context": {**WHOSE, "cluster": CLUSTER, "expendable": plan.context.get("expendable", False)},
         "items": {entry.key: entry.holds for entry in (*outlasting, *objects) if entry.holds is not None},
         "objects": {entry.key: entry.inputs["apiVersion"] for entry in objects},
+        "retained": [entry.key for entry in planned if entry.kind.is_retained],
     }
     after = [*(entry.key for entry in outlasting), *{GIVEN}.intersection(key for each in objects for key in each.after)]
     kept = {id(entry): replace(entry, after=(*entry.after, KEEPER)) for entry in objects}
