@@ -119,6 +119,7 @@ def test_only_what_is_ours_is_touched(project, cluster, namespace, unique):
     made = unique("made")
     deployment.config["stacks"] = {name: {"modules": {"app": module()}} for name in (namespace, made)}
     deployment.up()
+    cluster.delete("lease", "eventstack-stack", namespace)  # or the namespace would be refused before its objects
     for name, what in ((namespace, f"Deployment {namespace}/app"), (made, f"Namespace {made}")):
         rival = project({"stacks": {name: {"modules": {"app": module()}}}}, stack="rival").preview(check=False)
         assert f"{what} belongs to eventstack/test/StackComponent/{name}" in rival.text
