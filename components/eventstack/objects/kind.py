@@ -51,6 +51,10 @@ class ObjectKind(Kind):
 
     @property
     def vets_spec(self) -> bool:
+        return self._may_clash
+
+    @property
+    def _may_clash(self) -> bool:
         return self.name in KINDS_WITH_CLASHES.get(self.api_version, ())
 
     def key(self, entry: Planned) -> str:
@@ -67,7 +71,7 @@ class ObjectKind(Kind):
         if not is_ours(live, owner):
             return entry
         warn_of_owners(live, findings, entry.inputs)
-        found = clashes(entry.inputs, live) if self.name in KINDS_WITH_CLASHES.get(self.api_version, ()) else []
+        found = clashes(entry.inputs, live) if self._may_clash else []
         for clash in found:
             by = " and ".join(writers(live, clash.path)) or "someone"
             findings.warn(
