@@ -141,6 +141,7 @@ PACKAGES = (
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
+    Package("helm", "4.2.0", ("helm",), conda("kubernetes-helm==4.2.0"), "version"),
     Package("seaweedfs", "4.18", ("weed",), conda("seaweedfs==4.18"), None),  # another release has other defaults
     # Never from PATH: the real node's image is made of this folder.
     Package(
@@ -158,6 +159,7 @@ TESTS = (
     "newest-sdk",
     "caddy",
     "actionlint",
+    "helm",
     "postgres",
     "weed",
     "python-newest",
