@@ -1,21 +1,16 @@
 """Looks up what a broker plan needs: the URL behind a reference, and the mode that a stack's streams are in."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pulumi
 
+from eventstack.broker.client.mode import existing_mode
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.site import ObservedBroker, server_settings
-from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, Mode
 from eventstack.broker.url import parse_url
 from eventstack.core.problems import EventstackError, Findings, InvalidError
 from eventstack.core.spec import to_data
 from eventstack.engine.component import Component
-
-if TYPE_CHECKING:
-    from eventstack.broker.client.jetstream import JetStream
-    from eventstack.broker.client.live import Live
 
 
 def observe_broker(
@@ -37,18 +32,3 @@ def observe_broker(
     from eventstack.broker.client.access import jetstream_for
 
     return ObservedBroker(url, existing_mode(jetstream_for(server), *topics, component.environment), reached=True)
-
-
-def existing_mode(jetstream: "JetStream", stack: str, modules: Sequence[str], owner: str) -> Mode | None:
-    """Goes by exact names and subjects: the stream `acme-prod` of another stack stores `acme-prod.*`."""
-
-    def ours(name: str, subject: str) -> "Live | None":
-        stream = jetstream.stream(name)
-        return stream if stream and not stream.rival(owner) and stream.config.get("subjects") == [subject] else None
-
-    stack_stream = ours(stack, f"{stack}.*")
-    if stack_stream and stack_stream.owner:
-        return BY_STACK  # we have decided, and a stream that turns up later changes nothing
-    if any(ours(f"{stack}-{module}", f"{stack}-{module}") for module in modules):
-        return BY_SERVICE
-    return BY_STACK if stack_stream else None

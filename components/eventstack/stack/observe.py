@@ -18,24 +18,17 @@ from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
-from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import seconds
+from eventstack.stack.topics import topics_of
 
 
 def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedStack:
     component.sources.namespace = spec.namespace or name
     component.sources.patience = seconds(spec.workloads.timeout or "5m")
-    # The defaults may name a broker that this stack has no use for, and then there is nothing to ask it.
-    topics = (
-        (name, sorted(spec.modules)) if spec.consumers or any(map(_may_use_broker, spec.modules.values())) else None
-    )
+    topics = topics_of(name, spec)
     broker = observe_broker(component, spec.broker, component.findings.at("broker"), topics) if spec.broker else None
     return ObservedStack(broker, _secrets_to_copy(component, name, spec))
-
-
-def _may_use_broker(module: ModuleSpec) -> bool:
-    return bool(module.has_topic or module.consumes or module.origin or module.definition or module.versions)
 
 
 def _secrets_to_copy(component: Component, name: str, spec: StackSpec) -> list[Manifest] | None:

@@ -1,0 +1,147 @@
+"""Opens the environment that a command's options name: from its config, or else from Pulumi's state."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from eventstack.broker.client.access import jetstream_for
+from eventstack.broker.client.mode import existing_mode
+from eventstack.broker.connection_spec import ConnectionSpec
+from eventstack.broker.plan import plan_broker
+from eventstack.broker.site import ObservedBroker, server_settings
+from eventstack.broker.url import parse_url
+from eventstack.cli.live.pulumi_cli import ask_pulumi
+from eventstack.cli.live.state import CLUSTER_KEYS, recorded_components
+from eventstack.cli.offline import Checked, check_target, load_catalogs
+from eventstack.cli.project import Target, find_target
+from eventstack.core.documents import read_documents
+from eventstack.core.owner import environment_mark
+from eventstack.core.plan import Plan
+from eventstack.core.problems import EventstackError, Findings, InvalidError
+from eventstack.core.sensitive import FromConfig
+from eventstack.kube.reach import LiveComponent
+from eventstack.program.catalogs import built_in_catalogs
+from eventstack.program.config import PREFIX, is_unconfigured
+from eventstack.program.project import Project, find_project, only_mapping, read_config
+from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
+from eventstack.stack.topics import topics_of
+
+
+@dataclass(frozen=True)
+class LiveEnvironment:
+    name: str
+    components: Sequence[LiveComponent]
+    """As planned offline, or as the state has them. Making these asks neither the cluster nor a broker."""
+    observed: Callable[[LiveComponent], LiveComponent] = lambda component: component
+    """The component as `up` would plan it, once its broker has told its mode. Raises if that cannot be asked."""
+    is_from_state: bool = False
+
+
+def open_environment(
+    stack: str | None, config: str | None = None, catalogs: Sequence[str] = (), *, deployed: bool = False
+) -> LiveEnvironment:
+    """It moves to the program's folder, where the paths in the config start from."""
+    project, name = None if config else find_project(Path.cwd()), stack and stack.rpartition("/")[2]
+    files = project.config_files() if project else {}
+    if project and ((deployed or name not in files) if name else not files):
+        return _from_state(project, stack)
+    target = find_target(stack, config)
+    files_say = read_config(target.project, only_mapping(read_documents(target.file)), str(target.file), Findings())
+    if deployed or files_say.imports_environments or is_unconfigured(files_say.values):
+        return _from_state(target.project, stack or target.environment)
+    checked = check_target(target, catalogs)
+    if checked.errors:
+        raise EventstackError("\n".join(["the config has mistakes:", *map(str, checked.errors)]))
+    os.chdir(target.project.program_folder)
+    return _Configured(target, stack or target.environment, checked, dict(files_say.others), catalogs).opened()
+
+
+def _organization(stack: str | None) -> str | None:
+    """Without one, the mark of any organization counts as ours."""
+    return stack.partition("/")[0] if stack and "/" in stack else None
+
+
+def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
+    state = ask_pulumi(project.folder, stack, "read the state", "stack", "export")
+    components = list(recorded_components(state["deployment"].get("resources") or (), _organization(stack)))
+    if not components:
+        raise EventstackError(f"the state of {stack or 'the stack'} has no Eventstack component. Run `pulumi up`.")
+    os.chdir(project.program_folder)
+    return LiveEnvironment(components[0].environment.rpartition("/")[2], components, is_from_state=True)
+
+
+class _Configured:
+    def __init__(self, target: Target, stack: str, checked: Checked, others: dict[str, Any], catalogs: Sequence[str]):
+        self._target, self._stack, self._checked, self._others = target, stack, checked, others
+        self._catalogs = catalogs
+        self._decrypted: dict[str, Any] | EventstackError | None = None
+        self._decrypting = threading.Lock()
+
+    def opened(self) -> LiveEnvironment:
+        mark = environment_mark(_organization(self._stack), self._target.project.name, self._target.environment)
+        components = [
+            LiveComponent(plan, mark, self._cluster_settings, self._secret) for plan in self._checked.plan.components
+        ]
+        return LiveEnvironment(self._target.environment, components, self._observed)
+
+    def _value(self, key: str) -> Any:
+        """Pulumi is started only for an encrypted value that is needed, and once."""
+        with self._decrypting:
+            if self._decrypted is None:
+                arguments = ("config", "--json", f"--config-file={self._target.file}")
+                try:
+                    self._decrypted = ask_pulumi(self._target.project.folder, self._stack, "decrypt", *arguments)
+                except EventstackError as error:
+                    self._decrypted = error
+        if isinstance(self._decrypted, EventstackError):
+            raise self._decrypted
+        return self._decrypted[key].get("objectValue") or self._decrypted[key]["value"]
+
+    def _secret(self, reference: FromConfig) -> str:
+        written = self._checked.environment.sections.secrets[reference.config]
+        return written if isinstance(written, str) else str(self._value(f"{PREFIX}secrets")[reference.config])
+
+    def _cluster_settings(self) -> dict[str, str]:
+        settings = {}
+        for key in CLUSTER_KEYS:
+            value = self._others.get(f"kubernetes:{key}")
+            if isinstance(value, dict):  # encrypted, or declared in Pulumi.yaml
+                value = value.get("value") or value.get("default") or self._value(f"kubernetes:{key}")
+            if value:
+                settings[key] = json.dumps(value) if isinstance(value, dict) else str(value)
+        return settings
+
+    def _observed(self, component: LiveComponent) -> LiveComponent:
+        plan, findings = component.plan, Findings()
+        if isinstance(plan, StackPlan) and (wiring := plan.stack.broker):
+            seen = _ask_broker(component, wiring.spec, topics_of(plan.name, plan.stack.spec))
+            if not seen.confirms(wiring.spec.url, wiring.mode):
+                catalogs = [*built_in_catalogs(), *load_catalogs(Path.cwd(), self._catalogs)]
+                plan = plan_stack(plan.name, plan.stack.spec, ObservedStack(seen), findings, catalogs, plan.others)
+        elif plan.component_kind == "BrokerComponent":
+            plan = self._observed_broker(component, findings)
+        findings.raise_errors()
+        return replace(component, plan=plan)
+
+    def _observed_broker(self, component: LiveComponent, findings: Findings) -> Plan:
+        plan = component.plan
+        spec = next(entry.spec for entry in self._checked.environment.brokers if entry.name == plan.name)
+        seen = _ask_broker(component, spec, (spec.stack.name, spec.stack.publishers) if spec.stack else None)
+        return plan if seen.confirms(spec.url, plan.outputs["mode"]) else plan_broker(plan.name, spec, seen, findings)
+
+
+def _ask_broker(
+    component: LiveComponent, spec: ConnectionSpec, topics: tuple[str, Sequence[str]] | None
+) -> ObservedBroker:
+    try:
+        url = parse_url(component.resolve(spec.url)).without_credentials()
+    except InvalidError as error:
+        raise EventstackError(f"the broker's `url`: {error}") from None
+    if topics is None or url.scheme == "kafka":
+        return ObservedBroker(url, reached=True)
+    jetstream = jetstream_for(component.resolve(server_settings(spec)))
+    return ObservedBroker(url, existing_mode(jetstream, *topics, component.environment), reached=True)
