@@ -123,6 +123,11 @@ def to_wire(declared: Config) -> Config:
     return {key: _to_wire(key, value) for key, value in declared.items()}
 
 
+def in_human_units(wire: Config) -> Config:
+    """The reverse of `to_wire`."""
+    return {key: _from_wire(key, value, "") if key in _DURATIONS | _SIZES else value for key, value in wire.items()}
+
+
 def merged(live: Config, declared: Config, formerly: Config) -> Config:
     """The live config with ours over it. What we declared formerly, and no longer do, returns to its default."""
     dropped = formerly.keys() - declared.keys()

@@ -28,6 +28,10 @@ class _Loader(_TextLoader):
     """Types plain values as Pulumi does: `on`, `no` and `1:30` are text. So is a date."""
 
 
+class _ManifestLoader(_Loader):
+    """Types them as kubectl does, to which `on` and `no` are booleans."""
+
+
 _TextLoader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if tag in (_TAG + "null", _TAG + "merge")]
     for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
@@ -38,6 +42,7 @@ for _name, _pattern in {
     "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
 }.items():
     _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), list("tTfF-+.0123456789"))
+_ManifestLoader.add_implicit_resolver(_TAG + "bool", re.compile("(yes|no|on|off)$", re.IGNORECASE), list("yYnNoO"))
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,9 @@ def read_documents(path: str | Path, *, as_written: bool = False) -> list[Docume
         raise EventstackError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def load_documents(file: BinaryIO, source: str, *, as_written: bool = False) -> list[Document]:
+def load_documents(
+    file: BinaryIO, source: str, *, as_written: bool = False, as_kubectl: bool = False
+) -> list[Document]:
     content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise EventstackError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB. Split the file.")
@@ -86,7 +93,7 @@ def load_documents(file: BinaryIO, source: str, *, as_written: bool = False) -> 
     documents, is_first = [], True
     try:
         _check_structure(content, source)
-        loader = (_TextLoader if as_written else _Loader)(content)
+        loader = (_TextLoader if as_written else _ManifestLoader if as_kubectl else _Loader)(content)
         while loader.check_node():
             node = loader.get_node()
             if node is not None and (data := loader.construct_document(node)) is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from eventstack.formance.operator.report import Report
+from eventstack.core.importing.report import Report
 from eventstack.formance.operator.settings import Setting, split_key
 
 _CONTAINER = ("env-vars", "run-as", "resource-requirements.limits", "resource-requirements.requests")

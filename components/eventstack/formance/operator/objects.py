@@ -8,10 +8,11 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from eventstack.core.documents import Document
+from eventstack.core.importing.reader import objects_in
+from eventstack.core.importing.report import Report
 from eventstack.core.problems import ConfigPath, Findings, did_you_mean, format_path
 from eventstack.core.spec import parse
 from eventstack.formance.operator.kinds import API_VERSION, KINDS, Fields
-from eventstack.formance.operator.report import Report
 
 _REFERRED_TO = ("Secret", "ServiceAccount")
 _NO_EQUIVALENT = {"Search": "Formance has retired search, and its operator deploys nothing for it since v3.0.0"}
@@ -73,19 +74,15 @@ def read_resources(documents: Iterable[Document], report: Report) -> list[Resour
     """Of two objects with one name the later counts, as with `kubectl apply`."""
     found: dict[tuple[str, str, str], Resource] = {}
     ignored: Counter[str] = Counter()
-    for document in documents:
-        for path, data in _items(document.data, ()):
-            kind, version = (data.get(key) if isinstance(data, Mapping) else None for key in ("kind", "apiVersion"))
-            if not isinstance(kind, str) or not isinstance(version, str):
-                place = f"{document.source}:{document.line_of(path)}"
-                report.error(place, "this is not a Kubernetes object", "Give it `apiVersion` and `kind`, or remove it.")
-            elif "formance" not in version and kind not in KINDS and (kind not in _REFERRED_TO or version != "v1"):
-                ignored[kind] += 1
-            elif resource := _resource(document, path, data, report):
-                identity = (kind, resource.metadata.namespace if kind in _REFERRED_TO else "", resource.name)
-                if identity in found and _known(found[identity].spec) != _known(resource.spec):
-                    report.note(resource.place, f"it replaces {found[identity].place}.")
-                found[identity] = resource
+    for document, path, data in objects_in(documents, report):
+        kind, version = data["kind"], data["apiVersion"]
+        if "formance" not in version and kind not in KINDS and (kind not in _REFERRED_TO or version != "v1"):
+            ignored[kind] += 1
+        elif resource := _resource(document, path, data, report):
+            identity = (kind, resource.metadata.namespace if kind in _REFERRED_TO else "", resource.name)
+            if identity in found and _known(found[identity].spec) != _known(resource.spec):
+                report.note(resource.place, f"it replaces {found[identity].place}.")
+            found[identity] = resource
     if ignored:
         counts = ", ".join(f"{count} {kind}" for kind, count in sorted(ignored.items()))
         report.note("input", f"objects of other kinds were left out ({counts}). A stack's `objects` can hold them.")
@@ -94,16 +91,6 @@ def read_resources(documents: Iterable[Document], report: Report) -> list[Resour
 
 def _known(spec: Any) -> Any:
     return spec.model_dump(include=set(type(spec).model_fields)) if isinstance(spec, BaseModel) else spec
-
-
-def _items(data: Any, path: ConfigPath) -> Iterator[tuple[ConfigPath, Any]]:
-    if isinstance(data, Mapping) and str(data.get("kind")).endswith("List") and "items" in data:
-        data, path = data["items"] or [], (*path, "items")
-    if isinstance(data, list):
-        for index, item in enumerate(data):
-            yield from _items(item, (*path, index))
-    else:
-        yield path, data
 
 
 def _resource(document: Document, path: ConfigPath, data: Mapping[str, Any], report: Report) -> Resource | None:

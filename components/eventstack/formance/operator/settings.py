@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from eventstack.core.importing.report import Report
 from eventstack.formance.operator.objects import Resource
-from eventstack.formance.operator.report import Report
 
 _KEY_PART = re.compile(r'((?:"[^"]*"|[^."])*)(?:\.|$)')
 _PAIR = re.compile(r'([^=,"]+)=(?:"([^"]*)"|([^,"][^,]*|))(?:,\s*|\Z)')

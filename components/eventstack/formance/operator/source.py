@@ -1,13 +1,13 @@
 """One stack's objects, and the places where its secrets go."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
+from eventstack.core.importing.report import Report
+from eventstack.core.importing.vault import Vault
 from eventstack.formance.operator.kinds import MODULE_KINDS, SecretKey
 from eventstack.formance.operator.objects import Resource
-from eventstack.formance.operator.report import Report
 from eventstack.formance.operator.settings import Setting, Settings
 
 Config = dict[str, Any]
@@ -24,25 +24,6 @@ def pruned(**entries: Any) -> Config:
 def _without_empty(mapping: Config) -> Config:
     cleaned = {key: _without_empty(value) if isinstance(value, dict) else value for key, value in mapping.items()}
     return {key: value for key, value in cleaned.items() if value not in (None, {}, [])}
-
-
-@dataclass
-class Vault:
-    """Takes inline secrets, and gives references to stand in their place."""
-
-    kind: Literal["env", "config"] = "env"
-    values: dict[str, str | None] = field(default_factory=dict, repr=False)
-    """None for one that the user has to supply."""
-
-    def keep(self, title: str, value: str | None) -> Config:
-        words = re.findall("[a-z0-9]+", title.lower())
-        words = ["stack", *words] if words[0][0].isdigit() else words
-        stem, separator = ("_".join(words).upper(), "_") if self.kind == "env" else ("-".join(words), "-")
-        name, number = stem, 1
-        while self.values.setdefault(name, value) != value:
-            number += 1
-            name = f"{stem}{separator}{number}"
-        return {self.kind: name}
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def mounted(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Js
         present(name=name, mountPath=each.path, readOnly=each.is_read_only or None) for name, each in by_name.items()
     ]
     has_tmp = any(not each.is_read_only and each.path == "/tmp" for each in offered)
-    if spec.security_context.get("readOnlyRootFilesystem", True) and not has_tmp:
+    if spec.writable_tmp and spec.security_context.get("readOnlyRootFilesystem", True) and not has_tmp:
         mounts.append({"name": "eventstack-tmp", "mountPath": "/tmp"})
         volumes.append({"name": "eventstack-tmp", "emptyDir": {}})
     return volumes, mounts

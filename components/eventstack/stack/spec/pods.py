@@ -45,6 +45,7 @@ class ContainerSettings(Spec):
     resources: Resources = Field({}, description="Requests and limits.")
     security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
     volume_mounts: tuple[Shape, ...] = Field((), description="Mounts of `volumes`.")
+    writable_tmp: bool = Field(True, description="Mounts an empty `/tmp` where the root file system is read-only.")
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
         None, description="By default `IfNotPresent` for a version or a digest, and `Always` for other tags."
     )
