@@ -21,7 +21,8 @@ venv:
 tools: venv
 	@$(SANDBOX) install
 
-up: venv
+up:
+	@EXTRA=sandbox sandbox/prepare
 	@$(SANDBOX) up
 
 down:

@@ -2,12 +2,13 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from sandbox import SandboxError
 from sandbox.recipes import Recipe, Site, conda, debian, go, pip
+from sandbox.releases import ARCHITECTURE, Release
 
 # The newest version on which the whole suite has passed. Every requirements file pins the SDK to it.
 PASSED_PLUGIN = "4.25.0"
@@ -31,16 +32,21 @@ class Package:
     later_suits: bool = False
     # Appended to the programs' names where they are looked up, to tell an old release from the current one.
     suffix: str = ""
-    duration: str = ""
+    duration: str = ""  # of the recipe
+    # Tried first. The recipe runs only if this cannot be had.
+    release: Release | None = None
+
+
+_PULUMI_VERSION = "3.277.0"
 
 
 def _pulumi(site: Site) -> None:
     go(
         "pulumi",
         "github.com/pulumi/pulumi/pkg/v3/cmd/pulumi",
-        "require github.com/pulumi/pulumi/pkg/v3 v3.277.0",
-        "require github.com/pulumi/pulumi/sdk/v3 v3.277.0",
-        link="-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=v3.277.0",
+        f"require github.com/pulumi/pulumi/pkg/v3 v{_PULUMI_VERSION}",
+        f"require github.com/pulumi/pulumi/sdk/v3 v{_PULUMI_VERSION}",
+        link=f"-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=v{_PULUMI_VERSION}",
     )(site)
     # The language host is not served as a Go module. The older release's works beside this CLI.
     for program in PYTHON_HOST:
@@ -49,19 +55,6 @@ def _pulumi(site: Site) -> None:
 
 def plugin_folder(version: str) -> str:
     return f"plugins/resource-kubernetes-v{version}"
-
-
-def download_plugin(site: Site, version: str) -> None:
-    """Pulumi's own download, from `EVENTSTACK_PLUGIN_SERVER` if that names a mirror."""
-    home = site.scope.folder("pulumi-home")
-    mirror = os.environ.get("EVENTSTACK_PLUGIN_SERVER")
-    command = [str(site.program("pulumi")), "plugin", "install", "resource", "kubernetes", version]
-    site.scope.run(
-        ["timeout", "--foreground", "300", *command, *(["--server", mirror] if mirror else [])],
-        env={"PULUMI_HOME": str(home), "PULUMI_SKIP_UPDATE_CHECK": "true"},
-    )
-    (site.target / "bin").mkdir()
-    shutil.move(home / plugin_folder(version) / PLUGIN_PROGRAM, site.target / "bin")
 
 
 # The plugin's own main package embeds a schema that its module does not ship. Only code generation needs one.
@@ -73,20 +66,38 @@ func main() {{ provider.Serve("kubernetes", "{_FIRST_PLUGIN}", []byte("{{}}"), [
 """
 
 
-def _plugin(site: Site, version: str) -> None:
-    try:
-        download_plugin(site, version)
-    except SandboxError as error:
-        if version != _FIRST_PLUGIN:
-            raise SandboxError(f"{error}\nIf you have it as a file, set EVENTSTACK_PLUGIN={version}:FILE.") from None
-        site.say("Pulumi could not download it. Building it from source instead (about 10 min)")
-        go(
-            PLUGIN_PROGRAM,
-            ".",
-            "require github.com/pulumi/pulumi-kubernetes/provider/v4 v4.0.0-20260115033456-f47bc2d6f199",
-            "replace github.com/pulumi/pulumi-kubernetes/sdk/v4 => github.com/pulumi/pulumi-kubernetes/sdk/v4 v4.22.2",
-            main=_PLUGIN_MAIN,
-        )(site)
+def _build_plugin(site: Site, version: str) -> None:
+    if version != _FIRST_PLUGIN:
+        raise SandboxError(f"Plugin {version} cannot be built. If you have it, set EVENTSTACK_PLUGIN={version}:FILE.")
+    go(
+        PLUGIN_PROGRAM,
+        ".",
+        "require github.com/pulumi/pulumi-kubernetes/provider/v4 v4.0.0-20260115033456-f47bc2d6f199",
+        "replace github.com/pulumi/pulumi-kubernetes/sdk/v4 => github.com/pulumi/pulumi-kubernetes/sdk/v4 v4.22.2",
+        main=_PLUGIN_MAIN,
+    )(site)
+
+
+def plugin(version: str) -> Package:
+    release = Release(
+        "pulumi/pulumi-kubernetes",
+        f"v{version}",
+        f"{PLUGIN_PROGRAM}-v{version}-linux-{ARCHITECTURE}.tar.gz",
+        f"pulumi-kubernetes_{version}_checksums.txt",
+        folder=".",
+        server=os.environ.get("EVENTSTACK_PLUGIN_SERVER"),
+    )
+    build = partial(_build_plugin, version=version)
+    return Package(
+        "pulumi-kubernetes",
+        version,
+        (PLUGIN_PROGRAM,),
+        build,
+        None,
+        suffix=f"-{version}",
+        duration="10 min",
+        release=release,
+    )
 
 
 _DAPR_VERSION = "1.18.3"
@@ -100,6 +111,14 @@ def _dapr_reconciler(site: Site) -> None:
 def _from_go(name: str, version: str, module: str, folder: str = "", *, duration: str, suffix: str = "") -> Package:
     recipe = go(name, module + folder, f"require {module} v{version}")
     return Package(name, version, (name,), recipe, suffix=suffix, duration=duration)
+
+
+def _with_archive(repository: str, package: Package) -> Package:
+    """etcd and nats-server lay their releases out alike."""
+    folder = f"{package.name}-v{package.version}-linux-{ARCHITECTURE}"
+    return replace(
+        package, release=Release(repository, f"v{package.version}", f"{folder}.tar.gz", "SHA256SUMS", folder)
+    )
 
 
 # The programs' names, by version, of the plugins to install.
@@ -118,12 +137,30 @@ PACKAGES = (
         ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet", "kube-proxy"),
         conda("kubernetes-server==1.34.3", "kubernetes-client==1.34.3"),
     ),
-    _from_go("etcd", "3.6.17", "go.etcd.io/etcd/server/v3", duration="1 min"),
-    _from_go("kwok", "0.8.0", "sigs.k8s.io/kwok", "/cmd/kwok", duration="3 min"),
-    _from_go("nats-server", "2.15.3", _NATS, duration="1 min"),
-    _from_go("nats-server", "2.9.10", _NATS, duration="1 min", suffix="-2.9"),
+    _with_archive("etcd-io/etcd", _from_go("etcd", "3.6.17", "go.etcd.io/etcd/server/v3", duration="1 min")),
+    replace(
+        _from_go("kwok", "0.8.0", "sigs.k8s.io/kwok", "/cmd/kwok", duration="3 min"),
+        release=Release("kubernetes-sigs/kwok", "v0.8.0", f"kwok-linux-{ARCHITECTURE}", checksums=None, folder=None),
+    ),
+    _with_archive("nats-io/nats-server", _from_go("nats-server", "2.15.3", _NATS, duration="1 min")),
+    _with_archive("nats-io/nats-server", _from_go("nats-server", "2.9.10", _NATS, duration="1 min", suffix="-2.9")),
     _from_go("nats", "0.5.0", "github.com/nats-io/natscli", "/nats", duration="3 min"),
-    Package("pulumi", "3.277.0", ("pulumi", *PYTHON_HOST), _pulumi, "version", later_suits=True, duration="6 min"),
+    Package(
+        "pulumi",
+        _PULUMI_VERSION,
+        ("pulumi", *PYTHON_HOST),
+        _pulumi,
+        "version",
+        later_suits=True,
+        duration="6 min",
+        release=Release(
+            "pulumi/pulumi",
+            f"v{_PULUMI_VERSION}",
+            f"pulumi-v{_PULUMI_VERSION}-linux-{ARCHITECTURE.replace('amd64', 'x64')}.tar.gz",
+            f"pulumi-{_PULUMI_VERSION}-checksums.txt",
+            folder="pulumi",
+        ),
+    ),
     Package(
         "pulumi",
         "3.125.0",
@@ -132,10 +169,7 @@ PACKAGES = (
         "version",
         suffix="-3.125",
     ),
-    *(
-        Package("pulumi-kubernetes", each, (PLUGIN_PROGRAM,), partial(_plugin, version=each), None, suffix=f"-{each}")
-        for each in PLUGINS
-    ),
+    *map(plugin, PLUGINS),
     Package("pulumi-kubernetes-sdk", "4.34.2", ("newest-sdk",), pip("newest-sdk", "pulumi-kubernetes==4.34.2"), None),
     Package("dapr-reconciler", _DAPR_VERSION, ("dapr-reconciler",), _dapr_reconciler, None, duration="4 min"),
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
@@ -151,9 +185,10 @@ PACKAGES = (
     Package("container-runtime", "1", ("busybox",), debian(_NODE_PACKAGES), None),
 )
 
-SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", *PLUGINS.values())
+SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", *([] if PLUGIN_FILE else [PLUGINS[PLUGIN_VERSION]]))
 TESTS = (
     *SANDBOX,
+    *PLUGINS.values(),
     "nats-server-2.9",
     "pulumi-3.125",
     "newest-sdk",

@@ -20,7 +20,6 @@ class Site:
     target: Path
     scratch: Path  # caches that survive an interrupted install, and go after a finished one
     program: Callable[[str], Path]  # installs another program if need be
-    say: Callable[[str], None]
 
 
 Recipe = Callable[[Site], None]

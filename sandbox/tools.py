@@ -9,12 +9,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from sandbox import SandboxError, catalog
+from sandbox import SandboxError, catalog, releases
 from sandbox.catalog import Package
 from sandbox.processes import Scope
 from sandbox.recipes import Site
+from sandbox.releases import Release
 
 _COMPLETE = ".complete"  # written last, so a folder without it is an interrupted install
 
@@ -29,7 +31,7 @@ def folder(package: Package) -> Path:
 
 
 def say(message: str) -> None:
-    print(f"sandbox: {message}", file=sys.stderr, flush=True)
+    print(f"sandbox: {message}\n", end="", file=sys.stderr, flush=True)  # in one piece, since threads share it
 
 
 def _package_of(name: str) -> Package:
@@ -81,9 +83,17 @@ def install(names: Iterable[str] = (), packages: Iterable[Package] = ()) -> None
     if not missing:
         return
     scratch = cache() / "scratch"
-    with _install_lock(), Scope() as scope:
-        say(f"Installing into {cache()}. Builds keep up to 11 GB in scratch/ there, until the last one is done")
+    # Unlike an executor's, this pool's threads do not hold up an exit on Ctrl-C.
+    with _install_lock(), Scope() as scope, ThreadPool(len(missing)) as pool:
+        say(f"Installing into {cache()}")
+        missing = [package for package in dict.fromkeys(missing) if not (folder(package) / _COMPLETE).exists()]
+        downloads = {each: pool.apply_async(_download, (each, each.release)) for each in missing if each.release}
         for package in missing:
+            if package not in downloads:
+                _install(package, scope, scratch)
+        if to_build := [package for package, download in downloads.items() if not download.get()]:
+            say(f"Building the rest from source. That keeps up to 11 GB in {scratch}, until the last build is done")
+        for package in to_build:
             _install(package, scope, scratch)
         if scratch.exists():
             for parent, _, _ in os.walk(scratch):
@@ -107,6 +117,28 @@ def _install_lock() -> Iterator[None]:
         yield
 
 
+def _emptied(package: Package) -> Path:
+    shutil.rmtree(folder(package), ignore_errors=True)
+    folder(package).mkdir()
+    return folder(package)
+
+
+def _download(package: Package, release: Release) -> bool:
+    def report(message: str) -> None:
+        say(f"{package.name} {package.version}: {message}")
+
+    target = _emptied(package)
+    report(f"downloading {release.asset}")
+    try:
+        releases.download(release, package.programs, target / "bin", report)
+    except SandboxError as error:
+        report(f"not downloaded: {error}")
+        shutil.rmtree(target)
+        return False
+    (target / _COMPLETE).touch()
+    return True
+
+
 def _install(package: Package, scope: Scope, scratch: Path) -> None:
     def program(name: str) -> Path:
         if not find(name):
@@ -117,7 +149,5 @@ def _install(package: Package, scope: Scope, scratch: Path) -> None:
     if (target / _COMPLETE).exists():
         return
     say(f"Installing {package.name} {package.version}" + (f" (about {package.duration})" if package.duration else ""))
-    shutil.rmtree(target, ignore_errors=True)
-    target.mkdir()
-    package.recipe(Site(scope, target, scratch, program, say))
+    package.recipe(Site(scope, _emptied(package), scratch, program))
     (target / _COMPLETE).touch()

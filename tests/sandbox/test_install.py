@@ -1,22 +1,14 @@
 """Finding and installing programs."""
 
-import functools
-import http.server
-import io
 import os
-import platform
 import subprocess
 import sys
-import tarfile
-import threading
 import tomllib
 
 import pytest
 
 from sandbox import REPOSITORY, SandboxError, catalog, tools
 from sandbox.catalog import Package
-from sandbox.processes import Scope
-from sandbox.recipes import Site
 from tests.support import wait_until
 from tests.support.runner import command_line
 
@@ -28,12 +20,6 @@ def recipe(site):
 
 tools.install(packages=[catalog.Package("demo", "1.2.3", ("demo",), recipe)])
 """
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("EVENTSTACK_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def write_program(folder, version):
@@ -83,28 +69,13 @@ def test_a_program_on_path_is_used_if_it_suits(cache, tmp_path, monkeypatch, ver
     assert tools.path("demo").parent == (tmp_path / "own" if used else cache / "demo-1.2.3" / "bin")
 
 
-def test_the_plugin_is_downloaded_when_a_server_has_it(tmp_path, monkeypatch):
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    name = f"{catalog.PLUGIN_PROGRAM}-v4.32.0-linux-{architecture}.tar.gz"
-    with tarfile.open(tmp_path / name, "w:gz") as tar:
-        entry = tarfile.TarInfo(catalog.PLUGIN_PROGRAM)
-        entry.size, entry.mode = 6, 0o755
-        tar.addfile(entry, io.BytesIO(b"plugin"))
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as mirror, Scope() as scope:
-        threading.Thread(target=mirror.serve_forever, daemon=True).start()
-        monkeypatch.setenv("EVENTSTACK_PLUGIN_SERVER", f"http://127.0.0.1:{mirror.server_port}")
-        catalog.download_plugin(Site(scope, tmp_path, tmp_path, tools.path, print), "4.32.0")
-        mirror.shutdown()
-
-    assert (tmp_path / "bin" / catalog.PLUGIN_PROGRAM).read_bytes() == b"plugin"
-
-
 def test_the_sdk_is_pinned_to_the_plugin():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     files = [REPOSITORY / "requirements.txt", *REPOSITORY.glob("examples/*/requirements.txt")]
-    for requirements in (project["optional-dependencies"]["dev"], *(file.read_text().splitlines() for file in files)):
+    for requirements in (
+        project["optional-dependencies"]["sandbox"],
+        *(file.read_text().splitlines() for file in files),
+    ):
         assert f"pulumi-kubernetes=={catalog.PASSED_PLUGIN}" in requirements
 
 
