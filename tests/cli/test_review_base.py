@@ -81,6 +81,16 @@ def streams(settings):
                 "restarts ledger: image v1.0.0 → v1.1.0",
             ],
         ),
+        (
+            module("ledger", "{version: v0.9.0}"),
+            [],
+            [
+                "runs the ledger migration, ledger is down meanwhile (v1.0.0 → v0.9.0)",
+                "the schema of ledger stays at v1.0.0, and v0.9.0 has to work with it "
+                "(its migration runs only if it has not run before)",
+                "restarts ledger: image v1.0.0 → v0.9.0",
+            ],
+        ),
         (module("ledger", "{database: {migrate: {args: [up]}}}"), [], []),
         (
             module("ledger", "{serviceType: LoadBalancer}"),
@@ -168,6 +178,26 @@ def test_what_a_change_is_said_to_do(patch, destructive, consequences):
     assert list(map(str, found.destructive)) == destructive
     assert list(map(str, found.consequences)) == consequences
     assert found.outcome == ("destructive" if destructive else "changed" if consequences else "unchanged")
+
+
+@pytest.mark.parametrize("jobs", ["{}", "{createDatabase: false}"])
+def test_a_move_to_another_database_names_both_also_where_no_job_runs(jobs):
+    def config(url, name="one"):
+        ledger = f"{{database: {{name: {name}, migrate: null}}}}" if jobs != "{}" else f"{{database: {{name: {name}}}}}"
+        postgres = json.dumps(yaml.safe_load(jobs) | {"url": url})
+        return f"stacks: {{shop: {{postgres: {postgres}, modules: {{ledger: {ledger}}}}}}}"
+
+    def moves(patch):
+        found = review(patch, base=config("postgresql://app@a.example.com"))
+        return [(each.text, each.destructive) for each in found.effects if "stays behind" in each.text]
+
+    start, end = "moves ledger from the database one on a.example.com:5432 to", ": the data stays behind"
+    assert moves(config("postgresql://app@a.example.com", "two")) == [(f"{start} two on a.example.com:5432{end}", True)]
+    assert moves(config("postgresql://app@b.example.com")) == [(f"{start} one on b.example.com:5432{end}", True)]
+    assert moves(config("postgresql://other@a.example.com:5432?sslmode=require")) == []
+    assert moves(config({"env": "DATABASE_URL"})) == [
+        (f"if the server's address differs, {start} one on the server from env DATABASE_URL{end}", False)
+    ]
 
 
 def test_a_key_that_no_longer_encrypts_only_loses_its_mark():

@@ -34,12 +34,14 @@ def test_light_mode_and_disabling_lose_nothing_and_never_run_both_layouts(
     assert ({True} in layouts, {False} in layouts, {True, False} in layouts) == (True, True, False)
     assert cluster.names("deployments", name) == cluster.names("services", name) == ["mail-api", "orders"]
 
+    cluster.kubectl("scale", "deployment/mail-api", "--replicas=3", namespace=name)
     stack["disabled"] = True
     removed = {change for change in changed(deployment.up()) if not change.startswith("update")}
     assert removed == {"delete Deployment mail-api", "delete Deployment orders"}
     wait_until(lambda: cluster.names("pods", name) == [], "no pods")
     stack["disabled"] = False
     deployment.up()
+    assert cluster.get("deployment", "mail-api", name)["status"]["availableReplicas"] == 3
     assert (replicas(cluster, "orders", name), cluster.names("jobs", name)) == (1, [])
     assert secret_data(cluster, f"auth-client-{name}-orders", name) == client
 

@@ -1,5 +1,7 @@
 """Databases, hooks and migrations through the real CLI, with each Job held open on the simulated node."""
 
+import json
+
 from tests.stack.live import changed, replicas
 from tests.stack.planning import POSTGRES, module
 from tests.support import wait_until
@@ -59,6 +61,9 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     def is_suspended():
         return cluster.get("cronjob", "orders-tidy", name)["spec"]["suspend"]
 
+    def review():
+        return json.loads(deployment.run("eventstack", "review", "--stack=test", "--json", check=False).stdout)
+
     jobs.release_all(name, deployment.start_up())
     cluster.kubectl("scale", "deployment/orders-api", "--replicas=3", namespace=name)
 
@@ -73,6 +78,13 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     assert "Traceback" not in failed.text
     assert "The module `orders` is down" in failed.text
     assert (counts(), images(), is_suspended()) == ([0, 0, 1], {"v1.0.0"}, True)
+    down = (
+        "orders is down: an `up` stopped the pods of orders-api, orders-worker for the migration of orders to v1.1.0, "
+        "and has not finished"
+    )
+    said = review()
+    assert ([each["text"] for each in said["drift"]], said["totals"]["drifted"], said["warnings"]) == ([down], 0, [])
+    assert down in deployment.preview().text
 
     orders["version"] = "v1.0.0"
     deployment.up()
@@ -90,3 +102,8 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     refused = deployment.preview(check=False)
     assert refused.code != 0
     assert "database.migrate.allowDowngrade: true" in refused.text
+
+    orders["database"]["migrate"]["allowDowngrade"] = True
+    ahead = "the schema of orders stays at v1.1.0, and v1.0.0 has to work with it"
+    said = review()
+    assert (said["consequences"][0]["text"], said["jobs"], said["warnings"]) == (ahead, [], [])

@@ -12,7 +12,7 @@ from typing import Any
 from eventstack.cli.printing import concealed
 from eventstack.core.changes import Action, Change, Preview
 from eventstack.core.consent import reported_losses
-from eventstack.core.differences import SECRET, UNKNOWN, FieldChange, differences, key_part
+from eventstack.core.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
 from eventstack.core.plan import Inputs
 from eventstack.kinds import kind_of
 
@@ -101,7 +101,7 @@ def _resource(step: Event, refresh: Event | None) -> Change:
         live,
         wanted,
         forced_by=_forced_by(step),
-        outputs=_plain(old.get("outputs", {})) if action == "update" else {},
+        outputs=_plain(old.get("outputs", {}) if action == "update" else _outline(old.get("outputs", {}))),
         retained=bool(old.get("retainOnDelete")),
     )
     if resource.was_deleted_outside:
@@ -119,6 +119,14 @@ def _resource(step: Event, refresh: Event | None) -> Change:
         changed=[*changed, *(each for each in secrets if not each.overlaps(outside_secrets))],
         drifted=[each for each in (*pending, *secrets) if each.overlaps((*outside, *outside_secrets))],
     )
+
+
+def _outline(outputs: Inputs) -> Inputs:
+    """Enough to tell a workload that an unfinished run has stopped. All of every object would be slow to read."""
+    if (replicas := dig(outputs, "spec", "replicas")) is None:
+        return {}
+    metadata = {key: dig(outputs, "metadata", key) for key in ("name", "labels", "annotations")}
+    return {"metadata": metadata, "spec": {"replicas": replicas}}
 
 
 def _forced_by(step: Event) -> list[str]:

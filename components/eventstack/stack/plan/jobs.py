@@ -30,6 +30,8 @@ def database_run(pods: PodBuilder, module: Module) -> Run | None:
     if (server := postgres.server_of(stack, module)) is None:
         return None
     run, use = Run(module.name, "create-database"), postgres.use_of(stack, module)
+    if module.declared.enabled:
+        run = replace(run, database=_database(pods, module))
     if not postgres.creates_database(server):
         return run
 
@@ -97,6 +99,7 @@ def migration_run(pods: PodBuilder, module: Module) -> Run | None:
         stop=own_pods if declared.shutdown else None,
         version=module.version,
         allow_downgrade=declared.allow_downgrade,
+        database=_database(pods, module),
         timeout=_timeout(spec),
     )
 
@@ -174,6 +177,15 @@ def _release(pods: PodBuilder, module: Module) -> Value:
     """Under a tag that is not a version, a new digest is a new release."""
     digest = pods.image(module, None).digest
     return concat(module.version, "@", digest) if digest and parse_version(module.version) is None else module.version
+
+
+def _database(pods: PodBuilder, module: Module) -> dict[str, Value] | None:
+    """A server whose URL may be a secret goes by its reference."""
+    server = postgres.server_of(pods.stack, module)
+    if server is None or (url := server.url) is None:
+        return None
+    where = postgres.location(url, "").rstrip("/") if isinstance(url, str) else f"the server from {url.label}"
+    return {"id": _database_id(pods, module), "name": pods.stack.database_name(module), "server": where}
 
 
 def _database_id(pods: PodBuilder, module: Module) -> Value:

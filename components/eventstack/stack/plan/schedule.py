@@ -203,7 +203,15 @@ class _Scheduler:
         timeout = max((workload.timeout for workload in workloads), default=0)
         self.resumed += workloads
         stops = [self.stopping[0], *stopping]
-        return self.add(plan_resume(self.stack.namespace, module, deployments, stops, timeout, [self.gate, *after]))
+        disabled = () if module else self.disabled_deployments()
+        after = [self.gate, *after]
+        return self.add(plan_resume(self.stack.namespace, module, deployments, stops, timeout, after, disabled))
+
+    def disabled_deployments(self) -> list[str]:
+        stack = self.stack
+        modules = (each for each in self.modules.values() if stack.spec.disabled or not each.declared.enabled)
+        names = [service.name for module in modules for service in module.services]
+        return sorted({*names, *([stack.name] if stack.spec.disabled and stack.spec.light else [])})
 
     def finish(self, module: Module, resumed: str) -> None:
         after = [resumed]

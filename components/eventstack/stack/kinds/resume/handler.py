@@ -3,26 +3,57 @@
 import pulumi
 from pulumi import dynamic
 
+from eventstack.core import consent
+from eventstack.core.consent import warn_once
 from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
+from eventstack.kube.manifests import identify, present
+from eventstack.stack.kinds.resume.counts import manual_counts, restore_counts
 from eventstack.stack.kinds.run.cron import resume_cron_jobs, suspended_cron_jobs
 from eventstack.stack.kinds.run.scaling import resume_deployments, stopped_deployments
+from eventstack.stack.kinds.run.stopped import downtime
+
+_ROLLOUT_SECONDS = 600
 
 
 class ResumeHandler(Handler):
+    def check(self, olds: Props, news: Props) -> Props:
+        """Pulumi deletes last, so the Deployments that this run disables are still there."""
+        disabled = set(news.get("disabled", ()))
+        counts = {name: count for name, count in olds.get("counts", {}).items() if name in disabled}
+        if olds and not pulumi.contains_unknowns(news.get("cluster", {})):
+            going = disabled - set(olds.get("disabled", ()))
+            counts |= manual_counts(cluster_from(news.get("cluster")), news["namespace"], going)
+        return news | present(counts=counts)
+
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        # `stops` lets the preview foresee it. The live mark covers a run that failed and was then reverted.
-        if olds["stops"] != news["stops"] or pulumi.contains_unknowns(news):
+        if pulumi.contains_unknowns([news.get("cluster", {}), news["deployments"]]):
             return dynamic.DiffResult(changes=True)
-        place = cluster_from(news.get("cluster")), news["namespace"]
-        stopped = stopped_deployments(*place, _declared(news)) or suspended_cron_jobs(*place, news.get("cronJobs", {}))
-        return dynamic.DiffResult(changes=bool(stopped))
+        cluster, namespace = cluster_from(news.get("cluster")), news["namespace"]
+        stopped = stopped_deployments(cluster, namespace, _declared(news))
+        if consent.current.is_preview:  # in `up` it may be this very run that has stopped them
+            for text in downtime(filter(None, (cluster.get(identify(each)) for each in stopped))):
+                warn_once(f"{namespace}: {text}")
+        # `stops` lets the preview foresee it. The live mark covers a run that failed and was then reverted.
+        differs = any(olds.get(key) != news.get(key) for key in ("stops", "counts")) or pulumi.contains_unknowns(news)
+        return dynamic.DiffResult(
+            changes=bool(differs or stopped or suspended_cron_jobs(cluster, namespace, news.get("cronJobs", {})))
+        )
 
     def create(self, props: Props) -> tuple[str, Props]:
         place = cluster_from(props.get("cluster")), props["namespace"]
         resume_deployments(*place, _declared(props), props["timeout"])
         resume_cron_jobs(*place, props.get("cronJobs", {}))
         return "resume", props
+
+    def update(self, olds: Props, news: Props) -> Props:
+        returning = {
+            name: count for name, count in olds.get("counts", {}).items() if name not in news.get("counts", ())
+        }
+        outputs = self.create(news)[1]
+        timeout = news["timeout"] or _ROLLOUT_SECONDS
+        restore_counts(cluster_from(news.get("cluster")), news["namespace"], returning, timeout)
+        return outputs
 
 
 def _declared(props: Props) -> dict[tuple[str, str], int | None]:

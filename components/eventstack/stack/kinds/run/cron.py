@@ -6,9 +6,8 @@ from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.ownership import is_ours
 from eventstack.stack.kinds.run.job import LiveJob, outcome
+from eventstack.stack.kinds.run.stopped import SUSPENDED
 from eventstack.stack.labels import MODULE
-
-SUSPENDED = "eventstack.dev/suspended-for-migration"
 
 
 def suspend_cron_jobs(cluster: Cluster, namespace: str, owner: str, module: str) -> list[Manifest]:

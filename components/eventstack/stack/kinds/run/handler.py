@@ -14,6 +14,7 @@ from eventstack.engine.provider import Handler, Props
 from eventstack.kube.access import cluster_from
 from eventstack.kube.manifests import Manifest
 from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
+from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.kinds.run.jobs import StepJobs
 from eventstack.stack.kinds.run.kind import KIND
 from eventstack.stack.kinds.run.scaling import stop_deployments
@@ -27,6 +28,10 @@ def _unpack_job(job: Manifest) -> Manifest:
 
 class RunHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
+        if move := database_move(olds, news):
+            warn_once(f"{news['namespace']}: {move.text}")
+        if "database" not in news and (database := database_of(olds)):
+            news = news | {"database": database}  # for when the module is enabled again
         if "job" not in news:
             # Nothing runs, so the version that last did is carried on.
             return news | {"version": olds.get("version", "")} if "version" in olds or "version" in news else news
@@ -42,6 +47,10 @@ class RunHandler(Handler):
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
         changed = KIND.differs(olds, news)
+        if changed and "job" in news and "version" in news:
+            migrated = migrated_versions(olds.get("done", ()), database_of(news))
+            if ahead := schema_ahead(news, migrated):
+                warn_once(f"{news['namespace']}: {ahead}")
         # An abandoned upgrade may have left its migration running, and the pods must not come back beside it.
         return dynamic.DiffResult(
             changes=changed or bool("stop" in news and "job" in news and _jobs(news).unfinished())
@@ -90,7 +99,9 @@ def _jobs(props: Props) -> StepJobs:
 def _stop(props: Props) -> bool:
     """Whether there was anything to stop."""
     place = cluster_from(props.get("cluster")), props["namespace"], props["owner"]
-    return "stop" in props and stop_deployments(*place, props["stop"], props["timeout"])
+    is_migration = props["step"] == "migrate"
+    purpose = f"the migration of {props['module']} to {props['version']}" if is_migration else "new pods to take over"
+    return "stop" in props and stop_deployments(*place, props["stop"], props["timeout"], purpose)
 
 
 def _run(props: Props, last_version: str | None) -> None:

@@ -17,6 +17,7 @@ from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.ownership import refuse_foreign
 from eventstack.kube.uses import uses_of
+from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.database_marks import goes_by_name_alone
 
@@ -39,6 +40,8 @@ class Run:
     allow_downgrade: bool = True
     on_delete: Manifest | None = None
     timeout: int = 600
+    database: Inputs | None = None
+    """The `id`, `name` and `server` of the one that it works on, by which a preview tells of a move."""
 
     def planned(self, namespace: str, after: Iterable[str], awaits_producers: bool) -> Planned:
         inputs = present(
@@ -55,6 +58,7 @@ class Run:
             allowDowngrade=None if self.allow_downgrade else False,
             onDelete=self.on_delete,
             timeout=self.timeout,
+            database=self.database,
         )
         if self.job and awaits_producers:  # this holds it back until all that it refers to exists
             inputs["ready"] = derive(lambda *_: True, *uses_of(self.job), conceals=True)
@@ -92,6 +96,9 @@ class RunKind(Kind):
         return (1, step.startswith(("post-upgrade", RETIRE_LOGINS)), change.inputs.get("module", ""), step == "migrate")
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        if change.live and change.wanted and (move := database_move(change.live, change.wanted)):
+            tally = ("leaves behind", "database", f"{change.component}/{change.inputs['module']}")
+            yield change.effect(move.text, destructive=move.is_certain, tally=tally)
         if change.action == "same":
             return
         inputs = change.inputs
@@ -106,6 +113,8 @@ class RunKind(Kind):
             yield replace(_job_effect(change, stopped), job=_job(change, inputs["job"], inputs["step"]))
         elif stopped and "job" not in inputs:
             yield change.effect(f"stops {', '.join(stopped)} before the new pods start")
+        if change.action == "update" and "job" in inputs and "version" in inputs:
+            yield from _going_back(change, preview)
 
 
 KIND = RunKind("Run")
@@ -129,6 +138,20 @@ def _job_effect(run: Change, stopped: list[str]) -> Effect:
         text += f", {module if MODULE in run.inputs['stop'] else f'all of {run.component}'} is down meanwhile"
     versions = dict.fromkeys(filter(None, (dig(inputs, "version") for inputs in (run.live, run.wanted))))
     return run.effect(text, " → ".join(map(inline, versions)))
+
+
+def _going_back(run: Change, preview: Preview) -> Iterator[Effect]:
+    before, reason = run.live or {}, ""
+    if preview.base is None:
+        migrated = migrated_versions(run.outputs.get("done", ()), database_of(run.inputs))
+    else:
+        move = database_move(before, run.inputs)
+        migrated = [before["version"]] if "job" in before and not (move and move.is_certain) else []
+        reason = "its migration runs only if it has not run before"
+        if run.inputs.get("allowDowngrade") is False:
+            reason = "`up` refuses this until `database.migrate.allowDowngrade` is true"
+    if ahead := schema_ahead(run.inputs, migrated):
+        yield run.effect(ahead, reason)
 
 
 def _removal(run: Change) -> Iterator[Effect]:

@@ -16,11 +16,12 @@ from eventstack.kube.ownership import is_ours
 from eventstack.kube.progress import is_alive, is_rolled_out
 from eventstack.kube.rollout import await_rollout, selector_of
 from eventstack.stack.kinds.run.pausing import pause_keda, resume_keda
+from eventstack.stack.kinds.run.stopped import STOPPED_AT, STOPPED_FOR
 
-STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 
-
-def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int) -> bool:
+def stop_deployments(
+    cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int, purpose: str | None = None
+) -> bool:
     """Whether there were any."""
     listed = cluster.select("apps/v1", "Deployment", namespace, selector)
     try:
@@ -31,9 +32,8 @@ def stop_deployments(cluster: Cluster, namespace: str, owner: str, selector: str
     ours = [deployment for deployment in listed if is_ours(deployment, owner)]
     for deployment in ours:
         pause_keda(cluster, deployment)
-        if annotation(deployment, STOPPED_AT) is None:
-            saved = {STOPPED_AT: str(deployment["spec"]["replicas"])}
-            cluster.patch(identify(deployment), {"metadata": {"annotations": saved}})
+        count = annotation(deployment, STOPPED_AT) or str(deployment["spec"]["replicas"])
+        cluster.patch(identify(deployment), {"metadata": {"annotations": {STOPPED_AT: count, STOPPED_FOR: purpose}}})
         cluster.patch(identify(deployment), {"spec": {"replicas": 0}}, "scale")
     for deployment in ours:
         if not any(_has_stopped(cluster, deployment) for _ in attempts(timeout)):
@@ -66,7 +66,7 @@ def resume_deployments(
             cluster.patch(identify(deployment), {"spec": {"replicas": replicas}}, "scale")
     for deployment in stopped:
         await_rollout(cluster, identify(deployment), timeout, warn_once)
-        cluster.patch(identify(deployment), {"metadata": {"annotations": {STOPPED_AT: None}}})
+        cluster.patch(identify(deployment), {"metadata": {"annotations": {STOPPED_AT: None, STOPPED_FOR: None}}})
 
 
 def _has_stopped(cluster: Cluster, deployment: Manifest) -> bool:

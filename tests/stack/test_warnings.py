@@ -1,0 +1,88 @@
+"""What `pulumi preview` says of a module's database and scale, from the handlers themselves."""
+
+import json
+
+import pytest
+
+from eventstack.core import consent
+from eventstack.kube.access import cluster_from
+from eventstack.stack.kinds.resume.handler import ResumeHandler
+from eventstack.stack.kinds.resume.kind import KIND as RESUME
+from eventstack.stack.kinds.run.handler import RunHandler
+from eventstack.stack.kinds.run.scaling import stop_deployments
+from tests.stack.planning import check, module
+
+RUN = {"namespace": "shop", "module": "orders", "step": "migrate"}
+
+
+@pytest.fixture
+def said(monkeypatch):
+    warnings = []
+    monkeypatch.setattr(consent, "current", consent.Consent(outlet=warnings.append))
+    return warnings
+
+
+def migration(version, name="one"):
+    database = {"id": f"{name}-0123abcd", "name": name, "server": "db:5432"}
+    return RUN | {"job": {}, "version": version, "onceFor": f"{version} in {database['id']}", "database": database}
+
+
+@pytest.mark.parametrize(
+    ("ran", "wanted", "schema"),
+    [
+        (["v1.0.0", "v1.2.0"], "v1.0.0", "v1.2.0"),
+        (["v1.0.0", "v1.10.0", "v1.2.0"], "v1.3.0", "v1.10.0"),
+        (["v1.0.0", "v1.2.0"], "v1.3.0", None),
+        (["abc1234", "def5678"], "abc1234", "def5678"),
+        (["abc1234", "def5678"], "0123abc", None),
+    ],
+)
+def test_a_version_behind_its_schema_is_told(said, ran, wanted, schema):
+    done = [migration("v9.0.0", "another")["onceFor"], *(migration(each)["onceFor"] for each in ran)]
+    RunHandler().diff(migration(ran[-1]) | {"done": done}, migration(wanted))
+    assert said == ([f"shop: the schema of orders stays at {schema}, and {wanted} has to work with it"] * bool(schema))
+
+
+def test_a_move_is_told_after_the_module_was_disabled_and_from_a_released_state(said):
+    handler = RunHandler()
+    handler.check(handler.check(migration("v1.0.0"), RUN), migration("v1.0.0", "two"))
+    released = {key: value for key, value in migration("v1.0.0").items() if key != "database"}
+    handler.check(released, migration("v1.1.0"))
+    handler.check(released, migration("v1.0.0", "two"))
+    assert said == [
+        f"shop: moves orders from the database one on {server} to two on db:5432: the data stays behind"
+        for server in ("db:5432", "its former server")
+    ]
+
+
+def test_a_disabled_modules_scale_returns_unless_the_config_sets_one(kube_env, namespace):
+    def resume(**settings):
+        modules = {name: module(**settings) for name in ("manual", "stopped", "declared", "pinned")}
+        [entry] = [each for each in check({"modules": modules})[0].resources if each.kind is RESUME]
+        return entry.inputs | {"cluster": {}, "namespace": namespace}
+
+    def deploy(name, **spec):
+        pod = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
+        metadata = {"name": name, "labels": {"app": name}, "annotations": {"eventstack.dev/owner": "us"}}
+        spec |= {"selector": {"matchLabels": {"app": name}}, "template": pod}
+        manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+        options = ["--server-side", "--field-manager=eventstack", "--filename=-"]
+        kube_env.kubectl("apply", *options, namespace=namespace, stdin=json.dumps(manifest))
+
+    handler = ResumeHandler()
+    for name in ("manual", "stopped", "pinned"):
+        deploy(name)
+        kube_env.kubectl("scale", f"deployment/{name}", "--replicas=2", namespace=namespace)
+    deploy("declared", replicas=2)
+    stop_deployments(cluster_from({}), namespace, "us", "app=stopped", 60)
+    disabled = handler.check(resume(), resume(disabled=True))
+    assert disabled["counts"] == {"manual": 2, "stopped": 2, "pinned": 2}
+
+    kube_env.kubectl("delete", "deployments", "--all", namespace=namespace)
+    assert handler.check(disabled, resume(disabled=True)) == disabled
+    for name in ("manual", "stopped", "declared"):
+        deploy(name)
+    deploy("pinned", replicas=1)
+    handler.update(disabled, handler.check(disabled, resume()))
+    counts = {each["metadata"]["name"]: each["spec"]["replicas"] for each in kube_env.items("deployments", namespace)}
+    assert counts == {"manual": 2, "stopped": 2, "declared": 1, "pinned": 1}
