@@ -23,11 +23,17 @@ from tests.formance.stacks import caddyfile
 from tests.stack.planning import effective_env
 
 
-def test_live_objects_give_the_config_of_their_input_with_the_mode_pinned(shared_data):
+def test_live_objects_give_the_config_of_their_input_with_what_the_operator_chose_pinned(shared_data):
     folder = shared_data / "formance-operator" / "full-v3.2"
     written, live = (convert(read_documents(folder / name, as_written=True)) for name in ("input.yaml", "live.yaml"))
     expected = config_of(written)
     expected["broker"]["mode"] = "OneStreamByStack"
+    expected["modules"]["auth"]["options"] = {"publishedSigningKey": True}
+    for each in next(iter(read_documents(folder / "live.yaml"))).data["items"]:
+        if each["kind"] == "AuthClient":
+            expected["modules"][each["metadata"]["name"].removeprefix("acme-")]["oauthClient"] = {
+                "id": each["spec"]["id"]
+            }
     assert (config_of(live), live.secrets) == (expected, written.secrets)
     assert len(written.text.splitlines()) <= 30
 

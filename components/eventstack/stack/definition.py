@@ -16,7 +16,7 @@ from eventstack.kube.names import fit_name
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings, Sidecar
 from eventstack.stack.spec.ports import ExtraPort
-from eventstack.stack.spec.service import OAuthClient, ServiceSpec
+from eventstack.stack.spec.service import ClientSettings, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import Variable
 
@@ -78,7 +78,7 @@ class Declaration:
 class Client:
     id: str
     secret: FromSecret
-    spec: OAuthClient
+    spec: ClientSettings
 
 
 @dataclass(frozen=True)

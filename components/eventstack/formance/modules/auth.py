@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -18,12 +17,12 @@ from eventstack.formance.options import DatabaseOptions, stack_options
 from eventstack.kube.manifests import present
 from eventstack.kube.names import ObjectName, fit_name
 from eventstack.stack.definition import Client, ModuleContext, ModuleDefinition
-from eventstack.stack.spec.service import OAuthClient
+from eventstack.stack.spec.service import ClientSettings
 
 _SECRETS_BY_VARIABLE = "v2.1.0"
 
 
-class AuthClient(OAuthClient):
+class AuthClient(ClientSettings):
     public: bool = Field(False, description="It cannot keep a secret, as in a browser, and gets none.")
     description: str | None = Field(None, description="For people.")
     trusted: bool = Field(False, description="Marks it as trusted, for the auth server.")
@@ -40,6 +39,9 @@ class IdentityProvider(Spec):
 
 class AuthOptions(DatabaseOptions):
     signing_key: Sensitive | None = Field(None, description="An RSA key as PKCS#1 PEM. By default generated.")
+    published_signing_key: bool = Field(
+        False, description="Signs with the key in auth's source, as under an operator that was given none. Unsafe."
+    )
     identity_provider: IdentityProvider | None = Field(None, description="The OpenID provider where people log in.")
     clients: dict[Annotated[str, Field(min_length=1)], AuthClient] = Field(
         {}, description="By id, for programs outside the stack."
@@ -52,8 +54,8 @@ def client_secret_name(stack: str, id_: str) -> str:
 
 def _auth(context: ModuleContext) -> Config:
     options: AuthOptions = context.options
-    secrets: Config = {"keys": {"data": {"signing-key": options.signing_key or {"generate": "rsa"}}}}
-    clients = {client.id: client for client in _module_clients(context)}
+    secrets, key_variable = _signing_key(context)
+    clients = _module_clients(context)
     for id_, spec in sorted(options.clients.items()):
         if id_ in clients:
             context.findings.at("options", "clients", id_).error("a module's own client has this id", "Rename it.")
@@ -66,7 +68,7 @@ def _auth(context: ModuleContext) -> Config:
     env = {
         "CONFIG": "/config/config.yaml",
         "BASE_URL": "$(AUTH_ISSUER)",
-        "SIGNING_KEY": {"secret": f"{context.name}-keys", "key": "signing-key"},
+        **key_variable,
         **secret_variables,
         **_settings(context),
     }
@@ -75,9 +77,31 @@ def _auth(context: ModuleContext) -> Config:
     return module(context, {context.name: server}, database=database(), secrets=secrets, provides=_provides(context))
 
 
-def _module_clients(context: ModuleContext) -> Iterator[Client]:
-    for each in context.modules.values():
-        yield from (service.client for service in each.services if service.client)
+def _signing_key(context: ModuleContext) -> tuple[Config, Config]:
+    """Its Secret, and the variable that reads it."""
+    options: AuthOptions = context.options
+    findings = context.findings.at("options", "publishedSigningKey")
+    if options.published_signing_key and options.signing_key:
+        findings.error("`signingKey` is set too", "Remove one.")
+    elif options.published_signing_key:
+        findings.warn(
+            "anyone can forge a token, because this key is published in auth's source",
+            "Remove this option at a time when all clients can fetch new tokens.",
+        )
+        return {}, {}
+    secret = {"data": {"signing-key": options.signing_key or {"generate": "rsa"}}}
+    return {"keys": secret}, {"SIGNING_KEY": {"secret": f"{context.name}-keys", "key": "signing-key"}}
+
+
+def _module_clients(context: ModuleContext) -> dict[str, Client]:
+    clients: dict[str, Client] = {}
+    for module_ in context.modules.values():
+        for client in filter(None, (service.client for service in module_.services)):
+            if clients.setdefault(client.id, client).secret != client.secret:
+                context.findings.error(
+                    f"two OAuth clients have the id `{client.id}`", f"Give `{module_.name}` another `oauthClient.id`."
+                )
+    return clients
 
 
 def _provides(context: ModuleContext) -> Config:

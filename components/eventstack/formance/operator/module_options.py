@@ -92,7 +92,14 @@ def _encryption_key(source: Source, module: Resource) -> Config:
 def _auth(source: Source, module: Resource) -> Config:
     spec, provider = module.spec, None
     key = source.secret_or_inline(module, "auth signing key", spec.signing_key_from_secret, spec.signing_key)
-    if key is None:
+    is_running = bool(source.stack.status.modules)
+    if key is None and is_running:
+        source.report.note(
+            module.place,
+            "it signs with the key published in auth's source, so anyone can forge a token. `publishedSigningKey` "
+            "keeps issued tokens valid during the takeover; remove it afterwards.",
+        )
+    elif key is None:
         source.report.note(
             module.place,
             "it signs with the key published in auth's source. A key will be generated, so clients need new tokens.",
@@ -104,18 +111,26 @@ def _auth(source: Source, module: Resource) -> Config:
             module, "identity provider secret", server.client_secret_from_secret, server.client_secret
         )
         provider = pruned(issuer=server.issuer, clientId=server.client_id, clientSecret=secret)
-    return {"signingKey": key, "identityProvider": provider, "clients": _clients(source)}
+    published = (key is None and is_running) or None
+    return {
+        "signingKey": key,
+        "publishedSigningKey": published,
+        "identityProvider": provider,
+        "clients": _clients(source),
+    }
+
+
+def module_client_ids(source: Source) -> dict[str, str]:
+    """By module. The operator draws them at random, and running pods log in with them."""
+    ids = {each.name: each.spec.id for each in source.all("AuthClient")}
+    names = (name for name in source.modules if name in _WITH_OWN_CLIENT)
+    return {name: id_ for name in names if (id_ := ids.get(f"{source.name}-{name}"))}
 
 
 def own_clients(source: Source) -> list[Resource]:
     """Without those that the operator makes for modules, which are known by name where owners were stripped."""
     generated = {f"{source.name}-{name}" for name in source.modules if name in _WITH_OWN_CLIENT}
-    own = [each for each in source.all("AuthClient") if not each.is_derived and each.name not in generated]
-    if len(own) < len(source.all("AuthClient")):
-        source.report.note(
-            source.stack.place, "the OAuth clients that the operator made for modules will be made anew."
-        )
-    return own
+    return [each for each in source.all("AuthClient") if not each.is_derived and each.name not in generated]
 
 
 def _clients(source: Source) -> Config:

@@ -8,7 +8,13 @@ from eventstack.core.spec import parse
 from eventstack.formance.catalog import CATALOG
 from eventstack.formance.neighbours import PUBLISHERS, READERS
 from eventstack.formance.operator import connections, gateway, registries, versions
-from eventstack.formance.operator.module_options import SHARED_OPTIONS, has_option, module_options, own_clients
+from eventstack.formance.operator.module_options import (
+    SHARED_OPTIONS,
+    has_option,
+    module_client_ids,
+    module_options,
+    own_clients,
+)
 from eventstack.formance.operator.source import Config, Source, pruned
 from eventstack.formance.operator.workloads import add_workloads
 from eventstack.formance.version_sets import VERSION_SETS
@@ -73,7 +79,7 @@ def _outline(source: Source, chosen: Mapping[str, str]) -> Config:
         objects=list(gateway.gateway_objects(source)),
     )
     topics = {each.spec.service for each in source.all("BrokerTopic") if not each.is_derived}
-    modules = {}
+    modules, client_ids = {}, module_client_ids(source)
     for name, module in source.modules.items():
         modules[name] = {"from": CATALOG.name} | pruned(
             version=None if VERSION_SETS.get(version_set or "", {}).get(name) == chosen[name] else chosen[name],
@@ -81,6 +87,7 @@ def _outline(source: Source, chosen: Mapping[str, str]) -> Config:
             dev=module.spec.dev or None,
             publishes=(name in topics and name in _CAN_PUBLISH) or None,
             postgres=own_servers.get(name),
+            oauthClient={"id": client_ids.get(name)},
         )
         modules[name] |= {"options": options[name]} if options[name] else {}
     return config | _aws(source) | {"modules": modules}

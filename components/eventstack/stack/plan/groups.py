@@ -118,7 +118,7 @@ def broker_variables(context: ContainerContext) -> Mapping[str, Variable]:
 def client_variables(context: ContainerContext) -> Mapping[str, Variable]:
     if context.service is None or (client := context.service.client) is None:
         return {}
-    return {"STACK_CLIENT_ID": client.id, "STACK_CLIENT_SECRET": client.secret}
+    return {"STACK_CLIENT_ID": verbatim(client.id), "STACK_CLIENT_SECRET": client.secret}
 
 
 def _flag(value: bool) -> str:

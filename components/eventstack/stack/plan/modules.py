@@ -184,8 +184,9 @@ def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec:
     name = module_name if key == module_name else fit_name(module_name, key)
     client = None
     if declaration := spec.oauth_client or module.oauth_client:
-        id_ = name if spec.oauth_client else module_name
-        client = Client(id_, FromSecret(secret=f"auth-client-{stack.name}-{id_}", key="secret"), declaration)
+        holder = name if spec.oauth_client else module_name
+        secret = FromSecret(secret=f"auth-client-{stack.name}-{holder}", key="secret")
+        client = Client(declaration.id or holder, secret, declaration)
     settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
     if spec.storage:  # more pods would mean more volumes, each with data of its own
         own = inherit(spec, module)

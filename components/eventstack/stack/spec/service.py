@@ -140,13 +140,17 @@ class Storage(Spec):
     claims: Count = Field(1, le=1000, description="How many to keep when there are fewer `replicas`.")
 
 
-class OAuthClient(Spec):
-    """A client whose id is the service's name. An auth module registers it."""
-
+class ClientSettings(Spec):
     scopes: tuple[str, ...] = Field((), description="Such as `ledger:read`.")
     secret: Sensitive | None = Field(None, description="By default generated, once.")
     redirect_uris: tuple[Text, ...] = Field((), description="For the authorization code flow.")
     post_logout_redirect_uris: tuple[Text, ...] = Field((), description="Where a logout may lead.")
+
+
+class OAuthClient(ClientSettings):
+    """An auth module registers it."""
+
+    id: str | None = Field(None, min_length=1, description="By default the name of the module or service that has it.")
 
 
 def _http_switch(value: Any, validate: Callable[[Any], Http | None]) -> Any:
