@@ -22,7 +22,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [eventstack-stack], verbs: [get, delete]}
 
   # Databases, migrations and hooks. A shutdown migration and a switch of `light` scale Deployments to zero.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: *manage}
   - {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [patch]}
 
   # Waiting for a rollout or a Job, and telling why it is stuck.

@@ -1,5 +1,6 @@
 """Trying again and polling, quickly at first and then once a second."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -15,8 +16,17 @@ def retry(action: Callable[[], T], is_passing: Callable[[Any], bool], seconds: S
 
 
 def attempts(seconds: float) -> Iterator[None]:
-    """Yields until the time is up, so that a `for` loop's `else` is the timeout."""
-    for attempt in _policy(seconds, 1, retry=retry_always, retry_error_callback=lambda _: None):
+    """Yields until the time is up, so that a `for` loop's `else` is the timeout.
+
+    The time that an attempt takes counts towards the pause after it.
+    """
+
+    def pause(length: float) -> None:
+        time.sleep(max(0, began + length - time.monotonic()))
+
+    began = time.monotonic()
+    for attempt in _policy(seconds, 1, retry=retry_always, retry_error_callback=lambda _: None, sleep=pause):
+        began = time.monotonic()
         yield
         attempt.retry_state.set_result(None)
 

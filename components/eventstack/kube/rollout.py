@@ -1,13 +1,14 @@
 """Waits for the pods of a Deployment or a StatefulSet, and says why if they do not come."""
 
 from collections.abc import Callable
+from functools import partial
 
 from eventstack.core.problems import EventstackError
-from eventstack.core.waiting import attempts
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.diagnosis import Diagnosis, Obstacle, Patience
 from eventstack.kube.manifests import Manifest, ObjectId, annotation
 from eventstack.kube.progress import condition, is_rolled_out
+from eventstack.kube.watching import follow
 
 _REVISION = "deployment.kubernetes.io/revision"
 
@@ -15,15 +16,15 @@ _REVISION = "deployment.kubernetes.io/revision"
 def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, say: Callable[[str], None]) -> None:
     patience = Patience(lambda obstacle: say(f"{identity} is still waited for: {obstacle.told()}"))
     most_available = 0
-    for _ in attempts(timeout):
-        if (live := cluster.get(identity)) is None:
+    for live in follow(cluster, identity, timeout):
+        if live is None:
             raise EventstackError(f"{identity} was deleted before it was ready. Run `pulumi up` again")
         if is_rolled_out(live):
             return
         if (available := live["status"].get("availableReplicas", 0)) > most_available:
             most_available = available
             patience.renew()
-        if obstacle := patience.lost_to(lambda: _obstacle(cluster, live)):
+        if obstacle := patience.lost_to(partial(_obstacle, cluster, live)):
             raise EventstackError(
                 f"{identity} cannot roll out: {obstacle.told('Correct that and run `pulumi up` again.')}"
             )

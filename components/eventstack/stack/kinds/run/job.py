@@ -10,6 +10,7 @@ from eventstack.kube.cluster import Cluster
 from eventstack.kube.diagnosis import JOB_UID, Diagnosis, Obstacle, Patience
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.progress import condition, is_alive, statuses
+from eventstack.kube.watching import follow
 
 COMPLETE, FAILED = "Complete", "Failed"
 _OUTCOME = "eventstack.dev/outcome"
@@ -59,13 +60,12 @@ class LiveJob:
         """Waits for its end. None if it succeeded."""
         identity = identify(self.manifest)
         patience = Patience(lambda obstacle: warn_once(f"{identity} is still waited for: {obstacle.told()}"))
-        for _ in attempts(timeout):
-            if (live := self.cluster.get(identity)) is None:
+        for live in follow(self.cluster, identity, timeout):
+            if live is None:
                 raise EventstackError(f"{identity} was deleted before it ended. Run `pulumi up` again")
-            pods = self.pods()
             if ended := outcome(live):
-                return self._cause(live, pods) if ended == FAILED else None
-            for pod in filter(self._is_outlived, pods):
+                return self._cause(live, self.pods()) if ended == FAILED else None
+            for pod in filter(self._is_outlived, self.pods()):
                 if self._is_last_try(live, pod):
                     return self._end_with(live, pod)
                 self.cluster.delete(identify(pod))
