@@ -1,7 +1,9 @@
 """The private parts of Pulumi's SDK: they stay in one module, and leave the process as it was."""
 
 import asyncio
+import gc
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,12 +12,12 @@ import pytest
 
 import eventstack
 from eventstack.core.problems import EventstackError
-from eventstack.engine import sdk
+from eventstack.engine import collector, sdk
 
 
 def test_only_one_module_reaches_into_the_sdk():
     package = Path(eventstack.__file__).parent
-    private = re.compile(r"from pulumi\.runtime|pulumi\.runtime\.\w+\.\w|_childResources|_pulumi_name|sys\.modules")
+    private = re.compile(r"from pulumi\.runtime|pulumi\.runtime\.\w+\.\w|_childResources|_pulumi_name|modules\[.__main")
     assert [file.name for file in package.rglob("*.py") if private.search(file.read_text())] == ["sdk.py"]
 
 
@@ -27,12 +29,14 @@ def test_an_sdk_that_lacks_a_part_gets_a_clear_message(monkeypatch):
 
 def test_what_a_program_changes_is_undone_when_it_ends():
     def hooks():
-        return sys.excepthook, sys.unraisablehook, pulumi.log.debug, pulumi.runtime.rpc.resolve_outputs
+        in_sdk = pulumi.log.debug, pulumi.runtime.rpc.resolve_outputs
+        return sys.excepthook, sys.unraisablehook, *in_sdk, gc.get_threshold()
 
     async def program():
         for _ in range(2):
             sdk.end_quietly_when_interrupted()
             sdk.lighten()
+            collector.relax()
         return hooks()
 
     before, loop = hooks(), asyncio.new_event_loop()
@@ -40,3 +44,12 @@ def test_what_a_program_changes_is_undone_when_it_ends():
     loop.close()
     assert not set(before) & set(during)
     assert hooks() == before
+
+
+def test_the_nats_client_brings_aiohttp_in_only_for_a_websocket():
+    script = """
+import sys, eventstack.broker.client.library, nats.aio.transport as transport
+assert "aiohttp" not in sys.modules
+assert transport.aiohttp.ClientSession is sys.modules["aiohttp"].ClientSession
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

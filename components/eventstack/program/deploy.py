@@ -1,6 +1,5 @@
 """The three steps of `__main__.py`."""
 
-import gc
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -10,11 +9,12 @@ from urllib.parse import urlsplit
 
 import pulumi
 
+import eventstack.program.start  # noqa: F401
 from eventstack.broker.component import BrokerComponent
 from eventstack.core.problems import Findings
 from eventstack.dapr.component import DaprService
 from eventstack.emqx.component import EmqxListener
-from eventstack.engine import sdk
+from eventstack.engine import collector, sdk
 from eventstack.engine.component import user_errors
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, settings_for
@@ -71,9 +71,7 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
 
 def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> Deployment:
     """`opts` go to every component. Without a provider in them, one is made from the `kubernetes:` config."""
-    # Outputs make many small objects that live to the end, and the collector would walk them again and again.
-    gc.freeze()
-    gc.set_threshold(50_000)
+    collector.relax()
     if not os.environ.get("EVENTSTACK_SDK_DEBUG"):
         sdk.lighten()
     environment, guard = config.environment, LossGuard()

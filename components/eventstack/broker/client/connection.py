@@ -88,7 +88,7 @@ class Connection:
         _run(self._disconnect())
 
     async def _request(self, subject: str, payload: bytes, timeout: float) -> bytes:
-        from nats import errors
+        from eventstack.broker.client.library import errors
 
         client = await self._connected()
         if self._inbox_denial:
@@ -135,8 +135,7 @@ class Connection:
         return [parse_url(f"nats://{url}").addresses[0] for url in urls]
 
     async def _dial(self, address: Address) -> "Client":
-        from nats import errors
-        from nats.aio.client import Client
+        from eventstack.broker.client.library import Client, errors
 
         await self._disconnect()
         is_given = address in self._login.addresses
@@ -164,7 +163,7 @@ class Connection:
         return client
 
     async def _disconnect(self) -> None:
-        from nats import errors
+        from eventstack.broker.client.library import errors
 
         if self._client is not None:
             # A client that never got through fails on closing what it had not set up.
