@@ -17,7 +17,7 @@ _SOURCE_KEYS = {"config", "secret", "env", "file", "configMap", "field", "text",
 
 def merge(base: Any, over: Any, kind: Any = Any) -> Any:
     """Merges data of the type `kind`. A `null` stays in the result, to reach any layer further down."""
-    if kind is KubernetesObject and _is_named_list(base) and _is_named_list(over):
+    if kind is KubernetesObject and is_named_list(base) and is_named_list(over):
         # Mounts may share a name, and are told apart by their path.
         base, over = ({item.get("mountPath", item["name"]): item for item in items} for items in (base, over))
         return [item for item in without_nulls(merge(base, over, kind)).values() if item.get("$patch") != "delete"]
@@ -75,5 +75,5 @@ def _is_source(mapping: Mapping[str, Any]) -> bool:
     return names_one and mapping.keys() - _SOURCE_KEYS <= {"key", "namespace", "encrypts", "concat"}
 
 
-def _is_named_list(value: Any) -> bool:
+def is_named_list(value: Any) -> bool:
     return bool(isinstance(value, list) and value) and all(isinstance(item, dict) and "name" in item for item in value)

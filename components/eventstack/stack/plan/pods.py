@@ -29,9 +29,9 @@ from eventstack.stack.spec.service import ServiceSpec
 
 # Many images name no user, and the kubelet refuses those under `runAsNonRoot` unless the pod names one.
 _USER = 65532
-_FIXED_USER = {"runAsUser": _USER, "runAsGroup": _USER, "fsGroup": _USER}
-_POD_SECURITY = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
-_CONTAINER_SECURITY = {
+FIXED_USER = {"runAsUser": _USER, "runAsGroup": _USER, "fsGroup": _USER}
+POD_SECURITY = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+CONTAINER_SECURITY = {
     "allowPrivilegeEscalation": False,
     "readOnlyRootFilesystem": True,
     "capabilities": {"drop": ["ALL"]},
@@ -109,7 +109,7 @@ class PodBuilder:
         for volume in (volume for sidecar in sidecars for volume in sidecar.volumes):
             if all(volume["name"] != other["name"] for other in volumes):
                 volumes.append(volume)
-        security = _POD_SECURITY if self.stack.spec.open_shift else _POD_SECURITY | _FIXED_USER
+        security = POD_SECURITY if self.stack.spec.open_shift else POD_SECURITY | FIXED_USER
         spec = present(
             initContainers=[*(each.container for each in sidecars), *(one for part in parts for one in part.init)],
             containers=sorted((part.main for part in parts), key=lambda container: container["name"]),
@@ -183,7 +183,7 @@ class PodBuilder:
             env=env,
             envFrom=list(map(env_from_entry, spec.env_from)),
             resources=present(**without_nulls(spec.resources)),
-            securityContext=without_nulls(merge(_CONTAINER_SECURITY, spec.security_context)),
+            securityContext=without_nulls(merge(CONTAINER_SECURITY, spec.security_context)),
             volumeMounts=[mount for mount in shared if mount["mountPath"] not in taken] + own_mounts,
         )
 

@@ -64,12 +64,17 @@ class BucketKind(StreamKind):
 KIND = BucketKind("Bucket")
 
 
-def plan_bucket(site: Site, name: str, spec: BucketSpec, findings: Findings) -> Planned:
-    stream = _PREFIXES[spec.type] + name
+def bucket_config(name: str, spec: BucketSpec) -> Config:
+    """What makes a stream a bucket."""
     config: Config = {"subjects": [f"$O.{name}.C.>", f"$O.{name}.M.>"]}
     if spec.type == "keyValue":
         config = {"subjects": [f"$KV.{name}.>"], "max_msgs_per_subject": spec.history, "deny_delete": True}
-    config |= {"retention": "limits", "discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
+    return config | {"retention": "limits", "discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
+
+
+def plan_bucket(site: Site, name: str, spec: BucketSpec, findings: Findings) -> Planned:
+    stream = _PREFIXES[spec.type] + name
+    config = bucket_config(name, spec)
     config |= {} if site.replicas is None else {"num_replicas": site.replicas}
     shared = {key: value for key, value in spec if key in StreamSettings.model_fields}
     settings = StreamSettings(**shared, max_age=spec.ttl, max_msg_size=spec.max_value_size)
