@@ -1,12 +1,14 @@
 """Runs each benchmark and its baseline in turn, and prints the medians as a Markdown table."""
 
 import argparse
+import compileall
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.scenarios import SCENARIOS, Row, Sample
+import eventstack
+from benchmarks.scenarios import ON_REQUEST, SCENARIOS, Row, Sample
 
 
 def table_row(row: Row, samples: list[Sample]) -> str:
@@ -21,9 +23,13 @@ def table_row(row: Row, samples: list[Sample]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog='example: make bench ARGS="--only one --rounds 5"')
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument(
+        "--only", nargs="+", choices=SCENARIOS, default=[name for name in SCENARIOS if name not in ON_REQUEST]
+    )
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
     args = parser.parse_args()
+    # As pip has done for the baseline's packages. Under PYTHONDONTWRITEBYTECODE, a checkout is compiled in each run.
+    compileall.compile_dir(Path(eventstack.__file__).parent, quiet=1)
     samples: list[Sample] = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.only:

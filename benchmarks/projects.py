@@ -46,8 +46,15 @@ class Project:
     def baseline(cls, parent: Path, config: dict[str, Any]) -> "Project":
         project = cls.create(parent, (_BASELINE / "program.py").read_text(), {})
         shutil.copy(_BASELINE / "streams.py", project.folder)
-        project.write("resources.json", json.dumps(baseline_resources(config)))
+        project.reconfigure(config)
         return project
+
+    def reconfigure(self, config: dict[str, Any]) -> None:
+        if (self.folder / "streams.py").exists():
+            self.write("resources.json", json.dumps(baseline_resources(config)))
+        else:
+            settings = yaml.safe_load((self.folder / "Pulumi.bench.yaml").read_text())
+            self.write("Pulumi.bench.yaml", yaml.dump(settings | {"config": config}))
 
     def write(self, name: str, text: str) -> None:
         (self.folder / name).write_text(text)
@@ -61,11 +68,16 @@ class Project:
             sys.exit(f"{' '.join(command)} failed:\n{(done.stdout + done.stderr).decode()[-4000:]}")
         return time.perf_counter() - started
 
-    def up(self) -> float:
-        return self.time("pulumi", "up", "--stack", "bench", "--yes", "--skip-preview")
+    def up(self, *prefix: str) -> float:
+        return self.time(*prefix, "pulumi", "up", "--stack", "bench", "--yes", "--skip-preview")
 
-    def preview(self) -> float:
-        return self.time("pulumi", "preview", "--stack", "bench", "--expect-no-changes")
+    def preview(self, *prefix: str) -> float:
+        return self.time(*prefix, "pulumi", "preview", "--stack", "bench", "--expect-no-changes")
+
+    def preview_with_cpu(self) -> tuple[float, float]:
+        """Wall seconds, and the CPU seconds of Pulumi, its plugins and the program."""
+        seconds = self.preview(sys.executable, str(Path(__file__).with_name("cpu.py")), "cpu")
+        return seconds, float((self.folder / "cpu").read_text())
 
     def peak_mebibytes(self) -> float:
         """Of the program in the last command."""

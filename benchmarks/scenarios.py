@@ -14,7 +14,7 @@ import nats
 import yaml
 
 from benchmarks.projects import Project
-from benchmarks.workload import formance_config
+from benchmarks.workload import formance_config, with_newer_ledger
 from sandbox import REPOSITORY
 
 _STREAMS = 100
@@ -46,8 +46,9 @@ def _clear(namespaces: list[str]) -> None:
 
     async def delete_streams() -> None:
         async with await nats.connect(os.environ["NATS_URL"]) as connection:
-            for stream in await connection.jetstream().streams_info():
-                await connection.jetstream().delete_stream(stream.config.name or "")
+            while page := await connection.jetstream().streams_info():
+                for stream in page:
+                    await connection.jetstream().delete_stream(stream.config.name or "")
 
     asyncio.run(delete_streams())
     if namespaces:
@@ -58,9 +59,9 @@ def one_stack(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     names = _names(1)
     config = formance_config(names, os.environ["NATS_URL"])
     project = (Project.baseline if is_baseline else Project.eventstack)(folder, config)
-    yield Sample(Row("First `up`, one stack", "s", 1.25), is_baseline, project.up())
+    yield Sample(Row("First `up`, one stack", "s", 0.75), is_baseline, project.up())
     preview = project.preview()
-    yield Sample(Row("`preview`, one stack", "s", 1.25), is_baseline, preview)
+    yield Sample(Row("`preview`, one stack", "s", 0.7), is_baseline, preview)
     check = preview if is_baseline else project.time("eventstack", "check", "--stack", "bench")
     yield Sample(Row("`eventstack check`, one stack, against the baseline's preview", "s", 0.3), is_baseline, check)
     _clear(names)
@@ -70,11 +71,13 @@ def ten_stacks(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     names = _names(10)
     config = formance_config(names, os.environ["NATS_URL"])
     project = (Project.baseline if is_baseline else Project.eventstack)(folder, config)
-    yield Sample(Row("First `up`, ten stacks", "s", 1.2), is_baseline, project.up())
+    yield Sample(Row("First `up`, ten stacks", "s", 0.6), is_baseline, project.up())
     peak = project.peak_mebibytes()
-    yield Sample(Row("`preview`, ten stacks", "s", 0.6), is_baseline, project.preview())
+    yield Sample(Row("`preview`, ten stacks", "s", 0.45), is_baseline, project.preview())
     peak = max(peak, project.peak_mebibytes())
     yield Sample(Row("Peak memory of the program, ten stacks", "MiB", 1.3), is_baseline, peak)
+    project.reconfigure(with_newer_ledger(config, names[0]))
+    yield Sample(Row("`up` of one module's new version, among ten stacks", "s", 0.6), is_baseline, project.up())
     _clear(names)
 
 
@@ -84,13 +87,26 @@ def render(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     yield Sample(Row("`eventstack render`, 100 stacks, against ten", "s", 11), is_baseline, seconds)
 
 
+def _streams_project(folder: Path, names: list[str]) -> Project:
+    broker = {"url": os.environ["NATS_URL"], "streams": {name: {"subjects": [f"{name}.>"]} for name in names}}
+    return Project.eventstack(folder, {"eventstack:brokers": {"bench": broker}})
+
+
 def streams(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     names = _names(_STREAMS)
-    broker = {"url": os.environ["NATS_URL"], "streams": {name: {"subjects": [f"{name}.>"]} for name in names}}
-    project = Project.eventstack(folder, {"eventstack:brokers": {"bench": broker}})
+    project = _streams_project(folder, names)
     loop = 'for name; do nats --no-context stream add "$name" --subjects "$name.>" --defaults || exit; done'
     seconds = project.time("sh", "-c", loop, "sh", *names) if is_baseline else project.up()
     yield Sample(Row("First `up` of 100 streams, against a shell loop", "s", 1.0), is_baseline, seconds)
+    _clear([])
+
+
+def live_streams(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    project = _streams_project(folder, _names(_STREAMS if is_baseline else 10 * _STREAMS))
+    project.up("env", "PULUMI_SKIP_CHECKPOINTS=true")  # not measured, and it would take minutes
+    seconds, cpu = project.preview_with_cpu()
+    yield Sample(Row("`preview` of 1,000 streams, against 100", "s", None), is_baseline, seconds)
+    yield Sample(Row("`preview` of 1,000 streams, against 100, in CPU time", "s", 10), is_baseline, cpu)
     _clear([])
 
 
@@ -146,5 +162,8 @@ SCENARIOS: dict[str, Scenario] = {
     "render": render,
     "check": check,
     "streams": streams,
+    "live": live_streams,
     "fleet": fleet,
 }
+ON_REQUEST = ("fleet",)
+"""Slow, and without a target."""

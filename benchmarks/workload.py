@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from eventstack.core.opaque import evaluate
@@ -28,6 +29,13 @@ def formance_config(names: Sequence[str], nats_url: str) -> dict[str, Any]:
     return {"eventstack:defaults": defaults, "eventstack:stacks": stacks}
 
 
+def with_newer_ledger(config: dict[str, Any], stack: str) -> dict[str, Any]:
+    """The next patch release in one stack: a migration runs, and two Deployments roll."""
+    stacks = config["eventstack:stacks"]
+    changed = stacks[stack] | {"modules": {"ledger": {"version": "v2.4.13"}}}
+    return config | {"eventstack:stacks": stacks | {stack: changed}}
+
+
 def baseline_resources(config: dict[str, Any]) -> list[dict[str, Any]]:
     findings = Findings()
     plan = plan_environment(load_environment("bench", config, findings), findings)
@@ -35,9 +43,16 @@ def baseline_resources(config: dict[str, Any]) -> list[dict[str, Any]]:
     return [resource for stack in plan.stacks.values() for resource in _resources(stack)]
 
 
+@cache
+def _generated(_stack: str, _id: str, kind: str) -> str:
+    """The same again when the config changes, or every pod would restart."""
+    return generate(kind)
+
+
 def _resources(plan: Plan) -> Iterator[dict[str, Any]]:
     """An entry that is only Eventstack's bookkeeping makes no resource, and hands on what it waits for."""
-    generated = {id_: generate(key["type"]) for id_, key in plan.of("Generated")[0].inputs["keys"].items()}
+    keys = plan.of("Generated")[0].inputs["keys"]
+    generated = {id_: _generated(plan.name, id_, key["type"]) for id_, key in keys.items()}
     stands_for: dict[str, list[str]] = {}
     for entry in plan.resources:
         after = list(dict.fromkeys(key for earlier in entry.after for key in stands_for[earlier]))
