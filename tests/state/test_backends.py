@@ -1,4 +1,4 @@
-"""The procedures of docs/operations.md for a state that moves, gets a new passphrase or name, or is lost."""
+"""The procedures of docs/operations.md for a state that moves, gets a new passphrase, or is lost."""
 
 from eventstack.stack.labels import MODULE
 from tests.broker.support import Nats
@@ -42,22 +42,6 @@ def test_a_state_that_is_moved_or_lost_keeps_its_keys_and_messages(project, clus
     assert secret_data(cluster, f"auth-client-{name}-orders", name) == client
     with Nats(nats_url) as nats:
         assert nats.info(f"{name}/shipping")["num_pending"] == 3
-
-
-def test_a_renamed_environment_is_refused_until_it_has_its_name_back(project, cluster, unique):
-    name = unique("shop")
-    deployment = project({"stacks": {name: {"modules": {"orders": module(oauthClient={})}}}})
-    deployment.up()
-
-    def rename(to):
-        deployment.pulumi("stack", "rename", to)
-        deployment.stack = to
-
-    rename("other")
-    assert f"belongs to eventstack/test/StackComponent/{name}" in deployment.up(check=False).text
-    assert cluster.names("deployments", name) == ["orders"]
-    rename("test")
-    assert not deployment.up().changes
 
 
 def test_a_state_moves_to_s3_where_it_is_locked_and_keeps_its_secrets(project, cluster, scope, jobs, tmp_path):

@@ -85,6 +85,7 @@ def section_schemas(known: Definitions) -> dict[str, Schema]:
         "emqx": by_name(known.reference(EmqxSpec)),
         "dapr": known.reference(DaprSpec),
         "allow_loss": {"type": "array", "items": {"type": "string"}},
+        "renamed_from": {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]},
     }
     return {
         f"{PREFIX}{field.alias}": sections[name] | {"description": field.description}

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from eventstack.core.owner import present_title
 from eventstack.core.problems import EventstackError
 
 VARIABLE = "EVENTSTACK_ALLOW_LOSS"
@@ -25,6 +26,11 @@ class Thing(NamedTuple):
     """Its type and name."""
     noun: str
     name: str
+
+    @property
+    def present(self) -> "Thing":
+        """Under the name that its component has now."""
+        return self._replace(component=present_title(self.component))
 
     @property
     def names(self) -> tuple[str, str, str]:
@@ -52,6 +58,8 @@ class Consent:
     is_preview: bool = False
     """A preview goes on after a refusal, so that it shows every change and every loss, and fails at its end."""
     outlet: Callable[[str], None] = lambda text: print(f"warning: {text}", file=sys.stderr)
+    carried: list[dict[str, str]] = field(default_factory=list)
+    """The generated keys that go with a module to another stack, which is no loss."""
     said: set[str] = field(default_factory=set)
     _meanings: dict[str, set[Thing]] = field(default_factory=lambda: defaultdict(set))
     _allowed: set[Thing] = field(default_factory=set)
@@ -65,6 +73,7 @@ class Consent:
 
     def weigh(self, component: str, losses: Iterable[Loss], *, expendable: bool = False) -> None:
         """Warns of each loss that is allowed, and keeps the others for `settle`."""
+        component = present_title(component)
         found = [(Thing(component, loss.noun, loss.name), loss) for loss in losses]
         self.know(thing for thing, _ in found)
         for thing, loss in found:
@@ -95,10 +104,13 @@ class Consent:
 
     def _names(self, thing: Thing) -> list[str]:
         *shorter, longest = thing.names
-        return [*(name for name in shorter if self._meanings[name] <= {thing}), longest]
+        return [*(name for name in shorter if self._meant(name) <= {thing}), longest]
+
+    def _meant(self, name: str) -> set[Thing]:
+        return {thing.present for thing in self._meanings[name]}
 
     def _ambiguity(self, name: str) -> str:
-        meanings = sorted(self._names(thing)[0] for thing in self._meanings[name])
+        meanings = sorted(self._names(thing)[0] for thing in self._meant(name))
         return f"`{name}` allows nothing, because it could mean {' or '.join(meanings)}."
 
 

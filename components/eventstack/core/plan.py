@@ -90,6 +90,8 @@ class Planned:
     """Names under which the entries of other components can wait for it."""
     after_groups: tuple[str, ...] = ()
     """It waits for their members in the components that are registered together with its own."""
+    aliases: tuple[str, ...] = ()
+    """Its logical names in the components that had it before, each after that component's."""
 
     @property
     def key(self) -> str:
@@ -110,6 +112,7 @@ class Plan:
     """The keys of the entries that may bring a missing Secret or ConfigMap about."""
     warnings: Sequence[Problem] = ()
     """Those of an offline plan, for a component that takes it over instead of planning again."""
+    former_names: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:

@@ -48,7 +48,10 @@ class Component(pulumi.ComponentResource):
         *,
         after: Sequence[pulumi.Resource] = (),
         allow_loss: Iterable[str] = (),
+        former_names: Sequence[str] = (),
     ) -> None:
+        if aliases := [pulumi.Alias(name=each) for each in former_names]:  # its children's follow from these
+            opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=aliases))
         super().__init__(f"eventstack:index:{kind}", name, None, opts)
         sdk.end_quietly_when_interrupted()
         self.component_name, self.title = name, f"{kind}/{name}"
@@ -57,6 +60,7 @@ class Component(pulumi.ComponentResource):
         self.findings = Findings(config_path or (name,))
         self.guard, self._has_own_guard = guard or LossGuard(), guard is None
         self.guard.allow_loss |= {allow_loss} if isinstance(allow_loss, str) else set(allow_loss)
+        self.guard.note_names(self, [f"{kind}/{each}" for each in former_names])
         self.sources, self.registrar = Sources(self), Registrar(self, after)
         self._depends_on = opts.depends_on if opts else None
         self._is_protected = bool(opts and (opts.protect or opts.retain_on_delete))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pulumi import dynamic
 
-from eventstack.core import consent
+from eventstack.core import consent, owner
 from eventstack.core.consent import Loss
 from eventstack.core.problems import EventstackError
 from eventstack.engine import sdk
@@ -103,6 +103,8 @@ class Provider(dynamic.ResourceProvider):
         if given := inputs.pop("consent", None):  # it belongs to this run, and is no part of the state
             consent.current.names.update(given["names"])
             consent.current.is_preview = given["isPreview"]
+            consent.current.carried = given.get("carried", [])
+        owner.declare(inputs.pop("formerNames", {}))
         try:
             return dynamic.CheckResult(self._handler.check(_plain(_olds), inputs), [])
         except EventstackError as error:

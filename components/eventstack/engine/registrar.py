@@ -74,6 +74,8 @@ class Registrar:
             inputs = with_way_cleared(component, entry, inputs)
         if kind.takes_consent:
             inputs["consent"] = component.guard.consent
+        if component.guard.former_names and kind.type.startswith(OWN_TYPE):
+            inputs["formerNames"] = dict(component.guard.former_names)
         after: list[pulumi.Input[pulumi.Resource]] = [self.resources[key] for key in entry.after if key != GIVEN]
         after += [self._rollouts.waits[key] for key in entry.after if key in self._rollouts.waits]
         after += [*component.prerequisites, *self._given] if GIVEN in entry.after else []
@@ -87,6 +89,7 @@ class Registrar:
             depends_on=after,
             deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
             custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
+            aliases=[pulumi.Alias(name=name) for name in entry.aliases] or None,
             **kind.options,
         )
         resource = new_resource(kind, f"{component.component_name}/{entry.name}", inputs, opts)

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from eventstack.broker.spec import BrokerSpec
 from eventstack.core.merge import merge
+from eventstack.core.owner import FormerEnvironments
 from eventstack.core.problems import ConfigPath, Findings, Problem, choose_from
 from eventstack.core.sensitive import places_in
 from eventstack.core.spec import Spec, SpecT, parse
@@ -34,6 +35,7 @@ class Sections(Spec):
     emqx: dict[str, Any] = Field({}, description="Services made from EMQX's listeners.")
     dapr: dict[str, Any] | None = Field(None, description="Dapr Services for workloads from elsewhere.")
     allow_loss: tuple[str, ...] = Field((), description="Consent by name to lose data.")
+    renamed_from: FormerEnvironments = Field((), description="The Pulumi project and stack that this one was before.")
 
     @cached_property
     def all_defaults(self) -> Any:

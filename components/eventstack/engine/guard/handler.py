@@ -7,6 +7,7 @@ from eventstack.core.problems import EventstackError
 from eventstack.core.wording import listed
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.format_1 import components_of
+from eventstack.engine.guard.renames import under_present_titles, warn_if_done
 from eventstack.engine.provider import Handler, Props
 
 
@@ -19,6 +20,7 @@ class GuardHandler(Handler):
             # The inventory has seen to what stays, and by now that is as the new list has it.
             before = _leaving(before, components)
         lists.weigh(before, components)
+        warn_if_done(olds.get("components", {}), components)
         if elsewhere:
             lists.weigh(_leaving(elsewhere, components), components)
         consent.current.settle(is_last=True)
@@ -52,7 +54,7 @@ def _listed(props: Props, guard: str) -> tuple[Props, Props]:
 
     What only its own has is listed apart if a run in between changed the address, since it never was at the new one.
     """
-    own = props.get("components") or components_of(props.get("groups", {}))
+    own = under_present_titles(props.get("components") or components_of(props.get("groups", {})))
     latest = lists.seen.inventories.get(guard, {})
     merged, elsewhere = own | latest, Props()
     for title in own.keys() & latest.keys():

@@ -1,12 +1,16 @@
 """The guard's side in the program."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import pulumi
+from pydantic import Field
 
+from eventstack.core import owner
 from eventstack.core.kind import Kind
 from eventstack.core.plan import Inputs
+from eventstack.core.problems import ConfigError, Findings
+from eventstack.core.spec import Spec, require
 from eventstack.engine.groups import Groups
 from eventstack.engine.guard.inventory.kind import KIND as INVENTORY
 from eventstack.engine.guard.kind import KIND as GUARD
@@ -16,10 +20,28 @@ if TYPE_CHECKING:
     from eventstack.engine.component import Component
 
 
+class _Renamed(Spec):
+    renamed_from: owner.FormerEnvironments = Field((), alias="eventstack:renamedFrom")
+
+
+def _former_environments(given: str | Iterable[str]) -> list[str]:
+    config = pulumi.Config("eventstack")
+    text = config.get("renamedFrom") or "[]"
+    written = ([given] if isinstance(given, str) else list(given)) or (
+        config.get_object("renamedFrom", []) if text.startswith("[") else text
+    )
+    try:
+        names = require(_Renamed, {"eventstack:renamedFrom": written}, Findings()).renamed_from if written else ()
+    except ConfigError as error:
+        raise pulumi.RunError(str(error)) from None
+    return [owner.former_environment(name, pulumi.get_organization()) for name in names]
+
+
 class LossGuard:
     """Pass one to several components as `guard=` and call `register` last, and it also notices a removed component."""
 
-    def __init__(self, allow_loss: Iterable[str] = ()) -> None:
+    def __init__(self, allow_loss: Iterable[str] = (), *, renamed_from: str | Iterable[str] = ()) -> None:
+        """`renamed_from` takes the place of the config's `eventstack:renamedFrom`."""
         configured = pulumi.Config("eventstack").get_object("allowLoss")
         self.allow_loss = frozenset((*allow_loss, *(configured if isinstance(configured, list) else ())))
         self.is_unconfigured = False
@@ -28,12 +50,23 @@ class LossGuard:
         """Whether components wait with their resources until `open`, so that a refused run changes nothing."""
         self.inventory: pulumi.Resource | None = None
         self.groups = Groups()
+        self.former_environments = _former_environments(renamed_from)
+        self.former_names: dict[str, Sequence[str]] = {}
+        """For the providers, which take it out of their inputs."""
+        self.carried: list[Inputs] = []
         self._components: list[Component] = []
 
     @property
     def consent(self) -> Inputs:
         """For the input of that name, which the provider takes out before anything is stored."""
-        return {"names": sorted(self.allow_loss), "isPreview": pulumi.runtime.is_dry_run()}
+        carried = {"carried": self.carried} if self.carried else {}
+        return {"names": sorted(self.allow_loss), "isPreview": pulumi.runtime.is_dry_run(), **carried}
+
+    def note_names(self, component: "Component", former_titles: Sequence[str]) -> None:
+        marks = {component.environment: self.former_environments, component.owner: former_titles}
+        names = {owner.without_organization(mark): list(former) for mark, former in marks.items()}
+        owner.declare(names)  # the empty ones too: under the Automation API, this process has served other runs
+        self.former_names |= {mark: former for mark, former in names.items() if former}
 
     def admit(self, component: "Component") -> None:
         self._components.append(component)
@@ -57,4 +90,5 @@ class LossGuard:
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
         components = {component.title: component.holdings() for component in self._components}
         inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
+        inputs |= dict.fromkeys(("formerNames", "renames"), self.former_names) if self.former_names else {}
         return new_resource(kind, name, inputs | {"consent": self.consent}, opts or pulumi.ResourceOptions())

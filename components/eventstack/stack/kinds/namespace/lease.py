@@ -4,6 +4,7 @@ Looking for other people's objects first is not enough: two runs can both look, 
 other's keys. Only one of them can create this Lease.
 """
 
+from eventstack.core.owner import rename_hint
 from eventstack.core.problems import EventstackError
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
@@ -30,10 +31,12 @@ def claim(cluster: Cluster, namespace: Manifest, owner: str) -> None:
 def refuse_rival(cluster: Cluster, namespace: Manifest, owner: str) -> None:
     lease, fix = _lease(namespace), "Give this stack another `namespace`"
     if other := rival(namespace, owner):
-        raise EventstackError(f"Namespace {lease.namespace} belongs to {other}. {fix}")
+        raise EventstackError(f"Namespace {lease.namespace} belongs to {other}. {fix}.{rename_hint(other, owner)}")
     if owner_of(namespace) is None and (live := cluster.get(lease)) and not is_ours(live, owner):
+        holder = owner_of(live)
         raise EventstackError(
-            f"Namespace {lease.namespace} belongs to {owner_of(live) or 'someone else'}. {fix}. "
+            f"Namespace {lease.namespace} belongs to {holder or 'someone else'}. {fix}."
+            f"{rename_hint(holder, owner) if holder else ''} "
             f"If that stack is gone, run `kubectl delete lease {lease.name} --namespace {lease.namespace}`"
         )
 

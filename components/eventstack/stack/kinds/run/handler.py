@@ -61,6 +61,8 @@ class RunHandler(Handler):
 
     def update(self, olds: Props, news: Props) -> Props:
         done, once_for = olds.get("done", []), news.get("onceFor")
+        if "module" in news and olds.get("owner") != news["owner"]:
+            _jobs(news).mark_anew()
         if "job" not in news:
             _stop(news)
             if "onceFor" in olds:

@@ -9,7 +9,7 @@ from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, annotated, annotation, identify
 from eventstack.kube.names import OWNER
-from eventstack.kube.ownership import is_ours
+from eventstack.kube.ownership import is_ours, owner_of
 from eventstack.kube.progress import statuses
 from eventstack.stack.kinds.run.job import FAILED, LiveJob, outcome
 from eventstack.stack.labels import MODULE, STEP
@@ -66,6 +66,12 @@ class StepJobs:
         pods = (pod for job in self.existing() for pod in LiveJob(self.cluster, job).pods())
         ends = [each["state"].get("terminated", {}) for pod in pods for each in statuses(pod)]
         return [end["message"].strip() for end in ends if end.get("exitCode") == 0 and end.get("message")]
+
+    def mark_anew(self) -> None:
+        """A finished Job keeps its name taken, so after a rename it has to be ours still."""
+        for job in self.existing():
+            if owner_of(job) != self.owner:
+                self.cluster.patch(identify(job), {"metadata": {"annotations": {OWNER: self.owner}}})
 
     def remove(self) -> None:
         for job in self.existing():
