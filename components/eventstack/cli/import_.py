@@ -1,6 +1,7 @@
-"""`eventstack import`: prints the config that matches a Formance operator's objects."""
+"""`eventstack import`: prints the config that matches what already runs."""
 
 import argparse
+import io
 import json
 import os
 import shlex
@@ -8,13 +9,13 @@ import stat
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from eventstack.cli.arguments import add_command
 from eventstack.core.problems import EventstackError
 
 if TYPE_CHECKING:
-    from eventstack.core.documents import Document
+    from eventstack.core.importing.result import Imported
 
 _SECRETS = "eventstack:secrets"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -25,9 +26,11 @@ def add_parser(subparsers: Any) -> None:
         subparsers,
         "import",
         run,
-        "Prints the config that matches a Formance operator's objects.",
-        "It reads no cluster and changes none. Inline secrets become references. "
-        "Whatever has no equivalent is listed, and fails the import unless it is skipped.",
+        "Prints the config that matches Kubernetes objects, NACK's, a NATS server or Formance's operator.",
+        "It changes no cluster and no server. Secrets become references. Notes on standard error list what will "
+        "differ. Whatever has no equivalent fails the import unless it is skipped.",
+        "helm get manifest shop -n shop | eventstack import --namespace shop --env-file secrets.env > Pulumi.prod.yaml",
+        "eventstack import --nats nats://localhost:4222",
         "eventstack import stack.yaml --env-file secrets.env > Pulumi.prod.yaml",
         "kubectl get stacks,settings,versions,gateways.formance.com,ledgers -o yaml | eventstack import --stack prod",
     )
@@ -43,19 +46,22 @@ def add_parser(subparsers: Any) -> None:
         help="leaves out a setting's key or name, a Kind, a Kind/name or a Kind.field; may be repeated",
     )
     parser.add_argument(
-        "--secret-namespace", metavar="NAME", help="where the Secrets are that the input names but does not hold"
+        "--secret-namespace", metavar="NAME", help="for Formance: where the Secrets are that the input only names"
     )
+    parser.add_argument("-n", "--namespace", metavar="NAME", help="of the objects that name none")
+    parser.add_argument(
+        "--public",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a variable or key that only looks like a password; may be repeated",
+    )
+    parser.add_argument("--nats", metavar="URL", help="also reads this server's streams, consumers and buckets")
+    parser.add_argument("--nats-creds", metavar="PATH", help="a .creds file to log in to it with")
 
 
 def run(args: argparse.Namespace) -> int:
-    from eventstack.formance.operator.convert import convert
-
-    imported = convert(
-        _documents(args.files),
-        skips=args.skip,
-        references="config" if args.stack else "env",
-        secret_namespace=args.secret_namespace,
-    )
+    imported = _convert(args)
     names = ", ".join(imported.secrets)
     if unfit := [name for name, value in imported.secrets.items() if "\0" in value]:
         raise EventstackError(f"the secret {unfit[0]} holds a NUL, which no variable can. Correct it in the input.")
@@ -73,18 +79,45 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _documents(files: Sequence[str]) -> Iterator["Document"]:
-    from eventstack.core.documents import load_documents, read_documents
+def _convert(args: argparse.Namespace) -> "Imported":
+    from eventstack.core.documents import load_documents
+    from eventstack.formance.operator import convert as formance
+
+    if args.nats_creds and not args.nats:
+        raise EventstackError("`--nats-creds` is the login for a server. Add `--nats URL`.")
+    files = list(_contents(args.files)) if args.files or not args.nats else []
+    references: Literal["env", "config"] = "config" if args.stack else "env"
+    written = [each for name, content in files for each in load_documents(io.BytesIO(content), name, as_written=True)]
+    if formance.is_for_the_operator(written):
+        if args.nats:
+            raise EventstackError("Formance's modules declare their own streams. Import the server apart, if at all.")
+        return formance.convert(written, skips=args.skip, references=references, secret_namespace=args.secret_namespace)
+    from eventstack.cli.importer.convert import convert
+
+    login = {"creds": {"file": args.nats_creds}} if args.nats_creds else {}
+    return convert(
+        (each for name, content in files for each in load_documents(io.BytesIO(content), name, as_kubectl=True)),
+        namespace=args.namespace,
+        nats={"url": args.nats, **login} if args.nats else None,
+        skips=args.skip,
+        public=args.public,
+        references=references,
+    )
+
+
+def _contents(files: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    """Each is read once, since it may be a pipe."""
+    from eventstack.core.documents import MAX_BYTES, read_content
 
     if not files and sys.stdin.isatty():
         raise EventstackError("there is no input. Name a file, or pipe `kubectl get … -o yaml` into this command.")
     for name in files or ["-"]:
         if name == "-":
-            yield from load_documents(sys.stdin.buffer, "<stdin>", as_written=True)
+            yield "<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1)
             continue
         path = Path(name)
         for file in sorted(each for each in path.iterdir() if each.suffix in _SUFFIXES) if path.is_dir() else [path]:
-            yield from read_documents(file, as_written=True)
+            yield str(file), read_content(file)
 
 
 def _add_to_env_file(path: Path, secrets: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Reads the YAML and JSON files that users give, within limits, and finds the line of a config path."""
 
+import io
 import json
 import re
 from collections.abc import Hashable
@@ -75,9 +76,14 @@ def _children_of(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
 
 def read_documents(path: str | Path, *, as_written: bool = False) -> list[Document]:
     """The file's documents, without the empty ones. With `as_written`, numbers and booleans stay text."""
+    return load_documents(io.BytesIO(read_content(path)), str(path), as_written=as_written)
+
+
+def read_content(path: str | Path) -> bytes:
+    """No more of it than shows that it is over the limit."""
     try:
         with Path(path).open("rb") as file:
-            return load_documents(file, str(path), as_written=as_written)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise EventstackError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from eventstack.core.documents import Document
+from eventstack.core.importing.reader import objects_in
 from eventstack.core.importing.report import Report
 from eventstack.core.importing.result import Imported
 from eventstack.core.importing.vault import Vault
@@ -17,6 +18,13 @@ from eventstack.formance.operator.source import Config, Source
 from eventstack.formance.operator.stack import stack_config
 
 _NEVER_DEFAULTS = ("modules", "consumers", "objects", "patches", "disabled", "host")
+
+
+def is_for_the_operator(documents: Iterable[Document]) -> bool:
+    """A chart that installs the operator brings Settings and Versions too, beside its own Deployments."""
+    objects = [data for _, _, data in objects_in(documents, Report())]
+    kinds = {each["kind"] for each in objects if "formance" in each["apiVersion"]}
+    return "Stack" in kinds or bool(kinds and all(each["kind"] != "Deployment" for each in objects))
 
 
 def convert(

@@ -47,7 +47,8 @@ def _headless(stack: Stack, service: Service) -> Manifest:
 def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
     def target(name: str, number: int | None) -> str | int | None:
         # By name where there is one, so that old and new pods both serve while a number changes.
-        return name if not stack.spec.light and name in ("http", *service.spec.ports) else number
+        is_named = not stack.spec.light and name in ("http", *service.spec.ports)
+        return name if is_named and not service.spec.target_by_number else number
 
     ports: list[dict[str, Any]] = []
     if http := service.spec.http:

@@ -123,8 +123,8 @@ class PodBuilder:
             topologySpreadConstraints=spread,
             priorityClassName=settings.priority_class_name,
             terminationGracePeriodSeconds=settings.termination_grace_period_seconds,
-            # Otherwise a Service named `postgres` would set POSTGRES_PORT, and the like, to a URL.
-            enableServiceLinks=False,
+            # With them, a Service named `postgres` would set POSTGRES_PORT, and the like, to a URL.
+            enableServiceLinks=settings.enable_service_links,
         )
         metadata = present(labels={**settings.labels, **labels, **MANAGED_BY}, annotations=settings.pod_annotations)
         return {"metadata": metadata, "spec": spec}

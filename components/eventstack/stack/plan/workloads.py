@@ -24,7 +24,13 @@ from eventstack.stack.spec.values import seconds
 
 _PUSHED_ON = "eventstack.dev/deliver-subject"
 _ROLLOUT_TIMEOUT = "10m"
-_ONE_FOR_THE_POD = ("affinity", "priority_class_name", "service_account_name", "pod_security_context")
+_ONE_FOR_THE_POD = (
+    "affinity",
+    "priority_class_name",
+    "service_account_name",
+    "pod_security_context",
+    "enable_service_links",
+)
 _MERGED_FOR_THE_POD = ("labels", "annotations", "pod_annotations", "node_selector")
 
 

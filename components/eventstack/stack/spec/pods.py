@@ -88,6 +88,7 @@ class PodSettings(ContainerSettings):
     service_account_name: ObjectName | None = Field(None, description="One of `serviceAccounts`, or an existing one.")
     termination_grace_period_seconds: Count | None = Field(None, description="As in a pod.")
     pod_security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
+    enable_service_links: bool = Field(False, description="As in a pod: variables for each Service of the namespace.")
     volumes: tuple[Shape, ...] = Field((), description="As in a pod.")
     sidecars: dict[DnsLabel, Sidecar] = Field({}, description="Further containers, in Jobs too.")
     timeout: Duration | None = Field(
@@ -143,6 +144,7 @@ class WorkloadSettings(PodSettings):
     drain_seconds: Count = Field(
         5, description="How long an HTTP pod serves on while it leaves its Service. Above 0 needs Kubernetes 1.30."
     )
+    target_by_number: bool = Field(False, description="The Service finds the pods' ports by number, not by name.")
     service_annotations: Annotations = Field({}, description="For the Service.")
 
 

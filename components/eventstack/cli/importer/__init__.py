@@ -1,0 +1,1 @@
+"""Turns plain Kubernetes objects, NACK's objects and a live NATS server into config."""
