@@ -2,7 +2,7 @@ BIN := .venv/bin
 SANDBOX := $(BIN)/python -m sandbox
 WORKERS ?= auto
 
-.PHONY: help venv tools up down lint test test-simulated test-real test-newest bench
+.PHONY: help venv tools up down lint check test test-simulated test-real test-newest bench
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -10,6 +10,7 @@ endif
 help:
 	@echo "make up      start the local sandbox and deploy the dev stack to it"
 	@echo "make down    stop the sandbox and delete everything in it"
+	@echo "make check   run the linters and the quick tests, in under a minute"
 	@echo "make test    run the linters, the type checker and every test"
 	@echo "make lint    run only the linters and the type checker"
 	@echo "make tools   install the programs that the tests need"
@@ -33,6 +34,11 @@ lint: venv
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The planning rules, the offline commands and the manual. These need nothing from `make tools`.
+QUICK := core objects stack dapr emqx program cli broker/test_plan.py
+check: lint
+	$(BIN)/pytest --quiet -m "not needs_programs" $(QUICK:%=tests/%)
 
 # The tests start Pulumi hundreds of times, and spend less of that on Go's garbage collector this way.
 test test-simulated test-real: export GOGC ?= 400

@@ -34,9 +34,15 @@ def pytest_make_collect_report():
     return _refuse_skip_in_ci((yield))
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_programs: needs something from `make tools`, as its fixtures show")
+
+
 def pytest_itemcollected(item):
     if {"cluster", "project", "module_project"} & set(item.fixturenames):
         item.add_marker("deploys")
+    if {"scope", "tool"} & set(item.fixturenames):
+        item.add_marker("needs_programs")
 
 
 def _refuse_skip_in_ci(report):

@@ -6,19 +6,23 @@ import pytest
 
 from eventstack.cli.offline import check_text
 from sandbox import REPOSITORY
+from tests.support.pages import code_blocks
 
-PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")])
 
 
 def blocks(language):
     for page in PAGES:
-        text = page.read_text()
-        for match in re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-            line = text.count("\n", 0, match.start()) + 1
-            yield pytest.param(match[1], id=f"{page.relative_to(REPOSITORY)}:{line}")
+        for block in code_blocks(page):
+            if block.language == language:
+                yield pytest.param(block.text, id=f"{page.relative_to(REPOSITORY)}:{block.line}")
 
 
-@pytest.mark.parametrize("text", [block for block in blocks("yaml") if "eventstack:" in block.values[0]])
+# tests/examples/test_catalog.py checks the one that needs a catalog.
+CONFIGS = [block for block in blocks("yaml") if "eventstack:" in block.values[0] and "catalogs.md" not in block.id]
+
+
+@pytest.mark.parametrize("text", CONFIGS)
 def test_a_config_example_is_valid(text, tmp_path):
     assert text.startswith("config:")
     # An example cannot hold an encrypted value.
@@ -40,3 +44,9 @@ def test_links_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = REPOSITORY / "docs" / "README.md"
+    linked = set(re.findall(r"\]\(([\w-]+\.md)\)", index.read_text()))
+    assert {page.name for page in index.parent.glob("*.md")} - linked == {index.name}
