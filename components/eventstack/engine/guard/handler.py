@@ -7,12 +7,14 @@ from eventstack.core.problems import EventstackError
 from eventstack.core.wording import listed
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.format_1 import components_of
+from eventstack.engine.guard.packing import as_given, unpacked
 from eventstack.engine.guard.renames import under_present_titles, warn_if_done
 from eventstack.engine.provider import Handler, Props
 
 
 class GuardHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
+        given, olds, news = news, unpacked(olds), unpacked(news)
         before, elsewhere = _listed(olds, news["guard"])
         refuse_missing_config(before, news)
         components = lists.with_addresses(before, news["components"])
@@ -24,10 +26,10 @@ class GuardHandler(Handler):
         if elsewhere:
             lists.weigh(_leaving(elsewhere, components), components)
         consent.current.settle(is_last=True)
-        return {"guard": news["guard"], "components": components}
+        return {"guard": news["guard"], "components": as_given(components, given)}
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=olds != news or bool(lists.seen.removals))
+        return dynamic.DiffResult(changes=unpacked(olds) != unpacked(news) or bool(lists.seen.removals))
 
     def create(self, props: Props) -> tuple[str, Props]:
         """What was just found empty goes now. Pulumi would get to it only after its readers' pods are gone."""
@@ -36,7 +38,7 @@ class GuardHandler(Handler):
 
     def delete(self, props: Props) -> None:
         guard = props.get("guard", "")
-        lists.weigh_destruction(*_listed(props, guard))
+        lists.weigh_destruction(*_listed(unpacked(props), guard))
         lists.seen.unasked.discard(guard)
 
 

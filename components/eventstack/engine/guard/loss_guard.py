@@ -14,6 +14,7 @@ from eventstack.core.spec import Spec, require
 from eventstack.engine.groups import Groups
 from eventstack.engine.guard.inventory.kind import KIND as INVENTORY
 from eventstack.engine.guard.kind import KIND as GUARD
+from eventstack.engine.guard.packing import packed
 from eventstack.engine.registrar import new_resource
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class LossGuard:
         self._new(GUARD, name, pulumi.ResourceOptions.merge(opts, after))
 
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
-        components = {component.title: component.holdings() for component in self._components}
+        components = {component.title: packed(component.holdings()) for component in self._components}
         inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
         inputs |= dict.fromkeys(("formerNames", "renames"), self.former_names) if self.former_names else {}
         return new_resource(kind, name, inputs | {"consent": self.consent}, opts or pulumi.ResourceOptions())

@@ -5,12 +5,14 @@ from pulumi import dynamic
 from eventstack.core import consent, owner
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import refuse_missing_config
+from eventstack.engine.guard.packing import as_given, unpacked
 from eventstack.engine.guard.renames import under_present_titles, warn_of_unknown_names
 from eventstack.engine.provider import Handler, Props
 
 
 class InventoryHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
+        given, olds, news = news, unpacked(olds), unpacked(news)
         before = lists.seen.inventories[news["guard"]] = under_present_titles(olds.get("components", {}))
         lists.seen.unasked -= {news["guard"], olds.get("guard")}  # a component's own is renamed with it
         warn_of_unknown_names(before, news)
@@ -18,7 +20,11 @@ class InventoryHandler(Handler):
         components = lists.with_addresses(before, news["components"])
         lists.weigh(before, components, is_patient=True)
         consent.current.settle()
+        components = as_given(components, given)
         return {key: news[key] for key in ("guard", "renames") if key in news} | {"components": components}
+
+    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+        return super().diff(unpacked(olds), unpacked(news))
 
     def create(self, props: Props) -> tuple[str, Props]:
         return "inventory", props
@@ -26,7 +32,7 @@ class InventoryHandler(Handler):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """`destroy` checks nothing, but its refresh comes by here before anything is deleted."""
         owner.recall(props.get("renames", {}))
-        lists.seen.inventories[props["guard"]] = props["components"]
+        components = lists.seen.inventories[props["guard"]] = unpacked(props)["components"]
         lists.seen.unasked.add(props["guard"])
-        lists.learn_names(props["components"])
+        lists.learn_names(components)
         return dynamic.ReadResult(id_, props)
