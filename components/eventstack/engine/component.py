@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +22,8 @@ from eventstack.kube.cluster import Cluster, connect
 from eventstack.kube.kubeconfig import ClusterSettings
 from eventstack.kube.manifests import identify
 from eventstack.objects.keeper.kind import with_keeper
+
+_LISTINGS_IN_FLIGHT = 8
 
 
 @contextmanager
@@ -124,10 +127,18 @@ class Component(pulumi.ComponentResource):
                 api_version, kind, namespace, name = identify(manifest)
                 if namespace and namespace != absent_namespace:
                     wanted[api_version, kind, namespace][name] = entry
+        if not wanted or (cluster := self.cluster) is None:
+            return plan
+
+        def listing(group: tuple[str, str, str]) -> list[Inputs]:
+            is_brief = not any(entry.kind.vets_spec for entry in wanted[group].values())
+            return cluster.select(*group, metadata_only=is_brief)
+
+        with ThreadPoolExecutor(_LISTINGS_IN_FLIGHT) as pool:
+            listings = list(pool.map(listing, wanted))
         amended = {}
-        for group, entries in wanted.items():
-            is_brief = not any(entry.kind.vets_spec for entry in entries.values())
-            for live in self.cluster.select(*group, metadata_only=is_brief) if self.cluster else ():
+        for entries, listed in zip(wanted.values(), listings, strict=True):
+            for live in listed:
                 if named := entries.get(live["metadata"]["name"]):
                     amended[named.key] = named.kind.vet(named, live, self.owner, self.findings)
         return replace(plan, resources=[amended.get(entry.key, entry) for entry in plan.resources])
