@@ -41,8 +41,8 @@ def convert(
         for name in sorted({str(each.namespace) for each in objects})
     }
     servers = [server for server in servers_of(of_nack, nats, vault, report) if server.streams]
+    report.raise_errors()
     if not (stacks or servers):
-        report.raise_errors()
         report.error("input", "there is nothing to import", "Give Kubernetes objects, or a server that has streams.")
     stores = [stores_config(server.streams) for server in servers]
     for each in stores:

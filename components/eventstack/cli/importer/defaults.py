@@ -169,7 +169,7 @@ def without_defaults(original: Manifest) -> Manifest:
         _tidy_pod(template["spec"])
         _strip(template, {"spec": _POD})
     if defaults := _SPECS.get(type_of(manifest)):
-        _strip(manifest, {"spec": defaults})
+        _strip(manifest.get("spec"), defaults)
     return manifest
 
 

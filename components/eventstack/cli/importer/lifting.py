@@ -33,6 +33,11 @@ def lift(modules: Sequence[Config]) -> Config:
         for module, own in zip(modules, entries, strict=True):
             module.pop(key, None)
             module |= present(**{key: beyond(ours | common, own)})
+    if sum("targetByNumber" in module for module in modules) > max(len(modules) / 2, 1):
+        # By number reaches the same ports as by name, so the others can follow.
+        shared["targetByNumber"] = True
+        for module in modules:
+            module.pop("targetByNumber", None)
     routes = [settings for module in modules if (settings := dig(module, "http", "ingress"))]
     everyone = [module for module in modules if dig(module, "http", "paths")]
     ingress = _take(routes, ("className", "annotations", "hosts", "tls")) if len(routes) == len(everyone) else {}

@@ -67,7 +67,7 @@ def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
     service = objects.get(("v1 Service", name))
     if service and not selects(service["spec"].get("selector"), workload):
         service = None
-    traffic = traffic_config(main, service, objects.get(("networking.k8s.io/v1 Ingress", name)))
+    traffic = traffic_config(template["spec"], service, objects.get(("networking.k8s.io/v1 Ingress", name)))
     if traffic["http"] is not False:
         traffic |= present(readiness="off", drainSeconds=dig(main, "lifecycle", "preStop", "sleep", "seconds"))
     identity = present(

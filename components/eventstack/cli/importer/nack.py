@@ -111,15 +111,17 @@ def _login(account: Found) -> Config:
 
 def add_to(streams: dict[str, Stream], found: Found, report: Report) -> None:
     spec = _NOT_THE_SERVERS.get(found.kind, {}) | found.manifest["spec"]
+    fields = CONSUMER if found.kind == "Consumer" else STREAM
     try:
         wire = to_wire(
             _fields({k: v for k, v in spec.items() if k not in (*_ABOUT_THE_CONNECTION, *_ABOUT_THE_OBJECT)})
         )
-    except InvalidError as error:
-        report.error(found.place, f"a duration in it is wrong: {error.cause}", error.fix)
+        fields.differing(wire, wire, wire)  # reads the times
+    except (TypeError, ValueError) as error:
+        cause = error.cause if isinstance(error, InvalidError) else "this is not a time"
+        report.error(found.place, f"one of its durations or times is wrong: {cause}", "Correct it in the input.")
         return
-    known = (CONSUMER if found.kind == "Consumer" else STREAM).since
-    for key in [key for key in wire if key not in known]:
+    for key in [key for key in wire if key not in fields.since]:
         written = next(each for each in spec if _RENAMED.get(each, to_snake(each)) == key)
         report.gap(found.place, f"the field `spec.{written}` has no equivalent", f"{found.kind}.{written}")
         del wire[key]

@@ -1,5 +1,6 @@
 """Moves Secrets' values, and whatever looks like a password, out of the objects and into the vault."""
 
+import base64
 import dataclasses
 import itertools
 import re
@@ -15,8 +16,7 @@ from eventstack.core.importing.report import Report
 from eventstack.core.importing.vault import Vault
 from eventstack.core.opaque import substitute
 from eventstack.core.problems import ConfigPath, format_path
-from eventstack.core.sensitive import places_in
-from eventstack.kube.uses import decode
+from eventstack.core.sensitive import as_text, places_in
 
 VARIABLE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
@@ -83,7 +83,10 @@ class Withholder:
     def _decode(self, found: Found) -> bool:
         secret = found.manifest
         try:
-            values = {key: decode(value) for key, value in secret.pop("data", {}).items()}
+            values = {
+                key: as_text(base64.b64decode("".join(value.split()), validate=True))
+                for key, value in secret.pop("data", {}).items()
+            }
         except ValueError:
             self.report.error(found.place, "its `data` is not base64", "Correct it, or write it under `stringData`.")
             return False

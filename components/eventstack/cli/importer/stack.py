@@ -113,6 +113,7 @@ class StackImport:
     def _draft(self, workloads: Mapping[str, Manifest], wanted: Mapping[Key, Manifest]) -> Config:
         data = data_configs(workloads, wanted)
         modules = {name: with_data(module_config(name, each, wanted), data[name]) for name, each in workloads.items()}
+        modules = copy.deepcopy(modules)  # lifting takes from them, and they share parts with the objects
         pods = [(template_of(each) or {})["spec"] for each in workloads.values()]
         pulls = [[each.get("name") for each in pod.get("imagePullSecrets", ())] for pod in pods]
         namespace = dig(wanted.get((_NAMESPACE, self.name)), "metadata") or {}
@@ -126,11 +127,9 @@ class StackImport:
             containers = [container for pod in pods for container in containers_of(pod)]
             is_read_only = any(dig(each, "securityContext", "readOnlyRootFilesystem") for each in containers)
             is_served = any(module.get("http", False) is not False for module in modules.values())
-            by_number = [module.pop("targetByNumber", False) for module in modules.values()]
             as_it_was = present(
                 groups={"stack": False},
                 enableServiceLinks=any(pod.get("enableServiceLinks", True) for pod in pods) or None,
-                targetByNumber=any(by_number) or None,
                 drainSeconds=0 if is_served else None,
                 writableTmp=False if is_read_only else None,
             )

@@ -78,9 +78,12 @@ def _bucket(stream: str, wire: Config) -> Config | None:
     if kind is None:
         return None
     usual = bucket_config(name, BucketSpec(type=kind))
+    if STREAM.effective(wire, "num_replicas") == 1:  # with no replica that could answer late, it changes no answer
+        wire = wire | {"allow_direct": True}
     if any(key != "max_msgs_per_subject" for key in STREAM.differing(wire, usual, usual)):
         return None
     config = {reworded(key): value for key, value in _settings(StreamSpec, STREAM, wire, usual).items()}
+    config.pop("allowMsgTtl", None)  # some clients turn it on for every bucket, and it stays on
     config = ({} if kind == types[0] else {"type": kind}) | config
     return config if accepted(BucketSpec, config) == config else None
 
@@ -99,4 +102,5 @@ def stream_changes(streams: Mapping[str, Stream], plan: Plan) -> Iterator[str]:
                 keys = (wire.keys() | ours.keys()) - {*_NAMES, *(["ack_wait"] if wire.get("backoff") else [])}
                 for key in fields.differing(wire, ours, keys):
                     title = f"{name}/{consumer}" if consumer else name
-                    yield f"{title}: {config_key(key)} becomes {inline(ours.get(key, 'the default'))}"
+                    outcome = f"becomes {inline(ours[key])}" if key in ours else "is left to the server"
+                    yield f"{title}: {config_key(key)} {outcome}"

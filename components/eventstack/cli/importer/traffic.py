@@ -1,6 +1,6 @@
 """A workload's ports, Service and Ingress in a module's own keys."""
 
-from eventstack.cli.importer.defaults import Json
+from eventstack.cli.importer.defaults import Json, containers_of
 from eventstack.cli.importer.pods import accepted
 from eventstack.core.differences import dig, mappings_at
 from eventstack.core.importing.result import Config
@@ -8,10 +8,12 @@ from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.spec.service import Http, ServiceSpec
 
 
-def traffic_config(container: Json, service: Manifest | None, ingress: Manifest | None) -> Config:
+def traffic_config(pod: Json, service: Manifest | None, ingress: Manifest | None) -> Config:
     """`service` and `ingress` have the workload's name. Those with other names stay objects of their own."""
-    listed = container.get("ports", [])
+    listed = pod["containers"][0].get("ports", [])
+    everyone = {port["containerPort"] for each in containers_of(pod) for port in each.get("ports", ())}
     served = _served(listed, mappings_at(service, "spec", "ports"))
+    served = [(port, offered) for port, offered in served if port in listed or port["containerPort"] not in everyone]
     ports: dict[str, Config] = {}
     for port in (*listed, *(port for port, _ in served if port not in listed)):
         offered = next((each for target, each in served if target == port), {})
