@@ -53,6 +53,18 @@ def test_a_stack_that_runs_anothers_server_cannot_read_that_ones_stream(project,
     assert "Traceback" not in preview.text
 
 
+def test_a_stack_that_runs_its_readers_server_is_warned_that_it_does_not_wait_for_them(project, unique, nats_url):
+    infra, shop = unique("infra"), unique("shop")
+    reader = module(consumers={"audit": {"subjects": [infra]}})
+    stacks = {
+        infra: {"streams": {infra: {}}, "modules": {"db": module(publishes=[infra])}},
+        shop: {"postgres": {"url": f"postgresql://app@db.{infra}.svc"}, "modules": {"app": reader}},
+    }
+    preview = project({"defaults": {"broker": {"url": nats_url}}, "stacks": stacks}).preview()
+    warning = f"stack {infra} runs a server that stack {shop} needs, so it does not wait for the consumer {infra}/audit"
+    assert warning in "".join(preview.warnings)
+
+
 def test_the_preview_asks_whether_an_external_stream_takes_a_subject(unique, nats_url):
     name = unique("erp")
     streams = {name: {"external": True, "subjects": [f"{name}.>"]}}
@@ -115,12 +127,32 @@ def test_lag_passes_kedas_crd_and_is_paused_for_a_shutdown_migration(project, cl
     assert (pause(), replicas(cluster, "orders", name)) == (None, 1)
 
 
-@pytest.mark.usefixtures("without_keda", "kube_env")
-def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(cluster, namespace):
+@pytest.fixture
+def keda_stand_in(cluster, without_keda):
     definition = crd("keda.sh", "ScaledObject")
     definition["spec"]["versions"][0]["name"] = "v1alpha1"
     cluster.apply(definition)
     cluster.kubectl("wait", "--for=condition=Established", f"crd/{KEDA}")
+
+
+@pytest.mark.usefixtures("keda_stand_in")
+def test_lag_cannot_replace_a_horizontal_pod_autoscaler_in_one_deploy(project, cluster, namespace, nats_url):
+    spec = {"maxReplicas": 5, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "orders"}}
+    former = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "orders"}}
+    cluster.apply(former | {"spec": spec}, namespace=namespace)
+    modules = {
+        name: module(consumers={name: {"stream": namespace}}, autoscaler={"maxReplicas": 5, "lag": 10})
+        for name in ("orders", "mail")
+    }
+    stack = {"broker": {"url": nats_url}, "streams": {namespace: {}}, "modules": modules}
+    refused = project({"stacks": {namespace: stack}}).preview(check=False)
+    assert refused.code != 0
+    assert "KEDA cannot scale orders while its HorizontalPodAutoscaler is there. First deploy it" in refused.text
+    assert "cannot scale mail" not in refused.text
+
+
+@pytest.mark.usefixtures("keda_stand_in", "kube_env")
+def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(cluster, namespace):
     marks = {"eventstack.dev/owner": "us", "eventstack.dev/scaled-by": "keda"}
     cluster.kubectl("create", "deployment", "app", "--image=app", namespace=namespace)
     cluster.patch("deployment", "app", {"metadata": {"annotations": marks}}, namespace)
