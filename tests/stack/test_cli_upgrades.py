@@ -65,6 +65,7 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
         return json.loads(deployment.run("eventstack", "review", "--stack=test", "--json", check=False).stdout)
 
     jobs.release_all(name, deployment.start_up())
+    deployed = deployment.outputs()
     cluster.kubectl("scale", "deployment/orders-api", "--replicas=3", namespace=name)
 
     orders["version"] = "v1.1.0"
@@ -78,6 +79,7 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     assert "Traceback" not in failed.text
     assert "The module `orders` is down" in failed.text
     assert (counts(), images(), is_suspended()) == ([0, 0, 1], {"v1.0.0"}, True)
+    assert deployment.outputs() == deployed
     down = (
         "orders is down: an `up` stopped the pods of orders-api, orders-worker for the migration of orders to v1.1.0, "
         "and has not finished"
@@ -91,11 +93,14 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     assert (counts(), jobs.running(name), is_suspended()) == ([3, 2, 1], [], False)
 
     orders["version"] = "v1.1.0"
-    promised = changed(deployment.preview())
+    preview = deployment.preview()
+    promised = changed(preview)
+    assert '"v1.0.0" => "v1.1.0"' in preview.text.partition("Outputs:")[2]
     run = deployment.start_up()
     assert len(jobs.release_all(name, run)) == 1
     assert changed(run.wait()) == promised
     assert (counts(), images(), is_suspended()) == ([3, 2, 1], {"v1.1.0"}, False)
+    assert deployment.outputs()["stacks"][name]["modules"]["orders"]["version"] == "v1.1.0"
     assert not deployment.preview().changes
 
     orders["version"] = "v1.0.0"

@@ -17,6 +17,8 @@ from eventstack.core.owner import present_title
 from eventstack.core.problems import EventstackError
 
 VARIABLE = "EVENTSTACK_ALLOW_LOSS"
+REPAIR_VARIABLE = "EVENTSTACK_REPAIR"
+"""Set for the `up` of `eventstack repair`. Nobody watches that, so no consent counts in it."""
 
 _REPORT = re.compile(r"\bloss (allowed|refused): (.+?): (.+?)\s*$", re.MULTILINE)
 
@@ -78,7 +80,7 @@ class Consent:
         self.know(thing for thing, _ in found)
         for thing, loss in found:
             covering = [thing, Thing(component, "stream", loss.stream)] if loss.stream else [thing]
-            if expendable or any(map(self._allows, covering)):
+            if REPAIR_VARIABLE not in os.environ and (expendable or any(map(self._allows, covering))):
                 self._allowed.add(thing)
                 warn_once(f"loss allowed: {self._names(thing)[0]}: {loss.effect}")
             elif loss not in self._refused.setdefault(thing, []):
@@ -90,8 +92,10 @@ class Consent:
         refused, self._refused = dict(self._refused), {}
         losses = [(self._names(thing)[0], loss) for thing, each in refused.items() for loss in each]
         missing = list(dict.fromkeys(name for name, _ in losses))
-        lines = [
-            *(f"loss refused: {name}: {loss.effect}" for name, loss in losses),
+        lines = [f"loss refused: {name}: {loss.effect}" for name, loss in losses]
+        if REPAIR_VARIABLE in os.environ:
+            raise EventstackError("\n".join((*lines, "A repair applies no loss. Review it, and run `pulumi up`.")))
+        lines += [
             *dict.fromkeys(loss.advice for _, loss in losses if loss.advice),
             *(self._ambiguity(name) for name in sorted(self.names & {n for thing in refused for n in thing.names})),
             f"To allow it, set `eventstack:allowLoss: {json.dumps(missing, ensure_ascii=False)}`, "

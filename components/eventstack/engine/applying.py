@@ -11,12 +11,13 @@ import pulumi
 
 from eventstack.core.plan import Inputs, Planned
 from eventstack.core.problems import EventstackError
-from eventstack.engine import sdk
+from eventstack.engine.outputs import progress
 from eventstack.engine.sources import unknown
 from eventstack.kube.fields import take
 from eventstack.kube.manifests import annotated, annotation, identify
 from eventstack.kube.progress import generation_of
 from eventstack.kube.rollout import await_rollout
+from eventstack.objects.admission import APPLIED
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component
@@ -48,11 +49,12 @@ class Rollouts:
         self._under_way: set[str] = set()
         """The entries that bring stopped pods back, and are not done yet."""
         self._has_begun = False
+        self._progress = progress()
         self._loop = asyncio.get_event_loop()
         self._all.add(self)
 
     def follow(self, entry: Planned, resource: pulumi.CustomResource) -> None:
-        if pulumi.runtime.is_dry_run() or sdk.is_mocked():
+        if pulumi.runtime.is_dry_run() or self._progress is None:
             return
         key = entry.key
         if not self._behind:
@@ -64,6 +66,7 @@ class Rollouts:
         if entry.kind.rolls_out(entry):
             self._behind[key].add(key)
             self.waits[key] = resource.id.apply(lambda _: self._rolled_out(entry, resource))
+            self._progress.follow(self.waits[key])
 
     async def _rolled_out(self, entry: Planned, resource: pulumi.Resource) -> pulumi.Resource:
         try:
@@ -92,6 +95,8 @@ class Rollouts:
         # A run that has not applied it, such as one with `--target`, does not wait for it.
         if cluster and (live := cluster.get(identity)) and generation_of(live) != entry.generation:
             await_rollout(cluster, identity, timeout, say)
+        elif cluster and live and self._progress and annotation(live, APPLIED) != annotation(entry.inputs, APPLIED):
+            self._progress.has_left_out = True
 
 
 def _once_done(resource: pulumi.CustomResource, action: Callable[[], None]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pulumi import dynamic
@@ -100,6 +101,8 @@ class Provider(dynamic.ResourceProvider):
 
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         inputs = _plain(news)
+        if receipt := inputs.pop("receipt", None):  # tells the program that this run targets the resource
+            Path(receipt).touch()
         if given := inputs.pop("consent", None):  # it belongs to this run, and is no part of the state
             consent.current.names.update(given["names"])
             consent.current.is_preview = given["isPreview"]

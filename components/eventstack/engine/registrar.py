@@ -14,6 +14,7 @@ from eventstack.core.plan import GIVEN, KEEPER, Inputs, Planned
 from eventstack.core.problems import EventstackError
 from eventstack.engine.applying import Rollouts, with_way_cleared
 from eventstack.engine.kubernetes import plugin_version
+from eventstack.engine.outputs import progress
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component
@@ -25,12 +26,18 @@ def _dynamic_class(name: str) -> Any:
 
 
 def new_resource(kind: Kind, name: str, inputs: Inputs, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
+    run = progress()
     if kind.type.startswith(OWN_TYPE):
         provider = getattr(providers, f"{kind.name}Provider")()
+        inputs = inputs | {"receipt": run.receipt()} if run else inputs
         resource: pulumi.CustomResource = _dynamic_class(kind.name)(provider, name, inputs, opts)
-        return resource
-    opts.version = plugin_version()
-    return pulumi.CustomResource(kind.type, name, inputs, opts)  # untyped takes half the time of the SDK's classes
+    else:
+        opts.version = plugin_version()
+        resource = pulumi.CustomResource(kind.type, name, inputs, opts)  # takes half the time of the SDK's classes
+    if run:
+        # After a failed update the id may be known, but no output is.
+        run.follow(resource.id, vars(resource)["receipt" if "receipt" in inputs else "metadata"])
+    return resource
 
 
 class Registrar:
@@ -40,6 +47,8 @@ class Registrar:
         """Those that no other waits for."""
         self._component, self._given = component, given
         self._rollouts = Rollouts(component)
+        if run := progress():
+            run.hold_outputs(component)
 
     def register(self, entries: Iterable[Planned]) -> None:
         for entry in entries:

@@ -18,6 +18,7 @@ from eventstack.engine import collector, sdk
 from eventstack.engine.component import user_errors
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, settings_for
+from eventstack.engine.outputs import progress
 from eventstack.kube.names import service_address
 from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.pitfalls import find_omissions
@@ -172,5 +173,7 @@ def export(deployment: Deployment) -> None:
     }
     if secrets := {name: stack.secret_outputs for name, stack in deployment.stacks.items() if stack.secret_outputs}:
         outputs["secrets"] = pulumi.Output.secret(secrets)
+    if run := progress():
+        run.owns_exports = True
     for name, value in outputs.items():
         pulumi.export(name, value)

@@ -1,27 +1,10 @@
-"""Asks the Pulumi CLI for what only it can decrypt. None of these commands takes the lock."""
+"""Asks the Pulumi CLI for what only it can decrypt."""
 
-import json
-import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from eventstack.core.problems import EventstackError
+from eventstack.core.pulumi_cli import pulumi_json
 
 
 def ask_pulumi(folder: Path, stack: str | None, purpose: str, *arguments: str) -> Any:
-    if (program := shutil.which("pulumi")) is None:
-        raise EventstackError(f"there is no `pulumi` on PATH to {purpose}. Install it.")
-    command = [program, *arguments, "--show-secrets", "--non-interactive", "--color=never"]
-    ended = subprocess.run(
-        [*command, *([f"--stack={stack}"] if stack else [])],
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
-    if ended.returncode:
-        raise EventstackError(f"Pulumi could not {purpose}: {ended.stderr.strip().removeprefix('error: ')}")
-    return json.loads(ended.stdout)
+    return pulumi_json(folder, stack, purpose, *arguments, "--show-secrets")

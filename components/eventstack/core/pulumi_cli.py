@@ -1,0 +1,26 @@
+"""Asks the Pulumi CLI for what only it can read. None of these commands takes the lock."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from eventstack.core.problems import EventstackError
+
+
+def pulumi_json(folder: Path, stack: str | None, purpose: str, *arguments: str) -> Any:
+    if (program := shutil.which("pulumi")) is None:
+        raise EventstackError(f"there is no `pulumi` on PATH to {purpose}. Install it.")
+    ended = subprocess.run(
+        [program, *arguments, "--non-interactive", "--color=never", *([f"--stack={stack}"] if stack else [])],
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    if ended.returncode:
+        raise EventstackError(f"Pulumi could not {purpose}: {ended.stderr.strip().removeprefix('error: ')}")
+    return json.loads(ended.stdout)
