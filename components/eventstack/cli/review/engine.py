@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from eventstack.cli.review.events import Event, read_events
@@ -13,12 +13,15 @@ from eventstack.core.changes import Preview
 from eventstack.core.problems import EventstackError
 
 
-def run_preview(folder: Path, stack: str, config: Path | None) -> Preview:
+def run_preview(
+    folder: Path, stack: str, config: Path | None, *, refresh: bool = True, variables: Mapping[str, str] | None = None
+) -> Preview:
     if (program := shutil.which("pulumi")) is None:
         raise EventstackError("there is no `pulumi` on PATH. Install it, or compare offline with `--base REF`.")
-    command = [program, "preview", f"--stack={stack}", "--refresh", "--json", "--non-interactive", "--color=never"]
+    command = [program, "preview", f"--stack={stack}", "--json", "--non-interactive", "--color=never"]
+    command.append("--refresh" if refresh else "--refresh=false")
     # Only the stream of events has what the refresh found; the plain JSON form leaves it out.
-    variables = {**os.environ, "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
+    variables = {**os.environ, **(variables or {}), "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         ended = subprocess.run(
             [*command, *([f"--config-file={config}"] if config else [])],

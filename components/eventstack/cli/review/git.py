@@ -14,7 +14,8 @@ from eventstack.core.changes import Preview
 from eventstack.core.problems import EventstackError
 from eventstack.program.project import Project, find_project
 
-_CODE = ("*.py", "requirements*.txt", "pyproject.toml")
+REQUIREMENTS = ("requirements*.txt", "pyproject.toml")
+_CODE = ("*.py", *REQUIREMENTS)
 
 
 def compare_with(ref: str, target: Target, catalog_names: Sequence[str]) -> Preview:
@@ -22,22 +23,22 @@ def compare_with(ref: str, target: Target, catalog_names: Sequence[str]) -> Prev
     if head.errors:
         return Preview(errors=list(map(str, head.errors)), base=ref)
     folder = target.project.folder
-    if (top := _git(folder, "rev-parse", "--show-toplevel")) is None:
+    if (top := git(folder, "rev-parse", "--show-toplevel")) is None:
         raise EventstackError(f"{folder} is in no git repository, so there is no {ref} to compare with.")
-    if (commit := _git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")) is None:
+    if (commit := git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")) is None:
         raise EventstackError(f"git does not know the revision {ref}. Correct the name, or fetch it first.")
     # As a pull request does, so that what has landed on the base since does not show as undone.
-    commit = _git(folder, "merge-base", commit, "HEAD") or commit
+    commit = git(folder, "merge-base", commit, "HEAD") or commit
     with tempfile.TemporaryDirectory() as scratch:
-        tree = _check_out(Path(top), commit, Path(scratch).resolve())
+        tree = check_out(Path(top), commit, Path(scratch).resolve())
         base, warnings = _plan_base(target, Path(top), tree, catalog_names)
-    if _git(folder, "diff", "--name-only", commit, "--", *_CODE):
+    if git(folder, "diff", "--name-only", commit, "--", *_CODE):
         warnings.append("Python code or requirements changed too. This comparison does not show what that changes.")
     preview = compare(base, head)
     return replace(preview, warnings=[*warnings, *preview.warnings], base=ref)
 
 
-def _git(folder: Path, *arguments: str, **variables: str) -> str | None:
+def git(folder: Path, *arguments: str, **variables: str) -> str | None:
     """None if it fails."""
     try:
         ended = subprocess.run(
@@ -48,10 +49,10 @@ def _git(folder: Path, *arguments: str, **variables: str) -> str | None:
     return os.fsdecode(ended.stdout).strip() if ended.returncode == 0 else None
 
 
-def _check_out(top: Path, commit: str, scratch: Path) -> Path:
+def check_out(top: Path, commit: str, scratch: Path) -> Path:
     """Through an index of its own, so that the repository stays as it is."""
     for arguments in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={scratch}/tree/")):
-        if _git(top, *arguments, GIT_INDEX_FILE=str(scratch / "index"), GIT_LFS_SKIP_SMUDGE="1") is None:
+        if git(top, *arguments, GIT_INDEX_FILE=str(scratch / "index"), GIT_LFS_SKIP_SMUDGE="1") is None:
             raise EventstackError(f"git cannot read the files of {commit}. Fetch that commit in full.")
     return scratch / "tree"
 
