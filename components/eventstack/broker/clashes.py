@@ -32,12 +32,16 @@ def find_clashes(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -
     pushes: dict[tuple[str, str], list[_Push]] = defaultdict(list)
     for path, plan in plans:
         accounts = account_of(plan.context["server"]).doors if "server" in plan.context else []
-        for stream in plan.of("Stream"):
+        # Among a stack's `objects`, NACK's have these kinds too.
+        own, consumers = (
+            [each for each in plan.of(kind) if "stream" in each.inputs] for kind in ("Stream", "Consumer")
+        )
+        for stream in own:
             for account in accounts:
                 for subject in stream.inputs["config"]["subjects"]:
                     streams[account].add(f"{stream.name} of {format_path(path)}", subject)
-        wired = {each.key for each in plan.of("Stream") if each.after}  # a stack's streams come after its mode
-        for consumer in (each for each in plan.of("Consumer") if each.inputs["config"]["deliver_subject"]):
+        wired = {each.key for each in own if each.after}  # a stack's streams come after its mode
+        for consumer in (each for each in consumers if each.inputs["config"]["deliver_subject"]):
             config = consumer.inputs["config"]
             module = consumer.inputs["consumer"] if wired.intersection(consumer.after) else None
             push = _Push(path, consumer.name, config["deliver_subject"], config["deliver_group"], module)

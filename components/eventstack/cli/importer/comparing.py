@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from eventstack.cli.importer.defaults import Json, containers_of, drop_marks, metadata_in, template_of
-from eventstack.core.differences import FieldPath, Hidden, differences, inline, mappings_at
+from eventstack.core.differences import FieldPath, Hidden, differences, dig, inline, mappings_at
 from eventstack.core.merge import is_named_list
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.names import MANAGED_BY
@@ -42,7 +42,7 @@ def comparable(original: Manifest) -> Manifest:
 def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -> Json:
     """`workload` is the input's of the same name."""
     rendered, wanted = comparable(rendered), comparable(wanted)
-    _accept_labels(rendered, wanted)
+    _accept_labels(rendered, wanted, dig(workload, "spec", "selector", "matchLabels") or {})
     if template := template_of(wanted):
         _accept_in_pod(template_of(rendered) or {}, template)
     kind, ours, spec = wanted["kind"], rendered.get("spec", {}), wanted.get("spec", {})
@@ -65,12 +65,14 @@ def _paths(ingress: Json) -> list[Json]:
     return [path for rule in ingress.get("rules", ()) for path in mappings_at(rule, "http", "paths")]
 
 
-def _accept_labels(rendered: Manifest, wanted: Manifest) -> None:
+def _accept_labels(rendered: Manifest, wanted: Manifest, selector: Json) -> None:
     """An object may gain labels. It may lose those that describe it, but not a Service, which monitors find so."""
     ours, metadata = rendered["metadata"], wanted["metadata"]
     labels = metadata.get("labels", {})
     dispensable = _VERSION if wanted["kind"] == "Service" else _DESCRIPTIVE
     labels = {key: value for key, value in labels.items() if not key.startswith(dispensable)}
+    if wanted["kind"] != "Service":
+        labels = {key: value for key, value in labels.items() if selector.get(key) != value}
     kept = {key: value for key, value in ours["labels"].items() if is_our_mark(key)}
     metadata["labels"] = ours["labels"] | labels | kept
 

@@ -51,18 +51,13 @@ def is_scaled(workload: Manifest, objects: Objects) -> bool:
 def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
     template = template_of(workload) or {}
     config = pod_config(template)
-    own_labels, selector = (
-        workload["metadata"].get("labels", {}),
-        dig(workload, "spec", "selector", "matchLabels") or {},
-    )
+    selector = dig(workload, "spec", "selector", "matchLabels") or {}
     labels = dig(template, "metadata", "labels") or {}
-    labels = {key: value for key, value in labels.items() if key not in selector or own_labels.get(key) == value}
+    labels = {key: value for key, value in labels.items() if key not in selector}
     config |= present(labels=labels, annotations=workload["metadata"].get("annotations"))
     config |= further_containers(template["spec"], config, takes_init=workload["kind"] != "CronJob")
     if workload["kind"] == "CronJob":
         return accepted(ModuleSpec, _cron_job(name, workload, config))
-    if labels.get(NAME) == name:
-        config = present(**config | {"labels": {key: labels[key] for key in labels if key != NAME}})
     main = template["spec"]["containers"][0]
     service = objects.get(("v1 Service", name))
     if service and not selects(service["spec"].get("selector"), workload):

@@ -1,9 +1,10 @@
 """The shape of the fields that the import looks into. The API server has the last word on the others."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from eventstack.core.problems import ConfigPath, InvalidError
+from eventstack.core.problems import ConfigPath, InvalidError, did_you_mean
 from eventstack.core.spec import wrong_type
 from eventstack.kube.manifests import Manifest
 
@@ -71,6 +72,7 @@ _BODIES: dict[str, Any] = {
     **{kind: {"spec!": spec} for kind, spec in _SPECS.items()},
 }
 _OBJECT = {"metadata!": {"name!": str, "namespace": str, "ownerReferences": [dict], **_METADATA}}
+_KIND = re.compile("[A-Z][A-Za-z0-9]*")
 _WORDS = {dict: "a mapping", list: "a list", str: "text", int: "a whole number", bool: "true or false"}
 
 
@@ -79,7 +81,11 @@ def type_of(manifest: Manifest) -> str:
 
 
 def object_mistakes(manifest: Manifest) -> Iterator[tuple[ConfigPath, InvalidError]]:
-    return mistakes(manifest, _OBJECT | _BODIES.get(type_of(manifest), {}), ())
+    kind, known = manifest["kind"], [each.split()[1] for each in _BODIES]
+    if not _KIND.fullmatch(kind) or (kind not in known and kind.lower() in map(str.lower, known)):
+        fix = did_you_mean(kind, known) or "Write it like `Deployment`."
+        yield ("kind",), InvalidError("this is not a kind", fix)
+    yield from mistakes(manifest, _OBJECT | _BODIES.get(type_of(manifest), {}), ())
 
 
 def mistakes(value: Any, shape: Any, path: ConfigPath) -> Iterator[tuple[ConfigPath, InvalidError]]:

@@ -78,6 +78,14 @@ class StackImport:
             patches.setdefault(ours["kind"], {})[key[1]] = patch
         config |= present(objects=[with_references(wanted[key]) for key in others], patches=lift_patches(patches))
         self._verify(config, others)
+        if abrupt := [
+            name for name, each in config.get("modules", {}).items() if _stops_abruptly(each, wanted[modules[name]])
+        ]:
+            self.report.note(
+                f"{self.name}: {', '.join(abrupt)}",
+                "without a `preStop` hook a pod may drop requests as it stops, in this rollout as in any. "
+                "Remove `drainSeconds: 0` to end that for the new ones.",
+            )
         return config
 
     def _wanted(self) -> dict[Key, Manifest]:
@@ -204,6 +212,11 @@ def _named(keys: Iterable[Key], everything: Iterable[Key]) -> str:
         f"every {kind.split()[1]}" if 1 < len(names) == counts[kind] else f"{kind.split()[1]} {', '.join(names)}"
         for kind, names in by_type.items()
     )
+
+
+def _stops_abruptly(module: Config, workload: Manifest) -> bool:
+    main = (template_of(workload) or {})["spec"]["containers"][0]
+    return module.get("http", False) is not False and not dig(main, "lifecycle", "preStop")
 
 
 def _plain(rendered: Manifest) -> Manifest:
