@@ -1,5 +1,5 @@
-# What `pulumi preview` needs. It changes no object, but it reads every Secret and can connect to every pod, so give
-# it only to code that you trust. docs/operations.md explains it.
+# What `pulumi preview` and `eventstack status` need. It changes no object, but it reads every Secret and can connect
+# to every pod, so give it only to code that you trust. docs/operations.md explains it.
 # Add a rule for each further kind under a stack's `objects`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -25,6 +25,10 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+
+  # Why a pod does not run, for `eventstack status`.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
   # The tunnel to NATS or EMQX at a `*.svc` address.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import threading
 
 import httpx
@@ -14,6 +15,44 @@ from tests.roles.accounts import account
 from tests.support import real, wait_until
 
 OLD, NEW = images.SHOP_VERSIONS
+
+
+def replay_reaches_its_consumer_alone(mall, nats, name):
+    def deliveries():
+        infos = {each: nats.info(f"{name}/{each}") for each in nats.consumers(name) if each != "orders-baskets"}
+        return {each: info["delivered"]["consumer_seq"] + info["num_pending"] for each, info in infos.items()}
+
+    before, records = deliveries(), f"{name}_dead-letters_orders-baskets"
+    assert "will read 1 message again" in mall.run("eventstack", "replay", f"{name}/orders-baskets", "--yes").stdout
+    # Its pod terminates it once more, which shows that it got there.
+    wait_until(lambda: nats.info(records)["state"]["last_seq"] == 2, "the second dead letter")
+    assert (nats.messages(records), deliveries(), before["witness"]) == (1, before, 1)
+    nats.delete(f"{name}/witness")
+
+
+def status_tells_each_cause(mall, cluster, nats, name, previewer):
+    """The module `notices` starts to crash, so nobody reads its consumers."""
+    pod = {"spec": {"containers": [{"name": "notices", "args": ["migrate"]}]}}
+    broken = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}, "template": pod}}
+    cluster.kubectl("patch", "deployment/notices", "--patch", json.dumps(broken), namespace=name)
+
+    def most_restarts():
+        statuses = (each for pod in cluster.items("pods", name) for each in pod["status"].get("containerStatuses", ()))
+        return max(each["restartCount"] for each in statuses)
+
+    wait_until(lambda: most_restarts() >= 1, "the first crash")
+    nats.request(f"{name}.events.parcels.sent", b'{"id": 1000, "item": "tea"}')
+    wait_until(lambda: most_restarts() >= 2, "the crash loop")
+    ended = mall.run("eventstack", "status", "--max-lag=3s", env=previewer, check=False)
+    paragraphs = (each.partition("\n") for each in ended.stdout.split("\n\n") if each.startswith("problem: "))
+    told = {thing: text for title, _, text in paragraphs for thing in re.findall(r"/([\w-]+)", title)}
+    assert ended.code == 2
+    assert told.keys() == {"notices", "notices-orders", "notices-parcels", "orders-baskets", "payments-charges"}
+    assert "and last ended with code 1" in told["notices"]
+    assert "POSTGRES_URI is not set" in told["notices"]
+    assert "nobody reads it: 2 messages waiting" in told["notices-parcels"]
+    assert "the module notices" in told["notices-parcels"]
+    assert "was terminated by its reader" in told["orders-baskets"]
 
 
 def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(project, cluster, cluster_nats, unique):
@@ -52,6 +91,7 @@ def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(
     broker = mall.outputs()["stacks"][name]["broker"]
     consumers, bucket = broker["consumers"], f"{name}-progress"
     assert len(consumers) == 10
+    previewer = account(cluster, "previewer").env
     expected = {f"$KV.{bucket}.{each['name']}.{number}" for each in consumers.values() for number in accepted}
     with Nats(cluster_nats.direct_url) as nats:
 
@@ -59,6 +99,8 @@ def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(
             return nats.api(f"STREAM.INFO.{broker['buckets'][bucket]['stream']}", {"subjects_filter": ">"})["state"]
 
         wait_until(lambda: expected <= noted()["subjects"].keys(), "every consumer to note every order", 120)
+        assert mall.run("eventstack", "status", env=previewer).stdout.startswith("test: all is well")
+        nats.add(f"{name}/witness", filter_subject=f"{name}.events.baskets.checked-out", deliver_policy="new")
         for subject, consumer in (
             ("events.baskets.checked-out", f"{name}/orders-baskets"),
             ("tasks.charge", f"{name}-tasks/payments-charges"),
@@ -67,4 +109,6 @@ def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(
             nats.request(f"{name}.{subject}", b"poison")
             wait_until(lambda where=where: nats.messages(where["stream"]) == 1, "the dead letter")
             assert nats.stored(where["bodies"], json.loads(nats.stored(where["stream"], 1))["stream_seq"]) == b"poison"
+        replay_reaches_its_consumer_alone(mall, nats, name)
+        status_tells_each_cause(mall, cluster, nats, name, previewer)
     mall.destroy(env={"EVENTSTACK_ALLOW_LOSS": ",".join([*broker["streams"], bucket])})

@@ -1,5 +1,7 @@
 """The roles in examples/roles, with nothing added. The tunnel needs a kubelet, so tests/real/test_shop.py has it."""
 
+import json
+
 import pytest
 import yaml
 
@@ -81,6 +83,17 @@ def test_the_deployer_does_what_the_previewer_showed(project, cluster, namespace
     stack = deployment.config["stacks"][shop.name]
     stack["namespaceLabels"] = {"team": "shop"}
     preview_and_deploy()
+
+    # The state and the config tell the same. No pod has the labels of these two Services.
+    for source in ([], ["--deployed"]):
+        ended = deployment.run("eventstack", "status", "--json", *source, env=previewer.env, check=False)
+        report = json.loads(ended.stdout)
+        failing = [each for each in report["findings"] if each["severity"] != "note"]
+        found = {(each["severity"], thing["name"]) for each in failing for thing in each["about"]}
+        assert (ended.code, found) == (2, {("problem", "edge"), ("problem", f"{shop.name}/cart-dapr")})
+        orders = next(row for row in report["modules"] if row["name"] == "orders")
+        assert (orders["running"], orders["ready"], orders["migration"]["version"]) == (["v1.1.0"], 4, "v1.1.0")
+        assert [len(report[table]) for table in ("consumers", "daprServices", "listeners")] == [3, 3, 8]
 
     # Only the API server refuses this, in a dry run that takes the right to write.
     stack["patches"] = [{"kind": "Deployment", "name": "web", "patch": {"spec": {"revisionHistoryLimit": -1}}}]

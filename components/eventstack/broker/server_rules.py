@@ -39,7 +39,7 @@ def unsupported(fields: Fields, declared: Config, version: Version, *, is_lone: 
 
 def _features(fields: Fields, declared: Config) -> Iterator[tuple[str, Version]]:
     for key in sorted(declared.keys() & fields.since.keys()):
-        yield f"`{config_key(key)}`", fields.since[key]
+        yield f"`{'paused' if key == 'pause_until' else config_key(key)}`", fields.since[key]
     if len(declared.get("filter_subjects", ())) > 1:
         yield "more than one filter subject", (2, 10)
     if any("subject_transforms" in origin for origin in (*declared.get("sources", ()), declared.get("mirror", {}))):

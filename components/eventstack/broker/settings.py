@@ -159,6 +159,7 @@ class DeliverySettings(Spec):
     ack_wait: Duration | None = Field(None, description="How long to wait before delivering again.")
     max_deliver: Limit | None = Field(None, description="The most deliveries of one message; -1 for no limit.")
     dead_letters: DeadLetters = Field(None, description="`true` keeps what it gives up on, or its reader terminates.")
+    paused: StrictBool = Field(False, description="Delivers nothing, while its messages wait. It needs NATS 2.11.")
     backoff: tuple[Duration, ...] | None = Field(None, description="The wait after each delivery, for `ackWait`.")
     max_ack_pending: Limit | None = Field(None, description="The most messages that await an acknowledgement.")
     deliver_policy: Literal["all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"] | None = (

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from eventstack.cli import check, graph, import_, init, render, schema
+from eventstack.cli.messages import commands as messages
 from eventstack.cli.review import command as review
+from eventstack.cli.status import command as status
 from eventstack.core.problems import EventstackError
 
-_COMMANDS = (init, check, render, graph, review, import_, schema)
+_COMMANDS = (init, check, render, graph, review, status, messages, import_, schema)
 _INTERRUPTED = 130
 
 
@@ -23,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="eventstack",
-        description="Checks, prints and reviews the config of an Eventstack project. `pulumi up` deploys it.",
+        description="Checks and reviews an Eventstack project, and shows how it runs. `pulumi up` deploys it.",
         epilog="example:\n  eventstack check --stack prod",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

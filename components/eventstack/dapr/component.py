@@ -1,23 +1,22 @@
 """DaprService: registers the `<app-id>-dapr` Services of workloads that belong to no stack."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pulumi
 
 from eventstack.core.problems import ConfigPath
 from eventstack.core.spec import require
+from eventstack.dapr.listing import list_workloads, namespaces_of
 from eventstack.dapr.observe import shared_with_operator
 from eventstack.dapr.plan import DaprObserved, declared_workloads, plan_dapr
 from eventstack.dapr.resources import manifests_of
-from eventstack.dapr.sidecar import is_enabled
 from eventstack.dapr.spec import DaprSpec
-from eventstack.dapr.workloads import NEIGHBOUR_KINDS, TEMPLATE_KINDS, WORKLOAD_KINDS, Key, Workload, read_workload
+from eventstack.dapr.workloads import Key, Workload
 from eventstack.engine.component import Component
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.manifests import Manifest
 
 
 class DaprService(Component):
@@ -63,27 +62,6 @@ class DaprService(Component):
             self.findings.at("namespaces").assume(
                 "workloads that `depends_on` is yet to deploy are listed only in `up`"
             )
-        namespaces = {w.namespace: w.findings for w in declared.values() if is_enabled(w) or w.reference}
-        namespaces |= {name: self.findings.at("namespaces", i) for i, name in enumerate(self.spec.namespaces)}
+        namespaces = namespaces_of(self.spec, declared, self.findings)
         require_namespaces(self, namespaces, after)
-        cluster = self.cluster
-        objects = [
-            live
-            for namespace in sorted(namespaces)
-            for kind, api_version in (WORKLOAD_KINDS | NEIGHBOUR_KINDS).items()
-            for live in cluster.select(api_version, kind, namespace, metadata_only=kind == "Pod")
-            # What a Job, a CronJob or a workload made is stood for by that.
-            if kind in WORKLOAD_KINDS or not _owners(live) & {"ReplicaSet", *WORKLOAD_KINDS, *NEIGHBOUR_KINDS}
-        ]
-        rollouts = (read_workload(live, self.findings) for live in objects if live["kind"] == "Rollout")
-        return DaprObserved([*objects, *_referenced_templates(cluster, [*declared.values(), *filter(None, rollouts)])])
-
-
-def _owners(live: Manifest) -> set[str]:
-    return {owner["kind"] for owner in live["metadata"].get("ownerReferences") or ()}
-
-
-def _referenced_templates(cluster: Cluster, workloads: Iterable[Workload]) -> list[Manifest]:
-    references = sorted({w.reference for w in workloads if w.reference and w.reference[1] in TEMPLATE_KINDS})
-    found = (cluster.get(ObjectId(TEMPLATE_KINDS[kind], kind, namespace, name)) for namespace, kind, name in references)
-    return list(filter(None, found))
+        return list_workloads(self.cluster, namespaces, declared, self.findings)

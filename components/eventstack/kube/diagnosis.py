@@ -97,7 +97,7 @@ class Diagnosis:
 
     def ending(self, pod: Manifest, status: Manifest, subject: str, may_pass: bool = False) -> Obstacle:
         """How a container's last run ended."""
-        end = _last_end(status)
+        end = last_end(status)
         cause = f"{subject} ended with code {end['exitCode']} ({end.get('reason', 'Error')})"
         return Obstacle(cause, may_pass, lambda: self._log(pod["metadata"], status))
 
@@ -106,7 +106,7 @@ class Diagnosis:
         query = {"container": status["name"], "previous": str(is_previous).lower(), "tailLines": str(_LOG_LINES)}
         try:
             path = f"{self._core}/pods/{pod['name']}/log"
-            log = _last_end(status).get("message") or self.cluster.request("GET", path, query, once=True)
+            log = last_end(status).get("message") or self.cluster.request("GET", path, query, once=True)
         except ClusterError:
             command = f"kubectl logs -n {pod['namespace']} {pod['name']} -c {status['name']}"
             return f"Its log could not be read: try `{command}{' --previous' if is_previous else ''}`."
@@ -140,7 +140,7 @@ class Diagnosis:
                 yield Obstacle(f"{place} has {waiting['reason']}: {self._masked(waiting.get('message', ''))}")
             elif _keeps_ending(status):
                 subject = f"{place} has restarted {status['restartCount']} times, and last"
-                yield self.ending(pod, status, subject, self._has_a_job_run_since(_last_end(status).get("startedAt")))
+                yield self.ending(pod, status, subject, self._has_a_job_run_since(last_end(status).get("startedAt")))
         for event in self.events(involvedObject_uid=pod["metadata"]["uid"])[-1:]:
             if event.get("type") == "Warning":
                 is_missing = event["reason"] == "FailedMount" and "not found" in event["message"]
@@ -183,13 +183,13 @@ class Diagnosis:
                 yield from (value for key, value in data.items() if use.keys is None or key in use.keys)
 
 
-def _last_end(status: Manifest) -> Manifest:
+def last_end(status: Manifest) -> Manifest:
     end: Manifest = status["state"].get("terminated") or status.get("lastState", {}).get("terminated", {})
     return end
 
 
 def _keeps_ending(status: Manifest) -> bool:
-    return bool(_last_end(status)) and not status.get("ready") and status["restartCount"] >= _RESTARTS_OF_A_LOOP
+    return bool(last_end(status)) and not status.get("ready") and status["restartCount"] >= _RESTARTS_OF_A_LOOP
 
 
 def _last_seen(event: Manifest) -> tuple[str, str]:

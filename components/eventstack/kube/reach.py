@@ -22,6 +22,10 @@ class LiveComponent:
     """None where the plan comes from the state, and so has every value in it."""
 
     @property
+    def is_from_state(self) -> bool:
+        return self.config_secret is None
+
+    @property
     def title(self) -> str:
         return f"{self.plan.component_kind}/{self.plan.name}"
 

@@ -24,7 +24,7 @@ def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, say: Calla
         if (available := live["status"].get("availableReplicas", 0)) > most_available:
             most_available = available
             patience.renew()
-        if obstacle := patience.lost_to(partial(_obstacle, cluster, live)):
+        if obstacle := patience.lost_to(partial(rollout_obstacle, cluster, live)):
             raise EventstackError(
                 f"{identity} cannot roll out: {obstacle.told('Correct that and run `pulumi up` again.')}"
             )
@@ -34,7 +34,7 @@ def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, say: Calla
         f"See `kubectl describe pods -n {identity.namespace} -l {selector_of(live)}`. "
         "Run `pulumi up` to wait again, or raise its `timeout`."
     )
-    obstacle = _obstacle(cluster, live) or Obstacle(counts)
+    obstacle = rollout_obstacle(cluster, live) or Obstacle(counts)
     raise EventstackError(f"{identity} has not rolled out after {timeout} s: {obstacle.told(advice)}")
 
 
@@ -42,7 +42,7 @@ def selector_of(deployment: Manifest) -> str:
     return ",".join(f"{key}={value}" for key, value in deployment["spec"]["selector"].get("matchLabels", {}).items())
 
 
-def _obstacle(cluster: Cluster, deployment: Manifest) -> Obstacle | None:
+def rollout_obstacle(cluster: Cluster, deployment: Manifest) -> Obstacle | None:
     if deployment["spec"].get("paused"):
         return Obstacle("it is paused, which `kubectl rollout resume` undoes")
     metadata, selector = deployment["metadata"], selector_of(deployment)

@@ -6,7 +6,7 @@ from typing import Any
 
 from eventstack.core.problems import Findings
 
-_STAND_INS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
+STAND_INS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
 
 
 def with_versions_read(stack: Any, findings: Findings, *, offline: bool = False) -> Any:
@@ -23,7 +23,7 @@ def with_versions_read(stack: Any, findings: Findings, *, offline: bool = False)
 def _module(module: Mapping[str, Any], findings: Findings, offline: bool) -> Mapping[str, Any]:
     disabled = module.get("disabled")
     is_off = module.get("optIn") if disabled is None else disabled
-    for key, stand_in in _STAND_INS.items():
+    for key, stand_in in STAND_INS.items():
         source = module.get(key)
         if not (isinstance(source, Mapping) and len(source) == 1 and isinstance(name := source.get("env"), str)):
             continue

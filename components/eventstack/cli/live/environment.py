@@ -21,14 +21,19 @@ from eventstack.cli.project import Target, find_target
 from eventstack.core.documents import read_documents
 from eventstack.core.owner import environment_mark
 from eventstack.core.plan import Plan
-from eventstack.core.problems import EventstackError, Findings, InvalidError
+from eventstack.core.problems import EventstackError, Findings, InvalidError, choose_from
 from eventstack.core.sensitive import FromConfig
+from eventstack.dapr.listing import list_workloads, namespaces_of
+from eventstack.dapr.plan import declared_workloads, plan_dapr
+from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.kube.reach import LiveComponent
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import PREFIX, is_unconfigured
+from eventstack.program.plan import deployments_of
 from eventstack.program.project import Project, find_project, only_mapping, read_config
 from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.topics import topics_of
+from eventstack.stack.variable_versions import STAND_INS
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,17 @@ class LiveEnvironment:
     components: Sequence[LiveComponent]
     """As planned offline, or as the state has them. Making these asks neither the cluster nor a broker."""
     observed: Callable[[LiveComponent], LiveComponent] = lambda component: component
-    """The component as `up` would plan it, once its broker has told its mode. Raises if that cannot be asked."""
+    """The component as `up` would plan it, after asking its broker, EMQX or cluster. Raises if that fails."""
     is_from_state: bool = False
+    stand_ins: Sequence[str] = ()
+    """What the plans have in place of a version or digest whose variable is not set."""
+
+    def narrowed_to(self, names: Sequence[str]) -> "LiveEnvironment":
+        """The components with these names, or with none given all."""
+        known = {component.plan.name for component in self.components}
+        if wrong := [name for name in names if name not in known]:
+            raise EventstackError(f"{self.name} has no stack or broker `{wrong[0]}`. {choose_from(wrong[0], known)}")
+        return replace(self, components=[each for each in self.components if not names or each.plan.name in names])
 
 
 def open_environment(
@@ -86,7 +100,7 @@ class _Configured:
         components = [
             LiveComponent(plan, mark, self._cluster_settings, self._secret) for plan in self._checked.plan.components
         ]
-        return LiveEnvironment(self._target.environment, components, self._observed)
+        return LiveEnvironment(self._target.environment, components, self._observed, stand_ins=[*STAND_INS.values()])
 
     def _value(self, key: str) -> Any:
         """Pulumi is started only for an encrypted value that is needed, and once."""
@@ -124,6 +138,10 @@ class _Configured:
                 plan = plan_stack(plan.name, plan.stack.spec, ObservedStack(seen), findings, catalogs, plan.others)
         elif plan.component_kind == "BrokerComponent":
             plan = self._observed_broker(component, findings)
+        elif plan.component_kind == "EmqxListener":
+            plan = self._observed_emqx(component, findings)
+        elif plan.component_kind == "DaprService":
+            plan = self._observed_dapr(component, findings)
         findings.raise_errors()
         return replace(component, plan=plan)
 
@@ -132,6 +150,23 @@ class _Configured:
         spec = next(entry.spec for entry in self._checked.environment.brokers if entry.name == plan.name)
         seen = _ask_broker(component, spec, (spec.stack.name, spec.stack.publishers) if spec.stack else None)
         return plan if seen.confirms(spec.url, plan.outputs["mode"]) else plan_broker(plan.name, spec, seen, findings)
+
+    def _observed_emqx(self, component: LiveComponent, findings: Findings) -> Plan:
+        from eventstack.emqx.discovery import current_listeners  # httpx is slow to import
+
+        plan = component.plan
+        spec = next(entry.spec for entry in self._checked.environment.emqx if entry.name == plan.name)
+        _, selection = current_listeners(component.resolve(plan.of("Listeners")[0].inputs))
+        return plan_emqx(plan.name, spec, EmqxObserved(selection.exposed), findings)
+
+    def _observed_dapr(self, component: LiveComponent, findings: Findings) -> Plan:
+        entry = self._checked.environment.dapr
+        assert entry is not None
+        findings = findings.at(*entry.path)
+        declared = declared_workloads(entry.spec, (), findings)
+        seen = list_workloads(component.cluster, namespaces_of(entry.spec, declared, findings), declared, findings)
+        of_stacks = deployments_of(self._checked.plan.stacks.values())
+        return plan_dapr(entry.name, entry.spec, seen, findings, declared=declared, stack_workloads=of_stacks)
 
 
 def _ask_broker(

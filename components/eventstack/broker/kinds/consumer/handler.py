@@ -23,6 +23,7 @@ from eventstack.core.wording import counted
 from eventstack.engine.provider import Props
 
 _THRESHOLD = "inactive_threshold"
+_PAUSE = "pause_until"
 
 
 class ConsumerHandler(JetStreamHandler):
@@ -100,6 +101,14 @@ class ConsumerHandler(JetStreamHandler):
                 yield from position.given_up(live, jetstream.stream(live.stream))
 
     def write(self, props: Props, change: Change, mark: Mark) -> Live:
+        """An update leaves a pause as it is, so that takes a request of its own."""
+        live, until = self._write(props, change, mark), change.target.get(_PAUSE)
+        if _PAUSE not in change.fields or not CONSUMER.differing(live.config, change.target, [_PAUSE]):
+            return live
+        change.jetstream.look_up(f"CONSUMER.PAUSE.{live.stream}.{live.consumer}", {_PAUSE: until} if until else None)
+        return replace(live, config=live.config | {_PAUSE: until})
+
+    def _write(self, props: Props, change: Change, mark: Mark) -> Live:
         jetstream, key = change.jetstream, key_of(props)
         if change.live is None:
             return super().write(props, replace(change, target=position.taken_up(jetstream, key, change.target)), mark)

@@ -1,6 +1,7 @@
 """Plans a consumer, and words its changes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from eventstack.broker.declared import declared_config
 from eventstack.broker.fields import CONSUMER, Config
@@ -12,10 +13,13 @@ from eventstack.broker.settings import DeliverySettings
 from eventstack.broker.subjects import passes
 from eventstack.broker.validation import consumer_mistakes, pairing_mistakes, report
 from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import UNKNOWN, dig, inline
+from eventstack.core.differences import UNKNOWN, FieldChange, dig, inline
 from eventstack.core.plan import Arrow, Box, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import present
+
+# NATS pauses only until a time, which has to be within 292 years.
+_FOR_GOOD = "2200-01-01T00:00:00Z"
 
 
 class ConsumerKind(JetStreamKind):
@@ -47,7 +51,15 @@ class ConsumerKind(JetStreamKind):
         if change.action == "update" and change.inputs.get("streamId") == UNKNOWN:
             yield change.effect(f"makes {change.title} again, with its stream")
         else:
-            yield from super().effects(change, preview)
+            others = [field for field in change.changed if not _is_pause(field)]
+            yield from super().effects(replace(change, changed=others), preview)
+        was_paused, is_paused = (
+            dig(each, "config", "pause_until") == _FOR_GOOD for each in (change.recorded, change.wanted)
+        )
+        if is_paused and not was_paused:
+            yield change.effect(f"pauses {change.title}", "its messages wait")
+        elif was_paused and change.wanted and not is_paused:
+            yield change.effect(f"resumes {change.title}")
         before, after = (dig(inputs, "deadLetters", "stream") for inputs in (change.recorded, change.wanted))
         if after and not before:
             yield change.effect(f"keeps the dead letters of {change.title}", f"in {inline(after)}")
@@ -56,6 +68,10 @@ class ConsumerKind(JetStreamKind):
 
 
 KIND = ConsumerKind("Consumer")
+
+
+def _is_pause(field: FieldChange) -> bool:
+    return field.is_under("config", "pause_until") and {field.old, field.new} <= {None, "", _FOR_GOOD}
 
 
 def plan_consumer(
@@ -82,6 +98,8 @@ def plan_consumer(
 
 def _config(settings: DeliverySettings, base: Config, findings: Findings) -> Config:
     config = declared_config(settings, CONSUMER, findings)
+    if settings.paused and config.setdefault("pause_until", _FOR_GOOD) != _FOR_GOOD:
+        findings.at("paused").error("`extra.pause_until` pauses it too", "Keep one of them.")
     if settings.ack_policy == "none":
         base = {key: value for key, value in base.items() if key != "max_ack_pending"}
     for start, policy in (("opt_start_seq", "by_start_sequence"), ("opt_start_time", "by_start_time")):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from eventstack.broker.client.jetstream import TOO_MANY_CONSUMERS, JetStream, RefusedError
 from eventstack.broker.client.live import RESUMED_AT, Live
+from eventstack.broker.client.messages import Message, next_message
 from eventstack.broker.fields import CONSUMER, Config
 from eventstack.core.consent import Loss
 from eventstack.core.problems import EventstackError
@@ -76,6 +77,14 @@ def given_up(live: Live, stream: Live | None) -> Iterator[Loss]:
         if earlier > 0:
             effect = f"changes deliverSubject on consumer {live.key}, dropping any that it gave up on"
             yield Loss(live.key, f"{effect} among {counted(earlier, 'earlier message')}", "consumer", live.stream)
+
+
+def first_waiting(jetstream: JetStream, live: Live) -> Message | None:
+    """The oldest message that it may be yet to acknowledge."""
+    if not live.messages:
+        return None
+    start = _first_unacknowledged(live) if live.info["num_ack_pending"] else live.info["delivered"]["stream_seq"] + 1
+    return next_message(jetstream, live.stream, start, live.config["filter_subjects"])
 
 
 def longest_inactivity(stream: Config) -> int:

@@ -6,7 +6,8 @@ import pulumi
 
 from eventstack.core.problems import EventstackError, InvalidError
 from eventstack.core.waiting import retry
-from eventstack.emqx.client import Credentials, EmqxClient, RefusedError, bootstrap_credentials
+from eventstack.emqx.client import EmqxClient, RefusedError
+from eventstack.emqx.discovery import client_for
 from eventstack.emqx.listeners import (
     DiscoveryError,
     Listener,
@@ -17,11 +18,10 @@ from eventstack.emqx.listeners import (
     select,
     why_unwanted,
 )
-from eventstack.emqx.spec import ListenerChoice, check_url
+from eventstack.emqx.spec import ListenerChoice
 from eventstack.engine.provider import Handler, Props
 from eventstack.engine.sdk import tell_engine
-from eventstack.kube.access import reveal
-from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
+from eventstack.kube.kubeconfig import ClusterError
 
 
 class ListenersHandler(Handler):
@@ -38,7 +38,7 @@ class ListenersHandler(Handler):
         known = [Listener(**entry) for entry in olds.get("listeners") or ()]
         known = [listener for listener in known if not why_unwanted(listener, choice)]
         try:
-            url, client = _prepare(news["api"], news.get("cluster"))
+            url, client = client_for(news["api"], news.get("cluster"))
         except (EventstackError, InvalidError) as error:
             raise EventstackError(f"{place}.api: {error}") from None
         try:
@@ -55,18 +55,6 @@ class ListenersHandler(Handler):
 
     def create(self, props: Props) -> tuple[str, Props]:
         return "listeners", props
-
-
-def _prepare(api: Props, cluster: Props | None) -> tuple[str, EmqxClient]:
-    # No value here can end in a line break, but a file or a Secret that holds one usually does.
-    texts = {key: reveal(value, cluster).rstrip("\r\n") for key, value in api.items() if key != "timeoutSeconds"}
-    url = check_url(texts["url"].strip())
-    if "bootstrap" in texts:
-        credentials = bootstrap_credentials(texts["bootstrap"], texts.get("username"))
-    else:
-        credentials = Credentials(texts["username"], texts["password"])
-    options = {"ca": texts.get("ca"), "server_name": texts.get("serverName"), "timeout": api["timeoutSeconds"]}
-    return url, EmqxClient(url, credentials, cluster=ClusterSettings(**(cluster or {})), **options)
 
 
 def _discover(client: EmqxClient, choice: ListenerChoice, known: list[Listener]) -> tuple[Survey, Selection]:

@@ -79,6 +79,10 @@ class LiveJob:
             + "Run `pulumi up` to wait again, raise its `timeout`, or delete the Job."
         )
 
+    def hindrance(self) -> Obstacle | None:
+        """Why it failed, or does not start, without waiting."""
+        return self._cause(self.manifest, self.pods()) if outcome(self.manifest) == FAILED else self._obstacle()
+
     def _status(self, pod: Manifest) -> Manifest:
         name = self.manifest["spec"]["template"]["spec"]["containers"][0]["name"]
         return next((each for each in statuses(pod) if each["name"] == name), {"state": {}})

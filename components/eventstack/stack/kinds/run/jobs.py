@@ -14,7 +14,7 @@ from eventstack.kube.progress import statuses
 from eventstack.stack.kinds.run.job import FAILED, LiveJob, outcome
 from eventstack.stack.labels import MODULE, STEP
 
-_ONCE_FOR = "eventstack.dev/once-for"
+ONCE_FOR = "eventstack.dev/once-for"
 _MADE_FROM = "eventstack.dev/made-from"
 
 
@@ -40,7 +40,7 @@ class StepJobs:
     def await_others(self, once_for: str | None) -> None:
         """A Job that an interrupted run left for another version must not run beside what comes next."""
         for job in self.unfinished():
-            if annotation(job, _ONCE_FOR) != once_for:
+            if annotation(job, ONCE_FOR) != once_for:
                 LiveJob(self.cluster, job).get_past(self.timeout)
 
     def run(self, manifest: Manifest, once_for: str) -> None:
@@ -50,11 +50,11 @@ class StepJobs:
         for other in self.existing():
             live = LiveJob(self.cluster, other)
             is_outdated = annotation(other, _MADE_FROM) != made_from and not (outcome(other) or live.has_started())
-            if annotation(other, _ONCE_FOR) == once_for and outcome(other) != FAILED and not is_outdated:
+            if annotation(other, ONCE_FOR) == once_for and outcome(other) != FAILED and not is_outdated:
                 job = other
             else:
                 live.withdraw(self.timeout)
-        job = job or self._create(annotated(manifest, {OWNER: self.owner, _ONCE_FOR: once_for, _MADE_FROM: made_from}))
+        job = job or self._create(annotated(manifest, {OWNER: self.owner, ONCE_FOR: once_for, _MADE_FROM: made_from}))
         if failure := LiveJob(self.cluster, job).failure(self.timeout):
             raise EventstackError(
                 f"{identify(job)} failed, so `{self.module}` goes no further. The next `pulumi up` tries it again. "
@@ -84,7 +84,7 @@ class StepJobs:
             # A create whose answer was lost is sent again.
             found = self.cluster.get(identify(manifest)) if error.status == 409 else None
             if not (
-                found and is_ours(found, self.owner) and annotation(found, _ONCE_FOR) == annotation(manifest, _ONCE_FOR)
+                found and is_ours(found, self.owner) and annotation(found, ONCE_FOR) == annotation(manifest, ONCE_FOR)
             ):
                 raise
             return found

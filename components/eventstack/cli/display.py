@@ -1,0 +1,73 @@
+"""Prints lines and tables: with rich on a terminal, and plain elsewhere. No text in them can act on the terminal."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+
+class Line(NamedTuple):
+    text: str = ""
+    style: str = ""
+    indent: int = 0
+
+
+class Grid(NamedTuple):
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Line]]
+
+
+Block = Line | Grid
+
+
+def escaped(text: str) -> str:
+    """With each character that a terminal would obey or hide written out, as `\\x1b`."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def show(blocks: Iterable[Block]) -> None:
+    if sys.stdout.isatty():
+        from rich.console import Console
+
+        Console().print(_rich(blocks))
+    else:
+        print("\n".join(line for block in blocks for line in _plain(block)), flush=True)
+
+
+@contextmanager
+def redrawn() -> Iterator[Callable[[Iterable[Block]], None]]:
+    """Each call of what it gives takes the place of the one before."""
+    from rich.live import Live
+
+    with Live(auto_refresh=False) as live:
+        yield lambda blocks: live.update(_rich(blocks), refresh=True)
+
+
+def _plain(block: Block) -> list[str]:
+    if isinstance(block, Line):
+        return [" " * block.indent + escaped(block.text)]
+    rows = [[header.upper() for header in block.headers], *([escaped(cell.text) for cell in row] for row in block.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _rich(blocks: Iterable[Block]) -> Any:
+    from rich import box
+    from rich.console import Group
+    from rich.padding import Padding
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def text(line: Line) -> Text:
+        return Text(escaped(line.text), line.style, overflow="fold")  # a Text is never read as markup
+
+    def rendered(block: Block) -> Any:
+        if isinstance(block, Line):
+            return Padding(text(block), (0, 0, 0, block.indent), expand=False)
+        columns = (Column(Text(header.capitalize()), overflow="fold") for header in block.headers)
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for row in block.rows:
+            table.add_row(*map(text, row))
+        return table
+
+    return Group(*map(rendered, blocks))

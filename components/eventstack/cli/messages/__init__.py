@@ -1,0 +1,1 @@
+"""`eventstack dead-letters` and `eventstack replay`."""

@@ -1,0 +1,81 @@
+"""`eventstack replay`."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from eventstack.broker.client.live import Live
+from eventstack.broker.client.messages import sequence_at
+from eventstack.broker.kinds.consumer.given_up import DeadLetter, remove
+from eventstack.broker.kinds.consumer.replay import Replay, why_gone
+from eventstack.cli.display import Line, show
+from eventstack.cli.live.arguments import confirm
+from eventstack.cli.live.consumer import NamedConsumer, find_consumer
+from eventstack.core.problems import EventstackError
+from eventstack.core.wording import counted, listed
+
+_REMAKING = (
+    "The consumer is deleted and made again at that position. A reader may have to restart, and one that insists on "
+    "a `deliverPolicy` may refuse it, since it is `by_start_sequence` on the server from then on."
+)
+
+
+def run(args: argparse.Namespace) -> int:
+    consumer = find_consumer(args)
+    jetstream, stream, letters = consumer.jetstream, consumer.stream(consumer.live.stream), consumer.letters()
+    asked = args.from_sequence or (args.from_time and sequence_at(jetstream, stream, args.from_time))
+    meant = [each for each in letters if each.sequence >= (asked or 0)]
+    held = {each for each in meant if each.message_in(jetstream, stream.stream)}
+    gone = _gone(consumer, stream, [each for each in meant if each not in held])
+    if not (asked or held):
+        raise EventstackError(gone or f"{consumer.name} has no dead letters. Pass `--from-time` or `--from-sequence`.")
+    replay = Replay.starting_at(jetstream, consumer.live, stream, asked or min(each.sequence for each in held))
+    if (obstacle := replay.why_not_in_place()) and not args.recreate:
+        raise EventstackError(f"{obstacle}. With `--recreate`, this happens instead: {_REMAKING}")
+    replay.refuse_losses()
+    said = [*_plan(consumer, replay, len(held)), _before_the_stream(args, stream), gone, obstacle and _REMAKING]
+    show(Line(sentence) for sentence in said if sentence)
+    confirm("Replay?", args.yes)
+    if obstacle:
+        replay.recreate()
+    else:
+        replay.reset()
+    show([Line(f"{consumer.name} reads again from number {replay.start}.", "green")])
+    if held:
+        try:
+            remove(jetstream, consumer.keepers["stream"], letters, held)
+        except EventstackError as error:
+            raise EventstackError(f"the replay has started, but its dead letters are still listed: {error}") from None
+    return 0
+
+
+def _plan(consumer: NamedConsumer, replay: Replay, letters: int) -> Iterator[str]:
+    start = f"number {replay.start} of {replay.live.stream}"
+    among = f", with {counted(letters, 'dead letter')}" if letters else ""
+    yield f"{consumer.name} will read {replay.amount()} again{among}, from {start}."
+    yield "That includes each one that it has handled since. No other consumer gets any."
+    if replay.live.info.get("paused"):
+        yield "It is paused, so they wait until it resumes."
+
+
+def _before_the_stream(args: argparse.Namespace, stream: Live) -> str:
+    state = stream.info["state"]
+    is_earlier = (args.from_sequence and args.from_sequence < state["first_seq"]) or (
+        args.from_time and state["first_seq"] > 1 and args.from_time < datetime.fromisoformat(state["first_ts"])
+    )
+    if is_earlier:
+        return f"The stream no longer holds anything before number {state['first_seq']}, of {state['first_ts'][:19]}Z."
+    has_gaps = stream.config["retention"] != "limits"
+    return f"The stream holds only some of what it has read{why_gone(stream)}." if has_gaps else ""
+
+
+def _gone(consumer: NamedConsumer, stream: Live, letters: Sequence[DeadLetter]) -> str:
+    if not letters:
+        return ""
+    numbers, first = listed([str(each.sequence) for each in letters]), str(letters[0].sequence)
+    text = (
+        f"{stream.stream} no longer holds {counted(len(letters), 'dead letter')} (number {numbers}){why_gone(stream)}."
+    )
+    if consumer.keepers["bodies"] != stream.stream:
+        text += f" A copy may: {consumer.command('dead-letters', first, '--raw')} writes its body."
+    return f"{text} To take one off the list, run {consumer.command('dead-letters', first, '--dismiss')}."

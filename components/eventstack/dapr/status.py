@@ -1,0 +1,45 @@
+"""The status of a Service. That of a Dapr app has to lead to a pod, or other apps cannot call it."""
+
+from collections.abc import Iterator
+
+from eventstack.core.differences import dig
+from eventstack.core.health import Reading, Table, Trouble, note
+from eventstack.core.plan import Planned
+from eventstack.dapr.sidecar import ENABLED
+from eventstack.kube.look import Look
+from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.selection import has_labels
+from eventstack.objects.status import presence
+
+_SERVICES = Table("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, turn=6)
+
+
+def read(entry: Planned, look: Look) -> Iterator[Reading]:
+    troubles, live = list(presence(entry, look)), look.live(identify(entry.inputs))
+    if not has_labels(entry.inputs, {ENABLED: "true"}):
+        yield Reading(entry.kind.noun, entry.name, troubles)
+        return
+    endpoints = look.ready_endpoints(live) if live else 0
+    if live and not endpoints:
+        troubles.append(_without_endpoints(live, look))
+    yield Reading("Dapr Service", entry.name, troubles, _SERVICES, {"endpoints": endpoints})
+
+
+def _without_endpoints(service: Manifest, look: Look) -> Trouble:
+    namespace, selector = service["metadata"]["namespace"], service["spec"].get("selector", {})
+    counts = [
+        workload["spec"]["replicas"]
+        for kind in ("Deployment", "StatefulSet")
+        for workload in look.listed("apps/v1", kind, namespace).values()
+        if has_labels(dig(workload, "spec", "template"), selector)
+    ]
+    if look.component.plan.outputs.get("disabled"):
+        return note("it has no endpoints, because the stack is disabled")
+    if counts and not any(counts):
+        return note("it has no endpoints, because its app is scaled to 0")
+    labels = ",".join(map("=".join, selector.items()))
+    if any(has_labels(pod, selector) for pod in look.listed("v1", "Pod", namespace).values()):
+        cause, step = "none of its pods is ready", f"See `kubectl describe pods -n {namespace} -l {labels}`."
+    else:
+        cause, step = f"no pod has the labels {labels}", f"Start its app. If the app's labels changed, run {look.up}."
+    return Trouble(f"other apps cannot call it: {cause}", step)

@@ -1,0 +1,29 @@
+"""Asks the EMQX that a look-up's inputs name."""
+
+from eventstack.core.plan import Inputs
+from eventstack.core.problems import EventstackError, InvalidError
+from eventstack.emqx.client import Credentials, EmqxClient, bootstrap_credentials
+from eventstack.emqx.listeners import Selection, Survey, select
+from eventstack.emqx.spec import ListenerChoice, check_url
+from eventstack.kube.access import reveal
+from eventstack.kube.kubeconfig import ClusterSettings
+
+
+def client_for(api: Inputs, cluster: Inputs | None) -> tuple[str, EmqxClient]:
+    # No value here can end in a line break, but a file or a Secret that holds one usually does.
+    texts = {key: reveal(value, cluster).rstrip("\r\n") for key, value in api.items() if key != "timeoutSeconds"}
+    url = check_url(texts["url"].strip())
+    if "bootstrap" in texts:
+        credentials = bootstrap_credentials(texts["bootstrap"], texts.get("username"))
+    else:
+        credentials = Credentials(texts["username"], texts["password"])
+    options = {"ca": texts.get("ca"), "server_name": texts.get("serverName"), "timeout": api["timeoutSeconds"]}
+    return url, EmqxClient(url, credentials, cluster=ClusterSettings(**(cluster or {})), **options)
+
+
+def current_listeners(look_up: Inputs) -> tuple[Survey, Selection]:
+    try:
+        survey = client_for(look_up["api"], look_up.get("cluster"))[1].survey()
+    except (EventstackError, InvalidError) as error:
+        raise EventstackError(f"cannot get EMQX's listeners: {error}") from None
+    return survey, select(survey, ListenerChoice.model_validate(look_up["choice"]))

@@ -1,0 +1,16 @@
+"""The status of a stack's namespace."""
+
+from collections.abc import Iterator
+
+from eventstack.core.health import Reading, Trouble
+from eventstack.core.plan import Planned
+from eventstack.kube.look import Look
+from eventstack.kube.manifests import ObjectId
+
+
+def read(entry: Planned, look: Look) -> Iterator[Reading]:
+    name = entry.inputs["name"]
+    if (live := look.cluster.get(ObjectId("v1", "Namespace", None, name))) is None:
+        yield Reading("namespace", name, [look.absence()])
+    elif "deletionTimestamp" in live["metadata"]:
+        yield Reading("namespace", name, [Trouble("being deleted", f"Once it is gone, run {look.up}.")])

@@ -1,0 +1,1 @@
+"""The status of the Kubernetes objects that run a stack's modules."""

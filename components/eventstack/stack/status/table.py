@@ -1,0 +1,28 @@
+"""The table of modules, to which their workloads and their Jobs both add."""
+
+from collections.abc import Iterable
+
+from eventstack.core.health import Facts, Reading, Table, Trouble, rounded_age
+
+
+def _migration(facts: Facts) -> str | None:
+    last = facts["migration"]
+    return last and f"{last['version']} {last['outcome']}, {rounded_age(last['ageSeconds'])} ago"
+
+
+_MODULES = Table(
+    "modules",
+    {
+        "wanted": lambda facts: ", ".join(facts["wanted"]),
+        "running": lambda facts: ", ".join(facts["running"]),
+        "ready": lambda facts: f"{facts['ready']}/{facts['replicas']}",
+        "restarts": lambda facts: facts["restarts"],
+        "migration": _migration,
+    },
+    turn=1,
+)
+
+
+def module_reading(module: str, troubles: Iterable[Trouble], **facts: object) -> Reading:
+    blank: Facts = {"wanted": [], "running": [], "ready": 0, "replicas": 0, "restarts": 0, "migration": None}
+    return Reading("module", module, list(troubles), _MODULES, blank | facts)
