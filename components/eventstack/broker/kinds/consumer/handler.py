@@ -48,8 +48,10 @@ class ConsumerHandler(JetStreamHandler):
         return stream is not None and declarations.current.holder(stream) is None
 
     def weighed(self, jetstream: JetStream, live: Live) -> Live:
+        return self._weighed_on(jetstream.stream(live.stream), jetstream, live)
+
+    def _weighed_on(self, stream: Live | None, jetstream: JetStream, live: Live) -> Live:
         """A message that it gave up on shows in none of its counts, but an interest stream keeps it until it goes."""
-        stream = jetstream.stream(live.stream)
         if stream is None or stream.config["retention"] != "interest" or stream.messages <= live.messages:
             return live
         filters = live.config["filter_subjects"] or [">"]
@@ -87,18 +89,18 @@ class ConsumerHandler(JetStreamHandler):
         is_marked = live and live.is_ours(props["owner"]) and olds and olds.get("claim", live.claim) == live.claim
         if live is None or (is_marked and not change.fields):
             return
-        live = self.weighed(jetstream, live)
+        live_stream = jetstream.stream(live.stream)
+        live = self._weighed_on(live_stream, jetstream, live)
         if change.fixed:
             warn_once(f"the consumer {live.key} is replaced, so it starts again as its `deliverPolicy` says.")
             yield from self.removal_loss(jetstream, live, "replaces")
         elif live.messages:
             # With any write, one that has no threshold of its own takes on its stream's.
-            stream = declarations.current.streams.get((jetstream, live.stream))
-            stream = stream or getattr(jetstream.stream(live.stream), "config", {})
+            stream = declarations.current.streams.get((jetstream, live.stream)) or getattr(live_stream, "config", {})
             target = change.target | {_THRESHOLD: change.target.get(_THRESHOLD) or position.longest_inactivity(stream)}
             yield from consumer_update_losses(live, target, partial(jetstream.subject_counts, live.stream))
             if "deliver_subject" in change.fields:
-                yield from position.given_up(live, jetstream.stream(live.stream))
+                yield from position.given_up(live, live_stream)
 
     def write(self, props: Props, change: Change, mark: Mark) -> Live:
         """An update leaves a pause as it is, so that takes a request of its own."""
