@@ -3,12 +3,12 @@
 import hashlib
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 from sandbox import REPOSITORY, tools
 from sandbox.catalog import Package
 from sandbox.processes import Scope
-from sandbox.real import archive
 from sandbox.real.archive import Image, Layer
 from sandbox.recipes import Site, go_build
 
@@ -38,21 +38,28 @@ def shop_package() -> Package:
     return Package("shop", digest[:12], (), build, duration="1 min")
 
 
-def write_archive(scope: Scope) -> Path:
+def standard(scope: Scope) -> list[Image]:
     base = _base(scope)
     pause = ["/bin/sh", "-c", "trap exit TERM INT; while :; do sleep 86400 & wait; done"]
-    images = [
+    return [
         Image(PAUSE, [base], {"Env": [_PATH], "Entrypoint": pause, "User": "65535:65535"}),
         Image(BUSYBOX, [base], {"Env": [_PATH], "Cmd": ["sh"]}),
-        _nats(scope, base),
-        _postgres(scope, base),
+        _nats(scope),
+        postgres(scope),
         *map(_shop, SHOP_VERSIONS),
     ]
-    path = scope.directory / "images.tar"
-    archive.write(path, images)
-    return path
 
 
+def with_program(scope: Scope, tag: str, path: str, program: Path, **config: list[str]) -> Image:
+    """A shell, and a local program at `path`."""
+    layer = Layer()
+    layer.file(path, program)
+    for library in _libraries(scope, program):
+        layer.file(library, library)
+    return Image(tag, [_base(scope), layer], {"Env": [_PATH], **config})
+
+
+@cache
 def _base(scope: Scope) -> Layer:
     layer, busybox = Layer(), tools.path("busybox")
     for command in scope.run([busybox, "--list"]).split():
@@ -71,21 +78,19 @@ def _libraries(scope: Scope, *programs: Path) -> set[Path]:
     return {Path(os.path.normpath(found)) for found in re.findall(r"(?:=> |\t)(/.*) \(0x", listing)}
 
 
-def _nats(scope: Scope, base: Layer) -> Image:
-    layer = Layer()
-    layer.file("/usr/local/bin/nats-server", tools.path("nats-server"))
-    for library in _libraries(scope, tools.path("nats-server")):
-        layer.file(library, library)
-    layer.file("/usr/local/bin/docker-entrypoint.sh", _NATS_ENTRYPOINT)
-    layer.file("/etc/nats/nats-server.conf", "port: 4222\nmonitor_port: 8222\n")
+def _nats(scope: Scope) -> Image:
     command = ["nats-server", "--config", "/etc/nats/nats-server.conf"]
-    return Image(NATS, [base, layer], {"Env": [_PATH], "Entrypoint": ["docker-entrypoint.sh"], "Cmd": command})
+    config = {"Entrypoint": ["docker-entrypoint.sh"], "Cmd": command}
+    image = with_program(scope, NATS, "/usr/local/bin/nats-server", tools.path("nats-server"), **config)
+    image.layers[-1].file("/usr/local/bin/docker-entrypoint.sh", _NATS_ENTRYPOINT)
+    image.layers[-1].file("/etc/nats/nats-server.conf", "port: 4222\nmonitor_port: 8222\n")
+    return image
 
 
-def _postgres(scope: Scope, base: Layer) -> Image:
+def postgres(scope: Scope) -> Image:
     layer, prefix = Layer(), tools.path("postgres").parent.parent
     programs = [prefix / "bin" / name for name in ("postgres", "initdb", "psql", "pg_isready", "createdb", "pg_dump")]
-    modules = [prefix / "lib" / name for name in ("plpgsql.so", "dict_snowball.so")]
+    modules = [prefix / "lib" / name for name in ("plpgsql.so", "dict_snowball.so", "pgcrypto.so")]
     shared = [prefix / "share" / name for name in ("extension", "timezonesets", "tsearch_data", "zoneinfo/UTC")]
     files = [*programs, *modules, *_libraries(scope, *programs, *modules), *(prefix / "share").iterdir()]
     # A pod's volume may hide the cache's path, as one at /tmp does. The programs have that path compiled in, so its
@@ -107,7 +112,7 @@ def _postgres(scope: Scope, base: Layer) -> Image:
         "Volumes": {_POSTGRES_DATA: {}},
         "StopSignal": "SIGINT",
     }
-    return Image(POSTGRES, [base, layer], config)
+    return Image(POSTGRES, [_base(scope), layer], config)
 
 
 def _shop(version: str) -> Image:

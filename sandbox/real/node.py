@@ -4,12 +4,15 @@ import json
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandbox import tools
 from sandbox.cluster import NODE, POD_RANGE, SERVICE_RANGE, ControlPlane
 from sandbox.processes import Scope, Server
-from sandbox.real import images
+from sandbox.real import archive, images
+from sandbox.real.archive import Image
 
 ADDRESS = str(POD_RANGE[1])
 _BRIDGE = "pods"
@@ -22,11 +25,8 @@ def start(scope: Scope) -> ControlPlane:
     _create_network(scope, env)
     containerd = _start_containerd(scope, runtime, env)
     containerd.wait_until(_SOCKET.exists, "containerd to start")
-    archive = images.write_archive(scope)
-    load = scope.start("ctr", ["ctr", "--namespace=k8s.io", "images", "import", archive], env)
-    cluster = ControlPlane(scope, ADDRESS)
-    load.wait_for_success()
-    archive.unlink()
+    with loading(scope, images.standard(scope)):
+        cluster = ControlPlane(scope, ADDRESS)
     kubelet = _start_kubelet(scope, cluster, env)
     proxy = _start_proxy(scope, cluster, env)
     dns = scope.start("dns", [sys.executable, "-m", "sandbox.real.dns", ADDRESS, cluster.kubeconfig])
@@ -36,6 +36,17 @@ def start(scope: Scope) -> ControlPlane:
     proxy.wait_until(lambda: str(SERVICE_RANGE[1]) in scope.run(["iptables-save"], env=env), "Service addresses")
     dns.wait_until(lambda: "listening" in dns.log.read_text(), "cluster DNS")
     return cluster
+
+
+@contextmanager
+def loading(scope: Scope, new: Sequence[Image]) -> Iterator[None]:
+    """The node has the images once the block ends."""
+    path, ctr = scope.directory / "images.tar", tools.path("busybox").parent.parent / "usr/bin/ctr"
+    archive.write(path, new)
+    load = scope.start("ctr", [ctr, f"--address={_SOCKET}", "--namespace=k8s.io", "images", "import", path])
+    yield
+    load.wait_for_success()
+    path.unlink()
 
 
 def _runtime_variables(scope: Scope, runtime: Path) -> dict[str, str]:

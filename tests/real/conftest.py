@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.real import launch
+from sandbox.real import launch, servers
 from tests.support import real
 
 # Read on import, before tests/conftest.py hides it.
@@ -28,8 +28,8 @@ def cluster(_real_node):
 def infrastructure(cluster, unique):
     """The namespace of the two servers below, which start side by side. Their data outlives their pods."""
     namespace = cluster.create_namespace(unique("infra"))
-    nats = real.nats_manifests(data=f"/var/lib/{namespace}/nats")
-    cluster.apply(*nats, *real.postgres_manifests(data=f"/var/lib/{namespace}/postgres"), namespace=namespace)
+    nats = servers.nats_manifests(data=f"/var/lib/{namespace}/nats")
+    cluster.apply(*nats, *servers.postgres_manifests(data=f"/var/lib/{namespace}/postgres"), namespace=namespace)
     return namespace
 
 

@@ -11,6 +11,7 @@ import yaml
 from eventstack.broker.client.access import jetstream_for
 from eventstack.kube.kubeconfig import ClusterSettings
 from eventstack.kube.tunnel import Route
+from sandbox.real import servers
 from tests.broker.support import Nats, refusal
 from tests.support import free_port, real, wait_until
 
@@ -60,7 +61,7 @@ def kubeconfig_with_a_plugin(cluster, namespace, folder):
 
 def test_nats_in_the_same_program_from_the_first_preview_to_destroy(cluster, project, namespace, tmp_path):
     cluster.kubectl("create", "secret", "generic", "login", "--from-literal=token=t0ken-s3cret", namespace=namespace)
-    manifests = real.nats_manifests(args=["--auth=$(TOKEN)"])
+    manifests = servers.nats_manifests(args=["--auth=$(TOKEN)"])
     from_secret = {"secretKeyRef": {"name": "login", "key": "token"}}
     manifests[0]["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "valueFrom": from_secret}]
     kubeconfig, context = kubeconfig_with_a_plugin(cluster, namespace, tmp_path)

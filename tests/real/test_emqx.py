@@ -7,6 +7,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sandbox.emqx import EmqxStandIn
+from sandbox.real import servers
 from tests.support import real
 
 PROGRAM = """
@@ -42,7 +43,7 @@ def issue_certificate(folder, host):
 def api_manifests(port):
     """The pod shares the test's network, so what is forwarded to it reaches the stand-in."""
     container = {"image": "busybox:1", "args": ["sleep", "3600"], "readinessProbe": None}
-    deployment, service = real.server_manifests("emqx-api", 18084, container)
+    deployment, service = servers.server_manifests("emqx-api", 18084, container)
     deployment["spec"]["template"]["spec"] |= {"hostNetwork": True, "terminationGracePeriodSeconds": 0}
     service["spec"]["ports"][0]["targetPort"] = port
     return deployment, service
@@ -59,7 +60,7 @@ def test_each_kind_of_login_works_through_the_api_server_with_a_private_ca(proje
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "emqx"}, "stringData": data}
         # A web server on the MQTT port shows where the Service's traffic goes.
         server = {"image": "busybox:1", "args": ["sh", "-c", "echo broker >/data/id; httpd -f -p 1883 -h /data"]}
-        broker, _ = real.server_manifests("broker", 1883, server)
+        broker, _ = servers.server_manifests("broker", 1883, server)
         cluster.apply(secret, broker, *api_manifests(emqx.server_port), namespace=namespace)
 
         def edge(backends="selector", **login):

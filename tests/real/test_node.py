@@ -7,7 +7,7 @@ from urllib.parse import quote
 import nats
 
 from sandbox import janitor
-from sandbox.real import images
+from sandbox.real import images, servers
 from tests.support import real, wait_until
 from tests.support.runner import Runner, command_line
 
@@ -52,8 +52,8 @@ def test_the_demo_shop_takes_an_order_and_ships_it(cluster, namespace, postgres,
     old, new = (f"{images.SHOP}:{version}" for version in images.SHOP_VERSIONS)
     assert "migrated to v1.0.0" in run_job(cluster, namespace, "migrate", container(old, ["migrate"], **env))
     cluster.apply(
-        *real.server_manifests("orders", 8000, container(old, ["orders"], **env)),
-        *real.server_manifests("shipping", 8000, container(new, ["shipping"], **env)),
+        *servers.server_manifests("orders", 8000, container(old, ["orders"], **env)),
+        *servers.server_manifests("shipping", 8000, container(new, ["shipping"], **env)),
         namespace=namespace,
     )
 
@@ -68,7 +68,7 @@ def test_the_demo_shop_takes_an_order_and_ships_it(cluster, namespace, postgres,
 
 
 def test_postgres_runs_locked_down_behind_a_headless_service(cluster, namespace):
-    deployment, service = real.postgres_manifests()
+    deployment, service = servers.postgres_manifests()
     deployment["spec"]["template"]["spec"]["containers"][0]["securityContext"] = {**LOCKED_DOWN, "runAsUser": 70}
     service["spec"]["clusterIP"] = "None"
     cluster.apply(deployment, service, namespace=namespace)
@@ -79,7 +79,7 @@ def test_postgres_runs_locked_down_behind_a_headless_service(cluster, namespace)
         psql -h postgres -U app -Atc 'SELECT current_database()'
         ! PGPASSWORD=wrong psql -h postgres -U app -c ''
     """
-    client = container(images.POSTGRES, ["sh", "-c", script], PGPASSWORD=real.POSTGRES_PASSWORD)
+    client = container(images.POSTGRES, ["sh", "-c", script], PGPASSWORD=servers.POSTGRES_PASSWORD)
     log = run_job(cluster, namespace, "client", client)
     assert "app" in log.splitlines()
     assert "password authentication failed" in log
