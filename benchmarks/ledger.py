@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from urllib.parse import quote
 
 import yaml
 
@@ -13,7 +12,6 @@ from benchmarks.projects import Project
 from sandbox import formance
 from sandbox.kubectl import Kubectl, Manifest
 from sandbox.processes import Scope
-from sandbox.real import servers
 
 STACK = "acme"
 
@@ -35,19 +33,15 @@ def _by_eventstack(scope: Scope, objects: list[Manifest]) -> float:
     printed = subprocess.run(command, input=yaml.dump_all(objects), capture_output=True, text=True, check=True).stdout
     config = yaml.safe_load(printed)["config"]
     config["eventstack:stacks"][STACK]["postgres"]["password"] = {"env": "LEDGER_PASSWORD"}
-    os.environ["LEDGER_PASSWORD"] = servers.POSTGRES_PASSWORD
+    os.environ["LEDGER_PASSWORD"] = formance.PASSWORD
     return Project.eventstack(scope.folder("projects"), config).up()
 
 
 def measure(is_baseline: bool) -> float:
     cluster = Kubectl(Path(os.environ["KUBECONFIG"]))
     with Scope() as scope:
-        formance.load_images(scope)
-        cluster.apply(*servers.nats_manifests(), *servers.postgres_manifests(), namespace="default")
-        cluster.kubectl("wait", "--for=condition=Available", "--timeout=300s", "deployments", "--all")
-        login = f"{servers.POSTGRES_USER}:{quote(servers.POSTGRES_PASSWORD, safe='')}"
-        urls = f"postgresql://{login}@postgres.default.svc:5432", "nats://nats.default.svc:4222"
-        objects = formance.ledger_stack(STACK, *urls)
+        formance.furnish(scope, cluster)
+        objects = formance.ledger_stack(STACK)
         return _by_the_operator(scope, cluster, objects) if is_baseline else _by_eventstack(scope, objects)
 
 

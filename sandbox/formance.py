@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from sandbox import REPOSITORY, SandboxError, tools
 from sandbox.kubectl import Kubectl, Manifest
 from sandbox.processes import Scope, Server
-from sandbox.real import images, node
+from sandbox.real import images, node, servers
 from sandbox.real.archive import Image
+
+SERVERS = "default"  # their namespace
+PASSWORD = "made-up-password"  # the operator garbles one with a space
 
 _DEFAULT_CRDS = REPOSITORY.parent / "shared" / "data" / "crds" / "formance.yaml"
 _REGISTRY = "ghcr.io/formancehq"
 _VERSIONS = {"operator": "v3.9.2", "ledger": "v2.4.12", "auth": "v2.5.0", "gateway": "v2.3.1"}
+_UTILS_VERSION = "v1.0.0"  # the node would try to pull `latest`
 _CREATE_DATABASE = """#!/bin/sh
 test "$*" = "db create" || exit 1
 psql "$POSTGRES_NO_DATABASE_URI/postgres" --set ON_ERROR_STOP=1 --set "name=$POSTGRES_DATABASE" <<'SQL'
@@ -57,20 +61,22 @@ def start_operator(scope: Scope, cluster: Kubectl) -> Server:
     cluster.kubectl("wait", "--for=condition=Established", "--filename", str(_crds()))
     # By default it listens on every interface.
     flags = ["--metrics-bind-address=0", "--health-probe-bind-address=0"]
+    flags.append(f"--utils-version={_UTILS_VERSION}")
     server = scope.start("formance-operator", [operator.file, *flags], cluster.env)
     server.wait_until(lambda: "Starting workers" in server.log.read_text(), "the operator to start")
     return server
 
 
-def load_images(scope: Scope) -> None:
-    """Gives the real node the modules that are named, and stand-ins for what the operator's Jobs run."""
+def furnish(scope: Scope, cluster: Kubectl) -> None:
+    """Gives the real node NATS, PostgreSQL, the modules that are named, and stand-ins for the operator's Jobs."""
     box = images.with_program(scope, "docker.io/natsio/nats-box:0.19.2", "/usr/local/bin/nats", tools.path("nats"))
     utils = images.postgres(scope)
     utils.layers[-1].file("/utils", _CREATE_DATABASE)
     config = {"Env": utils.config["Env"], "Entrypoint": ["/utils"]}
-    utils = replace(utils, tag=f"{_REGISTRY}/operator-utils:latest", config=config)
+    utils = replace(utils, tag=f"{_REGISTRY}/operator-utils:{_UTILS_VERSION}", config=config)
     with node.loading(scope, [box, utils, *_module_images(scope)]):
-        pass
+        cluster.apply(*servers.nats_manifests(), *servers.postgres_manifests(password=PASSWORD), namespace=SERVERS)
+    cluster.kubectl("wait", "--for=condition=Available", "--timeout=300s", "deployments", "--all", namespace=SERVERS)
 
 
 def _module_images(scope: Scope) -> Iterable[Image]:
@@ -89,11 +95,12 @@ def operator_object(kind: str, name: str, **spec: Any) -> Manifest:
     return {"apiVersion": "formance.com/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def ledger_stack(name: str, postgres_url: str, nats_url: str) -> list[Manifest]:
+def ledger_stack(name: str) -> list[Manifest]:
     """The operator's objects for a ledger whose events a consumer `audit` has yet to read."""
     ledger = program("ledger")
     assert ledger is not None
-    settings = {"postgres.*.uri": f"{postgres_url}?disableSSLMode=true", "broker.dsn": nats_url}
+    postgres = f"postgresql://{servers.POSTGRES_USER}:{PASSWORD}@postgres.{SERVERS}.svc:5432?disableSSLMode=true"
+    settings = {"postgres.*.uri": postgres, "broker.dsn": f"nats://nats.{SERVERS}.svc:4222"}
     return [
         *(
             operator_object("Settings", f"{name}-{key.partition('.')[0]}", stacks=[name], key=key, value=value)

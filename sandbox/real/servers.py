@@ -36,10 +36,12 @@ def nats_manifests(name: str = "nats", args: Sequence[str] = (), data: str | Non
     return server_manifests(name, 4222, container, data)
 
 
-def postgres_manifests(name: str = "postgres", data: str | None = None) -> list[Manifest]:
+def postgres_manifests(
+    name: str = "postgres", data: str | None = None, password: str = POSTGRES_PASSWORD
+) -> list[Manifest]:
     env = {
         "POSTGRES_USER": POSTGRES_USER,
-        "POSTGRES_PASSWORD": POSTGRES_PASSWORD.replace("$", "$$"),
+        "POSTGRES_PASSWORD": password.replace("$", "$$"),
         "PGDATA": "/data/postgres",
     }
     container = {"image": images.POSTGRES, "env": [{"name": key, "value": value} for key, value in env.items()]}

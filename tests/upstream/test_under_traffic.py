@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import threading
-from urllib.parse import quote
 
 import httpx
 import pytest
@@ -13,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from sandbox import formance
 from tests.broker.support import Nats
-from tests.real.conftest import _real_node, cluster, cluster_nats, infrastructure, postgres  # noqa: F401
+from tests.real.conftest import _real_node, cluster  # noqa: F401
 from tests.support import real, wait_until
 from tests.upstream import moving
 
@@ -89,11 +88,11 @@ def committed_events(nats):
 
 
 def test_no_write_fails_or_is_lost_in_takeover_undo_takeover_and_finish(scope, project, request):
-    node, nats_server, database = map(request.getfixturevalue, ("cluster", "cluster_nats", "postgres"))
-    formance.load_images(scope)
+    node = request.getfixturevalue("cluster")
+    formance.furnish(scope, node)
+    nats_server, database = real.Nats(node, formance.SERVERS), real.Postgres(node, formance.SERVERS)
     formance.start_operator(scope, node)
-    url = f"postgresql://{database.user}:{quote(database.password, safe='')}@{database.host}:5432"
-    node.apply(*formance.ledger_stack(STACK, url, nats_server.url), *further_objects())
+    node.apply(*formance.ledger_stack(STACK), *further_objects())
     wait_until(lambda: formance.is_ready(node, STACK), "the operator to deploy the stack", 600)
     moving.wait_until_settled(node, STACK)
 
