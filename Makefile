@@ -2,7 +2,7 @@ BIN := .venv/bin
 SANDBOX := $(BIN)/python -m sandbox
 WORKERS ?= auto
 
-.PHONY: help venv tools up down lint check test test-simulated test-real test-newest bench
+.PHONY: help venv tools up down lint check test test-simulated test-real test-newest test-upstream bench
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -12,6 +12,7 @@ help:
 	@echo "make down    stop the sandbox and delete everything in it"
 	@echo "make check   run the linters and the quick tests, in under a minute"
 	@echo "make test    run the linters, the type checker and every test"
+	@echo "make test-upstream  test against Formance's own programs, named as docs/sandbox.md says"
 	@echo "make lint    run only the linters and the type checker"
 	@echo "make tools   install the programs that the tests need"
 	@echo "make bench   print the benchmarks beside their baselines"
@@ -49,17 +50,23 @@ test: lint tools
 
 # Whole files go to a worker, so that a deployment that a file's tests share is made once.
 test-simulated: tools
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --durations 15 --ignore tests/real
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --durations 15 --ignore tests/real --ignore tests/upstream
 
 # Where there can be no real node, these tests are skipped and say why.
 test-real: tools
 	$$($(SANDBOX) can-run-real && echo sandbox/run --real) $(BIN)/pytest --durations 5 tests/real
 
 # Python's defaults change, those of TLS above all. What mostly drives other programs is left out.
-NOT_ON_NEWEST := real roles sandbox package/test_installed.py $(foreach name,cluster consumers stack streams,broker/test_$(name).py)
+NOT_ON_NEWEST := real upstream roles sandbox package/test_installed.py $(foreach name,cluster consumers stack streams,broker/test_$(name).py)
 test-newest: tools
 	python=$$($(SANDBOX) path python-newest) && venv=.venv/$$($$python --version | tr 'P ' p-) && \
 	PYTHON=$$python sandbox/prepare $$venv && $$venv/bin/pytest -m "not deploys" $(NOT_ON_NEWEST:%=--ignore tests/%)
+
+# A test whose program is not named is skipped, and reported as not run.
+test-upstream: venv
+	@$(if $(FORMANCE_OPERATOR),$(SANDBOX) install && $(SANDBOX) install nats)
+	$(BIN)/pytest --capture no tests/upstream/test_full_stack.py
+	$(if $(FORMANCE_LEDGER),sandbox/run --real,) $(BIN)/pytest --capture no tests/upstream/test_under_traffic.py
 
 bench: venv
 	@$(SANDBOX) install nats

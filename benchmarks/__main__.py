@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 import eventstack
-from benchmarks.scenarios import ON_REQUEST, SCENARIOS, Row, Sample
+from benchmarks.scenarios import LEDGER, ON_REQUEST, SCENARIOS, Row, Sample
+from sandbox import formance
 
 
 def table_row(row: Row, samples: list[Sample]) -> str:
@@ -31,8 +32,9 @@ def main() -> None:
     # As pip has done for the baseline's packages. Under PYTHONDONTWRITEBYTECODE, a checkout is compiled in each run.
     compileall.compile_dir(Path(eventstack.__file__).parent, quiet=1)
     samples: list[Sample] = []
+    obstacle = "ledger" in args.only and formance.obstacle("operator", "ledger")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in args.only:
+        for name in (name for name in args.only if not (name == "ledger" and obstacle)):
             for round_ in range(args.rounds):
                 for is_baseline in (True, False) if round_ % 2 == 0 else (False, True):
                     for sample in SCENARIOS[name](Path(scratch), is_baseline):
@@ -42,6 +44,8 @@ def main() -> None:
     print("\n| Work | Eventstack | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |")
     for row in dict.fromkeys(sample.row for sample in samples):
         print(table_row(row, samples))
+    if obstacle:
+        print(f"| {LEDGER} | | | | {obstacle} |")
 
 
 main()

@@ -17,6 +17,7 @@ from benchmarks.projects import Project
 from benchmarks.workload import formance_config, with_newer_ledger
 from sandbox import REPOSITORY
 
+LEDGER = "A real ledger on the real node, from nothing, against the real operator"
 _STREAMS = 100
 _serial = itertools.count()
 
@@ -156,6 +157,13 @@ def check(folder: Path, is_baseline: bool) -> Iterator[Sample]:
         yield Sample(Row(f"`eventstack check`, {10 * small:,} {what}, against {small}", "s", 10), is_baseline, seconds)
 
 
+def ledger(_: Path, is_baseline: bool) -> Iterator[Sample]:
+    """Each side gets a real node of its own."""
+    inside = [sys.executable, "-m", "benchmarks.ledger", "operator" if is_baseline else "eventstack"]
+    seconds = float(subprocess.check_output([REPOSITORY / "sandbox" / "run", "--real", *inside], cwd=REPOSITORY))
+    yield Sample(Row(LEDGER, "s", 0.9), is_baseline, seconds)
+
+
 SCENARIOS: dict[str, Scenario] = {
     "one": one_stack,
     "ten": ten_stacks,
@@ -163,6 +171,7 @@ SCENARIOS: dict[str, Scenario] = {
     "check": check,
     "streams": streams,
     "live": live_streams,
+    "ledger": ledger,
     "fleet": fleet,
 }
 ON_REQUEST = ("fleet",)
