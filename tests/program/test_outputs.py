@@ -14,14 +14,15 @@ OWN_PROGRAM = """
 
 
 def deploy(project, nats_url, name, **options):
-    deployment = project({"brokers": {"events": {"url": nats_url, "streams": {name: {}}}}}, cluster=False, **options)
+    broker = {"url": {"env": "NATS"}, "streams": {name: {"consumers": {"all": {}}}}}
+    deployment = project({"brokers": {"events": broker}}, cluster=False, env={"NATS": nats_url}, **options)
     deployment.up()
     return deployment, deployment.config["brokers"]["events"]["streams"]
 
 
 def test_a_rollout_that_is_excluded_or_fails_keeps_them(project, unique):
     name = unique("roll")
-    deployment = project({"stacks": {name: {"modules": {"app": module()}}}})
+    deployment = project({"stacks": {name: {"modules": {"app": module(oauthClient={})}}}})
 
     def recorded():
         return [each.get("outputs") for each in deployment.resources() if not each["custom"]]
@@ -34,7 +35,9 @@ def test_a_rollout_that_is_excluded_or_fails_keeps_them(project, unique):
         "timeout": "1s",
         "labels": pods.PENDING,
     }
-    assert "the outputs stay" in deployment.up("--exclude", "**:Deployment::**").text
+    partial = deployment.up("--exclude", "**:Deployment::**").text
+    assert ("the outputs stay" in partial, "- stacks" in partial) == (True, False)
+    assert deployment.outputs()["secrets"][name]["clients"]["app"] not in deployment.state_text() + partial
     assert "has not rolled out" in deployment.up(check=False).text
     assert recorded() == before
 
@@ -43,7 +46,13 @@ def test_a_run_with_a_target_keeps_them(project, nats_url, unique):
     name = unique("part")
     deployment, streams = deploy(project, nats_url, name, cli="3.125")
     before = deployment.outputs()
-    streams[name] = {"subjects": [f"{name}.>"]}
+    # Programs read these keys, so they are there with nothing to hold.
+    broker = before["brokers"]["events"]
+    consumer = broker["consumers"][f"{name}/all"]
+    assert [broker["url"], broker["mode"], consumer["deliverSubject"], consumer["deliverGroup"]] == [None] * 4
+    assert (before["stacks"], broker["subjects"], "buckets" in broker) == ({}, {}, False)
+
+    streams[name]["subjects"] = [f"{name}.>"]
     [guard] = [each["urn"] for each in deployment.resources() if each["type"].endswith(":Guard")]
     assert "the outputs stay those of the last full" in deployment.up("--target", guard).text
     assert deployment.outputs() == before

@@ -28,6 +28,7 @@ class Progress:
         self._steps: list[asyncio.Future[Any]] = []
         self._receipts: list[Path] = []
         self._seen = 0
+        self._root_urn = root.urn
         self._folder = tempfile.TemporaryDirectory(prefix="eventstack-run-")
         _defer_outputs(root, self._may_export)
 
@@ -51,6 +52,8 @@ class Progress:
             return True
         if self.has_left_out:
             pulumi.log.warn("this run does not deploy everything, so the outputs stay those of the last full `up`")
+            # Pulumi would keep them anyway, but print them as removed.
+            sdk.register_former_outputs(await self._root_urn.future() or "")
         return False
 
     async def _got_through(self) -> bool:

@@ -69,6 +69,15 @@ def is_mocked() -> bool:
     return isinstance(_private("settings:get_monitor")(), _private("mocks:MockMonitor"))
 
 
+def register_former_outputs(urn: str) -> None:
+    """As the engine has them. Read through the SDK, they would lose their nulls."""
+    monitor = _private("settings:get_monitor")()
+    question = _private("proto.resource_pb2:ResourceInvokeRequest")(tok="pulumi:pulumi:getResource", args={"urn": urn})
+    former = getattr(monitor.Invoke(question), "return")["state"]
+    request = _private("proto.resource_pb2:RegisterResourceOutputsRequest")(urn=urn, outputs=former)
+    monitor.RegisterResourceOutputs(request)
+
+
 def config_under(prefix: str) -> dict[str, str]:
     everything = pulumi.runtime.get_config_env() | _private("config:CONFIG").get()
     return {key: text for key, text in everything.items() if key.startswith(prefix)}
