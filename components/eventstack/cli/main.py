@@ -8,11 +8,12 @@ from typing import NoReturn
 
 from eventstack.cli import check, graph, import_, init, render, schema
 from eventstack.cli.messages import commands as messages
+from eventstack.cli.repair import command as repair
 from eventstack.cli.review import command as review
 from eventstack.cli.status import command as status
 from eventstack.core.problems import EventstackError
 
-_COMMANDS = (init, check, render, graph, review, status, messages, import_, schema)
+_COMMANDS = (init, check, render, graph, review, repair, status, messages, import_, schema)
 _INTERRUPTED = 130
 
 

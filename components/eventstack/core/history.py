@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from eventstack.core.problems import EventstackError
 from eventstack.core.pulumi_cli import pulumi_json
 
 REPAIR_MESSAGE = "eventstack repair of "
+_REPAIR = re.compile(f"{REPAIR_MESSAGE}[0-9a-f]{{40,}}")  # a deploy's message is by default its commit's subject
 _PAGE_SIZE = 20
 
 
@@ -28,7 +30,7 @@ def last_deploy(folder: Path, stack: str) -> Deploy | None:
         options = ["--json", f"--page-size={_PAGE_SIZE}", f"--page={page}"]
         entries = pulumi_json(folder, stack, "read the history of deploys", "stack", "history", *options)
         for entry in entries:
-            if entry["kind"] != "refresh" and not entry["message"].startswith(REPAIR_MESSAGE):
+            if entry["kind"] != "refresh" and not _REPAIR.fullmatch(entry["message"]):
                 git = entry["environment"] or {}
                 is_dirty = git.get("git.dirty") != "false"
                 return Deploy(entry["kind"], entry["result"], entry["startTime"], git.get("git.head"), is_dirty)

@@ -1,0 +1,1 @@
+"""`eventstack repair`: undoes drift between deploys, and changes nothing else."""

@@ -1,0 +1,154 @@
+"""`eventstack repair` through the real CLI, in a real git repository. The tests run in order on one environment."""
+
+import json
+import sys
+
+import pytest
+import yaml
+
+from eventstack.core.history import last_deploy, repair_of
+from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn
+from tests.broker.support import Nats
+from tests.cli.test_workflows import script
+from tests.dapr.builders import injected, workload
+from tests.stack.live import replicas, secret_data
+from tests.stack.planning import module
+
+AUTHOR = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+
+
+class Repository:
+    def __init__(self, project, name):
+        self.project, self.name = project, name
+        self.app = project.config["stacks"][name]["modules"]["app"]
+
+    def git(self, *arguments):
+        return self.project.run("git", *AUTHOR, *arguments).stdout.strip()
+
+    def commit(self):
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message=Change")
+        self.project.env["GIT_SHA"] = self.git("rev-parse", "HEAD")
+        return self.project.env["GIT_SHA"]
+
+    def repair(self, code, **env):
+        """As the workflow does it."""
+        summary = self.project.directory.with_name("summary.md")
+        summary.unlink(missing_ok=True)
+        env |= {"STACK": "test", "GITHUB_STEP_SUMMARY": str(summary)}
+        ended = self.project.run("bash", "-ec", script("drift/repair"), env=env, check=False)
+        assert ended.code == code, ended.text + summary.read_text()
+        return summary.read_text() + ended.text
+
+    def as_repair(self):
+        """The variables of the `up` that a repair would start now."""
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in self.project.env.items():
+                patch.setenv(name, value)
+            return repair_of("test", last_deploy(self.project.directory, "test"))
+
+
+@pytest.fixture(scope="module")
+def emqx():
+    with EmqxStandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(scope="module")
+def shop(module_project, cluster, nats_url, emqx, unique):
+    name = unique("mended")
+    token = {"own": {"data": {"token": {"env": "TOKEN"}, "key": {"file": "ignored/key"}}}}
+    api = {"url": emqx.url, "username": "sandbox", "password": {"env": "EMQX_SECRET"}}
+    config = {
+        "stacks": {name: {"modules": {"app": module(version={"env": "GIT_SHA"}, replicas=2, secrets=token)}}},
+        "brokers": {"events": {"url": nats_url, "streams": {name: {"maxMsgs": 2}}}},
+        "emqx": {"edge": {"namespace": name, "selector": {"app": "emqx"}, "api": api}},
+        "dapr": {"namespaces": [name]},
+        "allowLoss": [name],
+    }
+    files = {".gitignore": ".venv\n__pycache__\nignored/\n", "ignored/key": "the key", "requirements.txt": ""}
+    project = module_project(config, env={"EMQX_SECRET": "sandbox", "TOKEN": "first"}, files=files)
+    settings = yaml.safe_load((project.directory / "Pulumi.yaml").read_text())
+    settings["runtime"]["options"]["virtualenv"] = ".venv"
+    project.write("Pulumi.yaml", json.dumps(settings))
+    (project.directory / ".venv").symlink_to(sys.prefix)
+    repository = Repository(project, name)
+    repository.git("init", "--initial-branch=main")
+    assert "history has no deploy" in repository.repair(2)
+    repository.deployed = repository.commit()
+    project.up()
+    return repository
+
+
+def test_it_repairs_and_follows_from_the_deployed_commit_while_main_is_ahead(shop, cluster, emqx):
+    shop.app["replicas"] = 3
+    shop.commit()
+    cluster.kubectl("scale", "deployment/app", "--replicas=1", namespace=shop.name)
+    cluster.delete("secret", "app-own", shop.name)
+    cluster.apply(injected(workload("till", "till", namespace=shop.name)))
+    emqx.serve_listeners(DEFAULT_LISTENERS | {"tcp:internal": 11883})
+
+    # The deleted Secret hides that its value is another now.
+    assert f"not drift: update Secret {shop.name}/app-own" in shop.repair(2, TOKEN="second")
+    assert replicas(cluster, "app", shop.name) == 1
+
+    assert f"Repaired, from commit {shop.deployed[:12]}." in shop.repair(0)
+    app = cluster.get("deployment", "app", shop.name)["spec"]
+    assert (app["replicas"], app["template"]["spec"]["containers"][0]["image"][-40:]) == (2, shop.deployed)
+    assert secret_data(cluster, "app-own", shop.name) == {"token": "first", "key": "the key"}
+    assert 11883 in [port["port"] for port in cluster.get("service", "edge", shop.name)["spec"]["ports"]]
+    assert cluster.get("service", "till-dapr", shop.name)
+    assert shop.git("status", "--porcelain") == ""
+    assert "Nothing to repair" in shop.repair(0)
+
+
+def test_it_deploys_no_version_from_a_variable(shop):
+    ended = shop.project.run("eventstack", "repair", check=False)
+    assert (ended.code, f"not drift: update Deployment {shop.name}/app" in ended.stdout) == (2, True)
+
+
+def test_it_applies_no_loss_although_the_commit_allows_it(shop, nats_url):
+    with Nats(nats_url) as server:
+        server.edit(shop.name, max_msgs=100)
+        dry = shop.project.run("eventstack", "repair", "--dry-run", "--commit-env=GIT_SHA", check=False)
+        assert (dry.code, "A repair would apply this" in dry.stdout) == (2, True)
+        server.publish(shop.name, 5)
+        assert "a destructive step needs a person" in shop.repair(3)
+        # As if the messages had come after its preview.
+        assert "A repair applies no loss" in shop.project.up(env=shop.as_repair(), check=False).text
+        assert server.info(shop.name)["state"]["messages"] == 5
+        server.edit(shop.name, max_msgs=2)
+
+
+def test_it_waits_for_a_whole_deploy_of_a_commit_on_the_branch(shop, cluster):
+    assert "did not get through" in shop.repair(2)  # the `up` above, which had no repair's message
+
+    begun = shop.as_repair()
+    shop.app["replicas"] = 4
+    shop.project.up()
+    assert "with uncommitted changes" in shop.repair(2)
+
+    shop.app["replicas"] = 2
+    assert "another deploy has run since this repair began" in shop.project.up(env=begun, check=False).text
+    assert replicas(cluster, "app", shop.name) == 4
+
+
+def test_it_checks_the_commit_and_the_state_before_it_runs_any_code(shop):
+    history = max((shop.project.backend / ".pulumi/history/eventstack/test").glob("*.history.json"))
+
+    def deployed(commit):
+        entry = json.loads(history.read_text()) | {"result": "succeeded"}
+        history.write_text(json.dumps(entry | {"environment": {"git.head": commit, "git.dirty": "false"}}))
+
+    deployed("0" * 40)
+    assert "git fetch --unshallow" in shop.repair(1)
+    deployed(shop.git("commit-tree", "HEAD^{tree}", "-m", "Elsewhere"))
+    assert "is not on this branch" in shop.repair(2)
+    deployed(shop.deployed)
+    shop.project.write("requirements.txt", "eventstack @ file:///newer\n")
+    assert "requirements.txt has changed" in shop.repair(2)
+    state = json.loads(shop.project.state_text())
+    latest = state["checkpoint"]["latest"]
+    latest["pending_operations"] = [{"resource": latest["resources"][-1], "type": "updating"}]
+    shop.project.state_file.write_text(json.dumps(state))
+    assert "under way, or was killed" in shop.repair(2)
