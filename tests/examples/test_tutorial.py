@@ -51,8 +51,8 @@ def test_the_tutorial_can_be_followed(project, start_nats):
             assert is_shown_by(printed, shown), f"`{command}` near line {block.line} printed:\n{printed}"
             if done.returncode:
                 failures.append(command)
-    # A review that finds a change exits with 2.
-    assert failures == ["eventstack review --format terminal", "pulumi up --yes"]
+    # A review that finds a change, and a status that finds a problem, exit with 2.
+    assert failures == ["eventstack review --format terminal", "eventstack status --max-lag 1s", "pulumi up --yes"]
 
 
 def test_the_readme_shows_only_output_that_the_tutorial_has():

@@ -24,6 +24,6 @@ def commands(console):
 
 
 def is_shown_by(output, shown):
-    """`…` stands for anything, and the amount of space does not count."""
-    output, *parts = (" ".join(text.split()) for text in (output, *shown.split("…")))
+    """`…` stands for anything, and neither the amount of space nor a number of seconds counts."""
+    output, *parts = (re.sub(r"\b\d+s\b", "0s", " ".join(text.split())) for text in (output, *shown.split("…")))
     return re.fullmatch(".*".join(map(re.escape, parts)), output) is not None
