@@ -8,7 +8,8 @@ from typing import Any
 from eventstack.core.kind import OWN_TYPE, ForeignKind, Kind
 
 HOMES = {
-    "Adoption": "dapr.kinds.adoption",
+    "Adopted": "objects.adopted",
+    "Adoption": "objects.adoption",
     "BrokerMode": "broker.kinds.mode",
     "Bucket": "broker.kinds.bucket",
     "Consumer": "broker.kinds.consumer",

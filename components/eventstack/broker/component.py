@@ -5,6 +5,7 @@ from typing import Any
 
 import pulumi
 
+from eventstack.broker.adopting import with_former_owners
 from eventstack.broker.observe import observe_broker
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
@@ -37,6 +38,7 @@ class BrokerComponent(Component):
             topics = (valid.stack.name, valid.stack.publishers) if valid.stack else None
             observed = observe_broker(self, valid, self.findings, topics)
             if offline_plan and observed.confirms(valid.url, offline_plan.outputs["mode"]):
-                self.hand_over(offline_plan)
+                plan = offline_plan
             else:
-                self.hand_over(plan_broker(name, valid, observed, self.findings))
+                plan = plan_broker(name, valid, observed, self.findings)
+            self.hand_over(with_former_owners(self, plan))

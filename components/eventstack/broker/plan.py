@@ -23,6 +23,7 @@ def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, fi
         findings.at("url").assume("the URL is not known yet, so it is taken for NATS with no parameters")
     topics = _plan_stack(site, spec, spec.stack, observed, findings.at("stack")) if spec.stack else Plan("", name)
     entries = one_copy_each(plan_stores(site, spec, topics.resources, "stack", findings))
+    entries = [entry.kind.adopting(entry) for entry in entries] if spec.adopt else entries
     outputs = broker_outputs(spec, entries, topics.outputs.get("mode"), topics.outputs.get("subjects", {}))
     return Plan("BrokerComponent", name, entries, outputs, site.context)
 

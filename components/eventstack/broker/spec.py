@@ -119,4 +119,5 @@ class Stores(Spec):
 
 class BrokerSpec(Stores, ConnectionSpec):
     ephemeral: StrictBool = Field(False, description="Allows every loss of its data in advance.")
+    adopt: StrictBool = Field(False, description="Takes over the streams, consumers and buckets that have its names.")
     stack: StackTopicsSpec | None = Field(None, description="The streams of a stack whose pods are deployed elsewhere.")

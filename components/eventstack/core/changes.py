@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from eventstack.core.adoption import Report
 from eventstack.core.consent import Loss
 from eventstack.core.differences import FieldChange, dig, inline
 from eventstack.core.plan import Inputs
@@ -62,6 +63,8 @@ class Change:
     retained: bool = False
     is_worded: bool = False
     """Whether another resource of its component tells its effects."""
+    takeover: Report | None = None
+    """What the run said of it, if it is taken over. Where the live one was seen, this is an update of that."""
 
     @property
     def key(self) -> tuple[str, ...]:

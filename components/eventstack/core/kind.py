@@ -66,6 +66,10 @@ class Kind:
         """What `render --streams` prints of it."""
         return None
 
+    def adopting(self, entry: Planned) -> Planned:
+        """The entry under `adopt`."""
+        return replace(entry, adopts=True) if self.manifest(entry) else entry
+
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         """The entry to register, given that its manifest's name is taken by `live`."""
         return entry

@@ -8,6 +8,7 @@ from eventstack.core.opaque import Opaque, Value
 from eventstack.core.problems import Problem
 
 if TYPE_CHECKING:
+    from eventstack.core.adoption import Taking
     from eventstack.core.kind import Kind
 
 Inputs = dict[str, Any]
@@ -90,6 +91,10 @@ class Planned:
     """Names under which the entries of other components can wait for it."""
     after_groups: tuple[str, ...] = ()
     """It waits for their members in the components that are registered together with its own."""
+    adopts: bool = False
+    """Whether it may take over something that has its name and no other owner mark."""
+    taking: "Taking | None" = None
+    """Once it is vetted: set if it does."""
     aliases: tuple[str, ...] = ()
     """Its logical names in the components that had it before, each after that component's."""
 

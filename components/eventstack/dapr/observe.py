@@ -4,7 +4,6 @@ import pulumi
 
 from eventstack.core.plan import Plan
 from eventstack.core.wording import listed
-from eventstack.dapr.kinds.adoption.kind import DaprServiceKind
 from eventstack.dapr.operator import (
     OPERATOR,
     Reconciler,
@@ -13,6 +12,7 @@ from eventstack.dapr.operator import (
     left_to_operator,
     reconciler_of,
 )
+from eventstack.dapr.service_kind import DaprServiceKind
 from eventstack.engine.component import Component
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
@@ -32,7 +32,7 @@ def shared_with_operator(component: Component, plan: Plan) -> Plan:
         if reconcilers:
             is_theirs = any(each.serves(namespace, kind.workloads) for each in reconcilers)
         else:
-            is_theirs = live is not None and not kind.adopts and _shows_a_reconciler(cluster, live)
+            is_theirs = live is not None and not entry.adopts and _shows_a_reconciler(cluster, live)
         # Not even the operator can make a Service headless, and another environment's is refused as ever.
         if is_theirs and not (live and (live["spec"].get("clusterIP") != "None" or rival(live, component.owner))):
             theirs[entry.key] = live

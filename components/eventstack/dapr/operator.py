@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 from eventstack.core.plan import Inputs, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
-from eventstack.dapr.kinds.adoption.kind import KIND as ADOPTION
-from eventstack.dapr.kinds.adoption.kind import DaprServiceKind
 from eventstack.dapr.service import service_name
+from eventstack.dapr.service_kind import DaprServiceKind
 from eventstack.dapr.workloads import WORKLOAD_KINDS, read_workload
 from eventstack.kube.fields import our_fields
 from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
@@ -78,23 +77,21 @@ class _OperatorsServiceKind(ServiceKind):
 
 def left_to_operator(plan: Plan, theirs: Mapping[str, Manifest | None], findings: Findings) -> Plan:
     """`theirs` has the live Service, if there is one, by the key of each entry that the operator keeps."""
-    adoptions = {f"{ADOPTION.name} {entry.name}" for entry in plan.resources if entry.key in theirs}
     entries = []
     for entry in plan.resources:
         if entry.key not in theirs:
-            entries += [] if entry.key in adoptions else [entry]
+            entries.append(entry)
             continue
         _warn_of_what_it_drops(entry, findings)
         if (live := theirs[entry.key]) and our_fields(live):
-            after = tuple(key for key in entry.after if key not in adoptions)
-            entries.append(replace(entry, kind=_OperatorsServiceKind("Service"), after=after))
+            entries.append(replace(entry, kind=_OperatorsServiceKind("Service"), adopts=False))
     return replace(plan, resources=entries)
 
 
 def _warn_of_what_it_drops(entry: Planned, findings: Findings) -> None:
     assert isinstance(entry.kind, DaprServiceKind)
     effects = {
-        "`adopt` has no effect": entry.kind.adopts,
+        "`adopt` has no effect": entry.adopts,
         "it gets no `labels`": entry.inputs["metadata"]["labels"].keys() - {keys.ENABLED},
         "`appProtocol` is up to the operator": any("appProtocol" in port for port in entry.inputs["spec"]["ports"]),
         "it leads to only one of the app's workloads at a time": len(entry.kind.workloads) > 1,

@@ -8,7 +8,6 @@ from eventstack.core.plan import GIVEN, Arrow, Box, Plan, Planned
 from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.files import workloads_in_files
-from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
 from eventstack.dapr.selector import Neighbours
 from eventstack.dapr.service import (
     App,
@@ -18,6 +17,7 @@ from eventstack.dapr.service import (
     service_name,
     warn_of_differing_internal_ports,
 )
+from eventstack.dapr.service_kind import plan_dapr_service
 from eventstack.dapr.sidecar import Sidecar, app_id_of, is_enabled, read_sidecar
 from eventstack.dapr.spec import EVERY_APP, DaprSettings, DaprSpec, ServiceOptions
 from eventstack.dapr.workloads import (
@@ -144,7 +144,7 @@ def _plan(name: str, spec: DaprSpec, apps: Mapping[App, Sequence[Sidecar]], serv
     for manifest in services:
         namespace, app_id = manifest["metadata"]["namespace"], annotation(manifest, keys.APP_ID)
         adopts, kinds = bool(adopted & {EVERY_APP, app_id}), [each.workload.kind for each in apps[namespace, app_id]]
-        entries += plan_dapr_service(manifest, None, [GIVEN], adopts, _HOW_TO_ADOPT, kinds)
+        entries.append(plan_dapr_service(manifest, None, [GIVEN], adopts, _HOW_TO_ADOPT, kinds))
         route = Box("route", entries[-1].name, (f"{service_name(app_id)}.{namespace}",))
         pods = (Box("module", f"{namespace}/{each}", (each,)) for each in outputs[namespace][app_id]["workloads"])
         entries[-1] = replace(entries[-1], shows=tuple(Arrow(route, each) for each in pods))

@@ -65,6 +65,7 @@ def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings
             findings.at("selector").warn("no pod with these labels is ready, so the Service has no backend")
         backends = [backend for service in services for backend in pinned_backends(service.inputs, pods)]
         entries += plan_pinned(spec.namespace, services, backends)
+    entries = [entry.kind.adopting(entry) for entry in entries] if spec.adopt else entries
     # The UDP Service is the last, and either may be the only one.
     host, udp_host = (f"{service.name}.{spec.namespace}.svc" for service in (services[0], services[-1]))
     outputs = {"namespace": spec.namespace, "service": services[0].name, "host": host}

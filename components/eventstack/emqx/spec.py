@@ -172,6 +172,7 @@ class EmqxSpec(Spec):
     on_failure: Literal["error", "keep"] = Field(
         "error", description="When the look-up fails, `keep` goes on with the last known ports and a warning."
     )
+    adopt: bool = Field(False, description="Takes over Services that have these names already.")
 
     @field_validator("selector")
     @classmethod

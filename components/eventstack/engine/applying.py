@@ -15,9 +15,9 @@ from eventstack.engine.outputs import progress
 from eventstack.engine.sources import unknown
 from eventstack.kube.fields import take
 from eventstack.kube.manifests import annotated, annotation, identify
+from eventstack.kube.names import APPLIED
 from eventstack.kube.progress import generation_of
 from eventstack.kube.rollout import await_rollout
-from eventstack.objects.admission import APPLIED
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component

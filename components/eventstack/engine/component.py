@@ -14,6 +14,7 @@ from eventstack.core.owner import environment_mark
 from eventstack.core.plan import Inputs, Plan, Planned
 from eventstack.core.problems import ConfigError, ConfigPath, EventstackError, Findings
 from eventstack.engine import sdk
+from eventstack.engine.adopting import with_adoption_steps
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, configured_settings
 from eventstack.engine.registrar import Registrar
@@ -146,7 +147,8 @@ class Component(pulumi.ComponentResource):
     def hand_over(self, plan: Plan) -> None:
         self.findings.raise_errors()
         self.findings.warnings.extend(plan.warnings)
-        self.plan = with_keeper(plan)
+        self.plan = with_keeper(plan if plan.of("Adopted") else with_adoption_steps(self, plan))
+        self.findings.raise_errors()
         self.guard.holds_back |= self._has_own_guard and self.holds_data
         self.guard.admit(self)
         if self._has_own_guard and self.holds_data:

@@ -10,6 +10,8 @@ from eventstack.core.problems import InvalidError
 from eventstack.core.spec import satisfying
 
 OWNER = "eventstack.dev/owner"
+APPLIED = "eventstack.dev/applied"
+"""Digests of the `spec` that was sent and of its `resources`. They tell the config's changes from the server's."""
 STATEFUL = "eventstack.dev/stateful"
 """The label of a StatefulSet whose claims are planned beside it."""
 MANAGED_BY = {"app.kubernetes.io/managed-by": "eventstack"}

@@ -1,10 +1,13 @@
 """Tells whose a live object is. Only this module reads the owner mark."""
 
+from eventstack.core.adoption import Taking
 from eventstack.core.differences import dig
 from eventstack.core.owner import is_same_owner
 from eventstack.core.problems import Findings
+from eventstack.kube.former import ADOPTED_FROM, ADOPTING, Former, Record, former_of, record_of
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
+from eventstack.kube.taking import WRITTEN
 
 
 def owner_of(live: Manifest) -> str | None:
@@ -21,27 +24,46 @@ def rival(live: Manifest, owner: str) -> str | None:
     return None if is_ours(live, owner) else owner_of(live)
 
 
-def refuse_foreign(live: Manifest, owner: str, findings: Findings) -> None:
-    if is_ours(live, owner):
-        return
-    identity, controllers = identify(live), live["metadata"].get("ownerReferences") or ()
-    if other := owner_of(live):
+def is_half_taken(live: Manifest, owner: str) -> bool:
+    """Whether it was adopted by a run that did not finish."""
+    return is_ours(live, owner) and annotation(live, ADOPTING) is not None
+
+
+def is_taken_back(live: Manifest, wanted: Manifest | None, *, adopts: bool) -> bool:
+    """Whether a controller has made itself the owner of one that has our mark. Otherwise `warn_of_owners` applies."""
+    owners = () if dig(wanted, "metadata", "ownerReferences") else live["metadata"].get("ownerReferences") or ()
+    if annotation(live, ADOPTED_FROM):
+        return bool(owners)
+    return adopts and any(each.get("controller") for each in owners)
+
+
+def taking_of(
+    live: Manifest, wanted: Manifest | None, owner: str, findings: Findings, *, adopts: bool
+) -> Taking | None:
+    """Decides what becomes of an object that has a planned name. None if it is ours already, or is refused."""
+    identity = identify(live)
+    if other := rival(live, owner):
         findings.error(
             f"{identity} belongs to {other}",
             "Remove it there and deploy that first, or choose another name or namespace.",
         )
-    elif controllers:
-        controller = controllers[0]
+    elif is_ours(live, owner) and not is_taken_back(live, wanted, adopts=adopts):
+        if is_half_taken(live, owner):
+            former = (record_of(live) or Record(Former("other"))).former
+            return Taking(former, is_begun=True, is_applied=annotation(live, WRITTEN) is not None)
+    elif not adopts:
+        former = former_of(live)
+        cause = f"already exists, and Eventstack did not make it: it is from {former}"
+        if former.sort == "operator":
+            cause = f"belongs to {former}, whose operator would fight over it and delete it with that object"
         findings.error(
-            f"{identity} belongs to the {controller['kind']} `{controller['name']}` ({controller['apiVersion']}), "
-            "whose operator would fight over it and delete it with that object",
-            "Eventstack does not take over an operator's objects: deploy to another namespace, or remove them first.",
+            f"{identity} {cause}", "To take it over as it runs, set `adopt: true`. Or choose another name or namespace."
         )
+    elif "deletionTimestamp" in live["metadata"]:
+        findings.error(f"{identity} is being deleted, so it cannot be taken over", "Wait until it is gone.")
     else:
-        findings.error(
-            f"{identity} already exists, and Eventstack did not make it",
-            "Delete it, or choose another name or namespace.",
-        )
+        return Taking(former_of(live))
+    return None
 
 
 def warn_of_owners(live: Manifest, findings: Findings, wanted: Manifest | None = None) -> None:

@@ -12,9 +12,7 @@ from typing import Any
 from eventstack.core.opaque import Opaque, opaque_parts, substitute
 from eventstack.kube.fields import Fields, our_fields
 from eventstack.kube.manifests import Manifest, annotated, annotation
-
-APPLIED = "eventstack.dev/applied"
-"""Digests of the `spec` that was sent and of its `resources`. They tell the config's changes from the server's."""
+from eventstack.kube.names import APPLIED
 
 
 def digests(manifest: Manifest) -> str:

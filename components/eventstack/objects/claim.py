@@ -13,8 +13,8 @@ from eventstack.core.problems import Findings
 from eventstack.objects.kind import ObjectKind
 
 CLAIM = "PersistentVolumeClaim"
-_FIXED = ("accessModes", "dataSource", "dataSourceRef", "selector", "storageClassName", "volumeMode", "volumeName")
-_PATHS = [f"spec.{field}" for field in _FIXED]
+FIXED = ("accessModes", "dataSource", "dataSourceRef", "selector", "storageClassName", "volumeMode", "volumeName")
+_PATHS = [f"spec.{field}" for field in FIXED]
 
 
 def claim_loss(name: str, differing: list[str] | None = None) -> Loss:
@@ -34,7 +34,7 @@ class ClaimKind(ObjectKind):
     vets_spec = True
 
     def holds(self, manifest: Inputs) -> Inputs:
-        return {"fixed": {field: value for field in _FIXED if (value := dig(manifest, "spec", field)) is not None}}
+        return {"fixed": {field: value for field in FIXED if (value := dig(manifest, "spec", field)) is not None}}
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         entry = super().vet(entry, live, owner, findings)

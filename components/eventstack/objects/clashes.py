@@ -6,7 +6,7 @@ An apply restores our field and leaves theirs, and the API server refuses an obj
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eventstack.kube.fields import MANAGER, FieldPath, item_key, writers
+from eventstack.kube.fields import LIST_KEYS, MANAGER, FieldPath, item_key, writers
 from eventstack.kube.manifests import Manifest
 
 KINDS_WITH_CLASHES = {
@@ -28,8 +28,6 @@ _NOT_WITH = (
     ("localhostProfile", "type", ("RuntimeDefault", "Unconfined")),
     ("privileged", "allowPrivilegeEscalation", (False,)),
 )
-# The lists that merge item by item. An apply replaces any other list whole.
-_KEYS = {"containers": "name", "initContainers": "name", "env": "name", "volumes": "name", "volumeMounts": "mountPath"}
 
 
 class Clash(NamedTuple):
@@ -54,7 +52,7 @@ def _in_mapping(wanted: Any, live: Any, at: Clash, is_volume: bool = False) -> I
             yield from _in_mapping(wanted[key], value, here)
         elif key == "ports":
             yield from _moved_ports(wanted[key], value, here)
-        elif name := _KEYS.get(key):
+        elif name := LIST_KEYS.get(key):
             ours = {item.get(name): item for item in wanted[key] if isinstance(item, Mapping)}
             for item in value:
                 inside = Clash((*here.path, item_key(**{name: item[name]})), f"{here.place}[{item[name]}]")

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from eventstack.core.adoption import Taking
 from eventstack.core.changes import Change
 from eventstack.core.differences import dig
 from eventstack.core.kind import Kind
-from eventstack.core.plan import OWNER, Inputs, Planned
+from eventstack.core.opaque import derive
+from eventstack.core.plan import KNOWN_IN_UP, OWNER, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube import names
 from eventstack.kube.fields import MANAGER, writers
 from eventstack.kube.manifests import annotated, annotation, identify
-from eventstack.kube.ownership import is_ours, refuse_foreign, warn_of_owners
+from eventstack.kube.ownership import is_ours, taking_of, warn_of_owners
+from eventstack.kube.taking import WRITTEN
 from eventstack.objects.clashes import KINDS_WITH_CLASHES, clashes
 
 _MARKS = {
@@ -67,9 +70,13 @@ class ObjectKind(Kind):
         return entry.inputs
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        refuse_foreign(live, owner, findings)
+        taking = taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
+        if taking and not taking.is_applied:
+            return self.taken(entry, live, taking)
         if not is_ours(live, owner):
             return entry
+        if written := annotation(live, WRITTEN):
+            entry = replace(entry, inputs=annotated(entry.inputs, {WRITTEN: written}), taking=taking)
         warn_of_owners(live, findings, entry.inputs)
         found = clashes(entry.inputs, live) if self._may_clash else []
         for clash in found:
@@ -79,6 +86,11 @@ class ObjectKind(Kind):
                 "`up` removes it.",
             )
         return replace(entry, takes=tuple(clash.path for clash in found))
+
+    def taken(self, entry: Planned, live: Inputs, taking: Taking) -> Planned:
+        # An unknown value turns off the plugin's dry run, which would still meet the former owner's fields.
+        written = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
+        return replace(entry, inputs=annotated(entry.inputs, {WRITTEN: written}), taking=taking)
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")

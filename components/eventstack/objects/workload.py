@@ -10,9 +10,10 @@ from eventstack.core.differences import FieldChange, dig, inline, key_part, mapp
 from eventstack.core.plan import Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import annotated, annotation
+from eventstack.kube.names import APPLIED
 from eventstack.kube.progress import generation_of, has_finished
 from eventstack.kube.uses import DAPR_HASH, VALUES_HASH, uses_of
-from eventstack.objects.admission import APPLIED, as_admitted, digests, is_as_wanted
+from eventstack.objects.admission import as_admitted, digests, is_as_wanted
 from eventstack.objects.kind import ObjectKind
 
 _HOLDERS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
@@ -30,6 +31,8 @@ class WorkloadKind(ObjectKind):
         entry = super().vet(entry, live, owner, findings)
         if not self.vets_spec:
             return entry
+        if entry.taking and not entry.taking.is_applied:
+            return replace(entry, generation=generation_of(live))
         is_unfinished = self.rolls_out(entry) and not has_finished(live)
         if not (annotation(live, APPLIED) or is_unfinished) and is_as_wanted(entry.inputs.get("spec"), live["spec"]):
             return replace(entry, kind=replace(self, is_marked=False))

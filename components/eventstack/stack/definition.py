@@ -13,6 +13,7 @@ from eventstack.core.spec import Spec
 from eventstack.core.versions import at_least
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.names import fit_name
+from eventstack.stack.predecessor import Predecessor
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings, Sidecar
 from eventstack.stack.spec.ports import ExtraPort
@@ -56,6 +57,8 @@ class Catalog:
     """Modules that a user may ask for in vain, each with the reason."""
     broker_mode_modules: frozenset[str] = frozenset()
     """The modules whose version counts when the broker's mode is chosen."""
+    predecessor: Predecessor | None = None
+    """For a stack that adopts what the catalog's operator has made."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """What a stack looks up before it plans, and checks against the cluster before it registers."""
 
+from dataclasses import replace
+
 from eventstack.broker.observe import observe_broker
 from eventstack.core.differences import dig
 from eventstack.core.opaque import Opaque
-from eventstack.core.plan import Plan
 from eventstack.core.problems import Findings
 from eventstack.core.sensitive import references_in
 from eventstack.core.spec import to_data
@@ -12,8 +13,8 @@ from eventstack.engine.component import Component
 from eventstack.kube import keda
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.manifests import Manifest, ObjectId
-from eventstack.kube.ownership import warn_of_owners
 from eventstack.kube.uses import Use, uses_of
+from eventstack.stack.adopting import with_adoption
 from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.plan.data import SOURCE_LABEL
@@ -62,13 +63,16 @@ def check_references(component: Component, plan: StackPlan) -> None:
     component.sources.check_plan(plan, lambda leaf: place_of(leaf, uses.get(leaf)), uses)
 
 
-def check_cluster(component: Component, plan: StackPlan) -> Plan:
+def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
     if (cluster := component.cluster) is None:
         return plan
     name, manifests = plan.stack.namespace, plan.manifests
     if (live := cluster.get(ObjectId("v1", "Namespace", None, name))) is not None:
         refuse_rival(cluster, live, component.owner)
-        warn_of_owners(live, component.findings)
+        namespace, *rest = plan.resources
+        plan = replace(
+            plan, resources=[namespace.kind.vet(namespace, live, component.owner, component.findings), *rest]
+        )
     defined = {dig(each, "spec", "names", "kind") for each in manifests}
     for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and component.prerequisites_exist:
@@ -77,7 +81,8 @@ def check_cluster(component: Component, plan: StackPlan) -> Plan:
                 fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
             component.findings.error(f"the cluster has no kind {kind} in {api_version}", fix)
     _refuse_second_autoscaler(component, cluster, manifests)
-    return component.vetted(shared_with_operator(component, plan), absent_namespace=None if live else name)
+    vetted = component.vetted(shared_with_operator(component, plan), absent_namespace=None if live else name)
+    return with_adoption(component, cluster, replace(plan, resources=vetted.resources))
 
 
 def _refuse_second_autoscaler(component: Component, cluster: Cluster, manifests: list[Manifest]) -> None:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 
 from eventstack.broker.fields import Config
 from eventstack.core.owner import is_same_owner
+from eventstack.kube.former import ADOPTED_FROM
 
 OWNER = "eventstack.dev/owner"
 CLAIM = "eventstack.dev/claim"
 
 # NATS 2.9 has no metadata, so there the mark ends the description.
-_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)\]$")
+_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)(?: from=(\S+))?\]$")
 
 RESUMED_AT = "resumed_at"
 """Our own field in a consumer's config: the sequence at which it was made again, whatever start it declares."""
@@ -37,11 +38,17 @@ class Mark(NamedTuple):
     """The Pulumi organization, project and stack."""
     claim: str
     """Drawn by the resource that last made or adopted it. Only that resource deletes it."""
+    adopted_from: str | None = None
+    """The `text` of its former owner, until the takeover is finished."""
 
     def put_on(self, config: Config, *, has_metadata: bool) -> Config:
         if has_metadata:
-            return {**config, "metadata": {**config.get("metadata", {}), OWNER: self.owner, CLAIM: self.claim}}
-        text = f"[eventstack owner={self.owner} claim={self.claim}]"
+            marks = {OWNER: self.owner, CLAIM: self.claim} | (
+                {ADOPTED_FROM: self.adopted_from} if self.adopted_from else {}
+            )
+            return {**config, "metadata": {**config.get("metadata", {}), **marks}}
+        former = f" from={self.adopted_from}" if self.adopted_from else ""
+        text = f"[eventstack owner={self.owner} claim={self.claim}{former}]"
         return {**config, "description": " ".join(filter(None, (config.get("description"), text)))}
 
 
@@ -56,24 +63,25 @@ class Live:
     info: dict[str, Any]
     given_up: int = 0
     """At most so many messages are still kept for a consumer that no longer delivers them."""
+    adopted_from: str | None = None
 
     @classmethod
     def from_info(cls, info: dict[str, Any]) -> Self:
         config = dict(info["config"])
         metadata = {key: value for key, value in config.get("metadata", {}).items() if not key.startswith("_nats.")}
-        owner, claim = metadata.pop(OWNER, None), metadata.pop(CLAIM, None)
+        owner, claim, former = (metadata.pop(key, None) for key in (OWNER, CLAIM, ADOPTED_FROM))
         config["metadata"] = metadata
         if written := _IN_DESCRIPTION.search(config.get("description", "")):
             config["description"] = config["description"][: written.start()]
-            owner, claim = owner or written[1], claim or written[2]
+            owner, claim, former = owner or written[1], claim or written[2], former or written[3]
         if "stream_name" not in info:
-            return cls(config["name"], None, config, owner, claim, info)
+            return cls(config["name"], None, config, owner, claim, info, adopted_from=former)
         if "opt_start_seq" in config and (note := _DECLARED_START.search(config.get("description", ""))):
             config[RESUMED_AT] = config.pop("opt_start_seq")
             config |= {"deliver_policy": "all", **json.loads(note[1]), "description": note.string[: note.start()]}
         single = config.pop("filter_subject", "")
         config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
-        return cls(info["stream_name"], info["name"], config, owner, claim, info)
+        return cls(info["stream_name"], info["name"], config, owner, claim, info, adopted_from=former)
 
     def is_ours(self, owner: str) -> bool:
         """By its mark."""

@@ -16,12 +16,18 @@ from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.holding import HoldingHandler
 from eventstack.broker.kinds.jetstream_kind import key_of
 from eventstack.broker.server_rules import unsupported
+from eventstack.core.adoption import Report
 from eventstack.core.consent import Loss, require_consent, warn_once
+from eventstack.core.differences import FieldChange, inline
 from eventstack.core.problems import EventstackError
 from eventstack.engine.guard import lists
 from eventstack.engine.provider import Props
+from eventstack.kube.former import Former
+from eventstack.objects.adopted.handler import adopting
 
 _OUTPUTS_ONLY = ("claim", "created")
+_formers: dict[tuple[str, str], Former] = {}
+"""By component and name, as the program has found them in this run."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,27 @@ class JetStreamHandler(HoldingHandler):
         jetstream.delete(live)
 
     def check(self, olds: Props, props: Props) -> Props:
-        if not pulumi.contains_unknowns([props["server"], props["config"]]):
-            change = self.compare(olds, props)
-            declarations.current.servers[props["component"]] = props["server"]
-            declarations.current.declare(props["component"], change.jetstream, key_of(props), change.live)
-            self._vet(olds, props, change)
+        if former := props.pop("former", None):  # it belongs to this run, and is no part of the state
+            _formers[props["component"], key_of(props)] = Former.parse(former)
+        if pulumi.contains_unknowns([props["server"], props["config"]]):
+            adopting.add(props["component"])
+            return props
+        change = self.compare(olds, props)
+        declarations.current.servers[props["component"]] = props["server"]
+        declarations.current.declare(props["component"], change.jetstream, key_of(props), change.live)
+        self._vet(olds, props, change)
+        if change.live and _is_taken(olds, props, change.live):
+            adopting.add(props["component"])
+            warn_once(str(self._report(props, change, change.live)))
         return props
+
+    def _report(self, props: Props, change: Change, live: Live) -> Report:
+        drift = self.fields.drift(props["config"], live.config)
+        fields = [FieldChange((config_key(key),), value, props["config"][key]) for key, value in drift.items()]
+        held = not change.fixed and self.amount(change.jetstream, live)
+        former = f"the Pulumi stack {live.owner}" if live.owner else str(_former_of(props))
+        title = f"{self.noun} {self.called(key_of(props))}"
+        return Report(title, former, [(f"{title} has {held}", False)] if held else [], fields)
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
         if pulumi.contains_unknowns(news):
@@ -144,8 +165,11 @@ class JetStreamHandler(HoldingHandler):
         change = self.compare(olds, props)
         self._vet(olds, props, change)
         jetstream, live = change.jetstream, change.live
-        if live and not change.fields and (live.owner, live.claim) == mark:
+        if live and not change.fields and (live.owner, live.claim) == (mark.owner, mark.claim):
             return live
+        if live and not change.fixed:
+            is_adopted = props.get("adopt") and live.owner is None
+            mark = mark._replace(adopted_from=_former_of(props).text if is_adopted else live.adopted_from)
         if live and change.fixed:
             self.make_way(jetstream, live)
         return self.write(props, change, mark)
@@ -169,6 +193,8 @@ class JetStreamHandler(HoldingHandler):
     def _vet(self, olds: Props, props: Props, change: Change) -> None:
         if change.live:
             self._refuse_foreign(olds, props, change.live)
+            if change.fixed and props.get("adopt") and _is_taken(olds, props, change.live):
+                self._refuse_replacement(props, change.fixed, change.live)
         obstacles = [
             *unsupported(self.fields, props["config"], change.jetstream.version, is_lone=change.jetstream.is_lone),
             *self.obstacles(props, change),
@@ -197,8 +223,19 @@ class JetStreamHandler(HoldingHandler):
             subjects = ", ".join(live.config.get("filter_subjects" if live.consumer else "subjects", ()))
             raise EventstackError(
                 f"{self._title(props)} already exists, set up differently (on {subjects or 'no subject'}), "
-                "and Eventstack did not make it. Choose another name, or set `adopt: true` to take it over."
+                "and Eventstack did not make it. To take it over, set `adopt: true`. Or choose another name."
             )
+
+    def _refuse_replacement(self, props: Props, fixed: tuple[str, ...], live: Live) -> None:
+        found = {key: live.config.get(key) for key in fixed} | self.fields.drift(props["config"], live.config)
+        settings = (
+            f"set `{config_key(key)}: {inline(found[key])}`" if found[key] else f"remove `{config_key(key)}`"
+            for key in fixed
+        )
+        raise EventstackError(
+            f"{self._title(props)} cannot be taken over: NATS cannot change its {_listed(fixed)} in place. "
+            f"To match it, {' and '.join(settings)}."
+        )
 
     def _is_ours(self, outputs: Props, live: Live) -> bool:
         if live.owner is not None:
@@ -208,6 +245,14 @@ class JetStreamHandler(HoldingHandler):
 
     def _title(self, props: Props) -> str:
         return f"the {self.noun} {self.called(key_of(props))}"
+
+
+def _is_taken(olds: Props, props: Props, live: Live) -> bool:
+    return not olds and not live.is_ours(props["owner"])
+
+
+def _former_of(props: Props) -> Former:
+    return _formers.get((props["component"], key_of(props)), Former("other"))
 
 
 def _inputs(outputs: Props) -> Props:

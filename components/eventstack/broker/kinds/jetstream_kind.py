@@ -38,7 +38,7 @@ def key_of(inputs: Inputs) -> str:
 class JetStreamKind(Kind):
     is_bookkeeping = False
     takes_consent = True
-    wiring = (*Kind.wiring, "streamId")
+    wiring = (*Kind.wiring, "streamId", "adopt")
     options: ClassVar = {"delete_before_replace": True}
     limits: ClassVar[tuple[str, ...]]
     """The fields that drop messages when they are lowered."""
@@ -54,7 +54,11 @@ class JetStreamKind(Kind):
             for key, value in (site.context | holds | {"adopt": adopt}).items()
             if value and key != "isExternal"
         }
-        return Planned(self, key_of(holds), inputs | {"config": config} | entry.pop("wiring", {}), holds=holds, **entry)
+        inputs |= {"config": config} | entry.pop("wiring", {})
+        return Planned(self, key_of(holds), inputs, holds=holds, adopts=bool(adopt), **entry)
+
+    def adopting(self, entry: Planned) -> Planned:
+        return replace(entry, inputs={"adopt": True} | entry.inputs, adopts=True)
 
     def output(self, entry: Planned) -> tuple[str, Inputs]:
         """Its name and its value among the component's outputs, under the plural of its noun."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from eventstack.cli.offline import Checked
 from eventstack.cli.printing import concealed
+from eventstack.core.adoption import Report
 from eventstack.core.changes import Change, Preview
 from eventstack.core.differences import UNKNOWN, Hidden, differences, dig
 from eventstack.core.opaque import Derived, Opaque, substitute
@@ -38,7 +39,7 @@ def _step(old: Change | None, new: Change) -> Change:
     if old is None:
         return new
     changed = list(differences(old.inputs, new.inputs))
-    step = new.kind.foreseen(replace(new, recorded=old.inputs, live=old.inputs, changed=changed))
+    step = new.kind.foreseen(replace(new, recorded=old.inputs, live=old.inputs, changed=changed, takeover=None))
     is_update = new.kind.differs(old.inputs, new.inputs)
     return replace(step, action="replace" if step.forced_by else "update" if is_update else "same")
 
@@ -69,4 +70,7 @@ def _creations(plan: Plan, checked: Checked, earlier: Mapping[str, Change]) -> I
     for entry in plan.resources:
         creation = Change(entry.kind, f"{plan.name}/{entry.name}", "create", plan.name, plan.component_kind)
         wanted = concealed(entry.kind.name, substitute(entry.inputs, hidden))
-        yield entry.key, replace(creation, wanted=wanted, retained=entry.kind.is_retained)
+        creation = replace(creation, wanted=wanted, retained=entry.kind.is_retained)
+        if entry.adopts and not entry.kind.is_bookkeeping:
+            creation = replace(creation, takeover=Report(creation.title, "its present owner, or else makes it"))
+        yield entry.key, creation

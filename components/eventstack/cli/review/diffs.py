@@ -33,7 +33,7 @@ def _holds_mappings(value: Any) -> bool:
 
 
 def diff_lines(resource: Change) -> list[str]:
-    lines = [f"@@ {resource.action} {resource.title} @@"]
+    lines = [f"@@ {'take over' if resource.takeover else resource.action} {resource.title} @@"]
     if resource.action == "create":
         left_out = ("apiVersion", "kind", *resource.kind.wiring)
         body = {key: value for key, value in resource.inputs.items() if key not in left_out}
@@ -41,7 +41,8 @@ def diff_lines(resource: Change) -> list[str]:
     for field, is_drift in visible_fields(resource):
         lines += _field_lines(field, f"{field.name} (drift)" if is_drift else field.name)
     if len(lines) == 1:
-        lines.append("! no declared field differs: a secret value changes, or it is applied again")
+        cause = "only its owner changes" if resource.takeover else "a secret value changes, or it is applied again"
+        lines.append(f"! no declared field differs: {cause}")
     return lines
 
 

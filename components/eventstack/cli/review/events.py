@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.cli.printing import concealed
+from eventstack.core.adoption import Report, reports_in
 from eventstack.core.changes import Action, Change, Preview
 from eventstack.core.consent import reported_losses
 from eventstack.core.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
@@ -58,11 +59,25 @@ def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -
     resources = [_resource(step, refreshes.get(urn)) for urn, step in steps.items() if _is_a_real_resource(step)]
     printed = "".join(said.get("info#err", ()))
     warnings = [*said.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
+    reports = reports_in(_tidy(warnings))
     return Preview(
-        resources,
+        [
+            _taken_over(each, reports[each.title]) if each.wanted and each.title in reports else each
+            for each in resources
+        ],
         reported_losses("\n".join((*warnings, *said.get("error", ())))),
-        [text for text in _tidy(warnings) if not reported_losses(text)],
+        [text for text in _tidy(warnings) if not (reported_losses(text) or Report.parse(text))],
         _errors(said.get("error", []), printed + stderr, exit_code),
+    )
+
+
+def _taken_over(change: Change, report: Report) -> Change:
+    """The engine knows nothing of the live one. It has our labels before any step of the run looks for it."""
+    if change.action == "replace":
+        return change
+    both = change.wanted
+    return replace(
+        change, action="update", recorded=both, live=both, changed=report.fields, drifted=(), takeover=report
     )
 
 

@@ -26,7 +26,8 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
                 thing = Thing(f"{change.component_kind}/{change.component}", noun, change.full_name)
                 own = [loss for name in thing.names for loss in losses.pop(name, ())]
                 lost |= {(change.component, change.full_name)} if own else set()
-            effects += [_loss(loss, preview, change) for loss in own] or _effects(change, preview)
+            effects += (_loss(loss, preview, change) for loss in own)
+            effects += _effects(change, preview) if change.takeover or not own else ()
         shown = (each for each in members if each.action != "same" and not each.kind.is_bookkeeping)
         changes += sorted(shown, key=lambda each: (each.kind.name, each.full_name))
     effects += (_loss(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
@@ -44,6 +45,10 @@ def _within(change: Change) -> set[tuple[str, str]]:
 
 
 def _effects(change: Change, preview: Preview) -> Iterator[Effect]:
+    if report := change.takeover:
+        yield change.effect(report.heading, tally=("takes over", change.kind.noun, change.full_name))
+        yield from (change.effect(text, destructive=is_destructive) for text, is_destructive in report.effects)
+        return
     yield from change.kind.effects(change, preview)
     if change.action in ("delete", "replace") and not change.kind.is_bookkeeping:
         yield change.kind.removal(change, preview)

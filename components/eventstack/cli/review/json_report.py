@@ -43,6 +43,7 @@ def _change(change: Change) -> dict[str, Any]:
         "kind": change.kind.name,
         "name": change.full_name,
         "drift": change.is_drift,
+        **({"takenFrom": change.takeover.former} if change.takeover else {}),
         "forcedBy": list(change.forced_by),
         "fields": [
             {"path": field.name, "old": shown(field.old), "new": shown(field.new), "drift": is_drift}

@@ -8,7 +8,7 @@ from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.manifests import Manifest, present
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import MODULE, NAME
-from eventstack.stack.plan.objects import pod_name, stack_object
+from eventstack.stack.plan.objects import pod_selector, stack_object
 from eventstack.stack.plan.storage import headless_name
 from eventstack.stack.plan.workloads import service_findings
 from eventstack.stack.spec.service import Http
@@ -22,7 +22,7 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
             if service.spec.storage:
                 yield _headless(stack, service)
             if ports:
-                selector = {NAME: pod_name(stack, service.name)}
+                selector = pod_selector(stack, service)
                 yield stack_object(
                     stack,
                     "v1",
@@ -39,7 +39,7 @@ def _headless(stack: Stack, service: Service) -> Manifest:
     """By this a StatefulSet's pods find each other, also before they are ready, as the members of a cluster must."""
     ports = [{"name": "http", "port": service.port, "protocol": "TCP"}] if service.port else []
     ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.further_ports)
-    spec = present(clusterIP="None", selector={NAME: service.name}, publishNotReadyAddresses=True, ports=ports)
+    spec = present(clusterIP="None", selector=pod_selector(stack, service), publishNotReadyAddresses=True, ports=ports)
     name, labels = headless_name(service), service.spec.labels
     return stack_object(stack, "v1", "Service", name, service.module, labels=labels, spec=spec)
 
@@ -78,8 +78,8 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
     if not stack.spec.network_policies:
         return
 
-    def policy(name: str, pods: str | None, *rules: dict[str, Any]) -> Manifest:
-        selector = {"matchLabels": {NAME: pod_name(stack, pods)}} if pods else {}
+    def policy(name: str, pods: Service | None, *rules: dict[str, Any]) -> Manifest:
+        selector = {"matchLabels": pod_selector(stack, pods)} if pods else {}
         spec = {"podSelector": selector, "policyTypes": ["Ingress"], **present(ingress=list(rules))}
         return stack_object(stack, "networking.k8s.io/v1", "NetworkPolicy", name, spec=spec)
 
@@ -91,26 +91,26 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
             if _is_exposed(service):
                 opened += ((extra.port, extra.protocol) for _, extra in service.further_ports if extra.service)
             if ports := [{"port": number, "protocol": protocol} for number, protocol in opened]:
-                yield policy(f"allow-{service.name}-ingress", service.name, {"ports": ports})
+                yield policy(f"allow-{service.name}-ingress", service, {"ports": ports})
             if service.spec.calls_all:
-                yield policy(f"allow-from-{service.name}", None, {"from": [_pods(NAME, pod_name(stack, service.name))]})
+                yield policy(f"allow-from-{service.name}", None, {"from": [_pods(pod_selector(stack, service))]})
             if peers := _peers(stack, module, service, modules):
-                yield policy(f"allow-to-{service.name}", service.name, {"from": peers})
+                yield policy(f"allow-to-{service.name}", service, {"from": peers})
 
 
 def _is_public(http: Http) -> bool:
     return bool(http.published) or http.public
 
 
-def _pods(label: str, value: str) -> dict[str, Any]:
-    return {"podSelector": {"matchLabels": {label: value}}}
+def _pods(labels: dict[str, str]) -> dict[str, Any]:
+    return {"podSelector": {"matchLabels": labels}}
 
 
 def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str, Module]) -> list[dict[str, Any]]:
     """Its own module, the modules that depend on it, other Dapr apps, and whoever the config names."""
     peers = list(service.spec.allow_from)
     if service.spec.storage:
-        peers.append(_pods(NAME, service.name))
+        peers.append(_pods(pod_selector(stack, service)))
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
     http = service.spec.http
@@ -120,7 +120,7 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     callers = [other.name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:
         callers.append(module.name)
-    peers += (_pods(MODULE, caller) for caller in sorted(callers))
+    peers += (_pods({MODULE: caller}) for caller in sorted(callers))
     if stack.spec.light and callers:
-        peers.append(_pods(NAME, stack.name))
+        peers.append(_pods({NAME: stack.name}))
     return peers

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventstack.kube.manifests import Manifest, ObjectId, new_object
-from eventstack.stack.definition import Stack
-from eventstack.stack.labels import MODULE, STACK
+from eventstack.stack.definition import Service, Stack
+from eventstack.stack.labels import MODULE, NAME, STACK
 
 
 def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
@@ -16,9 +16,9 @@ def layout(stack: Stack) -> str:
     return "light" if stack.spec.light else "separate"
 
 
-def pod_name(stack: Stack, service: str) -> str:
-    """The name of the Deployment that runs a service, which is also its pods' `NAME` label."""
-    return stack.name if stack.spec.light else service
+def pod_selector(stack: Stack, service: Service) -> dict[str, str]:
+    """By default the name of the Deployment that runs the service."""
+    return {NAME: stack.name} if stack.spec.light else service.spec.selector or {NAME: service.name}
 
 
 def stack_object(

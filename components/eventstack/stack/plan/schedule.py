@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from eventstack.core.differences import dig
 from eventstack.core.plan import Planned
-from eventstack.dapr.kinds.adoption.kind import plan_dapr_service
+from eventstack.dapr.service_kind import plan_dapr_service
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.names import STATEFUL, fit_name
 from eventstack.kube.uses import Use, uses_of
@@ -97,8 +97,7 @@ class _Scheduler:
         for manifest in parts.services:
             self.apply(manifest, [self.gate])
         for manifest, adopts in parts.dapr:
-            for entry in plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT):
-                self.add(entry)
+            self.add(plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT))
         for manifest in parts.dapr_resources:
             self.apply(manifest, [self.gate, *parts.broker, *self.holders_of(secrets_of(manifest))])
         for manifest, service in parts.routes:

@@ -22,6 +22,7 @@ from eventstack.stack.kinds.namespace.kind import plan_namespace
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.plan import jobs, network, postgres
 from eventstack.stack.plan.accounts import plan_accounts
+from eventstack.stack.plan.adoption import with_adopt
 from eventstack.stack.plan.dapr_resources import plan_dapr_resources, with_dapr_hash
 from eventstack.stack.plan.data import DataObjects, copy_secrets
 from eventstack.stack.plan.database_roles import check_roles
@@ -108,7 +109,7 @@ def plan_stack(
     return StackPlan(
         "StackComponent",
         name,
-        resources,
+        with_adopt(stack, everything, resources, findings),
         outputs,
         context,
         parts.producers,

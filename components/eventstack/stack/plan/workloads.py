@@ -15,7 +15,7 @@ from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.plan.inheritance import inherit
 from eventstack.stack.plan.lag import scaled_object
-from eventstack.stack.plan.objects import layout, stack_labels, stack_object
+from eventstack.stack.plan.objects import layout, pod_selector, stack_labels, stack_object
 from eventstack.stack.plan.pods import Containers, PodBuilder
 from eventstack.stack.plan.sidecars import distinct
 from eventstack.stack.plan.storage import as_stateful_set, check_storage
@@ -74,9 +74,9 @@ def _workload(
     parts: Sequence[Containers],
     settings: WorkloadSettings,
 ) -> Workload:
-    stack, selector = pods.stack, {NAME: name}
+    stack, selector = pods.stack, pod_selector(pods.stack, services[0])
     template = pods.template(parts, settings, selector)
-    template["metadata"]["labels"] |= stack_labels(stack, module)
+    template["metadata"]["labels"] |= {NAME: name, **stack_labels(stack, module), **selector}
     for service in services:
         if service.spec.dapr is not None:
             dapr = pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
@@ -97,13 +97,13 @@ def _workload(
         progressDeadlineSeconds=timeout if settings.timeout else None,
         template=template,
     )
-    labels = {**settings.labels, **selector, LAYOUT: layout(stack)}
+    labels = {**settings.labels, NAME: name, LAYOUT: layout(stack)}
     deployment = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
     if module and services[0].spec.storage:
         deployment = as_stateful_set(stack, services[0], deployment)
-    companions = _companions(stack, name, module, settings)
+    companions = _companions(stack, name, module, settings, selector)
     if settings.autoscaler and settings.autoscaler.lag:
         place = service_findings(pods.modules[services[0].module], services[0]).at("autoscaler")
         companions.append(scaled_object(stack, deployment, module, settings, place))
@@ -122,7 +122,9 @@ def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
     return " ".join(filter(None, (*subjects, *named)))
 
 
-def _companions(stack: Stack, name: str, module: str | None, settings: WorkloadSettings) -> list[Manifest]:
+def _companions(
+    stack: Stack, name: str, module: str | None, settings: WorkloadSettings, selector: dict[str, str]
+) -> list[Manifest]:
     specs = {}
     if (scaler := settings.autoscaler) and not scaler.lag:
         cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": scaler.cpu}}
@@ -136,7 +138,7 @@ def _companions(stack: Stack, name: str, module: str | None, settings: WorkloadS
     if budget := settings.disruption_budget:
         bound = present(minAvailable=budget.min_available, maxUnavailable=budget.max_unavailable)
         specs["policy/v1", "PodDisruptionBudget"] = {
-            "selector": {"matchLabels": {NAME: name}},
+            "selector": {"matchLabels": selector},
             **(bound or {"maxUnavailable": 1}),
         }
     return [stack_object(stack, *kind, name, module, labels=settings.labels, spec=spec) for kind, spec in specs.items()]
@@ -158,6 +160,11 @@ def _check_range(settings: WorkloadSettings, findings: Findings) -> None:
 def _check_service(service: Service, findings: Findings) -> None:
     spec = service.spec
     _check_range(spec, findings)
+    if spec.selector and spec.selector.items() <= spec.labels.items():
+        findings.at("selector").warn(
+            "`labels` has these too, so the Service also selects the pods of any Job that inherits them",
+            "Remove them from `labels`: the service's pods get them anyway.",
+        )
     if len(set(_ports(service))) < len(_ports(service)):
         findings.at("ports").error("two ports have the same number", "Change one.")
     if len(dict(service.further_ports)) < len(service.further_ports):
@@ -193,6 +200,10 @@ def _check_light(services: Sequence[tuple[Module, Service]], parts: Sequence[Con
                     f"in light mode {service.name} and {holders[port]} share a pod, and both use port {port[0]}",
                     "Give one another `port`, or remove `port` and set `listen`, so that it is given one.",
                 )
+    for module, service in (each for each in services if each[1].spec.selector):
+        service_findings(module, service).at("selector").error(
+            "in light mode a service has no pods of its own to select", "Remove this, or turn `light` off."
+        )
     with_dapr = [(module, service) for module, service in services if service.spec.dapr is not None]
     for module, service in with_dapr[1:]:
         service_findings(module, service).at("dapr").error(

@@ -128,6 +128,7 @@ class ModuleSpec(ServiceSpec, Traffic):
         {}, description="Further settings by version. Only the highest threshold that `version` reaches applies."
     )
     disabled: bool | None = Field(None, description="Removes its objects. Its database and keys are kept.")
+    adopt: bool | None = Field(None, description="Like the stack's, for what this module has and uses.")
     opt_in: bool = Field(False, description="It runs only where `disabled: false` is set.")
     depends_on: tuple[str, ...] = Field((), description="Modules that are ready before this one starts.")
     services: dict[DnsLabel, ServiceSpec] = Field(

@@ -159,6 +159,7 @@ def _http_switch(value: Any, validate: Callable[[Any], Http | None]) -> Any:
 
 
 class ServiceSpec(WorkloadSettings, Program):
+    selector: Labels = Field({}, description="The labels that select its pods, for one that is adopted with others.")
     container_name: DnsLabel | None = Field(None, description="By default the service's name.")
     http: Annotated[Http | None, WrapValidator(_http_switch, json_schema_input_type=Http | bool | None)] = Field(
         None, description="Gives it the port `http` and a Service. `false` makes a worker, which has neither."

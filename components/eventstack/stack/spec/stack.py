@@ -102,6 +102,7 @@ class StackSpec(Stores):
     light: bool = Field(False, description="Runs every service in one pod.")
     disabled: bool = Field(False, description="Runs no pods, and keeps all data.")
     ephemeral: bool = Field(False, description="Allows every loss in advance, and drops its databases on removal.")
+    adopt: bool = Field(False, description="Takes over the objects, streams and buckets that have its names already.")
     open_shift: bool = Field(
         False, description="Leaves the pods' user and groups to OpenShift, which refuses fixed ones."
     )

@@ -39,7 +39,9 @@ class GeneratedHandler(Handler):
         known, losses = {id_: old_keys[id_] for id_ in old_values}, []
         for id_, key in keys.items():
             encrypts = key["encrypts"] or old_keys.get(id_, {}).get("encrypts")
-            live = _deployed_key(id_, olds, news) if encrypts or id_ not in old_values else None
+            live = (
+                _deployed_key(id_, olds, news) if encrypts or id_ not in old_values or _is_adopted(id_, news) else None
+            )
             # Unmarked, it is of the type that the state remembers.
             if live and (live.type or known.get(id_, key)["type"]) == key["type"] and live.value != values.get(id_):
                 if live.is_by_hand and id_ in values:
@@ -84,15 +86,20 @@ class _DeployedKey(NamedTuple):
     is_by_hand: bool
 
 
+def _is_adopted(id_: str, news: Props) -> bool:
+    return id_.partition("/")[0] in news.get("adopted", ())
+
+
 def _deployed_key(id_: str, olds: Props, news: Props) -> _DeployedKey | None:
-    """What our own Secret holds already, so that a lost or old state does not put another key in its place."""
+    """What the Secret holds already, so that an adoption, or a lost or old state, puts no other key in its place."""
     name, _, key = id_.partition("/")
     if not key or pulumi.contains_unknowns(news.get("cluster", {})):
         return None
     for namespace in dict.fromkeys((news["namespace"], olds.get("namespace", news["namespace"]))):
         live = cluster_from(news.get("cluster")).get(ObjectId("v1", "Secret", namespace, name))
-        if live and is_ours(live, news["owner"]) and (value := decode(dig(live, "data", key))):
-            is_by_hand = dig(our_fields(live), "f:data", f"f:{key}") is None
+        is_adopted = _is_adopted(id_, news) and namespace == news["namespace"]
+        if live and (is_adopted or is_ours(live, news["owner"])) and (value := decode(dig(live, "data", key))):
+            is_by_hand = not is_adopted and dig(our_fields(live), "f:data", f"f:{key}") is None
             return _DeployedKey(value, dig(marked_keys(live), id_, "type"), is_by_hand)
     return None
 

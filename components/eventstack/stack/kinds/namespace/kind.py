@@ -7,8 +7,11 @@ from typing import Any
 from eventstack.core.changes import Change, Effect, Preview
 from eventstack.core.kind import Kind
 from eventstack.core.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
+from eventstack.core.problems import Findings
+from eventstack.kube.former import former_of
 from eventstack.kube.manifests import Manifest, ObjectId, new_object
 from eventstack.kube.names import MANAGED_BY
+from eventstack.kube.ownership import is_half_taken, taking_of, warn_of_owners
 from eventstack.objects.claim import CLAIM
 from eventstack.stack.labels import STACK
 
@@ -23,6 +26,16 @@ class NamespaceKind(Kind):
     def manifest(self, entry: Planned) -> Manifest:
         identity = ObjectId("v1", "Namespace", None, entry.inputs["name"])
         return new_object(identity, labels=entry.inputs["labels"], annotations=entry.inputs["annotations"])
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        """One that nothing would delete or prune is used as it is, and stays when the stack goes."""
+        is_kept_by_another = former_of(live).sort not in ("kubectl", "other")
+        taking = None
+        if is_half_taken(live, owner) or (entry.adopts and is_kept_by_another):
+            taking = taking_of(live, None, owner, findings, adopts=entry.adopts)
+        if taking is None:
+            warn_of_owners(live, findings)
+        return replace(entry, taking=taking)
 
     def stored(self, inputs: Inputs) -> Inputs:
         # Our own labels would stay behind on a namespace that we did not make.

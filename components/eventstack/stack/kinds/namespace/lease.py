@@ -41,6 +41,10 @@ def refuse_rival(cluster: Cluster, namespace: Manifest, owner: str) -> None:
         )
 
 
+def is_claimed(cluster: Cluster, namespace: Manifest) -> bool:
+    return bool(owner_of(namespace) or cluster.get(_lease(namespace)))
+
+
 def release(cluster: Cluster, namespace: Manifest, owner: str) -> None:
     if is_ours(cluster.get(_lease(namespace)), owner):
         cluster.delete(_lease(namespace))

@@ -16,7 +16,7 @@ from eventstack.kube.manifests import Manifest
 from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.kinds.run.jobs import StepJobs
-from eventstack.stack.kinds.run.kind import KIND
+from eventstack.stack.kinds.run.kind import DONE_BEFORE, KIND
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import MODULE, STEP
 from eventstack.stack.plan.database_marks import ALONE, goes_by_name_alone
@@ -72,7 +72,8 @@ class RunHandler(Handler):
             _jobs(news).await_others(None)
         else:
             _jobs(news).await_others(once_for)
-            _run(news, olds.get("version"))
+            if not news.get(DONE_BEFORE):
+                _run(news, olds.get("version"))
             done = [*done, once_for]
         return {key: value for key, value in news.items() if key != "job"} | {"done": done}
 

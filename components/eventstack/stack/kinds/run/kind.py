@@ -15,13 +15,15 @@ from eventstack.core.owner import without_organization
 from eventstack.core.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, present
-from eventstack.kube.ownership import refuse_foreign
+from eventstack.kube.ownership import taking_of
 from eventstack.kube.uses import uses_of
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.database_marks import goes_by_name_alone
 
 CREATE_LOGIN, RETIRE_LOGINS = "create-login", "retire-logins"
+DONE_BEFORE = "doneBefore"
+"""The input by which a Run records its Job as done without running it, since a former owner has."""
 _REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 
 
@@ -74,8 +76,7 @@ class RunKind(Kind):
         return entry.inputs.get("job")
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        refuse_foreign(live, owner, findings)
-        return entry
+        return replace(entry, taking=taking_of(live, None, owner, findings, adopts=entry.adopts))
 
     def stored(self, inputs: Inputs) -> Inputs:
         """With the Job's `spec` as JSON text, which a preview prints as a tree all the same.
@@ -109,7 +110,7 @@ class RunKind(Kind):
         ]
         if change.action == "delete":
             yield from _removal(change)
-        elif "job" in inputs and inputs["onceFor"] not in change.outputs.get("done", ()):
+        elif "job" in inputs and DONE_BEFORE not in inputs and inputs["onceFor"] not in change.outputs.get("done", ()):
             yield replace(_job_effect(change, stopped), job=_job(change, inputs["job"], inputs["step"]))
         elif stopped and "job" not in inputs:
             yield change.effect(f"stops {', '.join(stopped)} before the new pods start")
@@ -118,6 +119,11 @@ class RunKind(Kind):
 
 
 KIND = RunKind("Run")
+
+
+def is_upgrade_step(step: str) -> bool:
+    """Whether it is a migration or a hook."""
+    return step == "migrate" or step.startswith(("pre-upgrade", "post-upgrade"))
 
 
 def _job(run: Change, manifest: Manifest, step: str) -> Job:

@@ -1,1 +1,0 @@
-"""The step that takes a Service over from the Dapr operator."""

@@ -1,0 +1,193 @@
+"""What is decided and patched for one object, against the real API server."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from eventstack.core.adoption import Report
+from eventstack.core.problems import EventstackError
+from eventstack.engine import adopting
+from eventstack.engine.component import Component
+from eventstack.kube.access import cluster_from
+from eventstack.kube.former import former_of
+from eventstack.kube.manifests import annotated
+from eventstack.kube.names import OWNER
+from eventstack.objects.adoption.handler import AdoptionHandler
+from eventstack.stack.observe import check_cluster
+from tests.adoption import former
+from tests.adoption.former import PASSWORD, SELECTOR
+from tests.stack.live import secret
+from tests.stack.planning import POSTGRES, check, errors, module
+
+US = "shop/prod/StackComponent/acme"
+
+
+@pytest.fixture
+def preview(cluster, namespace, monkeypatch):
+    """Vets a stack as the program would, without Pulumi's engine."""
+    settings = {"kubeconfig": str(cluster.kubeconfig)}
+
+    def run(modules, **stack):
+        said = []
+        monkeypatch.setattr(adopting.pulumi.log, "warn", lambda text, _: said.append(text))
+        plan, planning = check({"namespace": namespace, "adopt": True, "modules": modules, **stack})
+        assert not planning.errors
+        reveal = SimpleNamespace(reveal=lambda value: value)
+        component = SimpleNamespace(
+            cluster=cluster_from(settings), owner=US, findings=planning, prerequisites_exist=True, sources=reveal
+        )
+        component.vetted = lambda *args, **keys: Component.vetted(component, *args, **keys)
+        steps = {entry.key: entry for entry in check_cluster(component, plan).resources}
+        return SimpleNamespace(
+            steps=steps,
+            reports={report.title.replace(f"{namespace}/", ""): report for report in map(Report.parse, said)},
+            errors="\n".join(map(str, planning.errors)),
+            warnings="\n".join(map(str, planning.warnings)),
+            take=lambda: AdoptionHandler().create(
+                steps["Adoption adoption"].inputs | {"cluster": settings, "owner": US}
+            ),
+        )
+
+    return run
+
+
+def orders(**settings):
+    return {"orders": module(**{"selector": SELECTOR, **settings})}
+
+
+def test_an_immutable_field_gives_the_config_that_matches_it(cluster, namespace, preview):
+    tls = secret("orders-tls", **{"tls.crt": "c", "tls.key": "k"}) | {"type": "kubernetes.io/tls"}
+    cluster.apply(former.deployment(), tls, namespace=namespace)
+
+    refused = preview({"orders": module()}, objects=[tls | {"type": "Opaque"}]).errors
+
+    assert 'Set `selector: {"app": "orders"}` on the module `orders`' in refused
+    assert f'Secret {namespace}/orders-tls cannot be taken over: its `type` is "kubernetes.io/tls"' in refused
+    assert not preview(orders(), objects=[tls]).errors
+
+
+def test_what_only_the_server_knows_to_be_fixed_is_refused_too(cluster, namespace, preview):
+    def claim(size):
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": "none",
+            "resources": {"requests": {"storage": size}},
+        }
+        return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}
+
+    cluster.apply(claim("2Gi"), namespace=namespace)
+    assert f"PersistentVolumeClaim {namespace}/data cannot be taken over" in preview({}, objects=[claim("1Gi")]).errors
+    assert preview({}, objects=[claim("2Gi")]).reports["PersistentVolumeClaim data"].fields == []
+
+
+def test_overwriting_a_secret_or_giving_up_an_address_needs_consent(cluster, namespace, preview):
+    cluster.apply(
+        secret("keys", same="a", other=PASSWORD, extra="c"), former.service(type="NodePort"), namespace=namespace
+    )
+
+    found = preview(orders(), objects=[secret("keys", same="a", other="b")])
+
+    with pytest.raises(EventstackError) as refusal:
+        AdoptionHandler().check({}, found.steps["Adoption adoption"].inputs | {"component": "StackComponent/acme"})
+    assert [line for line in str(refusal.value).splitlines() if line.startswith("loss")] == [
+        f"loss refused: {namespace}/keys: overwrites `other` in Secret {namespace}/keys",
+        f"loss refused: {namespace}/keys: removes `extra` in Secret {namespace}/keys",
+        f"loss refused: {namespace}/orders: gives up the NodePort address of Service {namespace}/orders",
+    ]
+    assert sorted(field.name for field in found.reports["Secret keys"].fields) == ["data.extra", "data.other"]
+
+
+def test_fields_in_nobodys_name_go_and_a_mere_label_stays(cluster, namespace, preview):
+    cluster.apply(former.deployment(), namespace=namespace)
+    cluster.patch("deployment", "orders", {"metadata": {"managedFields": [{}]}}, namespace)
+    cluster.kubectl("label", "deployment/orders", "cost-centre=7", namespace=namespace)
+    found = preview(orders(env={"TOKEN": {"secret": "keys", "key": "token"}}))
+
+    found.take()
+    ours = check({"namespace": namespace, "modules": orders(env={"TOKEN": {"secret": "keys", "key": "token"}})})[0]
+    manifest = ours.of("Deployment")[0].inputs
+    manifest["spec"]["template"]["metadata"].pop("annotations")
+    apply = ("apply", "--server-side", "--force-conflicts", "--field-manager=eventstack", "-f", "-", "-o", "json")
+    live = json.loads(cluster.kubectl(*apply, stdin=json.dumps(manifest)))
+
+    assert PASSWORD not in json.dumps(live) + str(found.reports["Deployment orders"])
+    assert (live["spec"]["replicas"], live["metadata"]["labels"]["cost-centre"]) == (2, "7")
+
+
+def test_an_owner_is_dropped_and_one_that_comes_back_is_named(cluster, namespace, preview):
+    (holder,) = cluster.apply(secret("holder"), namespace=namespace)
+    owners = {
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "holder", "uid": holder["metadata"]["uid"]}]
+    }
+    cluster.apply(former.service(), namespace=namespace)
+    cluster.patch("service", "orders", {"metadata": owners}, namespace)
+    found = preview(orders())
+    assert "while the Secret `holder` (v1) is reconciled, it will undo" in found.warnings
+
+    found.take()
+    assert "ownerReferences" not in cluster.get("service", "orders", namespace)["metadata"]
+    cluster.patch("service", "orders", {"metadata": owners}, namespace)
+    assert f"Service {namespace}/orders belongs to the Secret `holder`" in preview(orders(), adopt=False).errors
+    preview(orders()).take()
+    assert "ownerReferences" not in cluster.get("service", "orders", namespace)["metadata"]
+
+
+def test_adopt_covers_only_its_module_and_never_another_environments(cluster, namespace, preview):
+    theirs = annotated(former.service("mail"), {OWNER: "shop/dev/StackComponent/acme"})
+    cluster.apply(former.service(), former.service("search"), theirs, namespace=namespace)
+
+    refused = preview(orders(adopt=True) | {"search": module(), "mail": module(adopt=True)}, adopt=False).errors
+
+    assert f"Service {namespace}/search already exists, and Eventstack did not make it" in refused
+    assert f"Service {namespace}/mail belongs to shop/dev/StackComponent/acme" in refused
+    assert f"{namespace}/orders" not in refused
+    assert "adopts nothing" in errors({"adopt": True, "ephemeral": True})[0]
+
+
+@pytest.mark.parametrize(("version", "is_skipped"), [("v1.0.0", True), ("v1.1.0", False)])
+def test_only_the_jobs_of_the_version_that_runs_count_as_done(cluster, namespace, preview, version, is_skipped):
+    cluster.apply(former.deployment(), namespace=namespace)
+    cluster.kubectl("rollout", "status", "deployment/orders", namespace=namespace)
+
+    steps = preview(orders(version=version, database={"migrate": {}}), postgres=POSTGRES).steps
+
+    assert [key for key, step in steps.items() if "doneBefore" in step.inputs] == ["Run orders/migrate"] * is_skipped
+
+
+def test_the_old_pods_stay_reachable_until_ours_are_ready(cluster, namespace, preview):
+    unnamed = former.deployment(ports=[{"containerPort": 8080}], livenessProbe={"tcpSocket": {"port": 8080}})
+    cluster.apply(unnamed, former.service(), former.service("mail"), namespace=namespace)
+    assert "Set `targetByNumber: true`" in preview(orders()).errors
+
+    found = preview(orders(targetByNumber=True) | {"mail": module()}, networkPolicies=True)
+
+    assert not found.errors
+    assert f"Deployment {namespace}/mail" in found.steps[f"Service {namespace}/mail"].after
+    assert f"Deployment {namespace}/orders" in found.steps[f"NetworkPolicy {namespace}/default-deny-ingress"].after
+    order = list(found.steps)
+    assert all(order.index(key) < order.index(each.key) for each in found.steps.values() for key in each.after)
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "words", "way_to_stop"),
+    [
+        ({}, {"meta.helm.sh/release-name": "shop"}, "the Helm release shop", None),
+        (
+            {},
+            {"argocd.argoproj.io/tracking-id": "shop:/Service:a/b"},
+            "the Argo CD application shop",
+            "argocd app set shop",
+        ),
+        (
+            {"helm.toolkit.fluxcd.io/name": "shop", "helm.toolkit.fluxcd.io/namespace": "flux"},
+            {"meta.helm.sh/release-name": "shop"},
+            "Flux's HelmRelease flux/shop",
+            "flux suspend helmrelease shop --namespace flux",
+        ),
+    ],
+)
+def test_a_former_owner_is_told_by_its_marks(labels, annotations, words, way_to_stop):
+    found = former_of({"kind": "Service", "metadata": {"labels": labels, "annotations": annotations}})
+    assert str(found) == words
+    assert way_to_stop in found.how_to_stop if way_to_stop else found.how_to_stop is None

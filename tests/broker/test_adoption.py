@@ -1,0 +1,74 @@
+"""Streams, consumers and buckets under a broker's `adopt`, against real servers."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from eventstack.broker.adopting import with_former_owners
+from eventstack.broker.client.live import Live
+from eventstack.broker.plan import plan_broker
+from eventstack.broker.spec import BrokerSpec
+from eventstack.core import consent
+from eventstack.core.adoption import reports_in
+from eventstack.core.problems import Findings
+from eventstack.kube.access import cluster_from
+from eventstack.kube.former import Former
+from tests.broker.support import refusal
+from tests.stack.live import crd
+
+
+@pytest.fixture
+def theirs(server, name, driver):
+    nats, stream = server, name
+    nats.add(stream, subjects=[f"{stream}.>"], storage="memory")
+    nats.add(f"{stream}/mail")
+    nats.publish(f"{stream}.a", 100)
+    config = {"subjects": [f"{stream}.*"], "storage": "memory", "consumers": {"mail": {}}}
+    return SimpleNamespace(nats=nats, name=stream, config=config, driver=driver)
+
+
+@pytest.mark.parametrize("url", ["2.15", "2.9"], indirect=True)
+def test_a_preview_tells_the_difference_and_up_records_the_takeover(theirs):
+    streams = {theirs.name: theirs.config}
+    theirs.driver.preview(streams, adopt=True)
+    reports = reports_in(consent.current.said)
+    assert str(reports[f"stream {theirs.name}"]).splitlines() == [
+        f"takes over stream {theirs.name} from whoever made it",
+        f"  * stream {theirs.name} has 100 messages",
+        f'  - subjects: ["{theirs.name}.>"]',
+        f'  + subjects: ["{theirs.name}.*"]',
+    ]
+    assert f"consumer {theirs.name}/mail" in reports
+    assert Live.from_info(theirs.nats.info(theirs.name)).owner is None
+
+    theirs.driver.up(streams, adopt=True)
+    theirs.driver.up({theirs.name: theirs.config | {"maxMsgs": 1000}})
+    live = Live.from_info(theirs.nats.info(theirs.name))
+    assert (live.messages, Former.parse(live.adopted_from)) == (100, Former("other"))
+    assert not reports_in(consent.current.said)
+
+
+def test_it_is_never_replaced_and_not_narrowed_without_consent(theirs):
+    def refused(allow, **changes):
+        return refusal(theirs.driver.up, {theirs.name: theirs.config | changes}, allow, adopt=True)
+
+    assert "To match it, set `storage: memory`" in refused([theirs.name], storage="file")
+    assert f"loss refused: {theirs.name}" in refused([], maxMsgs=10)
+    assert theirs.nats.messages(theirs.name) == 100
+
+
+def test_nacks_object_is_named_with_how_to_stop_it(cluster, namespace, unique):
+    definition, stream = crd("jetstream.nats.io", "Stream"), unique("s")
+    definition["spec"]["versions"][0]["name"] = "v1beta2"
+    if cluster.get("crd", definition["metadata"]["name"]) is None:
+        cluster.apply(definition)
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{definition['metadata']['name']}")
+    keeper = {"apiVersion": "jetstream.nats.io/v1beta2", "kind": "Stream", "metadata": {"name": "events"}}
+    cluster.apply(keeper | {"spec": {"name": stream}}, namespace=namespace)
+    spec = BrokerSpec.model_validate({"url": "nats://nats.infra.svc", "adopt": True, "streams": {stream: {}}})
+    component = SimpleNamespace(cluster=cluster_from({"kubeconfig": str(cluster.kubeconfig)}), findings=Findings())
+
+    [entry] = with_former_owners(component, plan_broker("b", spec, None, Findings())).of("Stream")
+
+    assert str(Former.parse(entry.inputs["former"])) == f"NACK's Stream {namespace}/events"
+    assert "`spec.preventDelete: true`" in str(component.findings.warnings[0])
