@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.broker.support import on_both
+from tests.broker.support import Driver, Nats, on_both
 from tests.support import wait_until
 
 POISON = b"\x1b[2Jpoison\n\xff"
@@ -146,3 +146,18 @@ def test_another_environments_consumer_is_left_alone(configured, driver, url, na
     driver.up(stream(name))
     configured.write(brokers={"b": {"url": url, "streams": stream(name)}})
     assert "belongs to the Pulumi stack shop/prod" in configured("replay", "b/c", "--from-sequence=1", "-y").err
+
+
+def test_a_cluster_pauses_and_replays_too(configured, start_nats, name):
+    cluster = start_nats(nodes=3)
+    driver = Driver(f"{cluster.url}?replicas=3")
+    configured.write(brokers={"b": {**driver.server, "streams": stream(name)}})
+    driver.up(stream(name))
+    with Nats(cluster.leader().url) as server:
+        live_through(server, name, "+TERM", "+ACK")
+        driver.up(stream(name, paused=True))
+        wait_until(lambda: server.info(f"{name}/c").get("paused"), "the pause", 20)
+        driver.up(stream(name))
+        assert "will read 2 messages again" in configured("replay", "b/c", "-y").out
+        assert (unread(server, name), unread(server, name, "other")) == ([1, 3], [])
+        assert (driver.up(stream(name)), configured.causes()) == ({}, {})

@@ -9,6 +9,7 @@ from eventstack.stack.kinds.run.jobs import ONCE_FOR
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from sandbox.emqx import DEFAULT_LISTENERS
 from tests.dapr.builders import injected, workload
+from tests.stack.live import secret
 from tests.stack.planning import Planned, module
 from tests.support import wait_until
 
@@ -118,3 +119,13 @@ def test_without_a_cluster_its_objects_are_one_unknown(configured):
     (finding,) = configured.status()["findings"]
     assert (finding["severity"], "kubeconfig" in finding["cause"]) == ("unknown", True)
     assert {each["component"] for each in finding["about"]} == {"a", "b"}
+
+
+def test_a_brokers_login_is_read_from_the_stacks_own_secret(configured, kube_env, namespace, start_nats):
+    nats = start_nats("authorization {token: s3cret}")
+    kube_env.apply(secret("nats", token="s3cret"), namespace=namespace)
+    broker = {"url": nats.url, "token": {"secret": "nats", "key": "token"}}
+    configured.write(stacks={namespace: {"broker": broker, "modules": {"web": module(publishes=True)}}})
+    report = configured.status()
+    assert [(row["name"], row["state"]) for row in report["streams"]] == [(namespace, "problem")]
+    assert {each["cause"] for each in report["findings"]} == {"not found"}
