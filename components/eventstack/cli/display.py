@@ -29,7 +29,10 @@ def show(blocks: Iterable[Block]) -> None:
     if sys.stdout.isatty():
         from rich.console import Console
 
-        Console().print(_rich(blocks))
+        console = Console()
+        for block in blocks:
+            # The terminal wraps a line itself, so that a command in it can be copied whole.
+            console.print(_rich(block), soft_wrap=isinstance(block, Line))
     else:
         print("\n".join(line for block in blocks for line in _plain(block)), flush=True)
 
@@ -37,10 +40,11 @@ def show(blocks: Iterable[Block]) -> None:
 @contextmanager
 def redrawn() -> Iterator[Callable[[Iterable[Block]], None]]:
     """Each call of what it gives takes the place of the one before."""
+    from rich.console import Group
     from rich.live import Live
 
     with Live(auto_refresh=False) as live:
-        yield lambda blocks: live.update(_rich(blocks), refresh=True)
+        yield lambda blocks: live.update(Group(*map(_rich, blocks)), refresh=True)
 
 
 def _plain(block: Block) -> list[str]:
@@ -51,23 +55,15 @@ def _plain(block: Block) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _rich(blocks: Iterable[Block]) -> Any:
+def _rich(block: Block) -> Any:
     from rich import box
-    from rich.console import Group
-    from rich.padding import Padding
     from rich.table import Column, Table
     from rich.text import Text
 
-    def text(line: Line) -> Text:
-        return Text(escaped(line.text), line.style, overflow="fold")  # a Text is never read as markup
-
-    def rendered(block: Block) -> Any:
-        if isinstance(block, Line):
-            return Padding(text(block), (0, 0, 0, block.indent), expand=False)
-        columns = (Column(Text(header.capitalize()), overflow="fold") for header in block.headers)
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for row in block.rows:
-            table.add_row(*map(text, row))
-        return table
-
-    return Group(*map(rendered, blocks))
+    if isinstance(block, Line):
+        return Text(_plain(block)[0], block.style, overflow="fold")  # a Text is never read as markup
+    columns = (Column(Text(header.upper()), overflow="fold") for header in block.headers)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in block.rows:
+        table.add_row(*map(_rich, row))
+    return table

@@ -38,15 +38,18 @@ class Report:
         key = (plan.title, reading.noun, reading.name)
         self._rows[key] = Row(plan.name, _joined(self._rows[key].reading, reading) if key in self._rows else reading)
 
+    def _in_order(self) -> list[Row]:
+        return sorted(self._rows.values(), key=lambda row: (_turn(row), row.component, row.reading.name))
+
     @property
     def findings(self) -> list[Finding]:
         """A source that cannot be reached is one finding, however many components need it."""
         grouped: dict[tuple[str | None, Trouble], list[Row]] = defaultdict(list)
-        for row in self._rows.values():
+        for row in self._in_order():
             for trouble in dict.fromkeys(row.reading.troubles):
                 grouped[None if trouble.severity == "unknown" else row.component, trouble].append(row)
         findings = (Finding(trouble, rows) for (_, trouble), rows in grouped.items())
-        return sorted(findings, key=lambda each: (SEVERITIES.index(each.trouble.severity), _turn(each.rows[0])))
+        return sorted(findings, key=lambda each: SEVERITIES.index(each.trouble.severity))
 
     @property
     def is_well(self) -> bool:
@@ -55,7 +58,7 @@ class Report:
     @property
     def tables(self) -> list[tuple[Table, list[Row]]]:
         tables: dict[str, tuple[Table, list[Row]]] = {}
-        for row in sorted(self._rows.values(), key=lambda row: (_turn(row), row.component, row.reading.name)):
+        for row in self._in_order():
             if table := row.reading.table:
                 tables.setdefault(table.key, (table, []))[1].append(row)
         return list(tables.values())
