@@ -82,6 +82,18 @@ def ten_stacks(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     _clear(names)
 
 
+def status(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    names = _names(1 if is_baseline else 10)
+    project = Project.eventstack(folder, formance_config(names, os.environ["NATS_URL"]))
+    project.up("env", "PULUMI_SKIP_CHECKPOINTS=true")  # not measured
+    seconds = project.time("eventstack", "status", "--stack", "bench")
+    if is_baseline:
+        against_preview = Row("`eventstack status`, one stack, against Eventstack's preview", "s", 0.33)
+        yield from (Sample(against_preview, False, seconds), Sample(against_preview, True, project.preview()))
+    yield Sample(Row("`eventstack status`, ten stacks, against one", "s", 10), is_baseline, seconds)
+    _clear(names)
+
+
 def render(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     project = Project.eventstack(folder, formance_config(_names(10 if is_baseline else 100), os.environ["NATS_URL"]))
     seconds = project.time("eventstack", "render", "--stack", "bench")
@@ -167,6 +179,7 @@ def ledger(_: Path, is_baseline: bool) -> Iterator[Sample]:
 SCENARIOS: dict[str, Scenario] = {
     "one": one_stack,
     "ten": ten_stacks,
+    "status": status,
     "render": render,
     "check": check,
     "streams": streams,

@@ -71,7 +71,8 @@ def open_environment(
     if checked.errors:
         raise EventstackError("\n".join(["the config has mistakes:", *map(str, checked.errors)]))
     os.chdir(target.project.program_folder)
-    return _Configured(target, stack or target.environment, checked, dict(files_say.others), catalogs).opened()
+    others = {key.replace(":config:", ":", 1): value for key, value in files_say.others.items()}  # the older spelling
+    return _Configured(target, stack or target.environment, checked, others, catalogs).opened()
 
 
 def _organization(stack: str | None) -> str | None:
