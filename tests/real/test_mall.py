@@ -28,6 +28,7 @@ def replay_reaches_its_consumer_alone(mall, nats, name):
     wait_until(lambda: nats.info(records)["state"]["last_seq"] == 2, "the second dead letter")
     assert (nats.messages(records), deliveries(), before["witness"]) == (1, before, 1)
     nats.delete(f"{name}/witness")
+    assert not mall.preview().changes
 
 
 def status_tells_each_cause(mall, cluster, nats, name, previewer):

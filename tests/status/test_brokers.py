@@ -119,6 +119,20 @@ def test_paused_holds_a_consumer_until_the_config_lets_it_go(configured, deploy,
     assert (deploy(stream()), configured.causes()) == ({}, {"c": "it is paused, though not in the config"})
 
 
+def test_a_review_says_that_a_consumer_is_paused_or_resumed(configured):
+    def change(paused):
+        streams = {"audit": {"consumers": {"c": {"paused": paused}}}}
+        configured.write(brokers={"b": {"url": "nats://nats.infra.svc:4222", "streams": streams}})
+        said = configured("review", "--base", "HEAD", "--format", "terminal").out
+        commit = "git init -q && git add -A && git -c user.name=t -c user.email=t@example.com commit -qm ."
+        subprocess.run(commit, shell=True, check=True)
+        return said
+
+    _, paused, resumed = map(change, (False, True, False))
+    assert ("pauses consumer audit/c" in paused, "resumes consumer audit/c" in resumed) == (True, True)
+    assert "pauseUntil" not in paused + resumed
+
+
 @on_old
 def test_an_older_server_refuses_paused(driver, name):
     assert "`paused` needs NATS 2.11" in refusal(driver.preview, {name: {"consumers": {"c": {"paused": True}}}})
