@@ -44,6 +44,11 @@ def test_the_config_has_our_own_keys_and_patches_only_for_the_rest():
     assert db["storage"] == {"pgdata": {"mountPath": "/data", "size": "1Gi"}}
     assert report["cronJobs"]["nightly"]["schedule"] == "0 3 * * *"
     assert [each["metadata"]["name"] for each in stack["objects"]] == ["storefront"]
+    assert [(each["kind"], each["name"]) for each in stack["patches"]] == [
+        ("Service", "db"),
+        ("StatefulSet", "db"),
+        ("CronJob", "report"),
+    ]
 
 
 def test_a_pod_is_neither_hardened_nor_probed_nor_given_variables():
@@ -107,7 +112,7 @@ def test_nothing_is_left_out_without_a_note():
         deployment("agent", "DaemonSet"),
         deployment("cache", "StatefulSet"),
         deployment("1st"),
-        manifest("Widget", "w", "example.com/v1", spec={"empty": {}}),
+        manifest("Consumer", "w", "example.com/v1", spec={"empty": {}}),
         manifest("Secret", "pg-app", metadata=owner),
         manifest("Secret", "keystore", data={"jks": "/wAB"}),
         manifest("Event", "e"),
@@ -120,9 +125,9 @@ def test_nothing_is_left_out_without_a_note():
         "DaemonSet/agent",
         "StatefulSet/cache",
         "Deployment/1st",
-        "Widget/w",
+        "Consumer/w",
     }
-    assert rendered(result)["Widget/w"]["spec"] == {"empty": {}}
+    assert rendered(result)["Consumer/w"]["spec"] == {"empty": {}}
     for words in (
         "no claim template",
         "no module can have its name",
@@ -150,8 +155,9 @@ def test_each_namespace_becomes_a_stack():
     ("given", "words"),
     [
         ("", "there is nothing to import"),
+        (manifest("service", "web"), "kind: this is not a kind. Did you mean `Service`?"),
         ("replicaCount: 2", "in.yaml:1: this is not a Kubernetes object"),
-        (deployment(env=variables(A=1)), "containers[0].env[0].value: expected text, but YAML read the number 1"),
+        (deployment(env=variables(A=1)), "containers[0].env[0].value: expected text, but YAML read a number or"),
         (deployment(image=None), "Deployment/web: spec.template.spec.containers[0].image: this key is required"),
         (manifest("Secret", "s", data={"a": "hush!"}), "not base64"),
     ],
@@ -205,6 +211,7 @@ def test_a_new_helm_chart_needs_one_patch(tool, tmp_path):
     assert objects["Deployment/my-demo"]["spec"]["selector"] == {"matchLabels": selector}
     assert objects["Deployment/my-demo"]["spec"]["template"]["metadata"]["labels"].items() >= selector.items()
     assert ("objects" in stack_of(result), "helm.sh" in result.text) == (False, False)
+    assert [each["patch"] for each in stack_of(result)["patches"]] == [{"automountServiceAccountToken": True}]
 
 
 def test_what_the_cluster_gives_back_imports_like_what_was_applied(cluster, namespace):

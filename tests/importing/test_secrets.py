@@ -35,6 +35,9 @@ def test_a_password_in_a_container_becomes_a_reference_and_arrives_unchanged(whe
         SENTRY="https://hush5@sentry.example.com/1",
         JAVA_OPTS="-Xmx1g -Dspring.datasource.password=hush6",
         PEM=KEY,
+        AUTHORIZATION="Bearer $(STRIPE_KEY)",
+        MIXED="password=hush-$(HOST)-hush",
+        ODD_PASSWORD="hush$(no)",
     )
     args = ["--token=hush7", "--requirepass", "hush8", "-a", "hush-2", "--url=nats://u:hush9@$(HOST)"]
     given = {"name": "other", "image": "a/b:v1.0.0", "env": env, "args": args}
@@ -58,7 +61,15 @@ def test_what_only_speaks_of_a_password_stays():
         BYPASS="cache",
         CACHE_KEY="v2",
     )
-    assert imported(deployment(env=env, args=["--password-file", "/run/pw"]), public=["CACHE_KEY"]).secrets == {}
+    external = manifest("ExternalSecret", "db", "external-secrets.io/v1", spec={"data": [{"secretKey": "password"}]})
+    assert (
+        imported(deployment(env=env, args=["--password-file", "/run/pw"]), external, public=["CACHE_KEY"]).secrets == {}
+    )
+
+
+def test_references_can_be_to_the_pulumi_stacks_own_secrets():
+    result = imported(deployment(env=variables(TOKEN="hush")), references="config")
+    assert (result.secrets, "TOKEN: {config: web-token}" in result.text) == ({"web-token": "hush"}, True)
 
 
 def test_a_secret_keeps_its_type_and_every_key():

@@ -17,6 +17,7 @@ from eventstack.core.importing.result import Config, Imported
 from eventstack.core.importing.vault import Vault
 from eventstack.core.problems import format_path
 from eventstack.kube.manifests import present
+from eventstack.kube.names import is_dns_label
 
 
 def convert(
@@ -66,6 +67,8 @@ def convert(
 def _place(objects: Sequence[Found], report: Report) -> None:
     """An object without a namespace joins the others, if they are all in one."""
     named = sorted({each.namespace for each in objects if each.namespace})
+    for name in (name for name in named if not is_dns_label(name)):
+        report.error("input", f"{name!r} cannot name a namespace", "Use lower-case letters, digits and hyphens.")
     homeless = [each for each in objects if each.namespace is None]
     unsure = [each for each in homeless if not each.is_live and not each.kind.startswith("Cluster")]
     if unsure and len(named) > 1:

@@ -16,6 +16,9 @@ USUAL_PACE = {"maxSurge": "25%", "maxUnavailable": "25%"}
 
 _RECORDED = (
     "kubectl.kubernetes.io/last-applied-configuration",
+    "kapp.k14s.io/original",
+    "objectset.rio.cattle.io/applied",
+    "banzaicloud.com/last-applied",
     "deployment.kubernetes.io/",
     "deprecated.daemonset.template.generation",
     "batch.kubernetes.io/",

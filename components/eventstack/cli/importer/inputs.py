@@ -108,13 +108,14 @@ def _is_derived(manifest: Manifest, services: set[str]) -> bool:
     if (kind, metadata["name"]) == ("ServiceAccount", "default"):
         return without_defaults(manifest) == {"apiVersion": "v1", "kind": kind, "metadata": {"name": "default"}}
     owner = str(dig(_controller(manifest), "apiVersion"))
-    is_owned = owner in ("v1", "apps/v1", "batch/v1") and kind != "PersistentVolumeClaim"
+    is_kept = kind == "PersistentVolumeClaim" and owner == "apps/v1"
+    is_owned = owner in ("v1", "apps/v1", "batch/v1") and not is_kept
     return is_owned or kind in _RECORDS or (kind, metadata["name"]) == ("ConfigMap", "kube-root-ca.crt")
 
 
 def _reason_to_leave(manifest: Manifest) -> str | None:
     kind, hooks = manifest["kind"], str(annotation(manifest, _HOOK) or "")
-    if (owner := _controller(manifest)) and kind != "PersistentVolumeClaim":
+    if (owner := _controller(manifest)) and owner.get("kind") != "StatefulSet":
         return f"{owner.get('kind')}/{owner.get('name')} makes it"
     if kind == "Secret" and (maker := _MADE_SECRETS.get(manifest.get("type", ""))):
         return f"{maker} makes it"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from eventstack.core.urls import secret_in
+from eventstack.kube.uses import encode
 
 _WORDS = (
     r"password|passwd|passphrase|pwd|token|(?<![a-z])pass|requirepass|masterauth|client[-_.]?secret"
@@ -49,7 +50,7 @@ class Passwords:
     def learn(self, name: str, value: str, *, is_in_a_secret: bool = False) -> None:
         """So that the value is also found where nothing else gives it away."""
         if self.is_named(name, value) or (is_in_a_secret and _RANDOM.fullmatch(value.strip())):
-            self._known.add(value.strip())
+            self._known |= {value.strip(), encode(value)}
 
     def is_named(self, name: str, value: str) -> bool:
         """For the name of a variable, or of a key in a ConfigMap."""

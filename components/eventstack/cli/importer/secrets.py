@@ -21,6 +21,8 @@ from eventstack.core.sensitive import as_text, places_in
 VARIABLE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 _AS_A_SECRET = {"configMap": "secret", "configMapRef": "secretRef", "configMapKeyRef": "secretKeyRef"}
+_NAMES_OR_CIPHERS = {"secretKey", "encryptedData"}
+"""Fields of ExternalSecrets and SealedSecrets."""
 _OPTION = re.compile(r"--[a-z.-]+")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
@@ -71,7 +73,8 @@ class Withholder:
             is_pair = path[-1] == "value" and isinstance(holder.get("name"), str)
             name = holder["name"] if is_pair else name
             is_named = self.passwords.is_named if is_pair else self.passwords.is_in_field
-            if is_named(name, text) or self.passwords.spans(name, text):
+            is_harmless = _NAMES_OR_CIPHERS.intersection(path) or (is_pair and "$(" in text)
+            if (is_named(name, text) and not is_harmless) or self.passwords.spans(name, text):
                 yield path, name
 
     def _hide(self, found: Found, name: str, value: str) -> Hidden:
@@ -158,17 +161,23 @@ class Withholder:
         taken = {entry["name"] for entry in container.get("env", ())}
         free = (name for number in itertools.count(1) if (name := f"SECRET_{number}") not in taken)
 
+        def expands(variable: str | None) -> bool:
+            return bool(variable and (variable in taken or ("envFrom" in container and variable.isupper())))
+
         def by_variables(name: str, text: str, spans: list[tuple[int, int]]) -> str:
             for start, end in reversed(spans):
-                variable = next(free)
-                added.append({"name": variable, "value": self._hide(found, name, text[start:end].replace("$$", "$"))})
-                text = f"{text[:start]}$({variable}){text[end:]}"
+                references = [each.span() for each in VARIABLE.finditer(text, start, end) if expands(each[1])]
+                edges = [start, *itertools.chain(*references), end]
+                for first, last in reversed(list(zip(edges[::2], edges[1::2], strict=True))):
+                    if part := text[first:last].replace("$$", "$"):
+                        added.append({"name": next(free), "value": self._hide(found, name, part)})
+                        text = f"{text[:first]}$({added[-1]['name']}){text[last:]}"
             return text
 
         for entry in (entry for entry in container.get("env", ()) if "value" in entry):
             name, text = entry["name"], entry["value"]
             spans, is_named = self.passwords.spans(name, text), self.passwords.is_named(name, text)
-            if any(VARIABLE.findall(text)) and (spans or not is_named or text.startswith("$(")):
+            if any(map(expands, VARIABLE.findall(text))):
                 entry["value"] = by_variables(name, text, spans)
             elif spans or is_named:
                 entry["value"] = self._hide(found, name, text.replace("$$", "$"))

@@ -90,7 +90,9 @@ def object_mistakes(manifest: Manifest) -> Iterator[tuple[ConfigPath, InvalidErr
 
 def mistakes(value: Any, shape: Any, path: ConfigPath) -> Iterator[tuple[ConfigPath, InvalidError]]:
     expected = type(shape) if isinstance(shape, dict | list) else shape
-    if not isinstance(value, expected):
+    if expected is str and isinstance(value, int | float):  # the usual words repeat it, and it may be a password
+        yield path, InvalidError("expected text, but YAML read a number or a boolean", "Put it in quotes.")
+    elif not isinstance(value, expected):
         yield path, wrong_type(value, _WORDS.get(expected, "a number or text"), "Correct it in the input.")
     elif isinstance(shape, list):
         for index, item in enumerate(value):

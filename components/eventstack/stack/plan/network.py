@@ -29,7 +29,11 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
                     "Service",
                     service.name,
                     module.name,
-                    labels={**service.spec.labels, "app.kubernetes.io/service-name": service.name},
+                    labels={
+                        **service.spec.selector,
+                        **service.spec.labels,
+                        "app.kubernetes.io/service-name": service.name,
+                    },
                     annotations=service.spec.service_annotations,
                     spec=present(type=service.spec.service_type, selector=selector, ports=ports),
                 )
@@ -40,7 +44,7 @@ def _headless(stack: Stack, service: Service) -> Manifest:
     ports = [{"name": "http", "port": service.port, "protocol": "TCP"}] if service.port else []
     ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.further_ports)
     spec = present(clusterIP="None", selector=pod_selector(stack, service), publishNotReadyAddresses=True, ports=ports)
-    name, labels = headless_name(service), service.spec.labels
+    name, labels = headless_name(service), service.spec.selector | service.spec.labels
     return stack_object(stack, "v1", "Service", name, service.module, labels=labels, spec=spec)
 
 

@@ -97,7 +97,7 @@ def _workload(
         progressDeadlineSeconds=timeout if settings.timeout else None,
         template=template,
     )
-    labels = {**settings.labels, NAME: name, LAYOUT: layout(stack)}
+    labels = {**selector, **settings.labels, NAME: name, LAYOUT: layout(stack)}
     deployment = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
