@@ -34,10 +34,6 @@ def pytest_make_collect_report():
     return _refuse_skip_in_ci((yield))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "needs_programs: needs something from `make tools`, as its fixtures show")
-
-
 def pytest_itemcollected(item):
     if {"cluster", "project", "module_project"} & set(item.fixturenames):
         item.add_marker("deploys")
