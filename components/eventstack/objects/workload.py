@@ -32,7 +32,9 @@ class WorkloadKind(ObjectKind):
         if not self.vets_spec:
             return entry
         if entry.taking and not entry.taking.is_applied:
-            return replace(entry, generation=generation_of(live))
+            # As in later runs, of the spec before a StatefulSet's live claim templates go into it.
+            inputs = annotated(entry.inputs, {APPLIED: digests(entry.inputs)})
+            return replace(entry, inputs=inputs, generation=generation_of(live))
         is_unfinished = self.rolls_out(entry) and not has_finished(live)
         if not (annotation(live, APPLIED) or is_unfinished) and is_as_wanted(entry.inputs.get("spec"), live["spec"]):
             return replace(entry, kind=replace(self, is_marked=False))
