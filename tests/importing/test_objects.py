@@ -144,6 +144,11 @@ def test_a_difference_that_no_patch_mends_is_listed(monkeypatch):
     assert "pod.hostPID is left out" in notes(imported(deployment(pod={"hostPID": True})))
 
 
+def test_a_service_that_would_select_more_pods_is_named():
+    other = service("other", selector={"app.kubernetes.io/name": "web"}, ports=[{"port": 80}])
+    assert "Service other\n  it also selects the pods of web" in notes(imported(deployment(), other))
+
+
 def test_each_namespace_becomes_a_stack():
     objects = [deployment(), deployment()]
     objects[0]["metadata"]["namespace"], objects[1]["metadata"]["namespace"] = "a", "b"

@@ -1,31 +1,27 @@
 """One namespace's objects as a stack: a draft in our own keys, and then patches for what that renders otherwise."""
 
 import copy
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from eventstack.cli.importer.comparing import changes, is_our_mark, patch_for
-from eventstack.cli.importer.defaults import containers_of, drop_marks, metadata_in, template_of, without_defaults
+from eventstack.cli.importer.comparing import is_our_mark, patch_for
+from eventstack.cli.importer.defaults import containers_of, drop_marks, metadata_in, template_of
 from eventstack.cli.importer.holders import account_configs, data_configs, with_data
 from eventstack.cli.importer.inputs import Found, Key, key_of
 from eventstack.cli.importer.lifting import lift, lift_patches
-from eventstack.cli.importer.modules import WORKLOADS, is_scaled, module_config, obstacle, selects
+from eventstack.cli.importer.modules import WORKLOADS, is_scaled, module_config, obstacle
 from eventstack.cli.importer.pods import accepted, settle_variables
-from eventstack.cli.importer.rendering import SIZE_LIMIT, checked
+from eventstack.cli.importer.rendering import plain, render_stack
 from eventstack.cli.importer.secrets import with_references
+from eventstack.cli.importer.verifying import differences_of
 from eventstack.core.differences import Hidden, dig, mappings_at
 from eventstack.core.importing.report import Report
 from eventstack.core.importing.result import Config
 from eventstack.core.importing.vault import Vault
-from eventstack.core.opaque import evaluate, with_labels
-from eventstack.core.problems import Problem, format_path
+from eventstack.core.problems import format_path
 from eventstack.core.sensitive import places_in
-from eventstack.core.spec import to_data
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.names import fit_name
-from eventstack.kube.uses import decode
 from eventstack.stack.spec.stack import StackSpec
 
 _OF_THE_FORMER_OWNER = (
@@ -56,7 +52,7 @@ class StackImport:
             wanted = self._wanted()
             modules = self._modules(wanted)
             config = self._draft({name: wanted[key] for name, key in modules.items()}, wanted)
-            rendered, errors = self._render(config)
+            rendered, errors = render_stack(self.name, config, self.vault)
             named = ((each.path[3:4], each) for each in errors if each.path[2:3] == ("modules",))
             if not (refused := {modules[str(name[0])]: each.cause for name, each in named if name}):
                 break
@@ -74,7 +70,7 @@ class StackImport:
         patches: dict[str, dict[str, Config]] = {}
         for key, ours in rendered.items():
             workload = next((self.found[each].manifest for each in modules.values() if each[1] == key[1]), None)
-            patch = patch_for(_plain(ours), wanted[key], workload) if key in wanted else {}
+            patch = patch_for(plain(ours), wanted[key], workload) if key in wanted else {}
             patches.setdefault(ours["kind"], {})[key[1]] = patch
         config |= present(objects=[with_references(wanted[key]) for key in others], patches=lift_patches(patches))
         self._verify(config, others)
@@ -146,14 +142,9 @@ class StackImport:
             modules=modules
         )
 
-    def _render(self, config: Config) -> tuple[dict[Key, Manifest], list[Problem]]:
-        result = checked({"eventstack:stacks": {self.name: config}}, self.vault)
-        errors = [each.problem for each in result.errors if not each.problem.cause.startswith(SIZE_LIMIT)]
-        return {key_of(manifest): manifest for manifest in result.plan.manifests}, errors
-
     def _verify(self, config: Config, others: list[Key]) -> None:
         """Renders the result, and lists all in which it differs from the input."""
-        rendered, errors = self._render(config)
+        rendered, errors = render_stack(self.name, config, self.vault)
         for each in errors:
             is_object = (
                 each.path[2:3] == ("objects",) and len(each.path) > 3 and others[int(each.path[3])] in self.found
@@ -167,60 +158,13 @@ class StackImport:
                 self.report.error(f"the config for {self.name}: {format_path(each.path[2:])}", each.cause, each.fix)
         if errors:
             return
-        affected: dict[str, list[Key]] = {}
-        for key, ours in rendered.items():
-            if key[0] != _NAMESPACE or key in self.found:
-                for change in self._changes(ours, self.found.get(key)):
-                    affected.setdefault(change, []).append(key)
-        together: dict[str, list[str]] = {}
-        for change, keys in affected.items():
-            together.setdefault(_named(keys, rendered), []).append(change)
-        for names, found_changes in together.items():
-            self.report.note(f"differs in {self.name}", "\n  ".join([names, *found_changes]))
-        self._compare_selections(rendered)
-
-    def _changes(self, ours: Manifest, found: Found | None) -> Iterable[str]:
-        if found is None:
-            yield "not in the input"
-            return
-        yield from changes(found.manifest, _plain(ours))
-        if ours["kind"] == "Secret":
-            stored = evaluate(ours.get("data", {}), lambda reference: self._value(to_data(dict(reference))))  # type: ignore[call-overload]
-            given = found.manifest["stringData"]
-            for key in sorted(stored.keys() | given.keys()):
-                if key not in stored or decode(stored[key]) != self._value(with_references(given.get(key))):
-                    yield f"the value of `{key}` changes"
-
-    def _value(self, reference: Any) -> Any:
-        return self.vault.values[reference[self.vault.kind]] if reference else reference
-
-    def _compare_selections(self, rendered: Mapping[Key, Manifest]) -> None:
-        """The labels that pods gain may bring them under a Service that they were not under."""
-        for key, service in self.found.items():
-            selector = dig(service.manifest, "spec", "selector") if key[0] == "v1 Service" else None
-            for other in (other for other in self.found if selector and template_of(rendered[other])):
-                if selects(selector, rendered[other]) and not selects(selector, self.found[other].manifest):
-                    self.report.note(f"differs in {self.name}", f"Service {key[1]}\n  also selects {other[1]}")
-
-
-def _named(keys: Iterable[Key], everything: Iterable[Key]) -> str:
-    by_type: dict[str, list[str]] = {}
-    for kind, name in keys:
-        by_type.setdefault(kind, []).append(name)
-    counts = Counter(kind for kind, _ in everything)
-    return "; ".join(
-        f"every {kind.split()[1]}" if 1 < len(names) == counts[kind] else f"{kind.split()[1]} {', '.join(names)}"
-        for kind, names in by_type.items()
-    )
+        for names, changes in differences_of(self.found, rendered, self.vault).items():
+            self.report.note(f"differs in {self.name}", "\n  ".join([names, *changes]))
 
 
 def _stops_abruptly(module: Config, workload: Manifest) -> bool:
     main = (template_of(workload) or {})["spec"]["containers"][0]
     return module.get("http", False) is not False and not dig(main, "lifecycle", "preStop")
-
-
-def _plain(rendered: Manifest) -> Manifest:
-    return without_defaults(with_labels(rendered))
 
 
 def _selected_labels(manifests: Iterable[Manifest]) -> set[str]:
