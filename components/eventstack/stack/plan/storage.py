@@ -56,7 +56,7 @@ def plan_claims(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
                         "v1",
                         "PersistentVolumeClaim",
                         f"{key}-{service.name}-{ordinal}",
-                        labels={**service.spec.labels, **_labels(stack, service)},
+                        labels={**service.spec.selector, **service.spec.labels, **_labels(stack, service)},
                         annotations=storage.annotations,
                         spec=_claim_spec(storage),
                     )
