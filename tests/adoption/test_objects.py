@@ -26,9 +26,9 @@ US = "shop/prod/StackComponent/acme"
 @pytest.fixture
 def preview(cluster, namespace, monkeypatch):
     """Vets a stack as the program would, without Pulumi's engine."""
-    settings = {"kubeconfig": str(cluster.kubeconfig)}
 
-    def run(modules, **stack):
+    def run(modules, user=cluster, **stack):
+        settings = {"kubeconfig": str(user.kubeconfig)}
         said = []
         monkeypatch.setattr(adopting.pulumi.log, "warn", lambda text, _: said.append(text))
         plan, planning = check({"namespace": namespace, "adopt": True, "modules": modules, **stack})
@@ -79,6 +79,65 @@ def test_what_only_the_server_knows_to_be_fixed_is_refused_too(cluster, namespac
     cluster.apply(claim("2Gi"), namespace=namespace)
     assert f"PersistentVolumeClaim {namespace}/data cannot be taken over" in preview({}, objects=[claim("1Gi")]).errors
     assert preview({}, objects=[claim("2Gi")]).reports["PersistentVolumeClaim data"].fields == []
+
+
+def test_a_user_who_may_only_read_gets_the_same_difference(cluster, namespace, preview):
+    cluster.apply(former.deployment(), former.service(), namespace=namespace)
+    cluster.kubectl("create", "serviceaccount", "reader", namespace=namespace)
+    cluster.kubectl("create", "clusterrole", namespace, "--verb=get,list", "--resource=*.*")
+    cluster.kubectl(
+        "create", "clusterrolebinding", namespace, f"--clusterrole={namespace}", f"--serviceaccount={namespace}:reader"
+    )
+
+    found = [preview(orders(), user).reports for user in (cluster, cluster.as_service_account("reader", namespace))]
+
+    names = [{title: {field.name for field in each[title].fields if not field.new} for title in each} for each in found]
+    assert names[0] == names[1]
+    assert "spec.template.spec.containers[proxy].image" in names[1]["Deployment orders"]
+
+
+def test_an_operators_namespace_and_finished_job_become_ours(cluster, namespace, preview):
+    (holder,) = cluster.apply(
+        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": namespace}, "value": 1}
+    )
+    owner = {key: holder[key] for key in ("apiVersion", "kind")} | {"name": namespace, "uid": holder["metadata"]["uid"]}
+    cluster.patch("namespace", namespace, {"metadata": {"ownerReferences": [owner]}})
+    modules = orders(database={"migrate": {}})
+    [job] = [
+        each
+        for each in check({"modules": modules, "postgres": POSTGRES})[0].manifests
+        if "migration" in each["metadata"]["name"]
+    ]
+    cluster.kubectl("create", "job", job["metadata"]["name"], f"--image={former.IMAGE}", namespace=namespace)
+    cluster.kubectl("wait", "--for=condition=Complete", f"job/{job['metadata']['name']}", namespace=namespace)
+
+    found = preview(modules, postgres=POSTGRES)
+    found.take()
+
+    metadata = cluster.get("namespace", namespace)["metadata"]
+    assert (metadata["annotations"][OWNER], metadata.get("ownerReferences")) == (US, None)
+    assert found.steps["Run orders/migrate"].inputs["doneBefore"]
+    assert not preview(modules, postgres=POSTGRES, adopt=False).errors
+
+
+def test_a_stateful_set_keeps_its_claims_and_is_told_what_to_match(cluster, namespace, preview):
+    theirs = former.deployment() | {"kind": "StatefulSet"}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    theirs["spec"] |= {
+        "serviceName": "orders-headless",
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": spec}],
+    }
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data-orders-0"}, "spec": spec}
+    cluster.apply(claim, theirs, namespace=namespace)
+    storage = {"data": {"size": "1Gi", "mountPath": "/data"}}
+    patch = {"kind": "StatefulSet", "name": "orders", "patch": {"spec": {"podManagementPolicy": "OrderedReady"}}}
+
+    refused = preview(orders(storage=storage)).errors
+    assert "Set `replicas: 2`" in refused
+    assert f"Add to the stack's `patches`: `{json.dumps(patch)}`" in refused
+    found = preview(orders(storage=storage, replicas=2), patches=[patch])
+    assert not found.errors
+    assert {"StatefulSet orders", "PersistentVolumeClaim data-orders-0"} <= found.reports.keys()
 
 
 def test_overwriting_a_secret_or_giving_up_an_address_needs_consent(cluster, namespace, preview):

@@ -98,9 +98,15 @@ def test_backends_are_pinned_and_released_without_losing_a_node_port(project, cl
     emqx.serve_listeners({"tcp:default": 1883, "ssl:default": 8883, "coap:udp:default": 5683})
     secure = {"name": "ssl-default", "port": 443, "targetPort": "mqtts"}
     p = edge_project(project, emqx, namespace, service={"type": "NodePort", "ports": [secure]}, udpService={})
-    p.up()
+    theirs = {"type": "NodePort", "ports": [{"name": "mqtt", "port": 1883}, {"name": "dashboard", "port": 18083}]}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "edge"}, "spec": theirs}, namespace=namespace
+    )
+    adopted, p.config["edge"]["adopt"] = node_ports(cluster, namespace), True
+    assert f"takes over Service {namespace}/edge from kubectl" in p.up().text
     allocated = node_ports(cluster, namespace)
-    assert list(allocated) == [(443, "TCP"), (1883, "TCP")]
+    assert sorted(allocated) == [(443, "TCP"), (1883, "TCP")]
+    assert allocated[1883, "TCP"] == adopted[1883, "TCP"]
     assert list(node_ports(cluster, namespace, "edge-udp")) == [(5683, "UDP")]
     pods = wait_until(lambda: len(found := backends(cluster, namespace)) == 2 and found, "the Service's endpoints")
 

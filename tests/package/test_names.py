@@ -25,6 +25,7 @@ PINNED = (
     "Listeners",
     "Pin",
     "Adoption",
+    "Adopted",
 )
 
 

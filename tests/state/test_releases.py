@@ -47,11 +47,14 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     # Newer releases keep more records, and mark the Secrets whose keys encrypt and the claims that nothing waits for.
     # The step that resumes CronJobs has nothing to do yet.
     added = {("create", "Inventory"), ("create", "Keeper"), ("create", "Resume")}
+    # Under `adopt`, two steps for the component take the place of one for each Dapr Service.
+    added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption")}
     updated = {("update", kind) for kind in ("Guard", "Inventory", "PersistentVolumeClaim")}
     steps = {(step.op, step.type.rpartition(":")[2]) for step in preview.changes if not step.name.endswith("-keys")}
     assert steps <= added | updated, preview.text
     assert {step.op for step in preview.changes if step.name.endswith("-keys")} <= {"update"}
     owned = {(each["type"], each["urn"].split("::", 3)[3]) for each in resources if ":providers:" not in each["type"]}
+    owned = {(type_, name) for type_, name in owned if not type_.endswith(":Adoption")}
     assert owned <= {(type_, name) for op, type_, name in preview.steps if op in ("same", "update")}
     if component == "stack":
         pods = {name: cluster.names("pods", name) for name in environment["config"]["stacks"]}

@@ -1,18 +1,16 @@
 """Takes out of an object what the API server and its controllers put in, so that two can be compared."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventstack.cli.importer.shapes import type_of
 from eventstack.core.differences import dig, mappings_at
+from eventstack.kube.defaults import POD_DEFAULTS, PROBES, SPEC_DEFAULTS, strip_defaults
 from eventstack.kube.manifests import Manifest, annotation
 from eventstack.stack.plan.images import split_image
 
 Json = dict[str, Any]
-
-PROBES = {"liveness": "livenessProbe", "readiness": "readinessProbe", "startup": "startupProbe"}
-USUAL_PACE = {"maxSurge": "25%", "maxUnavailable": "25%"}
 
 _RECORDED = (
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -31,96 +29,7 @@ _RECORDED = (
     "cloud.google.com/neg-status",
     "ingress.kubernetes.io/backends",
 )
-_MEANT_WHEN_EMPTY = ("emptyDir", "downwardAPI", "projected")
 _OF_A_JOB = ("controller-uid", "job-name")
-_PROBE = {"initialDelaySeconds": 0, "timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1}
-_PROBE |= {"failureThreshold": 3}
-_FIELD = {"fieldRef": {"apiVersion": "v1"}, "resourceFieldRef": {"divisor": "0"}}
-_FILES = {"defaultMode": 0o644, "optional": False}
-_CONTAINER = {
-    "terminationMessagePath": "/dev/termination-log",
-    "terminationMessagePolicy": "File",
-    "ports": [{"protocol": "TCP"}],
-    "env": [
-        {"value": "", "valueFrom": _FIELD | {key: {"optional": False} for key in ("secretKeyRef", "configMapKeyRef")}}
-    ],
-    "volumeMounts": [{"readOnly": False, "subPath": ""}],
-    "securityContext": {"privileged": False},
-    "resources": {},
-    **dict.fromkeys(PROBES.values(), _PROBE | {"httpGet": {"scheme": "HTTP"}, "grpc": {"service": ""}}),
-    "lifecycle": {hook: {"httpGet": {"scheme": "HTTP"}} for hook in ("postStart", "preStop")},
-}
-_POD = {
-    "dnsPolicy": "ClusterFirst",
-    "restartPolicy": "Always",
-    "schedulerName": "default-scheduler",
-    "terminationGracePeriodSeconds": 30,
-    "enableServiceLinks": True,
-    "hostNetwork": False,
-    "serviceAccountName": "default",
-    "priorityClassName": "",
-    "containers": [_CONTAINER],
-    "initContainers": [_CONTAINER],
-    "volumes": [
-        {
-            **dict.fromkeys(("configMap", "secret", "projected"), _FILES),
-            "downwardAPI": _FILES | {"items": [_FIELD]},
-            "hostPath": {"type": ""},
-        }
-    ],
-}
-_ROLLING = {"type": "RollingUpdate"}
-_CLAIM = {"volumeMode": "Filesystem"}
-_JOB = {
-    "backoffLimit": 6,
-    "completionMode": "NonIndexed",
-    "manualSelector": False,
-    "suspend": False,
-    "podReplacementPolicy": "TerminatingOrFailed",
-}
-_SPECS: dict[str, Json] = {
-    "apps/v1 Deployment": {
-        "replicas": 1,
-        "revisionHistoryLimit": 10,
-        "progressDeadlineSeconds": 600,
-        "minReadySeconds": 0,
-        "strategy": _ROLLING | {"rollingUpdate": USUAL_PACE},
-    },
-    "apps/v1 StatefulSet": {
-        "replicas": 1,
-        "revisionHistoryLimit": 10,
-        "podManagementPolicy": "OrderedReady",
-        "serviceName": "",
-        "updateStrategy": _ROLLING | {"rollingUpdate": {"partition": 0, "maxUnavailable": 1}},
-        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
-        "volumeClaimTemplates": [{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": _CLAIM}],
-    },
-    "apps/v1 DaemonSet": {
-        "revisionHistoryLimit": 10,
-        "updateStrategy": _ROLLING | {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
-    },
-    "batch/v1 Job": _JOB,
-    "batch/v1 CronJob": {
-        "concurrencyPolicy": "Allow",
-        "suspend": False,
-        "successfulJobsHistoryLimit": 3,
-        "failedJobsHistoryLimit": 1,
-        "jobTemplate": {"spec": _JOB},
-    },
-    "v1 Service": {
-        "type": "ClusterIP",
-        "sessionAffinity": "None",
-        "ipFamilyPolicy": "SingleStack",
-        "internalTrafficPolicy": "Cluster",
-        "externalTrafficPolicy": "Cluster",
-        "allocateLoadBalancerNodePorts": True,
-        "publishNotReadyAddresses": False,
-        "ports": [{"protocol": "TCP"}],
-    },
-    "v1 PersistentVolumeClaim": _CLAIM,
-    "v1 Namespace": {"finalizers": ["kubernetes"]},
-    "autoscaling/v2 HorizontalPodAutoscaler": {"minReplicas": 1},
-}
 _PODS = {
     **dict.fromkeys(("apps/v1 Deployment", "apps/v1 StatefulSet", "apps/v1 DaemonSet"), ("spec", "template")),
     "batch/v1 Job": ("spec", "template"),
@@ -170,22 +79,10 @@ def without_defaults(original: Manifest) -> Manifest:
         drop_marks(metadata, lambda key: key.startswith(_RECORDED) or key in _OF_A_JOB)
     if template := template_of(manifest):
         _tidy_pod(template["spec"])
-        _strip(template, {"spec": _POD})
-    if defaults := _SPECS.get(type_of(manifest)):
-        _strip(manifest.get("spec"), defaults)
+        strip_defaults(template, {"spec": POD_DEFAULTS})
+    if defaults := SPEC_DEFAULTS.get(type_of(manifest)):
+        strip_defaults(manifest.get("spec"), defaults)
     return manifest
-
-
-def _strip(value: Any, defaults: Any) -> None:
-    """A list in `defaults` stands for each item. Wherever `defaults` reaches, what is empty goes too."""
-    if isinstance(defaults, list) and isinstance(value, list):
-        for item in value:
-            _strip(item, defaults[0])
-    if isinstance(defaults, Mapping) and isinstance(value, dict):
-        for key in list(value):
-            _strip(value[key], defaults.get(key))
-            if value[key] in ({}, [], defaults.get(key)) and key not in _MEANT_WHEN_EMPTY:
-                del value[key]
 
 
 def _tidy_pod(pod: Json) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from eventstack.cli.importer.defaults import USUAL_PACE, Json, cpu_metric, template_of
+from eventstack.cli.importer.defaults import Json, cpu_metric, template_of
 from eventstack.cli.importer.inputs import Key
 from eventstack.cli.importer.pods import accepted, further_containers, pod_config, probes_of
 from eventstack.cli.importer.traffic import traffic_config
 from eventstack.core.differences import dig, mappings_at
 from eventstack.core.importing.result import Config
+from eventstack.kube.defaults import USUAL_PACE
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.names import fit_name
 from eventstack.stack.labels import NAME

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from eventstack.cli.importer.defaults import PROBES, Json, usual_pull_policy
+from eventstack.cli.importer.defaults import Json, usual_pull_policy
 from eventstack.cli.importer.secrets import VARIABLE, with_references
 from eventstack.core.differences import Hidden, dig
 from eventstack.core.importing.result import Config
 from eventstack.core.problems import Findings
 from eventstack.core.spec import Spec, parse
+from eventstack.kube.defaults import PROBES
 from eventstack.kube.manifests import present
 from eventstack.stack.plan.images import split_image
 from eventstack.stack.plan.pods import CONTAINER_SECURITY, FIXED_USER, POD_SECURITY

@@ -1,5 +1,6 @@
 """How an object will differ from the live one once it is taken over, in a form that is safe to print."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from eventstack.core.differences import FieldChange, FieldPath, Hidden, differen
 from eventstack.core.opaque import Opaque
 from eventstack.core.wording import listed
 from eventstack.kube import names
+from eventstack.kube.defaults import POD_DEFAULTS, SPEC_DEFAULTS, strip_defaults
 from eventstack.kube.manifests import Manifest, identify
 
 HIDDEN = Hidden("[hidden]")
@@ -30,9 +32,7 @@ def comparable(manifest: Manifest) -> Manifest:
         "labels": {key: value for key, value in labels.items() if key not in names.MANAGED_BY and not _is_ours(key)},
         "annotations": {key: value for key, value in annotations.items() if not _is_ours(key)},
     }
-    return {key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "status")} | {
-        "metadata": metadata
-    }
+    return {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
 
 
 def _is_ours(key: str) -> bool:
@@ -40,7 +40,20 @@ def _is_ours(key: str) -> bool:
 
 
 def shown_differences(before: Manifest, after: Manifest) -> list[FieldChange]:
-    return [replace(field, old=_safe(field.old, field.path)) for field in differences(before, after)]
+    """Without a dry run, `after` lacks the defaults that the server will fill in again. Those do not go."""
+    after = {key: before[key] for key in ("apiVersion", "kind")} | after
+    real = list(differences(_without_defaults(before), _without_defaults(after)))
+    found = (field for field in differences(before, after) if field.new is not None or field.overlaps(real))
+    return [replace(field, old=_safe(field.old, field.path)) for field in found]
+
+
+def _without_defaults(manifest: Manifest) -> Manifest:
+    spec = copy.deepcopy(manifest.get("spec"))
+    for pod in filter(None, (dig(spec, *path, "template", "spec") for path in ((), ("jobTemplate", "spec")))):
+        pod.pop("serviceAccount", None)  # the server's copy of `serviceAccountName`
+        strip_defaults(pod, POD_DEFAULTS)
+    strip_defaults(spec, SPEC_DEFAULTS.get(f"{manifest['apiVersion']} {manifest['kind']}"))
+    return manifest | {"spec": spec}
 
 
 def _safe(value: Any, path: FieldPath) -> Any:
