@@ -45,12 +45,13 @@ def server(scope, tool):
 class Shop:
     """A stack with the modules `orders` and `billing`."""
 
-    def __init__(self, server, psql, name, owner="ours", **database):
+    def __init__(self, server, psql, name, owner="ours", renamed_to=None, **database):
         login = {"url": f"postgresql://app@127.0.0.1:{server.port}?sslmode=require", "password": {"config": "db"}}
         settings = module(database=database, terminationGracePeriodSeconds=0, drainSeconds=0)
         config = {"ephemeral": True, "postgres": login | {"maintenanceDatabase": MAINTENANCE}}
         self.values = {"config db": PASSWORD, OWNER.label: owner}
-        self.planned = Planned(config | {"modules": {"orders": settings, "billing": settings}}, self.values, name=name)
+        config |= {"modules": {"orders": settings, "billing": settings}, "renamedFrom": renamed_to and name}
+        self.planned = Planned(config, self.values, name=renamed_to or name)
         self.server, self.psql = server, psql
 
     def run(self, step, which="job"):
@@ -165,3 +166,22 @@ def test_mistakes(stack, database, message):
     modules = {"orders": module(database=OWN | database), "other": module(database={})}
     [error] = errors({"postgres": POSTGRES, **stack, "modules": modules})
     assert message in error
+
+
+def test_after_a_rename_the_database_and_its_roles_are_marked_anew_and_no_others(server, shop, name):
+    def comments():
+        found = (
+            f"SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE starts_with(datname, '{name}') "
+            f"UNION ALL SELECT shobj_description(oid, 'pg_authid') FROM pg_roles WHERE starts_with(rolname, '{name}')"
+        )
+        return sorted(server.sql(f"SELECT replace(split_part(c, ' for ', 2), ' ', '') FROM ({found}) AS every (c)"))
+
+    old, new, other = (f"platform/dev/StackComponent/{each}" for each in (name, "mall", f"{name}2"))
+    shop(owner=old, **OWN).install("orders")
+    shop(owner=other).install("billing")
+    renamed = shop(owner=new, renamed_to="mall", **OWN)
+    assert renamed.run("billing/mark-database") == "ok"
+    renamed.install("orders")
+    assert comments() == [new, new, f"{new}(ephemeral)", f"{other}(ephemeral)"]
+    assert renamed.run("orders/create-database", "onDelete") == "ok"
+    assert comments() == [f"{other}(ephemeral)"]

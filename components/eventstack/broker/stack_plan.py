@@ -43,6 +43,13 @@ class Wiring:
     """Without servers or parameters while the URL is not known."""
     is_assumed: bool = False
     """Whether the server might have said another mode."""
+    first_names: Mapping[str, str] = field(default_factory=dict)
+    """Of the renamed modules. A module's topic, consumer and queue group go by its first name."""
+    elsewhere: Mapping[str, "Wiring"] = field(default_factory=dict)
+    """For each module that began in another stack, which keeps its topic and its consumer."""
+
+    def first(self, module: str) -> str:
+        return self.first_names.get(module, module)
 
     @property
     def scheme(self) -> str:
@@ -53,7 +60,8 @@ class Wiring:
         return dict(variables.credential_files(self.spec).values())
 
     def topic(self, module: str) -> str:
-        return f"{self.stack}{'.' if self.mode == BY_STACK else '-'}{module}"
+        home = self.elsewhere.get(module, self)
+        return f"{home.stack}{'.' if home.mode == BY_STACK else '-'}{self.first(module)}"
 
     def stream(self, module: str) -> str:
         return self.stack if self.mode == BY_STACK else self.topic(module)
@@ -61,30 +69,35 @@ class Wiring:
     def deliver_subject(self, module: str, settings: ConsumerSettings, *, publishes: bool) -> str:
         """Pushed to on its own topic, a module would get its own events, and its stream would store the others'."""
         suffix = OFF_TOPIC if publishes and self.mode == BY_SERVICE else ""
-        return settings.deliver_subject or f"{self.stack}-{module}{suffix}"
+        return settings.deliver_subject or f"{self.stack}-{self.first(module)}{suffix}"
 
     def moved_subject(self, module: str, subscription: Subscription, *, publishes: bool) -> str | None:
         """The deliver subject, where it is not the one that the module's running pods may be subscribed to."""
+        if home := self.elsewhere.get(module):
+            return home.moved_subject(self.first(module), subscription, publishes=publishes)
         settings = subscription.settings
         if self.scheme == "kafka" or settings.pull or not subscription.sources:
             return None
         subject = self.deliver_subject(module, settings, publishes=publishes)
-        usual = self.deliver_subject(module, ConsumerSettings(), publishes=set(subscription.sources) == {module})
+        is_alone = set(map(self.first, subscription.sources)) == {self.first(module)}
+        usual = self.deliver_subject(module, ConsumerSettings(), publishes=is_alone)
         return None if subject == usual else subject
 
     def variables(
         self, module: str, *, publishes: bool, consumes: Sequence[str], aws_iam: bool = False
     ) -> dict[str, Value]:
+        if home := self.elsewhere.get(module):
+            return home.variables(self.first(module), publishes=publishes, consumes=consumes, aws_iam=aws_iam)
         found: dict[str, Value] = {"BROKER": self.scheme, **variables.breaker_variables(self.url)}
         if self.scheme == "kafka":
             found |= variables.kafka_variables(self.spec, self.url, aws_iam=aws_iam)
         else:
-            found |= variables.nats_variables(self.spec, f"{self.stack}-{module}")
+            found |= variables.nats_variables(self.spec, f"{self.stack}-{self.first(module)}")
         if publishes:
             found["PUBLISHER_TOPIC_MAPPING"] = f"*:{self.topic(module)}"
         if consumes:
-            found["TOPICS"] = " ".join(map(self.topic, sorted(set(consumes))))
-            found["PUBLISHER_QUEUE_GROUP"] = module
+            found["TOPICS"] = " ".join(sorted(set(map(self.topic, consumes))))
+            found["PUBLISHER_QUEUE_GROUP"] = self.first(module)
         if self.scheme == "nats" and (consumes or (publishes and self.mode == BY_STACK)):
             found["PUBLISHER_NATS_AUTO_PROVISION"] = "false"
         return found
@@ -165,7 +178,7 @@ def plan_stack_broker(
             place = subscription.findings or findings.at("consumers", module)
             for stream, base in _consumers(wiring, module, subscription, publishes=module in topics):
                 settings, reader = subscription.settings, running.get(module)
-                entries += plan_reader(site, streams[stream], module, settings, base, place, reader)
+                entries += plan_reader(site, streams[stream], wiring.first(module), settings, base, place, reader)
     return Plan("", wiring.stack, entries, broker_outputs(wiring.spec, entries, wiring.mode, topics), site.context)
 
 
@@ -182,7 +195,7 @@ def _consumers(
     wiring: Wiring, module: str, subscription: Subscription, *, publishes: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each stream that a module reads, with the fields that its settings may override."""
-    topics = [wiring.topic(source) for source in sorted(set(subscription.sources))]
+    topics = sorted(set(map(wiring.topic, subscription.sources)))
     filters = {wiring.stack: topics} if wiring.mode == BY_STACK and topics else {topic: [topic] for topic in topics}
     for stream, subjects in filters.items():
         base = {
@@ -193,5 +206,5 @@ def _consumers(
         }
         if not subscription.settings.pull:
             base["deliver_subject"] = wiring.deliver_subject(module, subscription.settings, publishes=publishes)
-            base["deliver_group"] = subscription.group or module
+            base["deliver_group"] = subscription.group or wiring.first(module)
         yield stream, base

@@ -102,6 +102,10 @@ class Planned:
     def key(self) -> str:
         return self.kind.key(self)
 
+    def former_logical_names(self, former_components: Sequence[str]) -> list[str]:
+        """Pulumi derives a child's aliases only in the run that renames its parent, which may be cut short."""
+        return [*self.aliases, *(f"{component}/{self.name}" for component in former_components)]
+
 
 @dataclass(frozen=True)
 class Plan:

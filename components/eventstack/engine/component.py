@@ -54,10 +54,11 @@ class Component(pulumi.ComponentResource):
         allow_loss: Iterable[str] = (),
         former_names: Sequence[str] = (),
     ) -> None:
-        if aliases := [pulumi.Alias(name=each) for each in former_names]:  # its children's follow from these
+        if aliases := [pulumi.Alias(name=each) for each in former_names]:
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=aliases))
         super().__init__(f"eventstack:index:{kind}", name, None, opts)
         sdk.end_quietly_when_interrupted()
+        self.former_names = former_names
         self.component_name, self.title = name, f"{kind}/{name}"
         self.environment = environment_mark(pulumi.get_organization(), pulumi.get_project(), pulumi.get_stack())
         self.owner = f"{self.environment}/{self.title}"
@@ -152,7 +153,9 @@ class Component(pulumi.ComponentResource):
         self.guard.holds_back |= self._has_own_guard and self.holds_data
         self.guard.admit(self)
         if self._has_own_guard and self.holds_data:
-            self.guard.register(self.component_name, pulumi.ResourceOptions(parent=self, depends_on=self.prerequisites))
+            aliases = [pulumi.Alias(name=name) for name in self.former_names]
+            opts = pulumi.ResourceOptions(parent=self, depends_on=self.prerequisites, aliases=aliases)
+            self.guard.register(self.component_name, opts)
 
     def holdings(self) -> Inputs:
         """Its part of the guard's list."""

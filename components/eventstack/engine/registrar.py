@@ -98,7 +98,7 @@ class Registrar:
             depends_on=after,
             deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
             custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
-            aliases=[pulumi.Alias(name=name) for name in entry.aliases] or None,
+            aliases=[pulumi.Alias(name=name) for name in entry.former_logical_names(component.former_names)] or None,
             **kind.options,
         )
         resource = new_resource(kind, f"{component.component_name}/{entry.name}", inputs, opts)

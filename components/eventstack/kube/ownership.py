@@ -2,7 +2,7 @@
 
 from eventstack.core.adoption import Taking
 from eventstack.core.differences import dig
-from eventstack.core.owner import is_same_owner
+from eventstack.core.owner import is_same_owner, rename_hint
 from eventstack.core.problems import Findings
 from eventstack.kube.former import ADOPTED_FROM, ADOPTING, Former, Record, former_of, record_of
 from eventstack.kube.manifests import Manifest, annotation, identify
@@ -45,7 +45,7 @@ def taking_of(
     if other := rival(live, owner):
         findings.error(
             f"{identity} belongs to {other}",
-            "Remove it there and deploy that first, or choose another name or namespace.",
+            f"Remove it there and deploy that first, or choose another name or namespace.{rename_hint(other, owner)}",
         )
     elif is_ours(live, owner) and not is_taken_back(live, wanted, adopts=adopts):
         if is_half_taken(live, owner):

@@ -16,6 +16,7 @@ from eventstack.core.spec import Spec, SpecT, parse
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.program.placeholders import as_written, expand
+from eventstack.stack.lineage import written_names
 from eventstack.stack.plan.order import dependency_order
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.variable_versions import with_versions_read
@@ -75,7 +76,7 @@ class Environment:
         layers: dict[ConfigPath, Any] = {(): self.config}
         stack = None
         if path[:1] == (f"{PREFIX}stacks",) and len(path) > 2:
-            stack = expand(str(path[1]), Findings(), self.name)
+            stack = _data_name(str(path[1]), self.sections.stacks.get(str(path[1])), self.name)
             layers = {
                 path[:2]: self.sections.stacks.get(str(path[1])),
                 (f"{PREFIX}environmentDefaults",): self.sections.environment_defaults,
@@ -98,7 +99,7 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *
             place = findings.at(PREFIX + section, key)
             entry_name = expand(key, place, name)
             if section == "stacks":
-                data = expand(merge(sections.all_defaults, data, StackSpec), place, name, entry_name)
+                data = expand(merge(sections.all_defaults, data, StackSpec), place, name, _data_name(key, data, name))
                 data = with_versions_read(data, place, offline=offline)
             else:
                 data = expand(data, place, name)
@@ -115,6 +116,12 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *
     dapr = None if sections.dapr is None else parse(DaprSpec, expand(sections.dapr, place, name), place)
     entry = Entry("dapr", place.path, dapr) if dapr else None
     return Environment(name, ours, sections, stacks, brokers, emqx, entry)
+
+
+def _data_name(key: str, stack: Any, environment: str) -> str:
+    """What `{stack}` stands for. It names streams and subjects, so a rename leaves it as it was."""
+    name: str = expand((*written_names(stack), key)[0], Findings(), environment)
+    return name
 
 
 def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:

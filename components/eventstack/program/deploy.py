@@ -27,6 +27,7 @@ from eventstack.program.project import as_handed_over, files_behind
 from eventstack.program.reference import OUTPUTS_VERSION
 from eventstack.program.stack import StackComponent
 from eventstack.stack.definition import Catalog
+from eventstack.stack.kinds.generated.kind import carried_keys
 from eventstack.stack.plan.order import depth_first
 from eventstack.stack.spec.stack import StackSpec
 
@@ -76,7 +77,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     if not os.environ.get("EVENTSTACK_SDK_DEBUG"):
         sdk.lighten()
     environment, guard = config.environment, LossGuard()
-    guard.holds_back = True
+    guard.holds_back, guard.carried = True, carried_keys(config.plan.stacks.values())
     guard.is_unconfigured = is_unconfigured(environment.config)
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):

@@ -19,6 +19,7 @@ from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.names import STATEFUL
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
+from eventstack.program.moves import relatives_of, with_shared_topics
 from eventstack.stack.definition import Catalog
 from eventstack.stack.plan import postgres
 from eventstack.stack.plan.stack import StackPlan, plan_stack
@@ -60,8 +61,14 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
         reports[entry.path] = report = Findings(entry.path)
         return replace(planner(entry.name, entry.spec, None, report), warnings=report.warnings)
 
+    def planned_stack(entry: Entry[StackSpec], others: Layout | None = None) -> StackPlan:
+        return planned(partial(plan_stack, catalogs=known, others=others, relatives=relatives[entry.name]), entry)
+
     reports: dict[ConfigPath, Findings] = {}
-    stacks = {e.name: planned(partial(plan_stack, catalogs=known), e) for e in environment.stacks}
+    relatives = relatives_of(environment.stacks, environment.sections.renamed_from, findings)
+    stacks = {e.name: planned_stack(e) for e in environment.stacks}
+    relatives |= (sharing := with_shared_topics(stacks, findings))
+    stacks |= {e.name: planned_stack(e) for e in environment.stacks if e.name in sharing}
     brokers = {e.name: planned(plan_broker, e) for e in environment.brokers}
     emqx = {e.name: planned(plan_emqx, e) for e in environment.emqx}
     standalone = [broker_presence(e.spec, brokers[e.name]) for e in environment.brokers]
@@ -73,8 +80,8 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     if len(everyone := presences()) > 1 and (
         asking := [e for e in environment.stacks if stacks[e.name].others.was_asked]
     ):
-        again = partial(plan_stack, catalogs=known, others=Layout(everyone))
-        stacks |= {e.name: planned(again, e) for e in asking}
+        layout = Layout(everyone)
+        stacks |= {e.name: planned_stack(e, layout) for e in asking}
     findings.include(*reports.values())
     findings.assumptions.extend(each for report in reports.values() for each in report.assumptions)
     check_sharing(presences(), findings)

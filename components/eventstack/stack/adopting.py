@@ -87,7 +87,11 @@ def _upgraded(
         image for job in jobs if outcome(job) != COMPLETE and not _is_a_cron_run(job) for image in images_of(job)
     }
     for name, module in plan.modules.items():
-        own = [(each, live) for each, live in workloads if dig(each.inputs, "metadata", "labels", MODULE) == name]
+        own = [
+            (each, live)
+            for each, live in workloads
+            if dig(each.inputs, "metadata", "labels", MODULE) == module.first_name
+        ]
         if name in migrated:
             yield from [name] if migrated[name] == module.version and own else ()
         elif own and all(_ran_this_version(each, live, unfinished) for each, live in own):

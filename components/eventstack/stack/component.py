@@ -11,6 +11,7 @@ from eventstack.core.spec import require
 from eventstack.engine.component import Component
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.stack.definition import Catalog
+from eventstack.stack.lineage import Relatives, written_names
 from eventstack.stack.observe import check_cluster, check_references, observe_stack
 from eventstack.stack.plan.outputs import secret_outputs
 from eventstack.stack.plan.stack import StackPlan, plan_stack
@@ -36,15 +37,17 @@ class StackComponent(Component):
         guard: LossGuard | None = None,
         offline_plan: StackPlan | None = None,
     ) -> None:
-        super().__init__("StackComponent", name, opts, config_path, guard, allow_loss=allow_loss)
+        former = [each for each in dict.fromkeys(written_names(spec)) if each != name]
+        super().__init__("StackComponent", name, opts, config_path, guard, allow_loss=allow_loss, former_names=former)
+        relatives = offline_plan.stack.lineage.relatives if offline_plan else Relatives(self.guard.former_environments)
         with self.building():
             valid = require(StackSpec, with_versions_read(spec, self.findings), self.findings)
-            observed = observe_stack(self, name, valid)
+            observed = observe_stack(self, name, valid, relatives)
             if offline_plan and observed.confirms(offline_plan):
                 plan = offline_plan
             else:
                 others = offline_plan.others if offline_plan else None
-                plan = plan_stack(name, valid, observed, self.findings, self.catalogs_with(catalogs), others)
+                plan = plan_stack(name, valid, observed, self.findings, self.catalogs_with(catalogs), others, relatives)
             self.findings.raise_errors()
             check_references(self, plan)
             self._secret_outputs = secret_outputs(plan.modules)

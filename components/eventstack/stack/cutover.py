@@ -50,7 +50,7 @@ def _check_counts(plan: StackPlan, running: Mapping[str, Manifest]) -> None:
     """Any other workload keeps its count by leaving it out."""
     for module in plan.modules.values():
         for service in (each for each in module.services if each.spec.storage and each.spec.replicas is None):
-            live = running.get(f"StatefulSet {plan.stack.namespace}/{service.name}")
+            live = running.get(f"StatefulSet {plan.stack.namespace}/{service.workload}")
             if live and (count := live["spec"]["replicas"]) != 1:
                 service_findings(module, service).error(
                     f"the running StatefulSet has {count} replicas, and one with `storage` gets 1 by default",

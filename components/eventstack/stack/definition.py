@@ -13,6 +13,7 @@ from eventstack.core.spec import Spec
 from eventstack.core.versions import at_least
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.names import fit_name
+from eventstack.stack.lineage import Lineage, first_name_of
 from eventstack.stack.predecessor import Predecessor
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings, Sidecar
@@ -93,12 +94,23 @@ class Service:
     spec: ServiceSpec
     """With all that it inherits."""
     client: Client | None
+    first_name: str
+    """Its name before any rename of its module."""
+
+    @property
+    def workload(self) -> str:
+        """The name of its own Deployment or StatefulSet. That of a StatefulSet is part of its claims' names."""
+        return self.first_name if self.spec.storage else self.name
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.spec.service_type in ("NodePort", "LoadBalancer")
 
     @property
     def app_id(self) -> str | None:
         """None without `dapr`."""
         dapr = self.spec.dapr
-        return (dapr.app_id or dapr.annotations.get(APP_ID, self.name)) if dapr else None
+        return (dapr.app_id or dapr.annotations.get(APP_ID, self.first_name)) if dapr else None
 
     @property
     def url(self) -> str:
@@ -126,6 +138,11 @@ class Module:
     findings: Findings = field(compare=False)
 
     @property
+    def first_name(self) -> str:
+        """What its data is named after."""
+        return first_name_of(self.name, self.declared.spec)
+
+    @property
     def name(self) -> str:
         return self.declared.name
 
@@ -137,10 +154,12 @@ class Module:
 @dataclass(frozen=True)
 class Stack:
     name: str
+    """What its data is named after: with `renamedFrom`, the first name that it had."""
     spec: StackSpec
     declarations: Mapping[str, Declaration]
     catalog_options: Mapping[str, Any]
     broker: Wiring | None
+    lineage: Lineage
     links: Mapping[str, Links] = field(default_factory=dict)
     """By module, for those with subjects of their own. A definition does not see these yet."""
     consumers: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -157,7 +176,7 @@ class Stack:
 
     def database_name(self, module: Module) -> str:
         database = module.spec.database
-        return database.name if database and database.name else fit_name(self.name, module.name)
+        return (database and database.name) or fit_name(self.lineage.first_stack(module.name), module.first_name)
 
 
 @dataclass
@@ -170,6 +189,11 @@ class ModuleContext:
     """At the module's config path."""
     _others: Mapping[str, Module]
     has_looked: bool = False
+
+    @property
+    def first_name(self) -> str:
+        """What its data, such as its Secrets, is named after. It differs from `name` with `renamedFrom`."""
+        return first_name_of(self.name, self.declared.spec)
 
     @property
     def name(self) -> str:

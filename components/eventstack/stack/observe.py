@@ -17,19 +17,22 @@ from eventstack.kube.uses import Use, uses_of
 from eventstack.stack.adopting import with_adoption
 from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
+from eventstack.stack.lineage import Relatives
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import seconds
+from eventstack.stack.stranding import refuse_stranding
 from eventstack.stack.topics import topics_of
 
 
-def observe_stack(component: Component, name: str, spec: StackSpec) -> ObservedStack:
-    component.sources.namespace = spec.namespace or name
+def observe_stack(component: Component, name: str, spec: StackSpec, relatives: Relatives) -> ObservedStack:
+    first_name = (*spec.renamed_from, name)[0]
+    component.sources.namespace = spec.namespace or first_name
     component.sources.patience = seconds(spec.workloads.timeout or "5m")
-    topics = topics_of(name, spec)
+    topics = topics_of(name, spec, relatives)
     broker = observe_broker(component, spec.broker, component.findings.at("broker"), topics) if spec.broker else None
-    return ObservedStack(broker, _secrets_to_copy(component, name, spec))
+    return ObservedStack(broker, _secrets_to_copy(component, first_name, spec))
 
 
 def _secrets_to_copy(component: Component, name: str, spec: StackSpec) -> list[Manifest] | None:
@@ -54,8 +57,9 @@ def check_references(component: Component, plan: StackPlan) -> None:
         return component.findings.at(*places.get(label) or (("modules", module) if module else ()))
 
     pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"))
+    by_label = {module.first_name: name for name, module in plan.all_modules.items()}
     uses: dict[Opaque, str | None] = {
-        use: each["metadata"]["labels"].get(MODULE)
+        use: by_label.get(each["metadata"]["labels"].get(MODULE))
         for each in pods
         if STACK in each["metadata"]["labels"]  # not the user's own objects
         for use in uses_of(each)
@@ -73,6 +77,7 @@ def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
         plan = replace(
             plan, resources=[namespace.kind.vet(namespace, live, component.owner, component.findings), *rest]
         )
+    refuse_stranding(cluster, plan, live, component.owner, component.findings)
     defined = {dig(each, "spec", "names", "kind") for each in manifests}
     for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and component.prerequisites_exist:

@@ -19,6 +19,7 @@ from eventstack.broker.server_rules import unsupported
 from eventstack.core.adoption import Report
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.differences import FieldChange, inline
+from eventstack.core.owner import rename_hint
 from eventstack.core.problems import EventstackError
 from eventstack.engine.guard import lists
 from eventstack.engine.provider import Props
@@ -215,6 +216,7 @@ class JetStreamHandler(HoldingHandler):
                 raise EventstackError(
                     f"{self._title(props)} belongs to the Pulumi stack {live.owner}. Choose another name, or remove it "
                     f"there with `keepOnDelete`. If that stack is gone, set `adopt: {live.owner}`."
+                    + rename_hint(live.owner, props["owner"])
                 )
             return
         # `check` gets no outputs to go by, but the refresh before it has dropped what is no longer ours.

@@ -13,6 +13,7 @@ from eventstack.core.differences import UNKNOWN, Hidden, differences, dig
 from eventstack.core.opaque import Derived, Opaque, substitute
 from eventstack.core.plan import OutputOf, Plan
 from eventstack.core.sensitive import FromConfig, FromSecret
+from eventstack.stack.kinds.generated.kind import carried_keys
 
 
 def compare(base: Checked, head: Checked) -> Preview:
@@ -20,14 +21,23 @@ def compare(base: Checked, head: Checked) -> Preview:
     steps: list[Change] = []
     for plan in head.plan.components:
         earlier: dict[str, Change] = {}
+        aliases = {entry.key: entry.former_logical_names(plan.former_names) for entry in plan.resources}
         for key, creation in _creations(plan, head, earlier):
-            earlier[key] = _step(before.pop(creation.key, None), creation)
+            names = (creation.logical_name, *aliases[key])
+            found_under = next((each for name in names if (each := (*creation.key[:2], name)) in before), ())
+            earlier[key] = _step(before.pop(found_under, None), creation)
         steps += earlier.values()
     steps += (
         replace(old, action="delete", recorded=old.wanted, live=old.wanted, wanted=None) for old in before.values()
     )
     warnings = [str(finding) for finding in head.findings if finding.severity == "warning"]
+    for former in (
+        each for each in head.environment.sections.renamed_from if each not in base.environment.sections.renamed_from
+    ):
+        warnings.append(f"`up` marks what {former} has under these names as this environment's, and restarts nothing")
+    carried = {(each["component"].partition("/")[2], each["id"]) for each in carried_keys(head.plan.stacks.values())}
     found = [(step, loss) for step in steps for loss in step.kind.possible_losses(step)]
+    found = [(step, loss) for step, loss in found if (step.component, loss.name) not in carried]
     counts = Counter(name for _, name in {(step.component, loss.name) for step, loss in found})
     losses = [
         replace(loss, name=f"{step.component}:{loss.name}") if counts[loss.name] > 1 else loss for step, loss in found

@@ -56,7 +56,11 @@ def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -
         elif (step := event.get("resOutputsEvent", {}).get("metadata")) and step["urn"] not in steps:
             # Some versions name a refresh by its result, so it is known by coming before the resource's own step.
             refreshes.setdefault(step["urn"], step)
-    resources = [_resource(step, refreshes.get(urn)) for urn, step in steps.items() if _is_a_real_resource(step)]
+    resources = [
+        _resource(step, refreshes.get(dig(step, "old", "urn") or urn))
+        for urn, step in steps.items()
+        if _is_a_real_resource(step)
+    ]
     printed = "".join(said.get("info#err", ()))
     warnings = [*said.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
     reports = reports_in(_tidy(warnings))

@@ -90,7 +90,7 @@ def _signing_key(context: ModuleContext) -> tuple[Config, Config]:
         )
         return {}, {}
     secret = {"data": {"signing-key": options.signing_key or {"generate": "rsa"}}}
-    return {"keys": secret}, {"SIGNING_KEY": {"secret": f"{context.name}-keys", "key": "signing-key"}}
+    return {"keys": secret}, {"SIGNING_KEY": {"secret": f"{context.first_name}-keys", "key": "signing-key"}}
 
 
 def _module_clients(context: ModuleContext) -> dict[str, Client]:

@@ -96,7 +96,7 @@ def _v3(context: ModuleContext) -> Config:
 
 
 def _key(context: ModuleContext) -> Config:
-    return {"CONFIG_ENCRYPTION_KEY": {"secret": f"{context.name}-keys", "key": "encryption-key"}}
+    return {"CONFIG_ENCRYPTION_KEY": {"secret": f"{context.first_name}-keys", "key": "encryption-key"}}
 
 
 def _env(context: ModuleContext) -> Config:

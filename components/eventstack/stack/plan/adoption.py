@@ -26,9 +26,11 @@ def with_adopt(
         for key in _keys_of(stack, module, entries):
             users.setdefault(key, []).append(module.name)
 
+    by_label = {module.first_name: name for name, module in modules.items()}
+
     def adopts(entry: Planned) -> bool:
         labelled = dig(entry.kind.manifest(entry), "metadata", "labels", MODULE)
-        names = [labelled] if labelled in chosen else users.get(entry.key)
+        names = [by_label[labelled]] if labelled in by_label else users.get(entry.key)
         return any(chosen[name] for name in names) if names else stack.spec.adopt
 
     return [entry.kind.adopting(entry) if adopts(entry) else entry for entry in entries]

@@ -11,6 +11,7 @@ from eventstack.kube.names import is_dns_subdomain
 from eventstack.kube.uses import encode
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.generated.kind import GeneratedKey, encrypting_marks, generated_value
+from eventstack.stack.lineage import title_of
 from eventstack.stack.plan.config_files import config_content
 from eventstack.stack.plan.database_roles import own_role
 from eventstack.stack.plan.objects import stack_object
@@ -72,8 +73,9 @@ class DataObjects:
             for name, spec, place in entries
             if enabled and isinstance(spec, ConfigSpec)
         ]
+        sources = tuple((home.namespace, title_of(home.names[-1])) for home in self.stack.lineage.homes(module.name))
         for name, data in secrets:
-            values = {key: self._value(f"{name}/{key}", value, enabled) for key, value in data.items()}
+            values = {key: self._value(f"{name}/{key}", value, enabled, sources) for key, value in data.items()}
             objects.append(self._object("Secret", name, module.name, data=encoded(values)))
         if role := own_role(self.stack, module):
             self.generated[role.password_id] = GeneratedKey("password", in_use=enabled)
@@ -95,10 +97,10 @@ class DataObjects:
         ]
         return self._declared + derived
 
-    def _value(self, id_: str, value: Value | Generate, in_use: bool) -> Value:
+    def _value(self, id_: str, value: Value | Generate, in_use: bool, sources: tuple[tuple[str, str], ...]) -> Value:
         if not isinstance(value, Generate):
             return value
-        self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use)
+        self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use, sources)
         return generated_value(id_, value.generate)
 
     def _object(self, kind: str, name: str, module: str | None, **content: Mapping[str, Value]) -> Manifest:

@@ -3,7 +3,10 @@
 The names come in as psql variables, so no text of a user's is ever part of the SQL or of the shell command.
 """
 
+from collections.abc import Sequence
 from typing import Literal
+
+from eventstack.core.owner import former_environment, split_mark, with_title, without_organization
 
 Use = Literal["alone", "lasting", "shared"]
 """`alone` is an ephemeral stack's, `lasting` any other's, and `shared` takes the database whoever made it."""
@@ -49,6 +52,26 @@ DROP DATABASE :"name" WITH (FORCE);
 \endif
 """
 )
+
+MARK_ANEW_SQL = r"""\set formers `printf %s "$FORMER_MARKS"`
+\set role `printf %s "$ROLE"`
+SELECT format('COMMENT ON DATABASE %I IS %L', datname, :'mark' || ending)
+FROM pg_database, unnest(string_to_array(:'formers', ',')) AS former, unnest(ARRAY['', ' (ephemeral)']) AS ending
+WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = former || ending \gexec
+SELECT format('COMMENT ON ROLE %I IS %L', rolname, opening || :'mark')
+FROM pg_roles, unnest(string_to_array(:'formers', ',')) AS former,
+  unnest(ARRAY['', 'A login of ' || :'role' || '. ']) AS opening
+WHERE (opening <> '' OR rolname = :'role') AND shobj_description(oid, 'pg_authid') = opening || former \gexec
+"""
+
+
+def former_marks(owner: str, environments: Sequence[str], titles: Sequence[str]) -> str:
+    """Every comment that a database may have from before a rename, with and without an organization."""
+    present, title = split_mark(owner)
+    earlier = (former_environment(each, present.rpartition(":")[0]) for each in environments)
+    forms = (form for each in (present, *earlier) for form in (each, without_organization(each)))
+    marks = {with_title(form, each) for form in forms for each in (title, *titles)}
+    return ",".join(MADE_BY + mark for mark in sorted(marks - {owner}))
 
 
 def goes_by_name_alone(drop_job: object) -> bool:

@@ -53,9 +53,9 @@ def own_role(stack: Stack, module: Module) -> OwnRole | None:
         return None
     name = stack.database_name(module)
     # The id has no slash, since no Secret has the value to take back: after a lost state there is a new login.
-    return OwnRole(
-        name if len(name) <= _STEM else fit_name(name, limit=_STEM), f"login.{module.name}.{database.rotation}"
-    )
+    # So there is in another stack.
+    holder = f"{module.first_name}.in.{stack.name}" if stack.lineage.first(module.name).home else module.first_name
+    return OwnRole(name if len(name) <= _STEM else fit_name(name, limit=_STEM), f"login.{holder}.{database.rotation}")
 
 
 def check_roles(stack: Stack, modules: Mapping[str, Module]) -> None:

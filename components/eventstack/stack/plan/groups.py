@@ -91,10 +91,10 @@ def _collector_part(url: str, insecure: bool, name: str) -> str:
 
 
 def uses_broker(module: Module) -> bool:
-    return _uses_topics(module) or module.spec.is_wired
+    return uses_topics(module) or module.spec.is_wired
 
 
-def _uses_topics(module: Module) -> bool:
+def uses_topics(module: Module) -> bool:
     return module.spec.has_topic or bool(module.spec.consumes and module.spec.consumes.sources)
 
 
@@ -103,7 +103,7 @@ def broker_variables(context: ContainerContext) -> Mapping[str, Variable]:
     if wiring is None or not uses_broker(context.module):
         return {}
     values: dict[str, Value] = {}
-    if _uses_topics(context.module):
+    if uses_topics(context.module):
         values |= wiring.variables(
             context.module.name,
             publishes=spec.has_topic,

@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.core.opaque import Value, concat, derive
+from eventstack.core.plan import OWNER
 from eventstack.core.problems import Findings
 from eventstack.core.versions import at_least, parse_version
 from eventstack.kube.manifests import Manifest, present
 from eventstack.kube.names import fit_name
 from eventstack.stack.definition import Module
-from eventstack.stack.kinds.run.kind import CREATE_LOGIN, RETIRE_LOGINS, Run
+from eventstack.stack.kinds.run.kind import CREATE_LOGIN, MARK_DATABASE, RETIRE_LOGINS, Run
 from eventstack.stack.labels import MODULE, STACK, STEP
+from eventstack.stack.lineage import title_of
 from eventstack.stack.plan import database_marks, database_roles, postgres
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.inheritance import inherit
@@ -46,6 +48,28 @@ def database_run(pods: PodBuilder, module: Module) -> Run | None:
     timeout = _timeout(_inherit(pods, module, JobSpec()))
     job = _psql(pods, module, "create-database", database_marks.CREATE_SQL, {})
     return replace(run, job=job, once_for=once_for, timeout=timeout)
+
+
+def marking_run(pods: PodBuilder, module: Module) -> Run | None:
+    """After a rename, the step that puts the present owner in the comments of the database and of its roles."""
+    stack, lineage = pods.stack, pods.stack.lineage
+    server, role = postgres.server_of(stack, module), database_roles.own_role(stack, module)
+    homes = [] if postgres.use_of(stack, module) == "shared" else lineage.homes(module.name)
+    titles = list(map(title_of, (*lineage.former_names, *(name for home in homes for name in home.names))))
+    environments = list(lineage.relatives.former_environments)
+    if not (server and (postgres.creates_database(server) or role) and (titles or environments)):
+        return None
+    if not module.declared.enabled:
+        return Run(module.name, MARK_DATABASE)
+    variables = {"FORMER_MARKS": derive(database_marks.former_marks, OWNER, environments, titles)}
+    variables |= {"ROLE": role.owner} if role else {}
+    return Run(
+        module.name,
+        MARK_DATABASE,
+        job=_psql(pods, module, MARK_DATABASE, database_marks.MARK_ANEW_SQL, variables),
+        once_for=concat(OWNER, " on ", _database_id(pods, module)),
+        timeout=_timeout(_inherit(pods, module, JobSpec())),
+    )
 
 
 def role_runs(pods: PodBuilder, module: Module) -> tuple[Run, Run] | None:
@@ -90,7 +114,7 @@ def migration_run(pods: PodBuilder, module: Module) -> Run | None:
     name = fit_name(module.name, module.version, "db-migration")
     job = _job(pods, module, "migrate", name, "migrate", spec, module.findings.at("database", "migrate"))
     # In light mode the module's pods are the stack's one pod.
-    own_pods = f"{STACK}={pods.stack.name}" + ("" if pods.stack.spec.light else f",{MODULE}={module.name}")
+    own_pods = f"{STACK}={pods.stack.name}" + ("" if pods.stack.spec.light else f",{MODULE}={module.first_name}")
     return Run(
         module.name,
         "migrate",

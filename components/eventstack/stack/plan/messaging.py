@@ -41,7 +41,8 @@ def plan_messaging(
 ) -> Messaging | None:
     """A disabled module keeps its topic, so that what it published still reaches its readers."""
     enabled = {name: module for name, module in modules.items() if module.declared.enabled}
-    subscriptions = _subscriptions(stack, modules, findings)
+    members = _members(stack, modules, findings)
+    subscriptions = _subscriptions(stack, members, findings)
     own_keys = [findings.at(key) for key in _NEEDS_NATS if getattr(stack.spec, key)]
     if (wiring := stack.broker) is None:
         needy = [module.findings for module in enabled.values() if uses_broker(module)] or own_keys
@@ -52,7 +53,7 @@ def plan_messaging(
         site_of(stack.name, wiring.spec, observed, stack.namespace, stack.spec.ephemeral),
         module_boxes(enabled),
     )
-    publishers = [name for name, module in modules.items() if module.spec.has_topic]
+    publishers = [name for name, module in members.items() if module.spec.has_topic]
     topics = plan_stack_broker(site, wiring, publishers, subscriptions, findings.at("broker"), boxes)
     parties = {
         name: Party(each.spec, each.findings, boxes[name]) for name, each in enabled.items() if each.spec.is_wired
@@ -64,23 +65,26 @@ def plan_messaging(
                 "Use `publishes: true` and `consumes`.",
             )
         return Messaging("", stack.name, topics.resources, topics.outputs, topics.context)
-    _check_names(subscriptions, parties)
+    _check_names(map(wiring.first, subscriptions), parties)
     if stack.spec.publishes:
         parties[ELSEWHERE] = Party(
             Traffic(publishes=stack.spec.publishes), findings, Box("consumer", ELSEWHERE, (ELSEWHERE,))
         )
     entries = plan_stores(site, stack.spec, topics.resources, "broker", findings)
     paths = places_of(stack.spec, findings)
-    own = presence_of(Plan("StackComponent", stack.name, entries, topics.outputs), site.account, stack.spec, paths)
+    own = presence_of(
+        Plan("StackComponent", stack.lineage.present, entries, topics.outputs), site.account, stack.spec, paths
+    )
     wired = wire(site, entries, own, others, parties)
     check_sharing([wired.presence], findings)
     entries = one_copy_each(wired.entries)
     outputs = broker_outputs(wiring.spec, entries, wiring.mode, topics.outputs["subjects"])
     readers = (*(site.account.readers_group(each.name) for each in topics.of("Stream")), *wired.readers)
     consumers = {name: list(wired.links.get(name, {}).get("consumers", ())) for name in enabled}
-    for each in topics.of("Consumer"):
-        if (name := each.inputs["consumer"]) not in stack.spec.consumers:
-            consumers[name].append(each.name)
+    for name, module in enabled.items():
+        home = wiring.elsewhere.get(name, wiring)
+        streams = sorted(set(map(home.stream, module.spec.consumes.sources if module.spec.consumes else ())))
+        consumers[name] += (f"{stream}/{module.first_name}" for stream in streams)
     return Messaging(
         "",
         stack.name,
@@ -94,26 +98,47 @@ def plan_messaging(
     )
 
 
+def _members(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> dict[str, Module]:
+    """The modules whose topics and consumers this stack keeps: those that began here, wherever they run."""
+    guests = {
+        name: replace(guest, findings=replace(findings, path=guest.findings.path))
+        for name, guest in stack.lineage.relatives.guests.items()
+    }
+    return guests | {name: module for name, module in modules.items() if stack.lineage.first(name).home is None}
+
+
 def _subscriptions(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> dict[str, Subscription]:
     readers = [
-        (module.name, module.spec.consumes, module.findings.at("consumes"))
-        for module in modules.values()
+        (name, module.spec.consumes, module.findings.at("consumes"))
+        for name, module in modules.items()
         if module.declared.enabled and module.spec.consumes and module.spec.consumes.sources
     ]
     readers += ((name, reader, findings.at("consumers", name)) for name, reader in stack.spec.consumers.items())
-    subscriptions = {}
+    subscriptions: dict[str, Subscription] = {}
     for name, consumption, place in readers:
-        if name in subscriptions:
+        if name in stack.spec.consumers and name in (*subscriptions, *_first_names(stack, subscriptions)):
             place.error("a module's own consumer has this name", "Rename it.")
-        _check_sources(consumption, modules, place)
+        _check_sources(stack, consumption, modules, place)
         group = getattr(consumption, "group", None)
         subscriptions[name] = Subscription(consumption.sources, consumption, group=group, findings=place)
     return subscriptions
 
 
-def _check_sources(consumption: Consumption, modules: Mapping[str, Module], findings: Findings) -> None:
+def _first_names(stack: Stack, modules: Iterable[str]) -> Iterable[str]:
+    return map(stack.broker.first, modules) if stack.broker else ()
+
+
+def _check_sources(stack: Stack, consumption: Consumption, modules: Mapping[str, Module], findings: Findings) -> None:
+    present = {each.name: name for name, formers in stack.lineage.modules.items() for each in formers}
     for source in consumption.sources:
-        if source not in modules:
+        if source not in modules and (home := stack.lineage.first(source).home):
+            findings.error(
+                f"the topic of `{source}` stays with the stack `{home.names[-1]}`",
+                "Read it by its subject, with `consumers: {NAME: {subjects: […]}}` on a module.",
+            )
+        elif source not in modules and source in present:
+            findings.error(f"the module `{source}` is now called `{present[source]}`", "Write that name.")
+        elif source not in modules:
             findings.error(f"there is no module `{source}`", choose_from(source, modules))
         elif subjects := modules[source].spec.subjects:
             findings.error(

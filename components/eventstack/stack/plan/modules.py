@@ -17,8 +17,9 @@ from eventstack.kube.names import fit_name
 from eventstack.stack.definition import Client, Declaration, Module, ModuleContext, Service, Stack
 from eventstack.stack.plan.images import may_move
 from eventstack.stack.plan.inheritance import inherit, override
-from eventstack.stack.plan.order import dependency_order
+from eventstack.stack.plan.order import dependency_order, depth_first
 from eventstack.stack.plan.probes import uses_own_port
+from eventstack.stack.plan.renames import with_first_names
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import WorkloadSettings
 from eventstack.stack.spec.service import Http, ServiceSpec
@@ -141,7 +142,7 @@ def _resolve(stack: Stack, declared: Declaration, defined: Any, report: Findings
     graph = {key: service.spec.after for key, service in services.items()}
     dependency_order(graph, report.at("services"), "after", "service")
     by_name = sorted(services.values(), key=lambda service: (service.key != declared.name, service.key))
-    return Module(declared, spec, tuple(by_name), findings)
+    return with_first_names(stack.lineage, Module(declared, spec, tuple(by_name), findings))
 
 
 def _check_version(declared: Declaration, spec: ModuleSpec, findings: Findings) -> None:
@@ -182,10 +183,11 @@ def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping
 
 def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec: ServiceSpec) -> Service:
     name = module_name if key == module_name else fit_name(module_name, key)
-    client = None
+    client, lineage = None, stack.lineage
+    first_name = lineage.first_service(module_name, key)
     if declaration := spec.oauth_client or module.oauth_client:
-        holder = name if spec.oauth_client else module_name
-        secret = FromSecret(secret=f"auth-client-{stack.name}-{holder}", key="secret")
+        holder = first_name if spec.oauth_client else lineage.first(module_name).name
+        secret = FromSecret(secret=f"auth-client-{lineage.first_stack(module_name)}-{holder}", key="secret")
         client = Client(declaration.id or holder, secret, declaration)
     settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
     if spec.storage:  # more pods would mean more volumes, each with data of its own
@@ -193,7 +195,7 @@ def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec:
         settings = settings.model_copy(update={field: getattr(own, field) for field in _NOT_FROM_THE_STACK})
     if settings.http is not None and not settings.http:
         settings = settings.model_copy(update={"http": None})
-    return Service(name, key, module_name, None, settings, client)
+    return Service(name, key, module_name, None, settings, client, first_name)
 
 
 def _listens(spec: ServiceSpec) -> bool:
@@ -202,14 +204,19 @@ def _listens(spec: ServiceSpec) -> bool:
 
 
 def _with_ports(stack: Stack, modules: list[Module]) -> dict[str, Module]:
-    """A disabled module keeps its numbers and opt-in ones count last, so that a toggle moves no other port."""
+    """A disabled module keeps its numbers and opt-in ones count last, so that a toggle moves no other port.
+
+    The order is that of the first names, so that a rename moves none either.
+    """
+    by_name = {module.name: module for module in sorted(modules, key=lambda module: module.first_name)}
+    order = depth_first({name: module.spec.depends_on for name, module in by_name.items()})[0]
     everything = [service for module in modules for service in module.services]
     fixed = {each.spec.port for each in everything} | {one.port for each in everything for _, one in each.further_ports}
     numbers: Iterator[int] = itertools.repeat(DEFAULT_PORT)
     if stack.spec.light:
         numbers = (number for number in itertools.count(FIRST_LIGHT_PORT) if number not in fixed)
     numbered = {}
-    for module in sorted(modules, key=lambda module: module.declared.opt_in):
+    for module in sorted(map(by_name.__getitem__, order), key=lambda module: module.declared.opt_in):
         services = tuple(
             replace(service, port=service.spec.port or next(numbers)) if _listens(service.spec) else service
             for service in module.services

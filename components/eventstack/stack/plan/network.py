@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from eventstack.core.merge import without_nulls
 from eventstack.core.problems import Findings
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.kube.manifests import Manifest, present
@@ -22,21 +23,23 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
             if service.spec.storage:
                 yield _headless(stack, service)
             if ports:
-                selector = pod_selector(stack, service)
-                yield stack_object(
-                    stack,
-                    "v1",
-                    "Service",
-                    service.name,
-                    module.name,
-                    labels={
-                        **service.spec.selector,
-                        **service.spec.labels,
-                        "app.kubernetes.io/service-name": service.name,
-                    },
-                    annotations=service.spec.service_annotations,
-                    spec=present(type=service.spec.service_type, selector=selector, ports=ports),
-                )
+                yield from _services(stack, service, ports)
+
+
+def _services(stack: Stack, service: Service, ports: Sequence[Mapping[str, Any]]) -> Iterator[Manifest]:
+    """An outside address and node ports belong to one object, so after a rename that stays beside the new name's."""
+
+    def named(name: str, annotations: Mapping[str, Any], type_: str | None, ports: object) -> Manifest:
+        labels = {**service.spec.selector, **service.spec.labels, "app.kubernetes.io/service-name": name}
+        body = present(type=type_, selector=pod_selector(stack, service), ports=ports)
+        return stack_object(
+            stack, "v1", "Service", name, service.module, labels=labels, annotations=annotations, spec=body
+        )
+
+    name = service.first_name if service.is_exposed else service.name
+    yield named(name, service.spec.service_annotations, service.spec.service_type, ports)
+    if name != service.name:
+        yield named(service.name, {}, None, [without_nulls({**port, "nodePort": None}) for port in ports])
 
 
 def _headless(stack: Stack, service: Service) -> Manifest:
@@ -65,14 +68,10 @@ def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
     return ports
 
 
-def _is_exposed(service: Service) -> bool:
-    return service.spec.service_type in ("NodePort", "LoadBalancer")
-
-
 def _check_ports(service: Service, ports: Sequence[Mapping[str, Any]], findings: Findings) -> None:
     if service.spec.service_type and not ports:
         findings.at("serviceType").error("without a port there is no Service", "Add `http` or `ports`.")
-    if any("nodePort" in port for port in ports) and not _is_exposed(service):
+    if any("nodePort" in port for port in ports) and not service.is_exposed:
         findings.error("only a NodePort or LoadBalancer has a `nodePort`", "Add `serviceType: NodePort`.")
     if len({(port["port"], port["protocol"]) for port in ports}) < len(ports):
         findings.at("ports").error("two ports have the same number", "Change one.")
@@ -91,8 +90,8 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
     for module in modules.values():
         for service in module.services:
             http = service.spec.http
-            opened = [(service.port, "TCP")] if http and (_is_public(http) or _is_exposed(service)) else []
-            if _is_exposed(service):
+            opened = [(service.port, "TCP")] if http and (_is_public(http) or service.is_exposed) else []
+            if service.is_exposed:
                 opened += ((extra.port, extra.protocol) for _, extra in service.further_ports if extra.service)
             if ports := [{"port": number, "protocol": protocol} for number, protocol in opened]:
                 yield policy(f"allow-{service.name}-ingress", service, {"ports": ports})
@@ -121,9 +120,9 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     is_open_to_all = bool(http and _is_public(http))
     if not any(port["name"] != "http" or not is_open_to_all for port in service_ports(stack, service)):
         return peers
-    callers = [other.name for other in modules.values() if module.name in other.spec.depends_on]
+    callers = [other.first_name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:
-        callers.append(module.name)
+        callers.append(module.first_name)
     peers += (_pods({MODULE: caller}) for caller in sorted(callers))
     if stack.spec.light and callers:
         peers.append(_pods({NAME: stack.name}))

@@ -9,7 +9,8 @@ from eventstack.stack.labels import MODULE, NAME, STACK
 
 
 def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
-    return {STACK: stack.name, MODULE: module} if module else {STACK: stack.name}
+    """They keep the first names, so that a selector finds a renamed module's old pods beside its new ones."""
+    return {STACK: stack.name, MODULE: stack.lineage.first(module).name} if module else {STACK: stack.name}
 
 
 def layout(stack: Stack) -> str:
@@ -18,7 +19,7 @@ def layout(stack: Stack) -> str:
 
 def pod_selector(stack: Stack, service: Service) -> dict[str, str]:
     """By default the name of the Deployment that runs the service."""
-    return {NAME: stack.name} if stack.spec.light else service.spec.selector or {NAME: service.name}
+    return {NAME: stack.name} if stack.spec.light else service.spec.selector or {NAME: service.workload}
 
 
 def stack_object(

@@ -58,10 +58,11 @@ def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[tuple[M
 def _routings(stack: Stack, service: Service, http: Http) -> list[_Routing]:
     found: dict[str, _Routing] = {}
     for each in http.published:
-        # Named by what tells it apart, so that an edit of its annotations replaces nothing.
-        by_hosts = fit_name(service.name, *each.hosts)
+        # Named by what tells it apart, so that an edit of its annotations replaces nothing. Nor does a rename:
+        # a controller may refuse a second route for the same path.
+        by_hosts = fit_name(service.first_name, *each.hosts)
         is_apart = each.annotations or each.tls
-        name = fit_name(service.name, *each.hosts, each.path, each.path_type) if is_apart else by_hosts
+        name = fit_name(service.first_name, *each.hosts, each.path, each.path_type) if is_apart else by_hosts
         if name not in found:
             own = IngressSpec.model_validate(each.as_layer({"annotations", "tls"}))
             ingress = merge_specs(IngressSpec, stack.spec.ingress, http.ingress, own)

@@ -5,6 +5,7 @@ For each module: database, login, pre-upgrade hooks, migration, workloads. Once 
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from eventstack.core.differences import dig
 from eventstack.core.plan import Planned
@@ -23,6 +24,7 @@ from eventstack.stack.plan.data import derived_name
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.objects import layout
 from eventstack.stack.plan.order import depth_first
+from eventstack.stack.plan.renames import former_stops, with_record
 from eventstack.stack.plan.workloads import Workload
 
 _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}`."
@@ -30,6 +32,7 @@ _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}
 
 @dataclass(frozen=True)
 class ModuleJobs:
+    marking: Run | None
     database: Run | None
     login: tuple[Run, Run] | None
     """The steps that make its own login, and that end the earlier ones."""
@@ -94,13 +97,13 @@ class _Scheduler:
         other_layout = f"{STACK}={self.stack.name},{LAYOUT}!={layout(self.stack)}"
         self.stopping.append(Run(None, "stop-other-layout", stop=other_layout))
         self.gate = self.add(self.stopping[0].planned(self.stack.namespace, self.base, False))
-        for manifest in parts.services:
+        for manifest in (each for each in parts.services if not self.is_switched(each)):
             self.apply(manifest, [self.gate])
         for manifest, adopts in parts.dapr:
             self.add(plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT))
         for manifest in parts.dapr_resources:
             self.apply(manifest, [self.gate, *parts.broker, *self.holders_of(secrets_of(manifest))])
-        for manifest, service in parts.routes:
+        for manifest, service in (each for each in parts.routes if not self.is_switched(each[0])):
             self.apply(manifest, [f"Service {self.stack.namespace}/{service}"])
         for module in self.modules.values():
             self.ready[module.name] = self.install(module)
@@ -111,6 +114,7 @@ class _Scheduler:
         covered = set(map(id, self.resumed))
         rest = [each for each in parts.workloads if id(each) not in covered]
         resumed = self.resume(None, rest, self.stopping[1:] if self.stack.spec.light else [], everything)
+        self.switch_traffic(resumed)
         for module in self.modules.values():
             self.finish(module, resumed)
         return list(self.steps.values())
@@ -121,6 +125,23 @@ class _Scheduler:
 
     def apply(self, manifest: Manifest, after: Iterable[str], timeout: int | None = None) -> str:
         return self.add(planned_object(manifest, self.stack.namespace, after, timeout))
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The present names of the renamed modules, by their labels."""
+        return {self.modules[name].first_name: name for name in self.stack.lineage.modules}
+
+    def is_switched(self, manifest: Manifest) -> bool:
+        """Whether it takes traffic from outside to a renamed module, and so must not lead there before its pods do."""
+        is_inside = manifest["kind"] == "Service" and manifest["spec"].get("type") in (None, "ClusterIP")
+        return not is_inside and dig(manifest, "metadata", "labels", MODULE) in self.renamed
+
+    def switch_traffic(self, resumed: str) -> None:
+        for manifest, service in (*((each, None) for each in self.parts.services), *self.parts.routes):
+            if self.is_switched(manifest):
+                module = self.renamed[manifest["metadata"]["labels"][MODULE]]
+                serving = [resumed] if self.stack.spec.light else [self.gate, *self.ready[module]]
+                self.apply(manifest, [*serving, *([f"Service {self.stack.namespace}/{service}"] if service else [])])
 
     def role_of(self, manifest: Manifest) -> list[str]:
         """The API server lets only an administrator bind a Role that does not exist yet."""
@@ -139,10 +160,11 @@ class _Scheduler:
         if self.stack.spec.disabled:  # it runs nothing, but remembers what has run
             run = replace(run, job=None, once_for=None, stop=None)
         self.stopping += [run] if run.stop else []
+        run = with_record(self.stack.lineage, run)
         return [self.add(run.planned(self.stack.namespace, needs, bool(self.parts.producers)))]
 
     def concurrent_migrations(self) -> list[str]:
-        return [f"Run {name}/migrate" for name in self.parts.jobs if self.overlaps(name)]
+        return [f"Run {self.modules[name].first_name}/migrate" for name in self.parts.jobs if self.overlaps(name)]
 
     def overlaps(self, module: str) -> bool:
         database = self.modules[module].spec.database
@@ -150,7 +172,8 @@ class _Scheduler:
 
     def install(self, module: Module) -> list[str]:
         jobs = self.parts.jobs[module.name]
-        before = [*(self.add_run(jobs.database, self.base) if jobs.database else self.base)]
+        before = self.add_run(jobs.marking, self.base) if jobs.marking else [*self.base]
+        before = self.add_run(jobs.database, before) if jobs.database else before
         if jobs.login:
             before = self.add_run(jobs.login[0], before)
             if secret := self.held_back.get(module.name):
@@ -162,15 +185,19 @@ class _Scheduler:
         if jobs.migration:
             migrated = self.add_run(jobs.migration, before)
             before = before if self.overlaps(module.name) else migrated
+        former = list(former_stops(self.stack, module))
+        for stop in former:
+            before = self.add_run(stop, before)
         if self.stack.spec.light:
             return before
         workloads = {
             each.services[0].key: each for each in self.parts.workloads if each.services[0].module == module.name
         }
         stopping = [jobs.migration] if jobs.migration and jobs.migration.stop else []
+        stopping += former
         if module.spec.stop_removed_services and workloads:
-            kept = ",".join(service.name for service in module.services)
-            selector = f"{STACK}={self.stack.name},{MODULE}={module.name},{NAME} notin ({kept})"
+            kept = ",".join(service.workload for service in module.services)
+            selector = f"{STACK}={self.stack.name},{MODULE}={module.first_name},{NAME} notin ({kept})"
             stopping.append(Run(module.name, "stop-removed-services", stop=selector))
             before = self.add_run(stopping[-1], before)
         rolled: dict[str, str] = {}
@@ -188,7 +215,7 @@ class _Scheduler:
             # The Deployment that it was before it had `storage` has the same name, and would serve beside it.
             former = f"{STACK}={self.stack.name},{NAME}={service.name},{STATEFUL}!=true"
             stop = Run(service.module, fit_name("stop-stateless", service.key), stop=former)
-            needs = [*needs, *self.claims.get(service.name, ())]
+            needs = [*needs, *self.claims.get(service.workload, ())]
             needs += self.add_run(stop, needs)
         key = self.apply(workload.deployment, needs, workload.timeout)
         for companion in workload.companions:

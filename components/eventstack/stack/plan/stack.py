@@ -14,12 +14,14 @@ from eventstack.core.problems import Findings
 from eventstack.core.spec import to_data
 from eventstack.core.urls import warn_of_secrets
 from eventstack.dapr.plan import compare_internal_ports, services_for
-from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.manifests import Manifest, annotated, identify
 from eventstack.kube.names import is_dns_label
 from eventstack.stack.definition import Catalog, Module, Stack
 from eventstack.stack.kinds.generated.kind import plan_generated
 from eventstack.stack.kinds.namespace.kind import plan_namespace
+from eventstack.stack.kinds.namespace.record import record
 from eventstack.stack.kinds.run.kind import Run
+from eventstack.stack.lineage import Lineage, Relatives
 from eventstack.stack.plan import jobs, network, postgres
 from eventstack.stack.plan.accounts import plan_accounts
 from eventstack.stack.plan.adoption import with_adopt
@@ -33,6 +35,7 @@ from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.plan.outputs import picture, stack_outputs
 from eventstack.stack.plan.patches import Patcher, extra_objects
 from eventstack.stack.plan.pods import PodBuilder
+from eventstack.stack.plan.renames import after_former_topics, check_lineage, wiring_by_first_names
 from eventstack.stack.plan.restarts import with_values_hash
 from eventstack.stack.plan.routes import plan_routes
 from eventstack.stack.plan.schedule import ModuleJobs, Parts, schedule
@@ -59,6 +62,7 @@ class StackPlan(Plan):
     stack: Stack
     modules: Mapping[str, Module]
     """The enabled ones, in install order."""
+    all_modules: Mapping[str, Module]
     presence: Presence | None
     others: Layout
     """What it was told of the other components on its server."""
@@ -71,9 +75,11 @@ def plan_stack(
     findings: Findings,
     catalogs: Iterable[Catalog] = (),
     others: Layout | None = None,
+    relatives: Relatives | None = None,
 ) -> StackPlan:
     by_name = {catalog.name: catalog for catalog in catalogs}
-    stack = _describe(name, spec, observed, findings, by_name)
+    stack = _describe(Lineage.of(name, spec, relatives or Relatives()), spec, observed, findings, by_name)
+    check_lineage(stack, findings)
     everything = resolve_modules(stack, findings)
     modules = {name: module for name, module in everything.items() if module.declared.enabled}
     others = others or Layout()
@@ -94,11 +100,15 @@ def plan_stack(
     )
     del namespace["metadata"]["namespace"]
     namespace = patch(namespace)
+    if marks := record(stack.lineage.names, {each: stack.lineage.origin(each) for each in stack.lineage.modules}):
+        namespace = annotated(namespace, marks)
     patch.report_unused()
     _check_objects(parts, findings)
     if spec.disabled:
         parts = replace(parts, workloads=[])
     steps = schedule(stack, everything, parts)
+    if broker and broker.presence:
+        steps = list(after_former_topics(stack, everything, broker.presence.account, steps))
     resources = [
         plan_namespace(namespace, spec.ephemeral, steps, tuple(picture(stack, modules))),
         plan_generated(stack.namespace, data.generated, spec.ephemeral, steps),
@@ -113,7 +123,9 @@ def plan_stack(
         outputs,
         context,
         parts.producers,
+        former_names=stack.lineage.former_names,
         stack=stack,
+        all_modules=everything,
         modules=modules,
         presence=broker.presence if broker else None,
         others=others,
@@ -121,9 +133,13 @@ def plan_stack(
 
 
 def _describe(
-    name: str, spec: StackSpec, observed: ObservedStack | None, findings: Findings, catalogs: Mapping[str, Catalog]
+    lineage: Lineage,
+    spec: StackSpec,
+    observed: ObservedStack | None,
+    findings: Findings,
+    catalogs: Mapping[str, Catalog],
 ) -> Stack:
-    if not is_dns_label(name):
+    if not is_dns_label(name := lineage.present):
         findings.error(
             f"{name!r} cannot name a stack", "Use up to 63 lower-case letters, digits and hyphens, none at either end."
         )
@@ -136,8 +152,9 @@ def _describe(
             for each in declarations.values()
             if each.enabled and each.catalog and each.origin in each.catalog.broker_mode_modules
         ]
-        wiring = wiring_for(name, spec.broker, observed.broker if observed else None, versions, findings.at("broker"))
-    return Stack(name, spec, declarations, catalog_options(spec, catalogs, findings), wiring)
+        seen, place = observed.broker if observed else None, findings.at("broker")
+        wiring = wiring_by_first_names(wiring_for(lineage.names[0], spec.broker, seen, versions, place), lineage)
+    return Stack(lineage.names[0], spec, declarations, catalog_options(spec, catalogs, findings), wiring, lineage)
 
 
 def _plan_parts(
@@ -194,7 +211,9 @@ def _plan_jobs(pods: PodBuilder, module: Module, patch: Patcher) -> ModuleJobs:
         postgres.check_server(pods.stack, module)
     database, migration = jobs.database_run(pods, module), jobs.migration_run(pods, module)
     logins = jobs.role_runs(pods, module)
+    marking = jobs.marking_run(pods, module)
     return ModuleJobs(
+        marking=marking and patched(marking),
         database=database and patched(database),
         login=logins and (patched(logins[0]), patched(logins[1])),
         before=list(map(patched, jobs.hook_runs(pods, module, "pre-upgrade", module.spec.pre_upgrade))),
@@ -235,7 +254,7 @@ def _check_objects(parts: Parts, findings: Findings) -> None:
     for workload in parts.workloads:
         manifests += (workload.deployment, *workload.companions)
     for each in parts.jobs.values():
-        runs = (each.database, *(each.login or ()), *each.before, each.migration, *each.after)
+        runs = (each.marking, each.database, *(each.login or ()), *each.before, each.migration, *each.after)
         manifests += (*each.cron, *(run.job for run in runs if run and run.job))
     for manifest in manifests:
         if manifest["kind"] != "Secret" and holds_secret(manifest):

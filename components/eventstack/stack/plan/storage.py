@@ -21,7 +21,7 @@ _LONGEST_NAME = 52  # its pods get a label of this name and eleven more characte
 
 
 def headless_name(service: Service) -> str:
-    return fit_name(service.name, "headless")
+    return fit_name(service.workload, "headless")
 
 
 def as_stateful_set(stack: Stack, service: Service, deployment: Manifest) -> Manifest:
@@ -55,7 +55,7 @@ def plan_claims(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
                         stack,
                         "v1",
                         "PersistentVolumeClaim",
-                        f"{key}-{service.name}-{ordinal}",
+                        f"{key}-{service.workload}-{ordinal}",
                         labels={**service.spec.selector, **service.spec.labels, **_labels(stack, service)},
                         annotations=storage.annotations,
                         spec=_claim_spec(storage),
@@ -69,7 +69,7 @@ def check_storage(stack: Stack, service: Service, findings: Findings) -> None:
             "in light mode all services share one pod, which has no claims",
             "Turn `light` off, or set `storage: null` here and mount an `emptyDir` from `volumes`.",
         )
-    if len(service.name) > _LONGEST_NAME:
+    if len(service.workload) > _LONGEST_NAME:
         place.error(f"a StatefulSet's name has at most {_LONGEST_NAME} characters", "Shorten the service's name.")
     if spec.autoscaler:
         findings.at("autoscaler").error("the claims of `storage` need a fixed count", "Use `replicas`.")
@@ -93,7 +93,7 @@ def _replicas(service: Service) -> int:
 
 
 def _labels(stack: Stack, service: Service) -> dict[str, str]:
-    return {NAME: service.name, **stack_labels(stack, service.module)}
+    return {NAME: service.workload, **stack_labels(stack, service.module)}
 
 
 def _claim_spec(storage: Storage) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
     workloads = []
     for (module, service), part in zip(services, parts, strict=True):
         assert isinstance(part.settings, WorkloadSettings)
-        workloads.append(_workload(pods, service.name, module.name, [service], [part], part.settings))
+        workloads.append(_workload(pods, service.workload, module.name, [service], [part], part.settings))
     return workloads
 
 

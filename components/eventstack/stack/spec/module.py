@@ -10,6 +10,7 @@ from eventstack.broker.spec import ConsumerName, Traffic
 from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
 from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
+from eventstack.core.owner import one_or_more
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import REFERENCES, FromEnv, Text
 from eventstack.core.spec import Count, Spec
@@ -22,6 +23,14 @@ from eventstack.stack.spec.values import ExtraObject, Tag, Threshold, matching
 
 _DatabaseName = Annotated[
     str, matching(r"[a-zA-Z0-9_][-a-zA-Z0-9_]{0,62}", "a database name", "Use up to 63 letters, digits, `_` and `-`.")
+]
+_FormerName = Annotated[
+    str,
+    matching(
+        r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/)?[a-z]([-a-z0-9]{0,61}[a-z0-9])?",
+        "a module's name",
+        "Write it like `orders`, or `shop/orders` for one of another stack.",
+    ),
 ]
 _Schedule = Annotated[
     str, matching(r"@\w+( \w+)?|(\S+ +){4}\S+", "a cron schedule", "Write five fields, like `0 3 * * *`, or `@daily`.")
@@ -126,6 +135,9 @@ class ModuleSpec(ServiceSpec, Traffic):
     )
     versions: "dict[Threshold, ModuleSpec]" = Field(
         {}, description="Further settings by version. Only the highest threshold that `version` reaches applies."
+    )
+    renamed_from: Annotated[tuple[_FormerName, ...], one_or_more(_FormerName)] = Field(
+        (), description="Its former name or `stack/name`, which its data keeps. Several go from the first on."
     )
     disabled: bool | None = Field(None, description="Removes its objects. Its database and keys are kept.")
     adopt: bool | None = Field(None, description="Like the stack's, for what this module has and uses.")

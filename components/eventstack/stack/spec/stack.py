@@ -10,6 +10,7 @@ from eventstack.broker.stack_spec import StackBrokerSpec
 from eventstack.broker.subjects import Filled, ModuleSubject, Name
 from eventstack.core.merge import Options
 from eventstack.core.opaque import Opaque
+from eventstack.core.owner import one_or_more
 from eventstack.core.problems import InvalidError
 from eventstack.core.sensitive import Text
 from eventstack.core.spec import Shape, Spec
@@ -93,6 +94,9 @@ class Patch(Spec):
 
 class StackSpec(Stores):
     namespace: DnsLabel | None = Field(None, description="By default the stack's name.")
+    renamed_from: Annotated[tuple[DnsLabel, ...], one_or_more(DnsLabel)] = Field(
+        (), description="Its former name, which its namespace and its data keep. Several go from the first on."
+    )
     namespace_labels: Labels = Field({}, description="For the namespace.")
     namespace_annotations: Annotations = Field({}, description="For the namespace.")
     host: Host | None = Field(None, description="The public host name.")

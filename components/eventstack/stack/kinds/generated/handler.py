@@ -17,6 +17,7 @@ from pulumi import dynamic
 from eventstack.core import consent
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.differences import dig
+from eventstack.core.owner import with_title
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.kube.access import cluster_from, owner_in
 from eventstack.kube.fields import our_fields
@@ -24,6 +25,7 @@ from eventstack.kube.manifests import ObjectId
 from eventstack.kube.ownership import is_ours
 from eventstack.kube.uses import decode
 from eventstack.objects.deletion import delete_all
+from eventstack.stack.kinds.generated.carried import staying
 from eventstack.stack.kinds.generated.kind import key_losses, marked_keys
 from eventstack.stack.labels import MODULE
 
@@ -54,6 +56,7 @@ class GeneratedHandler(Handler):
                 values[id_], known[id_] = live.value, key
             if id_ not in values and key["inUse"]:
                 values[id_] = pulumi.UNKNOWN if consent.current.is_preview else generate(key["type"])
+        known = staying(known, news | {"namespace": olds.get("namespace")})
         require_consent(news["component"], [*key_losses(known, keys), *losses], expendable=news["ephemeral"])
         return news | {"values": values}
 
@@ -77,7 +80,7 @@ class GeneratedHandler(Handler):
             keys |= {id_: key for secret in ours for id_, key in marked_keys(secret).items()}
             if unplanned := [secret for secret in ours if secret["metadata"]["name"] not in wanted["secrets"]]:
                 holding.removal = partial(delete_all, cluster, unplanned)
-        return key_losses(keys, wanted["keys"])
+        return key_losses(staying(keys, was), wanted["keys"])
 
 
 class _DeployedKey(NamedTuple):
@@ -95,10 +98,14 @@ def _deployed_key(id_: str, olds: Props, news: Props) -> _DeployedKey | None:
     name, _, key = id_.partition("/")
     if not key or pulumi.contains_unknowns(news.get("cluster", {})):
         return None
-    for namespace in dict.fromkeys((news["namespace"], olds.get("namespace", news["namespace"]))):
+    places = [(each, news["owner"]) for each in (news["namespace"], olds.get("namespace", news["namespace"]))]
+    if id_ not in olds.get("values", {}):
+        sources = reversed(news["keys"][id_].get("from", ()))
+        places += ((each["namespace"], with_title(news["owner"], each["component"])) for each in sources)
+    for namespace, owner in dict.fromkeys(places):
         live = cluster_from(news.get("cluster")).get(ObjectId("v1", "Secret", namespace, name))
         is_adopted = _is_adopted(id_, news) and namespace == news["namespace"]
-        if live and (is_adopted or is_ours(live, news["owner"])) and (value := decode(dig(live, "data", key))):
+        if live and (is_adopted or is_ours(live, owner)) and (value := decode(dig(live, "data", key))):
             is_by_hand = not is_adopted and dig(our_fields(live), "f:data", f"f:{key}") is None
             return _DeployedKey(value, dig(marked_keys(live), id_, "type"), is_by_hand)
     return None

@@ -7,8 +7,8 @@ from eventstack.core.changes import Change
 from eventstack.core.consent import Loss
 from eventstack.core.kind import Kind
 from eventstack.core.opaque import Given
-from eventstack.core.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Planned
-from eventstack.kube.manifests import Manifest, annotation
+from eventstack.core.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
+from eventstack.kube.manifests import Manifest, annotation, present
 
 _ENCRYPTS = "eventstack.dev/encrypts"
 
@@ -18,6 +18,8 @@ class GeneratedKey(NamedTuple):
     encrypts: bool = False
     in_use: bool = True
     """If false it is kept, but not made."""
+    sources: tuple[tuple[str, str], ...] = ()
+    """The namespace and the title of each stack that its module has come from."""
 
 
 def encrypting_marks(secret: str, keys: Iterable[str], generated: Mapping[str, GeneratedKey]) -> dict[str, str]:
@@ -66,6 +68,7 @@ def plan_generated(
 ) -> Planned:
     keys = {
         id_: {"type": key.type, "encrypts": key.encrypts, "inUse": key.in_use}
+        | present(**{"from": [{"namespace": place, "component": title} for place, title in key.sources]})
         for id_, key in {"salt": GeneratedKey("password"), **generated}.items()
     }
     # The provider fills `values` in. Mocks call no provider, and give inputs back as they are.
@@ -80,3 +83,14 @@ def plan_generated(
     }
     secrets = [each.name for each in steps if each.kind.name == "Secret"]
     return Planned(KIND, "generated", inputs, holds=place | {"secrets": secrets})
+
+
+def carried_keys(plans: Iterable[Plan]) -> list[Inputs]:
+    """For the run's consent: the stack that loses one may be asked before the one that takes it is registered."""
+    return [
+        {"id": id_, "type": key["type"], "to": entry.inputs["namespace"], **source}
+        for plan in plans
+        for entry in plan.of("Generated")
+        for id_, key in entry.inputs["keys"].items()
+        for source in key.get("from", ())
+    ]

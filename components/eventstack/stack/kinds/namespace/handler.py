@@ -11,11 +11,12 @@ from eventstack.kube.cluster import Cluster
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.names import MANAGED_BY, OWNER
-from eventstack.kube.ownership import is_ours
+from eventstack.kube.ownership import is_ours, rival
 from eventstack.objects.claim import CLAIM, claim_loss
 from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
 from eventstack.stack.kinds.namespace.contents import reason_to_keep
 from eventstack.stack.kinds.namespace.lease import claim, release
+from eventstack.stack.kinds.namespace.record import RECORD, name_losses
 
 _MARKS = ("labels", "annotations")
 
@@ -34,6 +35,7 @@ class NamespaceHandler(Handler):
         live = live if live and not is_going(live) else _create(cluster, news)
         claim(cluster, live, news["owner"])
         marks = {key: dict.fromkeys(olds.get(key, {})) | news[key] for key in _MARKS}
+        marks["annotations"] = dict.fromkeys(RECORD) | marks["annotations"]
         if any(
             live["metadata"].get(key, {}).get(name) != value for key in _MARKS for name, value in marks[key].items()
         ):
@@ -45,7 +47,9 @@ class NamespaceHandler(Handler):
         if live is None or is_going(live):
             return None
         found = props | {
-            key: {name: value for name, value in live["metadata"].get(key, {}).items() if name in props[key]}
+            key: {
+                name: value for name, value in live["metadata"].get(key, {}).items() if name in (*props[key], *RECORD)
+            }
             for key in _MARKS
         }
         return dynamic.ReadResult(id_, found, inputs=dict(found))
@@ -58,6 +62,8 @@ class NamespaceHandler(Handler):
         for job in cluster.select("batch/v1", "Job", identity.name, metadata_only=True):
             if is_ours(job, props["owner"]):
                 cluster.delete(identify(job))
+        if live["metadata"].get("annotations", {}).keys() & set(RECORD) and not rival(live, props["owner"]):
+            cluster.patch(identity, {"metadata": {"annotations": dict.fromkeys(RECORD)}})
         if not is_ours(live, props["owner"]):
             release(cluster, live, props["owner"])
             return
@@ -78,7 +84,11 @@ class NamespaceHandler(Handler):
             if is_ours(live, owner) and live["metadata"]["name"] not in planned and not is_going(live)
         ]
         holding.removal = partial(delete_all, cluster, claims) if claims else None
-        return [claim_loss(f"{name}/{live['metadata']['name']}") for live in claims]
+        losses = [claim_loss(f"{name}/{live['metadata']['name']}") for live in claims]
+        if holding.wanted is None:
+            return losses
+        stack = holding.context["component"].partition("/")[2]
+        return [*name_losses(stack, holding.was.get("names", []), holding.wanted.get("names", [])), *losses]
 
 
 def _identity(props: Props) -> ObjectId:

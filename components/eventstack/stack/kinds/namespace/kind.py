@@ -1,10 +1,11 @@
 """Plans a stack's namespace, and words its removal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from eventstack.core.changes import Change, Effect, Preview
+from eventstack.core.consent import Loss
 from eventstack.core.kind import Kind
 from eventstack.core.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
 from eventstack.core.problems import Findings
@@ -13,6 +14,7 @@ from eventstack.kube.manifests import Manifest, ObjectId, new_object
 from eventstack.kube.names import MANAGED_BY
 from eventstack.kube.ownership import is_half_taken, taking_of, warn_of_owners
 from eventstack.objects.claim import CLAIM
+from eventstack.stack.kinds.namespace.record import name_losses, rename_effects, stack_names
 from eventstack.stack.labels import STACK
 
 NAMESPACE = "Namespace namespace"
@@ -48,6 +50,15 @@ class NamespaceKind(Kind):
     def name_of(self, inputs: Inputs) -> Any:
         return inputs.get("name")
 
+    def possible_losses(self, change: Change) -> Iterable[Loss]:
+        return name_losses(change.component, *map(stack_names, (change.live, change.wanted))) if change.wanted else ()
+
+    def turn(self, change: Change) -> tuple[Any, ...]:
+        return (-1,)
+
+    def effects(self, change: Change, preview: Preview) -> Iterable[Effect]:
+        return rename_effects(change, preview)
+
     def removal(self, change: Change, preview: Preview) -> Effect:
         effect = super().removal(change, preview)
         if change.action == "replace":
@@ -67,4 +78,5 @@ def plan_namespace(
     marks = {key: manifest["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
     inputs = marks | {"cluster": CLUSTER, "owner": OWNER, "ephemeral": ephemeral}
     holds = {"name": marks["name"], "claims": [each.name for each in steps if each.kind.name == CLAIM]}
+    holds |= {"names": names} if (names := stack_names(marks)) else {}
     return Planned(KIND, "namespace", inputs, holds=holds, shows=shows)

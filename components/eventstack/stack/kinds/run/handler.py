@@ -8,6 +8,7 @@ import json
 from pulumi import dynamic
 
 from eventstack.core.consent import warn_once
+from eventstack.core.owner import is_same_owner
 from eventstack.core.problems import EventstackError
 from eventstack.core.versions import parse_version
 from eventstack.engine.provider import Handler, Props
@@ -16,7 +17,7 @@ from eventstack.kube.manifests import Manifest
 from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.kinds.run.jobs import StepJobs
-from eventstack.stack.kinds.run.kind import DONE_BEFORE, KIND
+from eventstack.stack.kinds.run.kind import DONE_BEFORE, KIND, MARK_DATABASE
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import MODULE, STEP
 from eventstack.stack.plan.database_marks import ALONE, goes_by_name_alone
@@ -29,6 +30,10 @@ def _unpack_job(job: Manifest) -> Manifest:
 class RunHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
         if move := database_move(olds, news):
+            if move.is_certain and _has_moved_in(olds, news):
+                raise EventstackError(
+                    f"this {move.text}. Give the module the `postgres` that it had, and its `database`"
+                )
             warn_once(f"{news['namespace']}: {move.text}")
         if "database" not in news and (database := database_of(olds)):
             news = news | {"database": database}  # for when the module is enabled again
@@ -63,6 +68,11 @@ class RunHandler(Handler):
         done, once_for = olds.get("done", []), news.get("onceFor")
         if "module" in news and olds.get("owner") != news["owner"]:
             _jobs(news).mark_anew()
+        left = olds if _has_moved_in(olds, news) else None
+        if left:  # no selector here finds what it has in its former namespace
+            _jobs(left).await_others(None)
+            if "stop" in left and "stop" in news and "job" in news and once_for not in done:
+                _stop(left | {"version": news["version"]})
         if "job" not in news:
             _stop(news)
             if "onceFor" in olds:
@@ -74,7 +84,9 @@ class RunHandler(Handler):
             _jobs(news).await_others(once_for)
             if not news.get(DONE_BEFORE):
                 _run(news, olds.get("version"))
-            done = [*done, once_for]
+            done = [once_for] if news["step"] == MARK_DATABASE else [*done, once_for]  # a name may come back
+        if left:
+            _jobs(left).remove()
         return {key: value for key, value in news.items() if key != "job"} | {"done": done}
 
     def delete(self, props: Props) -> None:
@@ -96,7 +108,14 @@ class RunHandler(Handler):
 
 def _jobs(props: Props) -> StepJobs:
     cluster = cluster_from(props.get("cluster"))
-    return StepJobs(cluster, props["namespace"], props["owner"], props["module"], props["step"], props["timeout"])
+    module, label = props["module"], props.get("firstName") or props["module"]
+    return StepJobs(cluster, props["namespace"], props["owner"], module, props["step"], props["timeout"], label)
+
+
+def _has_moved_in(olds: Props, news: Props) -> bool:
+    """Whether its record is that of another stack, which its module has left."""
+    is_apart = "module" in olds and "firstName" in news and olds["namespace"] != news["namespace"]
+    return is_apart and not is_same_owner(olds["owner"], news["owner"])
 
 
 def _stop(props: Props) -> bool:
@@ -112,7 +131,7 @@ def _run(props: Props, last_version: str | None) -> None:
     try:
         if "stop" in props:
             # First, so that the module serves for as long as their last runs take.
-            if cron_jobs := suspend_cron_jobs(jobs.cluster, jobs.namespace, jobs.owner, jobs.module):
+            if cron_jobs := suspend_cron_jobs(jobs.cluster, jobs.namespace, jobs.owner, jobs.label):
                 stopped.append(f"The CronJobs of `{jobs.module}` are suspended")
                 await_runs(jobs.cluster, cron_jobs, jobs.timeout)
             if _stop(props):

@@ -28,9 +28,11 @@ class StepJobs:
     module: str
     step: str
     timeout: int
+    label: str
+    """The module's first name."""
 
     def existing(self) -> list[Manifest]:
-        labels = f"{MODULE}={self.module},{STEP}={self.step}"
+        labels = f"{MODULE}={self.label},{STEP}={self.step}"
         listed = self.cluster.select("batch/v1", "Job", self.namespace, labels)
         return [job for job in listed if is_ours(job, self.owner)]
 

@@ -11,7 +11,7 @@ from eventstack.core.changes import Change, Effect, Job, Preview
 from eventstack.core.differences import dig, inline
 from eventstack.core.kind import Kind
 from eventstack.core.opaque import Value, derive, leaves
-from eventstack.core.owner import without_organization
+from eventstack.core.owner import with_title, without_organization
 from eventstack.core.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.core.problems import Findings
 from eventstack.kube.manifests import Manifest, present
@@ -21,9 +21,10 @@ from eventstack.stack.kinds.run.database import database_move, database_of, migr
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.database_marks import goes_by_name_alone
 
-CREATE_LOGIN, RETIRE_LOGINS = "create-login", "retire-logins"
+CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
 DONE_BEFORE = "doneBefore"
 """The input by which a Run records its Job as done without running it, since a former owner has."""
+_WORKLOADS = ("Deployment", "StatefulSet")
 _REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 
 
@@ -44,14 +45,21 @@ class Run:
     timeout: int = 600
     database: Inputs | None = None
     """The `id`, `name` and `server` of the one that it works on, by which a preview tells of a move."""
+    first_name: str | None = None
+    """Of a renamed module. Its record and the labels of its Jobs go by that."""
+    aliases: tuple[str, ...] = ()
+    elsewhere: tuple[str, str] | None = None
+    """The namespace and the title of another stack, if the pods to stop are there."""
 
     def planned(self, namespace: str, after: Iterable[str], awaits_producers: bool) -> Planned:
+        owner = derive(with_title, OWNER, self.elsewhere[1]) if self.elsewhere else OWNER
         inputs = present(
             cluster=CLUSTER,
             # The namespace's mark keeps other organizations out, and a change here would stop pods again.
-            owner=derive(without_organization, OWNER),
-            namespace=namespace,
-            module=self.module,
+            owner=derive(without_organization, owner),
+            namespace=self.elsewhere[0] if self.elsewhere else namespace,
+            module=None if self.elsewhere else self.module,
+            firstName=self.first_name,
             step=self.step,
             job=self.job,
             onceFor=self.once_for,
@@ -64,8 +72,8 @@ class Run:
         )
         if self.job and awaits_producers:  # this holds it back until all that it refers to exists
             inputs["ready"] = derive(lambda *_: True, *uses_of(self.job), conceals=True)
-        name = f"{self.module}/{self.step}" if self.module else self.step
-        return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)))
+        name = f"{self.first_name or self.module}/{self.step}" if self.module else self.step
+        return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)), aliases=self.aliases)
 
 
 class RunKind(Kind):
@@ -103,11 +111,7 @@ class RunKind(Kind):
         if change.action == "same":
             return
         inputs = change.inputs
-        stopped = [
-            each.name
-            for each in preview.beside(change, "Deployment", "StatefulSet")
-            if _selects(inputs.get("stop"), each)
-        ]
+        stopped = list(_stopped(change, preview))
         if change.action == "delete":
             yield from _removal(change)
         elif "job" in inputs and DONE_BEFORE not in inputs and inputs["onceFor"] not in change.outputs.get("done", ()):
@@ -135,6 +139,8 @@ def _job_effect(run: Change, stopped: list[str]) -> Effect:
     module, step = run.inputs["module"], run.inputs["step"]
     if step == "create-database":
         return run.effect(f"creates the {module} database, unless it exists")
+    if step == MARK_DATABASE:
+        return run.effect(f"writes the new name of its owner on the {module} database")
     if step == CREATE_LOGIN:
         return run.effect(f"gives {module} a new login of its own, and closes its database to others")
     if step == RETIRE_LOGINS:
@@ -171,6 +177,14 @@ def _removal(run: Change) -> Iterator[Effect]:
         yield replace(effect, destructive=True, loses_data=True)
     elif run.inputs["step"] == "create-database":
         yield run.effect(f"keeps the {module} database, which is no longer managed")
+
+
+def _stopped(run: Change, preview: Preview) -> Iterator[str]:
+    is_elsewhere = "firstName" in run.inputs and "module" not in run.inputs
+    for each in preview.resources if is_elsewhere else preview.beside(run, *_WORKLOADS):
+        is_there = each.kind.name in _WORKLOADS and each.full_name == f"{run.inputs['namespace']}/{each.name}"
+        if (is_there or not is_elsewhere) and _selects(run.inputs.get("stop"), each):
+            yield each.full_name if is_elsewhere else each.name
 
 
 def _selects(selector: object, deployment: Change) -> bool:

@@ -1,0 +1,116 @@
+"""Refuses a `renamedFrom` by which a stack or a module would start afresh beside the data that it has.
+
+No guard can see a database, so this goes by the namespace's record and by the labels of what runs.
+"""
+
+from functools import cache
+
+from eventstack.core.problems import Findings, did_you_mean
+from eventstack.core.wording import listed
+from eventstack.kube.cluster import Cluster
+from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.kube.ownership import is_ours
+from eventstack.stack.definition import Stack
+from eventstack.stack.kinds.namespace.record import how_to_keep, module_origins, stack_names
+from eventstack.stack.labels import MODULE, STACK
+from eventstack.stack.plan.stack import StackPlan
+
+_LABELLED = (("apps/v1", "Deployment"), ("batch/v1", "Job"), ("v1", "Service"), ("v1", "Secret"))
+_AFRESH = "To start afresh instead, deploy its removal first."
+
+
+def refuse_stranding(
+    cluster: Cluster, plan: StackPlan, namespace: Manifest | None, owner: str, findings: Findings
+) -> None:
+    stack, metadata = plan.stack, namespace["metadata"] if namespace else {}
+    lineage, names = stack.lineage, stack_names(metadata)
+    live = _Live(cluster)
+    if names and names[0] != stack.name:
+        cause = f"the data of this stack has the name {names[0]}, and would be left behind"
+        return findings.error(cause, f"{how_to_keep(lineage.present, names)} {_AFRESH}")
+    if lineage.former_names and not names:
+        for place in dict.fromkeys(stack.spec.namespace or name for name in lineage.names):
+            used = {each["metadata"]["labels"][STACK] for each in live.objects(place) if is_ours(each, owner)}
+            if others := sorted(used - {stack.name}):
+                cause = f"this stack runs as {others[0]} already, with data under that name"
+                return findings.at("renamedFrom").error(cause, f"Begin with that name, or remove the key. {_AFRESH}")
+    recorded = module_origins(metadata)
+    for name in stack.declarations:
+        place_of_module = findings.at("modules", name)
+        if _keeps_origin(live, stack, name, recorded, place_of_module) and name in lineage.modules.keys() - recorded:
+            _check_first_run(live, plan, name, place_of_module.at("renamedFrom"))
+    return None
+
+
+class _Live:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self.objects = cluster, cache(self._objects)
+
+    def _objects(self, namespace: str) -> list[Manifest]:
+        return [
+            each for kind in _LABELLED for each in self._cluster.select(*kind, namespace, STACK, metadata_only=True)
+        ]
+
+    def modules(self, namespace: str, *kinds: str) -> set[str]:
+        """By their first names: those with an object, of one of these kinds if any are given."""
+        found = (each for each in self.objects(namespace) if each["kind"] in kinds or not kinds)
+        return {each["metadata"]["labels"].get(MODULE) for each in found} - {None}
+
+    def origins(self, namespace: str) -> dict[str, str]:
+        return module_origins((self._cluster.get(ObjectId("v1", "Namespace", None, namespace)) or {}).get("metadata"))
+
+
+def _keeps_origin(live: _Live, stack: Stack, name: str, recorded: dict[str, str], findings: Findings) -> bool:
+    known = {"": recorded.get(name)}
+    for home, former in stack.lineage.modules.get(name, ()) if name not in recorded else ():
+        written = f"{home.names[-1]}/{former}" if home else former
+        known[written] = (live.origins(home.namespace) if home else recorded).get(former)
+    for written, origin in known.items():
+        if origin not in (None, stack.lineage.origin(name)):
+            first = str(origin).removeprefix(f"{stack.name}/")
+            findings.error(
+                f"the data of this module has the name {first}, and would be left behind",
+                f"To keep it, set `renamedFrom: {f'[{first}, {written}]' if written else first}`. {_AFRESH}",
+            )
+            return False
+    return True
+
+
+def _check_first_run(live: _Live, plan: StackPlan, name: str, findings: Findings) -> None:
+    """In an environment that never had the old name there is nothing to carry on, and that is no mistake."""
+    stack, lineage = plan.stack, plan.stack.lineage
+    first, homes = lineage.first(name), lineage.homes(name)
+    own = {name, *(each.name for each in lineage.modules[name] if each.home is None)}
+    if taken := sorted(live.modules(stack.namespace) & (own if first.home else own - {first.name})):
+        findings.error(
+            f"the module `{taken[0]}` runs here already, with data under that name",
+            f"Begin with that name, or remove the key. {_AFRESH}",
+        )
+        return
+    planned = {stack.namespace: {lineage.first(each).name for each in stack.declarations}}
+    planned |= {home.namespace: set(home.modules) for home in homes}
+    if any(first.name in live.modules(namespace) for namespace in planned):
+        _warn_of_what_stays(plan, name, findings)
+        return
+    # A Job that failed long ago is no sign of a module.
+    running = {namespace: live.modules(namespace, "Deployment", "Service") for namespace in planned}
+    if gone := sorted(each for namespace in planned for each in running[namespace] - planned[namespace]):
+        findings.error(
+            f"no module `{first.name}` runs here, so this one would start empty, while {listed(gone)} is removed",
+            did_you_mean(first.name, gone) or "Correct the name, or deploy that removal first.",
+        )
+
+
+def _warn_of_what_stays(plan: StackPlan, name: str, findings: Findings) -> None:
+    stack, module = plan.stack, plan.all_modules[name]
+    for home in stack.lineage.homes(name)[-1:]:
+        if any(service.spec.storage for service in module.services):
+            findings.warn(
+                f"a claim cannot change namespaces, so {name} starts with empty volumes in {stack.namespace}",
+                f"Copy the data yourself. The claims in {home.namespace} go only with consent.",
+            )
+        if any(service.is_exposed for service in module.services):
+            findings.warn(
+                f"a Service cannot change namespaces, so {name} gets another outside address or node port",
+                "Point its clients there.",
+            )
