@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from eventstack.broker.client.connection import Connection, DeniedError, NoResponderError, NotYetError, UnreachableError
+from eventstack.broker.client.listings import Listings, has_leader
 from eventstack.broker.client.live import Live, Mark, with_real_start
 from eventstack.broker.fields import Config, Version
 from eventstack.core.problems import EventstackError
@@ -24,6 +25,7 @@ _TURNED_OFF = (10039, 10076)
 _TEMPORARY = (10008, 10009, 10118, 10119)
 _NO_PEERS = 10005
 _JOINING_SECONDS = 5
+_WRITE = re.compile(r"\w+\.(?!INFO|LIST|NAMES|MSG\.GET)")
 
 
 class RefusedError(EventstackError):
@@ -36,6 +38,7 @@ class JetStream:
     def __init__(self, connection: Connection, domain: str | None = None) -> None:
         self.connection, self.name = connection, connection.name
         self._domain = domain
+        self.listings = Listings(connection, lambda api: self._pages(api, {}, once=True))
 
     @property
     def version(self) -> Version:
@@ -108,20 +111,22 @@ class JetStream:
                 return None
             raise
 
-    def _pages(self, api: str, body: Config) -> Iterator[dict[str, Any]]:
+    def _pages(self, api: str, body: Config, *, once: bool = False) -> Iterator[dict[str, Any]]:
         offset = 0
         while True:
-            page = self._call(api, {**body, "offset": offset})
+            page = self._call(api, {**body, "offset": offset}, once=once)
             yield page
             offset += page.get("limit", 0)
             if not page.get("limit") or offset >= page["total"]:
                 return
 
-    def _call(self, api: str, body: Config | None = None) -> dict[str, Any]:
-        """Every request that we make is safe to repeat."""
+    def _call(self, api: str, body: Config | None = None, *, once: bool = False) -> dict[str, Any]:
+        """Every request that we make is safe to repeat. With `once`, an obstacle is raised and not waited out."""
         subject = f"$JS.{self._domain}.API.{api}" if self._domain else f"$JS.API.{api}"
         payload = json.dumps(body).encode() if body else b""
         ask = partial(self._ask, api, subject, payload, time.monotonic())
+        if once:
+            return ask()
         try:
             return retry(ask, lambda error: isinstance(error, NotYetError), self._patience)
         except NotYetError as obstacle:
@@ -129,6 +134,9 @@ class JetStream:
                 f"{self.name} did not serve {api} within {self._patience()} s: {obstacle}. "
                 "Check that its servers are running, and try again."
             ) from None
+        finally:
+            if _WRITE.match(api):
+                self.listings.forget()
 
     def _patience(self) -> int:
         return LONE_PATIENCE_SECONDS if self.is_lone else CLUSTER_PATIENCE_SECONDS
@@ -142,8 +150,7 @@ class JetStream:
         except UnreachableError as lost:
             raise (NotYetError(str(lost).rstrip(".")) if self.connection.info else lost) from None
         if (error := answer.get("error")) is None:
-            group = answer.get("cluster", {})
-            if answer.get("missing") or (".INFO." in api and group.get("name") and not group.get("leader")):
+            if answer.get("missing") or (".INFO." in api and not has_leader(answer)):
                 raise NotYetError("its replicas have no leader")
             return answer
         code = error.get("err_code", 0)

@@ -114,7 +114,8 @@ class JetStreamHandler(HoldingHandler):
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult | None:
         try:
-            live = self.find(jetstream_for(props["server"]), props)
+            jetstream = jetstream_for(props["server"])
+            live = _as_listed(jetstream, props) or self.find(jetstream, props)
         except EventstackError as error:
             warn_once(f"{props['component']} keeps its state unrefreshed, because with its last settings: {error}")
             return dynamic.ReadResult(id_, props)
@@ -151,6 +152,7 @@ class JetStreamHandler(HoldingHandler):
         return None
 
     def converge(self, olds: Props, props: Props, claim: str) -> Props:
+        jetstream_for(props["server"]).listings.forget()
         try:
             live = self._apply(olds, props, Mark(props["owner"], claim))
         except RefusedError as error:
@@ -181,8 +183,15 @@ class JetStreamHandler(HoldingHandler):
 
     def compare(self, olds: Props, props: Props) -> Change:
         jetstream = jetstream_for(props["server"])
+        # A listing is believed only where it says that there is nothing to do.
+        listed = _as_listed(jetstream, props) if olds else None
+        if listed and not (change := self._against(jetstream, listed, olds, props)).fields:
+            return change
+        return self._against(jetstream, self.find(jetstream, props), olds, props)
+
+    def _against(self, jetstream: JetStream, live: Live | None, olds: Props, props: Props) -> Change:
         declared, formerly = props["config"], olds.get("config", {})
-        if (live := self.find(jetstream, props)) is None:
+        if live is None:
             return Change(jetstream, None, to_wire(declared), tuple(declared))
         target = merged(live.config, declared, formerly)
         released = self.fields.differing(live.config, target, {"metadata", *(formerly.keys() - declared.keys())})
@@ -255,6 +264,11 @@ def _is_taken(olds: Props, props: Props, live: Live) -> bool:
 
 def _former_of(props: Props) -> Former:
     return _formers.get((props["component"], key_of(props)), Former("other"))
+
+
+def _as_listed(jetstream: JetStream, props: Props) -> Live | None:
+    live = jetstream.listings.find(props["stream"], props.get("consumer"))
+    return live if live and live.is_ours(props["owner"]) else None
 
 
 def _inputs(outputs: Props) -> Props:
