@@ -20,6 +20,7 @@ HOMES = {
     "Keeper": "objects.keeper",
     "Listeners": "emqx.kinds.listeners",
     "Namespace": "stack.kinds.namespace",
+    "OperatorPause": "formance.takeover.pause",
     "Pin": "emqx.kinds.pin",
     "Publishers": "broker.kinds.publishers",
     "Resume": "stack.kinds.resume",

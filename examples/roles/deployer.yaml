@@ -50,5 +50,8 @@ rules:
   - {apiGroups: [""], resources: [endpoints], verbs: *manage}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: *manage}
 
+  # Only to take over from Formance's operator or from NACK, and for `eventstack takeover`.
+  - {apiGroups: [formance.com, jetstream.nats.io], resources: ["*"], verbs: [get, list, patch, delete]}
+
   # Only to see that a namespace is empty before it is deleted. Without this rule it is kept, with a warning.
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}

@@ -46,3 +46,6 @@ rules:
   # Only for EMQX with `backends: pinned`.
   - {apiGroups: [""], resources: [endpoints], verbs: *read}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get]}
+
+  # Only to take over from Formance's operator or from NACK.
+  - {apiGroups: [formance.com, jetstream.nats.io], resources: ["*"], verbs: *read}

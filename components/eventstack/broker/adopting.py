@@ -4,22 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from eventstack.broker.kinds.jetstream_kind import JetStreamKind
+from eventstack.broker.nack import as_former, nack_objects
 from eventstack.core.plan import Planned
 from eventstack.engine.adopting import warn_of_fight
 from eventstack.engine.component import Component
-from eventstack.kube.former import Former
 from eventstack.kube.kubeconfig import ClusterError
 from eventstack.kube.manifests import Manifest
 from eventstack.objects.adoption.kind import AnyPlan
-
-_NACK = "jetstream.nats.io/v1beta2"
-# The name of each kind's entry in a plan, from its `spec`.
-_NAMES = {
-    "Stream": ("", "name"),
-    "Consumer": ("", "streamName", "durableName"),
-    "KeyValue": ("KV_", "bucket"),
-    "ObjectStore": ("OBJ_", "bucket"),
-}
 
 
 def with_former_owners(component: Component, plan: AnyPlan) -> AnyPlan:
@@ -30,7 +21,7 @@ def with_former_owners(component: Component, plan: AnyPlan) -> AnyPlan:
     def amended(entry: Planned) -> Planned:
         if not (_may_adopt(entry) and (keeper := keepers.get(entry.name))):
             return entry
-        former = Former("nack", keeper["metadata"]["name"], keeper["metadata"]["namespace"], keeper["kind"], _NACK)
+        former = as_former(keeper)
         if not (keeper["spec"].get("preventUpdate") and keeper["spec"].get("preventDelete")):
             warn_of_fight(component, former)
         return replace(entry, inputs=entry.inputs | {"former": former.text})
@@ -43,10 +34,6 @@ def _may_adopt(entry: Planned) -> bool:
 
 
 def _nack_objects(component: Component) -> dict[str, Manifest]:
-    found = {}
     with suppress(ClusterError):  # a broker needs no cluster, and a deployer need not be allowed to list these
-        for kind, (prefix, *keys) in _NAMES.items() if component.cluster else ():
-            assert component.cluster is not None
-            for each in component.cluster.select(_NACK, kind, None):
-                found[prefix + "/".join(each.get("spec", {}).get(key, "") for key in keys)] = each
-    return found
+        return dict(nack_objects(component.cluster)) if component.cluster else {}
+    return {}

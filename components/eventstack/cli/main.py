@@ -11,9 +11,10 @@ from eventstack.cli.messages import commands as messages
 from eventstack.cli.repair import command as repair
 from eventstack.cli.review import command as review
 from eventstack.cli.status import command as status
+from eventstack.cli.takeover import command as takeover
 from eventstack.core.problems import EventstackError
 
-_COMMANDS = (init, check, render, graph, review, repair, status, messages, import_, schema)
+_COMMANDS = (init, check, render, graph, review, repair, status, messages, import_, takeover, schema)
 _INTERRUPTED = 130
 
 

@@ -19,6 +19,9 @@ from eventstack.core.differences import FieldChange, Hidden, inline
 if TYPE_CHECKING:
     from eventstack.kube.former import Former
 
+HANDED_BACK = "handedBack"
+"""In the Inventory's stored inputs, where `takeover undo` puts it: by component, the keys that no run may list."""
+HOW_TO_END = "To keep it, run `eventstack takeover finish`. To hand it back, run `eventstack takeover undo`."
 _HEADING = re.compile(r"takes over (\S+ \S+) from (.+)")
 _LONGEST_VALUE = 240
 

@@ -1,4 +1,4 @@
-"""Asks the Pulumi CLI for what only it can read. None of these commands takes the lock."""
+"""Runs the Pulumi CLI for what only it can read or write."""
 
 import json
 import shutil
@@ -10,12 +10,16 @@ from eventstack.core.problems import EventstackError
 
 
 def pulumi_json(folder: Path, stack: str | None, purpose: str, *arguments: str) -> Any:
+    return json.loads(run_pulumi(folder, stack, purpose, *arguments))
+
+
+def run_pulumi(folder: Path, stack: str | None, purpose: str, *arguments: str, stdin: str = "") -> str:
     if (program := shutil.which("pulumi")) is None:
         raise EventstackError(f"there is no `pulumi` on PATH to {purpose}. Install it.")
     ended = subprocess.run(
         [program, *arguments, "--non-interactive", "--color=never", *([f"--stack={stack}"] if stack else [])],
         cwd=folder,
-        stdin=subprocess.DEVNULL,
+        input=stdin,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
@@ -23,4 +27,4 @@ def pulumi_json(folder: Path, stack: str | None, purpose: str, *arguments: str) 
     )
     if ended.returncode:
         raise EventstackError(f"Pulumi could not {purpose}: {ended.stderr.strip().removeprefix('error: ')}")
-    return json.loads(ended.stdout)
+    return ended.stdout

@@ -16,7 +16,7 @@ from eventstack.core.plan import OutputOf, Planned
 from eventstack.core.problems import format_path
 from eventstack.kube.former import Former
 from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.manifests import Manifest, identify, merge_patch
 from eventstack.kube.taking import content_of, once_applied
 from eventstack.kube.uses import encode
 from eventstack.objects.adopted.kind import with_closing_step
@@ -88,7 +88,7 @@ def _foreseen(component: "Component", wanted: Manifest, live: Manifest) -> Manif
     if live["kind"] in ("Secret", "ConfigMap") or not _is_plain(content_of(target)):
         return target
     assert component.cluster is not None
-    path, patch = component.cluster.path(*identify(live)), _merge_patch(content_of(live), shown(content_of(target)))
+    path, patch = component.cluster.path(*identify(live)), merge_patch(content_of(live), shown(content_of(target)))
     try:
         answer = component.cluster.request("PATCH", str(path), {"dryRun": "All"}, body=patch)
     except ClusterError as error:
@@ -108,12 +108,6 @@ def _is_plain(tree: Any) -> bool:
     if isinstance(tree, dict):
         return all(key == "annotations" or _is_plain(value) for key, value in tree.items())
     return all(map(_is_plain, tree)) if isinstance(tree, list) else not isinstance(tree, Hidden)
-
-
-def _merge_patch(old: Any, new: Any) -> Any:
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    return dict.fromkeys(old) | {key: _merge_patch(old.get(key), value) for key, value in new.items()}
 
 
 def _known(component: "Component", value: Any) -> str | None:

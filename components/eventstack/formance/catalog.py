@@ -8,6 +8,7 @@ from eventstack.formance.modules.gateway import GATEWAY
 from eventstack.formance.modules.ledger import LEDGER
 from eventstack.formance.modules.payments import PAYMENTS
 from eventstack.formance.options import CATALOG_NAME, StackOptions
+from eventstack.formance.takeover.predecessor import Operator
 from eventstack.formance.version_sets import VERSION_SETS
 from eventstack.stack.definition import Catalog
 
@@ -30,6 +31,7 @@ CATALOG = Catalog(
     version_sets=VERSION_SETS,
     options=StackOptions,
     groups=GROUPS,
+    predecessor=Operator(),
     unavailable={
         "search": "Formance has retired it, and its operator deploys nothing for it since v3.0.0",
         "mcp": "the catalog does not cover it. Declare it as a module of your own, with `image`",

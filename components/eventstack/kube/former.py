@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Literal, Self
 
@@ -140,3 +140,13 @@ def shields(former: Former) -> dict[str, str]:
         "argocd": {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"},
         "flux": flux if former.kind == "Kustomization" else _KEEP_IN_HELM,
     }.get(former.sort, {})
+
+
+def in_words(formers: Iterable[Former]) -> str:
+    """A controller is named once, through however many objects it kept things."""
+
+    def word(former: Former) -> str:
+        group = former.api_version.rpartition("/")[0]
+        return "NACK" if former.sort == "nack" else f"the {group} operator" if "." in group else str(former)
+
+    return " and ".join(dict.fromkeys(map(word, formers)))

@@ -2,7 +2,7 @@
 
 import shlex
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from eventstack.core.health import Trouble
 from eventstack.kube.cluster import Cluster
+from eventstack.kube.former import Former, in_words
 from eventstack.kube.manifests import Manifest, ObjectId
 from eventstack.kube.reach import LiveComponent
 from eventstack.kube.selection import has_labels
@@ -93,6 +94,10 @@ class Look:
 
     def rivalry(self, rival: str) -> Trouble:
         return Trouble(f"marked as belonging to {rival}", f"See what {self.command('pulumi', 'preview')} says.")
+
+    def open_takeover(self, formers: Iterable[Former]) -> Trouble:
+        next_step = f"Run {self.command('eventstack', 'takeover', 'finish')} to keep it, or `undo` to hand it back."
+        return Trouble(f"the takeover from {in_words(formers)} is open", next_step, "note")
 
 
 def seconds_since(moment: str, now: str | None = None) -> float:

@@ -52,3 +52,10 @@ def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
 
 def annotation(manifest: Manifest, key: str) -> Any:
     return (manifest["metadata"].get("annotations") or {}).get(key)
+
+
+def merge_patch(old: Any, new: Any) -> Any:
+    """The JSON merge patch that turns one into the other."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return dict.fromkeys(old) | {key: merge_patch(old.get(key), value) for key, value in new.items()}

@@ -1,10 +1,10 @@
 """Tells whose a live object is. Only this module reads the owner mark."""
 
-from eventstack.core.adoption import Taking
+from eventstack.core.adoption import HOW_TO_END, Taking
 from eventstack.core.differences import dig
 from eventstack.core.owner import is_same_owner, rename_hint
 from eventstack.core.problems import Findings
-from eventstack.kube.former import ADOPTED_FROM, ADOPTING, Former, Record, former_of, record_of
+from eventstack.kube.former import ADOPTED_FROM, ADOPTING, Former, Record, former_of, in_words, record_of
 from eventstack.kube.manifests import Manifest, annotation, identify
 from eventstack.kube.names import OWNER
 from eventstack.kube.taking import WRITTEN
@@ -48,8 +48,10 @@ def taking_of(
             f"Remove it there and deploy that first, or choose another name or namespace.{rename_hint(other, owner)}",
         )
     elif is_ours(live, owner) and not is_taken_back(live, wanted, adopts=adopts):
+        if record := record_of(live):
+            findings.warn(f"the takeover from {in_words([record.former])} is open", HOW_TO_END)
         if is_half_taken(live, owner):
-            former = (record_of(live) or Record(Former("other"))).former
+            former = (record or Record(Former("other"))).former
             return Taking(former, is_begun=True, is_applied=annotation(live, WRITTEN) is not None)
     elif not adopts:
         former = former_of(live)

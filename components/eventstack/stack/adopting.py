@@ -22,22 +22,22 @@ from eventstack.stack.kinds.run.job import COMPLETE, outcome
 from eventstack.stack.kinds.run.kind import DONE_BEFORE, is_upgrade_step
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.predecessor import predecessors_of
 
 
 def with_adoption(component: Component, cluster: Cluster, plan: StackPlan) -> StackPlan:
     """For a vetted plan."""
-    catalogs = (each.declared.catalog for each in plan.modules.values())
-    predecessors = list(dict.fromkeys(each.predecessor for each in catalogs if each and each.predecessor))
+    predecessors = predecessors_of(plan)
     if any(entry.taking for entry in plan.resources):
         taken = [each for each in (*plan.of("Deployment"), *plan.of("StatefulSet")) if each.taking]
         running = {each.key: live for each in taken if (live := cluster.get(identify(each.inputs)))}
-        migrated = dict(pair for each in predecessors for pair in each.migrated(cluster, plan.stack).items())
+        migrated = dict(pair for each in predecessors for pair in each.migrated(cluster, plan).items())
         plan = _carrying_over(component, cluster, plan, set(_upgraded(cluster, plan, running, migrated)))
         plan = with_safe_cutover(plan, running, component.findings)
         _tell_of_namespace(component, cluster, plan.resources[0])
     plan = with_adoption_steps(component, with_former_owners(component, plan), [each.group for each in predecessors])
     for each in predecessors:
-        plan = each.prepare(cluster, plan.stack, plan)
+        plan = each.prepare(cluster, plan, component.findings)
     return plan
 
 

@@ -20,6 +20,7 @@ from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.lineage import Relatives
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
+from eventstack.stack.predecessor import predecessors_of
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import seconds
 from eventstack.stack.stranding import refuse_stranding
@@ -70,6 +71,8 @@ def check_references(component: Component, plan: StackPlan) -> None:
 def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
     if (cluster := component.cluster) is None:
         return plan
+    for predecessor in predecessors_of(plan):
+        plan = predecessor.out_of_its_way(cluster, plan)
     name, manifests = plan.stack.namespace, plan.manifests
     if (live := cluster.get(ObjectId("v1", "Namespace", None, name))) is not None:
         refuse_rival(cluster, live, component.owner)

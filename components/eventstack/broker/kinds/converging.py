@@ -16,7 +16,7 @@ from eventstack.broker.kinds import declarations
 from eventstack.broker.kinds.holding import HoldingHandler
 from eventstack.broker.kinds.jetstream_kind import key_of
 from eventstack.broker.server_rules import unsupported
-from eventstack.core.adoption import Report
+from eventstack.core.adoption import HOW_TO_END, Report
 from eventstack.core.consent import Loss, require_consent, warn_once
 from eventstack.core.differences import FieldChange, inline
 from eventstack.core.owner import rename_hint
@@ -82,6 +82,8 @@ class JetStreamHandler(HoldingHandler):
         if change.live and _is_taken(olds, props, change.live):
             adopting.add(props["component"])
             warn_once(str(self._report(props, change, change.live)))
+        elif change.live and change.live.adopted_from:
+            warn_once(f"{props['component'].partition('/')[2]}: the takeover on the broker is open. {HOW_TO_END}")
         return props
 
     def _report(self, props: Props, change: Change, live: Live) -> Report:

@@ -9,6 +9,7 @@ from eventstack.broker.client.live import Live
 from eventstack.core.health import Trouble
 from eventstack.core.plan import Planned
 from eventstack.core.wording import listed
+from eventstack.kube.former import Former
 from eventstack.kube.look import Look
 
 
@@ -34,3 +35,5 @@ def presence(live: Live | None, look: Look) -> Iterator[Trouble]:
         yield look.rivalry(other)
     elif down := [each["name"] for each in live.info.get("cluster", {}).get("replicas", ()) if each.get("offline")]:
         yield Trouble(f"a replica is offline, on {listed(down)}", "Start that NATS server again.")
+    elif live.adopted_from and live.consumer is None:
+        yield look.open_takeover([Former.parse(live.adopted_from)])

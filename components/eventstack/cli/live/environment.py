@@ -75,14 +75,14 @@ def open_environment(
     return _Configured(target, stack or target.environment, checked, others, catalogs).opened()
 
 
-def _organization(stack: str | None) -> str | None:
+def organization_of(stack: str | None) -> str | None:
     """Without one, the mark of any organization counts as ours."""
     return stack.partition("/")[0] if stack and "/" in stack else None
 
 
 def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
     state = ask_pulumi(project.folder, stack, "read the state", "stack", "export")
-    components = list(recorded_components(state["deployment"].get("resources") or (), _organization(stack)))
+    components = list(recorded_components(state["deployment"].get("resources") or (), organization_of(stack)))
     if not components:
         raise EventstackError(f"the state of {stack or 'the stack'} has no Eventstack component. Run `pulumi up`.")
     os.chdir(project.program_folder)
@@ -97,7 +97,7 @@ class _Configured:
         self._decrypting = threading.Lock()
 
     def opened(self) -> LiveEnvironment:
-        mark = environment_mark(_organization(self._stack), self._target.project.name, self._target.environment)
+        mark = environment_mark(organization_of(self._stack), self._target.project.name, self._target.environment)
         components = [
             LiveComponent(plan, mark, self._cluster_settings, self._secret) for plan in self._checked.plan.components
         ]

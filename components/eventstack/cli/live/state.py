@@ -18,7 +18,7 @@ _SECRET = ("4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270
 
 def recorded_components(resources: Sequence[Inputs], organization: str | None) -> Iterator[LiveComponent]:
     """`resources` are those of `pulumi stack export --show-secrets`."""
-    current = {each["urn"]: each for each in _revealed(resources) if not each.get("delete")}
+    current = {each["urn"]: each for each in revealed(resources) if not each.get("delete")}
     children = defaultdict(list)
     for resource in current.values():
         if resource["custom"]:
@@ -26,13 +26,13 @@ def recorded_components(resources: Sequence[Inputs], organization: str | None) -
     for urn, resource in current.items():
         if resource["type"].startswith(_COMPONENT):
             stack, project, _, name = urn.removeprefix("urn:pulumi:").split("::", 3)
-            entries = [_entry(name, each) for each in children[urn]]
+            entries = [entry_of(name, each) for each in children[urn]]
             plan = Plan(resource["type"].removeprefix(_COMPONENT), name, entries, resource.get("outputs", {}))
             settings = _cluster_settings(children[urn], current)
             yield LiveComponent(plan, environment_mark(organization, project, stack), settings.copy)
 
 
-def _entry(component: str, resource: Inputs) -> Planned:
+def entry_of(component: str, resource: Inputs) -> Planned:
     name = resource["urn"].split("::", 3)[3].removeprefix(f"{component}/")
     return Planned(kind_of(resource["type"]), name, resource.get("inputs", {}))
 
@@ -48,9 +48,13 @@ def _cluster_settings(children: Sequence[Inputs], resources: Mapping[str, Inputs
     return {}
 
 
-def _revealed(tree: Any) -> Any:
+def revealed(tree: Any) -> Any:
     return substitute(
         tree,
-        lambda secret: _revealed(json.loads(secret["plaintext"])),
-        lambda part: isinstance(part, dict) and part.get(_SECRET[0]) == _SECRET[1],
+        lambda secret: revealed(json.loads(secret["plaintext"])),
+        is_secret,
     )
+
+
+def is_secret(part: Any) -> bool:
+    return isinstance(part, dict) and part.get(_SECRET[0]) == _SECRET[1]

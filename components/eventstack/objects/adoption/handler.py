@@ -9,7 +9,7 @@ from pulumi import dynamic
 from eventstack.core.consent import Loss, require_consent
 from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.kube import helm
+from eventstack.kube import helm, originals
 from eventstack.kube.access import cluster_from
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.fields import despite_conflicts
@@ -63,4 +63,5 @@ def _take(cluster: Cluster, take: Props, owner: str) -> None:
         raise EventstackError(f"{identity} was taken over by {other} meanwhile. Remove it from one of the two configs")
     # A patch whose answer was lost is sent again, and meets a conflict.
     if not is_half_taken(live, owner) or live["metadata"].get("ownerReferences"):
+        originals.save(cluster, live, owner)
         cluster.patch(identity, taking_patch(live, owner, take["labels"], is_applied=take["isApplied"]))

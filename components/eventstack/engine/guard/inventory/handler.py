@@ -3,6 +3,8 @@
 from pulumi import dynamic
 
 from eventstack.core import consent, owner
+from eventstack.core.adoption import HANDED_BACK
+from eventstack.core.problems import EventstackError
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import refuse_missing_config
 from eventstack.engine.guard.packing import as_given, unpacked
@@ -17,6 +19,7 @@ class InventoryHandler(Handler):
         lists.seen.unasked -= {news["guard"], olds.get("guard")}  # a component's own is renamed with it
         warn_of_unknown_names(before, news)
         refuse_missing_config(before, news)
+        _refuse_handed_back(olds.get(HANDED_BACK, {}), news["components"])
         components = lists.with_addresses(before, news["components"])
         lists.weigh(before, components, is_patient=True)
         consent.current.settle()
@@ -36,3 +39,14 @@ class InventoryHandler(Handler):
         lists.seen.unasked.add(props["guard"])
         lists.learn_names(components)
         return dynamic.ReadResult(id_, props)
+
+
+def _refuse_handed_back(held: Props, components: Props) -> None:
+    """Or the next deploy would take it all again. The hold ends with the first run that no longer lists it."""
+    for title, keys in under_present_titles(held).items():
+        if title in components and not components[title]["items"].keys().isdisjoint(keys):
+            name = title.partition("/")[2]
+            raise EventstackError(
+                f"what {name} had taken over was handed back by `eventstack takeover undo`. Remove that from the "
+                f"config, with its `adopt`. Or, to take it over again, first run `eventstack takeover retry {name}`."
+            )

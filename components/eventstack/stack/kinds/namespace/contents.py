@@ -20,7 +20,7 @@ def reason_to_keep(cluster: Cluster, namespace: str, owner: str, *, is_ephemeral
             claims = cluster.select("v1", CLAIM, namespace, metadata_only=True)
             others = (each for each in claims if rival(each, owner) or _has_outside_owner(cluster, each))
         else:
-            others = (each for each in _contents(cluster, namespace) if _stays(cluster, each, owner))
+            others = (each for each in contents_of(cluster, namespace) if _stays(cluster, each, owner))
         other = next((each for each in others if not is_going(each)), None)
     except ClusterError as error:
         if error.status is None:
@@ -33,7 +33,7 @@ def reason_to_keep(cluster: Cluster, namespace: str, owner: str, *, is_ephemeral
     )
 
 
-def _contents(cluster: Cluster, namespace: str) -> Iterator[Manifest]:
+def contents_of(cluster: Cluster, namespace: str) -> Iterator[Manifest]:
     groups = cluster.request("GET", "/apis")["groups"]
     for api_version in ("v1", *(group["preferredVersion"]["groupVersion"] for group in groups)):
         for kind, resource in cluster.resources(api_version).items():

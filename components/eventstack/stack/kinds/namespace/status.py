@@ -6,6 +6,7 @@ from eventstack.core.health import Reading, Trouble
 from eventstack.core.plan import Planned
 from eventstack.kube.look import Look
 from eventstack.kube.manifests import ObjectId
+from eventstack.kube.originals import originals_in
 
 
 def read(entry: Planned, look: Look) -> Iterator[Reading]:
@@ -14,3 +15,5 @@ def read(entry: Planned, look: Look) -> Iterator[Reading]:
         yield Reading("namespace", name, [look.absence()])
     elif "deletionTimestamp" in live["metadata"]:
         yield Reading("namespace", name, [Trouble("being deleted", f"Once it is gone, run {look.up}.")])
+    elif originals := originals_in(look.cluster, name, look.component.owner, metadata_only=True):
+        yield Reading("namespace", name, [look.open_takeover(each.former for each in originals)])

@@ -1,0 +1,1 @@
+"""`eventstack takeover`: ends an adoption, one way or the other."""

@@ -1,0 +1,1 @@
+"""Pauses the operator for one stack, before any of its objects is taken."""

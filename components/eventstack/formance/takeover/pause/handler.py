@@ -1,0 +1,29 @@
+"""Only `eventstack takeover undo` ends the pause, so deleting this resource does nothing."""
+
+from pulumi import dynamic
+
+from eventstack.core.consent import warn_once
+from eventstack.core.waiting import attempts
+from eventstack.core.wording import listed
+from eventstack.engine.provider import Handler, Props
+from eventstack.formance.takeover import records
+from eventstack.kube.access import cluster_from
+
+_SECONDS = 30
+
+
+class OperatorPauseHandler(Handler):
+    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=news["isNeeded"])
+
+    def create(self, props: Props) -> tuple[str, Props]:
+        if props["isNeeded"]:
+            cluster, stack = cluster_from(props.get("cluster")), props["stack"]
+            records.pause(cluster, stack, props["owner"])
+            # A round that began before the pause would write over what is taken next.
+            if all(busy := records.still_reconciled(cluster, stack) for _ in attempts(_SECONDS)):
+                warn_once(
+                    f"Formance's operator has not confirmed the pause of {listed(busy)} within {_SECONDS} s. "
+                    "That is expected only if it is not running."
+                )
+        return "operator-pause", props

@@ -1,0 +1,128 @@
+"""A real Helm release, an object of kubectl's and NACK's real CRDs go both ways. NACK itself does not run."""
+
+import contextlib
+import io
+import json
+
+import pytest
+
+from eventstack.broker import nack
+from eventstack.cli.main import main
+from eventstack.cli.takeover import undo
+from eventstack.kube import ending
+from tests.adoption import former
+from tests.broker.support import Nats
+from tests.stack.planning import module
+from tests.takeover.looks import as_written, objects_in
+
+pytestmark = pytest.mark.usefixtures("crds")
+
+
+@pytest.fixture
+def run_here(monkeypatch):
+    """`eventstack takeover` in this process, where a test can cut it short."""
+
+    def run(project, *arguments):
+        monkeypatch.chdir(project.directory)
+        for name, value in project.env.items():
+            monkeypatch.setenv(name, value)
+        with contextlib.redirect_stdout(said := io.StringIO()), contextlib.redirect_stderr(said):
+            return main(["takeover", *arguments]), said.getvalue()
+
+    return run
+
+
+@contextlib.contextmanager
+def interrupted_at(module_, function, call):
+    calls, real = iter(range(1, 100)), getattr(module_, function)
+
+    def cut(*arguments):
+        if next(calls) == call:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module_, function, cut)
+        yield
+
+
+def nack_object(kind, object_name, **spec):
+    metadata = {"name": object_name, "finalizers": [f"{kind.lower()}.nats.io/finalizer"]}
+    return {"apiVersion": "jetstream.nats.io/v1beta2", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def test_each_way_can_be_interrupted_and_repeated(project, cluster, namespace, tool, nats_url, run_here, monkeypatch):
+    name, helm = namespace, tool("helm")
+    modules = {each: module(selector={"app": each}) for each in ("orders", "web")}
+    streams = {name: {"subjects": [f"{name}.*"], "retention": "limits", "consumers": {"audit": {}}}}
+    stacks = {name: {"adopt": True, "modules": modules}}
+    p = project({"stacks": stacks, "brokers": {"events": {"adopt": True, "url": nats_url, "streams": streams}}})
+    unplanned = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "unplanned"}}
+    former.write_chart(p, former.deployment(), former.service(), unplanned, nack_object("Stream", "events", name=name))
+    p.run(helm, "install", "shop", "chart", "--namespace", name)
+    cluster.kubectl("apply", "-f-", namespace=name, stdin=json.dumps(former.deployment("web")))
+    readers = (nack_object("Consumer", each, streamName=name, durableName=each) for each in ("audit", "theirs"))
+    cluster.apply(*readers, namespace=name)
+    cluster.kubectl("wait", "--for=condition=Available", "deployments", "--all", namespace=name)
+    with Nats(nats_url) as nats:
+        nats.add(name, subjects=[f"{name}.*"])
+        nats.add(f"{name}/audit")
+        nats.publish(f"{name}.orders", 7)
+
+    def theirs():
+        found = objects_in(cluster, name)
+        return {key: as_written(found[key]) for key in ("Deployment orders", "Deployment web", "Service orders")}
+
+    before, manifest = theirs(), p.run(helm, "get", "manifest", "shop", "--namespace", name).stdout
+    assert run_here(p, "finish") == (0, "No takeover is open.\n")
+    modules["orders"]["version"] = "v1.1.0"
+    p.up()
+    assert "Did you mean `events`?" in run_here(p, "undo", "event")[1]
+    assert "Pass `--yes`" in run_here(p, "undo")[1]
+    cluster.delete("service", "orders", name)
+    with interrupted_at(undo, "restore", 2):
+        code, said = run_here(p, "undo", "--yes")
+    assert code == 130
+    assert f"Deployment {name}/orders goes back from" in said
+    assert "eventstack takeover retry" in p.preview(check=False).text
+    assert run_here(p, "finish", "--yes")[0] == 1
+    assert run_here(p, "undo", "--yes")[0] == 0
+    assert run_here(p, "undo") == (0, "No takeover is open.\n")
+    p.destroy()
+    now = theirs()
+    assert now.pop("Service orders")[1]["ports"] == before.pop("Service orders")[1]["ports"]
+    assert now == before
+    assert cluster.names("services", name) == ["orders"]
+    assert p.run(helm, "get", "manifest", "shop", "--namespace", name).stdout == manifest
+    p.run(helm, "upgrade", "shop", "chart", "--namespace", name)
+    with Nats(nats_url) as nats:
+        assert nats.info(f"{name}/audit")["num_pending"] == 7
+        assert "eventstack" not in json.dumps([nats.config(name), nats.config(f"{name}/audit")])
+
+    p.up()
+    warnings = p.run("eventstack", "review", check=False).stdout
+    assert all(
+        f"takeover {each} is open" in warnings
+        for each in ("from the Helm release shop", "from kubectl", "on the broker")
+    )
+    status = p.run("eventstack", "status", "--json", check=False).stdout
+    assert all(f"takeover from {each} is open" in status for each in ("the Helm release shop and kubectl", "NACK"))
+    code, said = run_here(p, "finish", "--yes")
+    assert (code, said.count("\n- ")) == (1, 1)
+    assert f"ConfigMap {name}/unplanned still belongs to the Helm release shop" in said
+    cluster.kubectl("annotate", "configmap/unplanned", "meta.helm.sh/release-name-", namespace=name)
+    waits = []
+    monkeypatch.setattr(nack, "sleep", waits.append)
+    with interrupted_at(ending, "_remove", 2):
+        assert run_here(p, "finish", "--yes")[0] == 130
+    assert "`finish` has begun" in run_here(p, "undo", "--yes")[1]
+    code, said = run_here(p, "finish", "--yes")
+    assert (code, waits[0]) == (0, nack.NOTICE_SECONDS)
+    assert run_here(p, "finish") == (0, "No takeover is open.\n")
+    assert cluster.names("consumers.jetstream.nats.io,streams.jetstream.nats.io", name) == ["theirs"]
+    assert cluster.names("secrets", name) == []
+    assert cluster.names("deployments", name) == ["orders", "web"]
+    with Nats(nats_url) as nats:
+        assert nats.info(f"{name}/audit")["num_pending"] == 7
+    after = p.preview()
+    assert ("is open" in after.text, after.changes) == (False, [])

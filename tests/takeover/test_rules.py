@@ -1,0 +1,197 @@
+"""What a takeover refuses, and how it meets a controller that writes meanwhile."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from eventstack.broker import nack
+from eventstack.cli.takeover import state as state_module
+from eventstack.cli.takeover.state import State
+from eventstack.cli.takeover.undo import _downgrades
+from eventstack.core.adoption import Taking
+from eventstack.core.problems import Findings
+from eventstack.core.spec import require
+from eventstack.formance.catalog import CATALOG
+from eventstack.formance.takeover import records
+from eventstack.formance.takeover.predecessor import Operator
+from eventstack.kube import originals
+from eventstack.kube.ending import Ending
+from eventstack.kube.former import Former
+from eventstack.kube.manifests import identify
+from eventstack.kube.names import OWNER
+from eventstack.objects.adoption.kind import with_adoption
+from eventstack.stack.labels import MODULE
+from eventstack.stack.plan.stack import plan_stack
+from eventstack.stack.spec.stack import StackSpec
+from tests.adoption import former
+from tests.takeover.recorded import RecordedStack, owned, record
+
+SERVER = "postgresql://formance@postgres.data.svc:5432"
+
+
+@pytest.fixture(scope="module")
+def stack(crds, api, cluster, shared_data, unique):
+    name = cluster.create_namespace(unique("acme"))
+    made = RecordedStack(api, shared_data / "formance-operator", name, "nats://nats", only_records=True)
+    yield made
+    records.ending(api, name, []).carry_out(api)
+
+
+def planned(stack, findings, url=SERVER, **modules):
+    named = {name: {"from": "formance", **modules.get(name, {})} for name in ("auth", "gateway", "ledger", "wallets")}
+    config = {"versionSet": "v3.2", "host": "example.com", "networkPolicies": True, "modules": named}
+    config["postgres"] = {"url": url, "password": {"env": "PASSWORD"}}
+    plan = plan_stack(stack.name, require(StackSpec, config, findings), None, findings, [CATALOG])
+    first, *rest = plan.resources
+    return with_adoption(replace(plan, resources=[replace(first, taking=Taking(Former("other"))), *rest]), [])
+
+
+def problems(stack, **modules):
+    findings = Findings()
+    Operator().prepare(stack.api, planned(stack, findings, **modules), findings)
+    return "\n".join(map(str, findings.errors)), "\n".join(map(str, findings.warnings))
+
+
+def test_a_config_that_would_lock_clients_out_or_go_back_a_version_is_told_what_to_set(stack):
+    id_ = stack.records["AuthClient", f"{stack.name}-wallets"]["spec"]["id"]
+    errors, warnings = problems(stack, ledger={"version": "v2.4.1"})
+    assert f"Set `oauthClient: {{id: {id_}}}`" in errors
+    assert "Set `version: v2.4.12`" in errors
+    assert "every client needs a new token" in warnings
+    errors, warnings = problems(
+        stack, wallets={"oauthClient": {"id": id_}}, auth={"options": {"publishedSigningKey": True}}
+    )
+    assert (errors, "needs a new token" in warnings, "anyone can forge" in warnings) == ("", False, True)
+    assert (
+        "two OAuth clients"
+        in problems(stack, wallets={"oauthClient": {"id": "a"}}, ledger={"oauthClient": {"id": "a"}})[0]
+    )
+
+
+def test_the_record_of_migrations_counts_only_for_the_same_database(stack):
+    def migrated(**config):
+        return Operator().migrated(stack.api, planned(stack, Findings(), **config))
+
+    assert migrated() == {"auth": "v2.5.0", "ledger": "v2.4.12"}
+    assert migrated(ledger={"database": {"name": "other"}}) == {"auth": "v2.5.0", "ledger": ""}
+    assert migrated(url=SERVER.replace("data", "new")) == {"auth": "", "ledger": ""}
+
+
+def test_our_policies_have_other_names_only_while_the_stack_exists(stack):
+    def contested(name):
+        plan = Operator().out_of_its_way(stack.api, planned(SimpleNamespace(name=name), Findings()))
+        assert {key for each in plan.resources for key in each.after} <= {each.key for each in plan.resources}
+        return {each.name for each in plan.of("NetworkPolicy")} & set(records.POLICIES)
+
+    assert (contested(stack.name), contested("another")) == (set(), set(records.POLICIES))
+
+
+def test_a_pause_that_would_not_hold_is_refused(stack):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "migrate", "image": "ledger"}]}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migration", "namespace": stack.name}}
+    job = stack.create(
+        owned(job | {"spec": {"suspend": True, "template": {"spec": pod}}}, stack.records["Ledger", stack.name])
+    )
+    live = stack.now("Stack")
+    live["metadata"] |= {"labels": {"formance.com/created-by-agent": "true"}, "deletionTimestamp": "now"}
+    causes = [cause for cause, _ in records.hindrances(stack.api, live)]
+    stack.api.delete(identify(job))
+    assert [word in cause for word, cause in zip(("deleted", "agent", "has not ended"), causes, strict=True)] == [
+        True
+    ] * 3
+
+
+def test_records_go_before_their_owners_and_not_while_the_operator_is_at_work(stack):
+    ending = records.ending(stack.api, stack.name, [])
+    assert "is not paused" in ending.obstacles[0]
+    order = [each["metadata"]["uid"] for each in ending.records]
+    for place, each in enumerate(ending.records):
+        assert all(order.index(owner["uid"]) > place for owner in each["metadata"].get("ownerReferences", ()))
+    assert len(order) >= len(stack.records) - 1
+
+
+@pytest.mark.usefixtures("crds")
+def test_a_finalizer_that_is_put_back_is_removed_again_and_never_runs(api, unique, monkeypatch):
+    broker = record("Broker", unique("broker"), stack="none")
+    broker["metadata"]["finalizers"] = ["clear"]
+    broker, real, returns = api.create(broker), api.request, [1, 2]
+
+    def request(method, path, *arguments, **options):
+        if method == "DELETE" and returns:
+            assert (
+                "deletionTimestamp" not in real("PATCH", path, body={"metadata": {"finalizers": ["clear"]}})["metadata"]
+            )
+            returns.pop()
+        return real(method, path, *arguments, **options)
+
+    monkeypatch.setattr(api, "request", request)
+    Ending([broker]).carry_out(api)
+    assert (returns, api.get(identify(broker))) == ([], None)
+
+
+def test_an_object_is_not_handed_to_an_owner_that_is_gone(api, namespace):
+    def config_map(name):
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}}
+
+    owner = api.create(config_map("owner"))
+    live = api.create(owned(config_map("owned"), owner) | {"data": {"key": "theirs"}})
+    for _ in range(2):
+        originals.save(api, api.get(identify(live)), "a/b")
+        api.patch(
+            identify(live),
+            {"metadata": {"ownerReferences": None, "annotations": {OWNER: "a/b"}}, "data": {"key": "ours"}},
+        )
+    api.delete(identify(owner))
+    assert originals.originals_in(api, namespace, "a/c") == []
+    originals.restore(api, *originals.originals_in(api, namespace, "a/b"), "a/b")
+    live = api.get(identify(live))
+    assert (live["data"], live["metadata"].keys() & {"ownerReferences", "annotations"}) == ({"key": "theirs"}, set())
+
+
+@pytest.mark.parametrize(
+    ("version", "is_allowed", "is_refused"),
+    [("v1.0.0", False, False), ("v2.0.0", False, True), ("v2.0.0", True, False)],
+)
+def test_pods_do_not_go_back_to_before_a_migration(version, is_allowed, is_refused):
+    live = former.deployment(image=f"mirror.example.com/app:{version}")
+    live["metadata"]["labels"] = {MODULE: "orders"}
+    runs = {"Run orders/migrate": {"version": version, "allowDowngrade": is_allowed}}
+    state, takeover = (
+        SimpleNamespace(inputs_of=lambda _, key: runs[key]),
+        SimpleNamespace(component=SimpleNamespace(title="")),
+    )
+    assert any(_downgrades(takeover, state, SimpleNamespace(manifest=former.deployment()), live)) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("is_set", "age", "wait"), [(False, 500, 60), (True, 500, 0), (True, 20, 40), (True, -500, 60)]
+)
+def test_nack_gets_time_to_see_prevent_delete(is_set, age, wait):
+    written = (datetime.now(UTC) - timedelta(seconds=age)).isoformat()
+    writers = [{"time": written, "fieldsV1": {"f:spec": {"f:preventDelete": {}}}}]
+    keeper = {"metadata": {"managedFields": writers}, "spec": {"preventDelete": is_set}}
+    assert nack.seconds_to_wait([keeper]) == pytest.approx(wait, abs=5)
+
+
+def test_a_list_in_the_state_keeps_its_form_and_stays_secret(monkeypatch, tmp_path):
+    def inventory(*keys):
+        items = json.dumps({key: {} for key in keys}, separators=(",", ":"))
+        secret = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270"}
+        listed = {"components": secret | {"plaintext": json.dumps({"BrokerComponent/b": {"items": items}})}}
+        return {
+            "urn": "u",
+            "type": "pulumi-python:dynamic/eventstack:Inventory",
+            "custom": True,
+            "inputs": listed,
+            "outputs": listed,
+        }
+
+    monkeypatch.setattr(
+        state_module, "ask_pulumi", lambda *_: {"deployment": {"resources": [inventory("Stream a", "Stream b")]}}
+    )
+    state = State(tmp_path, None)
+    state.forget("BrokerComponent/b", {"Stream a"})
+    assert state.resources == [inventory("Stream b")]
