@@ -40,7 +40,7 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
         with Nats(nats_url) as nats:
             assert (nats.consumers(shop), nats.info(f"{shop}/orders")["num_pending"]) == (["orders"], 3)
 
-    del billing["configs"]  # a removal in the same run goes through the renamed keeper
+    del billing["configs"]  # a removal in the same run still goes through the keeper
     modules = {"sales": orders | {"renamedFrom": "orders"}, "billing": billing}
     deployment.config["stacks"] = {mall: servers | {"renamedFrom": shop, "modules": modules}}
     with pod_history(cluster, tool("kubectl"), shop, tmp_path) as history:
@@ -51,6 +51,8 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
         assert runs.allowed(deployment.up()) == []
     assert max(sum(STEP not in labels for labels in alive) for alive in history) == 1
     check_data(shop)
+    keepers = [each["urn"] for each in deployment.resources() if each["type"].endswith(":Keeper")]
+    assert [urn.rpartition("::")[2] for urn in keepers] == [f"{shop}/keeper"]  # CLI 3.125 cannot follow its alias
     assert (cluster.names("deployments", shop), cluster.get("configmap", "billing-main", shop)) == (["sales"], None)
     assert cluster.get("namespace", shop)["metadata"]["annotations"][OWNER].endswith(mall)
     assert list(deployment.outputs()["stacks"]) == [mall]

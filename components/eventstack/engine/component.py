@@ -52,13 +52,14 @@ class Component(pulumi.ComponentResource):
         *,
         after: Sequence[pulumi.Resource] = (),
         allow_loss: Iterable[str] = (),
-        former_names: Sequence[str] = (),
+        renamed_from: Sequence[str] = (),
     ) -> None:
+        former_names = [each for each in dict.fromkeys(renamed_from) if each != name]
         if aliases := [pulumi.Alias(name=each) for each in former_names]:
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=aliases))
         super().__init__(f"eventstack:index:{kind}", name, None, opts)
         sdk.end_quietly_when_interrupted()
-        self.former_names = former_names
+        self.first_name, self.former_names = (*renamed_from, name)[0], former_names
         self.component_name, self.title = name, f"{kind}/{name}"
         self.environment = environment_mark(pulumi.get_organization(), pulumi.get_project(), pulumi.get_stack())
         self.owner = f"{self.environment}/{self.title}"

@@ -92,15 +92,18 @@ class Registrar:
             self.last.pop(key, None)
         after = after or [*component.prerequisites, *filter(None, [component.guard.inventory])]
         after += component.guard.groups.elsewhere(component, entry.after_groups)
+        holder, aliases = component.component_name, entry.former_logical_names(component.former_names)
+        if entry.key == KEEPER:  # older engines do not follow an alias in `deleted_with`, and write an invalid state
+            holder, aliases = component.first_name, []
         limit = f"{entry.timeout}s"
         opts = pulumi.ResourceOptions(
             parent=component,
             depends_on=after,
             deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
             custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
-            aliases=[pulumi.Alias(name=name) for name in entry.former_logical_names(component.former_names)] or None,
+            aliases=[pulumi.Alias(name=name) for name in aliases] or None,
             **kind.options,
         )
-        resource = new_resource(kind, f"{component.component_name}/{entry.name}", inputs, opts)
+        resource = new_resource(kind, f"{holder}/{entry.name}", inputs, opts)
         vars(resource)["is_unread"] = not (component.exposes_objects or kind.type.startswith(OWN_TYPE))
         return resource

@@ -10,6 +10,7 @@ from eventstack.core.differences import dig
 from eventstack.core.opaque import derive, opaque_parts
 from eventstack.core.plan import KNOWN_IN_UP, Inputs, Planned
 from eventstack.core.problems import Findings
+from eventstack.kube.fields import our_fields
 from eventstack.objects.kind import ObjectKind
 
 CLAIM = "PersistentVolumeClaim"
@@ -39,7 +40,12 @@ class ClaimKind(ObjectKind):
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         entry = super().vet(entry, live, owner, findings)
         if not differing_fields(self.holds(entry.inputs)["fixed"], live):
-            return replace(entry, kind=_KeptClaimKind(CLAIM))
+            # An update makes the ignored fields ours, and after a lost state an apply without them would remove them.
+            ours = dig(our_fields(live), "f:spec") or {}
+            spec = {field: live["spec"][field] for field in FIXED if f"f:{field}" in ours and field in live["spec"]}
+            is_short = isinstance(wanted := entry.inputs.get("spec"), dict) and spec.keys() - wanted.keys()
+            inputs = entry.inputs | {"spec": spec | entry.inputs["spec"]} if is_short else entry.inputs
+            return replace(entry, kind=_KeptClaimKind(CLAIM), inputs=inputs)
         # An unknown value turns off the plugin's dry run, which would still meet the old claim.
         metadata = entry.inputs["metadata"]
         labels = derive(lambda labels, _: labels, metadata["labels"], KNOWN_IN_UP)

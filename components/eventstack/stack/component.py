@@ -37,8 +37,8 @@ class StackComponent(Component):
         guard: LossGuard | None = None,
         offline_plan: StackPlan | None = None,
     ) -> None:
-        former = [each for each in dict.fromkeys(written_names(spec)) if each != name]
-        super().__init__("StackComponent", name, opts, config_path, guard, allow_loss=allow_loss, former_names=former)
+        former = written_names(spec)
+        super().__init__("StackComponent", name, opts, config_path, guard, allow_loss=allow_loss, renamed_from=former)
         relatives = offline_plan.stack.lineage.relatives if offline_plan else Relatives(self.guard.former_environments)
         with self.building():
             valid = require(StackSpec, with_versions_read(spec, self.findings), self.findings)

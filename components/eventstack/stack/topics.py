@@ -4,10 +4,8 @@ from eventstack.stack.lineage import Relatives, first_name_of
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
 
-_ALONE = Relatives()
 
-
-def topics_of(name: str, spec: StackSpec, relatives: Relatives = _ALONE) -> tuple[str, list[str]] | None:
+def topics_of(name: str, spec: StackSpec, relatives: Relatives) -> tuple[str, list[str]] | None:
     """The first names of the stack and its modules. None where the defaults name a broker that it has no use for."""
     if not (spec.consumers or relatives.guests or any(map(_may_use_broker, spec.modules.values()))):
         return None

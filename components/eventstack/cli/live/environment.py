@@ -133,10 +133,11 @@ class _Configured:
     def _observed(self, component: LiveComponent) -> LiveComponent:
         plan, findings = component.plan, Findings()
         if isinstance(plan, StackPlan) and (wiring := plan.stack.broker):
-            seen = _ask_broker(component, wiring.spec, topics_of(plan.name, plan.stack.spec))
+            spec, relatives = plan.stack.spec, plan.stack.lineage.relatives
+            seen = _ask_broker(component, wiring.spec, topics_of(plan.name, spec, relatives))
             if not seen.confirms(wiring.spec.url, wiring.mode):
                 catalogs = [*built_in_catalogs(), *load_catalogs(Path.cwd(), self._catalogs)]
-                plan = plan_stack(plan.name, plan.stack.spec, ObservedStack(seen), findings, catalogs, plan.others)
+                plan = plan_stack(plan.name, spec, ObservedStack(seen), findings, catalogs, plan.others, relatives)
         elif plan.component_kind == "BrokerComponent":
             plan = self._observed_broker(component, findings)
         elif plan.component_kind == "EmqxListener":
