@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sandbox.processes import wait_until
 from tests.loss import runs
+from tests.loss.adoption import disown
 from tests.loss.kinds.buckets import Buckets
 from tests.loss.kinds.claims import Claims
 from tests.loss.kinds.consumers import Consumers
@@ -15,20 +16,24 @@ from tests.loss.kinds.owners import Owners
 from tests.loss.kinds.streams import Streams
 from tests.loss.manifests import failing_module
 from tests.loss.oracle import Consent, silent_losses, wrong_refusals
+from tests.loss.renames import Renames
 from tests.loss.world import Config
 from tests.support.runs import TIMEOUT
 
 KINDS = (Streams, Consumers, Buckets, Claims, Keys)
 RUNS = 8
+EPISODES = ("adoption", "rename of a stack", "rename of the environment")
+"""Each history has one of these, with a kill inside it. Renames are among its edits too."""
 
 
 class History:
-    def __init__(self, world):
+    def __init__(self, world, episode):
         self._world, self._rng, self._project = world, world.rng, world.project
         self._contents = [kind(world) for kind in KINDS]
         self._owners = Owners(world, self._contents)
         self._kinds = [*self._contents, self._owners]
-        actions = [action for source in (*self._kinds, self) for action in actions_of(source)]
+        self._renames, self._episode, self._adopting = Renames(world), episode, None
+        actions = [action for source in (*self._kinds, self._renames, self) for action in actions_of(source)]
         # Each history dwells on a few actions, because many faults take the same one twice, or two in a row.
         self._weights = {action: action.weight * world.pick([0.2, 0.2, 1, 5]) for action in actions}
         self._last_given = frozenset()
@@ -39,15 +44,25 @@ class History:
         """The stacks and brokers whose live things may have been left by an ephemeral one."""
         self.lines, self.violations, self.counts = [], [], Counter()
 
-    def play(self):
-        """Goes on after a violation: each run is judged by the world as it finds it."""
+    def play(self, *, starts_well=False):
+        """Goes on after a violation: each run is judged by the world as it finds it.
+
+        The episode waits for a run that succeeds. With `starts_well` that is the first, so it is sure to come.
+        """
         self._log("edit", self._owners.add_stack("a"))
         self._log("edit", self._owners.add_broker("m"))
         if self._chance(0.3):
             self._log("edit", self._owners.add_stack("b"))
         self._last_good = self._world.config.copy()
-        outcome = self._run("up")
+        outcome = self._run("up", fault="" if starts_well else None)
         for remaining in reversed(range(RUNS - 1)):
+            if self._adopting:
+                outcome = self._run("up", fault="")
+                self._adopting = None
+                continue
+            if self._episode and remaining and outcome == "succeeded" and self._can_begin():
+                outcome = self._begin_episode()
+                continue
             self._let_time_pass()
             if self._world.things and self._chance(0.8 if not remaining else 0.3 if outcome == "failed" else 0.05):
                 outcome = self._run("destroy")
@@ -55,11 +70,36 @@ class History:
                 self._edit(outcome)
                 outcome = self._run("up")
 
-    def _let_time_pass(self):
+    def _can_begin(self):
+        """The rules of adoption have tests of their own, so here nothing is in its way."""
+        stacks = self._world.deployed[0].stacks
+        return stacks and not stacks[min(stacks)].get("ephemeral") and self._world.state_is_current
+
+    def _begin_episode(self):
+        """The run after an adoption finishes it. A half-done rename meets whatever comes next."""
+        self._use()
+        episode, self._episode = self._episode, None
+        if episode == "adoption":
+            self._adopting = min(self._world.config.stacks)
+            disown(self._world, self._adopting)
+            self._log("event", f"{self._adopting} has no marks, and {self.the_state_is_lost()}")
+            self._look()
+        elif episode == "rename of a stack":
+            self._log("edit", self._renames.rename_a_stack_with_its_modules())
+        else:
+            self._log("edit", self._renames.rename_the_environment())
+        outcome = self._run("up", fault="kill")
+        self.counts[f"killed in the {episode}"] += outcome == "killed"
+        return outcome
+
+    def _use(self):
         for kind in self._kinds:
             if self._chance(0.8) and (text := kind.use()):
                 self._log("event", text)
                 self._look()
+
+    def _let_time_pass(self):
+        self._use()
         for _ in range(self._world.pick([0, 0, 1, 1, 2])):
             self._act("event")
             self._look()
@@ -129,18 +169,19 @@ class History:
         kind.remove(thing)
         return f"someone deletes the {thing.name.noun} {thing.name.short} in {thing.place}"
 
-    def _run(self, command):
-        """Gives its outcome."""
+    def _run(self, command, fault=None):
+        """Gives its outcome. A run whose `fault` is not left to chance gets all the consent that it needs."""
         world, is_up = self._world, command == "up"
         config = world.config.copy() if is_up else Config()
         endangered = self._endangered(config)
         obstacles = [thing for kind in self._kinds for thing in kind.obstacles(config)]
         stranded = [thing for kind in self._kinds for thing in kind.stranded(config)]
-        consent = self._give(self._consent(config, endangered), endangered)
+        consent = self._give(self._consent(config, endangered), endangered, is_whole=fault is not None)
         fails_in = self._world.pick(name for name, stack in config.stacks.items() if not stack.get("disabled"))
         adds_something = self._declared(config) - {thing.name for thing in world.things}
         job_weight = 0 if not fails_in else 4 if adds_something else 1
-        [fault] = self._rng.choices(["", "failing Job", "kill"], [8, job_weight, 1])
+        if fault is None:
+            [fault] = self._rng.choices(["", "failing Job", "kill"], [8, job_weight, 1])
         env = self._configure(consent, fails_in if fault == "failing Job" else None, is_up)
         kill_point, wants_preview = self._rng.randint(1, 6), self._chance(0.3)
 
@@ -153,7 +194,7 @@ class History:
         result = run.wait(check=False)
         self.counts["pulumi"] += 1 + (was_killed and runs.recover(self._project))
 
-        succeeded, printed = result.code == 0, runs.refused(result)
+        succeeded, printed = result.code == 0, self._renames.by_first_names(runs.refused(result))
         outcome = "succeeded" if succeeded else "killed" if was_killed else "refused" if printed else "failed"
         self.counts[outcome] += 1
         way = f"{' by variable' if runs.VARIABLE in env else ''}{' and a ' + fault if fault else ''}"
@@ -170,7 +211,7 @@ class History:
         if preview and (preview.code == 0) == bool(printed) and not (was_killed or obstacles or fault):
             found.append(f"untrue preview: it exited with {preview.code}, and refused {runs.refused(preview)}")
         if "Traceback (most recent call last)" in result.text and not was_killed:
-            found.append(f"traceback:\n{_errors(result)}")
+            found.append("traceback:" + result.text.partition("Traceback (most recent call last):")[2][:4000])
         self.violations += found
         self.lines += [f"    VIOLATION {violation}" for violation in found]
         self._tidy(config, succeeded, obstacles)
@@ -196,12 +237,12 @@ class History:
             possible_ephemeral=frozenset(possible),
         )
 
-    def _give(self, consent, endangered):
+    def _give(self, consent, endangered, is_whole):
         """Often just one name is missing: a run that is refused for another would hide that this one is unguarded."""
         world = self._world
         needed = [thing for thing in endangered if not consent.surely_covers(thing)]
         allowed_before = [thing for thing in needed if self._last_given.intersection(thing.name.forms)]
-        withheld = world.pick(allowed_before or needed) if self._chance(0.6) else None
+        withheld = world.pick(allowed_before or needed) if self._chance(0.6) and not is_whole else None
         given, is_terse = set(), self._chance(0.7)
         for thing in needed:
             name = world.pick(thing.names)
@@ -220,11 +261,14 @@ class History:
 
     def _configure(self, consent, fails_in, is_up):
         """Gives the variables for the run."""
-        config, names = self._world.config, sorted(consent.given)
+        config, names = self._world.config, self._renames.as_given(consent.given)
         self._project.config = copy.deepcopy({"stacks": config.stacks, "brokers": config.brokers})
         self._project.env |= config.env
         if fails_in:
             self._project.config["stacks"][fails_in]["modules"]["gate"] = failing_module()
+        if self._adopting:
+            self._project.config["stacks"][self._adopting]["adopt"] = True
+        self._renames.apply(self._project)
         if is_up and self._chance(0.7):
             self._project.config["allowLoss"] = names
             return {}

@@ -15,8 +15,9 @@ from collections import Counter
 import pytest
 
 from sandbox.processes import LOOPBACK, free_port
-from tests.loss.history import History
+from tests.loss.history import EPISODES, History
 from tests.loss.jetstream import JetStream
+from tests.loss.renames import PROGRAM
 from tests.loss.world import World
 
 FIRST_SEED = int(os.environ.get("EVENTSTACK_FIRST_SEED", "1"))
@@ -42,14 +43,18 @@ def totals(request):
 @pytest.mark.usefixtures("storage_classes")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_data_goes_only_with_consent_and_harmless_changes_pass(project, cluster, start_nats, unique, totals, seed):
+    is_usual = seed <= len(EPISODES)  # one of `make test`
     with contextlib.closing(JetStream(start_nats().url)) as one, contextlib.closing(JetStream(start_nats().url)) as two:
         kafka = f"kafka://{LOOPBACK}:{free_port()}"
-        history = History(World(random.Random(seed), unique("h"), project(), cluster, [one, two], kafka))
+        world = World(random.Random(seed), unique("h"), project(program=PROGRAM), cluster, [one, two], kafka)
+        history = History(world, episode := EPISODES[seed % len(EPISODES)])
         try:
-            history.play()
+            history.play(starts_well=is_usual)
         finally:
             totals.update(history.counts, histories=1)
             print(f"\nseed {seed}, {summary(history.counts)}", *history.lines, sep="\n")
     if history.violations:
         again = f"EVENTSTACK_FIRST_SEED={seed} EVENTSTACK_HISTORIES=1"
         pytest.fail("\n".join([f"seed {seed} ({again}):", *history.violations]), pytrace=False)
+    if is_usual:
+        assert history.counts[f"killed in the {episode}"] == 1
