@@ -7,8 +7,10 @@ manifest and the hooks are moved to a key of the record that Helm does not read.
 import base64
 import gzip
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
+
+import yaml
 
 from eventstack.core.problems import EventstackError
 from eventstack.kube.former import Former
@@ -22,11 +24,22 @@ _HARMLESS = {"manifest": "", "hooks": []}
 
 
 def records(cluster: "Cluster", release: Former) -> list[Manifest]:
-    """One for each revision, from either of the two drivers that keep them in the cluster."""
+    """One for each revision, oldest first, from either of the two drivers that keep them in the cluster."""
     labels = f"owner=helm,name={release.name}"
-    return cluster.select("v1", "Secret", release.namespace, labels) or cluster.select(
+    found = cluster.select("v1", "Secret", release.namespace, labels) or cluster.select(
         "v1", "ConfigMap", release.namespace, labels
     )
+    return sorted(found, key=lambda each: int(each["metadata"]["labels"]["version"]))
+
+
+def live_objects(cluster: "Cluster", release: Former) -> Iterator[Manifest]:
+    """Those that its newest revision lists, whoever has them now."""
+    for record in records(cluster, release)[-1:]:
+        documents = filter(None, yaml.load_all(manifest_of(record), yaml.CSafeLoader))
+        lists = (each.get("items") or () if "name" not in each.get("metadata", {}) else [each] for each in documents)
+        for identity in (identify(each) for listed in lists for each in listed):
+            if live := cluster.get(identity._replace(namespace=identity.namespace or release.namespace)):
+                yield live
 
 
 def manifest_of(record: Manifest) -> str:

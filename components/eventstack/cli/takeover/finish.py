@@ -3,12 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
-import yaml
-
 from eventstack.broker import nack
 from eventstack.cli.takeover.open import Takeover
 from eventstack.cli.takeover.proposal import Proposal, by_kind
-from eventstack.core.differences import dig
 from eventstack.kube import helm
 from eventstack.kube.cluster import Cluster
 from eventstack.kube.ending import Ending
@@ -116,14 +113,9 @@ def _nack_keepers(takeover: Takeover, proposal: Proposal) -> list[Manifest]:
 
 
 def _helm_ending(cluster: Cluster, release: Former, going: Collection[tuple[object, ...]]) -> Ending:
-    ending = Ending(sorted(helm.records(cluster, release), key=lambda each: int(each["metadata"]["labels"]["version"])))
-    # The newest goes last, so that an interrupted run still finds what the release has.
-    for listed in filter(
-        None, yaml.load_all(helm.manifest_of(ending.records[-1]), yaml.CSafeLoader) if ending.records else ()
-    ):
-        namespace = dig(listed, "metadata", "namespace") or release.namespace
-        live = cluster.get(ObjectId(listed["apiVersion"], listed["kind"], namespace, dig(listed, "metadata", "name")))
-        if live and helm_release_of(live) == release and identify(live)[1:] not in going:
+    ending = Ending(helm.records(cluster, release))  # the newest goes last, so a second attempt still has its list
+    for live in helm.live_objects(cluster, release):
+        if helm_release_of(live) == release and identify(live)[1:] not in going:
             ending.obstacles.append(
                 f"{identify(live)} still belongs to {release}. Add it to the config and run `pulumi up`, delete it, "
                 "or remove its annotation `meta.helm.sh/release-name` to leave it to nobody."

@@ -15,7 +15,7 @@ from eventstack.kube.fields import despite_conflicts
 from eventstack.kube.former import images_of
 from eventstack.kube.manifests import Manifest, identify
 from eventstack.kube.originals import Original, restore
-from eventstack.kube.ownership import is_ours
+from eventstack.kube.ownership import is_ours, owner_of
 from eventstack.objects.adoption.kind import ADOPTION
 from eventstack.objects.deletion import delete_all
 from eventstack.stack.labels import MODULE
@@ -39,6 +39,7 @@ def propose_undo(takeovers: Sequence[Takeover], state: State) -> Proposal:
         if any(each.is_finishing for each in takeover.originals):
             proposal.obstacles.append(f"`finish` has begun for {title}. Run it again to complete it.")
         proposal.obstacles += (line for each, live in lives for line in _downgrades(takeover, state, each, live))
+        proposal.obstacles += _exposed(takeover, takeovers)
         for each in takeover.predecessors:
             proposal.obstacles += each.reasons_to_stay(takeover.component.cluster, takeover.namespace)
         proposal.steps.append(partial(_hand_back, takeover))
@@ -72,6 +73,17 @@ def _added_policies(takeover: Takeover) -> list[Manifest]:
         and live["metadata"]["creationTimestamp"] >= min(saved)
     ]
     return sorted(added, key=lambda each: ("ingress" in each["spec"], each["metadata"]["name"]))
+
+
+def _exposed(takeover: Takeover, undone: Sequence[Takeover]) -> Iterator[str]:
+    """Once a release has its manifest back, `helm uninstall` deletes all that it lists."""
+    for release in takeover.releases:
+        for live in helm.live_objects(takeover.component.cluster, release):
+            if owner_of(live) and not any(is_ours(live, each.component.owner) for each in undone):
+                yield (
+                    f"{release} would get {identify(live)} back too, which {owner_of(live)} has taken over. "
+                    "Undo both in one command, or finish both."
+                )
 
 
 def _let_go(takeovers: Sequence[Takeover], state: State) -> None:
