@@ -53,6 +53,7 @@ def test_a_release_is_taken_over_in_place_though_the_first_run_is_killed(project
         ),
         f"takes over stream {name} from whoever made it",
         f"stream {name} has 100 messages",
+        "checks that the orders database exists",
     } <= set(said)
     assert any(text.startswith("restarts orders: ") for text in said)
     assert not [text for text in said if text.startswith(("starts", "creates stream", "runs the orders migration"))]

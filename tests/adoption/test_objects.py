@@ -214,6 +214,14 @@ def test_only_the_jobs_of_the_version_that_runs_count_as_done(cluster, namespace
     assert [key for key, step in steps.items() if "doneBefore" in step.inputs] == ["Run orders/migrate"] * is_skipped
 
 
+def test_only_a_module_that_is_not_running_gets_a_new_database(cluster, namespace, preview):
+    cluster.apply(former.deployment(), namespace=namespace)
+
+    steps = preview(orders(database={}) | {"mail": module(database={})}, postgres=POSTGRES).steps
+
+    assert [key for key, step in steps.items() if "mustExist" in step.inputs] == ["Run orders/create-database"]
+
+
 def test_the_old_pods_stay_reachable_until_ours_are_ready(cluster, namespace, preview):
     unnamed = former.deployment(ports=[{"containerPort": 8080}], livenessProbe={"tcpSocket": {"port": 8080}})
     cluster.apply(unnamed, former.service(), former.service("mail"), namespace=namespace)

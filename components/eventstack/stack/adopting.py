@@ -21,6 +21,7 @@ from eventstack.stack.kinds.namespace.lease import is_claimed
 from eventstack.stack.kinds.run.job import COMPLETE, outcome
 from eventstack.stack.kinds.run.kind import DONE_BEFORE, is_upgrade_step
 from eventstack.stack.labels import MODULE
+from eventstack.stack.plan.existing_database import requiring_database
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.predecessor import predecessors_of
 
@@ -33,6 +34,7 @@ def with_adoption(component: Component, cluster: Cluster, plan: StackPlan) -> St
         running = {each.key: live for each in taken if (live := cluster.get(identify(each.inputs)))}
         migrated = dict(pair for each in predecessors for pair in each.migrated(cluster, plan).items())
         plan = _carrying_over(component, cluster, plan, set(_upgraded(cluster, plan, running, migrated)))
+        plan = _with_their_databases(plan, taken)
         plan = with_safe_cutover(plan, running, component.findings)
         _tell_of_namespace(component, cluster, plan.resources[0])
     plan = with_adoption_steps(component, with_former_owners(component, plan), [each.group for each in predecessors])
@@ -47,6 +49,15 @@ def _tell_of_namespace(component: Component, cluster: Cluster, entry: Planned) -
         title = f"namespace {entry.inputs['name']}"
         effect = f"{title} is used as it is, and stays when the stack goes"
         pulumi.log.warn(str(Report(title, str(former_of(live)), [(effect, False)])), component)
+
+
+def _with_their_databases(plan: StackPlan, workloads: list[Planned]) -> StackPlan:
+    labels = {dig(each.inputs, "metadata", "labels", MODULE) for each in workloads}
+    steps = {f"Run {label}/create-database" for label in labels}
+    entries = (
+        requiring_database(each) if each.key in steps and "job" in each.inputs else each for each in plan.resources
+    )
+    return replace(plan, resources=list(entries))
 
 
 def _carrying_over(component: Component, cluster: Cluster, plan: StackPlan, upgraded: set[str]) -> StackPlan:

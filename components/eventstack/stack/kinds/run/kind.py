@@ -24,6 +24,8 @@ from eventstack.stack.plan.database_marks import goes_by_name_alone
 CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
 DONE_BEFORE = "doneBefore"
 """The input by which a Run records its Job as done without running it, since a former owner has."""
+MUST_EXIST = "mustExist"
+"""The input that says that a `create-database` Job only looks for the database."""
 _WORKLOADS = ("Deployment", "StatefulSet")
 _REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 
@@ -137,6 +139,8 @@ def _job(run: Change, manifest: Manifest, step: str) -> Job:
 
 def _job_effect(run: Change, stopped: list[str]) -> Effect:
     module, step = run.inputs["module"], run.inputs["step"]
+    if MUST_EXIST in run.inputs:
+        return run.effect(f"checks that the {module} database exists")
     if step == "create-database":
         return run.effect(f"creates the {module} database, unless it exists")
     if step == MARK_DATABASE:
