@@ -78,7 +78,7 @@ def test_each_way_can_be_interrupted_and_repeated(project, cluster, namespace, t
     modules["orders"]["version"] = "v1.1.0"
     p.up()
     assert "Did you mean `events`?" in run_here(p, "undo", "event")[1]
-    assert "Pass `--yes`" in run_here(p, "undo")[1]
+    assert "pass `--yes`" in run_here(p, "undo")[1]
     cluster.kubectl("annotate", "configmap/unplanned", "eventstack.dev/owner=other/prod", namespace=name)
     assert "which other/prod has taken over" in run_here(p, "undo", "--yes")[1]
     cluster.kubectl("annotate", "configmap/unplanned", "eventstack.dev/owner-", namespace=name)

@@ -190,7 +190,7 @@ def test_a_list_in_the_state_keeps_its_form_and_stays_secret(monkeypatch, tmp_pa
         }
 
     monkeypatch.setattr(
-        state_module, "ask_pulumi", lambda *_: {"deployment": {"resources": [inventory("Stream a", "Stream b")]}}
+        state_module, "decrypted_json", lambda *_: {"deployment": {"resources": [inventory("Stream a", "Stream b")]}}
     )
     state = State(tmp_path, None)
     state.forget("BrokerComponent/b", {"Stream a"})

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import json
 import os
 import shlex
 import stat
@@ -136,7 +135,9 @@ def _add_to_env_file(path: Path, secrets: Mapping[str, str]) -> None:
 
 def _encrypt(stack: str, secrets: Mapping[str, str]) -> None:
     """Values go by standard input, because any user of the machine can read a command line."""
-    config = json.loads(_pulumi(stack, "config", "--json", "--show-secrets"))
+    from eventstack.core.pulumi_cli import decrypted_json, run_pulumi
+
+    config = decrypted_json(Path.cwd(), stack, f"read the config of {stack}", "config", "--json")
     present = config.get(_SECRETS, {}).get("objectValue") or {}
     if changed := [name for name, value in secrets.items() if present.get(name, value) != value]:
         raise EventstackError(
@@ -146,18 +147,5 @@ def _encrypt(stack: str, secrets: Mapping[str, str]) -> None:
     for name, value in secrets.items():
         if name not in present:
             # Pulumi drops one line feed from what it reads.
-            _pulumi(stack, "config", "set", "--secret", "--path", f"{_SECRETS}.{name}", text=f"{value}\n")
-
-
-def _pulumi(stack: str, *arguments: str, text: str = "") -> bytes:
-    import subprocess
-
-    command = ["pulumi", *arguments, f"--stack={stack}", "--non-interactive"]
-    try:
-        done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-    except OSError as error:
-        raise EventstackError(f"cannot run pulumi: {error.strerror}. Install it, or use `--env-file`.") from None
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().removeprefix("error: ")
-        raise EventstackError(f"`pulumi config` failed for the stack {stack}: {reason}")
-    return done.stdout
+            arguments = ("config", "set", "--secret", "--path", f"{_SECRETS}.{name}")
+            run_pulumi(Path.cwd(), stack, f"save {name} in {stack}", *arguments, stdin=f"{value}\n")

@@ -13,6 +13,10 @@ def pulumi_json(folder: Path, stack: str | None, purpose: str, *arguments: str) 
     return json.loads(run_pulumi(folder, stack, purpose, *arguments))
 
 
+def decrypted_json(folder: Path, stack: str | None, purpose: str, *arguments: str) -> Any:
+    return pulumi_json(folder, stack, purpose, *arguments, "--show-secrets")
+
+
 def run_pulumi(folder: Path, stack: str | None, purpose: str, *arguments: str, stdin: str = "") -> str:
     if (program := shutil.which("pulumi")) is None:
         raise EventstackError(f"there is no `pulumi` on PATH to {purpose}. Install it.")

@@ -14,7 +14,6 @@ from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.site import ObservedBroker, server_settings
 from eventstack.broker.url import parse_url
-from eventstack.cli.live.pulumi_cli import ask_pulumi
 from eventstack.cli.live.state import CLUSTER_KEYS, recorded_components
 from eventstack.cli.offline import Checked, check_target, load_catalogs
 from eventstack.cli.project import Target, find_target
@@ -22,6 +21,7 @@ from eventstack.core.documents import read_documents
 from eventstack.core.owner import environment_mark
 from eventstack.core.plan import Plan
 from eventstack.core.problems import EventstackError, Findings, InvalidError, choose_from
+from eventstack.core.pulumi_cli import decrypted_json
 from eventstack.core.sensitive import FromConfig
 from eventstack.dapr.listing import list_workloads, namespaces_of
 from eventstack.dapr.plan import declared_workloads, plan_dapr
@@ -81,7 +81,7 @@ def organization_of(stack: str | None) -> str | None:
 
 
 def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
-    state = ask_pulumi(project.folder, stack, "read the state", "stack", "export")
+    state = decrypted_json(project.folder, stack, "read the state", "stack", "export")
     components = list(recorded_components(state["deployment"].get("resources") or (), organization_of(stack)))
     if not components:
         raise EventstackError(f"the state of {stack or 'the stack'} has no Eventstack component. Run `pulumi up`.")
@@ -109,7 +109,7 @@ class _Configured:
             if self._decrypted is None:
                 arguments = ("config", "--json", f"--config-file={self._target.file}")
                 try:
-                    self._decrypted = ask_pulumi(self._target.project.folder, self._stack, "decrypt", *arguments)
+                    self._decrypted = decrypted_json(self._target.project.folder, self._stack, "decrypt", *arguments)
                 except EventstackError as error:
                     self._decrypted = error
         if isinstance(self._decrypted, EventstackError):

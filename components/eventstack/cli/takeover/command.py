@@ -1,11 +1,11 @@
 """`eventstack takeover finish`, `undo` and `retry`."""
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from eventstack.cli.arguments import add_command, add_environment_options
+from eventstack.cli.live.arguments import confirm
 from eventstack.core.problems import EventstackError, choose_from
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _propose(args: argparse.Namespace, propose: Callable[[Sequence["Takeover"], 
     proposal.raise_obstacles()
     print("\n".join(proposal.lines))
     if not args.yes:
-        _ask()
+        confirm("\nGo ahead?", args.yes)
         shown, proposal = proposal.lines, look()
         if proposal is None or proposal.lines != shown or proposal.obstacles:
             raise EventstackError("something has changed since this was shown, and nothing was done. Run it again.")
@@ -104,11 +104,3 @@ def _propose(args: argparse.Namespace, propose: Callable[[Sequence["Takeover"], 
         step()
     print("\n".join(("", *proposal.afterwards)))
     return 0
-
-
-def _ask() -> None:
-    if not sys.stdin.isatty():
-        raise EventstackError("nothing was changed, because there is no terminal to ask on. Pass `--yes`.")
-    print("\nType `yes` to go ahead: ", end="", flush=True)
-    if sys.stdin.readline().strip() != "yes":
-        raise EventstackError("nothing was changed.")

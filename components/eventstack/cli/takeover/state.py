@@ -6,12 +6,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from eventstack.cli.live.pulumi_cli import ask_pulumi
 from eventstack.cli.live.state import entry_of, is_secret, revealed
 from eventstack.core.adoption import HANDED_BACK
 from eventstack.core.kind import OWN_TYPE
 from eventstack.core.plan import Inputs
-from eventstack.core.pulumi_cli import run_pulumi
+from eventstack.core.pulumi_cli import decrypted_json, run_pulumi
 
 _COMPONENT = "eventstack:index:"
 _INVENTORY, _GUARD, _KEEPER = (OWN_TYPE + name for name in ("Inventory", "Guard", "Keeper"))
@@ -22,7 +21,7 @@ class State:
 
     def __init__(self, folder: Path, stack: str | None) -> None:
         self._folder, self._stack = folder, stack
-        self._exported = ask_pulumi(folder, stack, "read the state", "stack", "export")
+        self._exported = decrypted_json(folder, stack, "read the state", "stack", "export")
         self._saved = json.dumps(self._exported)
 
     @property
