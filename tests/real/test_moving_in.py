@@ -126,13 +126,18 @@ def test_both_are_adopted_with_no_failed_request_and_outlive_helm_uninstall(proj
         return [pod["metadata"] for namespace in workloads for pod in cluster.items("pods", namespace)]
 
     labels = {"app.kubernetes.io/name": "shop", "app.kubernetes.io/instance": "{{ .Release.Name }}"}
-    (tmp_path / "shop" / "templates").mkdir(parents=True)
-    (tmp_path / "shop" / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
     templates = objects("my-shop", labels, {"name": "http", "containerPort": 80})
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": charted}}
     templates.append(role | {"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]})
-    (tmp_path / "shop" / "templates" / "all.yaml").write_text(yaml.safe_dump_all(templates, width=1000))
-    helm("install", "my", tmp_path / "shop")
+    # One is uninstalled while the takeover is open. The other lasts until `takeover finish`.
+    releases = {"my": [each for each in templates if each["kind"] != "ConfigMap"]}
+    releases["pages"] = [each for each in templates if each["kind"] == "ConfigMap"]
+    for release, manifests in releases.items():
+        (tmp_path / release / "templates").mkdir(parents=True)
+        (tmp_path / release / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
+        (tmp_path / release / "templates" / "all.yaml").write_text(yaml.safe_dump_all(manifests, width=1000))
+    for release in reversed(releases):
+        helm("install", release, tmp_path / release)
     folder = Path("/var/lib", applied)
     folder.mkdir()
     cluster.apply(volume(applied, folder))
@@ -145,7 +150,8 @@ def test_both_are_adopted_with_no_failed_request_and_outlive_helm_uninstall(proj
     wait_until((folder / "log").exists, "the StatefulSet's pod")
 
     live = cluster.kubectl("get", f"all,{KINDS}", "-o", "yaml", "--show-managed-fields", namespace=applied)
-    deployment = project(files={"release.yaml": helm("get", "manifest", "my"), "live.yaml": live})
+    charts = "".join(helm("get", "manifest", release) for release in releases)
+    deployment = project(files={"release.yaml": charts, "live.yaml": live})
     printed = deployment.run(
         "eventstack", "import", "release.yaml", "live.yaml", "-n", charted, "--env-file", "secrets.env"
     )
@@ -162,10 +168,13 @@ def test_both_are_adopted_with_no_failed_request_and_outlive_helm_uninstall(proj
         wait_until(lambda: not old_pods & {pod["uid"] for pod in pods()}, "the old pods to end")
         adopted = identities()
         helm("uninstall", "my", "--wait")
+        assert (identities(), helm("list", "--short")) == (adopted, "pages\n")
+        deployment.run("eventstack", "takeover", "finish", "--yes", "--stack", deployment.stack)
+        assert helm("list", "--short") == ""
+        helm("uninstall", "pages", "--ignore-not-found")
         again = deployment.preview()
         assert not again.changes, again.text
-        assert identities() == adopted
-    assert adopted.items() >= before.items()
+    assert identities().items() >= before.items()
     assert (set(answers), len(answers) > 100) == ({ANSWER}, True)
     assert cluster.get("clusterrole", charted)
     assert (folder / "log").read_text() == "started\n" * 2

@@ -11,6 +11,7 @@ from eventstack.formance.takeover.records import POLICIES
 from eventstack.kube.manifests import identify
 from tests.broker.support import Nats
 from tests.formance.test_operator_cases import sourced
+from tests.roles.accounts import account
 from tests.takeover.looks import as_written, objects_in
 from tests.takeover.recorded import RecordedStack, owned, record
 
@@ -51,7 +52,9 @@ def test_a_stack_is_taken_over_handed_back_taken_again_and_kept(project, cluster
     theirs = {key: as_written(each) for key, each in before.items() if each["metadata"].get("ownerReferences")}
     assert len(theirs) == 32
 
+    p.env |= account(cluster, "previewer").env
     printed = p.run("eventstack", "review", "--stack=test", "--json", check=False).stdout
+    p.env |= account(cluster, "deployer").env
     review = json.loads(printed)
     said = [each["text"] for each in review["consequences"]]
     assert review["errors"] == []
