@@ -50,7 +50,7 @@ test: lint tools
 
 # Whole files go to a worker, so that a deployment that a file's tests share is made once.
 test-simulated: tools
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --durations 15 --ignore tests/real --ignore tests/upstream
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --durations 15 --ignore tests/real --ignore tests/upstream
 
 # Where there can be no real node, these tests are skipped and say why.
 test-real: tools

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from sandbox import SandboxError, tools
+from sandbox import SandboxError, reading, tools
 
 Manifest = dict[str, Any]
 
@@ -32,12 +32,20 @@ class Kubectl:
         return done.stdout
 
     def get(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        found = reading.read(self.kubeconfig, kind, namespace, {"fieldSelector": f"metadata.name={name}"})
+        if found is not None:
+            return found[0] if found else None
         text = self.kubectl("get", kind, name, "--ignore-not-found", "--output=json", namespace=namespace)
         return json.loads(text) if text else None
 
     def items(self, kinds: str, namespace: str | None = None, selector: str = "") -> list[Manifest]:
         """`kinds` may name several, separated by commas."""
-        text = self.kubectl("get", kinds, "--selector", selector, "--output=json", namespace=namespace)
+        return [item for kind in kinds.split(",") for item in self._items(kind, namespace, selector)]
+
+    def _items(self, kind: str, namespace: str | None, selector: str) -> list[Manifest]:
+        if (found := reading.read(self.kubeconfig, kind, namespace, {"labelSelector": selector})) is not None:
+            return found
+        text = self.kubectl("get", kind, "--selector", selector, "--output=json", namespace=namespace)
         return list(json.loads(text)["items"])
 
     def names(self, kind: str, namespace: str | None = None, selector: str = "") -> list[str]:

@@ -15,6 +15,7 @@ from sandbox.nats_server import NatsCluster, NatsServer
 from sandbox.processes import Scope
 from tests.support.jobs import Jobs
 from tests.support.project import Project
+from tests.support.warm_python import WarmPython
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -39,6 +40,13 @@ def pytest_itemcollected(item):
         item.add_marker("deploys")
     if {"scope", "tool"} & set(item.fixturenames):
         item.add_marker("needs_programs")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Side by side, the files that deploy go first, so that no worker is left alone with a long one at the end."""
+    if hasattr(config, "workerinput"):
+        deploying = {item.path for item in items if item.get_closest_marker("deploys")}
+        items.sort(key=lambda item: item.path not in deploying)
 
 
 def _refuse_skip_in_ci(report):
@@ -147,14 +155,20 @@ def module_start_nats(scope):
     yield from _nats_factory(scope)
 
 
+@pytest.fixture(scope="session")
+def warm_python(scope):
+    return WarmPython(scope)
+
+
 def _project_factory(request, scope):
+    warm_python = request.getfixturevalue("warm_python")
     with contextlib.ExitStack() as cleanup:
 
         def create(config=None, *, cluster=True, **options):
             inherited = {name: value for name, value in scope.env().items() if not name.startswith("PULUMI_")}
             kube = request.getfixturevalue("cluster").env if cluster else {"KUBECONFIG": os.devnull}
             folder = Path(tempfile.mkdtemp(dir=scope.folder("projects")))
-            created = Project(folder, {**inherited, **kube}, config, **options)
+            created = Project(folder, {**inherited, **kube}, warm_python, config, **options)
             cleanup.callback(created.close)
             return created
 

@@ -1,10 +1,12 @@
 """The fixtures that other tests rely on do what they say."""
 
 import asyncio
+import json
 
 import nats
 import pytest
 
+from sandbox import reading
 from tests.support import wait_until
 
 PROGRAM = """
@@ -60,6 +62,17 @@ def test_jobs_are_held_until_released_or_failed(cluster, jobs):
     assert [outcome(cluster, namespace, name) for name in ("good", "bad")] == ["Complete", "Failed"]
     (pod,) = cluster.items("pods", namespace, "job-name=bad")
     assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"] == 'no "such" table\nline 2'
+
+
+def test_the_common_kinds_are_read_as_kubectl_gives_them(cluster, namespace):
+    notes = [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": {"n": name}}} for name in "ab"]
+    cluster.apply(*notes, namespace=namespace)
+    first, second = json.loads(cluster.kubectl("get", "secrets", "--output=json", namespace=namespace))["items"]
+
+    assert [kind for kind in reading.PATHS if reading.read(cluster.kubeconfig, kind, namespace, {}) is None] == []
+    assert cluster.items("secrets,pods", namespace) == [first, second]
+    assert cluster.items("secrets", namespace, "n in (b)") == [second]
+    assert [cluster.get("Secret", name, namespace) for name in "ac"] == [first, None]
 
 
 def test_the_cluster_works_on_after_its_api_server_restarts(cluster, namespace):

@@ -27,6 +27,7 @@ class Project:
         self,
         folder,
         base_env,
+        warm_python,
         config=None,
         *,
         program=None,
@@ -52,7 +53,7 @@ class Project:
             "PYTHONDONTWRITEBYTECODE": "",  # or each command would compile the package again
             **(env or {}),
         }
-        self._runs, self._secrets, self._written = [], {}, None
+        self._runs, self._secrets, self._written, self._warm_python = [], {}, None, warm_python
         self._salt = passphrase.encryption_salt(self._passphrase)
         runtime = {"name": "python", "options": {"virtualenv": sys.prefix}}
         self.write("Pulumi.yaml", yaml.safe_dump({"name": name, "runtime": runtime, "options": {"refresh": "always"}}))
@@ -107,10 +108,14 @@ class Project:
             self.write(f"Pulumi.{self.stack}.yaml", text)
             self._written = text
 
+    def variables(self, env=None):
+        """The environment of one command. None in `env` unsets a variable."""
+        variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
+        return variables | self._warm_python.variables(variables)
+
     def _launch(self, command, env, event_log=False):
         self.save_config()
-        variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
-        self._runs.append(Run(command, self.directory, variables, self._logs, event_log))
+        self._runs.append(Run(command, self.directory, self.variables(env), self._logs, event_log))
         return self._runs[-1]
 
     def start(self, *args, env=None):
