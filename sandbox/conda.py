@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -26,4 +27,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(install(**vars(parser.parse_args())))
     except Exception as error:  # rattler's errors share no base class
-        sys.exit(f"{type(error).__name__}: {error}")
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    # One of rattler's threads may still call into Python, which aborts an interpreter that is shutting down.
+    os._exit(0)
