@@ -3,6 +3,7 @@
 Addresses that differ from run to run come in by `{env: …}`, which keeps them out of the state.
 """
 
+from tests.adoption import former
 from tests.dapr.builders import injected, workload
 from tests.stack.planning import POSTGRES, module
 
@@ -42,9 +43,10 @@ def stack(name):
         "broker": {"url": "kafka://kafka.infra.svc:9092"},
         "modules": {key: {"from": "formance"} for key in ("gateway", "auth", "ledger")},
     }
-    light = {"light": True, "modules": {"web": module(), "mail": module(oauthClient={})}}
+    light = {"light": True, "renamedFrom": f"{name}-lamp", "modules": {"web": module(), "mail": module(oauthClient={})}}
     reader = module(
         publishes=["mall.placed"],
+        renamedFrom="sales",
         consumers={"audit": {"subjects": ["mall.>"], "maxDeliver": 3, "deadLetters": True}},
         buckets=["carts"],
         database={"role": "own"},
@@ -62,16 +64,24 @@ def stack(name):
         },
     }
     stacks = {name: own, f"{name}-pay": formance, f"{name}-light": light, f"{name}-mall": mall}
-    return {"config": {"stacks": stacks}, "secrets": {"db": "p@ss word"}}
+    # Its takeover is open.
+    stacks[f"{name}-old"] = {"adopt": True, "modules": {"orders": module(selector=former.SELECTOR)}}
+    return {
+        "config": {"stacks": stacks},
+        "secrets": {"db": "p@ss word"},
+        "adopted": {f"{name}-old": [former.deployment(), former.service()]},
+    }
 
 
 def broker(_name):
-    consumers = {"archiver": {"ackWait": "1m", "filterSubjects": ["readings.hot"]}, "alarms": {}}
+    consumers = {"archiver": {"ackWait": "1m", "filterSubjects": ["readings.hot"]}, "alarms": {"paused": True}}
     streams = {
         "readings": {"subjects": ["readings.>"], "maxAge": "72h", "keepOnDelete": True, "consumers": consumers},
         "tasks": {"subjects": ["tasks.*"], "retention": "workqueue", "consumers": {"worker": {}}},
     }
-    return {"config": {"brokers": {"telemetry": {**NATS, "streams": streams}}}}
+    # So many that the guard's list is stored as one text.
+    many = {f"meter-{number}": {} for number in range(50)}
+    return {"config": {"brokers": {"telemetry": {**NATS, "streams": streams}, "meters": {**NATS, "streams": many}}}}
 
 
 def emqx(name):

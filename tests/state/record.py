@@ -28,12 +28,14 @@ def without_source_paths(state):
 
 
 @pytest.mark.parametrize("component", ENVIRONMENTS)
-def test_record(set_up, component):
+def test_record(set_up, cluster, component):
     folder = Path(__file__).with_name("releases") / RELEASE / component
     assert not folder.exists(), f"{folder} exists. Raise the version in pyproject.toml first."
     # All releases' fixtures meet in one cluster.
     environment = ENVIRONMENTS[component](f"{component}-{RELEASE.replace('.', '-')}")
     deployment = set_up(environment)
+    for namespace, manifests in environment.pop("adopted", {}).items():  # a replay makes them from the state
+        cluster.apply(*manifests, namespace=cluster.create_namespace(namespace))
     deployment.up()
 
     folder.mkdir(parents=True)

@@ -57,6 +57,7 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     owned = {(type_, name) for type_, name in owned if not type_.endswith(":Adoption")}
     assert owned <= {(type_, name) for op, type_, name in preview.steps if op in ("same", "update")}
     if component == "stack":
-        pods = {name: cluster.names("pods", name) for name in environment["config"]["stacks"]}
+        namespaces = [stack["namespace"] for stack in deployment.outputs()["stacks"].values()]
+        pods = {name: cluster.names("pods", name) for name in namespaces}
         deployment.up()
         assert {name: cluster.names("pods", name) for name in pods} == pods, "a pod restarted, or a Job ran again"
