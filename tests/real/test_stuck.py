@@ -29,7 +29,8 @@ def test_a_crash_loop_shows_its_masked_log_and_a_sidecar_holds_no_job_up(cluster
     plan, client = Planned({"modules": {"web": web}, "patches": [patch]}, name=namespace), cluster_from(None)
     (deployment,) = cluster.apply(plan.get("Deployment", "web"))
 
-    StepJobs(client, namespace, "owner", "web", "pre-upgrade-seed", 60).run(plan.job("web/pre-upgrade-seed"), "v1")
+    seed = StepJobs(client, namespace, "owner", "web", "pre-upgrade-seed", 60, label="web")
+    seed.run(plan.job("web/pre-upgrade-seed"), "v1")
     wait_until(lambda: not cluster.names("pods", namespace, "job-name"), "the sidecar to be stopped")
 
     with pytest.raises(EventstackError, match="cannot roll out") as raised:

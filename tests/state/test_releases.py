@@ -19,7 +19,8 @@ def restore_cluster(cluster, resources):
     for resource in resources:
         if resource["type"].endswith("eventstack:Namespace"):
             made = resource["outputs"]
-            marks = {"labels": made["labels"], "annotations": {"eventstack.dev/owner": made["owner"]}}
+            annotations = made.get("annotations", {}) | {"eventstack.dev/owner": made["owner"]}
+            marks = {"labels": made["labels"], "annotations": annotations}
             cluster.patch("namespace", cluster.create_namespace(made["name"]), {"metadata": marks})
     objects = [resource["inputs"] for resource in resources if resource["type"].startswith("kubernetes:")]
     if objects:
@@ -47,8 +48,9 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     # Newer releases keep more records, and mark the Secrets whose keys encrypt and the claims that nothing waits for.
     # The step that resumes CronJobs has nothing to do yet.
     added = {("create", "Inventory"), ("create", "Keeper"), ("create", "Resume")}
-    # Under `adopt`, two steps for the component take the place of one for each Dapr Service.
-    added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption")}
+    if component == "dapr":
+        # Under `adopt`, two steps take the place of one for each Service, and the keeper lists what they guard.
+        added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption"), ("update", "Keeper")}
     updated = {("update", kind) for kind in ("Guard", "Inventory", "PersistentVolumeClaim")}
     steps = {(step.op, step.type.rpartition(":")[2]) for step in preview.changes if not step.name.endswith("-keys")}
     assert steps <= added | updated, preview.text
@@ -61,3 +63,8 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
         pods = {name: cluster.names("pods", name) for name in namespaces}
         deployment.up()
         assert {name: cluster.names("pods", name) for name in pods} == pods, "a pod restarted, or a Job ran again"
+    if component == "dapr":
+        [namespace] = environment["namespaces"]
+        services = [each["metadata"]["uid"] for each in cluster.items("services", namespace)]
+        deployment.up()
+        assert [each["metadata"]["uid"] for each in cluster.items("services", namespace)] == services != []

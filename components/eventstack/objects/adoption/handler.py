@@ -29,7 +29,8 @@ class AdoptionHandler(Handler):
         return news
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=bool(news["takes"]))
+        # A refresh passes the stored inputs, which in formats 1 and 2 only name a Dapr Service.
+        return dynamic.DiffResult(changes=bool(news.get("takes")))
 
     def create(self, props: Props) -> tuple[str, Props]:
         if props["takes"]:
