@@ -33,8 +33,8 @@ def imported(project, cluster, stack):
     return environment
 
 
-def takeover(environment, action):
-    return environment.run("eventstack", "takeover", action, "--stack", environment.stack, "--yes")
+def takeover(environment, *words):
+    return environment.run("eventstack", "takeover", *words, "--stack", environment.stack)
 
 
 def identities(cluster, stack):
@@ -89,7 +89,7 @@ def there_back_and_there_again(environment, cluster, stack):
     assert [name for name in set(cluster.names("jobs", stack)) - jobs if "migrat" in name] == []
     yield settled("takeover")
 
-    takeover(environment, "undo")
+    takeover(environment, "undo", "--yes")
     wait_until(lambda: operators_deployments(cluster, stack) == theirs, "the operator to have its Deployments again")
     environment.destroy()
     yield settled("undo")
@@ -100,7 +100,7 @@ def there_back_and_there_again(environment, cluster, stack):
     assert "takeover" in "".join(environment.preview().warnings)
     yield settled("second takeover")
 
-    takeover(environment, "finish")
+    takeover(environment, "finish", "--yes")
     assert records(cluster, stack) == []
     del environment.config["eventstack:stacks"][stack]["adopt"]
     environment.up()
