@@ -38,7 +38,7 @@ def main() -> None:
             for round_ in range(args.rounds):
                 for is_baseline in (True, False) if round_ % 2 == 0 else (False, True):
                     for sample in SCENARIOS[name](Path(scratch), is_baseline):
-                        side = "baseline" if is_baseline else "Eventstack"
+                        side = "baseline" if sample.is_baseline else "Eventstack"
                         print(f"{sample.row.work}: {side} {sample.value:.2f} {sample.row.unit}", file=sys.stderr)
                         samples.append(sample)
     print("\n| Work | Eventstack | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |")

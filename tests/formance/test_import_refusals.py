@@ -69,6 +69,11 @@ def test_a_field_that_the_user_never_chose_is_noted():
     assert has_note(result, "`spec.stack` is left out") and has_note(result, "`spec.locking` is left out")
 
 
+def test_a_gateway_that_stops_with_no_delay_is_noted():
+    assert has_note(imported(resource("Gateway")), "a request may fail")
+    assert not has_note(imported(), "a request may fail")
+
+
 def test_what_had_no_effect_under_the_operator_is_noted():
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}
     idle = [setting("deployments.ledger-worker.replicas", "2"), setting("unknown", "1", ["other"]), pod]

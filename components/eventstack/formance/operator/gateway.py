@@ -31,6 +31,11 @@ def public_address(source: Source) -> Config:
 
 def gateway_options(source: Source) -> Config:
     settings = source.settings
+    source.report.note(
+        source.modules["gateway"].place,
+        "operator v3.9.2 stops the gateway with no delay, so a request may fail in a takeover, as in any of its "
+        "rollouts. Eventstack's pods serve on while they leave their Service.",
+    )
     return {
         "trustedProxies": [
             word
