@@ -53,3 +53,16 @@ assert "aiohttp" not in sys.modules
 assert transport.aiohttp.ClientSession is sys.modules["aiohttp"].ClientSession
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_interrupt_that_comes_after_the_program_prints_no_traceback(project):
+    program = """
+        import asyncio, signal
+        from eventstack.engine import sdk
+
+        sdk.end_quietly_when_interrupted()
+        asyncio.current_task().add_done_callback(lambda _: signal.raise_signal(signal.SIGINT))
+    """
+    ended = project(program=program, cluster=False).preview(check=False)
+    assert ended.code != 0
+    assert "Traceback" not in ended.text

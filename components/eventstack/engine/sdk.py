@@ -114,14 +114,17 @@ def prepare_provider_process() -> None:
 
 
 def _wrap_for_this_run(target: str, wrap: Callable[[Any], Any]) -> None:
-    """Undone when the Pulumi program ends, since the Automation API runs it in a process that lives on."""
+    """Undone when an inline program of the Automation API ends, since its process lives on. A process of the
+    program's own keeps it: the engine's interrupt may come while that is shutting down.
+    """
     module, _, name = target.partition(":")
     with suppress(RuntimeError, ImportError, AttributeError):
         if (program := asyncio.current_task()) and target not in _patched.setdefault(program, set()):
             holder = pkgutil.resolve_name(module)
             setattr(holder, name, wrap(usual := getattr(holder, name)))
             _patched[program].add(target)
-            program.add_done_callback(lambda _: setattr(holder, name, usual))
+            if not any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv):
+                program.add_done_callback(lambda _: setattr(holder, name, usual))
 
 
 def end_quietly_when_interrupted() -> None:
