@@ -55,14 +55,19 @@ assert transport.aiohttp.ClientSession is sys.modules["aiohttp"].ClientSession
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_an_interrupt_that_comes_after_the_program_prints_no_traceback(project):
-    program = """
-        import asyncio, signal
+@pytest.mark.parametrize("later", ["asyncio.current_task().add_done_callback", "atexit.register"])
+def test_an_interrupt_that_comes_after_the_program_prints_no_traceback(project, later):
+    program = f"""
+        import asyncio, atexit, signal
         from eventstack.engine import sdk
 
+        def interrupt(*_):
+            print("interrupted", flush=True)
+            signal.raise_signal(signal.SIGINT)
+
         sdk.end_quietly_when_interrupted()
-        asyncio.current_task().add_done_callback(lambda _: signal.raise_signal(signal.SIGINT))
+        {later}(interrupt)
     """
     ended = project(program=program, cluster=False).preview(check=False)
-    assert ended.code != 0
+    assert "interrupted" in ended.text
     assert "Traceback" not in ended.text

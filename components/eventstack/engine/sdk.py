@@ -132,11 +132,14 @@ def end_quietly_when_interrupted() -> None:
     _wrap_for_this_run(
         "sys:excepthook", lambda usual: lambda kind, *rest: None if kind is KeyboardInterrupt else usual(kind, *rest)
     )
-    # The SDK's abandoned main coroutine may yet be collected, and its clean-up fails without an event loop.
-    _wrap_for_this_run(
-        "sys:unraisablehook",
-        lambda usual: lambda fault: None if getattr(fault.object, "__name__", "") == "run_in_stack" else usual(fault),
-    )
+    _wrap_for_this_run("sys:unraisablehook", lambda usual: lambda fault: None if _is_echo(fault) else usual(fault))
+
+
+def _is_echo(fault: Any) -> bool:
+    """The interrupt may come while Python exits. And the SDK's abandoned main coroutine may yet be collected, whose
+    clean-up fails without an event loop.
+    """
+    return fault.exc_type is KeyboardInterrupt or getattr(fault.object, "__name__", "") == "run_in_stack"
 
 
 def lighten() -> None:
