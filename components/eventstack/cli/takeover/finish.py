@@ -25,6 +25,7 @@ def propose_finish(takeovers: Sequence[Takeover]) -> Proposal:
     keepers = [_nack_keepers(each, proposal) for each in takeovers]
     going = {identify(keeper)[1:] for found in keepers for keeper in found}
     releases = [release for each in takeovers for release in each.releases]
+    proposal.steps.append(partial(_rule_out_undo, takeovers))
     for takeover, own_keepers in zip(takeovers, keepers, strict=True):
         proposal.lines.append(f"{takeover}:")
         proposal.obstacles += _still_theirs(takeover)
@@ -56,12 +57,17 @@ def _describe(proposal: Proposal, endings: Sequence[Ending], wait: float) -> Non
     proposal.lines.append("  removes the marks of the takeover, and any saved originals")
 
 
+def _rule_out_undo(takeovers: Sequence[Takeover]) -> None:
+    """For all at once: one takeover's records may be part of another's, as NACK's objects are of a Helm release."""
+    for takeover in takeovers:
+        for original in takeover.originals:
+            mark_finishing(takeover.component.cluster, original)
+
+
 def _finish(takeover: Takeover, keepers: Sequence[Manifest], endings: Sequence[Ending]) -> None:
     component = takeover.component
     if keepers:
         nack.protect(component.cluster, keepers)
-    for original in takeover.originals:
-        mark_finishing(component.cluster, original)
     for ending in endings:
         ending.carry_out(component.cluster)
         await_deletion(component.cluster, ending.collected)  # the next `up` may want their names
