@@ -6,8 +6,9 @@ Imports and Outputs make many small objects that live to the end, and the collec
 import asyncio
 import atexit
 import gc
-import sys
 from contextlib import suppress
+
+from eventstack.engine.process import has_own_process
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
@@ -19,5 +20,5 @@ def relax() -> None:
         if (program := asyncio.current_task()) and 0 < usual[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS:
             gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
             program.add_done_callback(lambda _: gc.set_threshold(*usual))
-            if any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv):
+            if has_own_process():
                 atexit.register(gc.freeze)  # the engine waits for this process, whose last act would be to collect

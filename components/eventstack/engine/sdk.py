@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 import pulumi
 
 from eventstack.core.problems import EventstackError
+from eventstack.engine.process import has_own_process
 
 _THREADS = 64
 _patched: WeakKeyDictionary[asyncio.Task[Any], set[str]] = WeakKeyDictionary()
@@ -123,7 +124,7 @@ def _wrap_for_this_run(target: str, wrap: Callable[[Any], Any]) -> None:
             holder = pkgutil.resolve_name(module)
             setattr(holder, name, wrap(usual := getattr(holder, name)))
             _patched[program].add(target)
-            if not any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv):
+            if not has_own_process():
                 program.add_done_callback(lambda _: setattr(holder, name, usual))
 
 
