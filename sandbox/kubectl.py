@@ -40,13 +40,13 @@ class Kubectl:
 
     def items(self, kinds: str, namespace: str | None = None, selector: str = "") -> list[Manifest]:
         """`kinds` may name several, separated by commas."""
-        return [item for kind in kinds.split(",") for item in self._items(kind, namespace, selector)]
-
-    def _items(self, kind: str, namespace: str | None, selector: str) -> list[Manifest]:
-        if (found := reading.read(self.kubeconfig, kind, namespace, {"labelSelector": selector})) is not None:
-            return found
-        text = self.kubectl("get", kind, "--selector", selector, "--output=json", namespace=namespace)
-        return list(json.loads(text)["items"])
+        items: list[Manifest] = []
+        for kind in kinds.split(","):
+            if (found := reading.read(self.kubeconfig, kind, namespace, {"labelSelector": selector})) is None:
+                text = self.kubectl("get", kinds, "--selector", selector, "--output=json", namespace=namespace)
+                return list(json.loads(text)["items"])
+            items += found
+        return items
 
     def names(self, kind: str, namespace: str | None = None, selector: str = "") -> list[str]:
         return sorted(item["metadata"]["name"] for item in self.items(kind, namespace, selector))
