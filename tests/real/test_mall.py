@@ -51,8 +51,9 @@ def status_tells_each_cause(mall, cluster, nats, name, previewer):
     assert told.keys() == {"notices", "notices-orders", "notices-parcels", "orders-baskets", "payments-charges"}
     assert "and last ended with code 1" in told["notices"]
     assert "POSTGRES_URI is not set" in told["notices"]
-    unread = nats.info(f"{name}/notices-parcels")  # the pod may have left some unacknowledged as it was replaced
+    unread = nats.info(f"{name}/notices-parcels")
     waiting = unread["num_pending"] + unread["num_ack_pending"]
+    assert waiting >= 2
     assert f"nobody reads it: {waiting} messages waiting" in told["notices-parcels"]
     assert "the module notices" in told["notices-parcels"]
     assert "was terminated by its reader" in told["orders-baskets"]

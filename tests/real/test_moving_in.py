@@ -174,7 +174,8 @@ def test_both_are_adopted_with_no_failed_request_and_outlive_helm_uninstall(proj
         helm("uninstall", "pages", "--ignore-not-found")
         again = deployment.preview()
         assert not again.changes, again.text
-    assert identities().items() >= before.items()
+        assert identities() == {key: each for key, each in adopted.items() if "eventstack-original-" not in key[2]}
+    assert adopted.items() >= before.items()
     assert (set(answers), len(answers) > 100) == ({ANSWER}, True)
     assert cluster.get("clusterrole", charted)
     assert (folder / "log").read_text() == "started\n" * 2
