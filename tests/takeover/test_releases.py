@@ -9,6 +9,7 @@ import pytest
 from eventstack.broker import nack
 from eventstack.cli.main import main
 from eventstack.cli.takeover import undo
+from eventstack.cli.takeover.scope import Scope
 from eventstack.kube import ending
 from tests.adoption import former
 from tests.broker.support import Nats
@@ -116,9 +117,15 @@ def test_each_way_can_be_interrupted_and_repeated(project, cluster, namespace, t
     cluster.kubectl("annotate", "configmap/unplanned", "meta.helm.sh/release-name-", namespace=name)
     waits = []
     monkeypatch.setattr(nack, "sleep", waits.append)
+    # The broker goes first, and one of its NACK objects is also part of the stack's Helm release.
+    found = Scope.components
+    monkeypatch.setattr(Scope, "components", lambda *given: sorted(found(*given), key=lambda each: each.title))
     with interrupted_at(ending, "_remove", 2):
         assert run_here(p, "finish", "--yes")[0] == 130
-    assert "`finish` has begun" in run_here(p, "undo", "--yes")[1]
+    assert "`finish` has begun" in run_here(p, "undo", name, "--yes")[1]
+    code, said = run_here(p, "undo", "events", "--yes")
+    assert code == 1
+    assert f"NACK's Consumer {name}/audit is gone, so nothing would keep" in said
     code, said = run_here(p, "finish", "--yes")
     assert (code, waits[0]) == (0, nack.NOTICE_SECONDS)
     assert run_here(p, "finish") == (0, "No takeover is open.\n")

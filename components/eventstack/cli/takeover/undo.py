@@ -13,7 +13,7 @@ from eventstack.core.differences import dig
 from eventstack.kube import helm
 from eventstack.kube.fields import despite_conflicts
 from eventstack.kube.former import images_of
-from eventstack.kube.manifests import Manifest, identify
+from eventstack.kube.manifests import Manifest, ObjectId, identify
 from eventstack.kube.originals import Original, restore
 from eventstack.kube.ownership import is_ours, owner_of
 from eventstack.objects.adoption.kind import ADOPTION
@@ -40,6 +40,7 @@ def propose_undo(takeovers: Sequence[Takeover], state: State) -> Proposal:
             proposal.obstacles.append(f"`finish` has begun for {title}. Run it again to complete it.")
         proposal.obstacles += (line for each, live in lives for line in _downgrades(takeover, state, each, live))
         proposal.obstacles += _exposed(takeover, takeovers)
+        proposal.obstacles += _left_to_nobody(takeover)
         for each in takeover.predecessors:
             proposal.obstacles += each.reasons_to_stay(takeover.component.cluster, takeover.namespace)
         proposal.steps.append(partial(_hand_back, takeover))
@@ -84,6 +85,16 @@ def _exposed(takeover: Takeover, undone: Sequence[Takeover]) -> Iterator[str]:
                     f"{release} would get {identify(live)} back too, which {owner_of(live)} has taken over. "
                     "Undo both in one command, or finish both."
                 )
+
+
+def _left_to_nobody(takeover: Takeover) -> Iterator[str]:
+    """NACK's objects are not saved, and a `finish` that was interrupted may have removed some."""
+    for each in takeover.on_broker:
+        former = each.former
+        if former and former.sort == "nack":
+            keeper = ObjectId(former.api_version, former.kind, former.namespace, former.name)
+            if takeover.component.cluster.get(keeper) is None:
+                yield f"{former} is gone, so nothing would keep {each.title}. Run `finish`, or apply that object again."
 
 
 def _let_go(takeovers: Sequence[Takeover], state: State) -> None:
