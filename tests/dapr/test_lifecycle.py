@@ -128,6 +128,12 @@ def test_an_operators_service_is_refused_until_it_is_adopted(project, cluster, n
     p.preview()
     assert cluster.get("service", "cart-dapr", namespace)["metadata"]["ownerReferences"]
     p.up()
+    p.run("eventstack", "takeover", "undo", "--yes")
+    for _ in range(2):  # a refused run must not use the refusal up
+        assert "eventstack takeover retry dapr" in p.up(check=False).text
+    assert cluster.get("service", "cart-dapr", namespace)["metadata"]["ownerReferences"]
+    p.run("eventstack", "takeover", "retry")
+    p.up()
     ours = cluster.get("service", "cart-dapr", namespace)
     assert (ours["metadata"]["uid"], ours["metadata"].get("ownerReferences")) == (uid, None)
     assert [port["port"] for port in ours["spec"]["ports"]] == [80, 50001, 50002, 9091]

@@ -15,12 +15,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from eventstack.core.differences import FieldChange, Hidden, inline
+from eventstack.core.problems import EventstackError
 
 if TYPE_CHECKING:
     from eventstack.kube.former import Former
 
 HANDED_BACK = "handedBack"
-"""In the Inventory's stored inputs, where `takeover undo` puts it: by component, the keys that no run may list."""
+"""`takeover undo` puts it into the stored inputs of the Inventory and of the component's Adoption step: by component,
+the keys that no run may list."""
 HOW_TO_END = "To keep it, run `eventstack takeover finish`. To hand it back, run `eventstack takeover undo`."
 _HEADING = re.compile(r"takes over (\S+ \S+) from (.+)")
 _LONGEST_VALUE = 240
@@ -75,6 +77,14 @@ class Report:
 def reports_in(messages: Iterable[str]) -> dict[str, Report]:
     """By title."""
     return {report.title: report for report in map(Report.parse, messages) if report}
+
+
+def handed_back_error(title: str) -> EventstackError:
+    name = title.partition("/")[2]
+    return EventstackError(
+        f"what {name} had taken over was handed back by `eventstack takeover undo`. Remove that from the "
+        f"config, with its `adopt`. Or, to take it over again, first run `eventstack takeover retry {name}`."
+    )
 
 
 def _one_line(text: str) -> str:

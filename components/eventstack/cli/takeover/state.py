@@ -13,7 +13,7 @@ from eventstack.core.plan import Inputs
 from eventstack.core.pulumi_cli import decrypted_json, run_pulumi
 
 _COMPONENT = "eventstack:index:"
-_INVENTORY, _GUARD, _KEEPER = (OWN_TYPE + name for name in ("Inventory", "Guard", "Keeper"))
+_INVENTORY, _GUARD, _KEEPER, _ADOPTION = (OWN_TYPE + name for name in ("Inventory", "Guard", "Keeper", "Adoption"))
 
 
 class State:
@@ -55,22 +55,22 @@ class State:
         return next((each.inputs for each in entries if each.key == key), {})
 
     def hold(self, title: str, keys: Collection[str]) -> None:
-        """The Inventory then refuses a run that lists one of these."""
-        for inputs in self._inventories():
-            if title in revealed(inputs["components"]):
+        """A run that would take one of these again is then refused."""
+        for inputs in self._holders():
+            if title == inputs.get("component") or title in revealed(inputs.get("components", {})):
                 held = inputs.setdefault(HANDED_BACK, {})
                 held[title] = sorted({*held.get(title, ()), *keys})
 
     @property
     def held(self) -> list[str]:
-        return [title for inputs in self._inventories() for title in inputs.get(HANDED_BACK, ())]
+        return list(dict.fromkeys(title for inputs in self._holders() for title in inputs.get(HANDED_BACK, ())))
 
     def release(self, title: str) -> None:
-        for inputs in self._inventories():
+        for inputs in self._holders():
             inputs.get(HANDED_BACK, {}).pop(title, None)
 
-    def _inventories(self) -> list[Inputs]:
-        return [each["inputs"] for each in self.resources if each["type"] == _INVENTORY]
+    def _holders(self) -> list[Inputs]:
+        return [each["inputs"] for each in self.resources if each["type"] in (_INVENTORY, _ADOPTION)]
 
     def _children(self, title: str) -> list[Inputs]:
         kind, _, name = title.partition("/")

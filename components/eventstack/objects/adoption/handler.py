@@ -6,6 +6,7 @@ from functools import partial
 import pulumi
 from pulumi import dynamic
 
+from eventstack.core.adoption import HANDED_BACK, handed_back_error
 from eventstack.core.consent import Loss, require_consent
 from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Handler, Holding, Props
@@ -24,6 +25,9 @@ _ADVICE = "Run `pulumi up` to finish the adoption, or `eventstack takeover undo`
 
 class AdoptionHandler(Handler):
     def check(self, olds: Props, news: Props) -> Props:
+        # The Inventory refuses sooner, but it does not list an EmqxListener or a DaprService.
+        if olds.get(HANDED_BACK) and news["takes"]:
+            raise handed_back_error(news["component"])
         losses = (Loss(name, effect, "object", advice=advice) for name, effect, advice in news["losses"])
         require_consent(news["component"], losses)
         return news

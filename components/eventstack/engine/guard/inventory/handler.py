@@ -3,8 +3,7 @@
 from pulumi import dynamic
 
 from eventstack.core import consent, owner
-from eventstack.core.adoption import HANDED_BACK
-from eventstack.core.problems import EventstackError
+from eventstack.core.adoption import HANDED_BACK, handed_back_error
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import refuse_missing_config
 from eventstack.engine.guard.packing import as_given, unpacked
@@ -45,8 +44,4 @@ def _refuse_handed_back(held: Props, components: Props) -> None:
     """Or the next deploy would take it all again. The hold ends with the first run that no longer lists it."""
     for title, keys in under_present_titles(held).items():
         if title in components and not components[title]["items"].keys().isdisjoint(keys):
-            name = title.partition("/")[2]
-            raise EventstackError(
-                f"what {name} had taken over was handed back by `eventstack takeover undo`. Remove that from the "
-                f"config, with its `adopt`. Or, to take it over again, first run `eventstack takeover retry {name}`."
-            )
+            raise handed_back_error(title)
