@@ -95,7 +95,7 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     orders["version"] = "v1.1.0"
     preview = deployment.preview()
     promised = changed(preview)
-    assert '"v1.0.0" => "v1.1.0"' in preview.text.partition("Outputs:")[2]
+    assert preview.outputs["stacks"][name]["modules"]["orders"]["version"] == "v1.1.0"
     run = deployment.start_up()
     assert len(jobs.release_all(name, run)) == 1
     assert changed(run.wait()) == promised

@@ -48,6 +48,12 @@ class Result:
         return [step for step in self.steps if step.op not in _LOOKS]
 
     @property
+    def outputs(self):
+        """The stack's. The CLI does not print them if its refresh happens to begin with another resource."""
+        found = [event["resOutputsEvent"]["metadata"] for event in self.events if "resOutputsEvent" in event]
+        return [step["new"]["outputs"] for step in found if step["type"] == "pulumi:pulumi:Stack"][-1]
+
+    @property
     def warnings(self):
         found = [event["diagnosticEvent"] for event in self.events if "diagnosticEvent" in event]
         return [diagnostic["message"] for diagnostic in found if diagnostic["severity"] == "warning"]
