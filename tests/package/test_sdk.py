@@ -71,3 +71,25 @@ def test_an_interrupt_that_comes_after_the_program_prints_no_traceback(project, 
     ended = project(program=program, cluster=False).preview(check=False)
     assert "interrupted" in ended.text
     assert "Traceback" not in ended.text
+
+
+@pytest.mark.parametrize("answer", ["context canceled", "another fault"])
+def test_a_call_that_the_engine_cancels_fails_the_run_with_no_traceback(project, answer):
+    program = f"""
+        import grpc, pulumi
+        from eventstack.engine import sdk
+
+        class Answer(grpc.RpcError):
+            code = lambda _: grpc.StatusCode.UNKNOWN
+            details = lambda _: "{answer}"
+
+        def register(_):
+            raise Answer
+
+        sdk.end_quietly_when_interrupted()
+        pulumi.runtime.settings.get_monitor().RegisterResource = register
+        pulumi.ComponentResource("test:index:Late", "late")
+    """
+    ended = project(program=program, cluster=False).preview(check=False)
+    assert ended.code != 0
+    assert ("Traceback" in ended.text) == (answer == "another fault")

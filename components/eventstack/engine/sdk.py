@@ -129,7 +129,16 @@ def _wrap_for_this_run(target: str, wrap: Callable[[Any], Any]) -> None:
 
 
 def end_quietly_when_interrupted() -> None:
-    """After a refused `check`, the engine interrupts a program that is still registering, which prints a traceback."""
+    """After a refused `check`, the engine interrupts a program that is still registering, and cancels its calls.
+    Either would print a traceback.
+    """
+
+    def as_run_error(error: Exception) -> Exception:
+        return pulumi.RunError("Pulumi has ended this run") if str(error) == "context canceled" else error
+
+    _wrap_for_this_run(
+        "pulumi.runtime.settings:grpc_error_to_exception", lambda usual: lambda fault: as_run_error(usual(fault))
+    )
     _wrap_for_this_run(
         "sys:excepthook", lambda usual: lambda kind, *rest: None if kind is KeyboardInterrupt else usual(kind, *rest)
     )
