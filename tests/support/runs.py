@@ -21,9 +21,12 @@ class Step(NamedTuple):
     name: str
 
 
+def _metadata(events, kind):
+    return [event[kind]["metadata"] for event in events if kind in event]
+
+
 def _steps(events, kind):
-    found = [event[kind]["metadata"] for event in events if kind in event]
-    return [Step(step["op"], step["type"], step["urn"].split("::", 3)[3]) for step in found]
+    return [Step(step["op"], step["type"], step["urn"].split("::", 3)[3]) for step in _metadata(events, kind)]
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Result:
     @property
     def outputs(self):
         """The stack's. The CLI does not print them if its refresh happens to begin with another resource."""
-        found = [event["resOutputsEvent"]["metadata"] for event in self.events if "resOutputsEvent" in event]
+        found = _metadata(self.events, "resOutputsEvent")
         return [step["new"]["outputs"] for step in found if step["type"] == "pulumi:pulumi:Stack"][-1]
 
     @property
