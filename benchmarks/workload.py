@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from eventstack.core.opaque import evaluate
-from eventstack.core.plan import OutputOf, Plan, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.manifests import annotated
+from eventstack.model.kubernetes.manifests import annotated
+from eventstack.model.opaque import evaluate
+from eventstack.model.plan import OutputOf, Plan, Planned
+from eventstack.model.problems import Findings
 from eventstack.program.config import load_environment
 from eventstack.program.plan import plan_environment
 from eventstack.stack.kinds.generated.handler import generate

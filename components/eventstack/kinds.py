@@ -1,64 +1,106 @@
-"""Where each kind of resource lives. Its folder has `kind.py`, which is pure, and `handler.py`, its live side."""
+"""Finds each kind of resource by its name. A part is imported when it is first needed, so planning loads no client."""
 
-import importlib.util
 import pkgutil
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from eventstack.core.kind import OWN_TYPE, ForeignKind, Kind
+from eventstack.model.kind import OWN_TYPE, ForeignKind, Kind
+from eventstack.model.problems import EventstackError
 
-HOMES = {
-    "Adopted": "objects.adopted",
-    "Adoption": "objects.adoption",
-    "BrokerMode": "broker.kinds.mode",
-    "Bucket": "broker.kinds.bucket",
-    "Consumer": "broker.kinds.consumer",
-    "DeadLetterCopy": "broker.kinds.copy",
-    "Generated": "stack.kinds.generated",
-    "Guard": "engine.guard",
-    "Inventory": "engine.guard.inventory",
-    "Keeper": "objects.keeper",
-    "Listeners": "emqx.kinds.listeners",
-    "Namespace": "stack.kinds.namespace",
-    "OperatorPause": "formance.takeover.pause",
-    "Pin": "emqx.kinds.pin",
-    "Publishers": "broker.kinds.publishers",
-    "Resume": "stack.kinds.resume",
-    "Run": "stack.kinds.run",
-    "Stream": "broker.kinds.stream",
+
+class _Parts(NamedTuple):
+    kind: str
+    handler: str
+    status: str | None = None
+
+
+DYNAMIC_KINDS = {
+    "Adopted": _Parts("adoption.closing:KIND", "adoption.closing_handler:AdoptedHandler"),
+    "Adoption": _Parts("adoption.step:KIND", "adoption.step_handler:AdoptionHandler"),
+    "BrokerMode": _Parts("broker.nats.mode.kind:KIND", "broker.nats.mode.handler:BrokerModeHandler"),
+    "Bucket": _Parts(
+        "broker.nats.bucket.kind:KIND", "broker.nats.bucket.handler:BucketHandler", "broker.nats.bucket.status:read"
+    ),
+    "Consumer": _Parts(
+        "broker.nats.consumer.kind:KIND",
+        "broker.nats.consumer.handler:ConsumerHandler",
+        "broker.nats.consumer.status:read",
+    ),
+    "DeadLetterCopy": _Parts(
+        "broker.nats.copy.kind:KIND", "broker.nats.copy.handler:DeadLetterCopyHandler", "broker.nats.copy.status:read"
+    ),
+    "Generated": _Parts("stack.kinds.generated.kind:KIND", "stack.kinds.generated.handler:GeneratedHandler"),
+    "Guard": _Parts("engine.guard.kind:KIND", "engine.guard.handler:GuardHandler"),
+    "Inventory": _Parts("engine.guard.inventory.kind:KIND", "engine.guard.inventory.handler:InventoryHandler"),
+    "Keeper": _Parts("objects.keeper.kind:KIND", "objects.keeper.handler:KeeperHandler"),
+    "Listeners": _Parts(
+        "emqx.kinds.listeners.kind:KIND",
+        "emqx.kinds.listeners.handler:ListenersHandler",
+        "emqx.kinds.listeners.status:read",
+    ),
+    "Namespace": _Parts(
+        "stack.kinds.namespace.kind:KIND",
+        "stack.kinds.namespace.handler:NamespaceHandler",
+        "stack.kinds.namespace.status:read",
+    ),
+    "OperatorPause": _Parts(
+        "formance.takeover.pause.kind:KIND", "formance.takeover.pause.handler:OperatorPauseHandler"
+    ),
+    "Pin": _Parts("emqx.kinds.pin.kind:KIND", "emqx.kinds.pin.handler:PinHandler"),
+    "Publishers": _Parts("broker.nats.publishers.kind:KIND", "broker.nats.publishers.handler:PublishersHandler"),
+    "Resume": _Parts("stack.kinds.resume.kind:KIND", "stack.kinds.resume.handler:ResumeHandler"),
+    "Run": _Parts("stack.kinds.run.kind:KIND", "stack.kinds.run.handler:RunHandler", "stack.kinds.run.status:read"),
+    "Stream": _Parts(
+        "broker.nats.stream.kind:KIND", "broker.nats.stream.handler:StreamHandler", "broker.nats.stream.status:read"
+    ),
 }
 
-# Of any other Kubernetes object, the status tells whether it exists.
-_OBJECT_STATUS = {
-    "kubernetes:apps/v1:Deployment": "stack.status.workload",
-    "kubernetes:apps/v1:StatefulSet": "stack.status.workload",
-    "kubernetes:batch/v1:CronJob": "stack.status.cron_job",
-    "kubernetes:batch/v1:Job": None,  # a finished one may have been cleaned up
-    "kubernetes:core/v1:Service": "dapr.status",
+# These Kubernetes objects hold data, so the guard asks a handler about them.
+_OBJECT_HANDLERS = {"PersistentVolumeClaim": "objects.handler:ObjectHandler"}
+_OBJECT_KIND = "objects.plan:object_kind"
+_OBJECT_STATUS = "objects.status:read"
+_OBJECT_STATUS_BY_TYPE = {
+    "kubernetes:apps/v1:Deployment": "stack.status.workload:read",
+    "kubernetes:apps/v1:StatefulSet": "stack.status.workload:read",
+    "kubernetes:batch/v1:CronJob": "stack.status.cron_job:read",
+    "kubernetes:batch/v1:Job": None,  # A finished Job may have been cleaned up.
+    "kubernetes:core/v1:Service": "dapr.status:read",
 }
 
 
-def kind_of(type_: str) -> Kind:
-    """By Pulumi's type token."""
-    kind: Kind = ForeignKind(type_)
-    if type_.startswith("kubernetes:"):
-        _, api_version, name = type_.split(":")
-        kind = pkgutil.resolve_name("eventstack.objects.plan:object_kind")(api_version.removeprefix("core/"), name)
-    elif type_.startswith(OWN_TYPE) and (home := HOMES.get(type_.removeprefix(OWN_TYPE))):
-        kind = pkgutil.resolve_name(f"eventstack.{home}.kind:KIND")
+def kind_of(type_token: str) -> Kind:
+    kind: Kind = ForeignKind(type_token)
+    if type_token.startswith("kubernetes:"):
+        _, api_version, name = type_token.split(":")
+        kind = _load(_OBJECT_KIND)(api_version.removeprefix("core/"), name)
+    elif type_token.startswith(OWN_TYPE):
+        kind = _load(_parts_of(type_token.removeprefix(OWN_TYPE)).kind)
     return kind
 
 
+def handler_class(kind_name: str) -> Any:
+    return _load(_OBJECT_HANDLERS.get(kind_name) or _parts_of(kind_name).handler)
+
+
+def status_reader(type_token: str) -> Any:
+    """Returns the function that reports on such a resource for `eventstack status`, or None."""
+    path = None
+    if type_token.startswith("kubernetes:"):
+        path = _OBJECT_STATUS_BY_TYPE.get(type_token, _OBJECT_STATUS)
+    elif type_token.startswith(OWN_TYPE):
+        path = _parts_of(type_token.removeprefix(OWN_TYPE)).status
+    return path and _load(path)
+
+
+def _parts_of(kind_name: str) -> _Parts:
+    if kind_name not in DYNAMIC_KINDS:
+        raise EventstackError(
+            f"Pulumi's state has a resource of the kind `{kind_name}`, which this version of Eventstack does not know. "
+            "Install the version that last deployed this environment, or a later one"
+        )
+    return DYNAMIC_KINDS[kind_name]
+
+
 @cache
-def status_reader(type_: str) -> Any:
-    """The `read` in the `status.py` of the kind's folder. None for a kind that has nothing to tell."""
-    module = _OBJECT_STATUS.get(type_, "objects.status") if type_.startswith("kubernetes:") else None
-    if (home := HOMES.get(type_.removeprefix(OWN_TYPE))) and importlib.util.find_spec(f"eventstack.{home}.status"):
-        module = f"{home}.status"
-    return module and pkgutil.resolve_name(f"eventstack.{module}:read")
-
-
-def handler_of(name: str) -> Any:
-    """By the kind's name. Kubernetes objects share one."""
-    home = f"{HOMES[name]}.handler:{name}Handler" if name in HOMES else "objects.handler:ObjectHandler"
-    return pkgutil.resolve_name(f"eventstack.{home}")()
+def _load(path: str) -> Any:
+    return pkgutil.resolve_name(f"eventstack.{path}")

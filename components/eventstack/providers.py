@@ -5,6 +5,8 @@ module never moves, and a kind is never renamed or removed. Its code can move fr
 """
 
 from eventstack.engine.provider import Provider
-from eventstack.kinds import HOMES
+from eventstack.kinds import DYNAMIC_KINDS
 
-globals().update({f"{name}Provider": type(f"{name}Provider", (Provider,), {"__module__": __name__}) for name in HOMES})
+globals().update(
+    {f"{name}Provider": type(f"{name}Provider", (Provider,), {"__module__": __name__}) for name in DYNAMIC_KINDS}
+)

@@ -13,10 +13,10 @@ from typing import Any
 from pulumi import automation
 from pydantic import Field
 
-from eventstack.core.documents import read_documents
-from eventstack.core.problems import EventstackError, Findings, choose_from
-from eventstack.core.spec import Spec, require
-from eventstack.kube.names import DnsLabel
+from eventstack.model.documents import read_documents
+from eventstack.model.kubernetes.names import DnsLabel
+from eventstack.model.problems import EventstackError, Findings, choose_from
+from eventstack.model.spec import Spec, require
 
 PROJECT = Path(__file__).parent
 EVENTSTACK = Path(sys.executable).with_name("eventstack")

@@ -2,7 +2,7 @@
 
 import json
 
-from eventstack.kube.former import ADOPTING, Former, record_of
+from eventstack.adoption.former import ADOPTING, Former, record_of
 from tests.adoption import former
 from tests.adoption.former import PASSWORD, SELECTOR
 from tests.broker.support import Nats

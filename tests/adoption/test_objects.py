@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.core.adoption import Report
-from eventstack.core.problems import EventstackError
-from eventstack.engine import adopting
+from eventstack.adoption import steps as adopting
+from eventstack.adoption.former import former_of
+from eventstack.adoption.report import Report
+from eventstack.adoption.step_handler import AdoptionHandler
+from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.component import Component
-from eventstack.kube.access import cluster_from
-from eventstack.kube.former import former_of
-from eventstack.kube.manifests import annotated
-from eventstack.kube.names import OWNER
-from eventstack.objects.adoption.handler import AdoptionHandler
+from eventstack.model.kubernetes.manifests import annotated
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.problems import EventstackError
 from eventstack.stack.observe import check_cluster
 from tests.adoption import former
 from tests.adoption.former import PASSWORD, SELECTOR

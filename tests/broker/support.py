@@ -8,19 +8,19 @@ import json
 import nats
 import pytest
 
-from eventstack.broker.client import connection
-from eventstack.broker.kinds import declarations
+from eventstack.broker.nats import declarations
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.core import consent
-from eventstack.core.opaque import evaluate
-from eventstack.core.plan import CLUSTER, COMPONENT, ENVIRONMENT
-from eventstack.core.problems import EventstackError, Findings
-from eventstack.core.spec import require
+from eventstack.clients.nats import connection
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import GuardHandler
 from eventstack.engine.guard.inventory.handler import InventoryHandler
-from eventstack.kinds import handler_of
+from eventstack.guard import consent
+from eventstack.kinds import handler_class
+from eventstack.model.opaque import evaluate
+from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT
+from eventstack.model.problems import EventstackError, Findings
+from eventstack.model.spec import require
 
 
 class Nats:
@@ -178,7 +178,7 @@ class Driver:
         findings.raise_errors()
         supplied = {ENVIRONMENT: self.owner, COMPONENT: "BrokerComponent/b", CLUSTER: {}}
         entries = [entry for entry in plan.resources if "stream" in entry.inputs]
-        self._handlers |= {entry.name: handler_of(entry.kind.name) for entry in entries}
+        self._handlers |= {entry.name: handler_class(entry.kind.name)() for entry in entries}
         inputs, context = evaluate(
             [{entry.name: entry.inputs for entry in entries}, plan.context],
             lambda leaf: supplied.get(leaf, leaf.label),

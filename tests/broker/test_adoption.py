@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.broker.adopting import with_former_owners
-from eventstack.broker.client.live import Live
+from eventstack.adoption.brokers import with_former_owners
+from eventstack.adoption.former import Former
+from eventstack.adoption.report import reports_in
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.core import consent
-from eventstack.core.adoption import reports_in
-from eventstack.core.problems import Findings
-from eventstack.kube.access import cluster_from
-from eventstack.kube.former import Former
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.nats.live import Live
+from eventstack.guard import consent
+from eventstack.model.problems import Findings
 from tests.broker.support import refusal
 from tests.stack.live import crd
 

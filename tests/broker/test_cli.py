@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from eventstack.core.consent import VARIABLE, Loss, reported_losses
+from eventstack.guard.consent import VARIABLE, Loss, reported_losses
 from tests.broker.support import Nats
 
 STEP_EVENTS = ("resourcePreEvent", "resOutputsEvent")

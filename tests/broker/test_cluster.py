@@ -2,8 +2,8 @@
 
 import pytest
 
-from eventstack.broker.client import jetstream as client
-from eventstack.broker.client.access import jetstream_for
+from eventstack.clients.nats import jetstream as client
+from eventstack.clients.nats.access import jetstream_for
 from tests.broker.support import Driver, Nats, refusal
 from tests.support import wait_until
 

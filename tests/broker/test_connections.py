@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 from nats.errors import NoRespondersError
 
-from eventstack.broker.client import login
-from eventstack.broker.client.access import jetstream_for
+from eventstack.clients.nats import login
+from eventstack.clients.nats.access import jetstream_for
 from tests.broker import credentials
 from tests.broker.support import Driver, Nats, refusal
 from tests.support import free_port, wait_until

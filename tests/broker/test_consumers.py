@@ -2,8 +2,8 @@
 
 import pytest
 
-from eventstack.broker.kinds.consumer.handler import ConsumerHandler
-from eventstack.core.consent import Loss, reported_losses
+from eventstack.broker.nats.consumer.handler import ConsumerHandler
+from eventstack.guard.consent import Loss, reported_losses
 from tests.broker.support import Driver, on_both, refusal
 
 

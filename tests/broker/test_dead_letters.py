@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eventstack.core import consent
+from eventstack.guard import consent
 from tests.broker.support import on_both, refusal
 from tests.support import wait_until
 

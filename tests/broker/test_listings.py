@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from eventstack.broker.client.connection import Connection
-from eventstack.broker.client.listings import FEWEST_NAMES
-from eventstack.kinds import handler_of
+from eventstack.clients.nats.connection import Connection
+from eventstack.clients.nats.listings import FEWEST_NAMES
+from eventstack.kinds import handler_class
 from tests.broker.support import Driver, on_both, refusal
 
 MANY = 3 * FEWEST_NAMES
@@ -51,7 +51,7 @@ def test_what_came_after_the_listing_is_neither_lost_nor_overwritten(driver, ser
     driver.preview(streams)
     server.publish(f"{name}.0", 3)
     server.edit(first, max_consumers=-1, description="by hand")
-    handler, olds = handler_of("Stream"), driver.state[first]
+    handler, olds = handler_class("Stream")(), driver.state[first]
     assert "2 messages" in refusal(handler.check, olds, olds | {"config": olds["config"] | {"max_msgs": 1}})
     handler.converge(olds, olds, "another")
     assert server.config(first)["description"] == "by hand"

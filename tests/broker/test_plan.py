@@ -10,9 +10,9 @@ from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.broker.subjects import SubjectIndex, covers, overlap
 from eventstack.broker.url import parse_url
-from eventstack.core.problems import Findings, InvalidError
-from eventstack.core.spec import parse
-from eventstack.core.units import byte_count, format_duration, format_size, nanoseconds
+from eventstack.model.problems import Findings, InvalidError
+from eventstack.model.spec import parse
+from eventstack.model.units import byte_count, format_duration, format_size, nanoseconds
 
 
 def mistakes(**keys):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from eventstack.broker.client.jetstream import JetStream
 from eventstack.broker.stack_spec import BY_SERVICE
+from eventstack.clients.nats.jetstream import JetStream
 from tests.broker.support import Driver, on_both, refusal
 from tests.program.test_config import planned
 from tests.stack.live import changed

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from eventstack.broker.kinds.stream.handler import StreamHandler
-from eventstack.core.consent import VARIABLE, Loss, reported_losses
+from eventstack.broker.nats.stream.handler import StreamHandler
+from eventstack.guard.consent import VARIABLE, Loss, reported_losses
 from tests.broker.support import Driver, Nats, new_provider_process, on_both, on_old, refusal
 from tests.support import wait_until
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from eventstack.cli.main import build_parser
-from eventstack.cli.offline import check_text
-from eventstack.core.documents import read_documents
-from eventstack.core.problems import Findings
+from eventstack.model.documents import read_documents
+from eventstack.model.problems import Findings
+from eventstack.program.offline import check_text
 from eventstack.program.project import find_project, only_mapping, read_config
 from sandbox import REPOSITORY
 

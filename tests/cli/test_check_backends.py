@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from eventstack.cli.config_size import LIMIT
+from eventstack.program.config_size import LIMIT
 
 IMPORTING = """\
 environment: [platform/databases]

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from eventstack.cli.init import requirement_from
-from eventstack.core.problems import EventstackError
+from eventstack.model.problems import EventstackError
 from sandbox import REPOSITORY
 from sandbox.catalog import PASSED_PLUGIN
 

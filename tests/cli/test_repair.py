@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from eventstack.core.history import last_deploy, repair_of
+from eventstack.engine.history import last_deploy, repair_of
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn
 from tests.broker.support import Nats
 from tests.cli.test_workflows import script

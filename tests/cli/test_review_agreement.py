@@ -8,10 +8,10 @@ import os
 import random
 from dataclasses import replace
 
-from eventstack.cli.offline import check_text
-from eventstack.cli.review.compare import compare
-from eventstack.cli.review.explain import review_of
-from eventstack.cli.review.json_report import to_json
+from eventstack.program.offline import check_text
+from eventstack.review.compare import compare
+from eventstack.review.explain import review_of
+from eventstack.review.json_report import to_json
 
 ROUNDS = int(os.environ.get("EVENTSTACK_REVIEW_ROUNDS", 3))
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from eventstack.cli.offline import check_text
-from eventstack.cli.review.compare import compare
-from eventstack.cli.review.explain import review_of
-from eventstack.cli.review.json_report import to_json
-from eventstack.cli.review.markdown import to_markdown
-from eventstack.core.merge import merge, without_nulls
+from eventstack.model.merge import merge, without_nulls
+from eventstack.program.offline import check_text
+from eventstack.review.compare import compare
+from eventstack.review.explain import review_of
+from eventstack.review.json_report import to_json
+from eventstack.review.markdown import to_markdown
 
 BASE = yaml.safe_load("""
 secrets: {db: {secure: "v1:first"}}

@@ -9,7 +9,7 @@ import yaml
 
 from eventstack.cli.config_reference import reference_text
 from eventstack.cli.config_schema import definitions, schema_text
-from eventstack.core.documents import read_documents
+from eventstack.model.documents import read_documents
 from sandbox import REPOSITORY
 
 REGENERATE = "run `eventstack schema --output eventstack.schema.json --reference docs/config.md`"

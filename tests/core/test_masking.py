@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.core.masking import mask
+from eventstack.model.masking import mask
 
 
 @pytest.mark.parametrize(

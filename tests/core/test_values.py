@@ -4,12 +4,12 @@ import itertools
 
 import pytest
 
-from eventstack.core.opaque import concat, derive, evaluate, holds_secret, with_labels
-from eventstack.core.problems import EventstackError, Findings, format_path
-from eventstack.core.sensitive import FromEnv, FromFile, Sensitive, as_bytes
-from eventstack.core.spec import Spec, parse
-from eventstack.core.versions import parse_version
 from eventstack.formance.options import ConnectionPool
+from eventstack.model.opaque import concat, derive, evaluate, holds_secret, with_labels
+from eventstack.model.problems import EventstackError, Findings, format_path
+from eventstack.model.sensitive import FromEnv, FromFile, Sensitive, as_bytes
+from eventstack.model.spec import Spec, parse
+from eventstack.model.versions import parse_version
 
 TOKEN = FromEnv(env="TOKEN")
 

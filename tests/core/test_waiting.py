@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.core.waiting import attempts, retry
+from eventstack.model.waiting import attempts, retry
 
 
 def failing(*errors):

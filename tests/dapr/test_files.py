@@ -5,9 +5,9 @@ import textwrap
 
 import pytest
 
-from eventstack.core.problems import Findings
 from eventstack.dapr.plan import plan_dapr
 from eventstack.dapr.spec import DaprSpec
+from eventstack.model.problems import Findings
 
 CART = """\
 apiVersion: apps/v1

@@ -2,9 +2,9 @@
 
 import pytest
 
-from eventstack.core.problems import Findings
 from eventstack.dapr.operator import reconciler_of
 from eventstack.dapr.plan import services_for
+from eventstack.model.problems import Findings
 from tests.dapr.builders import workload
 from tests.stack.live import changed
 from tests.stack.planning import module

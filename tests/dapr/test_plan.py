@@ -6,8 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.core.opaque import Given
-from eventstack.core.problems import Findings
 from eventstack.dapr.plan import (
     DaprObserved,
     compare_internal_ports,
@@ -17,6 +15,8 @@ from eventstack.dapr.plan import (
     services_for,
 )
 from eventstack.dapr.spec import DaprSettings, DaprSpec
+from eventstack.model.opaque import Given
+from eventstack.model.problems import Findings
 from tests.dapr.builders import injected, rollout, workload
 
 BY_LABEL = {"dapr.io/app-id": "cart"}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from eventstack.core.problems import Findings
 from eventstack.dapr.plan import services_for
 from eventstack.dapr.service_kind import plan_dapr_service
-from eventstack.kube.manifests import annotated
+from eventstack.model.kubernetes.manifests import annotated
+from eventstack.model.problems import Findings
 from tests.dapr.builders import workload
 
 OURS = {"eventstack.dev/owner": "shop/prod/DaprService/dapr"}

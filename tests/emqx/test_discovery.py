@@ -9,12 +9,12 @@ from contextlib import suppress
 import pytest
 from pulumi.output import Unknown
 
-from eventstack.core.problems import EventstackError
-from eventstack.emqx import client
-from eventstack.emqx.client import Credentials, EmqxClient
+from eventstack.clients.emqx import client
+from eventstack.clients.emqx.client import Credentials, EmqxClient
 from eventstack.emqx.kinds.listeners.handler import ListenersHandler
 from eventstack.emqx.listeners import DiscoveryError, select
 from eventstack.emqx.spec import ListenerChoice
+from eventstack.model.problems import EventstackError
 from sandbox.certificate import write_certificate
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn, v4_answers, v5_answers, v5_listener
 from tests.kube.stand_ins import serving

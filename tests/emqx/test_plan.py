@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.core.problems import Findings
-from eventstack.core.spec import parse
-from eventstack.emqx.answers import read_v5
+from eventstack.clients.emqx.answers import read_v5
 from eventstack.emqx.listeners import Listener, select
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec, ListenerChoice
-from eventstack.kube.names import is_dns_label
+from eventstack.model.kubernetes.names import is_dns_label
+from eventstack.model.problems import Findings
+from eventstack.model.spec import parse
 from sandbox.emqx import v5_listener
 
 API = {"url": "http://emqx.iot.svc:18083", "username": "key", "password": {"config": "emqx"}}

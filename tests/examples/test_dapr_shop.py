@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from eventstack.cli.offline import check_text
+from eventstack.program.offline import check_text
 from tests.examples.example import EXAMPLES, example_project, read
 from tests.stack.live import changed
 from tests.support.volumes import volume

@@ -6,10 +6,10 @@ import re
 import pytest
 import yaml
 
-from eventstack.core.documents import load_documents
-from eventstack.core.merge import merge
-from eventstack.core.problems import EventstackError
-from eventstack.formance.operator.convert import convert
+from eventstack.importer.formance.convert import convert
+from eventstack.model.documents import load_documents
+from eventstack.model.merge import merge
+from eventstack.model.problems import EventstackError
 from tests.formance.stacks import plan
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack import ModuleDefinition
-from eventstack.cli.offline import check_text
+from eventstack.program.offline import check_text
 from sandbox import REPOSITORY
 from tests.formance.stacks import EVERY_V2_MODULE, caddyfile, clients, errors, plan, stack
 from tests.stack.planning import effective_env, module

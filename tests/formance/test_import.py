@@ -2,11 +2,11 @@
 
 import pytest
 
-from eventstack.core.documents import read_documents
-from eventstack.core.problems import EventstackError
-from eventstack.formance.operator.convert import convert
-from eventstack.formance.operator.leftovers import IMPORTED_KEYS
-from eventstack.formance.operator.settings import split_key, split_pairs
+from eventstack.importer.formance.convert import convert
+from eventstack.importer.formance.leftovers import IMPORTED_KEYS
+from eventstack.importer.formance.settings import split_key, split_pairs
+from eventstack.model.documents import read_documents
+from eventstack.model.problems import EventstackError
 from tests.formance.operator_input import (
     GATEWAY,
     OTHERS,

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from eventstack.core.problems import EventstackError
-from eventstack.formance.operator.leftovers import IMPORTED_KEYS
+from eventstack.importer.formance.leftovers import IMPORTED_KEYS
+from eventstack.model.problems import EventstackError
 from tests.formance.operator_input import (
     BASE,
     GATEWAY,

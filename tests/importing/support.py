@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from eventstack.cli.importer.convert import convert
-from eventstack.cli.offline import check_text
 from eventstack.cli.printing import to_yaml
-from eventstack.core.documents import load_documents
-from eventstack.core.opaque import evaluate, with_labels
-from eventstack.core.problems import EventstackError
-from eventstack.kube.uses import decode
+from eventstack.importer.convert import convert
+from eventstack.model.documents import load_documents
+from eventstack.model.kubernetes.uses import decode
+from eventstack.model.opaque import evaluate, with_labels
+from eventstack.model.problems import EventstackError
+from eventstack.program.offline import check_text
 
 SHOP = Path(__file__).with_name("shop.yaml")
 

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from eventstack.cli.main import main
-from eventstack.core.problems import EventstackError
-from eventstack.core.sensitive import places_in
+from eventstack.model.problems import EventstackError
+from eventstack.model.sensitive import places_in
 from sandbox.processes import wait_until
 from tests.importing.support import (
     SHOP,
@@ -140,7 +140,7 @@ def test_nothing_is_left_out_without_a_note():
 
 
 def test_a_difference_that_no_patch_mends_is_listed(monkeypatch):
-    monkeypatch.setattr("eventstack.cli.importer.stack.patch_for", lambda *_: {})
+    monkeypatch.setattr("eventstack.importer.stack.patch_for", lambda *_: {})
     assert "pod.hostPID is left out" in notes(imported(deployment(pod={"hostPID": True})))
 
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from eventstack.cli.offline import check_text
-from eventstack.core.opaque import with_labels
+from eventstack.model.opaque import with_labels
+from eventstack.program.offline import check_text
 from tests.importing.support import imported, rendered, stack_of
 
 UNORDERED = ("env", "volumeMounts", "volumes", "ports")

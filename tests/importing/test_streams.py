@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from eventstack.cli.main import main
-from eventstack.cli.offline import check_text
+from eventstack.program.offline import check_text
 from tests.broker.support import Nats
 from tests.importing.support import deployment, imported, manifest, notes, refusal, stack_of
 

@@ -6,9 +6,9 @@ import os
 import pytest
 import yaml
 
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
-from eventstack.kube.manifests import ObjectId
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings
+from eventstack.model.kubernetes.manifests import ObjectId
 from tests.support import free_port
 
 DEFAULT = ObjectId("v1", "Namespace", None, "default")

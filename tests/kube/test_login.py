@@ -12,12 +12,12 @@ from urllib.parse import quote
 
 import pytest
 
-from eventstack.kube import cluster as client
-from eventstack.kube import kubeconfig
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
-from eventstack.kube.manifests import ObjectId
-from eventstack.kube.tunnel import Route
+from eventstack.clients.kubernetes import cluster as client
+from eventstack.clients.kubernetes import kubeconfig
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings
+from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.model.kubernetes.manifests import ObjectId
 from tests.broker.credentials import write_certificate
 from tests.kube.stand_ins import GREETING, ApiServer, Proxy, serving
 from tests.support import free_port
@@ -189,7 +189,7 @@ def test_the_environments_proxy_is_used_except_for_loopback(api, monkeypatch):
     with serving(Proxy, login="me:hush", target=api.port) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"me:hush@127.0.0.1:{proxy.port}")
         assert Cluster(settings(api)).get(ECHO) and not proxy.seen
-        monkeypatch.setattr("eventstack.kube.session._NEVER_PROXIED", "")
+        monkeypatch.setattr("eventstack.clients.kubernetes.session._NEVER_PROXIED", "")
         assert Cluster(settings(api)).get(ECHO) and proxy.seen
         proxy.seen.clear()
         monkeypatch.setenv("NO_PROXY", "example.com, localhost")

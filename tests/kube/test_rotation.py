@@ -2,8 +2,8 @@
 
 import json
 
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError, ClusterSettings
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings
 from tests.stack.planning import module
 from tests.support import wait_until
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterSettings
-from eventstack.kube.manifests import ObjectId, new_object
-from eventstack.kube.watching import follow
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
+from eventstack.clients.kubernetes.watching import follow
+from eventstack.model.kubernetes.manifests import ObjectId, new_object
 
 
 @pytest.mark.parametrize(("verbs", "expected"), [("get,watch", ["1", "2"]), ("get", ["2", "2"])])

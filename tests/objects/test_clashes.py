@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from eventstack.kube.access import cluster_from
-from eventstack.kube.fields import take
-from eventstack.kube.manifests import identify
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.model.kubernetes.fields import take
+from eventstack.model.kubernetes.manifests import identify
 from eventstack.objects.clashes import clashes
 from sandbox import SandboxError
 from tests.stack.planning import Planned, module

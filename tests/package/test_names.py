@@ -6,7 +6,7 @@ import sys
 import eventstack
 from eventstack import providers
 from eventstack.engine.provider import Handler
-from eventstack.kinds import handler_of, kind_of
+from eventstack.kinds import handler_class, kind_of
 
 PINNED = (
     "Guard",
@@ -33,7 +33,7 @@ def test_each_pinned_provider_is_still_there_and_has_its_handler():
     for name in PINNED:
         provider = getattr(providers, f"{name}Provider")
         assert provider.__module__ == "eventstack.providers"
-        assert isinstance(handler_of(name), Handler)
+        assert isinstance(handler_class(name)(), Handler)
         assert kind_of(f"pulumi-python:dynamic/eventstack:{name}").name == name
 
 

@@ -11,8 +11,8 @@ import pulumi
 import pytest
 
 import eventstack
-from eventstack.core.problems import EventstackError
 from eventstack.engine import collector, sdk
+from eventstack.model.problems import EventstackError
 
 
 def test_only_one_module_reaches_into_the_sdk():

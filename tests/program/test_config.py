@@ -1,6 +1,6 @@
 """Defaults, `{environment}` and the checks between stacks."""
 
-from eventstack.core.problems import Findings
+from eventstack.model.problems import Findings
 from eventstack.program.config import load_environment
 from eventstack.program.plan import plan_environment
 from tests.stack.planning import POSTGRES, module

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from eventstack.cli.offline import check_text
+from eventstack.program.offline import check_text
 from sandbox import REPOSITORY
 from tests.support.pages import code_blocks
 

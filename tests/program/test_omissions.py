@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from eventstack.cli.offline import check_target, check_text
 from eventstack.cli.project import find_targets
+from eventstack.program.offline import check_target, check_text
 
 WEB = "image: web, version: v1.0.0"
 SHOP = f"{{shop: {{modules: {{web: {{{WEB}}}}}}}}}"

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import yaml
 
-from eventstack.broker.client.access import jetstream_for
-from eventstack.kube.kubeconfig import ClusterSettings
-from eventstack.kube.tunnel import Route
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
+from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.clients.nats.access import jetstream_for
 from sandbox.real import servers
 from tests.broker.support import Nats, refusal
 from tests.support import free_port, real, wait_until

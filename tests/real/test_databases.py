@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.core.opaque import evaluate
+from eventstack.model.opaque import evaluate
 from sandbox import SandboxError
 from sandbox.real import images
 from tests.stack.planning import Planned, effective_env, module

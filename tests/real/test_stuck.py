@@ -2,11 +2,11 @@
 
 import pytest
 
-from eventstack.core.problems import EventstackError
-from eventstack.kube import diagnosis
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import identify
-from eventstack.kube.rollout import await_rollout
+from eventstack.clients.kubernetes import diagnosis
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.rollout import await_rollout
+from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.problems import EventstackError
 from eventstack.stack.kinds.run.jobs import StepJobs
 from sandbox.real import images
 from tests.stack.live import secret

@@ -2,10 +2,10 @@
 
 import pytest
 
-from eventstack.cli.review.events import read_events
-from eventstack.cli.review.explain import review_of
-from eventstack.core.owner import former_environment, rename_hint
-from eventstack.kube.names import OWNER
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.owner import former_environment, rename_hint
+from eventstack.review.events import read_events
+from eventstack.review.explain import review_of
 from tests.broker.support import Nats
 from tests.dapr.builders import injected, workload
 from tests.stack.live import changed

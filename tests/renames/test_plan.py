@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from eventstack.cli.offline import check_text
-from eventstack.cli.review.compare import compare
-from eventstack.cli.review.explain import review_of
-from eventstack.core.differences import dig
+from eventstack.model.differences import dig
+from eventstack.program.offline import check_text
+from eventstack.review.compare import compare
+from eventstack.review.explain import review_of
 from tests.stack.planning import NATS, POSTGRES, Planned, errors, module
 
 ORDERS = module(

@@ -2,11 +2,11 @@
 
 import pytest
 
-from eventstack.cli.review.events import read_events
-from eventstack.cli.review.explain import review_of
-from eventstack.core.problems import Findings
-from eventstack.kube.access import cluster_from
-from eventstack.kube.names import OWNER
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.problems import Findings
+from eventstack.review.events import read_events
+from eventstack.review.explain import review_of
 from eventstack.stack.labels import MODULE, STACK, STEP
 from eventstack.stack.stranding import refuse_stranding
 from tests.broker.support import Nats

@@ -3,10 +3,10 @@
 import base64
 import re
 
-from eventstack.core.opaque import Given, evaluate
-from eventstack.core.problems import Findings
-from eventstack.core.spec import parse
-from eventstack.kube.uses import pod_spec
+from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.opaque import Given, evaluate
+from eventstack.model.problems import Findings
+from eventstack.model.spec import parse
 from eventstack.stack.plan.stack import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 

@@ -1,6 +1,6 @@
 """People, webhooks, controllers and the scheduler that act on a stack's objects, through the real CLI."""
 
-from eventstack.kube import diagnosis
+from eventstack.clients.kubernetes import diagnosis
 from sandbox import REPOSITORY
 from tests.stack.live import changed, secret
 from tests.stack.planning import POSTGRES, module

@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
-from eventstack.cli.offline import check_text
-from eventstack.kube.uses import VALUES_HASH, pod_spec
+from eventstack.model.kubernetes.uses import VALUES_HASH, pod_spec
+from eventstack.program.offline import check_text
 from tests.stack.planning import POSTGRES, Planned, effective_env, errors, module
 
 PROXY = {"image": "ghcr.io/tools/proxy:v2.0.0", "ports": {"sql": {"port": 5432, "service": False}}, "startup": "tcp"}

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from eventstack.core.opaque import evaluate
-from eventstack.core.plan import OWNER
-from eventstack.kube.uses import uses_of
+from eventstack.model.kubernetes.uses import uses_of
+from eventstack.model.opaque import evaluate
+from eventstack.model.plan import OWNER
 from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
 from tests.stack.planning import POSTGRES, Planned, errors, module
 

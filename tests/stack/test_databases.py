@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.core.opaque import evaluate
+from eventstack.model.opaque import evaluate
 from eventstack.stack.kinds.run.handler import RunHandler
 from tests.program.test_config import planned
 from tests.stack.planning import POSTGRES, Planned, check, module

@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 
-from eventstack.core.merge import merge
-from eventstack.core.opaque import Given, derive
-from eventstack.core.problems import Findings
-from eventstack.core.sensitive import FromEnv, Sensitive
-from eventstack.core.spec import Spec, to_data
 from eventstack.formance.catalog import CATALOG
-from eventstack.kube.uses import pod_spec
+from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.merge import merge
+from eventstack.model.opaque import Given, derive
+from eventstack.model.problems import Findings
+from eventstack.model.sensitive import FromEnv, Sensitive
+from eventstack.model.spec import Spec, to_data
 from eventstack.program.config import load_environment
 from eventstack.stack.definition import ANY_VERSION, Catalog, ModuleDefinition
 from tests.stack.planning import POSTGRES, Planned, errors, module

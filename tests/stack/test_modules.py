@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.core.spec import Spec
+from eventstack.model.spec import Spec
 from eventstack.stack.definition import ANY_VERSION, Catalog, ModuleDefinition
 from tests.stack.planning import NATS, POSTGRES, Planned, errors, module
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.core.opaque import evaluate
+from eventstack.model.opaque import evaluate
 from tests.broker.credentials import write_certificate
 from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
 from tests.stack.planning import Planned, module

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eventstack.core.opaque import with_labels
-from eventstack.kube.names import fit_name, is_dns_label, is_dns_subdomain, is_label_value
-from eventstack.kube.uses import pod_spec
+from eventstack.model.kubernetes.names import fit_name, is_dns_label, is_dns_subdomain, is_label_value
+from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.opaque import with_labels
 from tests.stack.planning import NATS, POSTGRES, check
 
 # Few letters and a long shared start, so that cut names would collide. No hyphens, so that joined ones cannot.

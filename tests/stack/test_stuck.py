@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from eventstack.core.problems import EventstackError
-from eventstack.kube import diagnosis
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import annotated, identify
-from eventstack.kube.rollout import await_rollout
+from eventstack.clients.kubernetes import diagnosis
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.rollout import await_rollout
+from eventstack.model.kubernetes.manifests import annotated, identify
+from eventstack.model.problems import EventstackError
 from eventstack.stack.kinds.resume.handler import ResumeHandler
 from eventstack.stack.kinds.run.handler import RunHandler
 from tests.stack.live import replicas, secret

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from eventstack.cli.mermaid import draw
-from eventstack.cli.offline import check_text
-from eventstack.cli.review.compare import compare
-from eventstack.cli.review.explain import review_of
-from eventstack.core.merge import merge, without_nulls
+from eventstack.model.merge import merge, without_nulls
+from eventstack.program.offline import check_text
 from eventstack.program.reference import StackOutputs
+from eventstack.review.compare import compare
+from eventstack.review.explain import review_of
 from tests.stack.planning import NATS, Planned, errors, module
 
 BASE = yaml.safe_load("""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.core.urls import secret_in
+from eventstack.model.urls import secret_in
 from eventstack.program.catalogs import built_in_catalogs
 from tests.stack.planning import POSTGRES, Planned, check, errors, module
 

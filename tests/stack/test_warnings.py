@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from eventstack.core import consent
-from eventstack.kube.access import cluster_from
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.guard import consent
 from eventstack.stack.kinds.resume.handler import ResumeHandler
 from eventstack.stack.kinds.resume.kind import KIND as RESUME
 from eventstack.stack.kinds.run.handler import RunHandler

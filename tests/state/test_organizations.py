@@ -2,8 +2,8 @@
 
 import pytest
 
-from eventstack.core.owner import environment_mark, is_same_owner
-from eventstack.kube.names import OWNER
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.owner import environment_mark, is_same_owner
 from tests.broker.support import Nats
 from tests.stack.planning import module
 

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from eventstack.core import consent
+from eventstack.guard import consent
 from tests.broker.conftest import _own_provider_process, driver, name, old_nats_url, server, url  # noqa: F401
 from tests.cli.conftest import eventstack, folder  # noqa: F401
 from tests.emqx.conftest import emqx  # noqa: F401

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from eventstack.broker.client.access import jetstream_for
-from eventstack.cli.live.environment import open_environment
-from eventstack.core.problems import EventstackError
+from eventstack.clients.nats.access import jetstream_for
+from eventstack.model.problems import EventstackError
+from eventstack.program.live import open_environment
 
 
 def test_config_and_state_lead_to_the_same_broker(project, start_nats, monkeypatch):
@@ -31,5 +31,5 @@ def test_config_and_state_lead_to_the_same_broker(project, start_nats, monkeypat
 
 
 def test_opening_does_not_import_pulumi():
-    code = "import sys, eventstack.cli.live.environment; sys.exit('pulumi' in sys.modules)"
+    code = "import sys, eventstack.program.live; sys.exit('pulumi' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

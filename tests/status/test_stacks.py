@@ -2,9 +2,9 @@
 
 import pytest
 
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import annotated
-from eventstack.kube.names import OWNER
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.model.kubernetes.manifests import annotated
+from eventstack.model.kubernetes.names import OWNER
 from eventstack.stack.kinds.run.jobs import ONCE_FOR
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from sandbox.emqx import DEFAULT_LISTENERS

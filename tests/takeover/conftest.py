@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from eventstack.kube.cluster import connect
-from eventstack.kube.kubeconfig import ClusterSettings
+from eventstack.clients.kubernetes.cluster import connect
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 
 
 @pytest.fixture(scope="session")

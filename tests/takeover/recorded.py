@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import yaml
 
-from eventstack.formance.operator.kinds import API_VERSION
-from eventstack.kube.manifests import ObjectId, identify
+from eventstack.importer.formance.kinds import API_VERSION
+from eventstack.model.kubernetes.manifests import ObjectId, identify
 from tests.formance.operator_cases import named_by_jobs
 
 _ASSIGNED = ("uid", "resourceVersion", "creationTimestamp", "generation")

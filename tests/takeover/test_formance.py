@@ -6,9 +6,9 @@ import re
 import pytest
 import yaml
 
-from eventstack.formance.operator.kinds import API_VERSION
 from eventstack.formance.takeover.records import POLICIES
-from eventstack.kube.manifests import identify
+from eventstack.importer.formance.kinds import API_VERSION
+from eventstack.model.kubernetes.manifests import identify
 from tests.broker.support import Nats
 from tests.formance.test_operator_cases import sourced
 from tests.roles.accounts import account

@@ -6,11 +6,10 @@ import json
 
 import pytest
 
-from eventstack.broker import nack
+from eventstack.adoption import ending, undo
+from eventstack.adoption.owners import nack
 from eventstack.cli.main import main
-from eventstack.cli.takeover import undo
 from eventstack.cli.takeover.scope import Scope
-from eventstack.kube import ending
 from tests.adoption import former
 from tests.broker.support import Nats
 from tests.stack.planning import module

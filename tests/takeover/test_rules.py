@@ -7,22 +7,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.broker import nack
-from eventstack.cli.takeover import state as state_module
-from eventstack.cli.takeover.state import State
-from eventstack.cli.takeover.undo import _downgrades
-from eventstack.core.adoption import Taking
-from eventstack.core.problems import Findings
-from eventstack.core.spec import require
+from eventstack.adoption import originals
+from eventstack.adoption import state as state_module
+from eventstack.adoption.ending import Ending
+from eventstack.adoption.former import Former
+from eventstack.adoption.owners import nack
+from eventstack.adoption.report import Taking
+from eventstack.adoption.state import State
+from eventstack.adoption.step import with_adoption
+from eventstack.adoption.undo import _downgrades
 from eventstack.formance.catalog import CATALOG
 from eventstack.formance.takeover import records
 from eventstack.formance.takeover.predecessor import Operator
-from eventstack.kube import originals
-from eventstack.kube.ending import Ending
-from eventstack.kube.former import Former
-from eventstack.kube.manifests import identify
-from eventstack.kube.names import OWNER
-from eventstack.objects.adoption.kind import with_adoption
+from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.problems import Findings
+from eventstack.model.spec import require
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.stack import plan_stack
 from eventstack.stack.spec.stack import StackSpec

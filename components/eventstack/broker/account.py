@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from eventstack.broker.url import parse_url
-from eventstack.core.opaque import with_labels
-from eventstack.core.plan import Inputs
-from eventstack.kube.names import service_address
+from eventstack.model.kubernetes.names import service_address
+from eventstack.model.opaque import with_labels
+from eventstack.model.plan import Inputs
 
 Server = tuple[str, ...]
 """Its addresses, each with the domain."""

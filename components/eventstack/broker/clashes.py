@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from eventstack.broker.account import account_of
 from eventstack.broker.subjects import SubjectIndex
-from eventstack.core.plan import Plan
-from eventstack.core.problems import ConfigPath, Findings, format_path
+from eventstack.model.plan import Plan
+from eventstack.model.problems import ConfigPath, Findings, format_path
 
 OWN_SUBJECT = "Give one of them a `deliverSubject` of its own."
 

@@ -6,10 +6,10 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 
 from eventstack.broker.subjects import LiteralSubject, Name
 from eventstack.broker.url import parse_url
-from eventstack.core.opaque import Value
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Sensitive, TextOrSensitive
-from eventstack.core.spec import Spec
+from eventstack.model.opaque import Value
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Sensitive, TextOrSensitive
+from eventstack.model.spec import Spec
 
 _OUT_OF_THE_URL = (
     "Take it out and set `password` or `token` to a reference such as `{config: NAME}`, "
@@ -18,11 +18,15 @@ _OUT_OF_THE_URL = (
 
 
 class TlsSpec(Spec):
-    ca: TextOrSensitive | None = Field(None, description="The authorities to trust, in PEM. By default, the system's.")
-    cert: TextOrSensitive | None = Field(None, description="The client's certificate for mutual TLS, in PEM.")
-    key: Sensitive | None = Field(None, description="The key of `cert`, in PEM.")
-    server_name: str | None = Field(None, description="The name in the server's certificate, if not the URL's host.")
-    handshake_first: StrictBool = Field(False, description="For a server with `handshake_first: true`.")
+    ca: TextOrSensitive | None = Field(
+        default=None, description="The authorities to trust, in PEM. By default, the system's."
+    )
+    cert: TextOrSensitive | None = Field(default=None, description="The client's certificate for mutual TLS, in PEM.")
+    key: Sensitive | None = Field(default=None, description="The key of `cert`, in PEM.")
+    server_name: str | None = Field(
+        default=None, description="The name in the server's certificate, if not the URL's host."
+    )
+    handshake_first: StrictBool = Field(default=False, description="For a server with `handshake_first: true`.")
 
     @model_validator(mode="after")
     def _whole_pair(self) -> Self:
@@ -40,15 +44,19 @@ class TlsSpec(Spec):
 
 class ConnectionSpec(Spec):
     url: TextOrSensitive = Field(description="Such as `nats://a:4222,b:4222?replicas=3`, or a reference to it.")
-    username: TextOrSensitive | None = Field(None, description="The user that `password` belongs to.")
-    password: Sensitive | None = Field(None, description="The user's password. On Kafka, it turns SASL on.")
-    token: Sensitive | None = Field(None, description="A NATS token.")
-    nkey: Sensitive | None = Field(None, description="The seed of a NATS user's nkey, which starts with `SU`.")
-    creds: Sensitive | None = Field(None, description="The content of a NATS `.creds` file.")
-    tls: TlsSpec | None = Field(None, description="Requires TLS to NATS. `{}` trusts the system's authorities.")
-    domain: Name | None = Field(None, description="The JetStream domain.")
-    inbox_prefix: LiteralSubject | None = Field(None, description="For a user who may not subscribe to `_INBOX.>`.")
-    direct: StrictBool = Field(False, description="Dials a `*.svc` address instead of going through the API server.")
+    username: TextOrSensitive | None = Field(default=None, description="The user that `password` belongs to.")
+    password: Sensitive | None = Field(default=None, description="The user's password. On Kafka, it turns SASL on.")
+    token: Sensitive | None = Field(default=None, description="A NATS token.")
+    nkey: Sensitive | None = Field(default=None, description="The seed of a NATS user's nkey, which starts with `SU`.")
+    creds: Sensitive | None = Field(default=None, description="The content of a NATS `.creds` file.")
+    tls: TlsSpec | None = Field(default=None, description="Requires TLS to NATS. `{}` trusts the system's authorities.")
+    domain: Name | None = Field(default=None, description="The JetStream domain.")
+    inbox_prefix: LiteralSubject | None = Field(
+        default=None, description="For a user who may not subscribe to `_INBOX.>`."
+    )
+    direct: StrictBool = Field(
+        default=False, description="Dials a `*.svc` address instead of going through the API server."
+    )
 
     @field_validator("url")
     @classmethod

@@ -2,8 +2,8 @@
 
 from eventstack.broker.fields import Config, Fields, config_key
 from eventstack.broker.settings import DeliverySettings, StreamSettings
-from eventstack.core.problems import Findings
-from eventstack.core.spec import to_data
+from eventstack.model.problems import Findings
+from eventstack.model.spec import to_data
 
 _RESERVED = {"name", "durable_name", "filter_subject"}
 _OWN_KEYS = {"subjects", "filter_subjects", "deliver_subject", "deliver_group"}

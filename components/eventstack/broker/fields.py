@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.core.units import SECOND, byte_count, format_duration, format_size, nanoseconds
+from eventstack.model.units import SECOND, byte_count, format_duration, format_size, nanoseconds
 
 Config = dict[str, Any]
 Version = tuple[int, ...]

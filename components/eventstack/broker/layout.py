@@ -8,7 +8,7 @@ from typing import NamedTuple
 from eventstack.broker.account import Account, Server
 from eventstack.broker.fields import Config
 from eventstack.broker.subjects import SubjectIndex, overlap
-from eventstack.core.problems import ConfigPath
+from eventstack.model.problems import ConfigPath
 
 
 @dataclass(frozen=True)

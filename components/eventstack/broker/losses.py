@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
-from eventstack.broker.client.live import Live
 from eventstack.broker.fields import CONSUMER, STREAM, Config
 from eventstack.broker.subjects import passes
-from eventstack.core.consent import Loss
-from eventstack.core.units import SECOND, format_duration, format_size
-from eventstack.core.wording import counted
+from eventstack.clients.nats.live import Live
+from eventstack.guard.consent import Loss
+from eventstack.model.units import SECOND, format_duration, format_size
+from eventstack.model.wording import counted
 
 SubjectCounts = Callable[[str], Mapping[str, int]]
 """Gives the number of stored messages on each subject that matches a filter."""

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import pulumi
 
-from eventstack.broker.client.mode import existing_mode
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.site import ObservedBroker, server_settings
 from eventstack.broker.url import parse_url
-from eventstack.core.problems import EventstackError, Findings, InvalidError
-from eventstack.core.spec import to_data
+from eventstack.clients.nats.mode import existing_mode
 from eventstack.engine.component import Component
+from eventstack.model.problems import EventstackError, Findings, InvalidError
+from eventstack.model.spec import to_data
 
 
 def observe_broker(
@@ -29,6 +29,6 @@ def observe_broker(
         return ObservedBroker(url, is_coming=True)
     if topics is None or (url and url.scheme == "kafka"):
         return ObservedBroker(url, reached=True)
-    from eventstack.broker.client.access import jetstream_for
+    from eventstack.clients.nats.access import jetstream_for
 
     return ObservedBroker(url, existing_mode(jetstream_for(server), *topics, component.environment), reached=True)

@@ -3,15 +3,15 @@
 from eventstack.broker.account import account_of
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.dead_letters import one_copy_each
-from eventstack.broker.kinds.jetstream_kind import Site
 from eventstack.broker.layout import Presence
+from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.site import ObservedBroker, broker_outputs, known_url, site_of
 from eventstack.broker.spec import BrokerSpec, StackTopicsSpec, Stores
 from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
 from eventstack.broker.stack_spec import StackBrokerSpec
 from eventstack.broker.stores import plan_stores, presence_of
-from eventstack.core.plan import Plan
-from eventstack.core.problems import Findings
+from eventstack.model.plan import Plan
+from eventstack.model.problems import Findings
 
 
 def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, findings: Findings) -> Plan:

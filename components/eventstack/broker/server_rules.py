@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from eventstack.broker.fields import CONSUMER, NEWEST_KNOWN, STREAM, Config, Fields, Version, config_key
-from eventstack.core.problems import choose_from
+from eventstack.model.problems import choose_from
 
 _ALWAYS_FIXED = ("storage", "allow_msg_counter", "persist_mode")
 _STAY_ON = ("deny_delete", "deny_purge", "sealed", "allow_msg_ttl", "allow_msg_schedules")

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Str
 from eventstack.broker.fields import TIMES, to_wire
 from eventstack.broker.subjects import LiteralSubject, Name, Subject
 from eventstack.broker.url import MAX_REPLICAS
-from eventstack.core.opaque import opaque_parts, wrap_outputs
-from eventstack.core.problems import InvalidError
-from eventstack.core.spec import Spec, wrong_type
-from eventstack.core.units import Duration, Size
+from eventstack.model.opaque import opaque_parts, wrap_outputs
+from eventstack.model.problems import InvalidError
+from eventstack.model.spec import Spec, wrong_type
+from eventstack.model.units import Duration, Size
 
 _EXACT_IN_STATE = 2**53  # Pulumi keeps numbers as floats
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
@@ -81,8 +81,8 @@ _EXTRA = "Further fields of the JetStream API, with its own names and units."
 
 
 class Placement(Spec):
-    cluster: str | None = Field(None, description="The cluster that holds the stream.")
-    tags: tuple[str, ...] | None = Field(None, description="Tags that each of its servers must have.")
+    cluster: str | None = Field(default=None, description="The cluster that holds the stream.")
+    tags: tuple[str, ...] | None = Field(default=None, description="Tags that each of its servers must have.")
 
 
 class Transform(Spec):
@@ -91,57 +91,72 @@ class Transform(Spec):
 
 
 class Republish(Transform):
-    headers_only: StrictBool | None = Field(None, description="Leaves the body out.")
+    headers_only: StrictBool | None = Field(default=None, description="Leaves the body out.")
 
 
 class External(Spec):
     api: LiteralSubject = Field(description="The other account's or domain's API prefix, such as `$JS.hub.API`.")
-    deliver: LiteralSubject | None = Field(None, description="The prefix on which that account delivers.")
+    deliver: LiteralSubject | None = Field(default=None, description="The prefix on which that account delivers.")
 
 
 class Source(Spec):
     name: Name = Field(description="The stream to copy from.")
-    filter_subject: Subject | None = Field(None, description="Copies only these subjects.")
-    subject_transforms: tuple[Transform, ...] | None = Field(None, description="Filters and renames subjects.")
-    opt_start_seq: Positive | None = Field(None, description="The sequence number to start at.")
-    opt_start_time: Instant | None = Field(None, description="The time to start at.")
-    external: External | None = Field(None, description="For a stream in another account or domain.")
+    filter_subject: Subject | None = Field(default=None, description="Copies only these subjects.")
+    subject_transforms: tuple[Transform, ...] | None = Field(default=None, description="Filters and renames subjects.")
+    opt_start_seq: Positive | None = Field(default=None, description="The sequence number to start at.")
+    opt_start_time: Instant | None = Field(default=None, description="The time to start at.")
+    external: External | None = Field(default=None, description="For a stream in another account or domain.")
 
 
 class StreamSettings(Spec):
-    description: Description | None = Field(None, description="Text for people.")
+    description: Description | None = Field(default=None, description="Text for people.")
     retention: Literal["limits", "interest", "workqueue"] | None = Field(
-        None, description="Keeps a message until a limit, until all consumers acknowledge it, or until one does."
+        default=None,
+        description="Keeps a message until a limit, until all consumers acknowledge it, or until one does.",
     )
-    storage: Literal["file", "memory"] | None = Field(None, description="Where messages are kept. It cannot change.")
-    replicas: Replicas | None = Field(None, description="Copies in a cluster. By default, the URL's `replicas`.")
-    max_age: Duration | None = Field(None, description="How long a message is kept, such as `72h`.")
-    max_bytes: Size | None = Field(None, description="The most that the stream holds, such as `10Gi`.")
-    max_msgs: Limit | None = Field(None, description="The most messages; -1 for no limit.")
-    max_msgs_per_subject: Limit | None = Field(None, description="The most messages on each subject.")
-    max_msg_size: Size | None = Field(None, description="The largest message, under `2Gi`.")
-    max_consumers: Limit | None = Field(None, description="The most consumers.")
-    discard: Literal["old", "new"] | None = Field(None, description="At a limit, drops the old or refuses the new.")
-    discard_new_per_subject: StrictBool | None = Field(None, description="Refuses new messages on a full subject too.")
-    duplicate_window: Duration | None = Field(None, description="How long a message id is remembered.")
-    compression: Literal["none", "s2"] | None = Field(None, description="Compression on disk.")
-    allow_direct: StrictBool | None = Field(None, description="Lets any replica answer a request for one message.")
-    allow_rollup_hdrs: StrictBool | None = Field(None, description="Lets a message replace earlier ones.")
-    allow_msg_ttl: StrictBool | None = Field(None, description="Lets a message set its own age limit. Stays on.")
-    deny_delete: StrictBool | None = Field(None, description="Forbids deleting a message. Stays on.")
-    deny_purge: StrictBool | None = Field(None, description="Forbids purging. Stays on.")
-    no_ack: StrictBool | None = Field(None, description="Sends publishers no acknowledgement.")
-    placement: Placement | None = Field(None, description="Which servers hold the stream.")
-    republish: Republish | None = Field(None, description="Publishes each stored message again.")
-    metadata: Metadata | None = Field(None, description="Keys and values for your own use.")
-    extra: Extra = Field({}, description=_EXTRA)
-    keep_on_delete: StrictBool = Field(False, description="Leaves the stream and its consumers when it is removed.")
-    adopt: Adopt = Field(False, description=_ADOPT)
+    storage: Literal["file", "memory"] | None = Field(
+        default=None, description="Where messages are kept. It cannot change."
+    )
+    replicas: Replicas | None = Field(
+        default=None, description="Copies in a cluster. By default, the URL's `replicas`."
+    )
+    max_age: Duration | None = Field(default=None, description="How long a message is kept, such as `72h`.")
+    max_bytes: Size | None = Field(default=None, description="The most that the stream holds, such as `10Gi`.")
+    max_msgs: Limit | None = Field(default=None, description="The most messages; -1 for no limit.")
+    max_msgs_per_subject: Limit | None = Field(default=None, description="The most messages on each subject.")
+    max_msg_size: Size | None = Field(default=None, description="The largest message, under `2Gi`.")
+    max_consumers: Limit | None = Field(default=None, description="The most consumers.")
+    discard: Literal["old", "new"] | None = Field(
+        default=None, description="At a limit, drops the old or refuses the new."
+    )
+    discard_new_per_subject: StrictBool | None = Field(
+        default=None, description="Refuses new messages on a full subject too."
+    )
+    duplicate_window: Duration | None = Field(default=None, description="How long a message id is remembered.")
+    compression: Literal["none", "s2"] | None = Field(default=None, description="Compression on disk.")
+    allow_direct: StrictBool | None = Field(
+        default=None, description="Lets any replica answer a request for one message."
+    )
+    allow_rollup_hdrs: StrictBool | None = Field(default=None, description="Lets a message replace earlier ones.")
+    allow_msg_ttl: StrictBool | None = Field(
+        default=None, description="Lets a message set its own age limit. Stays on."
+    )
+    deny_delete: StrictBool | None = Field(default=None, description="Forbids deleting a message. Stays on.")
+    deny_purge: StrictBool | None = Field(default=None, description="Forbids purging. Stays on.")
+    no_ack: StrictBool | None = Field(default=None, description="Sends publishers no acknowledgement.")
+    placement: Placement | None = Field(default=None, description="Which servers hold the stream.")
+    republish: Republish | None = Field(default=None, description="Publishes each stored message again.")
+    metadata: Metadata | None = Field(default=None, description="Keys and values for your own use.")
+    extra: Extra = Field(default={}, description=_EXTRA)
+    keep_on_delete: StrictBool = Field(
+        default=False, description="Leaves the stream and its consumers when it is removed."
+    )
+    adopt: Adopt = Field(default=False, description=_ADOPT)
 
 
 class DeadLetterSettings(Spec):
-    max_age: Duration = Field("7d", description="How long they are kept; 0 for ever.")
-    max_bytes: Size | None = Field(None, description="The most that each of the streams that keep them holds.")
+    max_age: Duration = Field(default="7d", description="How long they are kept; 0 for ever.")
+    max_bytes: Size | None = Field(default=None, description="The most that each of the streams that keep them holds.")
 
 
 def _switch(value: Any) -> Any:
@@ -154,28 +169,38 @@ DeadLetters = Annotated[
 
 
 class DeliverySettings(Spec):
-    description: Description | None = Field(None, description="Text for people.")
-    ack_policy: Literal["explicit", "all", "none"] = Field("explicit", description="Which messages are acknowledged.")
-    ack_wait: Duration | None = Field(None, description="How long to wait before delivering again.")
-    max_deliver: Limit | None = Field(None, description="The most deliveries of one message; -1 for no limit.")
-    dead_letters: DeadLetters = Field(None, description="`true` keeps what it gives up on, or its reader terminates.")
-    paused: StrictBool = Field(False, description="Delivers nothing, while its messages wait. It needs NATS 2.11.")
-    backoff: tuple[Duration, ...] | None = Field(None, description="The wait after each delivery, for `ackWait`.")
-    max_ack_pending: Limit | None = Field(None, description="The most messages that await an acknowledgement.")
-    deliver_policy: Literal["all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"] | None = (
-        Field(None, description="Where a new consumer starts.")
+    description: Description | None = Field(default=None, description="Text for people.")
+    ack_policy: Literal["explicit", "all", "none"] = Field(
+        default="explicit", description="Which messages are acknowledged."
     )
-    opt_start_seq: Positive | None = Field(None, description="The start for `by_start_sequence`.")
-    opt_start_time: Instant | None = Field(None, description="The start for `by_start_time`.")
-    replay_policy: Literal["instant", "original"] | None = Field(None, description="The pace of delivery.")
-    headers_only: StrictBool | None = Field(None, description="Leaves the body out.")
-    inactive_threshold: Duration | None = Field(None, description="The server deletes it after this long unused.")
-    idle_heartbeat: Duration | None = Field(None, description="Push only: the time between signs of life.")
-    flow_control: StrictBool | None = Field(None, description="Push only: lets the client slow delivery down.")
-    max_waiting: Positive | None = Field(None, description="Pull only: the most open requests.")
-    max_batch: Positive | None = Field(None, description="Pull only: the most messages in one request.")
-    max_expires: Duration | None = Field(None, description="Pull only: the longest that a request may wait.")
-    replicas: Replicas | None = Field(None, description="Copies of its position. By default, the stream's.")
-    metadata: Metadata | None = Field(None, description="Keys and values for your own use.")
-    extra: Extra = Field({}, description=_EXTRA)
-    adopt: Adopt = Field(False, description=_ADOPT)
+    ack_wait: Duration | None = Field(default=None, description="How long to wait before delivering again.")
+    max_deliver: Limit | None = Field(default=None, description="The most deliveries of one message; -1 for no limit.")
+    dead_letters: DeadLetters = Field(
+        default=None, description="`true` keeps what it gives up on, or its reader terminates."
+    )
+    paused: StrictBool = Field(
+        default=False, description="Delivers nothing, while its messages wait. It needs NATS 2.11."
+    )
+    backoff: tuple[Duration, ...] | None = Field(
+        default=None, description="The wait after each delivery, for `ackWait`."
+    )
+    max_ack_pending: Limit | None = Field(default=None, description="The most messages that await an acknowledgement.")
+    deliver_policy: Literal["all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"] | None = (
+        Field(default=None, description="Where a new consumer starts.")
+    )
+    opt_start_seq: Positive | None = Field(default=None, description="The start for `by_start_sequence`.")
+    opt_start_time: Instant | None = Field(default=None, description="The start for `by_start_time`.")
+    replay_policy: Literal["instant", "original"] | None = Field(default=None, description="The pace of delivery.")
+    headers_only: StrictBool | None = Field(default=None, description="Leaves the body out.")
+    inactive_threshold: Duration | None = Field(
+        default=None, description="The server deletes it after this long unused."
+    )
+    idle_heartbeat: Duration | None = Field(default=None, description="Push only: the time between signs of life.")
+    flow_control: StrictBool | None = Field(default=None, description="Push only: lets the client slow delivery down.")
+    max_waiting: Positive | None = Field(default=None, description="Pull only: the most open requests.")
+    max_batch: Positive | None = Field(default=None, description="Pull only: the most messages in one request.")
+    max_expires: Duration | None = Field(default=None, description="Pull only: the longest that a request may wait.")
+    replicas: Replicas | None = Field(default=None, description="Copies of its position. By default, the stream's.")
+    metadata: Metadata | None = Field(default=None, description="Keys and values for your own use.")
+    extra: Extra = Field(default={}, description=_EXTRA)
+    adopt: Adopt = Field(default=False, description=_ADOPT)

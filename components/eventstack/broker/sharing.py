@@ -7,7 +7,7 @@ from eventstack.broker.account import Account
 from eventstack.broker.layout import KnownStream, Presence, Reader
 from eventstack.broker.subjects import SubjectIndex
 from eventstack.broker.validation import filters_overlap
-from eventstack.core.problems import Findings
+from eventstack.model.problems import Findings
 
 
 def check_sharing(presences: Iterable[Presence], findings: Findings) -> None:

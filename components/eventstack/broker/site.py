@@ -7,14 +7,14 @@ from pydantic.alias_generators import to_camel
 
 from eventstack.broker.account import account_of
 from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.kinds.jetstream_kind import JetStreamKind, Site
+from eventstack.broker.nats.jetstream_kind import JetStreamKind, Site
 from eventstack.broker.stack_spec import Mode
 from eventstack.broker.url import BrokerUrl, parse_url
-from eventstack.core.opaque import Opaque, Value, derive
-from eventstack.core.plan import CLUSTER, KNOWN_IN_UP, Inputs, Planned
-from eventstack.core.sensitive import FromSecret, followable, references_in
-from eventstack.core.spec import to_data
-from eventstack.kube.names import service_address
+from eventstack.model.kubernetes.names import service_address
+from eventstack.model.opaque import Opaque, Value, derive
+from eventstack.model.plan import CLUSTER, KNOWN_IN_UP, Inputs, Planned
+from eventstack.model.sensitive import FromSecret, followable, references_in
+from eventstack.model.spec import to_data
 
 _CONNECTION_KEYS = {to_camel(name) for name in ConnectionSpec.model_fields}
 

@@ -8,39 +8,43 @@ from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationE
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.kinds.bucket.spec import BucketName, BucketSpec
+from eventstack.broker.nats.bucket.spec import BucketName, BucketSpec
 from eventstack.broker.settings import DeliverySettings, Source, StreamSettings, Transform
 from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources
 from eventstack.broker.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
-from eventstack.core.problems import InvalidError
-from eventstack.core.spec import Spec, satisfying, wrong_type
+from eventstack.model.problems import InvalidError
+from eventstack.model.spec import Spec, satisfying, wrong_type
 
 
 class NamedConsumerSettings(DeliverySettings):
     deliver_subject: LiteralSubject | None = Field(
-        None, description="Pushes to this subject. By default, it is pulled."
+        default=None, description="Pushes to this subject. By default, it is pulled."
     )
-    deliver_group: str | None = Field(None, pattern=r"^\S+$", description="The queue group that shares the pushes.")
+    deliver_group: str | None = Field(
+        default=None, pattern=r"^\S+$", description="The queue group that shares the pushes."
+    )
 
 
 class ConsumerSpec(NamedConsumerSettings):
-    filter_subjects: tuple[Subject, ...] = Field((), description="The subjects to read. By default, all.")
+    filter_subjects: tuple[Subject, ...] = Field(default=(), description="The subjects to read. By default, all.")
 
 
 class ModuleConsumerSpec(NamedConsumerSettings):
-    subjects: tuple[ModuleSubject, ...] = Field((), description="What it reads. With `stream`, by default all.")
-    stream: Annotated[Name, Filled] | None = Field(None, description="By default, the one that stores `subjects`.")
+    subjects: tuple[ModuleSubject, ...] = Field(default=(), description="What it reads. With `stream`, by default all.")
+    stream: Annotated[Name, Filled] | None = Field(
+        default=None, description="By default, the one that stores `subjects`."
+    )
 
 
 class StreamSpec(StreamSettings):
-    subjects: tuple[Subject, ...] | None = Field(None, description="What it stores. By default, its own name.")
-    mirror: Source | None = Field(None, description="Makes it an exact copy of another stream.")
-    sources: tuple[Source, ...] | None = Field(None, description="Streams whose messages it collects.")
-    subject_transform: Transform | None = Field(None, description="Renames subjects before they are stored.")
+    subjects: tuple[Subject, ...] | None = Field(default=None, description="What it stores. By default, its own name.")
+    mirror: Source | None = Field(default=None, description="Makes it an exact copy of another stream.")
+    sources: tuple[Source, ...] | None = Field(default=None, description="Streams whose messages it collects.")
+    subject_transform: Transform | None = Field(default=None, description="Renames subjects before they are stored.")
     external: StrictBool = Field(
-        False, description="Someone else owns it. Only `consumers` are managed; `subjects` tell what it stores."
+        default=False, description="Someone else owns it. Only `consumers` are managed; `subjects` tell what it stores."
     )
-    consumers: dict[Name, ConsumerSpec] = Field({}, description="Durable consumers, by name.")
+    consumers: dict[Name, ConsumerSpec] = Field(default={}, description="Durable consumers, by name.")
 
     @model_validator(mode="after")
     def _external_has_no_settings(self) -> Self:
@@ -61,10 +65,16 @@ _Subscription = Annotated[SubscriptionSpec, or_its_sources(SubscriptionSpec)]
 class StackTopicsSpec(Spec):
     name: Name = Field(description="The stack's name, which its streams and subjects start with.")
     publishers: tuple[Name, ...] = Field(description="The modules that get a topic.")
-    consumers: dict[Name, _Subscription] = Field({}, description="What each module reads, as under `consumes`.")
-    versions: tuple[str, ...] = Field((), description="The versions of its Formance modules, for choosing the mode.")
-    mode: Mode | None = Field(None, description="By default, what the server has, or else what the versions need.")
-    stream: StreamSettings | None = Field(None, description="Settings for the stack's stream, or for each of them.")
+    consumers: dict[Name, _Subscription] = Field(default={}, description="What each module reads, as under `consumes`.")
+    versions: tuple[str, ...] = Field(
+        default=(), description="The versions of its Formance modules, for choosing the mode."
+    )
+    mode: Mode | None = Field(
+        default=None, description="By default, what the server has, or else what the versions need."
+    )
+    stream: StreamSettings | None = Field(
+        default=None, description="Settings for the stack's stream, or for each of them."
+    )
 
 
 def _publishes(value: Any) -> bool | tuple[str, ...]:
@@ -92,9 +102,11 @@ _Publishes = Annotated[bool | tuple[str, ...], PlainValidator(_publishes, json_s
 class Traffic(Spec):
     """The keys by which a module names what it uses on the broker."""
 
-    publishes: _Publishes = Field(False, description="The subjects that it publishes, or `true` for one topic.")
-    consumers: dict[ConsumerName, ModuleConsumerSpec] = Field({}, description="Its consumers, by their names in NATS.")
-    buckets: tuple[BucketName, ...] = Field((), description="The buckets that it uses.")
+    publishes: _Publishes = Field(default=False, description="The subjects that it publishes, or `true` for one topic.")
+    consumers: dict[ConsumerName, ModuleConsumerSpec] = Field(
+        default={}, description="Its consumers, by their names in NATS."
+    )
+    buckets: tuple[BucketName, ...] = Field(default=(), description="The buckets that it uses.")
 
     @property
     def has_topic(self) -> bool:
@@ -113,11 +125,15 @@ class Traffic(Spec):
 class Stores(Spec):
     """What a stack or a broker declares by name."""
 
-    streams: dict[Name, StreamSpec] = Field({}, description="Streams, by name.")
-    buckets: dict[BucketName, BucketSpec] = Field({}, description="Key-value and object stores, by name.")
+    streams: dict[Name, StreamSpec] = Field(default={}, description="Streams, by name.")
+    buckets: dict[BucketName, BucketSpec] = Field(default={}, description="Key-value and object stores, by name.")
 
 
 class BrokerSpec(Stores, ConnectionSpec):
-    ephemeral: StrictBool = Field(False, description="Allows every loss of its data in advance.")
-    adopt: StrictBool = Field(False, description="Takes over the streams, consumers and buckets that have its names.")
-    stack: StackTopicsSpec | None = Field(None, description="The streams of a stack whose pods are deployed elsewhere.")
+    ephemeral: StrictBool = Field(default=False, description="Allows every loss of its data in advance.")
+    adopt: StrictBool = Field(
+        default=False, description="Takes over the streams, consumers and buckets that have its names."
+    )
+    stack: StackTopicsSpec | None = Field(
+        default=None, description="The streams of a stack whose pods are deployed elsewhere."
+    )

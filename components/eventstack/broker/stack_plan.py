@@ -8,17 +8,17 @@ from pydantic.alias_generators import to_camel
 
 from eventstack.broker import variables
 from eventstack.broker.dead_letters import plan_reader
-from eventstack.broker.kinds.jetstream_kind import Site
-from eventstack.broker.kinds.mode.kind import KIND as MODE
-from eventstack.broker.kinds.stream.kind import plan_stream
+from eventstack.broker.nats.jetstream_kind import Site
+from eventstack.broker.nats.mode.kind import KIND as MODE
+from eventstack.broker.nats.stream.kind import plan_stream
 from eventstack.broker.settings import StreamSettings
 from eventstack.broker.site import ObservedBroker, broker_outputs, known_url
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, OFF_TOPIC, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.broker.url import BrokerUrl
-from eventstack.core.opaque import Value
-from eventstack.core.plan import COMPONENT, Arrow, Box, Plan, Planned
-from eventstack.core.problems import Findings
-from eventstack.core.versions import at_least
+from eventstack.model.opaque import Value
+from eventstack.model.plan import COMPONENT, Arrow, Box, Plan, Planned
+from eventstack.model.problems import Findings
+from eventstack.model.versions import at_least
 
 _FIRST_BY_STACK = "v2.0.0-rc.27"
 _NATS_ONLY = ("token", "nkey", "creds", "tls", "domain", "inbox_prefix", "stream")

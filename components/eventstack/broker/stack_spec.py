@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.settings import DeliverySettings, StreamSettings
 from eventstack.broker.subjects import LiteralSubject
-from eventstack.core.problems import InvalidError
-from eventstack.core.spec import Spec, satisfying
+from eventstack.model.problems import InvalidError
+from eventstack.model.spec import Spec, satisfying
 
 Mode = Literal["OneStreamByStack", "OneStreamByService"]
 BY_STACK: Mode = "OneStreamByStack"
@@ -19,8 +19,10 @@ OFF_TOPIC = ".deliver"
 
 
 class ConsumerSettings(DeliverySettings):
-    pull: StrictBool = Field(False, description="Makes a pull consumer. By default it pushes to a queue group.")
-    deliver_subject: LiteralSubject | None = Field(None, description="Where it pushes. By default `<stack>-<module>`.")
+    pull: StrictBool = Field(default=False, description="Makes a pull consumer. By default it pushes to a queue group.")
+    deliver_subject: LiteralSubject | None = Field(
+        default=None, description="Where it pushes. By default `<stack>-<module>`."
+    )
 
     @model_validator(mode="after")
     def _pulled_or_pushed(self) -> Self:
@@ -49,12 +51,17 @@ _MonitoringUrl = Annotated[
 
 class Monitoring(Spec):
     url: _MonitoringUrl | None = Field(
-        None, description="NATS' monitoring port, as KEDA reaches it. By default 8222 on the first host of `url`."
+        default=None,
+        description="NATS' monitoring port, as KEDA reaches it. By default 8222 on the first host of `url`.",
     )
-    account: str = Field("$G", min_length=1, description="The NATS account that has the streams.")
+    account: str = Field(default="$G", min_length=1, description="The NATS account that has the streams.")
 
 
 class StackBrokerSpec(ConnectionSpec):
-    monitoring: Monitoring = Field(Monitoring.model_construct(), description="Where `autoscaler.lag` is read.")
-    mode: Mode | None = Field(None, description="By default, what the server has, or else what the versions need.")
-    stream: StreamSettings | None = Field(None, description="Settings for the stack's stream, or for each of them.")
+    monitoring: Monitoring = Field(default=Monitoring.model_construct(), description="Where `autoscaler.lag` is read.")
+    mode: Mode | None = Field(
+        default=None, description="By default, what the server has, or else what the versions need."
+    )
+    stream: StreamSettings | None = Field(
+        default=None, description="Settings for the stack's stream, or for each of them."
+    )

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from eventstack.broker.account import Account
 from eventstack.broker.dead_letters import plan_reader
-from eventstack.broker.kinds.bucket.kind import plan_bucket, streams_of
-from eventstack.broker.kinds.jetstream_kind import Site
-from eventstack.broker.kinds.stream.kind import plan_stream
 from eventstack.broker.layout import KnownStream, Presence, Reader
+from eventstack.broker.nats.bucket.kind import plan_bucket, streams_of
+from eventstack.broker.nats.jetstream_kind import Site
+from eventstack.broker.nats.stream.kind import plan_stream
 from eventstack.broker.spec import Stores, StreamSpec
 from eventstack.broker.subjects import SubjectIndex
-from eventstack.core.plan import Plan, Planned
-from eventstack.core.problems import ConfigPath, Findings
+from eventstack.model.plan import Plan, Planned
+from eventstack.model.problems import ConfigPath, Findings
 
 
 def plan_stores(

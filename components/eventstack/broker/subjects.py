@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from eventstack.core.problems import InvalidError
+from eventstack.model.problems import InvalidError
 
 _MAX_NAME_BYTES = 255
 _MAX_SUBJECT_BYTES = 1024  # the server drops a client whose protocol line passes 4 KiB

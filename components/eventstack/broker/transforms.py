@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from eventstack.broker.fields import Config
-from eventstack.core.problems import choose_from
+from eventstack.model.problems import choose_from
 
 _NUMBER = r" *[+-]?[0-9]+ *"
 _STAR = rf"(?P<stars>{_NUMBER})"  # counts the `*`s of `src` from 1

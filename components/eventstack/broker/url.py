@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from eventstack.core.problems import InvalidError, choose_from
-from eventstack.core.units import go_duration
+from eventstack.model.problems import InvalidError, choose_from
+from eventstack.model.units import go_duration
 
 MAX_REPLICAS = 5
 

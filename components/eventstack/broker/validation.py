@@ -6,8 +6,8 @@ from itertools import permutations
 from eventstack.broker.fields import CONSUMER, STREAM, Config, config_key, to_wire
 from eventstack.broker.subjects import SubjectIndex, covers, overlap
 from eventstack.broker.transforms import transform_mistakes
-from eventstack.core.problems import Findings
-from eventstack.core.units import SECOND
+from eventstack.model.problems import Findings
+from eventstack.model.units import SECOND
 
 Mistake = tuple[str, str, str]
 """The field, the cause and the fix."""

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from eventstack.broker.connection_spec import ConnectionSpec
 from eventstack.broker.url import BrokerUrl, parse_url
-from eventstack.core.opaque import Value, derive
+from eventstack.model.opaque import Value, derive
 
 FOLDER = "/var/run/secrets/eventstack/broker"
 

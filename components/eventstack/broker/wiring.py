@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from eventstack.broker.dead_letters import plan_reader
-from eventstack.broker.kinds.bucket.kind import KIND as BUCKET
-from eventstack.broker.kinds.bucket.kind import bucket_of, streams_of
-from eventstack.broker.kinds.jetstream_kind import Site
-from eventstack.broker.kinds.publishers.kind import Published, plan_publishers
-from eventstack.broker.kinds.stream.link import link_to
 from eventstack.broker.layout import KnownStream, Layout, Presence, Reader, declared_first
+from eventstack.broker.nats.bucket.kind import KIND as BUCKET
+from eventstack.broker.nats.bucket.kind import bucket_of, streams_of
+from eventstack.broker.nats.jetstream_kind import Site
+from eventstack.broker.nats.publishers.kind import Published, plan_publishers
+from eventstack.broker.nats.stream.link import link_to
 from eventstack.broker.spec import ModuleConsumerSpec, Traffic
 from eventstack.broker.subjects import SubjectIndex, covers
 from eventstack.broker.validation import filters_overlap, subject_list_mistakes
-from eventstack.core.plan import Arrow, Box, Planned
-from eventstack.core.problems import Findings, did_you_mean
-from eventstack.core.wording import listed
+from eventstack.model.plan import Arrow, Box, Planned
+from eventstack.model.problems import Findings, did_you_mean
+from eventstack.model.wording import listed
 
 Links = dict[str, list[str]]
 """What one module uses, by what it is: its `subjects`, its `streams`, its `consumers` as `stream/name`, and so on."""

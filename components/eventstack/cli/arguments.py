@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from eventstack.core.problems import EventstackError
+from eventstack.model.problems import EventstackError
 
 
 def add_command(

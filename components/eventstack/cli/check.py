@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Any
 
 from eventstack.cli.arguments import add_command, add_environment_options
-from eventstack.core.problems import EventstackError
-from eventstack.core.wording import counted
+from eventstack.model.problems import EventstackError
+from eventstack.model.wording import counted
 
 
 def add_parser(subparsers: Any) -> None:
@@ -26,8 +26,8 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from eventstack.cli.offline import check_target
     from eventstack.cli.project import find_targets
+    from eventstack.program.offline import check_target
 
     failed = False
     for target in find_targets(args.stack, args.config):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from eventstack.cli.config_schema import Definitions, Schema, definitions, option_models, section_schemas
-from eventstack.core.sensitive import REFERENCES, Reference
-from eventstack.core.spec import Spec
+from eventstack.model.sensitive import REFERENCES, Reference
+from eventstack.model.spec import Spec
 
 _INTRODUCTION = """\
 # Config reference

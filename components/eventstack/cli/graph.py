@@ -20,8 +20,8 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from eventstack.cli.mermaid import draw
-    from eventstack.cli.offline import check_target
     from eventstack.cli.project import find_target
+    from eventstack.program.offline import check_target
 
     checked = check_target(find_target(args.stack, args.config), args.catalog)
     if not checked.report():

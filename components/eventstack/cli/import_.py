@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from eventstack.cli.arguments import add_command
-from eventstack.core.problems import EventstackError
+from eventstack.model.problems import EventstackError
 
 if TYPE_CHECKING:
-    from eventstack.core.importing.result import Imported
+    from eventstack.importer.result import Imported
 
 _SECRETS = "eventstack:secrets"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -79,8 +79,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _convert(args: argparse.Namespace) -> "Imported":
-    from eventstack.core.documents import load_documents
-    from eventstack.formance.operator import convert as formance
+    from eventstack.importer.formance import convert as formance
+    from eventstack.model.documents import load_documents
 
     if args.nats_creds and not args.nats:
         raise EventstackError("`--nats-creds` is the login for a server. Add `--nats URL`.")
@@ -91,7 +91,7 @@ def _convert(args: argparse.Namespace) -> "Imported":
         if args.nats:
             raise EventstackError("Formance's modules declare their own streams. Import the server apart, if at all.")
         return formance.convert(written, skips=args.skip, references=references, secret_namespace=args.secret_namespace)
-    from eventstack.cli.importer.convert import convert
+    from eventstack.importer.convert import convert
 
     login = {"creds": {"file": args.nats_creds}} if args.nats_creds else {}
     return convert(
@@ -106,7 +106,7 @@ def _convert(args: argparse.Namespace) -> "Imported":
 
 def _contents(files: Sequence[str]) -> Iterator[tuple[str, bytes]]:
     """Each is read once, since it may be a pipe."""
-    from eventstack.core.documents import MAX_BYTES, read_content
+    from eventstack.model.documents import MAX_BYTES, read_content
 
     if not files and sys.stdin.isatty():
         raise EventstackError("there is no input. Name a file, or pipe `kubectl get … -o yaml` into this command.")
@@ -135,7 +135,7 @@ def _add_to_env_file(path: Path, secrets: Mapping[str, str]) -> None:
 
 def _encrypt(stack: str, secrets: Mapping[str, str]) -> None:
     """Values go by standard input, because any user of the machine can read a command line."""
-    from eventstack.core.pulumi_cli import decrypted_json, run_pulumi
+    from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
 
     config = decrypted_json(Path.cwd(), stack, f"read the config of {stack}", "config", "--json")
     present = config.get(_SECRETS, {}).get("objectValue") or {}

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from eventstack.cli.arguments import add_command
-from eventstack.core.problems import EventstackError
+from eventstack.model.problems import EventstackError
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")

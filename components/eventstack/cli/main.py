@@ -6,13 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from eventstack.cli import check, graph, import_, init, render, schema
+from eventstack.cli import check, graph, import_, init, render, repair, review, schema, status
 from eventstack.cli.messages import commands as messages
-from eventstack.cli.repair import command as repair
-from eventstack.cli.review import command as review
-from eventstack.cli.status import command as status
 from eventstack.cli.takeover import command as takeover
-from eventstack.core.problems import EventstackError
+from eventstack.model.problems import EventstackError
 
 _COMMANDS = (init, check, render, graph, review, repair, status, messages, import_, takeover, schema)
 _INTERRUPTED = 130

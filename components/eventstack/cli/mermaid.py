@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from eventstack.core.opaque import Value, with_labels
-from eventstack.core.plan import Arrow, Box, Plan
+from eventstack.model.opaque import Value, with_labels
+from eventstack.model.plan import Arrow, Box, Plan
 
 _SHAPES = {"module": '["{}"]', "stream": '[("{}")]', "route": '(["{}"])', "consumer": '[/"{}"/]'}
 _NOT_PLAIN = re.compile(r"[^\w ./,-]|(?<![^\W_])_|_(?![^\W_])")

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from eventstack.core.differences import SECRET, Hidden, shown
-from eventstack.core.opaque import substitute, with_labels
-from eventstack.kube.manifests import Manifest
+from eventstack.model.differences import SECRET, Hidden, shown
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.opaque import substitute, with_labels
 
 
 class _Dumper(yaml.CSafeDumper):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from eventstack.core.problems import EventstackError, choose_from
+from eventstack.model.problems import EventstackError, choose_from
 from eventstack.program.project import STACK_FILE, Project, find_project
 
 

@@ -24,10 +24,10 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from eventstack.cli.offline import check_target
     from eventstack.cli.printing import printable, to_yaml
     from eventstack.cli.project import find_target
-    from eventstack.core.opaque import with_labels
+    from eventstack.model.opaque import with_labels
+    from eventstack.program.offline import check_target
 
     checked = check_target(find_target(args.stack, args.config), args.catalog)
     if not checked.report():

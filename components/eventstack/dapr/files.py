@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from eventstack.core.documents import Document, read_documents
-from eventstack.core.problems import ConfigPath, EventstackError, Findings, choose_from
 from eventstack.dapr.sidecar import APP_ID, ENABLED, is_true
 from eventstack.dapr.spec import DaprSpec
 from eventstack.dapr.workloads import WORKLOAD_KINDS, Workload, makes_pods, read_workload
+from eventstack.model.documents import Document, read_documents
+from eventstack.model.problems import ConfigPath, EventstackError, Findings, choose_from
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _APPS_KINDS = ("ControllerRevision", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet")

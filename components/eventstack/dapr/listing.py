@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from eventstack.core.problems import Findings
+from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.dapr.plan import DaprObserved
 from eventstack.dapr.sidecar import is_enabled
 from eventstack.dapr.spec import DaprSpec
 from eventstack.dapr.workloads import NEIGHBOUR_KINDS, TEMPLATE_KINDS, WORKLOAD_KINDS, Key, Workload, read_workload
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.problems import Findings
 
 
 def namespaces_of(spec: DaprSpec, declared: Mapping[Key, Workload], findings: Findings) -> dict[str, Findings]:

@@ -2,8 +2,8 @@
 
 import pulumi
 
-from eventstack.core.plan import Plan
-from eventstack.core.wording import listed
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.dapr.operator import (
     OPERATOR,
     Reconciler,
@@ -14,10 +14,10 @@ from eventstack.dapr.operator import (
 )
 from eventstack.dapr.service_kind import DaprServiceKind
 from eventstack.engine.component import Component
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, identify
-from eventstack.kube.ownership import rival
+from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.kubernetes.ownership import rival
+from eventstack.model.plan import Plan
+from eventstack.model.wording import listed
 
 
 def shared_with_operator(component: Component, plan: Plan) -> Plan:

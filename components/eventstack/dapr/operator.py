@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from eventstack.core.plan import Inputs, Plan, Planned
-from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.service import service_name
 from eventstack.dapr.service_kind import DaprServiceKind
 from eventstack.dapr.workloads import WORKLOAD_KINDS, read_workload
-from eventstack.kube.fields import our_fields
-from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.model.kubernetes.fields import our_fields
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.model.plan import Inputs, Plan, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
 
 OPERATOR = "dapr-operator"

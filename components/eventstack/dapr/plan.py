@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.core.plan import GIVEN, Arrow, Box, Plan, Planned
-from eventstack.core.problems import Findings
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.files import workloads_in_files
 from eventstack.dapr.selector import Neighbours
@@ -29,7 +27,9 @@ from eventstack.dapr.workloads import (
     follow_reference,
     read_workload,
 )
-from eventstack.kube.manifests import Manifest, annotation
+from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.plan import GIVEN, Arrow, Box, Plan, Planned
+from eventstack.model.problems import Findings
 
 _HOW_TO_ADOPT = "add `{app_id}` to `adopt`. To leave it as it is, add the id to `exclude`."
 

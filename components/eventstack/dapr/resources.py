@@ -6,11 +6,11 @@ from typing import Any
 import pulumi
 from pulumi.output import Unknown
 
-from eventstack.core.opaque import Given
-from eventstack.core.problems import Findings
 from eventstack.dapr.workloads import makes_pods
 from eventstack.engine import sdk
-from eventstack.kube.manifests import Manifest
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.opaque import Given
+from eventstack.model.problems import Findings
 
 
 def manifests_of(source: object, findings: Findings) -> list[Manifest]:

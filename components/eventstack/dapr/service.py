@@ -8,7 +8,7 @@ from eventstack.dapr.selector import Neighbours, choose_selector
 from eventstack.dapr.sidecar import Sidecar, read_sidecar, setting
 from eventstack.dapr.spec import ServiceOptions
 from eventstack.dapr.workloads import Workload
-from eventstack.kube.manifests import Manifest
+from eventstack.model.kubernetes.manifests import Manifest
 
 App = tuple[str, str]
 """A namespace and an app id."""

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from eventstack.core.adoption import Taking
-from eventstack.core.plan import Inputs, Planned
-from eventstack.core.problems import Findings
+from eventstack.adoption.former import former_of
+from eventstack.adoption.report import Taking
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.dapr.workloads import WORKLOAD_KINDS
-from eventstack.kube.former import former_of
-from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.ownership import owner_of, rival
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.ownership import owner_of, rival
+from eventstack.model.plan import Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
 from eventstack.objects.plan import planned_object
 

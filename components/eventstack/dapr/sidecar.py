@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from itertools import combinations
 
-from eventstack.core.problems import InvalidError
 from eventstack.dapr.spec import check_app_id
 from eventstack.dapr.workloads import Workload
-from eventstack.kube.names import is_qualified_name
+from eventstack.model.kubernetes.names import is_qualified_name
+from eventstack.model.problems import InvalidError
 
 ENABLED = "dapr.io/enabled"
 APP_ID = "dapr.io/app-id"

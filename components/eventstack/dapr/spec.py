@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from eventstack.core.problems import InvalidError
-from eventstack.core.spec import Port, Spec
-from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.model.problems import InvalidError
+from eventstack.model.spec import Port, Spec
 
 MAX_APP_ID = 58  # a Service's name has 63 characters, and `-dapr` takes five
 EVERY_APP = "*"
@@ -41,46 +41,59 @@ AppId = Annotated[str, AfterValidator(check_app_id)]
 
 
 class ServiceOptions(Spec):
-    labels: Labels = Field({}, description="Further labels for the `<app-id>-dapr` Service.")
-    app_protocol: bool = Field(False, description="Declare `appProtocol` on the Service's ports, for a service mesh.")
+    labels: Labels = Field(default={}, description="Further labels for the `<app-id>-dapr` Service.")
+    app_protocol: bool = Field(
+        default=False, description="Declare `appProtocol` on the Service's ports, for a service mesh."
+    )
     mtls: bool = Field(
-        True, description="Whether Dapr's mTLS is on. It makes the internal port's `appProtocol` `tls`, not `grpc`."
+        default=True,
+        description="Whether Dapr's mTLS is on. It makes the internal port's `appProtocol` `tls`, not `grpc`.",
     )
 
 
 class DaprSettings(ServiceOptions):
     """Gives a stack's service a Dapr sidecar and its Service."""
 
-    app_id: AppId | None = Field(None, description="By default, the service's name.")
-    app_port: Port | None = Field(None, description="Where the sidecar calls the app. By default, the service's port.")
-    protocol: Literal["http", "https", "grpc", "grpcs", "h2c"] | None = Field(
-        None, description="How the sidecar calls the app (`dapr.io/app-protocol`). Dapr's default is `http`."
+    app_id: AppId | None = Field(default=None, description="By default, the service's name.")
+    app_port: Port | None = Field(
+        default=None, description="Where the sidecar calls the app. By default, the service's port."
     )
-    configuration: ObjectName | None = Field(None, description="A Dapr Configuration object (`dapr.io/config`).")
-    enable_metrics: bool | None = Field(None, description="Whether Prometheus scrapes the sidecar. On by default.")
-    metrics_port: Port | None = Field(None, description="The sidecar's metrics port, by default 9090.")
-    grpc_port: Port | None = Field(None, description="The sidecar's gRPC API port, by default 50001.")
+    protocol: Literal["http", "https", "grpc", "grpcs", "h2c"] | None = Field(
+        default=None, description="How the sidecar calls the app (`dapr.io/app-protocol`). Dapr's default is `http`."
+    )
+    configuration: ObjectName | None = Field(
+        default=None, description="A Dapr Configuration object (`dapr.io/config`)."
+    )
+    enable_metrics: bool | None = Field(
+        default=None, description="Whether Prometheus scrapes the sidecar. On by default."
+    )
+    metrics_port: Port | None = Field(default=None, description="The sidecar's metrics port, by default 9090.")
+    grpc_port: Port | None = Field(default=None, description="The sidecar's gRPC API port, by default 50001.")
     internal_grpc_port: Port | None = Field(
-        None, description="The port between sidecars, by default 50002. Apps that call each other must agree on it."
+        default=None,
+        description="The port between sidecars, by default 50002. Apps that call each other must agree on it.",
     )
     service_annotations: Annotated[Annotations, AfterValidator(_fits_in_a_list)] = Field(
-        {}, description="Further annotations for the Service (`dapr.io/sidecar-svc-annotations`)."
+        default={}, description="Further annotations for the Service (`dapr.io/sidecar-svc-annotations`)."
     )
     annotations: Annotations = Field(
-        {}, description="Further pod annotations, such as `dapr.io/log-level`. The keys above win over them."
+        default={}, description="Further pod annotations, such as `dapr.io/log-level`. The keys above win over them."
     )
-    adopt: bool = Field(False, description="Take the Service over if it exists, such as from the Dapr operator.")
+    adopt: bool = Field(
+        default=False, description="Take the Service over if it exists, such as from the Dapr operator."
+    )
 
 
 class DaprSpec(ServiceOptions):
     """Dapr Services for workloads that belong to no stack."""
 
-    namespaces: tuple[DnsLabel, ...] = Field((), description="Namespaces whose live workloads get Services.")
+    namespaces: tuple[DnsLabel, ...] = Field(default=(), description="Namespaces whose live workloads get Services.")
     manifests: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
-        (), description="YAML or JSON files, folders of them or patterns, relative to the project."
+        default=(), description="YAML or JSON files, folders of them or patterns, relative to the project."
     )
-    default_namespace: DnsLabel = Field("default", description="The namespace of a manifest that names none.")
-    exclude: tuple[str, ...] = Field((), description="App ids that get no Service from here.")
+    default_namespace: DnsLabel = Field(default="default", description="The namespace of a manifest that names none.")
+    exclude: tuple[str, ...] = Field(default=(), description="App ids that get no Service from here.")
     adopt: Annotated[tuple[str, ...], BeforeValidator(_app_ids, json_schema_input_type=bool | list[str])] = Field(
-        (), description="App ids whose existing Services are taken over from the Dapr operator, or `true` for all."
+        default=(),
+        description="App ids whose existing Services are taken over from the Dapr operator, or `true` for all.",
     )

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.differences import dig
-from eventstack.core.health import Reading, Table, Trouble, note
-from eventstack.core.plan import Planned
+from eventstack.clients.kubernetes.look import Look
 from eventstack.dapr.sidecar import ENABLED
-from eventstack.kube.look import Look
-from eventstack.kube.manifests import Manifest, identify
-from eventstack.kube.selection import has_labels
+from eventstack.model.differences import dig
+from eventstack.model.health import Reading, Table, Trouble, note
+from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.kubernetes.selection import has_labels
+from eventstack.model.plan import Planned
 from eventstack.objects.status import presence
 
 _SERVICES = Table("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, turn=6)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eventstack.core.opaque import Opaque
-from eventstack.core.problems import Findings, InvalidError
-from eventstack.kube.manifests import Manifest
-from eventstack.kube.names import OWNER, is_dns_label, is_label_value, is_qualified_name
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.kubernetes.names import OWNER, is_dns_label, is_label_value, is_qualified_name
+from eventstack.model.opaque import Opaque
+from eventstack.model.problems import Findings, InvalidError
 
 WORKLOAD_KINDS = {
     "Deployment": "apps/v1",

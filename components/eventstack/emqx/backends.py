@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from eventstack.core.opaque import Opaque, derive
-from eventstack.kube.manifests import Manifest, ObjectId, new_object, present
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, present
+from eventstack.model.opaque import Opaque, derive
 
 SERVICE_NAME = "kubernetes.io/service-name"
 SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"

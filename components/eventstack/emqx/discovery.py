@@ -1,12 +1,12 @@
 """Asks the EMQX that a look-up's inputs name."""
 
-from eventstack.core.plan import Inputs
-from eventstack.core.problems import EventstackError, InvalidError
-from eventstack.emqx.client import Credentials, EmqxClient, bootstrap_credentials
+from eventstack.clients.emqx.client import Credentials, EmqxClient, bootstrap_credentials
+from eventstack.clients.kubernetes.access import reveal
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.emqx.listeners import Selection, Survey, select
 from eventstack.emqx.spec import ListenerChoice, check_url
-from eventstack.kube.access import reveal
-from eventstack.kube.kubeconfig import ClusterSettings
+from eventstack.model.plan import Inputs
+from eventstack.model.problems import EventstackError, InvalidError
 
 
 def client_for(api: Inputs, cluster: Inputs | None) -> tuple[str, EmqxClient]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import chain, count
 
-from eventstack.core.problems import EventstackError
 from eventstack.emqx.spec import ListenerChoice
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.problems import EventstackError
 
 
 class DiscoveryError(EventstackError):

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.core.merge import merge_specs
-from eventstack.core.opaque import Opaque, derive
-from eventstack.core.plan import GIVEN, Arrow, Box, Plan, Planned
-from eventstack.core.problems import Findings
 from eventstack.emqx.backends import pinned_backends, ready_pods
 from eventstack.emqx.kinds.listeners.kind import plan_look_up
 from eventstack.emqx.kinds.pin.kind import plan_pinned
 from eventstack.emqx.listeners import Listener, why_unwanted
 from eventstack.emqx.ports import Declared, declared_ports, merge_ports
 from eventstack.emqx.spec import EmqxSpec, ServiceTemplate
-from eventstack.kube.manifests import Manifest, ObjectId, new_object, present
-from eventstack.kube.names import fit_name, is_dns_label
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, present
+from eventstack.model.kubernetes.names import fit_name, is_dns_label
+from eventstack.model.merge import merge_specs
+from eventstack.model.opaque import Opaque, derive
+from eventstack.model.plan import GIVEN, Arrow, Box, Plan, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.plan import planned_object
 
 _SHIPPED_LISTENERS = tuple(

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from eventstack.core.problems import Findings
 from eventstack.emqx.listeners import Listener, free_name
 from eventstack.emqx.spec import EmqxSpec, PortTemplate
-from eventstack.kube.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.problems import Findings
 
 Declared = tuple[PortTemplate, Findings]
 

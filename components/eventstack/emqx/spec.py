@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
 
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Sensitive, Text, TextOrSensitive
-from eventstack.core.spec import Port, Shape, Spec, wrong_type
-from eventstack.kube.names import DnsLabel, Labels, QualifiedName, ServiceName
+from eventstack.model.kubernetes.names import DnsLabel, Labels, QualifiedName, ServiceName
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Sensitive, Text, TextOrSensitive
+from eventstack.model.spec import Port, Shape, Spec, wrong_type
 
 
 def check_url(url: str) -> str:
@@ -61,16 +61,22 @@ class EmqxApi(Spec):
         "server."
     )
     username: TextOrSensitive | None = Field(
-        None, description="An API key, a 4.x application id or a dashboard user. With `bootstrap`, the line to use."
+        default=None,
+        description="An API key, a 4.x application id or a dashboard user. With `bootstrap`, the line to use.",
     )
-    password: Sensitive | None = Field(None, description="Its secret or password.")
+    password: Sensitive | None = Field(default=None, description="Its secret or password.")
     bootstrap: Sensitive | None = Field(
-        None, description="In place of `password`: `id:secret` lines, as in the EMQX operator's bootstrap Secret."
+        default=None,
+        description="In place of `password`: `id:secret` lines, as in the EMQX operator's bootstrap Secret.",
     )
-    ca: TextOrSensitive | None = Field(None, description="PEM certificates to trust in place of the public ones.")
-    server_name: str | None = Field(None, description="The name in the server's certificate, if not the URL's host.")
+    ca: TextOrSensitive | None = Field(
+        default=None, description="PEM certificates to trust in place of the public ones."
+    )
+    server_name: str | None = Field(
+        default=None, description="The name in the server's certificate, if not the URL's host."
+    )
     timeout_seconds: Annotated[int, Field(strict=True, ge=1, le=300)] = Field(
-        5, description="How long one request may take."
+        default=5, description="How long one request may take."
     )
 
     @field_validator("url")
@@ -92,20 +98,24 @@ class EmqxApi(Spec):
 class ListenerChoice(Spec):
     """A pattern is a port's name (`coap-*`), a listener's id (`tcp:default`), a number or `1884/UDP`."""
 
-    include: tuple[Pattern, ...] = Field((), description="Expose only the listeners that match. By default, all.")
-    exclude: tuple[Pattern, ...] = Field((), description="Never expose the listeners that match.")
-    admin: bool = Field(False, description="Also expose the dashboard and the management API.")
+    include: tuple[Pattern, ...] = Field(
+        default=(), description="Expose only the listeners that match. By default, all."
+    )
+    exclude: tuple[Pattern, ...] = Field(default=(), description="Never expose the listeners that match.")
+    admin: bool = Field(default=False, description="Also expose the dashboard and the management API.")
 
 
 class PortTemplate(Spec):
     """A port that is always there, or without `port`, settings for the listener of this `name`."""
 
-    name: DnsLabel | None = Field(None, description="By default, the name of the listener that it leads to.")
-    port: Port | None = Field(None, description="The Service's port.")
-    protocol: Literal["TCP", "UDP", "SCTP"] | None = Field(None, description="TCP, or under `udpService`, UDP.")
-    target_port: TargetPort | None = Field(None, description="A number or a container port's name. By default, `port`.")
-    node_port: Port | None = Field(None, description="By default, Kubernetes picks one and keeps it.")
-    app_protocol: QualifiedName | None = Field(None, description="A hint for meshes and load balancers.")
+    name: DnsLabel | None = Field(default=None, description="By default, the name of the listener that it leads to.")
+    port: Port | None = Field(default=None, description="The Service's port.")
+    protocol: Literal["TCP", "UDP", "SCTP"] | None = Field(default=None, description="TCP, or under `udpService`, UDP.")
+    target_port: TargetPort | None = Field(
+        default=None, description="A number or a container port's name. By default, `port`."
+    )
+    node_port: Port | None = Field(default=None, description="By default, Kubernetes picks one and keeps it.")
+    app_protocol: QualifiedName | None = Field(default=None, description="A hint for meshes and load balancers.")
 
     @model_validator(mode="after")
     def _check_identity(self) -> Self:
@@ -117,25 +127,31 @@ class PortTemplate(Spec):
 class ServiceTemplate(Spec):
     """The Service's own settings, under Kubernetes' names."""
 
-    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = Field("ClusterIP", description="The Service's type.")
-    labels: Labels = Field({}, description="The Service's labels.")
-    annotations: dict[QualifiedName, Text] = Field({}, description="The Service's annotations.")
-    ports: tuple[PortTemplate, ...] = Field((), description="Entries that win over the discovered ports.")
-    external_traffic_policy: Literal["Cluster", "Local"] | None = Field(
-        None, description="`Local` keeps the clients' addresses."
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = Field(
+        default="ClusterIP", description="The Service's type."
     )
-    load_balancer_class: QualifiedName | None = Field(None, description="Which controller makes the load balancer.")
+    labels: Labels = Field(default={}, description="The Service's labels.")
+    annotations: dict[QualifiedName, Text] = Field(default={}, description="The Service's annotations.")
+    ports: tuple[PortTemplate, ...] = Field(default=(), description="Entries that win over the discovered ports.")
+    external_traffic_policy: Literal["Cluster", "Local"] | None = Field(
+        default=None, description="`Local` keeps the clients' addresses."
+    )
+    load_balancer_class: QualifiedName | None = Field(
+        default=None, description="Which controller makes the load balancer."
+    )
     load_balancer_source_ranges: tuple[Annotated[str, AfterValidator(_network)], ...] = Field(
-        (), description="The ranges of addresses that may connect."
+        default=(), description="The ranges of addresses that may connect."
     )
     session_affinity: Literal["None", "ClientIP"] | None = Field(
-        None, description="`ClientIP` keeps a client on a pod."
+        default=None, description="`ClientIP` keeps a client on a pod."
     )
     ip_family_policy: Literal["SingleStack", "PreferDualStack", "RequireDualStack"] | None = Field(
-        None, description="Whether the Service has both address families."
+        default=None, description="Whether the Service has both address families."
     )
-    ip_families: tuple[Literal["IPv4", "IPv6"], ...] = Field((), description="Its families, the primary one first.")
-    spec: Shape = Field({}, description="Any other field of a Service's `spec`, such as `clusterIP`.")
+    ip_families: tuple[Literal["IPv4", "IPv6"], ...] = Field(
+        default=(), description="Its families, the primary one first."
+    )
+    spec: Shape = Field(default={}, description="Any other field of a Service's `spec`, such as `clusterIP`.")
 
     @property
     def is_external(self) -> bool:
@@ -152,7 +168,7 @@ class ServiceTemplate(Spec):
 class UdpServiceTemplate(ServiceTemplate):
     """It takes what it does not set from `service`, except `ports` and `spec`."""
 
-    name: ServiceName | None = Field(None, description="By default, `<name>-udp`.")
+    name: ServiceName | None = Field(default=None, description="By default, `<name>-udp`.")
 
 
 class EmqxSpec(Spec):
@@ -164,15 +180,16 @@ class EmqxSpec(Spec):
     listeners: ListenerChoice = Field(default_factory=ListenerChoice, description="Which listeners are exposed.")
     service: ServiceTemplate = Field(default_factory=ServiceTemplate, description="The Service's template.")
     udp_service: UdpServiceTemplate | None = Field(
-        None, description="Moves the UDP ports to a second Service. `{}` is enough."
+        default=None, description="Moves the UDP ports to a second Service. `{}` is enough."
     )
     backends: Literal["selector", "pinned"] = Field(
-        "selector", description="`pinned` writes the addresses of the pods that are ready now, until the next `up`."
+        default="selector",
+        description="`pinned` writes the addresses of the pods that are ready now, until the next `up`.",
     )
     on_failure: Literal["error", "keep"] = Field(
-        "error", description="When the look-up fails, `keep` goes on with the last known ports and a warning."
+        default="error", description="When the look-up fails, `keep` goes on with the last known ports and a warning."
     )
-    adopt: bool = Field(False, description="Takes over Services that have these names already.")
+    adopt: bool = Field(default=False, description="Takes over Services that have these names already.")
 
     @field_validator("selector")
     @classmethod

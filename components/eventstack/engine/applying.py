@@ -9,15 +9,15 @@ from weakref import WeakSet
 
 import pulumi
 
-from eventstack.core.plan import Inputs, Planned
-from eventstack.core.problems import EventstackError
+from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.engine.outputs import progress
 from eventstack.engine.sources import unknown
-from eventstack.kube.fields import take
-from eventstack.kube.manifests import annotated, annotation, identify
-from eventstack.kube.names import APPLIED
-from eventstack.kube.progress import generation_of
-from eventstack.kube.rollout import await_rollout
+from eventstack.model.kubernetes.fields import take
+from eventstack.model.kubernetes.manifests import annotated, annotation, identify
+from eventstack.model.kubernetes.names import APPLIED
+from eventstack.model.kubernetes.progress import generation_of
+from eventstack.model.plan import Inputs, Planned
+from eventstack.model.problems import EventstackError
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component

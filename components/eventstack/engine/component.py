@@ -10,18 +10,18 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.owner import environment_mark
-from eventstack.core.plan import Inputs, Plan, Planned
-from eventstack.core.problems import ConfigError, ConfigPath, EventstackError, Findings
+from eventstack.adoption.steps import with_adoption_steps
+from eventstack.clients.kubernetes.cluster import Cluster, connect
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.engine import sdk
-from eventstack.engine.adopting import with_adoption_steps
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, configured_settings
 from eventstack.engine.registrar import Registrar
 from eventstack.engine.sources import Sources
-from eventstack.kube.cluster import Cluster, connect
-from eventstack.kube.kubeconfig import ClusterSettings
-from eventstack.kube.manifests import identify
+from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.owner import environment_mark
+from eventstack.model.plan import Inputs, Plan, Planned
+from eventstack.model.problems import ConfigError, ConfigPath, EventstackError, Findings
 from eventstack.objects.keeper.kind import with_keeper
 
 _LISTINGS_IN_FLIGHT = 8

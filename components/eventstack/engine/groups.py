@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
-from eventstack.core.plan import Planned
-from eventstack.core.problems import EventstackError
+from eventstack.model.plan import Planned
+from eventstack.model.problems import EventstackError
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component

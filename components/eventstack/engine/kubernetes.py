@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 
 from eventstack.engine import sdk
-from eventstack.kube.manifests import Manifest
+from eventstack.model.kubernetes.manifests import Manifest
 
 _PROVIDER_SETTINGS = {
     # Without these, changed data deletes the object before it is made again.

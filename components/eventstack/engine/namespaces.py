@@ -5,12 +5,12 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.problems import Findings
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine import sdk
 from eventstack.engine.component import Component
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import ObjectId
+from eventstack.model.kubernetes.manifests import ObjectId
+from eventstack.model.problems import Findings
 
 
 def require_namespaces(component: Component, wanted: Mapping[str, Findings], after: Sequence[pulumi.Resource]) -> None:

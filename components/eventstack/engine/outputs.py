@@ -12,9 +12,9 @@ from typing import Any
 
 import pulumi
 
-from eventstack.core.history import refuse_overtaken_repair
-from eventstack.core.problems import EventstackError
 from eventstack.engine import sdk
+from eventstack.engine.history import refuse_overtaken_repair
+from eventstack.model.problems import EventstackError
 
 
 class Progress:

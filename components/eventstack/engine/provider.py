@@ -8,12 +8,13 @@ from typing import Any
 
 from pulumi import dynamic
 
-from eventstack.core import consent, owner
-from eventstack.core.consent import Loss
-from eventstack.core.problems import EventstackError
+from eventstack.clients.kubernetes.cluster import offer_kubeconfig
 from eventstack.engine import sdk
-from eventstack.kinds import handler_of
-from eventstack.kube.cluster import offer_kubeconfig
+from eventstack.guard import consent
+from eventstack.guard.consent import Loss
+from eventstack.kinds import handler_class
+from eventstack.model import owner
+from eventstack.model.problems import EventstackError
 
 Props = dict[str, Any]
 
@@ -93,7 +94,7 @@ class Provider(dynamic.ResourceProvider):
     def _handler(self) -> Handler:
         sdk.prepare_provider_process()
         consent.current.outlet = sdk.tell_engine
-        handler: Handler = handler_of(type(self).__name__.removesuffix("Provider"))
+        handler: Handler = handler_class(type(self).__name__.removesuffix("Provider"))()
         return handler
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:

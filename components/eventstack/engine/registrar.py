@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pulumi
 
 from eventstack import providers
-from eventstack.core.kind import OWN_TYPE, Kind
-from eventstack.core.opaque import Opaque, substitute
-from eventstack.core.plan import GIVEN, KEEPER, Inputs, Planned
-from eventstack.core.problems import EventstackError
 from eventstack.engine.applying import Rollouts, with_way_cleared
 from eventstack.engine.kubernetes import plugin_version
 from eventstack.engine.outputs import progress
+from eventstack.model.kind import OWN_TYPE, Kind
+from eventstack.model.opaque import Opaque, substitute
+from eventstack.model.plan import GIVEN, KEEPER, Inputs, Planned
+from eventstack.model.problems import EventstackError
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component

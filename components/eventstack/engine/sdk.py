@@ -16,8 +16,8 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from eventstack.core.problems import EventstackError
 from eventstack.engine.process import has_own_process
+from eventstack.model.problems import EventstackError
 
 _THREADS = 64
 _patched: WeakKeyDictionary[asyncio.Task[Any], set[str]] = WeakKeyDictionary()

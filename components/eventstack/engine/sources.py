@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
-from eventstack.core.opaque import Derived, Given, Opaque, derive, evaluate, leaves, substitute
-from eventstack.core.plan import CLUSTER, COMPONENT, ENVIRONMENT, KNOWN_IN_UP, OWNER, OutputOf, Plan
-from eventstack.core.problems import EventstackError, Findings, InvalidError
-from eventstack.core.sensitive import FromConfig, FromEnv, FromFile, FromSecret, Reference, references_in
-from eventstack.core.waiting import attempts
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine import sdk
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.kube.uses import Use, decode
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.uses import Use, decode
+from eventstack.model.opaque import Derived, Given, Opaque, derive, evaluate, leaves, substitute
+from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT, KNOWN_IN_UP, OWNER, OutputOf, Plan
+from eventstack.model.problems import EventstackError, Findings, InvalidError
+from eventstack.model.sensitive import FromConfig, FromEnv, FromFile, FromSecret, Reference, references_in
+from eventstack.model.waiting import attempts
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.core.opaque import Opaque
 from eventstack.formance.neighbours import find, origin_of
 from eventstack.formance.nkey import check_nkey
 from eventstack.formance.options import ConnectionPool, stack_options
+from eventstack.model.opaque import Opaque
 from eventstack.stack.definition import ContainerContext, VariableGroup
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.variables import escape

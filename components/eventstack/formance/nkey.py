@@ -1,7 +1,7 @@
 """Which of Formance's programs can log in to NATS by nkey. It came with v3.6.0 of the library that they share."""
 
-from eventstack.core.versions import at_least
 from eventstack.formance.neighbours import origin_of
+from eventstack.model.versions import at_least
 from eventstack.stack.definition import Module
 
 _SINCE = {"ledger": "v2.3.14", "payments": "v3.2.1"}

@@ -4,11 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Sensitive, Text, TextOrSensitive
-from eventstack.core.spec import Count, Spec
-from eventstack.core.units import go_duration
-from eventstack.core.urls import refuse_secret
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Sensitive, Text, TextOrSensitive
+from eventstack.model.spec import Count, Spec
+from eventstack.model.units import go_duration
+from eventstack.model.urls import refuse_secret
 from eventstack.stack.definition import Stack
 
 CATALOG_NAME = "formance"
@@ -17,24 +17,28 @@ GoDuration = Annotated[str, AfterValidator(go_duration)]
 
 
 class ConnectionPool(Spec):
-    max_open: Count | None = Field(None, description="The most connections of one pod.")
-    max_idle: Count | None = Field(None, description="The most idle connections of one pod.")
-    max_idle_time: GoDuration | None = Field(None, description="How long a connection may stay idle.")
-    max_lifetime: GoDuration | None = Field(None, description="How long a connection is used.")
+    max_open: Count | None = Field(default=None, description="The most connections of one pod.")
+    max_idle: Count | None = Field(default=None, description="The most idle connections of one pod.")
+    max_idle_time: GoDuration | None = Field(default=None, description="How long a connection may stay idle.")
+    max_lifetime: GoDuration | None = Field(default=None, description="How long a connection is used.")
 
 
 class ModuleOptions(Spec):
-    grace_period: GoDuration | None = Field(None, description="How long it serves on after the signal to stop.")
-    semconv_metrics_names: bool | None = Field(None, description="Names metrics by OpenTelemetry's conventions.")
+    grace_period: GoDuration | None = Field(default=None, description="How long it serves on after the signal to stop.")
+    semconv_metrics_names: bool | None = Field(
+        default=None, description="Names metrics by OpenTelemetry's conventions."
+    )
 
 
 class ProtectedOptions(ModuleOptions):
-    check_scopes: bool | None = Field(None, description="With auth, a token also needs the scope of each call.")
-    read_key_set_max_retries: Count | None = Field(None, description="Retries of the fetch of the issuer's keys.")
+    check_scopes: bool | None = Field(default=None, description="With auth, a token also needs the scope of each call.")
+    read_key_set_max_retries: Count | None = Field(
+        default=None, description="Retries of the fetch of the issuer's keys."
+    )
 
 
 class DatabaseOptions(ModuleOptions):
-    connection_pool: ConnectionPool | None = Field(None, description="Limits on its PostgreSQL connections.")
+    connection_pool: ConnectionPool | None = Field(default=None, description="Limits on its PostgreSQL connections.")
 
 
 class ApiOptions(ProtectedOptions, DatabaseOptions):
@@ -48,10 +52,10 @@ class TemporalTls(Spec):
 
 class Temporal(Spec):
     address: Text = Field(description="The server, as `host:port`.")
-    namespace: Text = Field("default", description="The Temporal namespace, which must exist.")
-    tls: TemporalTls | None = Field(None, description="A client certificate for mutual TLS.")
-    encryption_key: Sensitive | None = Field(None, description="Encrypts the payloads of payments' workflows.")
-    init_search_attributes: bool = Field(False, description="Lets the modules create their search attributes.")
+    namespace: Text = Field(default="default", description="The Temporal namespace, which must exist.")
+    tls: TemporalTls | None = Field(default=None, description="A client certificate for mutual TLS.")
+    encryption_key: Sensitive | None = Field(default=None, description="Encrypts the payloads of payments' workflows.")
+    init_search_attributes: bool = Field(default=False, description="Lets the modules create their search attributes.")
 
     @model_validator(mode="after")
     def _address_is_no_url(self) -> Self:
@@ -68,12 +72,12 @@ class Licence(Spec):
 class StackOptions(ApiOptions):
     """`catalogs.formance`. The keys that modules have too are their defaults."""
 
-    temporal: Temporal | None = Field(None, description="For orchestration, and for payments from v3.")
-    licence: Licence | None = Field(None, description="For the enterprise modules.")
+    temporal: Temporal | None = Field(default=None, description="For orchestration, and for payments from v3.")
+    licence: Licence | None = Field(default=None, description="For the enterprise modules.")
     issuers: tuple[Annotated[str, AfterValidator(refuse_secret)], ...] = Field(
-        (), description="Further issuers whose tokens the modules accept."
+        default=(), description="Further issuers whose tokens the modules accept."
     )
-    json_logs: bool = Field(False, description="Logs as JSON.")
+    json_logs: bool = Field(default=False, description="Logs as JSON.")
 
 
 def stack_options(stack: Stack) -> StackOptions:

@@ -9,10 +9,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eventstack.core.opaque import Opaque, opaque_parts, substitute
-from eventstack.kube.fields import Fields, our_fields
-from eventstack.kube.manifests import Manifest, annotated, annotation
-from eventstack.kube.names import APPLIED
+from eventstack.model.kubernetes.fields import Fields, our_fields
+from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation
+from eventstack.model.kubernetes.names import APPLIED
+from eventstack.model.opaque import Opaque, opaque_parts, substitute
 
 
 def digests(manifest: Manifest) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
 
-from eventstack.core.changes import Change
-from eventstack.core.consent import Loss
-from eventstack.core.differences import dig
-from eventstack.core.opaque import derive, opaque_parts
-from eventstack.core.plan import KNOWN_IN_UP, Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.fields import our_fields
+from eventstack.guard.consent import Loss
+from eventstack.model.changes import Change
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.fields import our_fields
+from eventstack.model.opaque import derive, opaque_parts
+from eventstack.model.plan import KNOWN_IN_UP, Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.kind import ObjectKind
 
 CLAIM = "PersistentVolumeClaim"

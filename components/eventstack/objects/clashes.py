@@ -6,8 +6,8 @@ An apply restores our field and leaves theirs, and the API server refuses an obj
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eventstack.kube.fields import LIST_KEYS, MANAGER, FieldPath, item_key, writers
-from eventstack.kube.manifests import Manifest
+from eventstack.model.kubernetes.fields import LIST_KEYS, MANAGER, FieldPath, item_key, writers
+from eventstack.model.kubernetes.manifests import Manifest
 
 KINDS_WITH_CLASHES = {
     "v1": ("Service",),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from eventstack.core.problems import EventstackError
-from eventstack.core.waiting import attempts
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, identify
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.problems import EventstackError
+from eventstack.model.waiting import attempts
 
 _SECONDS = 300
 _MAKE_PODS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")

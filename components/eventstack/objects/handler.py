@@ -5,14 +5,14 @@ from functools import partial
 
 import pulumi
 
-from eventstack.core.consent import Loss
-from eventstack.core.differences import dig
+from eventstack.clients.kubernetes.access import cluster_address, cluster_from, owner_in
+from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.kube.access import cluster_address, cluster_from, owner_in
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.kube.names import STATEFUL
-from eventstack.kube.ownership import is_ours
+from eventstack.guard.consent import Loss
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import STATEFUL
+from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.objects.claim import CLAIM, claim_loss, differing_fields
 from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
 

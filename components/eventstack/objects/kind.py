@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.core.adoption import Taking
-from eventstack.core.changes import Change
-from eventstack.core.differences import dig
-from eventstack.core.kind import Kind
-from eventstack.core.opaque import derive
-from eventstack.core.plan import KNOWN_IN_UP, OWNER, Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube import names
-from eventstack.kube.fields import MANAGER, writers
-from eventstack.kube.manifests import annotated, annotation, identify
-from eventstack.kube.ownership import is_ours, taking_of, warn_of_owners
-from eventstack.kube.taking import WRITTEN
+from eventstack.adoption.report import Taking
+from eventstack.adoption.taking import WRITTEN
+from eventstack.model.changes import Change
+from eventstack.model.differences import dig
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes import names
+from eventstack.model.kubernetes.fields import MANAGER, writers
+from eventstack.model.kubernetes.manifests import annotated, annotation, identify
+from eventstack.model.kubernetes.ownership import is_ours, taking_of, warn_of_owners
+from eventstack.model.opaque import derive
+from eventstack.model.plan import KNOWN_IN_UP, OWNER, Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.clashes import KINDS_WITH_CLASHES, clashes
 
 _MARKS = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import FieldChange, FieldPath, Hidden, dig, inline, mappings_at
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import FieldChange, FieldPath, Hidden, dig, inline, mappings_at
 from eventstack.objects.kind import ObjectKind
 
 Port = tuple[str, str]

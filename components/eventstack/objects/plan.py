@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import cache
 
-from eventstack.core.plan import Planned
-from eventstack.kube.manifests import Manifest
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.plan import Planned
 from eventstack.objects.claim import ClaimKind
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.network import RouteKind, ServiceKind

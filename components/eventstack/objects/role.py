@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import inline, mappings_at
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import inline, mappings_at
 from eventstack.objects.kind import ObjectKind
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import dig, inline, mappings_at
-from eventstack.core.wording import listed
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import dig, inline, mappings_at
+from eventstack.model.wording import listed
 from eventstack.objects.kind import ObjectKind
 
 

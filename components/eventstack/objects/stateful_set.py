@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from eventstack.core.changes import Change
-from eventstack.core.differences import dig, mappings_at
-from eventstack.core.plan import Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.names import STATEFUL
+from eventstack.model.changes import Change
+from eventstack.model.differences import dig, mappings_at
+from eventstack.model.kubernetes.names import STATEFUL
+from eventstack.model.plan import Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.workload import WorkloadKind
 
 _TEMPLATES = ("spec", "volumeClaimTemplates")

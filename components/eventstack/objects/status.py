@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.health import Reading, Trouble
-from eventstack.core.plan import Planned
-from eventstack.kube.look import Look
-from eventstack.kube.manifests import identify
-from eventstack.kube.ownership import rival
+from eventstack.clients.kubernetes.look import Look
+from eventstack.model.health import Reading, Trouble
+from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.kubernetes.ownership import rival
+from eventstack.model.plan import Planned
 
 
 def read(entry: Planned, look: Look) -> Iterator[Reading]:

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import FieldChange, dig, inline, key_part, mappings_at
-from eventstack.core.plan import Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.manifests import annotated, annotation
-from eventstack.kube.names import APPLIED
-from eventstack.kube.progress import generation_of, has_finished
-from eventstack.kube.uses import DAPR_HASH, VALUES_HASH, uses_of
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import FieldChange, dig, inline, key_part, mappings_at
+from eventstack.model.kubernetes.manifests import annotated, annotation
+from eventstack.model.kubernetes.names import APPLIED
+from eventstack.model.kubernetes.progress import generation_of, has_finished
+from eventstack.model.kubernetes.uses import DAPR_HASH, VALUES_HASH, uses_of
+from eventstack.model.plan import Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.admission import as_admitted, digests, is_as_wanted
 from eventstack.objects.kind import ObjectKind
 

@@ -8,13 +8,13 @@ from typing import Any, Generic
 from pydantic import Field
 
 from eventstack.broker.spec import BrokerSpec
-from eventstack.core.merge import merge
-from eventstack.core.owner import FormerEnvironments
-from eventstack.core.problems import ConfigPath, Findings, Problem, choose_from
-from eventstack.core.sensitive import places_in
-from eventstack.core.spec import Spec, SpecT, parse
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
+from eventstack.model.merge import merge
+from eventstack.model.owner import FormerEnvironments
+from eventstack.model.problems import ConfigPath, Findings, Problem, choose_from
+from eventstack.model.sensitive import places_in
+from eventstack.model.spec import Spec, SpecT, parse
 from eventstack.program.placeholders import as_written, expand
 from eventstack.stack.lineage import written_names
 from eventstack.stack.plan.order import dependency_order
@@ -28,15 +28,21 @@ MAX_STACKS = 1000
 class Sections(Spec):
     """The outline of the config. Each entry is validated by itself, so that one mistake hides no other."""
 
-    secrets: dict[str, Any] = Field({}, description="Encrypted values, for `{config: NAME}`.")
-    defaults: dict[str, Any] = Field({}, description="Under every stack.")
-    environment_defaults: dict[str, Any] = Field({}, description="Merged over `defaults`, to extend Pulumi.yaml's.")
-    stacks: dict[str, Any] = Field({}, max_length=MAX_STACKS, description="Sets of modules, each in one namespace.")
-    brokers: dict[str, Any] = Field({}, description="Streams that belong to no stack.")
-    emqx: dict[str, Any] = Field({}, description="Services made from EMQX's listeners.")
-    dapr: dict[str, Any] | None = Field(None, description="Dapr Services for workloads from elsewhere.")
-    allow_loss: tuple[str, ...] = Field((), description="Consent by name to lose data.")
-    renamed_from: FormerEnvironments = Field((), description="The Pulumi project and stack that this one was before.")
+    secrets: dict[str, Any] = Field(default={}, description="Encrypted values, for `{config: NAME}`.")
+    defaults: dict[str, Any] = Field(default={}, description="Under every stack.")
+    environment_defaults: dict[str, Any] = Field(
+        default={}, description="Merged over `defaults`, to extend Pulumi.yaml's."
+    )
+    stacks: dict[str, Any] = Field(
+        default={}, max_length=MAX_STACKS, description="Sets of modules, each in one namespace."
+    )
+    brokers: dict[str, Any] = Field(default={}, description="Streams that belong to no stack.")
+    emqx: dict[str, Any] = Field(default={}, description="Services made from EMQX's listeners.")
+    dapr: dict[str, Any] | None = Field(default=None, description="Dapr Services for workloads from elsewhere.")
+    allow_loss: tuple[str, ...] = Field(default=(), description="Consent by name to lose data.")
+    renamed_from: FormerEnvironments = Field(
+        default=(), description="The Pulumi project and stack that this one was before."
+    )
 
     @cached_property
     def all_defaults(self) -> Any:

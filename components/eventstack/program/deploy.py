@@ -10,16 +10,16 @@ from urllib.parse import urlsplit
 import pulumi
 
 import eventstack.program.start  # noqa: F401
-from eventstack.broker.component import BrokerComponent
-from eventstack.core.problems import Findings
-from eventstack.dapr.component import DaprService
-from eventstack.emqx.component import EmqxListener
+from eventstack.api.broker import BrokerComponent
+from eventstack.api.dapr import DaprService
+from eventstack.api.emqx import EmqxListener
 from eventstack.engine import collector, sdk
 from eventstack.engine.component import user_errors
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, settings_for
 from eventstack.engine.outputs import progress
-from eventstack.kube.names import service_address
+from eventstack.model.kubernetes.names import service_address
+from eventstack.model.problems import Findings
 from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.pitfalls import find_omissions
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from eventstack.core.problems import Findings
+from eventstack.model.problems import Findings
 from eventstack.program.config import Entry
 from eventstack.stack.definition import Module
 from eventstack.stack.lineage import Home, Lineage, Relatives, first_name_of

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, get_origin
 
 from eventstack.broker.spec import BrokerSpec
-from eventstack.core.merge import merge
-from eventstack.core.spec import config_keys, type_at
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
+from eventstack.model.merge import merge
+from eventstack.model.spec import config_keys, type_at
 from eventstack.program.config import PREFIX, Environment, Sections
 from eventstack.stack.spec.stack import StackSpec
 

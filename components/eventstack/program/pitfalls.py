@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from eventstack.core.problems import ConfigPath, Findings, did_you_mean
+from eventstack.model.problems import ConfigPath, Findings, did_you_mean
 from eventstack.program.config import DEPLOYING, PREFIX, SECTION_KEYS, Environment, is_unconfigured
 from eventstack.program.nulls import idle_nulls
 from eventstack.program.project import Config, key_text

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_origin
 
-from eventstack.core.problems import ConfigPath, Findings
-from eventstack.core.sensitive import places_in
-from eventstack.core.spec import type_at
+from eventstack.model.problems import ConfigPath, Findings
+from eventstack.model.sensitive import places_in
+from eventstack.model.spec import type_at
 from eventstack.stack.spec.stack import StackSpec
 
 _ANYWHERE = re.compile(r"\{(environment)\}")

@@ -9,14 +9,14 @@ from eventstack.broker.clashes import find_clashes
 from eventstack.broker.layout import Layout, Presence
 from eventstack.broker.plan import broker_presence, plan_broker
 from eventstack.broker.sharing import check_sharing
-from eventstack.core.differences import dig
-from eventstack.core.plan import Plan
-from eventstack.core.problems import ConfigPath, Findings, format_path
-from eventstack.core.spec import SpecT
 from eventstack.dapr.plan import plan_dapr
 from eventstack.emqx.plan import plan_emqx
-from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.kube.names import STATEFUL
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import STATEFUL
+from eventstack.model.plan import Plan
+from eventstack.model.problems import ConfigPath, Findings, format_path
+from eventstack.model.spec import SpecT
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
 from eventstack.program.moves import relatives_of, with_shared_topics

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eventstack.core.documents import Document, read_documents
-from eventstack.core.problems import ConfigPath, EventstackError, Findings
+from eventstack.model.documents import Document, read_documents
+from eventstack.model.problems import ConfigPath, EventstackError, Findings
 from eventstack.program.config import PREFIX
 
 _SUFFIXES = (".yaml", ".yml", ".json")

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler
 from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, core_schema
 
-from eventstack.core.problems import choose_from
 from eventstack.engine.sdk import wait_for
+from eventstack.model.problems import choose_from
 
 OUTPUTS_VERSION = 1
 """Goes up only if an output is removed or changes its meaning. New ones may be added within a version."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
+from eventstack.api import stack
 from eventstack.program.catalogs import built_in_catalogs
-from eventstack.stack import component
 from eventstack.stack.definition import Catalog
 
 
-class StackComponent(component.StackComponent):
-    __doc__ = component.StackComponent.__doc__
+class StackComponent(stack.StackComponent):
+    __doc__ = stack.StackComponent.__doc__
 
     def catalogs_with(self, given: Iterable[Catalog]) -> Iterable[Catalog]:
         return [*built_in_catalogs(), *given]

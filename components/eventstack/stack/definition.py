@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from eventstack.adoption.predecessor import Predecessor
 from eventstack.broker.stack_plan import Wiring
 from eventstack.broker.wiring import Links
-from eventstack.core.opaque import Value, concat
-from eventstack.core.problems import Findings
-from eventstack.core.sensitive import FromSecret
-from eventstack.core.spec import Spec
-from eventstack.core.versions import at_least
 from eventstack.dapr.sidecar import APP_ID
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.opaque import Value, concat
+from eventstack.model.problems import Findings
+from eventstack.model.sensitive import FromSecret
+from eventstack.model.spec import Spec
+from eventstack.model.versions import at_least
 from eventstack.stack.lineage import Lineage, first_name_of
-from eventstack.stack.predecessor import Predecessor
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings, Sidecar
 from eventstack.stack.spec.ports import ExtraPort

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from eventstack.broker.stack_plan import Wiring
 from eventstack.broker.stack_spec import Mode
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.names import fit_name
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
 

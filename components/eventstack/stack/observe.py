@@ -2,25 +2,25 @@
 
 from dataclasses import replace
 
+from eventstack.adoption.predecessor import predecessors_of
+from eventstack.adoption.stacks import with_adoption
 from eventstack.broker.observe import observe_broker
-from eventstack.core.differences import dig
-from eventstack.core.opaque import Opaque
-from eventstack.core.problems import Findings
-from eventstack.core.sensitive import references_in
-from eventstack.core.spec import to_data
+from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.dapr.observe import shared_with_operator
 from eventstack.engine.component import Component
-from eventstack.kube import keda
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId
-from eventstack.kube.uses import Use, uses_of
-from eventstack.stack.adopting import with_adoption
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes import keda
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.uses import Use, uses_of
+from eventstack.model.opaque import Opaque
+from eventstack.model.problems import Findings
+from eventstack.model.sensitive import references_in
+from eventstack.model.spec import to_data
 from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.lineage import Relatives
 from eventstack.stack.plan.data import SOURCE_LABEL
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
-from eventstack.stack.predecessor import predecessors_of
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import seconds
 from eventstack.stack.stranding import refuse_stranding

@@ -5,11 +5,11 @@ No guard can see a database, so this goes by the namespace's record and by the l
 
 from functools import cache
 
-from eventstack.core.problems import Findings, did_you_mean
-from eventstack.core.wording import listed
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId
-from eventstack.kube.ownership import is_ours
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.problems import Findings, did_you_mean
+from eventstack.model.wording import listed
 from eventstack.stack.definition import Stack
 from eventstack.stack.kinds.namespace.record import how_to_keep, module_origins, stack_names
 from eventstack.stack.labels import MODULE, STACK

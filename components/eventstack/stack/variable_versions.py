@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.core.problems import Findings
+from eventstack.model.problems import Findings
 
 STAND_INS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from eventstack.cli.arguments import add_environment_options
-from eventstack.core.problems import EventstackError, InvalidError
+from eventstack.model.problems import EventstackError, InvalidError
 
 
 def add_live_options(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def repeated_options(args: argparse.Namespace) -> dict[str, list[str]]:
 
 
 def seconds(duration: str) -> float:
-    from eventstack.core.units import SECOND, nanoseconds
+    from eventstack.model.units import SECOND, nanoseconds
 
     try:
         total = nanoseconds(duration)

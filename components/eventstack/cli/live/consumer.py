@@ -3,16 +3,16 @@
 import argparse
 from dataclasses import dataclass
 
-from eventstack.broker.client.access import jetstream_for
-from eventstack.broker.client.jetstream import JetStream
-from eventstack.broker.client.live import Live
-from eventstack.broker.kinds.consumer.given_up import DeadLetter, dead_letters
-from eventstack.broker.kinds.consumer.status import consumers_by_name
+from eventstack.broker.nats.consumer.given_up import DeadLetter, dead_letters
+from eventstack.broker.nats.consumer.status import consumers_by_name
 from eventstack.cli.live.arguments import repeated_options
-from eventstack.cli.live.environment import open_environment
-from eventstack.core.plan import Planned
-from eventstack.core.problems import EventstackError, choose_from
-from eventstack.kube.look import Look
+from eventstack.clients.kubernetes.look import Look
+from eventstack.clients.nats.access import jetstream_for
+from eventstack.clients.nats.jetstream import JetStream
+from eventstack.clients.nats.live import Live
+from eventstack.model.plan import Planned
+from eventstack.model.problems import EventstackError, choose_from
+from eventstack.program.live import open_environment
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ import argparse
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from eventstack.broker.client.live import Live
-from eventstack.broker.client.messages import sequence_at
-from eventstack.broker.kinds.consumer.given_up import DeadLetter, remove
-from eventstack.broker.kinds.consumer.replay import Replay, why_gone
+from eventstack.broker.nats.consumer.given_up import DeadLetter, remove
+from eventstack.broker.nats.consumer.replay import Replay, why_gone
 from eventstack.cli.display import Line, show
 from eventstack.cli.live.arguments import confirm
 from eventstack.cli.live.consumer import NamedConsumer, find_consumer
-from eventstack.core.problems import EventstackError
-from eventstack.core.wording import counted, listed
+from eventstack.clients.nats.live import Live
+from eventstack.clients.nats.messages import sequence_at
+from eventstack.model.problems import EventstackError
+from eventstack.model.wording import counted, listed
 
 _REMAKING = (
     "The consumer is deleted and made again at that position. A reader may have to restart, and one that insists on "

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from eventstack.cli.arguments import add_command, add_environment_options
 from eventstack.cli.live.arguments import confirm
-from eventstack.core.problems import EventstackError, choose_from
+from eventstack.model.problems import EventstackError, choose_from
 
 if TYPE_CHECKING:
-    from eventstack.cli.takeover.open import Takeover
-    from eventstack.cli.takeover.proposal import Proposal
-    from eventstack.cli.takeover.state import State
+    from eventstack.adoption.open import Takeover
+    from eventstack.adoption.proposal import Proposal
+    from eventstack.adoption.state import State
 
 
 def add_parser(subparsers: Any) -> None:
@@ -51,13 +51,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _finish(args: argparse.Namespace) -> int:
-    from eventstack.cli.takeover.finish import propose_finish
+    from eventstack.adoption.finish import propose_finish
 
     return _propose(args, lambda takeovers, _: propose_finish(takeovers))
 
 
 def _undo(args: argparse.Namespace) -> int:
-    from eventstack.cli.takeover.undo import propose_undo
+    from eventstack.adoption.undo import propose_undo
 
     return _propose(args, propose_undo)
 
@@ -76,7 +76,7 @@ def _retry(args: argparse.Namespace) -> int:
 
 
 def _propose(args: argparse.Namespace, propose: Callable[[Sequence["Takeover"], "State"], "Proposal"]) -> int:
-    from eventstack.cli.takeover.open import find_takeover
+    from eventstack.adoption.open import find_takeover
     from eventstack.cli.takeover.scope import Scope
 
     scope = Scope(args.stack, args.config, args.catalog)

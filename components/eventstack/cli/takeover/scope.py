@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from eventstack.cli.live.environment import open_environment, organization_of
-from eventstack.cli.live.state import recorded_components
-from eventstack.cli.offline import load_catalogs
+from eventstack.adoption.predecessor import Predecessor
+from eventstack.adoption.state import State
 from eventstack.cli.project import find_target
-from eventstack.cli.takeover.state import State
-from eventstack.kube.reach import LiveComponent
+from eventstack.clients.kubernetes.reach import LiveComponent
 from eventstack.program.catalogs import built_in_catalogs
+from eventstack.program.live import open_environment, organization_of
+from eventstack.program.offline import load_catalogs
 from eventstack.program.project import find_project
-from eventstack.stack.predecessor import Predecessor
+from eventstack.program.state import recorded_components
 
 
 class Scope:

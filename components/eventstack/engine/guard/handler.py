@@ -2,14 +2,14 @@
 
 from pulumi import dynamic
 
-from eventstack.core import consent
-from eventstack.core.problems import EventstackError
-from eventstack.core.wording import listed
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.format_1 import components_of
 from eventstack.engine.guard.packing import as_given, unpacked
 from eventstack.engine.guard.renames import under_present_titles, warn_if_done
 from eventstack.engine.provider import Handler, Props
+from eventstack.guard import consent
+from eventstack.model.problems import EventstackError
+from eventstack.model.wording import listed
 
 
 class GuardHandler(Handler):

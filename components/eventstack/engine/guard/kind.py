@@ -1,5 +1,5 @@
 """The guard as a kind of resource."""
 
-from eventstack.core.kind import Kind
+from eventstack.model.kind import Kind
 
 KIND = Kind("Guard")

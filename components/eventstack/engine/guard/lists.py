@@ -11,11 +11,11 @@ from itertools import groupby
 
 import pulumi
 
-from eventstack.core import consent
-from eventstack.core.consent import Loss, Thing, warn_once
-from eventstack.core.problems import EventstackError
 from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.kinds import handler_of
+from eventstack.guard import consent
+from eventstack.guard.consent import Loss, Thing, warn_once
+from eventstack.kinds import handler_class
+from eventstack.model.problems import EventstackError
 
 _ABSENT: Props = {"context": {}, "items": {}}
 
@@ -56,7 +56,7 @@ def with_addresses(olds: Props, news: Props) -> Props:
         old = olds.get(title, _ABSENT)
         addresses = dict(old.get("addresses", {}))
         for kind in {key.partition(" ")[0] for key in (*old["items"], *new["items"])}:
-            if address := _address(handler_of(kind), new["context"]):
+            if address := _address(handler_class(kind)(), new["context"]):
                 addresses[kind] = address
         listed[title] = new | {"addresses": addresses, "abandoned": list(old.get("abandoned", ()))}
     return listed
@@ -121,7 +121,7 @@ def _holdings(old: Props, new: Props | None) -> Iterator[tuple[Handler, Holding]
     context = old["context"] | ({} if old["context"] and pulumi.contains_unknowns(new["context"]) else new["context"])
     keys = sorted(old["items"] | new["items"])
     for kind, group in groupby(keys, lambda key: key.partition(" ")[0]):
-        handler = handler_of(kind)
+        handler = handler_class(kind)()
         then, now = old.get("addresses", {}).get(kind) or _address(handler, old["context"]), _address(handler, context)
         for key in group:
             is_known = key in old["items"]
@@ -137,7 +137,7 @@ def _holdings(old: Props, new: Props | None) -> Iterator[tuple[Handler, Holding]
 def _items(component: Mapping[str, Props]) -> Iterator[tuple[Handler, str, Props]]:
     for key, item in component["items"].items():
         kind, _, name = key.partition(" ")
-        yield handler_of(kind), name, item
+        yield handler_class(kind)(), name, item
 
 
 def _address(handler: Handler, context: Props) -> str | None:

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 import pulumi
 from pydantic import Field
 
-from eventstack.core import owner
-from eventstack.core.kind import Kind
-from eventstack.core.plan import Inputs
-from eventstack.core.problems import ConfigError, Findings
-from eventstack.core.spec import Spec, require
 from eventstack.engine.groups import Groups
 from eventstack.engine.guard.inventory.kind import KIND as INVENTORY
 from eventstack.engine.guard.kind import KIND as GUARD
 from eventstack.engine.guard.packing import packed
 from eventstack.engine.registrar import new_resource
+from eventstack.model import owner
+from eventstack.model.kind import Kind
+from eventstack.model.plan import Inputs
+from eventstack.model.problems import ConfigError, Findings
+from eventstack.model.spec import Spec, require
 
 if TYPE_CHECKING:
     from eventstack.engine.component import Component
 
 
 class _Renamed(Spec):
-    renamed_from: owner.FormerEnvironments = Field((), alias="eventstack:renamedFrom")
+    renamed_from: owner.FormerEnvironments = Field(default=(), alias="eventstack:renamedFrom")
 
 
 def _former_environments(given: str | Iterable[str]) -> list[str]:

@@ -1,10 +1,10 @@
 """What a rename means for the guard's lists."""
 
-from eventstack.core.consent import warn_once
-from eventstack.core.owner import former_names, present_title, split_mark
-from eventstack.core.wording import listed
 from eventstack.engine.guard.inventory.kind import environments_in
 from eventstack.engine.provider import Props
+from eventstack.guard.consent import warn_once
+from eventstack.model.owner import former_names, present_title, split_mark
+from eventstack.model.wording import listed
 
 
 def under_present_titles(components: Props) -> Props:

@@ -6,16 +6,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from eventstack.core.opaque import Given, Value, concat, derive, holds_secret
-from eventstack.core.sensitive import FromSecret, Sensitive, Text
-from eventstack.core.spec import Spec
-from eventstack.core.urls import PublicUrl
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module
 from eventstack.formance.neighbours import find, url_of
 from eventstack.formance.options import DatabaseOptions, stack_options
-from eventstack.kube.manifests import present
-from eventstack.kube.names import ObjectName, fit_name
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.names import ObjectName, fit_name
+from eventstack.model.opaque import Given, Value, concat, derive, holds_secret
+from eventstack.model.sensitive import FromSecret, Sensitive, Text
+from eventstack.model.spec import Spec
+from eventstack.model.urls import PublicUrl
 from eventstack.stack.definition import Client, ModuleContext, ModuleDefinition
 from eventstack.stack.spec.service import ClientSettings
 
@@ -23,11 +23,11 @@ _SECRETS_BY_VARIABLE = "v2.1.0"
 
 
 class AuthClient(ClientSettings):
-    public: bool = Field(False, description="It cannot keep a secret, as in a browser, and gets none.")
-    description: str | None = Field(None, description="For people.")
-    trusted: bool = Field(False, description="Marks it as trusted, for the auth server.")
+    public: bool = Field(default=False, description="It cannot keep a secret, as in a browser, and gets none.")
+    description: str | None = Field(default=None, description="For people.")
+    trusted: bool = Field(default=False, description="Marks it as trusted, for the auth server.")
     secret_name: ObjectName | None = Field(
-        None, description="The Secret with its `id` and `secret`. By default `auth-client-<stack>-<id>`."
+        default=None, description="The Secret with its `id` and `secret`. By default `auth-client-<stack>-<id>`."
     )
 
 
@@ -38,13 +38,16 @@ class IdentityProvider(Spec):
 
 
 class AuthOptions(DatabaseOptions):
-    signing_key: Sensitive | None = Field(None, description="An RSA key as PKCS#1 PEM. By default generated.")
+    signing_key: Sensitive | None = Field(default=None, description="An RSA key as PKCS#1 PEM. By default generated.")
     published_signing_key: bool = Field(
-        False, description="Signs with the key in auth's source, as under an operator that was given none. Unsafe."
+        default=False,
+        description="Signs with the key in auth's source, as under an operator that was given none. Unsafe.",
     )
-    identity_provider: IdentityProvider | None = Field(None, description="The OpenID provider where people log in.")
+    identity_provider: IdentityProvider | None = Field(
+        default=None, description="The OpenID provider where people log in."
+    )
     clients: dict[Annotated[str, Field(min_length=1)], AuthClient] = Field(
-        {}, description="By id, for programs outside the stack."
+        default={}, description="By id, for programs outside the stack."
     )
 
 

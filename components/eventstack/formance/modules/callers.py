@@ -2,12 +2,12 @@
 
 from pydantic import Field
 
-from eventstack.core.sensitive import Sensitive, Text
-from eventstack.core.urls import PublicUrl
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module, read_and_write, service
 from eventstack.formance.neighbours import find, need_modules, token_issuers, url_of
 from eventstack.formance.options import ApiOptions, ModuleOptions, ProtectedOptions
+from eventstack.model.sensitive import Sensitive, Text
+from eventstack.model.urls import PublicUrl
 from eventstack.stack.definition import ANY_VERSION, ModuleContext, ModuleDefinition
 
 
@@ -18,7 +18,7 @@ class StargateOptions(ModuleOptions):
     issuer: PublicUrl = Field(description="The OpenID provider that issues its tokens.")
     client_id: Text = Field(description="Its client at that provider.")
     client_secret: Sensitive = Field(description="That client's secret.")
-    tls: bool = Field(True, description="Whether it connects to the server by TLS.")
+    tls: bool = Field(default=True, description="Whether it connects to the server by TLS.")
 
 
 def _wallets(context: ModuleContext) -> Config:

@@ -2,20 +2,20 @@
 
 from pydantic import Field
 
-from eventstack.core.spec import Count
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module, read_and_write, service
 from eventstack.formance.neighbours import find, need_modules, need_temporal, sources_of, token_issuers
 from eventstack.formance.options import ApiOptions
+from eventstack.model.spec import Count
 from eventstack.stack.definition import ANY_VERSION, ModuleContext, ModuleDefinition
 
 
 class OrchestrationOptions(ApiOptions):
-    max_parallel_activities: Count = Field(10, description="Temporal activities that run at once.")
+    max_parallel_activities: Count = Field(default=10, description="Temporal activities that run at once.")
 
 
 class TransactionPlaneOptions(ApiOptions):
-    embedded_worker: bool = Field(False, description="Runs the worker in the API's pods, not in its own.")
+    embedded_worker: bool = Field(default=False, description="Runs the worker in the API's pods, not in its own.")
 
 
 def _consumer(context: ModuleContext, *scopes: str) -> Config:

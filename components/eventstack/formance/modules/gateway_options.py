@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from eventstack.core.problems import InvalidError
-from eventstack.core.spec import Spec
 from eventstack.formance.options import GoDuration, ModuleOptions
-from eventstack.kube.names import DnsLabel
+from eventstack.model.kubernetes.names import DnsLabel
+from eventstack.model.problems import InvalidError
+from eventstack.model.spec import Spec
 from eventstack.stack.spec.service import Route
 from eventstack.stack.spec.values import UrlPath, matching
 
@@ -31,27 +31,33 @@ _Address = Annotated[str, matching(r"[-a-z0-9.]+:[0-9]{1,5}", "a host and port",
 
 
 class Cors(Spec):
-    origin: _Origin = Field("*", description="The origin whose pages may call the API.")
+    origin: _Origin = Field(default="*", description="The origin whose pages may call the API.")
     headers: tuple[_Header, ...] = Field(
-        ("content-type", "authorization"), description="The headers that they may send."
+        default=("content-type", "authorization"), description="The headers that they may send."
     )
 
 
 class Upstream(Spec):
-    address: _Address | None = Field(None, description="As `host:port`. By default `<name>:8080`.")
-    routes: tuple[Route, ...] = Field((), description="The only paths and methods that pass. By default all do.")
-    health: UrlPath = Field("/_healthcheck", description="The path that `/versions` checks, beside `/_info`.")
+    address: _Address | None = Field(default=None, description="As `host:port`. By default `<name>:8080`.")
+    routes: tuple[Route, ...] = Field(
+        default=(), description="The only paths and methods that pass. By default all do."
+    )
+    health: UrlPath = Field(default="/_healthcheck", description="The path that `/versions` checks, beside `/_info`.")
 
 
 class GatewayOptions(ModuleOptions):
-    upstreams: dict[DnsLabel, Upstream] = Field({}, description="APIs deployed elsewhere, served at `/api/<name>`.")
-    cors: Cors = Field(Cors.model_construct(), description="For calls from browsers.")
-    trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = Field(
-        (), description="Networks whose `X-Forwarded-*` headers are believed."
+    upstreams: dict[DnsLabel, Upstream] = Field(
+        default={}, description="APIs deployed elsewhere, served at `/api/<name>`."
     )
-    trusted_proxies_strict: bool = Field(False, description="Reads `X-Forwarded-For` from the right.")
-    idle_timeout: GoDuration | None = Field(None, description="How long an idle connection stays open.")
-    shutdown_delay: GoDuration | None = Field(None, description="How long Caddy waits before it begins to stop.")
-    shutdown_timeout: GoDuration | None = Field(None, description="How long it then waits for open requests.")
-    region: _Word = Field("eu-west-1", description="What `/versions` reports as the region.")
-    environment: _Word = Field("staging", description="What `/versions` reports as the environment.")
+    cors: Cors = Field(default=Cors.model_construct(), description="For calls from browsers.")
+    trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = Field(
+        default=(), description="Networks whose `X-Forwarded-*` headers are believed."
+    )
+    trusted_proxies_strict: bool = Field(default=False, description="Reads `X-Forwarded-For` from the right.")
+    idle_timeout: GoDuration | None = Field(default=None, description="How long an idle connection stays open.")
+    shutdown_delay: GoDuration | None = Field(
+        default=None, description="How long Caddy waits before it begins to stop."
+    )
+    shutdown_timeout: GoDuration | None = Field(default=None, description="How long it then waits for open requests.")
+    region: _Word = Field(default="eu-west-1", description="What `/versions` reports as the region.")
+    environment: _Word = Field(default="staging", description="What `/versions` reports as the environment.")

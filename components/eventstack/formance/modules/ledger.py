@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from eventstack.core.spec import Count, Spec
-from eventstack.core.versions import parse_version
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module, service
 from eventstack.formance.neighbours import is_read, token_issuers
 from eventstack.formance.options import ApiOptions, GoDuration
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.spec import Count, Spec
+from eventstack.model.versions import parse_version
 from eventstack.stack.definition import ModuleContext, ModuleDefinition
 from eventstack.stack.spec.values import matching
 
@@ -31,40 +31,46 @@ _Schedule = Annotated[
 
 
 class BlockHasher(Spec):
-    max_block_size: Count | None = Field(None, description="The most logs in one block.")
-    schedule: _Schedule | None = Field(None, description="Six cron fields, seconds first.")
+    max_block_size: Count | None = Field(default=None, description="The most logs in one block.")
+    schedule: _Schedule | None = Field(default=None, description="Six cron fields, seconds first.")
 
 
 class Pipelines(Spec):
-    pull_interval: GoDuration | None = Field(None, description="How often new logs are fetched.")
-    push_retry_period: GoDuration | None = Field(None, description="The wait before a failed export is retried.")
-    sync_period: GoDuration | None = Field(None, description="How often the list of pipelines is read.")
-    logs_page_size: Count | None = Field(None, description="Logs in one fetch.")
+    pull_interval: GoDuration | None = Field(default=None, description="How often new logs are fetched.")
+    push_retry_period: GoDuration | None = Field(
+        default=None, description="The wait before a failed export is retried."
+    )
+    sync_period: GoDuration | None = Field(default=None, description="How often the list of pipelines is read.")
+    logs_page_size: Count | None = Field(default=None, description="Logs in one fetch.")
 
 
 class BucketCleanup(Spec):
-    retention_period: GoDuration | None = Field(None, description="How long a deleted bucket is kept.")
-    schedule: _Schedule | None = Field(None, description="Six cron fields, seconds first.")
+    retention_period: GoDuration | None = Field(default=None, description="How long a deleted bucket is kept.")
+    schedule: _Schedule | None = Field(default=None, description="Six cron fields, seconds first.")
 
 
 class LedgerWorker(Spec):
-    async_block_hasher: BlockHasher = Field(BlockHasher.model_construct(), description="Hashing of logs in blocks.")
-    pipelines: Pipelines = Field(Pipelines.model_construct(), description="Exports of logs.")
-    bucket_cleanup: BucketCleanup = Field(BucketCleanup.model_construct(), description="From v2.4.")
+    async_block_hasher: BlockHasher = Field(
+        default=BlockHasher.model_construct(), description="Hashing of logs in blocks."
+    )
+    pipelines: Pipelines = Field(default=Pipelines.model_construct(), description="Exports of logs.")
+    bucket_cleanup: BucketCleanup = Field(default=BucketCleanup.model_construct(), description="From v2.4.")
 
 
 class LedgerOptions(ApiOptions):
-    experimental_features: bool = Field(False, description="Allows per-ledger features.")
-    experimental_numscript: bool = Field(False, description="Uses the new Numscript interpreter.")
-    experimental_numscript_flags: tuple[str, ...] = Field((), description="Feature flags of that interpreter.")
-    experimental_exporters: bool = Field(False, description="Allows exporters, and gives the worker a Service.")
-    disable_ledger_scope_optimization: bool = Field(False, description="Filters by ledger even if a bucket has one.")
-    schema_enforcement_mode: Literal["audit", "strict"] | None = Field(None, description="From v2.4.")
-    audit: bool | None = Field(None, description="Whether HTTP audit events are published. From v2.4.7.")
-    default_page_size: Count | None = Field(None, description="Items in a page, unless a request says.")
-    max_page_size: Count | None = Field(None, description="The most items in a page.")
-    bulk_max_size: Count | None = Field(None, description="The most elements in a bulk request.")
-    worker: LedgerWorker = Field(LedgerWorker.model_construct(), description="From v2.3.")
+    experimental_features: bool = Field(default=False, description="Allows per-ledger features.")
+    experimental_numscript: bool = Field(default=False, description="Uses the new Numscript interpreter.")
+    experimental_numscript_flags: tuple[str, ...] = Field(default=(), description="Feature flags of that interpreter.")
+    experimental_exporters: bool = Field(default=False, description="Allows exporters, and gives the worker a Service.")
+    disable_ledger_scope_optimization: bool = Field(
+        default=False, description="Filters by ledger even if a bucket has one."
+    )
+    schema_enforcement_mode: Literal["audit", "strict"] | None = Field(default=None, description="From v2.4.")
+    audit: bool | None = Field(default=None, description="Whether HTTP audit events are published. From v2.4.7.")
+    default_page_size: Count | None = Field(default=None, description="Items in a page, unless a request says.")
+    max_page_size: Count | None = Field(default=None, description="The most items in a page.")
+    bulk_max_size: Count | None = Field(default=None, description="The most elements in a bulk request.")
+    worker: LedgerWorker = Field(default=LedgerWorker.model_construct(), description="From v2.3.")
 
 
 def _single_writer(context: ModuleContext) -> Config:

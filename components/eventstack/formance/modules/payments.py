@@ -2,13 +2,13 @@
 
 from pydantic import Field
 
-from eventstack.core.sensitive import Sensitive
-from eventstack.core.spec import Count, Spec
 from eventstack.formance import caddyfile
 from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import METRICS_PORT, OLDEST, Config, api, caddy, database, http, module, service
 from eventstack.formance.neighbours import is_read, need_temporal, token_issuers, url_of
 from eventstack.formance.options import ApiOptions, stack_options
+from eventstack.model.sensitive import Sensitive
+from eventstack.model.spec import Count, Spec
 from eventstack.stack.definition import ModuleContext, ModuleDefinition
 from eventstack.stack.plan.images import may_move
 from eventstack.stack.spec.values import ImageName
@@ -26,16 +26,18 @@ _FOR_CONNECTORS = {
 
 
 class PaymentsWorker(Spec):
-    max_concurrent_workflow_task_pollers: Count = Field(4, description="Pollers of workflow tasks.")
-    max_concurrent_activity_task_pollers: Count = Field(4, description="Pollers of activity tasks.")
-    max_slots_per_poller: Count = Field(10, description="Tasks that run at once, for each poller.")
-    max_local_activity_slots: Count = Field(50, description="Local activities that run at once.")
+    max_concurrent_workflow_task_pollers: Count = Field(default=4, description="Pollers of workflow tasks.")
+    max_concurrent_activity_task_pollers: Count = Field(default=4, description="Pollers of activity tasks.")
+    max_slots_per_poller: Count = Field(default=10, description="Tasks that run at once, for each poller.")
+    max_local_activity_slots: Count = Field(default=50, description="Local activities that run at once.")
 
 
 class PaymentsOptions(ApiOptions):
-    encryption_key: Sensitive | None = Field(None, description="Encrypts connectors' settings. By default generated.")
-    worker: PaymentsWorker = Field(PaymentsWorker.model_construct(), description="Temporal tuning, from v3.")
-    proxy_image: ImageName = Field(_PROXY_IMAGE, description="Stock Caddy, for the proxy of v2.")
+    encryption_key: Sensitive | None = Field(
+        default=None, description="Encrypts connectors' settings. By default generated."
+    )
+    worker: PaymentsWorker = Field(default=PaymentsWorker.model_construct(), description="Temporal tuning, from v3.")
+    proxy_image: ImageName = Field(default=_PROXY_IMAGE, description="Stock Caddy, for the proxy of v2.")
 
 
 def _v2(context: ModuleContext) -> Config:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.core.problems import choose_from
+from eventstack.model.problems import choose_from
 from eventstack.stack.definition import ModuleContext
 
 Config = dict[str, Any]

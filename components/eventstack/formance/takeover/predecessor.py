@@ -4,23 +4,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from eventstack.core.differences import dig
-from eventstack.core.plan import Planned
-from eventstack.core.problems import Findings
-from eventstack.core.versions import parse_version
+from eventstack.adoption.ending import Ending
+from eventstack.adoption.predecessor import Predecessor
+from eventstack.adoption.step import ADOPTION, before_adoption
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.formance.neighbours import origin_of
 from eventstack.formance.takeover import records
 from eventstack.formance.takeover.pause.kind import plan_pause
-from eventstack.kube.ending import Ending
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, annotation
-from eventstack.objects.adoption.kind import ADOPTION, before_adoption
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.plan import Planned
+from eventstack.model.problems import Findings
+from eventstack.model.versions import parse_version
 from eventstack.stack.definition import Module
 from eventstack.stack.plan import postgres
-from eventstack.stack.predecessor import Predecessor
 
 if TYPE_CHECKING:
-    from eventstack.kube.cluster import Cluster
+    from eventstack.clients.kubernetes.cluster import Cluster
     from eventstack.stack.plan.stack import StackPlan
 
 _MIGRATED = "formance.com/module-version"

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from eventstack.core.differences import dig
-from eventstack.formance.operator.kinds import API_VERSION
-from eventstack.kube.ending import Ending, leaves_first, owners_of
-from eventstack.kube.former import former_of
-from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.adoption.ending import Ending, leaves_first, owners_of
+from eventstack.adoption.former import former_of
+from eventstack.importer.formance.kinds import API_VERSION
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 
 if TYPE_CHECKING:
-    from eventstack.kube.cluster import Cluster
+    from eventstack.clients.kubernetes.cluster import Cluster
 
 POLICIES = ("default-deny-ingress", "allow-gateway-ingress", "allow-from-gateway")
 """Even for a paused Stack, the operator rewrites or deletes the NetworkPolicies of these names."""

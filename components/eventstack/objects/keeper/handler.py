@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 import pulumi
 from pulumi import dynamic
 
-from eventstack.core import consent
-from eventstack.core.consent import Loss, warn_once
+from eventstack.clients.kubernetes.access import cluster_from, owner_in
+from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.engine.guard import lists
 from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from, owner_in
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.kube.ownership import is_ours
+from eventstack.guard import consent
+from eventstack.guard.consent import Loss, warn_once
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.objects.claim import CLAIM, claim_loss
 from eventstack.objects.deletion import await_deletion, delete_all
 from eventstack.objects.handler import replacements

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, GIVEN, KEEPER, WHOSE, Plan, Planned
+from eventstack.model.kind import Kind
+from eventstack.model.plan import CLUSTER, GIVEN, KEEPER, WHOSE, Plan, Planned
 from eventstack.objects.kind import ObjectKind
 
 

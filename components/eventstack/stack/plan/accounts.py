@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eventstack.kube.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, present
 from eventstack.stack.definition import Stack
 from eventstack.stack.plan.objects import stack_object
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from eventstack.broker.kinds.bucket.kind import KIND as BUCKET
+from eventstack.broker.nats.bucket.kind import KIND as BUCKET
 from eventstack.broker.subjects import overlap
-from eventstack.core.differences import dig
-from eventstack.core.plan import Planned
-from eventstack.core.problems import Findings
+from eventstack.model.differences import dig
+from eventstack.model.plan import Planned
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.labels import MODULE
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from eventstack.core.opaque import Value
-from eventstack.core.problems import Findings
-from eventstack.core.sensitive import MAX_FILE_BYTES
+from eventstack.model.opaque import Value
+from eventstack.model.problems import Findings
+from eventstack.model.sensitive import MAX_FILE_BYTES
 from eventstack.stack.spec.service import ConfigSpec
 from eventstack.stack.spec.values import DATA_KEY
 

@@ -2,10 +2,10 @@
 
 from eventstack.broker import variables
 from eventstack.broker.stack_plan import Wiring
-from eventstack.core.opaque import Value
-from eventstack.core.problems import Findings
-from eventstack.kube.manifests import present
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.opaque import Value
+from eventstack.model.problems import Findings
 
 JETSTREAM = "pubsub.jetstream"
 _IN_FULL = "Write the component in full, with `type` and `metadata`."

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from eventstack.broker.subjects import covers
-from eventstack.core.differences import dig
-from eventstack.core.opaque import Opaque, Value
-from eventstack.core.plan import Plan
-from eventstack.core.problems import Findings, choose_from, did_you_mean
 from eventstack.dapr.sidecar import APP_ID, APP_PORT
-from eventstack.kube.manifests import Manifest, annotation, present
-from eventstack.kube.names import fit_name
-from eventstack.kube.uses import DAPR_HASH, Use
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, annotation, present
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.kubernetes.uses import DAPR_HASH, Use
+from eventstack.model.opaque import Opaque, Value
+from eventstack.model.plan import Plan
+from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.plan.dapr_broker import JETSTREAM, broker_component, durable_reader
 from eventstack.stack.plan.data import DataObjects

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from eventstack.core.opaque import Given, Value, derive
-from eventstack.core.problems import Findings
-from eventstack.core.sensitive import FromSecret
-from eventstack.kube.manifests import Manifest, annotation, present
-from eventstack.kube.names import is_dns_subdomain
-from eventstack.kube.uses import encode
+from eventstack.model.kubernetes.manifests import Manifest, annotation, present
+from eventstack.model.kubernetes.names import is_dns_subdomain
+from eventstack.model.kubernetes.uses import encode
+from eventstack.model.opaque import Given, Value, derive
+from eventstack.model.problems import Findings
+from eventstack.model.sensitive import FromSecret
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.generated.kind import GeneratedKey, encrypting_marks, generated_value
 from eventstack.stack.lineage import title_of

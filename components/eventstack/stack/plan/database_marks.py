@@ -6,7 +6,7 @@ The names come in as psql variables, so no text of a user's is ever part of the 
 from collections.abc import Sequence
 from typing import Literal
 
-from eventstack.core.owner import former_environment, split_mark, with_title, without_organization
+from eventstack.model.owner import former_environment, split_mark, with_title, without_organization
 
 Use = Literal["alone", "lasting", "shared"]
 """`alone` is an ephemeral stack's, `lasting` any other's, and `shared` takes the database whoever made it."""

@@ -10,8 +10,8 @@ import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eventstack.core.opaque import Value, derive
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.opaque import Value, derive
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.generated.kind import generated_value
 

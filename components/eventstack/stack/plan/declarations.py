@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.core.merge import with_model
-from eventstack.core.problems import Findings, choose_from
-from eventstack.core.spec import Spec, parse
+from eventstack.model.merge import with_model
+from eventstack.model.problems import Findings, choose_from
+from eventstack.model.spec import Spec, parse
 from eventstack.stack.definition import ANY_VERSION, Catalog, Declaration, ModuleDefinition, NoOptions
 from eventstack.stack.plan.images import split_image
 from eventstack.stack.spec.module import ModuleSpec

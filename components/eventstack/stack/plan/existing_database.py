@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from eventstack.core.opaque import substitute
-from eventstack.core.plan import Planned
+from eventstack.model.opaque import substitute
+from eventstack.model.plan import Planned
 from eventstack.stack.kinds.run.kind import MUST_EXIST
 
 _REQUIRE_SQL = r"""SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, HINT = %L; END',

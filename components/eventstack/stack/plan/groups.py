@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from eventstack.broker.variables import client_settings
-from eventstack.core.opaque import Value, concat, derive
+from eventstack.model.opaque import Value, concat, derive
 from eventstack.stack.definition import ContainerContext, Module, Stack, VariableGroup
 from eventstack.stack.plan.postgres import postgres_variables
 from eventstack.stack.spec.module import Urls

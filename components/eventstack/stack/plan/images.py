@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from eventstack.core.opaque import Value, concat
-from eventstack.core.versions import parse_version
+from eventstack.model.opaque import Value, concat
+from eventstack.model.versions import parse_version
 
 _FIXED_TAG = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7}|@sha256:")
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.core.merge import merge, merge_specs
+from eventstack.model.merge import merge, merge_specs
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings, WorkloadSettings
 

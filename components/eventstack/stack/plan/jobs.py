@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.core.opaque import Value, concat, derive
-from eventstack.core.plan import OWNER
-from eventstack.core.problems import Findings
-from eventstack.core.versions import at_least, parse_version
-from eventstack.kube.manifests import Manifest, present
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.opaque import Value, concat, derive
+from eventstack.model.plan import OWNER
+from eventstack.model.problems import Findings
+from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.definition import Module
 from eventstack.stack.kinds.run.kind import CREATE_LOGIN, MARK_DATABASE, RETIRE_LOGINS, Run
 from eventstack.stack.labels import MODULE, STACK, STEP

@@ -5,9 +5,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from eventstack.broker.stack_plan import Wiring
-from eventstack.core.problems import Findings
-from eventstack.kube import keda
-from eventstack.kube.manifests import Manifest, annotated, present
+from eventstack.model.kubernetes import keda
+from eventstack.model.kubernetes.manifests import Manifest, annotated, present
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Stack
 from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.spec.pods import WorkloadSettings

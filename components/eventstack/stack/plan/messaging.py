@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from eventstack.broker.dead_letters import one_copy_each
-from eventstack.broker.kinds.publishers.kind import ELSEWHERE
 from eventstack.broker.layout import Layout, Presence
+from eventstack.broker.nats.publishers.kind import ELSEWHERE
 from eventstack.broker.sharing import check_sharing
 from eventstack.broker.site import ObservedBroker, broker_outputs, site_of
 from eventstack.broker.spec import Stores, Traffic
 from eventstack.broker.stack_plan import Subscription, plan_stack_broker
 from eventstack.broker.stores import places_of, plan_stores, presence_of
 from eventstack.broker.wiring import Links, Party, wire
-from eventstack.core.plan import Box, Plan, Planned
-from eventstack.core.problems import Findings, choose_from
+from eventstack.model.plan import Box, Plan, Planned
+from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.outputs import module_boxes

@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.core.merge import merge
-from eventstack.core.opaque import substitute, wrap_outputs
-from eventstack.core.problems import Findings, did_you_mean
-from eventstack.core.sensitive import FromSecret
-from eventstack.core.spec import parse, to_data
-from eventstack.core.versions import at_least, parse_version
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.merge import merge
+from eventstack.model.opaque import substitute, wrap_outputs
+from eventstack.model.problems import Findings, did_you_mean
+from eventstack.model.sensitive import FromSecret
+from eventstack.model.spec import parse, to_data
+from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.definition import Client, Declaration, Module, ModuleContext, Service, Stack
 from eventstack.stack.plan.images import may_move
 from eventstack.stack.plan.inheritance import inherit, override

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.core.merge import without_nulls
-from eventstack.core.problems import Findings
 from eventstack.dapr.sidecar import APP_ID
-from eventstack.kube.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.merge import without_nulls
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import MODULE, NAME
 from eventstack.stack.plan.objects import pod_selector, stack_object

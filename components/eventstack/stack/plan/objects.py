@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.kube.manifests import Manifest, ObjectId, new_object
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object
 from eventstack.stack.definition import Service, Stack
 from eventstack.stack.labels import MODULE, NAME, STACK
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from eventstack.core.problems import Findings, choose_from
+from eventstack.model.problems import Findings, choose_from
 
 
 def depth_first(graph: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[str]]]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eventstack.core.opaque import concat
-from eventstack.core.plan import Arrow, Box, Plan
 from eventstack.dapr.service import service_name
-from eventstack.kube.manifests import present
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.opaque import concat
+from eventstack.model.plan import Arrow, Box, Plan
 from eventstack.stack.definition import Module, Service, Stack
 
 

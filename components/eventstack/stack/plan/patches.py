@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from eventstack.core.merge import KubernetesObject, merge, without_nulls
-from eventstack.core.problems import Findings, choose_from
-from eventstack.kube.manifests import Manifest, identify
-from eventstack.kube.metadata import metadata_mistake
-from eventstack.kube.names import MANAGED_BY
-from eventstack.kube.uses import pod_spec, uses_of
+from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.kubernetes.metadata import metadata_mistake
+from eventstack.model.kubernetes.names import MANAGED_BY
+from eventstack.model.kubernetes.uses import pod_spec, uses_of
+from eventstack.model.merge import KubernetesObject, merge, without_nulls
+from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Stack
 from eventstack.stack.labels import STEP
 from eventstack.stack.plan.data import encoded

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eventstack.core.merge import merge, without_nulls
-from eventstack.core.problems import Findings
-from eventstack.kube.manifests import present
-from eventstack.kube.names import MANAGED_BY, fit_name
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.names import MANAGED_BY, fit_name
+from eventstack.model.merge import merge, without_nulls
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Catalog, ContainerContext, Module, Service, Stack
 from eventstack.stack.plan import postgres
 from eventstack.stack.plan.data import DataObjects

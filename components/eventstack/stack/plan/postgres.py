@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
-from eventstack.core.merge import merge_specs
-from eventstack.core.opaque import Value, concat, derive
-from eventstack.core.plan import OWNER
+from eventstack.model.merge import merge_specs
+from eventstack.model.opaque import Value, concat, derive
+from eventstack.model.plan import OWNER
 from eventstack.stack.definition import ContainerContext, Module, Stack
 from eventstack.stack.plan.database_marks import MADE_BY, Use
 from eventstack.stack.plan.database_roles import own_role

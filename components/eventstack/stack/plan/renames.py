@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from eventstack.broker.account import Account
 from eventstack.broker.stack_plan import Wiring
-from eventstack.core.differences import dig
-from eventstack.core.plan import Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.names import fit_name
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.plan import Planned
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import MODULE, NAME, STACK

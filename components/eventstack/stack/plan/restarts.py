@@ -6,9 +6,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from eventstack.core.opaque import derive, opaque_parts
-from eventstack.kube.manifests import Manifest, annotated
-from eventstack.kube.uses import VALUES_HASH, Use, uses_of
+from eventstack.model.kubernetes.manifests import Manifest, annotated
+from eventstack.model.kubernetes.uses import VALUES_HASH, Use, uses_of
+from eventstack.model.opaque import derive, opaque_parts
 from eventstack.stack.kinds.generated.kind import SALT
 
 Holders = Mapping[tuple[str, str], Manifest]

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.core.merge import merge_specs
-from eventstack.core.opaque import Value
-from eventstack.kube.manifests import Manifest, present
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.merge import merge_specs
+from eventstack.model.opaque import Value
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.plan.workloads import service_findings

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from eventstack.core.differences import dig
-from eventstack.core.plan import Planned
 from eventstack.dapr.service_kind import plan_dapr_service
-from eventstack.kube.manifests import Manifest, identify
-from eventstack.kube.names import STATEFUL, fit_name
-from eventstack.kube.uses import Use, uses_of
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.kubernetes.names import STATEFUL, fit_name
+from eventstack.model.kubernetes.uses import Use, uses_of
+from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.namespace.kind import NAMESPACE

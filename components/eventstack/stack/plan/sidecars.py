@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from eventstack.core.problems import Findings, choose_from
-from eventstack.kube.manifests import present
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.probes import probes, uses_own_port
 from eventstack.stack.plan.volumes import Json

@@ -8,14 +8,14 @@ from typing import Any
 from eventstack.broker.layout import Layout, Presence
 from eventstack.broker.site import ObservedBroker
 from eventstack.broker.stack_plan import wiring_for
-from eventstack.core.opaque import holds_secret
-from eventstack.core.plan import CLUSTER, WHOSE, Plan
-from eventstack.core.problems import Findings
-from eventstack.core.spec import to_data
-from eventstack.core.urls import warn_of_secrets
 from eventstack.dapr.plan import compare_internal_ports, services_for
-from eventstack.kube.manifests import Manifest, annotated, identify
-from eventstack.kube.names import is_dns_label
+from eventstack.model.kubernetes.manifests import Manifest, annotated, identify
+from eventstack.model.kubernetes.names import is_dns_label
+from eventstack.model.opaque import holds_secret
+from eventstack.model.plan import CLUSTER, WHOSE, Plan
+from eventstack.model.problems import Findings
+from eventstack.model.spec import to_data
+from eventstack.model.urls import warn_of_secrets
 from eventstack.stack.definition import Catalog, Module, Stack
 from eventstack.stack.kinds.generated.kind import plan_generated
 from eventstack.stack.kinds.namespace.kind import plan_namespace

@@ -7,11 +7,11 @@ place, outlive it, and are guarded like any other claim.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eventstack.core.plan import OWNER
-from eventstack.core.problems import Findings
-from eventstack.kube import names
-from eventstack.kube.manifests import Manifest, present
-from eventstack.kube.names import STATEFUL, fit_name
+from eventstack.model.kubernetes import names
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.names import STATEFUL, fit_name
+from eventstack.model.plan import OWNER
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import NAME
 from eventstack.stack.plan.objects import stack_labels, stack_object

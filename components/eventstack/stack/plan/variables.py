@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eventstack.core.opaque import Opaque, Value, derive
-from eventstack.core.problems import Findings, choose_from, did_you_mean
-from eventstack.core.sensitive import FromSecret
-from eventstack.kube.manifests import present
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.opaque import Opaque, Value, derive
+from eventstack.model.problems import Findings, choose_from, did_you_mean
+from eventstack.model.sensitive import FromSecret
 from eventstack.stack.definition import Catalog, ContainerContext, VariableGroup
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.order import depth_first

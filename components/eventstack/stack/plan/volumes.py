@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eventstack.core.opaque import Value
-from eventstack.kube.manifests import present
-from eventstack.kube.names import fit_name
+from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.opaque import Value
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.plan import postgres
 from eventstack.stack.plan.data import DataObjects, declared_data

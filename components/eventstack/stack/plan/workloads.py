@@ -7,10 +7,10 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.stack_plan import Subscription
-from eventstack.core.problems import Findings
 from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
-from eventstack.kube.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.plan.inheritance import inherit

@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 from pydantic import Field, PlainValidator, model_validator
 
-from eventstack.core.opaque import Value, concat, derive, holds_secret
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import AnyReference, TextOrSensitive, as_bytes, parse_text_or_sensitive
-from eventstack.core.spec import Spec
+from eventstack.model.opaque import Value, concat, derive, holds_secret
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import AnyReference, TextOrSensitive, as_bytes, parse_text_or_sensitive
+from eventstack.model.spec import Spec
 
 
 class UrlEncoded(Spec):

@@ -8,14 +8,14 @@ from pydantic.json_schema import SkipJsonSchema
 
 from eventstack.broker.spec import ConsumerName, Traffic
 from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
-from eventstack.core.merge import Options
-from eventstack.core.opaque import Opaque
-from eventstack.core.owner import one_or_more
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import REFERENCES, FromEnv, Text
-from eventstack.core.spec import Count, Spec
-from eventstack.core.urls import PublicUrl
-from eventstack.kube.names import DnsLabel
+from eventstack.model.kubernetes.names import DnsLabel
+from eventstack.model.merge import Options
+from eventstack.model.opaque import Opaque
+from eventstack.model.owner import one_or_more
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import REFERENCES, FromEnv, Text
+from eventstack.model.spec import Count, Spec
+from eventstack.model.urls import PublicUrl
 from eventstack.stack.spec.pods import PodSettings, Program
 from eventstack.stack.spec.postgres import PostgresSpec
 from eventstack.stack.spec.service import ServiceSpec
@@ -38,13 +38,15 @@ _Schedule = Annotated[
 
 
 class JobSpec(PodSettings, Program):
-    backoff_limit: Count = Field(0, description="Retries within one `up`.")
+    backoff_limit: Count = Field(default=0, description="Retries within one `up`.")
 
 
 class Migration(JobSpec):
-    shutdown: bool = Field(False, description="Stops the module's pods first, and brings them back afterwards.")
-    concurrent: bool = Field(False, description="Rolls the pods out while it runs, not after it.")
-    allow_downgrade: bool = Field(True, description="If false, a version below the last migrated one is refused.")
+    shutdown: bool = Field(default=False, description="Stops the module's pods first, and brings them back afterwards.")
+    concurrent: bool = Field(default=False, description="Rolls the pods out while it runs, not after it.")
+    allow_downgrade: bool = Field(
+        default=True, description="If false, a version below the last migrated one is refused."
+    )
 
     @model_validator(mode="after")
     def _one_order(self) -> Self:
@@ -54,13 +56,17 @@ class Migration(JobSpec):
 
 
 class Database(Spec):
-    name: _DatabaseName | None = Field(None, description="By default `<stack>-<module>`.")
-    shared: bool = Field(False, description="Uses it whoever made it, also in an ephemeral stack. It is never dropped.")
-    migrate: Migration | None = Field(None, description="Runs once for each version. `args` default to `[migrate]`.")
-    role: Literal["administrator", "own"] = Field(
-        "administrator", description="With `own`, the module gets a login that owns this database and no other."
+    name: _DatabaseName | None = Field(default=None, description="By default `<stack>-<module>`.")
+    shared: bool = Field(
+        default=False, description="Uses it whoever made it, also in an ephemeral stack. It is never dropped."
     )
-    rotation: Count = Field(0, description="Change it to give `role: own` a new password.")
+    migrate: Migration | None = Field(
+        default=None, description="Runs once for each version. `args` default to `[migrate]`."
+    )
+    role: Literal["administrator", "own"] = Field(
+        default="administrator", description="With `own`, the module gets a login that owns this database and no other."
+    )
+    rotation: Count = Field(default=0, description="Change it to give `role: own` a new password.")
 
     @model_validator(mode="after")
     def _one_owner(self) -> Self:
@@ -74,24 +80,24 @@ class Database(Spec):
 class Hook(JobSpec):
     name: DnsLabel = Field(description="Unique among the hooks of its phase and threshold.")
     since: Threshold | None = Field(
-        None, description="Runs once, when the module reaches this version. Without it, once for each version."
+        default=None, description="Runs once, when the module reaches this version. Without it, once for each version."
     )
 
 
 class CronJobSpec(JobSpec):
     schedule: _Schedule = Field(description="As in a CronJob.")
-    name: DnsLabel | None = Field(None, max_length=52, description="By default `<module>-<key>`.")
-    suspend: bool = Field(False, description="As in a CronJob.")
-    time_zone: str | None = Field(None, description="As in a CronJob.")
-    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = Field("Forbid", description="As in a CronJob.")
+    name: DnsLabel | None = Field(default=None, max_length=52, description="By default `<module>-<key>`.")
+    suspend: bool = Field(default=False, description="As in a CronJob.")
+    time_zone: str | None = Field(default=None, description="As in a CronJob.")
+    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = Field(default="Forbid", description="As in a CronJob.")
 
 
 class Consumption(ConsumerSettings):
-    sources: tuple[str, ...] = Field((), alias="from", description="The modules whose events it reads.")
+    sources: tuple[str, ...] = Field(default=(), alias="from", description="The modules whose events it reads.")
 
 
 class OutsideConsumption(Consumption):
-    group: ConsumerName | None = Field(None, description="The queue group. By default the consumer's name.")
+    group: ConsumerName | None = Field(default=None, description="The queue group. By default the consumer's name.")
 
 
 Consumes = Annotated[Consumption, or_its_sources(Consumption)]
@@ -99,8 +105,8 @@ OutsideConsumes = Annotated[OutsideConsumption, or_its_sources(OutsideConsumptio
 
 
 class Urls(Spec):
-    stack: PublicUrl | None = Field(None, description="`STACK_URL`: where services reach the stack's API.")
-    issuer: PublicUrl | None = Field(None, description="`AUTH_ISSUER`. A path is taken from `STACK_URL`.")
+    stack: PublicUrl | None = Field(default=None, description="`STACK_URL`: where services reach the stack's API.")
+    issuer: PublicUrl | None = Field(default=None, description="`AUTH_ISSUER`. A path is taken from `STACK_URL`.")
 
 
 def _digest(digest: str | Opaque) -> str | Opaque:
@@ -124,36 +130,39 @@ _READ_EARLIER = BeforeValidator(_not_a_source, json_schema_input_type=str | From
 class ModuleSpec(ServiceSpec, Traffic):
     """Without `services` it is itself one HTTP service. With them, its settings are their defaults."""
 
-    origin: str | None = Field(None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
-    definition: SkipJsonSchema[Any] = Field(None, description="In Python: a ModuleDefinition, or one function.")
-    options: Options = Field({}, description="The definition's own options.")
+    origin: str | None = Field(default=None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
+    definition: SkipJsonSchema[Any] = Field(default=None, description="In Python: a ModuleDefinition, or one function.")
+    options: Options = Field(default={}, description="The definition's own options.")
     version: Annotated[Tag, _READ_EARLIER] | None = Field(
-        None, description="The image's tag, or `{env: NAME}`. By default from `image`, or `versionSet`."
+        default=None, description="The image's tag, or `{env: NAME}`. By default from `image`, or `versionSet`."
     )
     digest: Annotated[Text, AfterValidator(_digest), _READ_EARLIER] | None = Field(
-        None, description="Pins the module's image. It may be `{env: NAME}` too."
+        default=None, description="Pins the module's image. It may be `{env: NAME}` too."
     )
     versions: "dict[Threshold, ModuleSpec]" = Field(
-        {}, description="Further settings by version. Only the highest threshold that `version` reaches applies."
+        default={},
+        description="Further settings by version. Only the highest threshold that `version` reaches applies.",
     )
     renamed_from: Annotated[tuple[_FormerName, ...], one_or_more(_FormerName)] = Field(
-        (), description="Its former name or `stack/name`, which its data keeps. Several go from the first on."
+        default=(), description="Its former name or `stack/name`, which its data keeps. Several go from the first on."
     )
-    disabled: bool | None = Field(None, description="Removes its objects. Its database and keys are kept.")
-    adopt: bool | None = Field(None, description="Like the stack's, for what this module has and uses.")
-    opt_in: bool = Field(False, description="It runs only where `disabled: false` is set.")
-    depends_on: tuple[str, ...] = Field((), description="Modules that are ready before this one starts.")
+    disabled: bool | None = Field(default=None, description="Removes its objects. Its database and keys are kept.")
+    adopt: bool | None = Field(default=None, description="Like the stack's, for what this module has and uses.")
+    opt_in: bool = Field(default=False, description="It runs only where `disabled: false` is set.")
+    depends_on: tuple[str, ...] = Field(default=(), description="Modules that are ready before this one starts.")
     services: dict[DnsLabel, ServiceSpec] = Field(
-        {}, description="Named `<module>-<key>`, or `<module>` where the key is the module's name."
+        default={}, description="Named `<module>-<key>`, or `<module>` where the key is the module's name."
     )
-    database: Database | None = Field(None, description="Gives it a database and the `postgres` variables.")
-    postgres: PostgresSpec | None = Field(None, description="Merged over the stack's.")
-    consumes: Consumes | None = Field(None, description="Modules to read, or `from` with the consumer's settings.")
-    pre_upgrade: tuple[Hook, ...] = Field((), description="Jobs that run before the migration.")
-    post_upgrade: tuple[Hook, ...] = Field((), description="Jobs that run once all the stack's pods are ready.")
-    cron_jobs: dict[DnsLabel, CronJobSpec] = Field({}, description="CronJobs.")
+    database: Database | None = Field(default=None, description="Gives it a database and the `postgres` variables.")
+    postgres: PostgresSpec | None = Field(default=None, description="Merged over the stack's.")
+    consumes: Consumes | None = Field(
+        default=None, description="Modules to read, or `from` with the consumer's settings."
+    )
+    pre_upgrade: tuple[Hook, ...] = Field(default=(), description="Jobs that run before the migration.")
+    post_upgrade: tuple[Hook, ...] = Field(default=(), description="Jobs that run once all the stack's pods are ready.")
+    cron_jobs: dict[DnsLabel, CronJobSpec] = Field(default={}, description="CronJobs.")
     stop_removed_services: bool = Field(
-        False, description="Stops services that are no longer declared before the new ones start, not after."
+        default=False, description="Stops services that are no longer declared before the new ones start, not after."
     )
-    provides: Urls | None = Field(None, description="URLs that this module gives the whole stack.")
-    objects: tuple[ExtraObject, ...] = Field((), description="Like the stack's, while the module is enabled.")
+    provides: Urls | None = Field(default=None, description="URLs that this module gives the whole stack.")
+    objects: tuple[ExtraObject, ...] = Field(default=(), description="Like the stack's, while the module is enabled.")

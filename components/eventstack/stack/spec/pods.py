@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Text
-from eventstack.core.spec import Count, Shape, Spec
-from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Text
+from eventstack.model.spec import Count, Shape, Spec
 from eventstack.stack.spec.ports import ExtraPort, PortName, Probe
 from eventstack.stack.spec.values import Duration, ImageName, Resources, VariableName, VariableValue, matching
 
@@ -21,10 +21,10 @@ class EnvSource(Spec):
 
     rivals = ("secret", "config_map")
 
-    secret: ObjectName | None = Field(None, description="The name of a Secret.")
-    config_map: ObjectName | None = Field(None, description="The name of a ConfigMap.")
-    prefix: VariableName | None = Field(None, description="Put before each key.")
-    optional: bool = Field(False, description="Whether it may be missing.")
+    secret: ObjectName | None = Field(default=None, description="The name of a Secret.")
+    config_map: ObjectName | None = Field(default=None, description="The name of a ConfigMap.")
+    prefix: VariableName | None = Field(default=None, description="Put before each key.")
+    optional: bool = Field(default=False, description="Whether it may be missing.")
 
     @model_validator(mode="after")
     def _has_source(self) -> Self:
@@ -37,35 +37,43 @@ class ContainerSettings(Spec):
     keeps_nulls = frozenset({"env", "securityContext", "podSecurityContext"})
 
     env: dict[VariableName, VariableValue | None] = Field(
-        {}, description="Variables. In plain text, `$(VAR)` expands; `null` removes one that a group sets."
+        default={}, description="Variables. In plain text, `$(VAR)` expands; `null` removes one that a group sets."
     )
-    env_from: tuple[EnvSource, ...] = Field((), description="Whole Secrets and ConfigMaps. `env` and the groups win.")
-    env_prefix: VariableName | None = Field(None, description="Put before each variable's name, except `STACK`.")
-    groups: dict[str, bool] = Field({}, description="Turns groups of variables on or off.")
-    resources: Resources = Field({}, description="Requests and limits.")
-    security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
-    volume_mounts: tuple[Shape, ...] = Field((), description="Mounts of `volumes`.")
-    writable_tmp: bool = Field(True, description="Mounts an empty `/tmp` where the root file system is read-only.")
+    env_from: tuple[EnvSource, ...] = Field(
+        default=(), description="Whole Secrets and ConfigMaps. `env` and the groups win."
+    )
+    env_prefix: VariableName | None = Field(
+        default=None, description="Put before each variable's name, except `STACK`."
+    )
+    groups: dict[str, bool] = Field(default={}, description="Turns groups of variables on or off.")
+    resources: Resources = Field(default={}, description="Requests and limits.")
+    security_context: Shape = Field(default={}, description="Merged over defaults that pass the `restricted` level.")
+    volume_mounts: tuple[Shape, ...] = Field(default=(), description="Mounts of `volumes`.")
+    writable_tmp: bool = Field(
+        default=True, description="Mounts an empty `/tmp` where the root file system is read-only."
+    )
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
-        None, description="By default `IfNotPresent` for a version or a digest, and `Always` for other tags."
+        default=None, description="By default `IfNotPresent` for a version or a digest, and `Always` for other tags."
     )
-    debug: bool = Field(False, description="Sets `DEBUG`, as the stack's key does.")
-    dev: bool = Field(False, description="Sets `DEV`, as the stack's key does.")
+    debug: bool = Field(default=False, description="Sets `DEBUG`, as the stack's key does.")
+    dev: bool = Field(default=False, description="Sets `DEV`, as the stack's key does.")
 
 
 class Program(ContainerSettings):
-    image: ImageName | None = Field(None, description="Without a tag or digest, it gets the module's version.")
-    command: tuple[Text, ...] = Field((), description="As in a container.")
-    args: tuple[Text, ...] = Field((), description="As in a container.")
+    image: ImageName | None = Field(default=None, description="Without a tag or digest, it gets the module's version.")
+    command: tuple[Text, ...] = Field(default=(), description="As in a container.")
+    args: tuple[Text, ...] = Field(default=(), description="As in a container.")
 
 
 class Sidecar(Program):
     """Starts before the pod's other containers and ends after them. It needs Kubernetes 1.29."""
 
-    ports: dict[PortName, ExtraPort] = Field({}, description="Like a service's. Probes ask the first by name.")
-    startup: Probe | None = Field(None, description="Like a service's. The other containers wait until it passes.")
-    readiness: Probe | None = Field(None, description="Like a service's. By default there is none.")
-    liveness: Probe | None = Field(None, description="Like a service's.")
+    ports: dict[PortName, ExtraPort] = Field(default={}, description="Like a service's. Probes ask the first by name.")
+    startup: Probe | None = Field(
+        default=None, description="Like a service's. The other containers wait until it passes."
+    )
+    readiness: Probe | None = Field(default=None, description="Like a service's. By default there is none.")
+    liveness: Probe | None = Field(default=None, description="Like a service's.")
 
     @model_validator(mode="after")
     def _mounts_are_whole(self) -> Self:
@@ -75,24 +83,30 @@ class Sidecar(Program):
 
 
 class PodSettings(ContainerSettings):
-    labels: Labels = Field({}, description="For the objects and their pods.")
-    annotations: Annotations = Field({}, description="For the Deployment, Job or CronJob.")
-    pod_annotations: Annotations = Field({}, description="For the pods.")
-    node_selector: Labels = Field({}, description="As in a pod.")
-    tolerations: tuple[Shape, ...] = Field((), description="As in a pod.")
-    affinity: Shape = Field({}, description="As in a pod.")
+    labels: Labels = Field(default={}, description="For the objects and their pods.")
+    annotations: Annotations = Field(default={}, description="For the Deployment, Job or CronJob.")
+    pod_annotations: Annotations = Field(default={}, description="For the pods.")
+    node_selector: Labels = Field(default={}, description="As in a pod.")
+    tolerations: tuple[Shape, ...] = Field(default=(), description="As in a pod.")
+    affinity: Shape = Field(default={}, description="As in a pod.")
     topology_spread_constraints: tuple[Shape, ...] = Field(
-        (), description="As in a pod. `labelSelector` defaults to the pod's own."
+        default=(), description="As in a pod. `labelSelector` defaults to the pod's own."
     )
-    priority_class_name: ObjectName | None = Field(None, description="As in a pod.")
-    service_account_name: ObjectName | None = Field(None, description="One of `serviceAccounts`, or an existing one.")
-    termination_grace_period_seconds: Count | None = Field(None, description="As in a pod.")
-    pod_security_context: Shape = Field({}, description="Merged over defaults that pass the `restricted` level.")
-    enable_service_links: bool = Field(False, description="As in a pod: variables for each Service of the namespace.")
-    volumes: tuple[Shape, ...] = Field((), description="As in a pod.")
-    sidecars: dict[DnsLabel, Sidecar] = Field({}, description="Further containers, in Jobs too.")
+    priority_class_name: ObjectName | None = Field(default=None, description="As in a pod.")
+    service_account_name: ObjectName | None = Field(
+        default=None, description="One of `serviceAccounts`, or an existing one."
+    )
+    termination_grace_period_seconds: Count | None = Field(default=None, description="As in a pod.")
+    pod_security_context: Shape = Field(
+        default={}, description="Merged over defaults that pass the `restricted` level."
+    )
+    enable_service_links: bool = Field(
+        default=False, description="As in a pod: variables for each Service of the namespace."
+    )
+    volumes: tuple[Shape, ...] = Field(default=(), description="As in a pod.")
+    sidecars: dict[DnsLabel, Sidecar] = Field(default={}, description="Further containers, in Jobs too.")
     timeout: Duration | None = Field(
-        None, description="How long `up` waits. By default 10 minutes for a rollout and 30 for a Job."
+        default=None, description="How long `up` waits. By default 10 minutes for a rollout and 30 for a Job."
     )
 
     @model_validator(mode="after")
@@ -103,18 +117,18 @@ class PodSettings(ContainerSettings):
 
 
 class Autoscaler(Spec):
-    min_replicas: Count = Field(1, description="The fewest pods. With `lag`, it may be 0.")
-    max_replicas: Count | None = Field(None, description="The most pods. Required, here or at an outer level.")
+    min_replicas: Count = Field(default=1, description="The fewest pods. With `lag`, it may be 0.")
+    max_replicas: Count | None = Field(default=None, description="The most pods. Required, here or at an outer level.")
     cpu: Count = Field(
-        80,
+        default=80,
         ge=1,
         description="The target, in percent of the CPU request. Unused with `metrics`; with `lag`, only if set.",
     )
     lag: Count | None = Field(
-        None, ge=1, description="Scales by KEDA: the waiting messages for each pod, per consumer."
+        default=None, ge=1, description="Scales by KEDA: the waiting messages for each pod, per consumer."
     )
-    metrics: tuple[Shape, ...] = Field((), description="As in a HorizontalPodAutoscaler.")
-    behavior: Shape = Field({}, description="As in a HorizontalPodAutoscaler.")
+    metrics: tuple[Shape, ...] = Field(default=(), description="As in a HorizontalPodAutoscaler.")
+    behavior: Shape = Field(default={}, description="As in a HorizontalPodAutoscaler.")
 
     @property
     def follows_cpu(self) -> bool:
@@ -124,29 +138,38 @@ class Autoscaler(Spec):
 class DisruptionBudget(Spec):
     rivals = ("min_available", "max_unavailable")
 
-    min_available: _Share | None = Field(None, description="A count or a percentage.")
-    max_unavailable: _Share | None = Field(None, description="A count or a percentage. With neither key, 1.")
+    min_available: _Share | None = Field(default=None, description="A count or a percentage.")
+    max_unavailable: _Share | None = Field(default=None, description="A count or a percentage. With neither key, 1.")
 
 
 class RollingUpdate(Spec):
-    max_surge: _Share = Field(1, description="Extra pods during a rollout.")
-    max_unavailable: _Share = Field(0, description="Missing pods during a rollout.")
+    max_surge: _Share = Field(default=1, description="Extra pods during a rollout.")
+    max_unavailable: _Share = Field(default=0, description="Missing pods during a rollout.")
 
 
 class WorkloadSettings(PodSettings):
     rivals = ("replicas", "autoscaler")
 
-    replicas: Count | None = Field(None, description="With neither this nor `autoscaler`, a manual scale is kept.")
-    autoscaler: Autoscaler | None = Field(None, description="Adds a HorizontalPodAutoscaler, or a ScaledObject.")
-    disruption_budget: DisruptionBudget | None = Field(None, description="Adds a PodDisruptionBudget.")
-    strategy: Literal["RollingUpdate", "Recreate"] = Field("RollingUpdate", description="How pods are replaced.")
-    rolling_update: RollingUpdate = Field(RollingUpdate.model_construct(), description="The pace of a rollout.")
-    drain_seconds: Count = Field(
-        5, description="How long an HTTP pod serves on while it leaves its Service. Above 0 needs Kubernetes 1.30."
+    replicas: Count | None = Field(
+        default=None, description="With neither this nor `autoscaler`, a manual scale is kept."
     )
-    target_by_number: bool = Field(False, description="The Service finds the pods' ports by number, not by name.")
-    service_annotations: Annotations = Field({}, description="For the Service.")
+    autoscaler: Autoscaler | None = Field(
+        default=None, description="Adds a HorizontalPodAutoscaler, or a ScaledObject."
+    )
+    disruption_budget: DisruptionBudget | None = Field(default=None, description="Adds a PodDisruptionBudget.")
+    strategy: Literal["RollingUpdate", "Recreate"] = Field(
+        default="RollingUpdate", description="How pods are replaced."
+    )
+    rolling_update: RollingUpdate = Field(default=RollingUpdate.model_construct(), description="The pace of a rollout.")
+    drain_seconds: Count = Field(
+        default=5,
+        description="How long an HTTP pod serves on while it leaves its Service. Above 0 needs Kubernetes 1.30.",
+    )
+    target_by_number: bool = Field(
+        default=False, description="The Service finds the pods' ports by number, not by name."
+    )
+    service_annotations: Annotations = Field(default={}, description="For the Service.")
 
 
 class InitContainer(Program):
-    name: DnsLabel | None = Field(None, description="By default `init-<service>`, then numbered.")
+    name: DnsLabel | None = Field(default=None, description="By default `init-<service>`, then numbered.")

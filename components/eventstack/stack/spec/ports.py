@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator
 
-from eventstack.core.opaque import wrap_outputs
-from eventstack.core.problems import InvalidError, did_you_mean
-from eventstack.core.spec import Port, Spec, wrong_type
-from eventstack.core.urls import refuse_secret
+from eventstack.model.opaque import wrap_outputs
+from eventstack.model.problems import InvalidError, did_you_mean
+from eventstack.model.spec import Port, Spec, wrong_type
+from eventstack.model.urls import refuse_secret
 from eventstack.stack.spec.values import matching
 
 PROBE_PATHS = {"default": "/_healthcheck", "legacy": "/_health"}
@@ -51,7 +51,7 @@ PortName = Annotated[
 
 class ExtraPort(Spec):
     port: Port = Field(description="The number in the pod.")
-    service_port: Port | None = Field(None, description="The number on the Service. By default the same.")
-    node_port: Port | None = Field(None, description="As in a Service. It needs a `serviceType`.")
-    protocol: Literal["TCP", "UDP"] = Field("TCP", description="As in a container.")
-    service: bool = Field(True, description="Whether the Service has it too.")
+    service_port: Port | None = Field(default=None, description="The number on the Service. By default the same.")
+    node_port: Port | None = Field(default=None, description="As in a Service. It needs a `serviceType`.")
+    protocol: Literal["TCP", "UDP"] = Field(default="TCP", description="As in a container.")
+    service: bool = Field(default=True, description="Whether the Service has it too.")

@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import AfterValidator, Field
 
-from eventstack.core.opaque import Opaque
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Sensitive, TextOrSensitive
-from eventstack.core.spec import Spec
-from eventstack.core.urls import refuse_secret
+from eventstack.model.opaque import Opaque
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Sensitive, TextOrSensitive
+from eventstack.model.spec import Spec
+from eventstack.model.urls import refuse_secret
 from eventstack.stack.spec.values import ImageName
 
 _FORM = "Write it like `postgresql://app@db.data.svc:5432?sslmode=require`."
@@ -60,19 +60,24 @@ def _url(url: str | Opaque) -> str | Opaque:
 
 class PostgresSpec(Spec):
     url: Annotated[TextOrSensitive, AfterValidator(_url)] | None = Field(
-        None, description="The server, without a database. Its parameters are passed on."
+        default=None, description="The server, without a database. Its parameters are passed on."
     )
-    username: TextOrSensitive | None = Field(None, description="Wins over the user in the URL.")
-    password: Sensitive | None = Field(None, description="Any characters may be used.")
+    username: TextOrSensitive | None = Field(default=None, description="Wins over the user in the URL.")
+    password: Sensitive | None = Field(default=None, description="Any characters may be used.")
     password_in_uri: bool = Field(
-        True, description="If false, `POSTGRES_URI` has no password and `PGPASSWORD` is set, so no copy is made."
+        default=True,
+        description="If false, `POSTGRES_URI` has no password and `PGPASSWORD` is set, so no copy is made.",
     )
-    ca: TextOrSensitive | None = Field(None, description="A private CA, as PEM. It implies `sslmode=verify-full`.")
-    aws_iam: bool = Field(False, description="Logs in by AWS IAM, as the stack's `awsServiceAccount`.")
+    ca: TextOrSensitive | None = Field(
+        default=None, description="A private CA, as PEM. It implies `sslmode=verify-full`."
+    )
+    aws_iam: bool = Field(default=False, description="Logs in by AWS IAM, as the stack's `awsServiceAccount`.")
     create_database: bool | None = Field(
-        None, description="Whether a Job creates missing databases. By default yes, except with `awsIam`."
+        default=None, description="Whether a Job creates missing databases. By default yes, except with `awsIam`."
     )
     maintenance_database: str = Field(
-        "postgres", min_length=1, description="The existing database that this Job connects to, such as `defaultdb`."
+        default="postgres",
+        min_length=1,
+        description="The existing database that this Job connects to, such as `defaultdb`.",
     )
-    image: ImageName = Field("postgres:17-alpine", description="For that Job. It needs `sh` and `psql`.")
+    image: ImageName = Field(default="postgres:17-alpine", description="For that Job. It needs `sh` and `psql`.")

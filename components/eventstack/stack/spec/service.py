@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Sensitive, Text
-from eventstack.core.spec import Count, Port, Shape, Spec, satisfying
 from eventstack.dapr.spec import DaprSettings
-from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
+from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Sensitive, Text
+from eventstack.model.spec import Count, Port, Shape, Spec, satisfying
 from eventstack.stack.spec.pods import InitContainer, Program, WorkloadSettings
 from eventstack.stack.spec.ports import PROBE_FORMS, ExtraPort, PortName, Probe
 from eventstack.stack.spec.values import (
@@ -33,17 +33,17 @@ Host = Annotated[Text, _HOST]
 
 
 class Tls(Spec):
-    secret_name: ObjectName | None = Field(None, description="By default `<service>-tls`.")
+    secret_name: ObjectName | None = Field(default=None, description="By default `<service>-tls`.")
 
 
 class IngressSpec(Spec):
-    class_name: ObjectName | None = Field(None, description="The IngressClass.")
-    hosts: tuple[Host, ...] = Field((), description="Hosts beside the stack's own.")
-    annotations: Annotations = Field({}, description="For the Ingress or HTTPRoute.")
-    labels: Labels = Field({}, description="For the Ingress or HTTPRoute.")
-    tls: Tls | None = Field(None, description="Serves every host over TLS.")
+    class_name: ObjectName | None = Field(default=None, description="The IngressClass.")
+    hosts: tuple[Host, ...] = Field(default=(), description="Hosts beside the stack's own.")
+    annotations: Annotations = Field(default={}, description="For the Ingress or HTTPRoute.")
+    labels: Labels = Field(default={}, description="For the Ingress or HTTPRoute.")
+    tls: Tls | None = Field(default=None, description="Serves every host over TLS.")
     parent_refs: tuple[Shape, ...] = Field(
-        (), description="Gateways to attach to. With any, an HTTPRoute takes the place of the Ingress."
+        default=(), description="Gateways to attach to. With any, an HTTPRoute takes the place of the Ingress."
     )
 
 
@@ -51,9 +51,9 @@ class Route(Spec):
     """For a gateway module, which sees the routes of all services."""
 
     path: UrlPath = Field(description="A prefix, below the one that the gateway gives the module.")
-    name: str | None = Field(None, description="A name for the gateway to use.")
-    methods: tuple[Method, ...] = Field((), description="By default, all.")
-    secured: bool = Field(False, description="The service checks callers itself, so the gateway need not.")
+    name: str | None = Field(default=None, description="A name for the gateway to use.")
+    methods: tuple[Method, ...] = Field(default=(), description="By default, all.")
+    secured: bool = Field(default=False, description="The service checks callers itself, so the gateway need not.")
 
 
 class PublishedPath(Spec):
@@ -61,11 +61,11 @@ class PublishedPath(Spec):
         description="A prefix, unless `pathType` says otherwise."
     )
     path_type: Literal["Prefix", "Exact", "ImplementationSpecific"] = Field(
-        "Prefix", description="As in an Ingress. In an HTTPRoute the last is a regular expression."
+        default="Prefix", description="As in an Ingress. In an HTTPRoute the last is a regular expression."
     )
-    hosts: tuple[Annotated[str, _HOST], ...] = Field((), description="In place of all other hosts.")
-    annotations: Annotations = Field({}, description="For this path alone, merged over those of `ingress`.")
-    tls: Tls | None = Field(None, description="Merged over that of `ingress`.")
+    hosts: tuple[Annotated[str, _HOST], ...] = Field(default=(), description="In place of all other hosts.")
+    annotations: Annotations = Field(default={}, description="For this path alone, merged over those of `ingress`.")
+    tls: Tls | None = Field(default=None, description="Merged over that of `ingress`.")
 
     @model_validator(mode="after")
     def _is_literal(self) -> Self:
@@ -85,18 +85,22 @@ _Path = Annotated[PublishedPath, BeforeValidator(_path_alone, json_schema_input_
 
 
 class Http(Spec):
-    path: UrlPath | None = Field(None, description="Publishes the service under this prefix, by Ingress or HTTPRoute.")
-    paths: tuple[_Path, ...] = Field((), description="Further paths to publish, each with its type and hosts.")
-    service_port: Port | None = Field(None, description="The Service's port, such as 80. By default the pod's.")
-    node_port: Port | None = Field(None, description="As in a Service. It needs a `serviceType`.")
-    methods: tuple[Method, ...] = Field((), description="The methods that a gateway or HTTPRoute passes on.")
-    secured: bool = Field(False, description="The service checks callers itself, so a gateway need not.")
-    routes: tuple[Route, ...] = Field((), description="Rules for a gateway, ahead of the service's catch-all.")
-    internal: bool = Field(False, description="Asks gateway modules not to route to this service.")
-    info: UrlPath | None = Field(None, description="Where the service tells its version, for a gateway.")
-    public: bool = Field(False, description="Network policies admit anyone to the port, as they do with `path`.")
-    app_protocol: str = Field("http", description="For the Service's port. Empty text leaves it out.")
-    ingress: IngressSpec | None = Field(None, description="Merged over the stack's.")
+    path: UrlPath | None = Field(
+        default=None, description="Publishes the service under this prefix, by Ingress or HTTPRoute."
+    )
+    paths: tuple[_Path, ...] = Field(default=(), description="Further paths to publish, each with its type and hosts.")
+    service_port: Port | None = Field(default=None, description="The Service's port, such as 80. By default the pod's.")
+    node_port: Port | None = Field(default=None, description="As in a Service. It needs a `serviceType`.")
+    methods: tuple[Method, ...] = Field(default=(), description="The methods that a gateway or HTTPRoute passes on.")
+    secured: bool = Field(default=False, description="The service checks callers itself, so a gateway need not.")
+    routes: tuple[Route, ...] = Field(default=(), description="Rules for a gateway, ahead of the service's catch-all.")
+    internal: bool = Field(default=False, description="Asks gateway modules not to route to this service.")
+    info: UrlPath | None = Field(default=None, description="Where the service tells its version, for a gateway.")
+    public: bool = Field(
+        default=False, description="Network policies admit anyone to the port, as they do with `path`."
+    )
+    app_protocol: str = Field(default="http", description="For the Service's port. Empty text leaves it out.")
+    ingress: IngressSpec | None = Field(default=None, description="Merged over the stack's.")
 
     @property
     def published(self) -> tuple[PublishedPath, ...]:
@@ -104,9 +108,9 @@ class Http(Spec):
 
 
 class _Data(Spec):
-    name: ObjectName | None = Field(None, description="The object's name. By default `<service>-<key>`.")
-    mount: bool = Field(False, description="Mounts it read-only at `/config/<key>` or `/secret/<key>`.")
-    mount_path: AbsolutePath | None = Field(None, description="Mounts it here instead.")
+    name: ObjectName | None = Field(default=None, description="The object's name. By default `<service>-<key>`.")
+    mount: bool = Field(default=False, description="Mounts it read-only at `/config/<key>` or `/secret/<key>`.")
+    mount_path: AbsolutePath | None = Field(default=None, description="Mounts it here instead.")
 
 
 def _not_a_file(value: Any) -> Any:
@@ -116,14 +120,14 @@ def _not_a_file(value: Any) -> Any:
 
 
 class ConfigSpec(_Data):
-    data: dict[DataKey, Annotated[Text, BeforeValidator(_not_a_file)]] = Field({}, description="Text by key.")
+    data: dict[DataKey, Annotated[Text, BeforeValidator(_not_a_file)]] = Field(default={}, description="Text by key.")
     files: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
-        (), description="Files or folders of them, relative to the project. Each file's name is its key."
+        default=(), description="Files or folders of them, relative to the project. Each file's name is its key."
     )
 
 
 class SecretSpec(_Data):
-    data: dict[DataKey, SecretEntry] = Field({}, description="Sensitive values, given or generated.")
+    data: dict[DataKey, SecretEntry] = Field(default={}, description="Sensitive values, given or generated.")
 
 
 _AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"]
@@ -134,23 +138,27 @@ class Storage(Spec):
 
     mount_path: AbsolutePath = Field(description="Where the program and its init containers find it.")
     size: Quantity = Field(description="Such as `10Gi`. It can grow, but not shrink.")
-    storage_class_name: ObjectName | None = Field(None, description="By default the cluster's.")
-    access_modes: tuple[_AccessMode, ...] = Field(("ReadWriteOnce",), min_length=1, description="As in a claim.")
-    annotations: Annotations = Field({}, description="For the claims.")
-    claims: Count = Field(1, le=1000, description="How many to keep when there are fewer `replicas`.")
+    storage_class_name: ObjectName | None = Field(default=None, description="By default the cluster's.")
+    access_modes: tuple[_AccessMode, ...] = Field(
+        default=("ReadWriteOnce",), min_length=1, description="As in a claim."
+    )
+    annotations: Annotations = Field(default={}, description="For the claims.")
+    claims: Count = Field(default=1, le=1000, description="How many to keep when there are fewer `replicas`.")
 
 
 class ClientSettings(Spec):
-    scopes: tuple[str, ...] = Field((), description="Such as `ledger:read`.")
-    secret: Sensitive | None = Field(None, description="By default generated, once.")
-    redirect_uris: tuple[Text, ...] = Field((), description="For the authorization code flow.")
-    post_logout_redirect_uris: tuple[Text, ...] = Field((), description="Where a logout may lead.")
+    scopes: tuple[str, ...] = Field(default=(), description="Such as `ledger:read`.")
+    secret: Sensitive | None = Field(default=None, description="By default generated, once.")
+    redirect_uris: tuple[Text, ...] = Field(default=(), description="For the authorization code flow.")
+    post_logout_redirect_uris: tuple[Text, ...] = Field(default=(), description="Where a logout may lead.")
 
 
 class OAuthClient(ClientSettings):
     """An auth module registers it."""
 
-    id: str | None = Field(None, min_length=1, description="By default the name of the module or service that has it.")
+    id: str | None = Field(
+        default=None, min_length=1, description="By default the name of the module or service that has it."
+    )
 
 
 def _http_switch(value: Any, validate: Callable[[Any], Http | None]) -> Any:
@@ -159,27 +167,37 @@ def _http_switch(value: Any, validate: Callable[[Any], Http | None]) -> Any:
 
 
 class ServiceSpec(WorkloadSettings, Program):
-    selector: Labels = Field({}, description="The labels that select its pods, for one that is adopted with others.")
-    container_name: DnsLabel | None = Field(None, description="By default the service's name.")
+    selector: Labels = Field(
+        default={}, description="The labels that select its pods, for one that is adopted with others."
+    )
+    container_name: DnsLabel | None = Field(default=None, description="By default the service's name.")
     http: Annotated[Http | None, WrapValidator(_http_switch, json_schema_input_type=Http | bool | None)] = Field(
-        None, description="Gives it the port `http` and a Service. `false` makes a worker, which has neither."
+        default=None, description="Gives it the port `http` and a Service. `false` makes a worker, which has neither."
     )
     service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = Field(
-        None, description="The Service's `type`."
+        default=None, description="The Service's `type`."
     )
-    port: Port | None = Field(None, description="Fixes the port `http`. By default 8080, or from 10001 in light mode.")
-    listen: VariableName | None = Field(None, description="A variable set to `:<port>`, in place of `PORT`.")
-    ports: dict[PortName, ExtraPort] = Field({}, description="Further ports.")
-    liveness: Probe | None = Field(None, description=f"{PROBE_FORMS} By default there is none.")
-    readiness: Probe | None = Field(None, description="Like `liveness`. By default `tcp` for an HTTP service.")
-    startup: Probe | None = Field(None, description="Like `liveness`. It allows ten minutes.")
-    init_containers: tuple[InitContainer, ...] = Field((), description="They get the service's variables and mounts.")
-    configs: dict[DnsLabel, ConfigSpec] = Field({}, description="ConfigMaps.")
-    secrets: dict[DnsLabel, SecretSpec] = Field({}, description="Secrets.")
-    storage: dict[DnsLabel, Storage] = Field({}, description="Volumes that outlive its pods. Makes it a StatefulSet.")
-    oauth_client: OAuthClient | None = Field(None, description="Sets `STACK_CLIENT_ID` and `STACK_CLIENT_SECRET`.")
-    dapr: DaprSettings | None = Field(None, description="Adds Dapr's pod annotations and Service.")
-    single: bool = Field(False, description="Never two pods: `Recreate`, and no inherited scaling or budget.")
-    after: tuple[str, ...] = Field((), description="Services of this module that roll out first.")
-    allow_from: tuple[Shape, ...] = Field((), description="Further peers that network policies admit.")
-    calls_all: bool = Field(False, description="Network policies let it reach every pod, as a gateway needs.")
+    port: Port | None = Field(
+        default=None, description="Fixes the port `http`. By default 8080, or from 10001 in light mode."
+    )
+    listen: VariableName | None = Field(default=None, description="A variable set to `:<port>`, in place of `PORT`.")
+    ports: dict[PortName, ExtraPort] = Field(default={}, description="Further ports.")
+    liveness: Probe | None = Field(default=None, description=f"{PROBE_FORMS} By default there is none.")
+    readiness: Probe | None = Field(default=None, description="Like `liveness`. By default `tcp` for an HTTP service.")
+    startup: Probe | None = Field(default=None, description="Like `liveness`. It allows ten minutes.")
+    init_containers: tuple[InitContainer, ...] = Field(
+        default=(), description="They get the service's variables and mounts."
+    )
+    configs: dict[DnsLabel, ConfigSpec] = Field(default={}, description="ConfigMaps.")
+    secrets: dict[DnsLabel, SecretSpec] = Field(default={}, description="Secrets.")
+    storage: dict[DnsLabel, Storage] = Field(
+        default={}, description="Volumes that outlive its pods. Makes it a StatefulSet."
+    )
+    oauth_client: OAuthClient | None = Field(
+        default=None, description="Sets `STACK_CLIENT_ID` and `STACK_CLIENT_SECRET`."
+    )
+    dapr: DaprSettings | None = Field(default=None, description="Adds Dapr's pod annotations and Service.")
+    single: bool = Field(default=False, description="Never two pods: `Recreate`, and no inherited scaling or budget.")
+    after: tuple[str, ...] = Field(default=(), description="Services of this module that roll out first.")
+    allow_from: tuple[Shape, ...] = Field(default=(), description="Further peers that network policies admit.")
+    calls_all: bool = Field(default=False, description="Network policies let it reach every pod, as a gateway needs.")

@@ -8,14 +8,14 @@ from pydantic import AfterValidator, Field
 from eventstack.broker.spec import ConsumerName, Stores, StreamSpec
 from eventstack.broker.stack_spec import StackBrokerSpec
 from eventstack.broker.subjects import Filled, ModuleSubject, Name
-from eventstack.core.merge import Options
-from eventstack.core.opaque import Opaque
-from eventstack.core.owner import one_or_more
-from eventstack.core.problems import InvalidError
-from eventstack.core.sensitive import Text
-from eventstack.core.spec import Shape, Spec
-from eventstack.core.urls import PublicUrl
-from eventstack.kube.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
+from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
+from eventstack.model.merge import Options
+from eventstack.model.opaque import Opaque
+from eventstack.model.owner import one_or_more
+from eventstack.model.problems import InvalidError
+from eventstack.model.sensitive import Text
+from eventstack.model.spec import Shape, Spec
+from eventstack.model.urls import PublicUrl
 from eventstack.stack.spec.dapr import DaprResources
 from eventstack.stack.spec.module import ModuleSpec, OutsideConsumes, Urls
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
@@ -49,94 +49,110 @@ def _collector_url(url: str | Opaque) -> str | Opaque:
 
 class Exporter(Spec):
     url: Annotated[PublicUrl, AfterValidator(_collector_url)] = Field(description="`grpc://`, `http://` or `https://`.")
-    insecure: bool = Field(False, description="Connects without TLS.")
+    insecure: bool = Field(default=False, description="Connects without TLS.")
 
 
 class Telemetry(Spec):
-    traces: Exporter | None = Field(None, description="Where traces go, by OTLP.")
-    metrics: Exporter | None = Field(None, description="Where metrics go, by OTLP.")
-    resource_attributes: dict[str, str] = Field({}, description="For `OTEL_RESOURCE_ATTRIBUTES`.")
+    traces: Exporter | None = Field(default=None, description="Where traces go, by OTLP.")
+    metrics: Exporter | None = Field(default=None, description="Where metrics go, by OTLP.")
+    resource_attributes: dict[str, str] = Field(default={}, description="For `OTEL_RESOURCE_ATTRIBUTES`.")
 
 
 class Images(Spec):
     mirrors: dict[_Repository, _Repository] = Field(
-        {}, description="Replaces a registry, such as `docker.io`, or the start of a repository. The longest wins."
+        default={},
+        description="Replaces a registry, such as `docker.io`, or the start of a repository. The longest wins.",
     )
-    pull_secrets: tuple[ObjectName, ...] = Field((), description="For every pod.")
+    pull_secrets: tuple[ObjectName, ...] = Field(default=(), description="For every pod.")
 
 
 class SecretCopy(Spec):
     namespaces: tuple[DnsLabel, ...] = Field(min_length=1, description="Where sources are trusted from.")
     configuration: ObjectName | None = Field(
-        None, description="The label value that selects a source, beside `any`. By default the stack's name."
+        default=None, description="The label value that selects a source, beside `any`. By default the stack's name."
     )
 
 
 class PolicyRule(Spec):
-    api_groups: tuple[str, ...] = Field(("",), min_length=1, description="As in a Role. By default the core group.")
+    api_groups: tuple[str, ...] = Field(
+        default=("",), min_length=1, description="As in a Role. By default the core group."
+    )
     resources: tuple[str, ...] = Field(min_length=1, description="As in a Role.")
     verbs: tuple[str, ...] = Field(min_length=1, description="As in a Role.")
-    resource_names: tuple[str, ...] = Field((), description="As in a Role.")
+    resource_names: tuple[str, ...] = Field(default=(), description="As in a Role.")
 
 
 class ServiceAccountSpec(Spec):
-    annotations: dict[str, Text] = Field({}, description="Such as `eks.amazonaws.com/role-arn`.")
-    rules: tuple[PolicyRule, ...] = Field((), description="What it may do in the stack's namespace.")
+    annotations: dict[str, Text] = Field(default={}, description="Such as `eks.amazonaws.com/role-arn`.")
+    rules: tuple[PolicyRule, ...] = Field(default=(), description="What it may do in the stack's namespace.")
 
 
 class Patch(Spec):
     keeps_nulls = frozenset({"patch"})
 
     kind: str = Field(description="The kind of the generated objects to change.")
-    name: str | None = Field(None, description="One object's name. A Job may also be named by its step.")
+    name: str | None = Field(default=None, description="One object's name. A Job may also be named by its step.")
     patch: Shape = Field(description="Mappings and lists of named items merge, other lists replace, `null` removes.")
 
 
 class StackSpec(Stores):
-    namespace: DnsLabel | None = Field(None, description="By default the stack's name.")
+    namespace: DnsLabel | None = Field(default=None, description="By default the stack's name.")
     renamed_from: Annotated[tuple[DnsLabel, ...], one_or_more(DnsLabel)] = Field(
-        (), description="Its former name, which its namespace and its data keep. Several go from the first on."
+        default=(), description="Its former name, which its namespace and its data keep. Several go from the first on."
     )
-    namespace_labels: Labels = Field({}, description="For the namespace.")
-    namespace_annotations: Annotations = Field({}, description="For the namespace.")
-    host: Host | None = Field(None, description="The public host name.")
-    scheme: Literal["http", "https"] | None = Field(None, description="By default `https` with `ingress.tls`.")
-    urls: Urls | None = Field(None, description="Wins over what modules provide.")
-    version_set: str | None = Field(None, description="The versions of catalog modules.")
-    light: bool = Field(False, description="Runs every service in one pod.")
-    disabled: bool = Field(False, description="Runs no pods, and keeps all data.")
-    ephemeral: bool = Field(False, description="Allows every loss in advance, and drops its databases on removal.")
-    adopt: bool = Field(False, description="Takes over the objects, streams and buckets that have its names already.")
+    namespace_labels: Labels = Field(default={}, description="For the namespace.")
+    namespace_annotations: Annotations = Field(default={}, description="For the namespace.")
+    host: Host | None = Field(default=None, description="The public host name.")
+    scheme: Literal["http", "https"] | None = Field(default=None, description="By default `https` with `ingress.tls`.")
+    urls: Urls | None = Field(default=None, description="Wins over what modules provide.")
+    version_set: str | None = Field(default=None, description="The versions of catalog modules.")
+    light: bool = Field(default=False, description="Runs every service in one pod.")
+    disabled: bool = Field(default=False, description="Runs no pods, and keeps all data.")
+    ephemeral: bool = Field(
+        default=False, description="Allows every loss in advance, and drops its databases on removal."
+    )
+    adopt: bool = Field(
+        default=False, description="Takes over the objects, streams and buckets that have its names already."
+    )
     open_shift: bool = Field(
-        False, description="Leaves the pods' user and groups to OpenShift, which refuses fixed ones."
+        default=False, description="Leaves the pods' user and groups to OpenShift, which refuses fixed ones."
     )
-    debug: bool = Field(False, description="Sets `DEBUG`.")
-    dev: bool = Field(False, description="Sets `DEV`.")
-    postgres: PostgresSpec | None = Field(None, description="The server for modules with a `database`.")
-    broker: StackBrokerSpec | None = Field(None, description="The broker for modules that publish or consume.")
-    streams: dict[Annotated[Name, Filled], StreamSpec] = Field({}, description="Its own streams, by name.")
-    publishes: tuple[ModuleSubject, ...] = Field((), description="Subjects that programs elsewhere publish.")
-    consumers: dict[ConsumerName, OutsideConsumes] = Field({}, description="Consumers for programs that run elsewhere.")
-    dapr: DaprResources = Field(DaprResources.model_construct(), description="Dapr's resources, for the stack's apps.")
-    telemetry: Telemetry | None = Field(None, description="OpenTelemetry.")
-    ingress: IngressSpec | None = Field(None, description="For every service with an `http.path`.")
-    images: Images = Field(Images.model_construct(), description="Where images come from.")
+    debug: bool = Field(default=False, description="Sets `DEBUG`.")
+    dev: bool = Field(default=False, description="Sets `DEV`.")
+    postgres: PostgresSpec | None = Field(default=None, description="The server for modules with a `database`.")
+    broker: StackBrokerSpec | None = Field(default=None, description="The broker for modules that publish or consume.")
+    streams: dict[Annotated[Name, Filled], StreamSpec] = Field(default={}, description="Its own streams, by name.")
+    publishes: tuple[ModuleSubject, ...] = Field(default=(), description="Subjects that programs elsewhere publish.")
+    consumers: dict[ConsumerName, OutsideConsumes] = Field(
+        default={}, description="Consumers for programs that run elsewhere."
+    )
+    dapr: DaprResources = Field(
+        default=DaprResources.model_construct(), description="Dapr's resources, for the stack's apps."
+    )
+    telemetry: Telemetry | None = Field(default=None, description="OpenTelemetry.")
+    ingress: IngressSpec | None = Field(default=None, description="For every service with an `http.path`.")
+    images: Images = Field(default=Images.model_construct(), description="Where images come from.")
     workloads: WorkloadSettings = Field(
-        WorkloadSettings.model_construct(), description="Defaults for every service and Job."
+        default=WorkloadSettings.model_construct(), description="Defaults for every service and Job."
     )
     deployments: WorkloadSettings = Field(
-        WorkloadSettings.model_construct(), description="Defaults for services only. They win over `workloads`."
+        default=WorkloadSettings.model_construct(), description="Defaults for services only. They win over `workloads`."
     )
     jobs: PodSettings = Field(
-        PodSettings.model_construct(), description="Defaults for Jobs and CronJobs only. They win over `workloads`."
+        default=PodSettings.model_construct(),
+        description="Defaults for Jobs and CronJobs only. They win over `workloads`.",
     )
-    service_accounts: dict[ObjectName, ServiceAccountSpec] = Field({}, description="ServiceAccounts to create.")
+    service_accounts: dict[ObjectName, ServiceAccountSpec] = Field(default={}, description="ServiceAccounts to create.")
     aws_service_account: ObjectName | None = Field(
-        None, description="The account of pods that log in to PostgreSQL or Kafka by AWS IAM."
+        default=None, description="The account of pods that log in to PostgreSQL or Kafka by AWS IAM."
     )
-    network_policies: bool = Field(False, description="Denies incoming traffic that the config does not call for.")
-    secret_copy: SecretCopy | None = Field(None, description="Copies labelled Secrets into the namespace.")
-    catalogs: dict[str, Options] = Field({}, description="Each catalog's stack-wide options.")
-    modules: dict[ServiceName, ModuleSpec] = Field({}, max_length=MAX_MODULES, description="The modules, by name.")
-    objects: tuple[ExtraObject, ...] = Field((), description="Further manifests, applied before Jobs and pods.")
-    patches: tuple[Patch, ...] = Field((), description="Changes to generated objects, in order.")
+    network_policies: bool = Field(
+        default=False, description="Denies incoming traffic that the config does not call for."
+    )
+    secret_copy: SecretCopy | None = Field(default=None, description="Copies labelled Secrets into the namespace.")
+    catalogs: dict[str, Options] = Field(default={}, description="Each catalog's stack-wide options.")
+    modules: dict[ServiceName, ModuleSpec] = Field(
+        default={}, max_length=MAX_MODULES, description="The modules, by name."
+    )
+    objects: tuple[ExtraObject, ...] = Field(default=(), description="Further manifests, applied before Jobs and pods.")
+    patches: tuple[Patch, ...] = Field(default=(), description="Changes to generated objects, in order.")

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictStr
 
-from eventstack.core.opaque import Opaque, Value, is_output, wrap_outputs
-from eventstack.core.problems import InvalidError, choose_from
-from eventstack.core.sensitive import REFERENCES, AnyReference, Text, parse_sensitive, parse_text_or_sensitive
-from eventstack.core.spec import Spec, satisfying
-from eventstack.core.units import SECOND, nanoseconds
-from eventstack.core.versions import parse_version
-from eventstack.kube.metadata import AnyText, checked_metadata
+from eventstack.model.kubernetes.metadata import AnyText, checked_metadata
+from eventstack.model.opaque import Opaque, Value, is_output, wrap_outputs
+from eventstack.model.problems import InvalidError, choose_from
+from eventstack.model.sensitive import REFERENCES, AnyReference, Text, parse_sensitive, parse_text_or_sensitive
+from eventstack.model.spec import Spec, satisfying
+from eventstack.model.units import SECOND, nanoseconds
+from eventstack.model.versions import parse_version
 from eventstack.stack.spec.composed import Composed, is_composed, parse_composable
 
 _QUANTITY = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
@@ -94,7 +94,7 @@ class Generate(Spec):
     generate: Literal["password", "uuid", "rsa"] = Field(
         description="32 letters and digits, a random UUID, or a 2048-bit key as PKCS#1 PEM. Made once."
     )
-    encrypts: bool = Field(False, description="Kept data depends on it, so its removal needs consent by name.")
+    encrypts: bool = Field(default=False, description="Kept data depends on it, so its removal needs consent by name.")
 
 
 Variable = str | Opaque | FromConfigMap | FromField | Verbatim

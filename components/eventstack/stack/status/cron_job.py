@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.health import Reading, Trouble
-from eventstack.core.plan import Planned
-from eventstack.kube.look import Look
-from eventstack.kube.manifests import identify
-from eventstack.kube.selection import controlled_by
+from eventstack.clients.kubernetes.look import Look
+from eventstack.model.health import Reading, Trouble
+from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.kubernetes.selection import controlled_by
+from eventstack.model.plan import Planned
 from eventstack.objects.status import presence
 from eventstack.stack.kinds.run.job import FAILED, LiveJob, outcome
 

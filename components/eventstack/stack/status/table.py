@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from eventstack.core.health import Facts, Reading, Table, Trouble, rounded_age
+from eventstack.model.health import Facts, Reading, Table, Trouble, rounded_age
 
 
 def _migration(facts: Facts) -> str | None:

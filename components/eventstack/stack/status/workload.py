@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from eventstack.core.differences import dig
-from eventstack.core.health import Reading, Trouble, note, rounded_age
-from eventstack.core.opaque import with_labels
-from eventstack.core.plan import Planned
-from eventstack.core.wording import counted
-from eventstack.kube import keda
-from eventstack.kube.diagnosis import Diagnosis, Obstacle, last_end
-from eventstack.kube.look import Look, seconds_since
-from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.progress import condition, has_finished, is_alive, is_rolled_out, statuses
-from eventstack.kube.rollout import rollout_obstacle, selector_of
-from eventstack.kube.selection import controlled_by
+from eventstack.clients.kubernetes.diagnosis import Diagnosis, Obstacle, last_end
+from eventstack.clients.kubernetes.look import Look, seconds_since
+from eventstack.clients.kubernetes.rollout import rollout_obstacle, selector_of
+from eventstack.model.differences import dig
+from eventstack.model.health import Reading, Trouble, note, rounded_age
+from eventstack.model.kubernetes import keda
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.progress import condition, has_finished, is_alive, is_rolled_out, statuses
+from eventstack.model.kubernetes.selection import controlled_by
+from eventstack.model.opaque import with_labels
+from eventstack.model.plan import Planned
+from eventstack.model.wording import counted
 from eventstack.objects.status import presence
 from eventstack.stack.kinds.run.stopped import downtime
 from eventstack.stack.labels import LAYOUT, MODULE

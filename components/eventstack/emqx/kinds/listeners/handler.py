@@ -4,9 +4,8 @@ from dataclasses import asdict
 
 import pulumi
 
-from eventstack.core.problems import EventstackError, InvalidError
-from eventstack.core.waiting import retry
-from eventstack.emqx.client import EmqxClient, RefusedError
+from eventstack.clients.emqx.client import EmqxClient, RefusedError
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.emqx.discovery import client_for
 from eventstack.emqx.listeners import (
     DiscoveryError,
@@ -21,7 +20,8 @@ from eventstack.emqx.listeners import (
 from eventstack.emqx.spec import ListenerChoice
 from eventstack.engine.provider import Handler, Props
 from eventstack.engine.sdk import tell_engine
-from eventstack.kube.kubeconfig import ClusterError
+from eventstack.model.problems import EventstackError, InvalidError
+from eventstack.model.waiting import retry
 
 
 class ListenersHandler(Handler):

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import dig, inline
-from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, Planned
-from eventstack.core.sensitive import followable
-from eventstack.core.spec import to_data
 from eventstack.emqx.listeners import Listener, why_unwanted
 from eventstack.emqx.spec import EmqxSpec, ListenerChoice
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import dig, inline
+from eventstack.model.kind import Kind
+from eventstack.model.plan import CLUSTER, Planned
+from eventstack.model.sensitive import followable
+from eventstack.model.spec import to_data
 from eventstack.objects.network import Port, path_of, port_effects, ports_at
 
 _MQTT_LISTENERS = ("tcp", "ssl", "ws", "wss", "quic")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from eventstack.core.health import Reading, Table, Trouble
-from eventstack.core.plan import Planned
+from eventstack.clients.kubernetes.look import Look
 from eventstack.emqx.discovery import current_listeners
 from eventstack.emqx.listeners import Listener
-from eventstack.kube.look import Look
-from eventstack.kube.manifests import Manifest
-from eventstack.kube.ownership import is_ours
+from eventstack.model.health import Reading, Table, Trouble
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.plan import Planned
 
 _LISTENERS = Table(
     "listeners",

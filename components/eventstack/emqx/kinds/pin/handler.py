@@ -1,9 +1,9 @@
 """Deletes the slices from a Service's time with a selector. Kubernetes leaves them, and routes to them for ever."""
 
+from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
 from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import identify
+from eventstack.model.kubernetes.manifests import identify
 
 
 class PinHandler(Handler):

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.manifests import Manifest
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.plan import CLUSTER, Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import planned_object
 

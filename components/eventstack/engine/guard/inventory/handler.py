@@ -2,13 +2,14 @@
 
 from pulumi import dynamic
 
-from eventstack.core import consent, owner
-from eventstack.core.adoption import HANDED_BACK, handed_back_error
+from eventstack.adoption.report import HANDED_BACK, handed_back_error
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import refuse_missing_config
 from eventstack.engine.guard.packing import as_given, unpacked
 from eventstack.engine.guard.renames import under_present_titles, warn_of_unknown_names
 from eventstack.engine.provider import Handler, Props
+from eventstack.guard import consent
+from eventstack.model import owner
 
 
 class InventoryHandler(Handler):

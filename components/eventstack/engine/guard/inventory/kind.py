@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import dig
-from eventstack.core.kind import Kind
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import dig
+from eventstack.model.kind import Kind
 
 
 def environments_in(components: object) -> set[str]:

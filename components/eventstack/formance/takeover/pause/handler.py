@@ -2,12 +2,12 @@
 
 from pulumi import dynamic
 
-from eventstack.core.consent import warn_once
-from eventstack.core.waiting import attempts
-from eventstack.core.wording import listed
+from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.formance.takeover import records
-from eventstack.kube.access import cluster_from
+from eventstack.guard.consent import warn_once
+from eventstack.model.waiting import attempts
+from eventstack.model.wording import listed
 
 _SECONDS = 30
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, OWNER, Planned
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.kind import Kind
+from eventstack.model.plan import CLUSTER, OWNER, Planned
 
 
 class OperatorPauseKind(Kind):

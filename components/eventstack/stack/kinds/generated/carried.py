@@ -1,11 +1,11 @@
 """Generated keys that go with their module to another stack."""
 
-from eventstack.core import consent
-from eventstack.core.differences import dig
-from eventstack.core.owner import present_title
-from eventstack.core.plan import Inputs
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import ObjectId
+from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.guard import consent
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import ObjectId
+from eventstack.model.owner import present_title
+from eventstack.model.plan import Inputs
 
 
 def staying(keys: Inputs, props: Inputs) -> Inputs:

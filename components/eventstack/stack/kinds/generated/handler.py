@@ -14,16 +14,16 @@ from typing import NamedTuple
 import pulumi
 from pulumi import dynamic
 
-from eventstack.core import consent
-from eventstack.core.consent import Loss, require_consent, warn_once
-from eventstack.core.differences import dig
-from eventstack.core.owner import with_title
+from eventstack.clients.kubernetes.access import cluster_from, owner_in
 from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.kube.access import cluster_from, owner_in
-from eventstack.kube.fields import our_fields
-from eventstack.kube.manifests import ObjectId
-from eventstack.kube.ownership import is_ours
-from eventstack.kube.uses import decode
+from eventstack.guard import consent
+from eventstack.guard.consent import Loss, require_consent, warn_once
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.fields import our_fields
+from eventstack.model.kubernetes.manifests import ObjectId
+from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.kubernetes.uses import decode
+from eventstack.model.owner import with_title
 from eventstack.objects.deletion import delete_all
 from eventstack.stack.kinds.generated.carried import staying
 from eventstack.stack.kinds.generated.kind import key_losses, marked_keys

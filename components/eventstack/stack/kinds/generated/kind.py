@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
-from eventstack.core.changes import Change
-from eventstack.core.consent import Loss
-from eventstack.core.kind import Kind
-from eventstack.core.opaque import Given
-from eventstack.core.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
-from eventstack.kube.manifests import Manifest, annotation, present
+from eventstack.guard.consent import Loss
+from eventstack.model.changes import Change
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes.manifests import Manifest, annotation, present
+from eventstack.model.opaque import Given
+from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
 
 _ENCRYPTS = "eventstack.dev/encrypts"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, ObjectId
-from eventstack.kube.ownership import is_ours, rival
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.ownership import is_ours, rival
 from eventstack.objects.claim import CLAIM
 from eventstack.objects.deletion import is_going
 

@@ -4,14 +4,14 @@ from functools import partial
 
 from pulumi import dynamic
 
-from eventstack.core.consent import Loss, warn_once
+from eventstack.clients.kubernetes.access import cluster_from, owner_in
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.kube.access import cluster_from, owner_in
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, ObjectId, identify
-from eventstack.kube.names import MANAGED_BY, OWNER
-from eventstack.kube.ownership import is_ours, rival
+from eventstack.guard.consent import Loss, warn_once
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import MANAGED_BY, OWNER
+from eventstack.model.kubernetes.ownership import is_ours, rival
 from eventstack.objects.claim import CLAIM, claim_loss
 from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
 from eventstack.stack.kinds.namespace.contents import reason_to_keep

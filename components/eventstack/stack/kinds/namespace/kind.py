@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.consent import Loss
-from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.former import former_of
-from eventstack.kube.manifests import Manifest, ObjectId, new_object
-from eventstack.kube.names import MANAGED_BY
-from eventstack.kube.ownership import is_half_taken, taking_of, warn_of_owners
+from eventstack.adoption.former import former_of
+from eventstack.guard.consent import Loss
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object
+from eventstack.model.kubernetes.names import MANAGED_BY
+from eventstack.model.kubernetes.ownership import is_half_taken, taking_of, warn_of_owners
+from eventstack.model.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.objects.claim import CLAIM
 from eventstack.stack.kinds.namespace.record import name_losses, rename_effects, stack_names
 from eventstack.stack.labels import STACK

@@ -4,13 +4,13 @@ Looking for other people's objects first is not enough: two runs can both look, 
 other's keys. Only one of them can create this Lease.
 """
 
-from eventstack.core.owner import rename_hint
-from eventstack.core.problems import EventstackError
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, ObjectId, identify, new_object
-from eventstack.kube.names import OWNER
-from eventstack.kube.ownership import is_ours, owner_of, rival
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.kubernetes.ownership import is_ours, owner_of, rival
+from eventstack.model.owner import rename_hint
+from eventstack.model.problems import EventstackError
 
 
 def claim(cluster: Cluster, namespace: Manifest, owner: str) -> None:

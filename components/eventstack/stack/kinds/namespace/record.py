@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.consent import Loss
-from eventstack.core.differences import dig, inline
+from eventstack.guard.consent import Loss
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import dig, inline
 from eventstack.stack.labels import MODULE
 
 _STACK, _MODULES = RECORD = ("eventstack.dev/stack-names", "eventstack.dev/renamed-modules")

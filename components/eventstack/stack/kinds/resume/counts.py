@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from eventstack.core.consent import warn_once
-from eventstack.core.differences import dig
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.fields import our_fields
-from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
-from eventstack.kube.rollout import await_rollout
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.rollout import await_rollout
+from eventstack.guard.consent import warn_once
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.fields import our_fields
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.stack.kinds.run.stopped import STOPPED_AT
 
 

@@ -3,11 +3,11 @@
 import pulumi
 from pulumi import dynamic
 
-from eventstack.core import consent
-from eventstack.core.consent import warn_once
+from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import identify, present
+from eventstack.guard import consent
+from eventstack.guard.consent import warn_once
+from eventstack.model.kubernetes.manifests import identify, present
 from eventstack.stack.kinds.resume.counts import manual_counts, restore_counts
 from eventstack.stack.kinds.run.cron import resume_cron_jobs, suspended_cron_jobs
 from eventstack.stack.kinds.run.scaling import resume_deployments, stopped_deployments

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.core.changes import Change, Effect, Preview
-from eventstack.core.differences import dig, inline
-from eventstack.core.kind import Kind
-from eventstack.core.plan import CLUSTER, Planned
-from eventstack.kube.manifests import Manifest, present
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import dig, inline
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.plan import CLUSTER, Planned
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.kinds.run.stopped import downtime, held_field
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.ownership import is_ours
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.stack.kinds.run.job import LiveJob, outcome
 from eventstack.stack.kinds.run.stopped import SUSPENDED
 from eventstack.stack.labels import MODULE

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from eventstack.core.plan import Inputs
-from eventstack.core.versions import parse_version
+from eventstack.model.plan import Inputs
+from eventstack.model.versions import parse_version
 from eventstack.stack.plan.database_marks import ALONE
 
 _ID = re.compile(rf"(?:\S+ in )?(?P<id>(?P<name>.+)-[0-9a-f]{{8}})(?:{ALONE})?")

@@ -7,13 +7,13 @@ import json
 
 from pulumi import dynamic
 
-from eventstack.core.consent import warn_once
-from eventstack.core.owner import is_same_owner
-from eventstack.core.problems import EventstackError
-from eventstack.core.versions import parse_version
+from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.provider import Handler, Props
-from eventstack.kube.access import cluster_from
-from eventstack.kube.manifests import Manifest
+from eventstack.guard.consent import warn_once
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.owner import is_same_owner
+from eventstack.model.problems import EventstackError
+from eventstack.model.versions import parse_version
 from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.kinds.run.jobs import StepJobs

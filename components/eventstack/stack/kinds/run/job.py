@@ -3,14 +3,14 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from eventstack.core.consent import warn_once
-from eventstack.core.problems import EventstackError
-from eventstack.core.waiting import attempts
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.diagnosis import JOB_UID, Diagnosis, Obstacle, Patience
-from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.progress import condition, is_alive, statuses
-from eventstack.kube.watching import follow
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.diagnosis import JOB_UID, Diagnosis, Obstacle, Patience
+from eventstack.clients.kubernetes.watching import follow
+from eventstack.guard.consent import warn_once
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.progress import condition, is_alive, statuses
+from eventstack.model.problems import EventstackError
+from eventstack.model.waiting import attempts
 
 COMPLETE, FAILED = "Complete", "Failed"
 _OUTCOME = "eventstack.dev/outcome"

@@ -4,13 +4,13 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from eventstack.core.problems import EventstackError
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, annotated, annotation, identify
-from eventstack.kube.names import OWNER
-from eventstack.kube.ownership import is_ours, owner_of
-from eventstack.kube.progress import statuses
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, identify
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.kubernetes.ownership import is_ours, owner_of
+from eventstack.model.kubernetes.progress import statuses
+from eventstack.model.problems import EventstackError
 from eventstack.stack.kinds.run.job import FAILED, LiveJob, outcome
 from eventstack.stack.labels import MODULE, STEP
 

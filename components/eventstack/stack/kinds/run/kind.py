@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from eventstack.core.changes import Change, Effect, Job, Preview
-from eventstack.core.differences import dig, inline
-from eventstack.core.kind import Kind
-from eventstack.core.opaque import Value, derive, leaves
-from eventstack.core.owner import with_title, without_organization
-from eventstack.core.plan import CLUSTER, OWNER, Inputs, Planned
-from eventstack.core.problems import Findings
-from eventstack.kube.manifests import Manifest, present
-from eventstack.kube.ownership import taking_of
-from eventstack.kube.uses import uses_of
+from eventstack.model.changes import Change, Effect, Job, Preview
+from eventstack.model.differences import dig, inline
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.ownership import taking_of
+from eventstack.model.kubernetes.uses import uses_of
+from eventstack.model.opaque import Value, derive, leaves
+from eventstack.model.owner import with_title, without_organization
+from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
+from eventstack.model.problems import Findings
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.database_marks import goes_by_name_alone

@@ -2,9 +2,9 @@
 
 import json
 
-from eventstack.kube import keda
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.model.kubernetes import keda
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 
 PAUSED_FROM = "eventstack.dev/paused-keda-from"
 """On the workload, which outlives its ScaledObject: the pause that someone else had set before ours, as JSON."""

@@ -6,15 +6,15 @@ leaves `spec.replicas` free for the next apply.
 
 from collections.abc import Collection, Mapping
 
-from eventstack.core.consent import warn_once
-from eventstack.core.problems import EventstackError
-from eventstack.core.waiting import attempts
-from eventstack.kube.cluster import Cluster
-from eventstack.kube.kubeconfig import ClusterError
-from eventstack.kube.manifests import Manifest, annotation, identify
-from eventstack.kube.ownership import is_ours
-from eventstack.kube.progress import is_alive, is_rolled_out
-from eventstack.kube.rollout import await_rollout, selector_of
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.clients.kubernetes.rollout import await_rollout, selector_of
+from eventstack.guard.consent import warn_once
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.kubernetes.progress import is_alive, is_rolled_out
+from eventstack.model.problems import EventstackError
+from eventstack.model.waiting import attempts
 from eventstack.stack.kinds.run.pausing import pause_keda, resume_keda
 from eventstack.stack.kinds.run.stopped import STOPPED_AT, STOPPED_FOR
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from eventstack.core.health import Reading, Trouble, note
-from eventstack.core.plan import Planned
-from eventstack.kube.look import Look, seconds_since
-from eventstack.kube.manifests import Manifest, annotation
-from eventstack.kube.ownership import is_ours
-from eventstack.kube.selection import has_labels
+from eventstack.clients.kubernetes.look import Look, seconds_since
+from eventstack.model.health import Reading, Trouble, note
+from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.kubernetes.selection import has_labels
+from eventstack.model.plan import Planned
 from eventstack.stack.kinds.run.job import COMPLETE, FAILED, LiveJob, outcome
 from eventstack.stack.kinds.run.jobs import ONCE_FOR
 from eventstack.stack.labels import MODULE, STEP

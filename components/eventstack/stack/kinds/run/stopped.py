@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from eventstack.core.differences import dig
-from eventstack.core.wording import listed
-from eventstack.kube.manifests import Manifest
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.wording import listed
 from eventstack.stack.labels import MODULE
 
 STOPPED_AT = "eventstack.dev/stopped-at-replicas"

@@ -1,0 +1,1 @@
+"""Takes over what another tool deployed, and later keeps it or hands it back."""

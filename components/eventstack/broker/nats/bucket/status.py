@@ -1,0 +1,17 @@
+"""The status of a bucket: a stream's, under the bucket's name."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eventstack.broker.nats.bucket.kind import bucket_of
+from eventstack.broker.nats.stream import status as stream
+from eventstack.clients.kubernetes.look import Look
+from eventstack.model.health import Reading, Table
+from eventstack.model.plan import Planned
+
+_BUCKETS = Table("buckets", dict(zip(("entries", "size"), stream.STREAMS.columns.values(), strict=True)), turn=4)
+
+
+def read(entry: Planned, look: Look) -> Iterator[Reading]:
+    for reading in stream.read(entry, look):
+        yield replace(reading, noun="bucket", name=bucket_of(entry.name), table=_BUCKETS)

@@ -1,0 +1,145 @@
+"""Has one consumer read again from an earlier message. No message is published, so no other consumer notices."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+
+from eventstack.broker.nats.consumer import position
+from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.nats.jetstream import JetStream, RefusedError
+from eventstack.clients.nats.live import Live, Mark
+from eventstack.clients.nats.messages import next_message
+from eventstack.guard import consent
+from eventstack.model.problems import EventstackError
+from eventstack.model.units import SECOND
+from eventstack.model.wording import counted
+
+_RESET_SINCE = (2, 14)
+
+
+@dataclass(frozen=True)
+class Replay:
+    jetstream: JetStream
+    live: Live
+    stream: Live
+    start: int
+
+    @classmethod
+    def starting_at(cls, jetstream: JetStream, live: Live, stream: Live, sequence: int) -> "Replay":
+        """From the first message of the consumer's that the stream holds from there on."""
+        delivered = live.info["delivered"]["stream_seq"]
+        if sequence > delivered:
+            raise EventstackError(
+                f"the consumer {live.key} has read only as far as number {delivered}, so from there it has nothing "
+                "to read again. Choose an earlier start."
+            )
+        first = next_message(jetstream, live.stream, sequence, live.config["filter_subjects"])
+        if first is None or first.sequence > delivered:
+            raise EventstackError(
+                f"the stream {live.stream} no longer holds any message that {live.consumer} has read from there on"
+                f"{why_gone(stream)}. Nothing was changed."
+            )
+        replay = cls(jetstream, live, stream, first.sequence)
+        replay._refuse_to_skip(live)
+        return replay
+
+    def _refuse_to_skip(self, live: Live) -> None:
+        if (waiting := position.first_waiting(self.jetstream, live)) and waiting.sequence < self.start:
+            raise EventstackError(
+                f"starting at number {self.start} would skip number {waiting.sequence}, which {live.consumer} may "
+                f"not have acknowledged. Wait until it has, or pass `--from-sequence {waiting.sequence}`."
+            )
+
+    def refuse_losses(self) -> None:
+        """Unless limits alone decide, a stream keeps what a consumer gave up on only while that remembers it."""
+        live = self.live
+        if self.stream.config["retention"] == "limits" or live.config.get("max_deliver", -1) <= 0:
+            return
+        first = next_message(self.jetstream, live.stream, 1, live.config["filter_subjects"])
+        if first and first.sequence < self.start and live.key not in consent.current.names:
+            raise EventstackError(
+                f"a replay from number {self.start} lets {live.stream} drop any earlier message that {live.consumer} "
+                f"gave up on. To replay those too, pass `--from-sequence {first.sequence}`. To let them go, set "
+                f"{consent.VARIABLE}={live.key}."
+            )
+
+    def amount(self) -> str:
+        """Of the messages that it gets again, without those that it is yet to get."""
+        filters, exact = self.live.config["filter_subjects"], self._count_by_probe()
+        if exact is not None:
+            return counted(exact)
+        held = sum(sum(self.jetstream.subject_counts(self.live.stream, each).values()) for each in filters or [">"])
+        span = self.live.info["delivered"]["stream_seq"] - self.start + 1
+        most = max(min(held - self.live.info["num_pending"], span), 1)
+        return counted(most) if most == 1 else f"up to {counted(most)}"
+
+    def _count_by_probe(self) -> int | None:
+        """Only a consumer tells how many follow a sequence. Under another retention, one would affect what is kept."""
+        if self.stream.config["retention"] != "limits":
+            return None
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": self.start,
+            "ack_policy": "explicit",
+            "filter_subjects": self.live.config["filter_subjects"],
+            "inactive_threshold": min(30 * SECOND, position.longest_inactivity(self.stream.config) or 30 * SECOND),
+        }
+        name = f"eventstack-count-{secrets.token_hex(6)}"
+        try:
+            probe = self.jetstream.write(self.live.stream, name, config, None, is_new=True)
+            self.jetstream.delete(probe)
+        except (RefusedError, DeniedError):
+            return None
+        return max(int(probe.info["num_pending"] - self._current().info["num_pending"]), 1)
+
+    def why_not_in_place(self) -> str | None:
+        """Why the server cannot move the consumer back, which then has to be made again."""
+        real, version = self.live.info["config"], self.jetstream.version
+        if version < _RESET_SINCE:
+            return f"NATS {'.'.join(map(str, version))} cannot move a consumer back, as 2.14 and later can"
+        if real["deliver_policy"] == "by_start_time":
+            first = next_message(self.jetstream, self.live.stream, self.start)
+            is_allowed = first is not None and first.instant >= datetime.fromisoformat(real["opt_start_time"])
+        elif real["deliver_policy"] == "by_start_sequence":
+            is_allowed = self.start >= real["opt_start_seq"]
+        elif not (is_allowed := real["deliver_policy"] == "all"):
+            return f"NATS cannot move a consumer with `deliverPolicy: {real['deliver_policy']}` back"
+        return None if is_allowed else "NATS cannot move a consumer back beyond the point at which it started"
+
+    def reset(self) -> None:
+        self._refuse_to_skip(live := self._current())
+        if self.jetstream.look_up(f"CONSUMER.RESET.{live.stream}.{live.consumer}", {"seq": self.start}) is None:
+            raise self._gone()
+
+    def recreate(self) -> None:
+        """The placeholder keeps the position, so the next `up` finishes this if it is cut short."""
+        jetstream, live = self.jetstream, self._current()
+        self._refuse_to_skip(live)
+        if self.stream.config["retention"] == "workqueue" or not position.hold(
+            jetstream, live, self.stream, self.start
+        ):
+            raise EventstackError(
+                f"the stream {live.stream} takes no second consumer to keep the position while {live.consumer} is "
+                "made again: it is a work queue, or at its `maxConsumers`. Nothing was changed."
+            )
+        jetstream.delete(live)
+        mark = Mark(live.owner, live.claim) if live.owner and live.claim else None
+        jetstream.write(
+            live.stream, live.consumer, position.taken_up(jetstream, live.key, live.config), mark, is_new=True
+        )
+        if placeholder := position.placeholder(jetstream, live.key):
+            jetstream.delete(placeholder)
+
+    def _current(self) -> Live:
+        if (live := self.jetstream.consumer(self.live.stream, str(self.live.consumer))) is None:
+            raise self._gone()
+        return live
+
+    def _gone(self) -> EventstackError:
+        return EventstackError(f"the consumer {self.live.key} was deleted meanwhile. Run `pulumi up`.")
+
+
+def why_gone(stream: Live) -> str:
+    if (retention := stream.config["retention"]) != "limits":
+        return f": with `retention: {retention}`, it drops a message once that is acknowledged or terminated"
+    return f": it now starts at number {stream.info['state']['first_seq']}" if stream.messages else ": it is empty"

@@ -1,0 +1,1 @@
+"""The client of EMQX's HTTP API."""

@@ -1,1 +1,0 @@
-"""What every source of `eventstack import` shares: the reader, the report, the secrets and the printed result."""

@@ -1,0 +1,163 @@
+"""Takes out of an object what the API server and its controllers put in, so that two can be compared."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from eventstack.importer.shapes import type_of
+from eventstack.model.differences import dig, mappings_at
+from eventstack.model.kubernetes.defaults import POD_DEFAULTS, PROBES, SPEC_DEFAULTS, strip_defaults
+from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.stack.plan.images import split_image
+
+Json = dict[str, Any]
+
+_RECORDED = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kapp.k14s.io/original",
+    "objectset.rio.cattle.io/applied",
+    "banzaicloud.com/last-applied",
+    "deployment.kubernetes.io/",
+    "deprecated.daemonset.template.generation",
+    "batch.kubernetes.io/",
+    "autoscaling.alpha.kubernetes.io/conditions",
+    "autoscaling.alpha.kubernetes.io/current-metrics",
+    "pv.kubernetes.io/",
+    "volume.kubernetes.io/",
+    "volume.beta.kubernetes.io/storage-provisioner",
+    "kubernetes.io/metadata.name",
+    "cloud.google.com/neg-status",
+    "ingress.kubernetes.io/backends",
+)
+_OF_A_JOB = ("controller-uid", "job-name")
+_PODS = {
+    **dict.fromkeys(("apps/v1 Deployment", "apps/v1 StatefulSet", "apps/v1 DaemonSet"), ("spec", "template")),
+    "batch/v1 Job": ("spec", "template"),
+    "batch/v1 CronJob": ("spec", "jobTemplate", "spec", "template"),
+    "v1 Pod": (),
+}
+
+
+def template_of(manifest: Manifest) -> Json | None:
+    """The part with a pod's `metadata` and `spec`."""
+    path = _PODS.get(type_of(manifest))
+    return None if path is None else dig(manifest, *path)
+
+
+def containers_of(pod: Json) -> list[Json]:
+    return [*pod.get("initContainers", ()), *pod["containers"]]
+
+
+def metadata_in(manifest: Manifest) -> Iterator[Json]:
+    """The object's own, and its templates'."""
+    parts = [manifest, *([template] if (template := template_of(manifest)) not in (None, manifest) else [])]
+    if type_of(manifest) == "batch/v1 CronJob":
+        parts.append(manifest["spec"]["jobTemplate"])
+    if type_of(manifest) == "apps/v1 StatefulSet":
+        parts += mappings_at(manifest, "spec", "volumeClaimTemplates")
+    return (part["metadata"] for part in parts if part and "metadata" in part)
+
+
+def drop_marks(metadata: Json, is_dropped: Callable[[str], bool]) -> None:
+    for group in ("labels", "annotations"):
+        kept = {key: value for key, value in metadata.pop(group, {}).items() if not is_dropped(key)}
+        metadata |= {group: kept} if kept else {}
+
+
+def usual_pull_policy(image: str) -> str:
+    _, tag, digest = split_image(image)
+    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
+
+
+def without_defaults(original: Manifest) -> Manifest:
+    """Also without its namespace."""
+    manifest = copy.deepcopy({key: value for key, value in original.items() if key != "status"})
+    if fix := _FIXES.get(type_of(manifest)):
+        fix(manifest)
+    manifest["metadata"] = {key: original["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
+    for metadata in metadata_in(manifest):
+        drop_marks(metadata, lambda key: key.startswith(_RECORDED) or key in _OF_A_JOB)
+    if template := template_of(manifest):
+        _tidy_pod(template["spec"])
+        strip_defaults(template, {"spec": POD_DEFAULTS})
+    if defaults := SPEC_DEFAULTS.get(type_of(manifest)):
+        strip_defaults(manifest.get("spec"), defaults)
+    return manifest
+
+
+def _tidy_pod(pod: Json) -> None:
+    if account := pod.pop("serviceAccount", None):
+        pod.setdefault("serviceAccountName", account)
+    for container in containers_of(pod):
+        image = container["image"]
+        if container.get("imagePullPolicy") in ("", usual_pull_policy(image)):
+            del container["imagePullPolicy"]
+        if not any(split_image(image)[1:]):
+            container["image"] = f"{image}:latest"
+        for amounts in filter(None, (dig(container, "resources", key) for key in ("requests", "limits"))):
+            amounts.update({name: str(amount) for name, amount in amounts.items()})
+        numbers = {port.get("name"): port["containerPort"] for port in container.get("ports", ())}
+        for request in (dig(container, probe, key) for probe in PROBES.values() for key in ("httpGet", "tcpSocket")):
+            if request and "port" in request:
+                request["port"] = numbers.get(request["port"], request["port"])
+
+
+def _service(service: Manifest) -> None:
+    spec = service["spec"]
+    if "uid" in service["metadata"]:
+        assigned = ["clusterIPs", "healthCheckNodePort"]
+        assigned += [] if spec.get("clusterIP") == "None" else ["clusterIP"]
+        assigned += ["ipFamilies"] if spec.get("ipFamilyPolicy") == "SingleStack" else []
+        for key in assigned:
+            spec.pop(key, None)
+    for port in spec.get("ports", ()):
+        if port.get("targetPort") == port["port"]:
+            del port["targetPort"]
+
+
+def _job(job: Manifest) -> None:
+    spec = job["spec"]
+    if not spec.get("manualSelector"):
+        spec.pop("selector", None)
+    if (spec.get("completions"), spec.get("parallelism")) == (1, 1):
+        del spec["completions"], spec["parallelism"]
+
+
+def _claim(claim: Manifest) -> None:
+    if annotation(claim, "pv.kubernetes.io/bound-by-controller"):
+        claim["spec"].pop("volumeName", None)
+
+
+def _stateful_set(manifest: Manifest) -> None:
+    for template in manifest["spec"].get("volumeClaimTemplates", ()):
+        template.pop("status", None)
+
+
+def cpu_metric(percent: Any) -> Json:
+    target = {"type": "Utilization", "averageUtilization": percent}
+    return {"type": "Resource", "resource": {"name": "cpu", "target": target}}
+
+
+def _scaler(scaler: Manifest) -> None:
+    """The server gives one object in either version. Only what the first keeps in annotations is not converted."""
+    further = [f"autoscaling.alpha.kubernetes.io/{key}" for key in ("metrics", "behavior")]
+    if not any(annotation(scaler, key) for key in further):
+        scaler["apiVersion"] = "autoscaling/v2"
+        percent = scaler["spec"].pop("targetCPUUtilizationPercentage", 80)
+        scaler["spec"]["metrics"] = scaler["spec"].get("metrics") or [cpu_metric(percent)]
+
+
+def _secret(secret: Manifest) -> None:
+    if secret.get("type") == "Opaque":
+        del secret["type"]
+
+
+_FIXES = {
+    "v1 Service": _service,
+    "v1 Secret": _secret,
+    "v1 PersistentVolumeClaim": _claim,
+    "batch/v1 Job": _job,
+    "apps/v1 StatefulSet": _stateful_set,
+    "autoscaling/v1 HorizontalPodAutoscaler": _scaler,
+    "autoscaling/v2 HorizontalPodAutoscaler": _scaler,
+}

@@ -1,0 +1,1 @@
+"""Rules of Kubernetes that need no cluster: names, manifests, owner marks and managed fields."""

@@ -1,0 +1,80 @@
+"""Tells whose a live object is. Only this module reads the owner mark."""
+
+from eventstack.adoption.former import ADOPTED_FROM, ADOPTING, Former, Record, former_of, in_words, record_of
+from eventstack.adoption.report import HOW_TO_END, Taking
+from eventstack.adoption.taking import WRITTEN
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.owner import is_same_owner, rename_hint
+from eventstack.model.problems import Findings
+
+
+def owner_of(live: Manifest) -> str | None:
+    mark: str | None = annotation(live, OWNER)
+    return mark
+
+
+def is_ours(live: Manifest | None, owner: str) -> bool:
+    return live is not None and is_same_owner(owner_of(live), owner)
+
+
+def rival(live: Manifest, owner: str) -> str | None:
+    """The owner that its mark names, if that is another."""
+    return None if is_ours(live, owner) else owner_of(live)
+
+
+def is_half_taken(live: Manifest, owner: str) -> bool:
+    """Whether it was adopted by a run that did not finish."""
+    return is_ours(live, owner) and annotation(live, ADOPTING) is not None
+
+
+def is_taken_back(live: Manifest, wanted: Manifest | None, *, adopts: bool) -> bool:
+    """Whether a controller has made itself the owner of one that has our mark. Otherwise `warn_of_owners` applies."""
+    owners = () if dig(wanted, "metadata", "ownerReferences") else live["metadata"].get("ownerReferences") or ()
+    if annotation(live, ADOPTED_FROM):
+        return bool(owners)
+    return adopts and any(each.get("controller") for each in owners)
+
+
+def taking_of(
+    live: Manifest, wanted: Manifest | None, owner: str, findings: Findings, *, adopts: bool
+) -> Taking | None:
+    """Decides what becomes of an object that has a planned name. None if it is ours already, or is refused."""
+    identity = identify(live)
+    if other := rival(live, owner):
+        findings.error(
+            f"{identity} belongs to {other}",
+            f"Remove it there and deploy that first, or choose another name or namespace.{rename_hint(other, owner)}",
+        )
+    elif is_ours(live, owner) and not is_taken_back(live, wanted, adopts=adopts):
+        if record := record_of(live):
+            findings.warn(f"the takeover from {in_words([record.former])} is open", HOW_TO_END)
+        if is_half_taken(live, owner):
+            former = (record or Record(Former("other"))).former
+            return Taking(former, is_begun=True, is_applied=annotation(live, WRITTEN) is not None)
+    elif not adopts:
+        former = former_of(live)
+        cause = f"already exists, and Eventstack did not make it: it is from {former}"
+        if former.sort == "operator":
+            cause = f"belongs to {former}, whose operator would fight over it and delete it with that object"
+        findings.error(
+            f"{identity} {cause}", "To take it over as it runs, set `adopt: true`. Or choose another name or namespace."
+        )
+    elif "deletionTimestamp" in live["metadata"]:
+        findings.error(f"{identity} is being deleted, so it cannot be taken over", "Wait until it is gone.")
+    else:
+        return Taking(former_of(live))
+    return None
+
+
+def warn_of_owners(live: Manifest, findings: Findings, wanted: Manifest | None = None) -> None:
+    """Names each object that has become an owner of one that we use. Kubernetes deletes it with them."""
+    declared = dig(wanted, "metadata", "ownerReferences")
+    for other in () if declared else live["metadata"].get("ownerReferences") or ():
+        what = "the namespace and all that is in it" if live["kind"] == "Namespace" else "it"
+        findings.warn(
+            f"{identify(live)} is owned by the {other['kind']} `{other['name']}` ({other['apiVersion']}). "
+            f"Deleting that deletes {what}" + (", and its controller may undo `up`" if other.get("controller") else ""),
+            "Unless this is meant, have that controller let go, and remove `metadata.ownerReferences`.",
+        )

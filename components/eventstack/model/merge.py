@@ -1,0 +1,79 @@
+"""The one rule for layers of config: mappings merge, lists replace, and `null` removes."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Annotated, Any
+
+from eventstack.model.spec import Spec, SpecT, config_keys, type_at
+
+_Option = Annotated[Any, "option"]
+Options = dict[str, _Option]
+"""A mapping whose model only a catalog knows. Read it through `with_model`."""
+KubernetesObject = Annotated[Any, "object"]
+"""As in Kubernetes' own patches, lists of named items merge by name, and `$patch: delete` removes an item."""
+
+_SOURCE_KEYS = {"config", "secret", "env", "file", "configMap", "field", "text", "generate"}
+
+
+def merge(base: Any, over: Any, kind: Any = Any) -> Any:
+    """Merges data of the type `kind`. A `null` stays in the result, to reach any layer further down."""
+    if kind is KubernetesObject and is_named_list(base) and is_named_list(over):
+        # Mounts may share a name, and are told apart by their path.
+        base, over = ({item.get("mountPath", item["name"]): item for item in items} for items in (base, over))
+        return [item for item in without_nulls(merge(base, over, kind)).values() if item.get("$patch") != "delete"]
+    if isinstance(over, Mapping) and config_keys(kind) and isinstance(base, Spec):
+        base = base.as_layer()
+    if not isinstance(base, Mapping) or not isinstance(over, Mapping):
+        return over
+    if kind == _Option:
+        return _Provisional(base, over)
+    if kind is Any and _is_source(base) and _is_source(over):
+        return over
+    if keys := config_keys(kind):
+        over = {keys.get(key, key): value for key, value in over.items()}
+        rivals = {keys[name] for name in kind.rivals}
+        displaced = [key for key in rivals if any(over.get(other) is not None for other in rivals - {key})]
+        base = {keys.get(key, key): value for key, value in base.items() if keys.get(key) not in displaced}
+    merged = {**base, **over}
+    for key in base.keys() & over.keys():
+        merged[key] = merge(base[key], over[key], kind if kind is KubernetesObject else type_at(kind, key))
+    return merged
+
+
+def merge_specs(model: type[SpecT], *layers: Spec | None, only: set[str] | None = None) -> SpecT:
+    """The last layer wins. `only` names the fields to take."""
+    data = (layer.as_layer(only) for layer in layers if layer is not None)
+    return model.model_validate(reduce(lambda base, over: merge(base, over, model), data, {}))
+
+
+class _Provisional(dict[str, Any]):
+    """An option that two layers set, merged without its type."""
+
+    def __init__(self, base: Mapping[str, Any], over: Mapping[str, Any]) -> None:
+        super().__init__(merge(base, over))
+        self.layers = base, over
+
+
+def with_model(options: Mapping[str, Any], model: type[Spec]) -> dict[str, Any]:
+    return {
+        key: merge(*value.layers, type_at(model, key)) if isinstance(value, _Provisional) else value
+        for key, value in options.items()
+    }
+
+
+def without_nulls(tree: Any) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: without_nulls(value) for key, value in tree.items() if value is not None}
+    return tree
+
+
+def _is_source(mapping: Mapping[str, Any]) -> bool:
+    """Where a field takes one, `{env: A}` over `{secret: B, key: C}` gives `{env: A}`."""
+    names_one = any(isinstance(mapping.get(key), str) for key in _SOURCE_KEYS) or isinstance(
+        mapping.get("concat"), list
+    )
+    return names_one and mapping.keys() - _SOURCE_KEYS <= {"key", "namespace", "encrypts", "concat"}
+
+
+def is_named_list(value: Any) -> bool:
+    return bool(isinstance(value, list) and value) and all(isinstance(item, dict) and "name" in item for item in value)

@@ -1,1 +1,0 @@
-"""The last step of a component that adopts: from here on, what it took is like anything that it made."""

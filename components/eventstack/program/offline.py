@@ -1,0 +1,157 @@
+"""Plans an environment from its files alone, and gives each finding its file and line."""
+
+import contextlib
+import io
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from eventstack.cli.project import Target
+from eventstack.model.documents import Document, load_documents, read_documents
+from eventstack.model.problems import ConfigPath, EventstackError, Findings, Problem
+from eventstack.model.sensitive import FromConfig, references_in
+from eventstack.model.spec import Spec, to_data
+from eventstack.program.config import PREFIX, Entry, Environment, load_environment
+from eventstack.program.config_size import check_size
+from eventstack.program.pitfalls import find_omissions, find_pitfalls
+from eventstack.program.plan import EnvironmentPlan, plan_environment
+from eventstack.program.project import Config, Project, only_mapping, read_config, shown
+from eventstack.stack.definition import Catalog
+
+Severity = Literal["error", "undecided", "warning", "assumed"]
+
+# Pulumi ESC merges its values under a file's, so it may supply what is missing but mends nothing that is written.
+_WHATEVER_ESC_HOLDS = ("unknown key", "expected ")
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    file: str
+    line: int
+    problem: Problem
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.severity}: {self.problem}"
+
+
+@dataclass(frozen=True)
+class Checked:
+    environment: Environment
+    plan: EnvironmentPlan
+    findings: Sequence[Finding]
+
+    @property
+    def errors(self) -> list[Finding]:
+        """What leaves the plan incomplete."""
+        return [finding for finding in self.findings if finding.severity in ("error", "undecided")]
+
+    @property
+    def mistakes(self) -> list[Finding]:
+        """The errors that no value from Pulumi ESC can mend."""
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    def report(self) -> bool:
+        """Prints the findings, and tells whether the plan can be used."""
+        for finding in self.findings:
+            print(finding, file=sys.stderr)
+        return not self.errors
+
+
+def check_text(text: str, environment: str = "dev", folder: Path | None = None) -> Checked:
+    """`text` is a Pulumi.<stack>.yaml, and the paths in it start from `folder`."""
+    source = f"Pulumi.{environment}.yaml"
+    documents = load_documents(io.BytesIO(text.encode()), source)
+    return _check(Project(folder or Path.cwd()), environment, documents, source, ())
+
+
+def check_target(target: Target, catalog_names: Iterable[str] = ()) -> Checked:
+    file = shown(target.file)
+    catalogs = load_catalogs(target.project.program_folder, catalog_names)
+    return _check(target.project, target.environment, read_documents(file), str(file), catalogs)
+
+
+def load_catalogs(folder: Path, names: Iterable[str]) -> list[Catalog]:
+    catalogs = []
+    for name in names:
+        sys.path.insert(0, str(folder))
+        try:
+            catalogs.append(pkgutil.resolve_name(name))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise EventstackError(f"cannot load the catalog {name}: {error}. Write it as MODULE:NAME.") from None
+        finally:
+            sys.path.remove(str(folder))
+        if not isinstance(catalogs[-1], Catalog):
+            raise EventstackError(f"{name} is not a Catalog. Name the object that __main__.py passes to `load`.")
+    return catalogs
+
+
+def _check(project: Project, name: str, documents: list[Document], source: str, catalogs: Iterable[Catalog]) -> Checked:
+    findings = Findings()
+    document = only_mapping(documents)
+    config = read_config(project, document, source, findings)
+    find_pitfalls(config, findings)
+    check_size(project, document, config, findings)
+    in_the_files = len(findings.errors)
+    with contextlib.chdir(project.program_folder):
+        environment = load_environment(name, config.values, findings)
+        find_omissions(environment, config.others, config, findings)
+        plan = plan_environment(environment, findings, catalogs)
+    undecided = []
+    if config.imports_environments:
+        findings.assume("Pulumi ESC was not asked, so the config that `environment` imports is left out")
+        undecided = [each for each in findings.errors[in_the_files:] if not each.cause.startswith(_WHATEVER_ESC_HOLDS)]
+    else:
+        _check_secrets(environment, plan, findings)
+    return Checked(environment, plan, list(_located(findings, undecided, environment, config)))
+
+
+def _specs(environment: Environment, plan: EnvironmentPlan) -> Iterator[tuple[ConfigPath, Spec]]:
+    entries: list[Entry[Any]] = [*environment.stacks, *environment.brokers, *environment.emqx]
+    for entry in entries:
+        yield entry.path, entry.spec
+    for stack_entry in environment.stacks:
+        stack = plan.stacks[stack_entry.name].stack
+        for name, options in stack.catalog_options.items():
+            yield (*stack_entry.path, "catalogs", name), options
+        for name, declared in stack.declarations.items():
+            yield (*stack_entry.path, "modules", name, "options"), declared.options
+
+
+def _check_secrets(environment: Environment, plan: EnvironmentPlan, findings: Findings) -> None:
+    secrets = environment.sections.secrets
+    for place, spec in _specs(environment, plan):
+        for path, reference in references_in(to_data(spec), place):
+            if isinstance(reference, FromConfig) and not _is_text(secrets.get(reference.config)):
+                findings.at(*path).error(*reference.absence(secrets))
+    for name, value in secrets.items():
+        if isinstance(value, str) and value.startswith("secure:"):
+            findings.at(f"{PREFIX}secrets", name).error(
+                "this reads as plain text, not as an encrypted value", "Put an ordinary space after `secure:`."
+            )
+        elif isinstance(value, str):
+            findings.at(f"{PREFIX}secrets", name).warn(
+                "this value is not encrypted", "Set it again with `pulumi config set --secret --path`."
+            )
+
+
+def _is_text(secret: object) -> bool:
+    return isinstance(secret, str) or (isinstance(secret, dict) and secret.keys() == {"secure"})
+
+
+def _located(
+    findings: Findings, undecided: list[Problem], environment: Environment, config: Config
+) -> Iterator[Finding]:
+    groups: dict[Severity, list[Problem]] = {
+        "assumed": findings.assumptions,
+        "warning": findings.warnings,
+        "undecided": undecided,
+        "error": [problem for problem in findings.errors if problem not in undecided],
+    }
+    for severity, problems in groups.items():
+        distinct = dict.fromkeys(map(environment.locate, problems))
+        located = [Finding(severity, *config.locate(problem.path), problem) for problem in distinct]
+        yield from sorted(located, key=lambda finding: (finding.file, finding.line))

@@ -1,0 +1,86 @@
+"""Compares two offline plans, and gives the steps that the engine would take between them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from eventstack.adoption.report import Report
+from eventstack.cli.printing import concealed
+from eventstack.model.changes import Change, Preview
+from eventstack.model.differences import UNKNOWN, Hidden, differences, dig
+from eventstack.model.opaque import Derived, Opaque, substitute
+from eventstack.model.plan import OutputOf, Plan
+from eventstack.model.sensitive import FromConfig, FromSecret
+from eventstack.program.offline import Checked
+from eventstack.stack.kinds.generated.kind import carried_keys
+
+
+def compare(base: Checked, head: Checked) -> Preview:
+    before = {change.key: change for plan in base.plan.components for _, change in _creations(plan, base, {})}
+    steps: list[Change] = []
+    for plan in head.plan.components:
+        earlier: dict[str, Change] = {}
+        aliases = {entry.key: entry.former_logical_names(plan.former_names) for entry in plan.resources}
+        for key, creation in _creations(plan, head, earlier):
+            names = (creation.logical_name, *aliases[key])
+            found_under = next((each for name in names if (each := (*creation.key[:2], name)) in before), ())
+            earlier[key] = _step(before.pop(found_under, None), creation)
+        steps += earlier.values()
+    steps += (
+        replace(old, action="delete", recorded=old.wanted, live=old.wanted, wanted=None) for old in before.values()
+    )
+    warnings = [str(finding) for finding in head.findings if finding.severity == "warning"]
+    for former in (
+        each for each in head.environment.sections.renamed_from if each not in base.environment.sections.renamed_from
+    ):
+        warnings.append(f"`up` marks what {former} has under these names as this environment's, and restarts nothing")
+    carried = {(each["component"].partition("/")[2], each["id"]) for each in carried_keys(head.plan.stacks.values())}
+    found = [(step, loss) for step in steps for loss in step.kind.possible_losses(step)]
+    found = [(step, loss) for step, loss in found if (step.component, loss.name) not in carried]
+    counts = Counter(name for _, name in {(step.component, loss.name) for step, loss in found})
+    losses = [
+        replace(loss, name=f"{step.component}:{loss.name}") if counts[loss.name] > 1 else loss for step, loss in found
+    ]
+    return Preview(steps, dict.fromkeys(losses, True), warnings)
+
+
+def _step(old: Change | None, new: Change) -> Change:
+    if old is None:
+        return new
+    changed = list(differences(old.inputs, new.inputs))
+    step = new.kind.foreseen(replace(new, recorded=old.inputs, live=old.inputs, changed=changed, takeover=None))
+    is_update = new.kind.differs(old.inputs, new.inputs)
+    return replace(step, action="replace" if step.forced_by else "update" if is_update else "same")
+
+
+def _creations(plan: Plan, checked: Checked, earlier: Mapping[str, Change]) -> Iterator[tuple[str, Change]]:
+    """`earlier` has the steps of the entries so far, by key."""
+    secrets = {entry.name: entry.inputs for entry in plan.of("Secret")}
+
+    def identity(value: Any, following: tuple[Opaque, ...] = ()) -> Any:
+        """Changes when anything that the value is made from does, such as a secret's ciphertext."""
+        if isinstance(value, Derived):
+            return getattr(value.function, "__qualname__", ""), identity(value.inputs, following)
+        if isinstance(value, FromConfig):
+            return repr(checked.environment.sections.secrets.get(value.config))
+        if isinstance(value, FromSecret) and value not in following:
+            return value.label, identity(dig(secrets, value.secret, "data", value.key), (*following, value))
+        if isinstance(value, Mapping):
+            return tuple((key, identity(value[key], following)) for key in sorted(value))
+        if isinstance(value, list | tuple):
+            return tuple(identity(item, following) for item in value)
+        return (value.label, getattr(value, "made_from", "")) if isinstance(value, Opaque) else repr(value)
+
+    def hidden(part: Opaque) -> Hidden:
+        source = earlier.get(part.key) if isinstance(part, OutputOf) and part.output == "id" else None
+        is_new = source is not None and source.action in ("create", "replace")
+        return UNKNOWN if is_new else Hidden(f"<{part.label}>", identity(part))
+
+    for entry in plan.resources:
+        creation = Change(entry.kind, f"{plan.name}/{entry.name}", "create", plan.name, plan.component_kind)
+        wanted = concealed(entry.kind.name, substitute(entry.inputs, hidden))
+        creation = replace(creation, wanted=wanted, retained=entry.kind.is_retained)
+        if entry.adopts and not entry.kind.is_bookkeeping:
+            creation = replace(creation, takeover=Report(creation.title, "its present owner, or else makes it"))
+        yield entry.key, creation

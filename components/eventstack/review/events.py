@@ -1,0 +1,181 @@
+"""Reads the engine's events.
+
+A preview that refreshes gives three views of a resource: as last deployed, as it is live, and as the program wants
+it. What differs between the first two is drift, and between the first and the last, the change under review.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from eventstack.adoption.report import Report, reports_in
+from eventstack.cli.printing import concealed
+from eventstack.guard.consent import reported_losses
+from eventstack.kinds import kind_of
+from eventstack.model.changes import Action, Change, Preview
+from eventstack.model.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
+from eventstack.model.plan import Inputs
+
+Event = Mapping[str, Any]
+
+_SIGNATURE = "4dabf18193072939515e22adb298388d"
+_UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+_ACTIONS: dict[str, Action] = {
+    "create": "create",
+    "import": "create",
+    "update": "update",
+    "replace": "replace",
+    "import-replacement": "replace",
+    "delete": "delete",
+    "same": "same",
+}
+_OWN_MARKS = (
+    "pulumi.com/",
+    "eventstack.dev/owner",
+    "eventstack.dev/applied",
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
+_PREFIX = re.compile(r"^\s*(error: |warning: )*(\S+ resource '[^\n]*?' has a problem: )?")
+_SAYS_NOTHING = re.compile(
+    r"preview failed|an unhandled error occurred: .*|.*exited with non-zero exit code.*|one or more errors occurred"
+    r"|Resource monitor has terminated.*"
+)
+
+
+def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -> Preview:
+    steps: dict[str, Event] = {}
+    refreshes: dict[str, Event] = {}
+    said: dict[str, list[str]] = {}
+    for event in events:
+        if (diagnostic := event.get("diagnosticEvent")) and not diagnostic.get("ephemeral"):
+            said.setdefault(diagnostic["severity"], []).append(diagnostic["message"])
+        elif step := event.get("resourcePreEvent", {}).get("metadata"):
+            if step["op"] in _ACTIONS and step["urn"] not in steps:
+                steps[step["urn"]] = step
+        elif (step := event.get("resOutputsEvent", {}).get("metadata")) and step["urn"] not in steps:
+            # Some versions name a refresh by its result, so it is known by coming before the resource's own step.
+            refreshes.setdefault(step["urn"], step)
+    resources = [
+        _resource(step, refreshes.get(dig(step, "old", "urn") or urn))
+        for urn, step in steps.items()
+        if _is_a_real_resource(step)
+    ]
+    printed = "".join(said.get("info#err", ()))
+    warnings = [*said.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
+    reports = reports_in(_tidy(warnings))
+    return Preview(
+        [
+            _taken_over(each, reports[each.title]) if each.wanted and each.title in reports else each
+            for each in resources
+        ],
+        reported_losses("\n".join((*warnings, *said.get("error", ())))),
+        [text for text in _tidy(warnings) if not (reported_losses(text) or Report.parse(text))],
+        _errors(said.get("error", []), printed + stderr, exit_code),
+    )
+
+
+def _taken_over(change: Change, report: Report) -> Change:
+    """The engine knows nothing of the live one. It has our labels before any step of the run looks for it."""
+    if change.action == "replace":
+        return change
+    both = change.wanted
+    return replace(
+        change, action="update", recorded=both, live=both, changed=report.fields, drifted=(), takeover=report
+    )
+
+
+def _tidy(messages: Iterable[str]) -> list[str]:
+    return list(filter(None, dict.fromkeys(_PREFIX.sub("", message).strip() for message in messages)))
+
+
+def _errors(errors: list[str], printed: str, exit_code: int) -> list[str]:
+    if exit_code == 0:
+        return []
+    telling = [text for text in _tidy(errors) if not _SAYS_NOTHING.fullmatch(text)]
+    return telling or _tidy([printed, *errors]) or [f"pulumi exited with code {exit_code}, and gave no reason"]
+
+
+def _is_a_real_resource(step: Event) -> bool:
+    if step["type"].startswith("pulumi:providers:"):
+        # A default provider holds a copy of the config, and a provider that comes or goes changes nothing by itself.
+        return step["op"] in ("update", "replace") and not step["urn"].rpartition("::")[2].startswith("default")
+    return bool((step.get("new") or step.get("old") or {}).get("custom"))
+
+
+def _resource(step: Event, refresh: Event | None) -> Change:
+    old, new, action = step.get("old") or {}, step.get("new") or {}, _ACTIONS[step["op"]]
+    live, wanted = _inputs(step, "old"), _inputs(step, "new")
+    recorded = _inputs(refresh, "old") if refresh else live
+    parent = (new or old).get("parent", "").split("::", 3)
+    parent_type = parent[2].rpartition("$")[2] if len(parent) == 4 else ""
+    is_in_component = parent_type not in ("", "pulumi:pulumi:Stack")
+    resource = Change(
+        kind_of(step["type"]),
+        step["urn"].split("::", 3)[3],
+        action,
+        parent[3] if is_in_component else "",
+        parent_type.rpartition(":")[2] if is_in_component else "",
+        recorded,
+        live,
+        wanted,
+        forced_by=_forced_by(step),
+        outputs=_plain(old.get("outputs", {}) if action == "update" else _outline(old.get("outputs", {}))),
+        retained=bool(old.get("retainOnDelete")),
+    )
+    if resource.was_deleted_outside:
+        return replace(resource, changed=[each for each in differences(recorded, wanted) if each.new != UNKNOWN])
+    if action not in ("update", "replace"):
+        return resource
+    pending, own = list(differences(live, wanted)), list(differences(recorded, wanted))
+    outside = list(differences(recorded, live))
+    # The engine blanks secrets, so only the provider can tell which of them differ.
+    secrets, outside_secrets = _secret_changes(step, wanted), _secret_changes(refresh or {}, wanted)
+    changed = [each for each in pending if not each.overlaps(outside)]
+    changed += [each for each in own if each.overlaps(outside) and each.overlaps(pending)]
+    return replace(
+        resource,
+        changed=[*changed, *(each for each in secrets if not each.overlaps(outside_secrets))],
+        drifted=[each for each in (*pending, *secrets) if each.overlaps((*outside, *outside_secrets))],
+    )
+
+
+def _outline(outputs: Inputs) -> Inputs:
+    """Enough to tell a workload that an unfinished run has stopped. All of every object would be slow to read."""
+    if (replicas := dig(outputs, "spec", "replicas")) is None:
+        return {}
+    metadata = {key: dig(outputs, "metadata", key) for key in ("name", "labels", "annotations")}
+    return {"metadata": metadata, "spec": {"replicas": replicas}}
+
+
+def _forced_by(step: Event) -> list[str]:
+    detailed = [path for path, diff in (step.get("detailedDiff") or {}).items() if "replace" in diff["diffKind"]]
+    return sorted(detailed or step.get("keys") or ())
+
+
+def _secret_changes(step: Event, wanted: Inputs | None) -> list[FieldChange]:
+    found = []
+    for name in sorted(step.get("detailedDiff") or step.get("diffs") or ()):
+        for key in (key for key, value in (wanted or {}).items() if value == SECRET):
+            if name == key or name.startswith((f"{key}.", f"{key}[")):
+                found.append(FieldChange(tuple(filter(None, (key_part(key), name[len(key) :]))), SECRET, SECRET))
+    return found
+
+
+def _inputs(step: Event, side: str) -> Inputs | None:
+    if not step.get(side):
+        return None
+    inputs: Inputs = _plain({key: value for key, value in step[side].get("inputs", {}).items() if key[:2] != "__"})
+    metadata = inputs.get("metadata")
+    if isinstance(metadata, dict) and isinstance(marks := metadata.pop("annotations", None), dict):
+        kept = {key: value for key, value in marks.items() if not key.startswith(_OWN_MARKS)}
+        metadata |= {"annotations": kept} if kept else {}
+    return concealed(step["type"].rpartition(":")[2], inputs)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return SECRET if _SIGNATURE in value else {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return UNKNOWN if value == _UNKNOWN else value

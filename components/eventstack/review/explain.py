@@ -1,0 +1,74 @@
+"""Turns a preview into a review: each kind says what follows from its changes, in the user's words."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eventstack.guard.consent import Loss, Thing
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.wording import listed
+from eventstack.review.model import Review
+
+
+def review_of(preview: Preview, project: str, stack: str) -> Review:
+    corrected = {each.key: each for change in preview.resources for each in change.kind.reinterpret(change, preview)}
+    preview = replace(preview, resources=[corrected.get(change.key, change) for change in preview.resources])
+    losses: dict[str, list[Loss]] = defaultdict(list)
+    for loss in preview.losses:
+        losses[loss.name].append(loss)
+    lost: set[tuple[str, str]] = set()
+    changes: list[Change] = []
+    effects: list[Effect] = []
+    for members in preview.components.values():
+        for change in sorted(members, key=lambda each: each.kind.turn(each)):
+            own: list[Loss] = []
+            if (noun := change.kind.loss_noun) and change.action != "same" and (change.live or change.recorded):
+                thing = Thing(f"{change.component_kind}/{change.component}", noun, change.full_name)
+                own = [loss for name in thing.names for loss in losses.pop(name, ())]
+                lost |= {(change.component, change.full_name)} if own else set()
+            effects += (_loss(loss, preview, change) for loss in own)
+            effects += _effects(change, preview) if change.takeover or not own else ()
+        shown = (each for each in members if each.action != "same" and not each.kind.is_bookkeeping)
+        changes += sorted(shown, key=lambda each: (each.kind.name, each.full_name))
+    effects += (_loss(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
+    # What is missing because its server has changed was not deleted by anyone, and nor was anything within it.
+    present = (each for each in changes if not each.was_deleted_outside or not lost & _within(each))
+    effects += (effect for change in present for effect in _drift(change))
+    # A provider warns `pulumi preview` of some effects, after the name of their namespace.
+    told = {effect.text for effect in effects}
+    preview = replace(preview, warnings=[each for each in preview.warnings if each.partition(": ")[2] not in told])
+    return Review(project, stack, preview, changes, list(dict.fromkeys(effects)))
+
+
+def _within(change: Change) -> set[tuple[str, str]]:
+    return {(change.component, name) for name in (change.full_name, change.full_name.partition("/")[0])}
+
+
+def _effects(change: Change, preview: Preview) -> Iterator[Effect]:
+    if report := change.takeover:
+        yield change.effect(report.heading, tally=("takes over", change.kind.noun, change.full_name))
+        yield from (change.effect(text, destructive=is_destructive) for text, is_destructive in report.effects)
+        return
+    yield from change.kind.effects(change, preview)
+    if change.action in ("delete", "replace") and not change.kind.is_bookkeeping:
+        yield change.kind.removal(change, preview)
+
+
+def _loss(loss: Loss, preview: Preview, change: Change | None) -> Effect:
+    reasons = [change.kind.cause(change)] if change and change.action in ("delete", "replace") else []
+    reasons += [] if preview.losses[loss] else [f"refused until `eventstack:allowLoss` names {loss.name}"]
+    tally = ("loses data of", change.kind.noun if change else "item", loss.name)
+    component = change.component if change else ""
+    return Effect(loss.effect, component, "; ".join(reasons), destructive=True, loses_data=True, tally=tally)
+
+
+def _drift(change: Change) -> Iterator[Effect]:
+    if change.was_deleted_outside:
+        yield change.effect(f"{change.title} was deleted outside Pulumi; `up` makes it again", drift=True)
+    elif by_hand := [field.name for field in change.drifted if not _follows_the_world(change, field.name)]:
+        yield change.effect(f"{change.title} was changed outside Pulumi; `up` undoes that", listed(by_hand), drift=True)
+
+
+def _follows_the_world(change: Change, field: str) -> bool:
+    """Nobody edited such a field, and it has an effect of its own."""
+    return change.recorded == change.live and not field.startswith(("data", "stringData"))
