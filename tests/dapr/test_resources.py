@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from eventstack.model.kubernetes.uses import DAPR_HASH
+from eventstack.model.kubernetes.used_keys import DAPR_HASH
 from tests.stack.planning import NATS, Planned, errors, module
 
 SHOP = {

@@ -10,7 +10,7 @@ import yaml
 from eventstack.cli.printing import to_yaml
 from eventstack.importer.convert import convert
 from eventstack.model.documents import load_documents
-from eventstack.model.kubernetes.uses import decode
+from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.opaque import evaluate, with_labels
 from eventstack.model.problems import EventstackError
 from eventstack.program.offline import check_text
@@ -44,7 +44,7 @@ def rendered(result):
         manifest = with_labels(each)
         if each["kind"] == "Secret":
             data = evaluate(each["data"], lambda reference: result.secrets[reference.env])
-            manifest["stringData"] = {key: decode(value) for key, value in data.items()}
+            manifest["stringData"] = {key: from_base64(value) for key, value in data.items()}
         objects[f"{each['kind']}/{each['metadata']['name']}"] = manifest
     return objects
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from eventstack.clients.kubernetes.access import cluster_from
-from eventstack.model.kubernetes.fields import take
+from eventstack.clients.kubernetes.conflicts import take_over_fields
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.objects.clashes import clashes
 from sandbox import SandboxError
@@ -67,7 +67,7 @@ def test_each_edit_that_blocks_an_apply_is_found_and_undone_in_one_step(cluster,
             apply(wanted)
         live = client.get(identify(wanted))
         (clash,) = clashes(wanted, live)
-        take(client, identify(wanted), [clash.path])
+        take_over_fields(client, identify(wanted), [clash.path])
         assert client.get(identify(wanted))["spec"] == live["spec"], edit
         assert apply(wanted)["spec"] == before, edit
 
@@ -82,7 +82,7 @@ def test_a_field_that_nobody_owns_goes_too_and_what_is_no_clash_stays(cluster, n
     live = client.get(identify(wanted))
     (clash,) = clashes(wanted, live)
     assert clash.place == "spec.template.spec.containers[web].env[API_KEY].value"
-    take(client, identify(wanted), [clash.path])
+    take_over_fields(client, identify(wanted), [clash.path])
     variables = {
         each["name"]: each.get("value") for each in apply(wanted)["spec"]["template"]["spec"]["containers"][0]["env"]
     }

@@ -3,7 +3,7 @@
 import base64
 import re
 
-from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.opaque import Given, evaluate
 from eventstack.model.problems import Findings
 from eventstack.model.spec import parse

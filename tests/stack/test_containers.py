@@ -4,7 +4,8 @@ import base64
 
 import pytest
 
-from eventstack.model.kubernetes.uses import VALUES_HASH, pod_spec
+from eventstack.model.kubernetes.used_keys import VALUES_HASH
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.program.offline import check_text
 from tests.stack.planning import POSTGRES, Planned, effective_env, errors, module
 

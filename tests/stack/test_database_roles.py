@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from eventstack.model.kubernetes.uses import uses_of
+from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.opaque import evaluate
 from eventstack.model.plan import OWNER
 from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
@@ -145,9 +145,9 @@ def test_only_the_jobs_see_the_administrator_and_pods_get_a_login_once_it_works(
     planned = Planned({"light": light, "postgres": POSTGRES, "modules": {"orders": orders}})
     workload = planned.get("Deployment", "acme" if light else "orders")
     for each in (workload, planned.job("orders/migrate"), planned.get("CronJob", "orders-tidy")):
-        assert {use.name for use in uses_of(each)} == {"orders-eventstack"}
+        assert {use.name for use in keys_used_by(each)} == {"orders-eventstack"}
     for step in ("create-database", "create-login", "retire-logins"):
-        assert {use.name for use in uses_of(planned.job(f"orders/{step}"))} == {"orders-eventstack-admin"}
+        assert {use.name for use in keys_used_by(planned.job(f"orders/{step}"))} == {"orders-eventstack-admin"}
     assert "config db" not in str(planned.env(workload["metadata"]["name"]))
     assert "orders/create-login" in planned.waits_for("Secret acme/orders-eventstack")
     assert f"Deployment acme/{workload['metadata']['name']}" in planned.waits_for("orders/retire-logins")

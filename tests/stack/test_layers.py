@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from eventstack.formance.catalog import CATALOG
-from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.merge import merge
 from eventstack.model.opaque import Given, derive
 from eventstack.model.problems import Findings

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.kubernetes.workloads import pod_spec
 from tests.stack.hardening import CREATE_DATABASE, CREATE_DATABASE_ARGS, POD_SECURITY, WEAKENINGS, is_pinned
 from tests.stack.modules_2024 import stack_config
 from tests.stack.planning import Planned, effective_env

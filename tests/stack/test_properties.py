@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventstack.model.kubernetes.names import fit_name, is_dns_label, is_dns_subdomain, is_label_value
-from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.opaque import with_labels
 from tests.stack.planning import NATS, POSTGRES, check
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.kubernetes.workloads import pod_spec
 from tests.loss.manifests import storage_class
 from tests.stack.live import changed, pod_history
 from tests.stack.planning import POSTGRES, Planned, errors, module

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.model.kubernetes.uses import VALUES_HASH, pod_spec
+from eventstack.model.kubernetes.used_keys import VALUES_HASH
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.stack.plan.stack import ObservedStack
 from eventstack.stack.plan.variables import escape
 from tests.stack.planning import NATS, POSTGRES, Planned, effective_env, errors, expand, module

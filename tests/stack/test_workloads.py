@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.model.kubernetes.uses import pod_spec
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.stack.plan.images import mirrored, split_image
 from tests.stack.planning import POSTGRES, Planned, errors, module
 

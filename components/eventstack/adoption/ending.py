@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from eventstack.clients.kubernetes.conflicts import retry_on_conflict
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.model.kubernetes.fields import despite_conflicts
 from eventstack.model.kubernetes.manifests import Manifest, identify
 
 if TYPE_CHECKING:
@@ -27,9 +27,9 @@ class Ending:
     def carry_out(self, cluster: "Cluster") -> None:
         going = {each["metadata"]["uid"] for each in self.records}
         for each in self.released:
-            despite_conflicts(partial(_release, cluster, each, going))
+            retry_on_conflict(partial(_release, cluster, each, going))
         for each in self.records:
-            despite_conflicts(partial(_remove, cluster, each))
+            retry_on_conflict(partial(_remove, cluster, each))
 
 
 def owners_of(live: Manifest) -> set[str]:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from eventstack.adoption.former import ADOPTED_FROM, ADOPTING, Former, former_of
 from eventstack.adoption.taking import content_of
+from eventstack.clients.kubernetes.conflicts import retry_on_conflict
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.fields import despite_conflicts
 from eventstack.model.kubernetes.manifests import (
     Manifest,
     ObjectId,
@@ -22,7 +22,7 @@ from eventstack.model.kubernetes.manifests import (
     identify,
     merge_patch,
     new_object,
-    present,
+    non_empty,
 )
 from eventstack.model.kubernetes.names import OWNER, fit_name
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
@@ -99,7 +99,7 @@ def mark_finishing(cluster: "Cluster", original: Original) -> None:
 
 def restore(cluster: "Cluster", original: Original, owner: str) -> None:
     """An object that is no longer ours is left as it is."""
-    despite_conflicts(partial(_restore, cluster, original.manifest, owner))
+    retry_on_conflict(partial(_restore, cluster, original.manifest, owner))
 
 
 def _restore(cluster: "Cluster", was: Manifest, owner: str) -> None:
@@ -152,7 +152,7 @@ def _with_enough_pods(content: Manifest, live: Manifest) -> Manifest:
 
 def _anew(was: Manifest, owners: list[Manifest] | None) -> Manifest:
     kept = {key: was["metadata"].get(key) for key in ("name", "namespace", "labels", "annotations")}
-    made = was | {"metadata": present(**kept, ownerReferences=owners)}
+    made = was | {"metadata": non_empty(**kept, ownerReferences=owners)}
     if was["kind"] == "Service" and was["spec"].get("clusterIP") != "None":  # another may have that address by now
         made["spec"] = {key: value for key, value in was["spec"].items() if not key.startswith("clusterIP")}
     return made

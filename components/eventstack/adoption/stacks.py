@@ -15,7 +15,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.engine.component import Component
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.progress import has_finished
+from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.plan import Planned
 from eventstack.model.wording import listed
 from eventstack.stack.kinds.namespace.lease import is_claimed
@@ -114,7 +114,9 @@ def _ran_this_version(entry: Planned, live: Manifest, unfinished: set[str]) -> b
     assert entry.taking is not None
     record = record_of(live) if entry.taking.is_begun else None
     image, former_images = images_of(entry.inputs)[0], record.images if record else images_of(live)
-    return image in former_images and image not in unfinished and (entry.taking.is_applied or has_finished(live))
+    return (
+        image in former_images and image not in unfinished and (entry.taking.is_applied or has_finished_rollout(live))
+    )
 
 
 def _is_a_cron_run(job: Manifest) -> bool:

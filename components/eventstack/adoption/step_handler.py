@@ -13,9 +13,9 @@ from eventstack.adoption.report import HANDED_BACK, handed_back_error
 from eventstack.adoption.taking import taking_patch
 from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.conflicts import retry_on_conflict
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss, require_consent
-from eventstack.model.kubernetes.fields import despite_conflicts
 from eventstack.model.kubernetes.manifests import ObjectId
 from eventstack.model.kubernetes.ownership import is_half_taken, rival
 from eventstack.model.problems import EventstackError
@@ -43,9 +43,9 @@ class AdoptionHandler(Handler):
             # First, because a take removes the mark that names the release.
             found = filter(None, (cluster.get(ObjectId(*each["object"])) for each in props["takes"]))
             for release in filter(None, dict.fromkeys(map(helm_release_of, found))):
-                despite_conflicts(partial(helm.disarm, cluster, release))
+                retry_on_conflict(partial(helm.disarm, cluster, release))
             for each in props["takes"]:
-                despite_conflicts(partial(_take, cluster, each, props["owner"]))
+                retry_on_conflict(partial(_take, cluster, each, props["owner"]))
         return _NAME, props
 
     def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:

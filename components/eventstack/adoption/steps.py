@@ -19,7 +19,7 @@ from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import Hidden, shown
 from eventstack.model.kubernetes.manifests import Manifest, identify, merge_patch
-from eventstack.model.kubernetes.uses import encode
+from eventstack.model.kubernetes.used_keys import to_base64
 from eventstack.model.opaque import derive, leaves, substitute
 from eventstack.model.plan import OutputOf, Planned
 from eventstack.model.problems import format_path
@@ -65,7 +65,7 @@ def _report(component: "Component", entry: Planned, losses: list[Loss]) -> Repor
         return None
     before, after = difference.comparable(live), difference.comparable(_foreseen(component, wanted, live))
     if live["kind"] == "Secret":
-        data = {key: derive(encode, value) for key, value in (wanted.get("stringData") or {}).items()}
+        data = {key: derive(to_base64, value) for key, value in (wanted.get("stringData") or {}).items()}
         data |= wanted.get("data") or {}
         before["data"], after["data"] = difference.secret_data(data, live, partial(_known, component))
         after.pop("stringData", None)

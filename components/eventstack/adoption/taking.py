@@ -49,8 +49,8 @@ def taking_patch(live: Manifest, owner: str, labels: Mapping[str, str], *, is_ap
         "annotations": dict.fromkeys((*TRACKING_MARKS["annotations"], names.APPLIED, WRITTEN)) | marks,
     }
     if is_applied:
-        others = [entry for entry in fields.entries_of(live) if not _is_former(entry)]
-        metadata["managedFields"] = [fields.our_entry(live["apiVersion"], [_taken(live)]), *others]
+        others = [entry for entry in fields.managed_fields_of(live) if not _is_former(entry)]
+        metadata["managedFields"] = [fields.our_apply_entry(live["apiVersion"], [_taken(live)]), *others]
     return {"metadata": metadata}
 
 
@@ -79,20 +79,22 @@ def _is_former(entry: Manifest) -> bool:
     has_claimed = dig(tree, "f:metadata", "f:ownerReferences") is not None or any(
         dig(tree, "f:metadata", f"f:{key}", f"f:{name}") is not None for key in MARKS for name in TRACKING_MARKS[key]
     )
-    return entry["manager"] == fields.MANAGER or has_claimed or bool(tree.keys() - {"f:metadata", "f:status"})
+    return entry["manager"] == fields.FIELD_MANAGER or has_claimed or bool(tree.keys() - {"f:metadata", "f:status"})
 
 
 def _taken(live: Manifest) -> Fields:
     """The content too that is in nobody's name, as in an object that a backup brought back."""
-    theirs = (entry["fieldsV1"] for entry in fields.entries_of(live) if _is_former(entry))
-    taken = fields.union([fields.fields_in(content_of(live), is_built_in="." not in live["apiVersion"]), *theirs])
+    theirs = (entry["fieldsV1"] for entry in fields.managed_fields_of(live) if _is_former(entry))
+    taken = fields.merge_fields(
+        [fields.fields_in(content_of(live), is_built_in="." not in live["apiVersion"]), *theirs]
+    )
     left: list[FieldPath] = [tuple(f"f:{key}" for key in path) for path in _KEPT.get(live["kind"], ())]
     left += (("f:status",), ("f:metadata", "f:ownerReferences"), ("f:metadata", "f:finalizers"))
     left += (("f:metadata", "f:annotations", f"f:{key}") for key in shields(new_record(live).former))
     if live["kind"] == "Service":
         left += (("f:spec", "f:ports", item, "f:nodePort") for item in dig(taken, "f:spec", "f:ports") or ())
     for path in left:
-        taken = fields.without(taken, path)
+        taken = fields.without_field(taken, path)
     return taken
 
 

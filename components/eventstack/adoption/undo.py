@@ -13,8 +13,8 @@ from eventstack.adoption.owners import helm
 from eventstack.adoption.proposal import Proposal, by_kind
 from eventstack.adoption.state import State
 from eventstack.adoption.step import ADOPTION
+from eventstack.clients.kubernetes.conflicts import retry_on_conflict
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.fields import despite_conflicts
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
 from eventstack.objects.deletion import delete_all
@@ -114,7 +114,7 @@ def _hand_back(takeover: Takeover) -> None:
     for each in _taken(takeover):
         each.mark(component.environment, is_kept=False)
     for release in takeover.releases:
-        despite_conflicts(partial(helm.rearm, component.cluster, release))
+        retry_on_conflict(partial(helm.rearm, component.cluster, release))
     for predecessor in takeover.predecessors:
         predecessor.resume(component.cluster, takeover.namespace)
     for original in takeover.originals:

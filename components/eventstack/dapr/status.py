@@ -6,8 +6,7 @@ from eventstack.clients.kubernetes.look import Look
 from eventstack.dapr.sidecar import ENABLED
 from eventstack.model.differences import dig
 from eventstack.model.health import Reading, Table, Trouble, note
-from eventstack.model.kubernetes.manifests import Manifest, identify
-from eventstack.model.kubernetes.selection import has_labels
+from eventstack.model.kubernetes.manifests import Manifest, has_labels, identify
 from eventstack.model.plan import Planned
 from eventstack.objects.status import presence
 

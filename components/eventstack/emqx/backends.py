@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, present
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.opaque import Opaque, derive
 
 SERVICE_NAME = "kubernetes.io/service-name"
@@ -29,7 +29,7 @@ def pinned_backends(service: Manifest, pods: Sequence[Manifest] | Opaque) -> lis
     endpoints = new_object(
         ObjectId("v1", "Endpoints", metadata["namespace"], metadata["name"]),
         labels={**metadata["labels"], "endpointslice.kubernetes.io/skip-mirror": "true"},
-        **present(subsets=subsets),
+        **non_empty(subsets=subsets),
     )
     if isinstance(pods, Opaque) or isinstance(spec["ports"], Opaque):
         return [endpoints, _slice(service, primary or "IPv4", 0, subsets, subsets)]
@@ -75,12 +75,14 @@ def _groups(ports: Sequence[Manifest], pods: Sequence[Manifest], family: str | N
 
 
 def _ports(targets: _Targets) -> list[Manifest]:
-    return [present(name=name, port=port, protocol=protocol, appProtocol=app) for name, port, protocol, app in targets]
+    return [
+        non_empty(name=name, port=port, protocol=protocol, appProtocol=app) for name, port, protocol, app in targets
+    ]
 
 
 def _whereabouts(pod: Manifest) -> Manifest:
     reference = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("namespace", "name", "uid")}}
-    return present(nodeName=pod["spec"].get("nodeName"), targetRef=reference)
+    return non_empty(nodeName=pod["spec"].get("nodeName"), targetRef=reference)
 
 
 def _subsets(ports: Sequence[Manifest], pods: Sequence[Manifest], family: str | None) -> list[Manifest]:
@@ -112,5 +114,5 @@ def _slice(service: Manifest, family: str, index: int, ports: Any, endpoints: An
         ObjectId("discovery.k8s.io/v1", "EndpointSlice", metadata["namespace"], name),
         labels={**metadata["labels"], SERVICE_NAME: metadata["name"], SLICE_MANAGER: "eventstack.dev"},
         addressType=family,
-        **present(ports=ports, endpoints=endpoints),
+        **non_empty(ports=ports, endpoints=endpoints),
     )

@@ -10,7 +10,7 @@ from eventstack.emqx.kinds.pin.kind import plan_pinned
 from eventstack.emqx.listeners import Listener, why_unwanted
 from eventstack.emqx.ports import Declared, declared_ports, merge_ports
 from eventstack.emqx.spec import EmqxSpec, ServiceTemplate
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, present
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.kubernetes.names import fit_name, is_dns_label
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Opaque, derive
@@ -140,7 +140,7 @@ def _services(name: str, spec: EmqxSpec, ports: list[Manifest] | Opaque, finding
 
 def _service(name: str, spec: EmqxSpec, template: ServiceTemplate, ports: Any) -> Manifest:
     is_balanced = template.type == "LoadBalancer"
-    settings = present(
+    settings = non_empty(
         type=template.type,
         selector=None if spec.backends == "pinned" else dict(spec.selector),
         externalTrafficPolicy=template.external_traffic_policy if template.is_external else None,

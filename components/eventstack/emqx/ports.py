@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from eventstack.emqx.listeners import Listener, free_name
 from eventstack.emqx.spec import EmqxSpec, PortTemplate
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.problems import Findings
 
 Declared = tuple[PortTemplate, Findings]
@@ -71,7 +71,7 @@ def _is_replaced(listener: Listener, fixed: Sequence[Declared]) -> bool:
 
 
 def _port(entry: PortTemplate, name: str, port: int, protocol: str) -> Manifest:
-    return present(
+    return non_empty(
         name=name,
         port=port,
         protocol=protocol,

@@ -9,13 +9,13 @@ from weakref import WeakSet
 
 import pulumi
 
+from eventstack.clients.kubernetes.conflicts import take_over_fields
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.engine.outputs import progress
 from eventstack.engine.sources import unknown
-from eventstack.model.kubernetes.fields import take
 from eventstack.model.kubernetes.manifests import annotated, annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
-from eventstack.model.kubernetes.progress import generation_of
+from eventstack.model.kubernetes.workloads import generation_of
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.problems import EventstackError
 
@@ -30,7 +30,7 @@ def with_way_cleared(component: "Component", entry: Planned, inputs: Inputs) -> 
         # An unknown value turns off the provider's dry run, which would still meet the other writer's fields.
         return annotated(inputs, {"pulumi.com/patchForce": unknown()})
     assert component.cluster is not None
-    take(component.cluster, identify(entry.inputs), entry.takes)
+    take_over_fields(component.cluster, identify(entry.inputs), entry.takes)
     return inputs
 
 

@@ -11,7 +11,7 @@ import pulumi
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine import sdk
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.uses import Use, decode
+from eventstack.model.kubernetes.used_keys import UsedKeys, from_base64
 from eventstack.model.opaque import Derived, Given, Opaque, derive, evaluate, leaves, substitute
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT, KNOWN_IN_UP, OWNER, OutputOf, Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError
@@ -30,7 +30,7 @@ def unknown() -> pulumi.Output[Any]:
 class _Produced(Opaque):
     """Content that one of the plan's `producers` is yet to bring about."""
 
-    use: Use
+    use: UsedKeys
     holder: ObjectId
 
     @property
@@ -65,8 +65,8 @@ class Sources:
         for producers, trees in (((), early), (plan.producers, [*further, *(each.inputs for each in plan.resources)])):
             self._producers = producers
             # References first, or one that leads nowhere would be reported for each pod that uses it too.
-            for leaf in sorted(leaves(trees), key=lambda each: isinstance(each, Use)):
-                if isinstance(leaf, Reference | Use) and leaf not in self._found:
+            for leaf in sorted(leaves(trees), key=lambda each: isinstance(each, UsedKeys)):
+                if isinstance(leaf, Reference | UsedKeys) and leaf not in self._found:
                     self.check(leaf, place_of(leaf))
 
     def check(self, leaf: Opaque, findings: Findings) -> None:
@@ -113,7 +113,7 @@ class Sources:
             source = component.registrar.resources.get(leaf.key) or component.guard.groups.only(component, leaf.key)
             output = getattr(source, leaf.output)
             return output if leaf.item is None else output[leaf.item]
-        if isinstance(leaf, Reference | Use):
+        if isinstance(leaf, Reference | UsedKeys):
             return self.resolve(self._find(leaf))
         if leaf == CLUSTER:
             return component.cluster_input
@@ -143,11 +143,11 @@ class Sources:
                 raise EventstackError(". ".join(leaf.absence(secrets)))
             return secrets[leaf.config]
         if isinstance(leaf, FromSecret):
-            stored = self._stored(Use("Secret", leaf.secret, (leaf.key,), namespace=leaf.namespace))
-            return derive(lambda data: decode(data[leaf.key]), stored)
-        return self._stored(leaf) if isinstance(leaf, Use) else leaf
+            stored = self._stored(UsedKeys("Secret", leaf.secret, (leaf.key,), namespace=leaf.namespace))
+            return derive(lambda data: from_base64(data[leaf.key]), stored)
+        return self._stored(leaf) if isinstance(leaf, UsedKeys) else leaf
 
-    def _stored(self, use: Use) -> Any:
+    def _stored(self, use: UsedKeys) -> Any:
         if (namespace := use.namespace or self.namespace) is None:
             raise EventstackError(f"the Secret {use.name} has no namespace to be found in. Add `namespace`")
         holder = ObjectId("v1", use.kind, namespace, use.name)

@@ -7,7 +7,7 @@ from typing import Any
 
 from eventstack.importer.defaults import Json, containers_of, drop_marks, metadata_in, template_of
 from eventstack.model.differences import FieldPath, Hidden, differences, dig, inline, mappings_at
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY
 from eventstack.model.merge import is_named_list
 
@@ -47,7 +47,7 @@ def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -
         _accept_in_pod(template_of(rendered) or {}, template)
     kind, ours, spec = wanted["kind"], rendered.get("spec", {}), wanted.get("spec", {})
     if kind == "Deployment" and "strategy" not in spec:
-        spec |= present(strategy=ours.get("strategy"))
+        spec |= non_empty(strategy=ours.get("strategy"))
     elif kind == "StatefulSet":
         _accept_templates(ours, spec)
     elif kind == "PersistentVolumeClaim":  # the cluster chose these, and a claim that leaves them out keeps them
@@ -81,7 +81,7 @@ def _accept_in_pod(rendered: Json, wanted: Json) -> None:
     metadata = wanted.setdefault("metadata", {})
     marks = {key: value for key, value in rendered["metadata"].get("annotations", {}).items() if is_our_mark(key)}
     metadata["labels"] = rendered["metadata"]["labels"] | metadata.get("labels", {})
-    metadata |= present(annotations=metadata.get("annotations", {}) | marks)
+    metadata |= non_empty(annotations=metadata.get("annotations", {}) | marks)
     ours = {container["name"]: container for container in containers_of(rendered["spec"])}
     for container in (each for each in containers_of(wanted["spec"]) if each["name"] in ours):
         own = ours[container["name"]]
@@ -114,7 +114,7 @@ def _accept_targets(rendered: Json, wanted: Json, workload: Manifest | None) -> 
         target, wanted_target = (each.get("targetPort", each["port"]) for each in (ours, port))
         if numbers.get(target, target) == numbers.get(wanted_target, wanted_target):
             port.pop("targetPort", None)
-            port |= present(targetPort=ours.get("targetPort"))
+            port |= non_empty(targetPort=ours.get("targetPort"))
 
 
 def _patch(rendered: Any, wanted: Any) -> Any:

@@ -15,7 +15,7 @@ from eventstack.importer.stack import StackImport
 from eventstack.importer.streams import stores_config, stream_changes
 from eventstack.importer.vault import Vault
 from eventstack.model.documents import Document
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import is_dns_label
 from eventstack.model.problems import format_path
 
@@ -88,7 +88,7 @@ def _assembled(stacks: Config, servers: Sequence[Server], stores: Sequence[Confi
         f"nats-{index + 1}" if index else "nats": server.connection | stores[index]
         for index, server in enumerate(servers)
     }
-    return present(**{"eventstack:stacks": stacks, "eventstack:brokers": brokers})
+    return non_empty(**{"eventstack:stacks": stacks, "eventstack:brokers": brokers})
 
 
 def _verify(config: Config, servers: Sequence[Server], vault: Vault, report: Report) -> None:

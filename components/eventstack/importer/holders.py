@@ -8,9 +8,9 @@ from eventstack.importer.pods import accepted
 from eventstack.importer.result import Config
 from eventstack.importer.secrets import with_references
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
-from eventstack.model.kubernetes.uses import uses_of
+from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import ServiceAccountSpec
 
@@ -22,7 +22,7 @@ def data_configs(workloads: Mapping[str, Manifest], objects: Objects) -> dict[st
     """By module, what only that one reads. A volume that can be said by `mountPath` is taken out of its pod."""
     readers: dict[tuple[str, str], set[str]] = {}
     for module, workload in workloads.items():
-        for use in uses_of(workload):
+        for use in keys_used_by(workload):
             readers.setdefault((use.kind, use.name), set()).add(module)
     configs: dict[str, Config] = {module: {} for module in workloads}
     for (kind, name), (module, *others) in readers.items():
@@ -31,7 +31,7 @@ def data_configs(workloads: Mapping[str, Manifest], objects: Objects) -> dict[st
         if others or holder is None or holder.keys() != {"apiVersion", "kind", "metadata", field}:
             continue
         key = fit_name("main" if name == module else name.removeprefix(f"{module}-"))
-        entry = present(name=None if name == f"{module}-{key}" else name, data=with_references(holder[field]))
+        entry = non_empty(name=None if name == f"{module}-{key}" else name, data=with_references(holder[field]))
         if key not in configs[module].get(section, ()) and accepted(ModuleSpec, {section: {key: entry}}):
             mount = _take_mount((template_of(workloads[module]) or {})["spec"], kind, name, key)
             configs[module].setdefault(section, {})[key] = mount | entry
@@ -67,7 +67,7 @@ def with_data(config: Config, data: Config) -> Config:
     }
     for key in ("volumes", "volumeMounts"):
         kept = [each for each in config.pop(key, ()) if each["name"] not in implied]
-        config |= present(**{key: kept})
+        config |= non_empty(**{key: kept})
     return config | data
 
 
@@ -80,7 +80,7 @@ def account_configs(namespace: str, objects: Objects) -> dict[str, Config]:
             own = [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]
             is_bound = binding.get("subjects") == own and binding.get("roleRef") == _role(name)
             rules = dig(objects.get((f"{_RBAC}/v1 Role", name)), "rules") if is_bound else None
-            config = present(annotations=account["metadata"].get("annotations"), rules=rules)
+            config = non_empty(annotations=account["metadata"].get("annotations"), rules=rules)
             accounts[name] = accepted(ServiceAccountSpec, config)
     return accounts
 

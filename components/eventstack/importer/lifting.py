@@ -6,7 +6,7 @@ from typing import Any
 from eventstack.importer.pods import HARDENING, beyond
 from eventstack.importer.result import Config
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 
 _BY_ENTRY = ("env", "labels", "annotations", "podAnnotations", "nodeSelector", *HARDENING)
 _WHOLE = (
@@ -29,10 +29,10 @@ def lift(modules: Sequence[Config]) -> Config:
         entries = [module.get(key, {}) for module in modules]
         ours = HARDENING.get(key, {})
         common = beyond(ours, _take(entries, list(entries[0]) if entries else []))
-        shared |= present(**{key: common})
+        shared |= non_empty(**{key: common})
         for module, own in zip(modules, entries, strict=True):
             module.pop(key, None)
-            module |= present(**{key: beyond(ours | common, own)})
+            module |= non_empty(**{key: beyond(ours | common, own)})
     if sum("targetByNumber" in module for module in modules) > max(len(modules) / 2, 1):
         # By number reaches the same ports as by name, so the others can follow.
         shared["targetByNumber"] = True
@@ -43,7 +43,7 @@ def lift(modules: Sequence[Config]) -> Config:
     ingress = _take(routes, ("className", "annotations", "hosts", "tls")) if len(routes) == len(everyone) else {}
     for module in (module for module in everyone if not module["http"].get("ingress", True)):
         del module["http"]["ingress"]
-    return present(ingress=ingress, workloads=shared)
+    return non_empty(ingress=ingress, workloads=shared)
 
 
 def _take(layers: Sequence[Config], keys: Sequence[str]) -> Config:

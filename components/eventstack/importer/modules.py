@@ -8,8 +8,8 @@ from eventstack.importer.pods import accepted, further_containers, pod_config, p
 from eventstack.importer.result import Config
 from eventstack.importer.traffic import traffic_config
 from eventstack.model.differences import dig, mappings_at
-from eventstack.model.kubernetes.defaults import USUAL_PACE
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.defaults import DEFAULT_ROLLING_UPDATE
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.stack.labels import NAME
 from eventstack.stack.spec.module import CronJobSpec, ModuleSpec
@@ -55,7 +55,7 @@ def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
     selector = dig(workload, "spec", "selector", "matchLabels") or {}
     labels = dig(template, "metadata", "labels") or {}
     labels = {key: value for key, value in labels.items() if key not in selector}
-    config |= present(labels=labels, annotations=workload["metadata"].get("annotations"))
+    config |= non_empty(labels=labels, annotations=workload["metadata"].get("annotations"))
     config |= further_containers(template["spec"], config, takes_init=workload["kind"] != "CronJob")
     if workload["kind"] == "CronJob":
         return accepted(ModuleSpec, _cron_job(name, workload, config))
@@ -65,8 +65,8 @@ def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
         service = None
     traffic = traffic_config(template["spec"], service, objects.get(("networking.k8s.io/v1 Ingress", name)))
     if traffic["http"] is not False:
-        traffic |= present(readiness="off", drainSeconds=dig(main, "lifecycle", "preStop", "sleep", "seconds"))
-    identity = present(
+        traffic |= non_empty(readiness="off", drainSeconds=dig(main, "lifecycle", "preStop", "sleep", "seconds"))
+    identity = non_empty(
         containerName=None if main["name"] == name else main["name"],
         selector=None if selector == {NAME: name} else selector,
     )
@@ -86,7 +86,7 @@ def selects(labels: Json | None, workload: Manifest) -> bool:
 def _cron_job(name: str, cron: Manifest, config: Config) -> Config:
     """Its key is its container's name."""
     spec, key = cron["spec"], (template_of(cron) or {})["spec"]["containers"][0]["name"]
-    own = present(
+    own = non_empty(
         name=None if cron["metadata"]["name"] == fit_name(name, key, limit=52) else cron["metadata"]["name"],
         **{key: spec.get(key) for key in _AS_IN_A_CRON_JOB},
         concurrencyPolicy={"Forbid": None}.get(policy := spec.get("concurrencyPolicy", "Allow"), policy),
@@ -99,7 +99,7 @@ def _cron_job(name: str, cron: Manifest, config: Config) -> Config:
 
 def _scaling(name: str, workload: Manifest, objects: Objects) -> Config:
     spec = workload["spec"]
-    config = present(replicas=spec.get("replicas"), strategy=dig(spec, "strategy", "type"))
+    config = non_empty(replicas=spec.get("replicas"), strategy=dig(spec, "strategy", "type"))
     scaler = objects.get((_SCALER, name))
     if scaler and is_scaled(workload, {(_SCALER, name): scaler}) and scaler["spec"].get("minReplicas", 1):
         config["autoscaler"] = _autoscaler(scaler["spec"], spec["template"]["spec"]["containers"][0])
@@ -107,7 +107,9 @@ def _scaling(name: str, workload: Manifest, objects: Objects) -> Config:
     is_few = not is_scaled(workload, objects) and spec.get("replicas", 1) <= _FEW_PODS
     if workload["kind"] == "Deployment" and "strategy" not in config and (pace or not is_few):
         ours = {"maxSurge": 1, "maxUnavailable": 0}
-        config |= present(rollingUpdate={k: v for k, v in (USUAL_PACE | (pace or {})).items() if ours.get(k) != v})
+        config |= non_empty(
+            rollingUpdate={k: v for k, v in (DEFAULT_ROLLING_UPDATE | (pace or {})).items() if ours.get(k) != v}
+        )
     budget = dig(objects.get(("policy/v1 PodDisruptionBudget", name)), "spec")
     if selects(dig(budget, "selector", "matchLabels"), workload):
         config["disruptionBudget"] = {key: budget[key] for key in ("minAvailable", "maxUnavailable") if key in budget}
@@ -138,7 +140,7 @@ def _with_storage(name: str, workload: Manifest, objects: Objects, config: Confi
         while (CLAIM, f"{key}-{name}-{count}") in objects:
             count += 1
         first = objects.get((CLAIM, f"{key}-{name}-0"), template)
-        storage[key] = present(
+        storage[key] = non_empty(
             mountPath=paths[key],
             size=first["spec"]["resources"]["requests"]["storage"],
             storageClassName=spec.get("storageClassName"),
@@ -148,4 +150,4 @@ def _with_storage(name: str, workload: Manifest, objects: Objects, config: Confi
         )
     implied = [{"name": key, "mountPath": each["mountPath"]} for key, each in storage.items()]
     mounts = [mount for mount in config.pop("volumeMounts") if mount not in implied]
-    return config | present(volumeMounts=mounts, storage=storage)
+    return config | non_empty(volumeMounts=mounts, storage=storage)

@@ -14,7 +14,7 @@ from eventstack.importer.result import Config
 from eventstack.importer.shapes import mistakes
 from eventstack.importer.streams import Stream
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import InvalidError, format_path
 from eventstack.model.units import nanoseconds
 
@@ -81,7 +81,7 @@ def connection_of(found: Found, accounts: Mapping[tuple[str | None, str], Found]
         report.note(found.place, f"`spec.{key}` names files in NACK's pod. Give the broker `{key}` yourself.")
     if spec.get("tlsFirst"):
         login["tls"] = login.get("tls", {}) | {"handshakeFirst": True}
-    return login | present(url=_url(spec.get("servers", [])), domain=spec.get("jsDomain") or None)
+    return login | non_empty(url=_url(spec.get("servers", [])), domain=spec.get("jsDomain") or None)
 
 
 def _url(servers: list[str]) -> str | None:
@@ -93,12 +93,12 @@ def _login(account: Found) -> Config:
 
     def secret(group: str, key: str) -> Config | None:
         name, entry = dig(spec, group, "secret", "name"), dig(spec, group, key)
-        return present(secret=name, key=entry, namespace=account.namespace) if name and entry else None
+        return non_empty(secret=name, key=entry, namespace=account.namespace) if name and entry else None
 
-    tls = present(
+    tls = non_empty(
         **{key: secret("tls", key) for key in ("ca", "cert", "key")}, handshakeFirst=spec.get("tlsFirst") or None
     )
-    return present(
+    return non_empty(
         url=_url(spec.get("servers", [])),
         creds=secret("creds", "file"),
         nkey=secret("nkey", "seed"),
@@ -153,7 +153,7 @@ def add_to(streams: dict[str, Stream], found: Found, report: Report) -> None:
 def _fields(spec: Config) -> Config:
     """Without what is empty or zero, which NACK does not send."""
     wire = {_RENAMED.get(key, to_snake(key)): _value(key, value) for key, value in spec.items() if value}
-    if external := present(
+    if external := non_empty(
         api=wire.pop("external_api_prefix", None), deliver=wire.pop("external_deliver_prefix", None)
     ):
         wire["external"] = external

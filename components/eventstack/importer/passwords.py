@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from eventstack.model.kubernetes.uses import encode
+from eventstack.model.kubernetes.used_keys import to_base64
 from eventstack.model.urls import secret_in
 
 _WORDS = (
@@ -50,7 +50,7 @@ class Passwords:
     def learn(self, name: str, value: str, *, is_in_a_secret: bool = False) -> None:
         """So that the value is also found where nothing else gives it away."""
         if self.is_named(name, value) or (is_in_a_secret and _RANDOM.fullmatch(value.strip())):
-            self._known |= {value.strip(), encode(value)}
+            self._known |= {value.strip(), to_base64(value)}
 
     def is_named(self, name: str, value: str) -> bool:
         """For the name of a variable, or of a key in a ConfigMap."""

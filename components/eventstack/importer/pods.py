@@ -8,7 +8,7 @@ from eventstack.importer.result import Config
 from eventstack.importer.secrets import VARIABLE, with_references
 from eventstack.model.differences import Hidden, dig
 from eventstack.model.kubernetes.defaults import PROBES
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, parse
 from eventstack.stack.plan.images import split_image
@@ -43,7 +43,7 @@ def pod_config(template: Json) -> Config:
     pod = template["spec"]
     config = _program(pod["containers"][0]) | {key: pod[key] for key in _AS_IN_A_POD if key in pod}
     config["podSecurityContext"] = _instead_of(HARDENING["podSecurityContext"], pod.get("securityContext", {}))
-    return config | present(podAnnotations=dig(template, "metadata", "annotations"))
+    return config | non_empty(podAnnotations=dig(template, "metadata", "annotations"))
 
 
 def probes_of(container: Json) -> Config:
@@ -60,13 +60,13 @@ def further_containers(pod: Json, host: Config, *, takes_init: bool) -> Config:
     sidecars = {each["name"]: _sidecar(each, host) for each in lasting}
     init = [_init_container(each, host) for each in ending]
     is_long = any(list(each.get("env", {}).values()).count(None) > _MOST_REMOVED for each in init)
-    return present(sidecars=sidecars, initContainers=init if takes_init and not is_long else None)
+    return non_empty(sidecars=sidecars, initContainers=init if takes_init and not is_long else None)
 
 
 def _program(container: Json) -> Config:
     image, security = container["image"], container.get("securityContext", {})
     policy = container.get("imagePullPolicy", usual_pull_policy(image))
-    return present(
+    return non_empty(
         image=image,
         imagePullPolicy=None if policy == split_image(image).pull_policy else policy,
         command=container.get("command"),
@@ -100,7 +100,7 @@ def _sidecar(container: Json, host: Config) -> Config:
         config["writableTmp"] = False
     if "imagePullPolicy" in host:
         config.setdefault("imagePullPolicy", split_image(container["image"]).pull_policy)
-    return accepted(Sidecar, present(**config))
+    return accepted(Sidecar, non_empty(**config))
 
 
 def _init_container(container: Json, host: Config) -> Config:
@@ -150,7 +150,7 @@ def _variable(entry: Json) -> Any:
 def _variable_source(source: Json) -> Config:
     key = "secret" if "secretRef" in source else "configMap"
     holder = source.get(f"{key}Ref", {})
-    return present(**{key: holder.get("name")}, prefix=source.get("prefix"), optional=holder.get("optional") or None)
+    return non_empty(**{key: holder.get("name")}, prefix=source.get("prefix"), optional=holder.get("optional") or None)
 
 
 def settle_variables(container: Json) -> None:
@@ -166,7 +166,7 @@ def settle_variables(container: Json) -> None:
             entry["value"] = _replaced(text, parts)
         entries.pop(entry["name"], None)
         entries[entry["name"]] = entry
-    container |= present(env=list(entries.values()))
+    container |= non_empty(env=list(entries.values()))
 
 
 def _replaced(text: str, references: dict[str, str]) -> str:

@@ -18,7 +18,7 @@ from eventstack.importer.secrets import with_references
 from eventstack.importer.vault import Vault
 from eventstack.importer.verifying import differences_of
 from eventstack.model.differences import Hidden, dig, mappings_at
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.problems import format_path
 from eventstack.model.sensitive import places_in
@@ -72,7 +72,7 @@ class StackImport:
             workload = next((self.found[each].manifest for each in modules.values() if each[1] == key[1]), None)
             patch = patch_for(plain(ours), wanted[key], workload) if key in wanted else {}
             patches.setdefault(ours["kind"], {})[key[1]] = patch
-        config |= present(objects=[with_references(wanted[key]) for key in others], patches=lift_patches(patches))
+        config |= non_empty(objects=[with_references(wanted[key]) for key in others], patches=lift_patches(patches))
         self._verify(config, others)
         if abrupt := [
             name for name, each in config.get("modules", {}).items() if _stops_abruptly(each, wanted[modules[name]])
@@ -121,24 +121,24 @@ class StackImport:
         pods = [(template_of(each) or {})["spec"] for each in workloads.values()]
         pulls = [[each.get("name") for each in pod.get("imagePullSecrets", ())] for pod in pods]
         namespace = dig(wanted.get((_NAMESPACE, self.name)), "metadata") or {}
-        config = present(
+        config = non_empty(
             namespaceLabels=namespace.get("labels"),
             namespaceAnnotations=namespace.get("annotations"),
-            images=present(pullSecrets=pulls[0]) if pulls and pulls.count(pulls[0]) == len(pulls) else None,
+            images=non_empty(pullSecrets=pulls[0]) if pulls and pulls.count(pulls[0]) == len(pulls) else None,
         )
         config |= lift(list(modules.values()))
         if modules:
             containers = [container for pod in pods for container in containers_of(pod)]
             is_read_only = any(dig(each, "securityContext", "readOnlyRootFilesystem") for each in containers)
             is_served = any(module.get("http", False) is not False for module in modules.values())
-            as_it_was = present(
+            as_it_was = non_empty(
                 groups={"stack": False},
                 enableServiceLinks=any(pod.get("enableServiceLinks", True) for pod in pods) or None,
                 drainSeconds=0 if is_served else None,
                 writableTmp=False if is_read_only else None,
             )
             config["workloads"] = as_it_was | config.get("workloads", {})
-        return accepted(StackSpec, config | present(serviceAccounts=account_configs(self.name, wanted))) | present(
+        return accepted(StackSpec, config | non_empty(serviceAccounts=account_configs(self.name, wanted))) | non_empty(
             modules=modules
         )
 

@@ -13,7 +13,7 @@ from eventstack.broker.spec import ConsumerSpec, StreamSpec
 from eventstack.importer.pods import accepted
 from eventstack.importer.result import Config
 from eventstack.model.differences import inline
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.plan import Plan
 from eventstack.model.spec import Spec, config_keys
 
@@ -33,7 +33,7 @@ def stores_config(streams: Mapping[str, Stream]) -> Config:
     config: Config = {"streams": {}, "buckets": {}}
     for name, stream in sorted(streams.items()):
         keeping = {"keepOnDelete": True} if stream.is_kept else {}
-        consumers = present(consumers={key: _consumer(wire) for key, wire in sorted(stream.consumers.items())})
+        consumers = non_empty(consumers={key: _consumer(wire) for key, wire in sorted(stream.consumers.items())})
         if stream.wire is None:
             config["streams"][name] = {"external": True} | consumers
         elif not consumers and (bucket := _bucket(name, stream.wire)) is not None:
@@ -42,7 +42,7 @@ def stores_config(streams: Mapping[str, Stream]) -> Config:
             config["streams"][name] = (
                 _settings(StreamSpec, STREAM, stream.wire, {"subjects": [name]}) | keeping | consumers
             )
-    return present(**config)
+    return non_empty(**config)
 
 
 def _consumer(wire: Config) -> Config:
@@ -57,9 +57,9 @@ def _settings(model: type[Spec], fields: Fields, wire: Config, ours: Config) -> 
     keys = [key for key in dict.fromkeys((*ours, *wire)) if key not in _NAMES]
     differing = fields.differing(wire, base, keys) + (["max_age"] if wire.get("max_age") else [])
     own = {key: wire.get(key) or fields.defaults.get(key) for key in keys if key in differing}
-    known, human = config_keys(model), in_human_units(present(**own))
+    known, human = config_keys(model), in_human_units(non_empty(**own))
     config = {config_key(key): _camel(key, value) for key, value in human.items() if config_key(key) in known}
-    return config | present(extra={key: own[key] for key in human if config_key(key) not in known})
+    return config | non_empty(extra={key: own[key] for key in human if config_key(key) not in known})
 
 
 def _camel(key: str, value: Any) -> Any:

@@ -4,7 +4,7 @@ from eventstack.importer.defaults import Json, containers_of
 from eventstack.importer.pods import accepted
 from eventstack.importer.result import Config
 from eventstack.model.differences import dig, mappings_at
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.stack.spec.service import Http, ServiceSpec
 
 
@@ -20,7 +20,7 @@ def traffic_config(pod: Json, service: Manifest | None, ingress: Manifest | None
         is_alone = len(served) == 1 and offered and "protocol" not in port
         name = port.get("name") or offered.get("name") or ("http" if is_alone else None)
         number = port["containerPort"]
-        config = present(
+        config = non_empty(
             port=number,
             servicePort=None if offered.get("port") == number else offered.get("port"),
             nodePort=offered.get("nodePort"),
@@ -34,12 +34,12 @@ def traffic_config(pod: Json, service: Manifest | None, ingress: Manifest | None
             ports.setdefault(name, config)
     is_served = any(each.get("service", True) for each in ports.values())
     main = ports.pop("http", {"service": False})
-    config = present(port=main.pop("port", None), ports=ports) | {"http": main.pop("service", main)}
+    config = non_empty(port=main.pop("port", None), ports=ports) | {"http": main.pop("service", main)}
     if service and is_served:
         annotations = service["metadata"].get("annotations")
         # The pods that run now must stay in the Service, and they have no port of that name.
         config |= {"targetByNumber": True} if any("name" not in port for port, _ in served) else {}
-        config |= present(serviceType=service["spec"].get("type"), serviceAnnotations=annotations)
+        config |= non_empty(serviceType=service["spec"].get("type"), serviceAnnotations=annotations)
     if service and ingress and config["http"] is not False:
         config["http"] |= _published(ingress, service)
     return config
@@ -57,7 +57,7 @@ def _served(listed: list[Json], offered: list[Json]) -> list[tuple[Json, Json]]:
             if each.get("protocol") == protocol
         ]
         if own or isinstance(target, int):
-            pairs.append((own[0] if own else present(containerPort=target, protocol=protocol), port))
+            pairs.append((own[0] if own else non_empty(containerPort=target, protocol=protocol), port))
     return pairs
 
 
@@ -76,11 +76,11 @@ def _published(ingress: Manifest, service: Manifest) -> Config:
         certificates and not hosts
     ):
         return {}
-    settings = present(
+    settings = non_empty(
         className=spec.get("ingressClassName"),
         hosts=hosts,
         annotations=ingress["metadata"].get("annotations"),
-        tls=present(secretName=certificates[0].get("secretName")) if certificates else None,
+        tls=non_empty(secretName=certificates[0].get("secretName")) if certificates else None,
     )
     published = [
         each.get("path", "/")
@@ -88,5 +88,5 @@ def _published(ingress: Manifest, service: Manifest) -> Config:
         else {"path": each.get("path", "/"), "pathType": each.get("pathType", "ImplementationSpecific")}
         for each in paths
     ]
-    config = present(paths=published, ingress=settings)
+    config = non_empty(paths=published, ingress=settings)
     return config if accepted(Http, config) == config else {}

@@ -10,7 +10,7 @@ from eventstack.importer.modules import selects
 from eventstack.importer.rendering import plain
 from eventstack.importer.vault import Vault
 from eventstack.model.kubernetes.manifests import Manifest
-from eventstack.model.kubernetes.uses import decode
+from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.opaque import evaluate
 
 
@@ -36,7 +36,7 @@ def _changed_values(secret: Manifest, ours: Manifest, vault: Vault) -> Iterator[
     def value_of(reference: Any) -> str | None:
         return vault.values[getattr(reference, vault.kind)]
 
-    stored = {key: decode(value) for key, value in evaluate(ours.get("data", {}), value_of).items()}
+    stored = {key: from_base64(value) for key, value in evaluate(ours.get("data", {}), value_of).items()}
     given = {key: hidden and vault.values[hidden.identity[1]] for key, hidden in secret["stringData"].items()}
     return (f"the value of `{key}` changes" for key in stored | given if stored.get(key) != given.get(key))
 

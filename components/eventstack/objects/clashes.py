@@ -6,7 +6,7 @@ An apply restores our field and leaves theirs, and the API server refuses an obj
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eventstack.model.kubernetes.fields import LIST_KEYS, MANAGER, FieldPath, item_key, writers
+from eventstack.model.kubernetes.fields import FIELD_MANAGER, LIST_KEYS, FieldPath, item_key, managers_of
 from eventstack.model.kubernetes.manifests import Manifest
 
 KINDS_WITH_CLASHES = {
@@ -38,7 +38,7 @@ class Clash(NamedTuple):
 
 def clashes(wanted: Manifest, live: Manifest) -> list[Clash]:
     found = _in_mapping(wanted.get("spec"), live.get("spec"), Clash(("f:spec",), "spec"))
-    return [clash for clash in found if writers(live, clash.path) != [MANAGER]]
+    return [clash for clash in found if managers_of(live, clash.path) != [FIELD_MANAGER]]
 
 
 def _in_mapping(wanted: Any, live: Any, at: Clash, is_volume: bool = False) -> Iterator[Clash]:

@@ -9,7 +9,7 @@ from eventstack.model.changes import Change
 from eventstack.model.differences import dig
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes import names
-from eventstack.model.kubernetes.fields import MANAGER, writers
+from eventstack.model.kubernetes.fields import FIELD_MANAGER, managers_of
 from eventstack.model.kubernetes.manifests import annotated, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, taking_of, warn_of_owners
 from eventstack.model.opaque import derive
@@ -19,7 +19,7 @@ from eventstack.objects.clashes import KINDS_WITH_CLASHES, clashes
 
 _MARKS = {
     # The default manager is random for each create, and would conflict with our former self.
-    "pulumi.com/patchFieldManager": MANAGER,
+    "pulumi.com/patchFieldManager": FIELD_MANAGER,
     # A field that was edited by hand has another manager, and `up` is to repair it.
     "pulumi.com/patchForce": "true",
     names.OWNER: OWNER,
@@ -80,7 +80,7 @@ class ObjectKind(Kind):
         warn_of_owners(live, findings, entry.inputs)
         found = clashes(entry.inputs, live) if self._may_clash else []
         for clash in found:
-            by = " and ".join(writers(live, clash.path)) or "someone"
+            by = " and ".join(managers_of(live, clash.path)) or "someone"
             findings.warn(
                 f"{identify(live)} has `{clash.place}` from {by}, which cannot stand beside what the config sets",
                 "`up` removes it.",

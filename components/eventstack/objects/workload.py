@@ -9,8 +9,8 @@ from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline, key_part, mappings_at
 from eventstack.model.kubernetes.manifests import annotated, annotation
 from eventstack.model.kubernetes.names import APPLIED
-from eventstack.model.kubernetes.progress import generation_of, has_finished
-from eventstack.model.kubernetes.uses import DAPR_HASH, VALUES_HASH, uses_of
+from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
+from eventstack.model.kubernetes.workloads import generation_of, has_finished_rollout
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.objects.admission import as_admitted, digests, is_as_wanted
@@ -35,7 +35,7 @@ class WorkloadKind(ObjectKind):
             # As in later runs, of the spec before a StatefulSet's live claim templates go into it.
             inputs = annotated(entry.inputs, {APPLIED: digests(entry.inputs)})
             return replace(entry, inputs=inputs, generation=generation_of(live))
-        is_unfinished = self.rolls_out(entry) and not has_finished(live)
+        is_unfinished = self.rolls_out(entry) and not has_finished_rollout(live)
         if not (annotation(live, APPLIED) or is_unfinished) and is_as_wanted(entry.inputs.get("spec"), live["spec"]):
             return replace(entry, kind=replace(self, is_marked=False))
         # A new value makes the engine apply it, and so the program wait for it once more.
@@ -90,7 +90,7 @@ def _is_hash(field: FieldChange) -> bool:
 def _changed_holders(workload: Change, preview: Preview) -> list[str]:
     holders = [each for each in preview.beside(workload, *_HOLDERS) if each.action != "same"]
     with suppress(AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
-        used = {(use.kind, use.name) for use in uses_of(workload.inputs)}
+        used = {(use.kind, use.name) for use in keys_used_by(workload.inputs)}
         holders = [each for each in holders if (each.kind.name, each.name) in used]
     # A Secret that drifted may have been changed in the config as well: the engine shows neither value.
     own = [each for each in holders if not each.is_drift] or [each for each in holders if each.kind.name == "Secret"]

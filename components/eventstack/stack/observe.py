@@ -9,9 +9,9 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.dapr.observe import shared_with_operator
 from eventstack.engine.component import Component
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes import keda
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
-from eventstack.model.kubernetes.uses import Use, uses_of
+from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
+from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_OBJECT
 from eventstack.model.opaque import Opaque
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import references_in
@@ -54,7 +54,7 @@ def check_references(component: Component, plan: StackPlan) -> None:
     places = {reference.label: path for path, reference in reversed(list(references_in(config)))}
 
     def place_of(leaf: Opaque, module: str | None = None) -> Findings:
-        label = f"secret {leaf.name} key {(leaf.keys or ('',))[0]}" if isinstance(leaf, Use) else leaf.label
+        label = f"secret {leaf.name} key {(leaf.keys or ('',))[0]}" if isinstance(leaf, UsedKeys) else leaf.label
         return component.findings.at(*places.get(label) or (("modules", module) if module else ()))
 
     pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"))
@@ -63,7 +63,7 @@ def check_references(component: Component, plan: StackPlan) -> None:
         use: by_label.get(each["metadata"]["labels"].get(MODULE))
         for each in pods
         if STACK in each["metadata"]["labels"]  # not the user's own objects
-        for use in uses_of(each)
+        for use in keys_used_by(each)
     }
     component.sources.check_plan(plan, lambda leaf: place_of(leaf, uses.get(leaf)), uses)
 
@@ -85,7 +85,7 @@ def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
     for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and component.prerequisites_exist:
             fix = "Install its CRD first, or correct the object."
-            if (api_version, kind) == (keda.API_VERSION, keda.KIND):
+            if (api_version, kind) == (KEDA_API_VERSION, SCALED_OBJECT):
                 fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
             component.findings.error(f"the cluster has no kind {kind} in {api_version}", fix)
     _refuse_second_autoscaler(component, cluster, manifests)
@@ -95,7 +95,7 @@ def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
 
 def _refuse_second_autoscaler(component: Component, cluster: Cluster, manifests: list[Manifest]) -> None:
     """Pulumi would delete the old one only afterwards, and KEDA's webhook refuses to share a workload with it."""
-    for each in (each["metadata"] for each in manifests if each["kind"] == keda.KIND):
+    for each in (each["metadata"] for each in manifests if each["kind"] == SCALED_OBJECT):
         if cluster.get(ObjectId("autoscaling/v2", "HorizontalPodAutoscaler", each["namespace"], each["name"])):
             component.findings.error(
                 f"KEDA cannot scale {each['name']} while its HorizontalPodAutoscaler is there",

@@ -6,7 +6,7 @@ from typing import Any
 from eventstack.clients.kubernetes.cluster import Cluster, connect
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.model.kubernetes.manifests import ObjectId
-from eventstack.model.kubernetes.uses import Use, decode
+from eventstack.model.kubernetes.used_keys import UsedKeys, from_base64
 from eventstack.model.problems import EventstackError
 from eventstack.model.sensitive import FromEnv, FromFile
 
@@ -36,5 +36,5 @@ def reveal(value: Any, cluster: Mapping[str, Any] | None) -> Any:
     if "namespace" not in value:
         raise EventstackError(f"the reference to the Secret {value['secret']} needs a `namespace` here")
     holder = ObjectId("v1", "Secret", value["namespace"], value["secret"])
-    stored = Use("Secret", holder.name, (value["key"],)).read(holder, cluster_from(cluster).get(holder))
-    return decode(stored[value["key"]])
+    stored = UsedKeys("Secret", holder.name, (value["key"],)).read(holder, cluster_from(cluster).get(holder))
+    return from_base64(stored[value["key"]])

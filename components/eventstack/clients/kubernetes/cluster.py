@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings, Entry, chosen_entries
 from eventstack.clients.kubernetes.session import Session
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.uses import decode
+from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.waiting import retry
 
 T = TypeVar("T")
@@ -108,7 +108,7 @@ class Cluster:
 
     def secret(self, namespace: str, name: str) -> dict[str, str] | None:
         found = self.get(ObjectId("v1", "Secret", namespace, name))
-        return None if found is None else {key: decode(value) for key, value in (found.get("data") or {}).items()}
+        return None if found is None else {key: from_base64(value) for key, value in (found.get("data") or {}).items()}
 
     def create(self, manifest: Manifest) -> Manifest:
         identity = identify(manifest)

@@ -8,8 +8,8 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.kubernetes.names import MANAGED_BY
-from eventstack.model.kubernetes.progress import condition, is_alive, statuses
-from eventstack.model.kubernetes.uses import uses_of
+from eventstack.model.kubernetes.used_keys import keys_used_by
+from eventstack.model.kubernetes.workloads import condition, container_statuses, is_alive
 from eventstack.model.masking import mask
 
 JOB_UID = "batch.kubernetes.io/controller-uid"
@@ -134,7 +134,7 @@ class Diagnosis:
             else:
                 yield Obstacle(cause, may_pass="nominatedNodeName" in pod["status"] or self._is_room_being_made())
             return
-        for status in statuses(pod):
+        for status in container_statuses(pod):
             place, waiting = f"the container `{status['name']}` of the pod {name}", status["state"].get("waiting", {})
             if waiting.get("reason") in _CANNOT_START:
                 yield Obstacle(f"{place} has {waiting['reason']}: {self._masked(waiting.get('message', ''))}")
@@ -177,7 +177,7 @@ class Diagnosis:
         return mask(text, self._secrets())
 
     def _secrets(self) -> Iterable[str]:
-        for use in uses_of(self.workload):
+        for use in keys_used_by(self.workload):
             if use.kind == "Secret":
                 data = self.cluster.secret(self.workload["metadata"]["namespace"], use.name) or {}
                 yield from (value for key, value in data.items() if use.keys is None or key in use.keys)

@@ -12,8 +12,7 @@ from eventstack.adoption.former import Former, in_words
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.reach import LiveComponent
 from eventstack.model.health import Trouble
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId
-from eventstack.model.kubernetes.selection import has_labels
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, has_labels
 
 T = TypeVar("T")
 

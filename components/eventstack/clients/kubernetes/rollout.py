@@ -7,7 +7,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.diagnosis import Diagnosis, Obstacle, Patience
 from eventstack.clients.kubernetes.watching import follow
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation
-from eventstack.model.kubernetes.progress import condition, is_rolled_out
+from eventstack.model.kubernetes.workloads import condition, is_rolled_out
 from eventstack.model.problems import EventstackError
 
 _REVISION = "deployment.kubernetes.io/revision"

@@ -10,7 +10,7 @@ from eventstack.formance.groups import variables
 from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module
 from eventstack.formance.neighbours import find, url_of
 from eventstack.formance.options import DatabaseOptions, stack_options
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import ObjectName, fit_name
 from eventstack.model.opaque import Given, Value, concat, derive, holds_secret
 from eventstack.model.sensitive import FromSecret, Sensitive, Text
@@ -64,7 +64,7 @@ def _auth(context: ModuleContext) -> Config:
             context.findings.at("options", "clients", id_).error("a module's own client has this id", "Rename it.")
         name = spec.secret_name or client_secret_name(context.stack.name, id_)
         secret = spec.secret or (None if spec.public else {"generate": "uuid"})
-        data = present(id=Given(id_, source=f"id {id_}"), secret=secret)
+        data = non_empty(id=Given(id_, source=f"id {id_}"), secret=secret)
         secrets[fit_name("client", id_)] = {"name": name, "data": data}
         clients[id_] = Client(id_, FromSecret(secret=name, key="secret"), spec)
     file, secret_variables = _client_file(context, [clients[id_] for id_ in sorted(clients)])
@@ -138,7 +138,7 @@ def _client_file(context: ModuleContext, clients: list[Client]) -> tuple[Value, 
             while name in env:
                 name += "_"
             env[name], secrets = client.secret, [f"${name}"]
-        entry = present(
+        entry = non_empty(
             id=client.id,
             public=is_public,
             description=getattr(spec, "description", None),

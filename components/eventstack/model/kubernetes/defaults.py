@@ -1,11 +1,11 @@
-"""What the API server fills in where a manifest is silent."""
+"""The defaults that the API server fills in, and how to remove them from a live object."""
 
 from collections.abc import Mapping
 from typing import Any
 
 PROBES = {"liveness": "livenessProbe", "readiness": "readinessProbe", "startup": "startupProbe"}
-USUAL_PACE = {"maxSurge": "25%", "maxUnavailable": "25%"}
-_MEANT_WHEN_EMPTY = ("emptyDir", "downwardAPI", "projected")
+DEFAULT_ROLLING_UPDATE = {"maxSurge": "25%", "maxUnavailable": "25%"}
+_KEPT_WHEN_EMPTY = ("emptyDir", "downwardAPI", "projected")
 _PROBE = {"initialDelaySeconds": 0, "timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1}
 _PROBE |= {"failureThreshold": 3}
 _FIELD = {"fieldRef": {"apiVersion": "v1"}, "resourceFieldRef": {"divisor": "0"}}
@@ -57,7 +57,7 @@ SPEC_DEFAULTS: dict[str, dict[str, Any]] = {
         "revisionHistoryLimit": 10,
         "progressDeadlineSeconds": 600,
         "minReadySeconds": 0,
-        "strategy": _ROLLING | {"rollingUpdate": USUAL_PACE},
+        "strategy": _ROLLING | {"rollingUpdate": DEFAULT_ROLLING_UPDATE},
     },
     "apps/v1 StatefulSet": {
         "replicas": 1,
@@ -97,12 +97,15 @@ SPEC_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def strip_defaults(value: Any, defaults: Any) -> None:
-    """A list in `defaults` stands for each item. Wherever `defaults` reaches, what is empty goes too."""
+    """Removes default and empty values in place, as deep as `defaults` goes.
+
+    A list in `defaults` has one item, which applies to every item of the value's list.
+    """
     if isinstance(defaults, list) and isinstance(value, list):
         for item in value:
             strip_defaults(item, defaults[0])
     if isinstance(defaults, Mapping) and isinstance(value, dict):
         for key in list(value):
             strip_defaults(value[key], defaults.get(key))
-            if value[key] in ({}, [], defaults.get(key)) and key not in _MEANT_WHEN_EMPTY:
+            if value[key] in ({}, [], defaults.get(key)) and key not in _KEPT_WHEN_EMPTY:
                 del value[key]

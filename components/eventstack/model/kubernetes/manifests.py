@@ -1,6 +1,6 @@
-"""Manifests as plain dicts."""
+"""Builds, reads and selects manifests, which are plain dicts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from eventstack.model.kubernetes.names import MANAGED_BY
@@ -23,8 +23,8 @@ def identify(manifest: Manifest) -> ObjectId:
     return ObjectId(manifest["apiVersion"], manifest["kind"], metadata.get("namespace"), metadata["name"])
 
 
-def present(**fields: Any) -> dict[str, Any]:
-    """The fields that have a value. Zero and false are values; an empty list or mapping is not."""
+def non_empty(**fields: Any) -> dict[str, Any]:
+    """Drops the fields that are None, an empty list or an empty mapping. Zero, false and empty text stay."""
     return {key: value for key, value in fields.items() if value is not None and value not in ((), [], {})}
 
 
@@ -35,7 +35,7 @@ def new_object(
     annotations: Mapping[str, Any] | None = None,
     **body: Any,
 ) -> Manifest:
-    metadata = present(
+    metadata = non_empty(
         name=identity.name,
         namespace=identity.namespace,
         labels={**(labels or {}), **MANAGED_BY},
@@ -45,7 +45,7 @@ def new_object(
 
 
 def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
-    """A copy with these annotations added."""
+    """Returns a copy with these annotations added."""
     metadata = manifest.get("metadata", {})
     return {**manifest, "metadata": {**metadata, "annotations": {**metadata.get("annotations", {}), **annotations}}}
 
@@ -55,7 +55,20 @@ def annotation(manifest: Manifest, key: str) -> Any:
 
 
 def merge_patch(old: Any, new: Any) -> Any:
-    """The JSON merge patch that turns one into the other."""
+    """Returns the JSON merge patch that turns `old` into `new`."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     return dict.fromkeys(old) | {key: merge_patch(old.get(key), value) for key, value in new.items()}
+
+
+def has_labels(labelled: Manifest, labels: Mapping[str, str]) -> bool:
+    return labels.items() <= (labelled.get("metadata", {}).get("labels") or {}).items()
+
+
+def controlled_by(owners: Iterable[Manifest], candidates: Iterable[Manifest]) -> list[Manifest]:
+    uids = {owner["metadata"]["uid"] for owner in owners}
+    return [
+        each
+        for each in candidates
+        if any(owner["uid"] in uids for owner in each["metadata"].get("ownerReferences", ()))
+    ]

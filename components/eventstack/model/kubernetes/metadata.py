@@ -1,4 +1,4 @@
-"""The shape of `metadata` in a manifest that a user wrote. Planning reads it before any API server can refuse it."""
+"""Validates `metadata` in a user's manifest, because planning reads it before any API server can refuse it."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -29,7 +29,7 @@ class _Metadata(Spec):
     finalizers: tuple[AnyText, ...] = ()
     owner_references: tuple[dict[str, Any], ...] = ()
     generate_name: AnyText = None
-    # The server's own, which a pasted object still has.
+    # The server writes these, and an object pasted from `kubectl get` still has them.
     creation_timestamp: Any = None
     deletion_grace_period_seconds: Any = None
     deletion_timestamp: Any = None
@@ -41,7 +41,7 @@ class _Metadata(Spec):
 
 
 class _Object(Spec):
-    """An object, or a part of a workload that leads to a template."""
+    """Models an object, or a part of a workload that leads to a pod template."""
 
     metadata: _Metadata | None = None
     spec: "_Object | None" = None
@@ -56,17 +56,17 @@ def _metadata_in(part: Mapping[str, Any], is_workload: bool = True) -> dict[str,
     return found if isinstance(metadata, Opaque) or is_output(metadata) else found | {"metadata": metadata}
 
 
-def _outline(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def _all_metadata(manifest: Mapping[str, Any]) -> dict[str, Any]:
     return _metadata_in(manifest, manifest["apiVersion"] in ("apps/v1", "batch/v1"))
 
 
 def checked_metadata(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """For a validator of a whole manifest. An empty `labels:` or `annotations:` counts as left out."""
-    _Object.model_validate(_outline(manifest))
+    """Returns the metadata, or raises Pydantic's error. An empty `labels:` or `annotations:` counts as left out."""
+    _Object.model_validate(_all_metadata(manifest))
     return {key: value for key, value in manifest["metadata"].items() if value is not None or key == "namespace"}
 
 
-def metadata_mistake(manifest: Mapping[str, Any]) -> Problem | None:
+def find_metadata_error(manifest: Mapping[str, Any]) -> Problem | None:
     findings = Findings()
-    parse(_Object, _outline(manifest), findings)
+    parse(_Object, _all_metadata(manifest), findings)
     return next(iter(findings.errors), None)

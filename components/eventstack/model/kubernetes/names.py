@@ -11,9 +11,9 @@ from eventstack.model.spec import satisfying
 
 OWNER = "eventstack.dev/owner"
 APPLIED = "eventstack.dev/applied"
-"""Digests of the `spec` that was sent and of its `resources`. They tell the config's changes from the server's."""
+"""Holds digests of the `spec` that was sent and of its `resources`, to tell the config's changes from the server's."""
 STATEFUL = "eventstack.dev/stateful"
-"""The label of a StatefulSet whose claims are planned beside it."""
+"""Labels a StatefulSet whose claims are planned beside it."""
 MANAGED_BY = {"app.kubernetes.io/managed-by": "eventstack"}
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -34,19 +34,19 @@ def is_label_value(value: str) -> bool:
 
 
 def is_qualified_name(key: str) -> bool:
-    """The form of a label's or an annotation's key."""
+    """Tells whether this can be the key of a label or an annotation."""
     prefix, slash, name = key.rpartition("/")
     return bool(name) and is_label_value(name) and (not slash or is_dns_subdomain(prefix))
 
 
 def service_address(host: str) -> tuple[str, str] | None:
-    """The Service and namespace of `name.namespace.svc[.cluster.local]`. A pod's name before it is ignored."""
+    """Returns the Service and namespace of `name.namespace.svc[.cluster.local]`, and ignores a pod's name before it."""
     match = _SERVICE_HOST.fullmatch(host.lower())
     return (match[1], match[2]) if match else None
 
 
 def fit_name(*parts: str, limit: int = 63) -> str:
-    """Joins the parts into a DNS label. One that had to be altered or cut ends in a hash, so it stays unique."""
+    """Joins the parts into a DNS label. A name that had to be altered or cut ends in a hash, to stay unique."""
     name = "-".join(parts)
     if is_dns_label(name) and len(name) <= limit:
         return name

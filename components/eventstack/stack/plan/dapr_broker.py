@@ -2,7 +2,7 @@
 
 from eventstack.broker import variables
 from eventstack.broker.stack_plan import Wiring
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.opaque import Value
 from eventstack.model.problems import Findings
@@ -19,7 +19,7 @@ def broker_component(wiring: Wiring, findings: Findings) -> tuple[str, dict[str,
     if wiring.files or spec.inbox_prefix or (spec.tls and (spec.tls.server_name or spec.tls.handshake_first)):
         findings.error("`from: broker` passes on only a password or token, and TLS with a public authority", _IN_FULL)
     url = variables.nats_variables(spec, "")["PUBLISHER_NATS_URL"]
-    return JETSTREAM, present(natsURL=url, domain=spec.domain) | durable_reader()
+    return JETSTREAM, non_empty(natsURL=url, domain=spec.domain) | durable_reader()
 
 
 def durable_reader(topic: str | None = None) -> dict[str, Value]:
@@ -37,7 +37,7 @@ def _kafka(wiring: Wiring, findings: Findings) -> dict[str, Value]:
     mechanisms = {"PLAIN": "PLAINTEXT", "SCRAM-SHA-256": "SHA-256", "SCRAM-SHA-512": "SHA-512"}
     if "PUBLISHER_KAFKA_SASL_ENABLED" in known and not (password and mechanism in mechanisms):
         findings.error("`from: broker` logs in to Kafka only by password", _IN_FULL)
-    return present(
+    return non_empty(
         brokers=known["PUBLISHER_KAFKA_BROKER"],
         authType="password" if password else "none",
         saslUsername=known.get("PUBLISHER_KAFKA_SASL_USERNAME"),

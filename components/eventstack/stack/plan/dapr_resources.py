@@ -7,9 +7,9 @@ from typing import Any
 from eventstack.broker.subjects import covers
 from eventstack.dapr.sidecar import APP_ID, APP_PORT
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import Manifest, annotation, present
+from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
 from eventstack.model.kubernetes.names import fit_name
-from eventstack.model.kubernetes.uses import DAPR_HASH, Use
+from eventstack.model.kubernetes.used_keys import DAPR_HASH, UsedKeys
 from eventstack.model.opaque import Opaque, Value
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from, did_you_mean
@@ -41,10 +41,10 @@ def read_by(workload: Manifest, resources: Sequence[Manifest]) -> list[Manifest]
     ]
 
 
-def secrets_of(resource: Manifest) -> list[Use]:
+def secrets_of(resource: Manifest) -> list[UsedKeys]:
     settings = dig(resource, "spec", "metadata") if resource["kind"] == "Component" else None
     references = [dig(each, "secretKeyRef") for each in settings or ()]
-    return [Use("Secret", each["name"], (each.get("key") or each["name"],)) for each in references if each]
+    return [UsedKeys("Secret", each["name"], (each.get("key") or each["name"],)) for each in references if each]
 
 
 def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], planned: Holders) -> Manifest:
@@ -101,7 +101,7 @@ class _Planner:
                 entries.append({"name": setting, "secretKeyRef": {"name": kept.secret, "key": kept.key}})
             else:
                 entries.append({"name": setting, "value": value})
-        options = present(initTimeout=component.init_timeout, ignoreErrors=component.ignore_errors)
+        options = non_empty(initTimeout=component.init_timeout, ignoreErrors=component.ignore_errors)
         spec = {"type": type_, "version": component.version, "metadata": entries, **options}
         return self._object("v1alpha1", "Component", name, spec=spec, scopes=scopes)
 
@@ -117,10 +117,10 @@ class _Planner:
             yield self._component(pubsub, subscription.pubsub, component, scopes, durable_reader(subscription.topic))
             self._check_streams(subscription, findings)
         bulk = subscription.bulk_subscribe
-        spec = present(
+        spec = non_empty(
             pubsubname=pubsub,
             topic=subscription.topic,
-            routes=present(rules=[rule.model_dump() for rule in subscription.rules], default=subscription.route),
+            routes=non_empty(rules=[rule.model_dump() for rule in subscription.rules], default=subscription.route),
             deadLetterTopic=subscription.dead_letter_topic,
             bulkSubscribe=bulk and bulk.model_dump(by_alias=True, exclude_none=True),
             metadata=subscription.metadata,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from eventstack.model.kubernetes.manifests import Manifest, annotation, present
+from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
 from eventstack.model.kubernetes.names import is_dns_subdomain
-from eventstack.model.kubernetes.uses import encode
+from eventstack.model.kubernetes.used_keys import to_base64
 from eventstack.model.opaque import Given, Value, derive
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import FromSecret
@@ -24,7 +24,7 @@ _COPY_LABEL = "stack.formance.cloud/copied-secret"
 
 
 def encoded(values: Mapping[str, Value]) -> dict[str, Value]:
-    return {key: derive(encode, values[key]) for key in sorted(values)}
+    return {key: derive(to_base64, values[key]) for key in sorted(values)}
 
 
 def declared_data(owner: str, spec: ServiceSpec) -> Iterator[tuple[str, str, ConfigSpec | SecretSpec]]:
@@ -105,7 +105,7 @@ class DataObjects:
 
     def _object(self, kind: str, name: str, module: str | None, **content: Mapping[str, Value]) -> Manifest:
         marks = encrypting_marks(name, content.get("data", {}), self.generated) if kind == "Secret" else {}
-        return stack_object(self.stack, "v1", kind, name, module, annotations=marks, **present(**content))
+        return stack_object(self.stack, "v1", kind, name, module, annotations=marks, **non_empty(**content))
 
 
 def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) -> list[Manifest]:
@@ -134,6 +134,6 @@ def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) 
                     "stack.formance.cloud/original-secret-name": name,
                 },
                 type=source.get("type", "Opaque"),
-                **present(data=data),
+                **non_empty(data=data),
             )
     return list(copies.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.opaque import Value, concat, derive
 from eventstack.model.plan import OWNER
@@ -156,7 +156,7 @@ def cron_jobs(pods: PodBuilder, module: Module) -> Iterator[Manifest]:
         # Kubernetes adds eleven characters to name each Job.
         name = cron.name or fit_name(module.name, key, limit=52)
         job = _job(pods, module, fit_name("cron", key), name, key, spec, module.findings.at("cronJobs", key))
-        body = present(
+        body = non_empty(
             schedule=cron.schedule,
             timeZone=cron.time_zone,
             suspend=cron.suspend or pods.stack.spec.disabled,

@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from eventstack.broker.stack_plan import Wiring
-from eventstack.model.kubernetes import keda
-from eventstack.model.kubernetes.manifests import Manifest, annotated, present
+from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
+from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_BY, SCALED_OBJECT
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Stack
 from eventstack.stack.plan.objects import stack_object
@@ -21,25 +21,25 @@ def scaled_object(
     """Marks the workload too. Without a module, it is the one pod of light mode."""
     scaler, name = settings.autoscaler, workload["metadata"]["name"]
     assert scaler is not None
-    workload |= annotated(workload, {keda.SCALED_BY: "keda"})
+    workload |= annotated(workload, {SCALED_BY: "keda"})
     if scaler.metrics:
         findings.at("metrics").error("KEDA takes no `metrics` beside `lag`", "Remove them, or set `cpu`.")
     triggers = list(_lag_triggers(stack, module, str(scaler.lag), findings.at("lag")))
     if scaler.follows_cpu:
         triggers.append({"type": "cpu", "metricType": "Utilization", "metadata": {"value": str(scaler.cpu)}})
-    advanced = present(
-        horizontalPodAutoscalerConfig=present(behavior=scaler.behavior),
+    advanced = non_empty(
+        horizontalPodAutoscalerConfig=non_empty(behavior=scaler.behavior),
         # Nothing else scales up from zero, so KEDA must not leave it there when it is removed.
         restoreToOriginalReplicaCount=scaler.min_replicas == 0 or None,
     )
-    spec = present(
+    spec = non_empty(
         scaleTargetRef={"apiVersion": workload["apiVersion"], "kind": workload["kind"], "name": name},
         minReplicaCount=scaler.min_replicas,
         maxReplicaCount=scaler.max_replicas,
         advanced=advanced,
         triggers=triggers,
     )
-    return stack_object(stack, keda.API_VERSION, keda.KIND, name, module, labels=settings.labels, spec=spec)
+    return stack_object(stack, KEDA_API_VERSION, SCALED_OBJECT, name, module, labels=settings.labels, spec=spec)
 
 
 def _lag_triggers(stack: Stack, module: str | None, lag: str, findings: Findings) -> Iterable[dict[str, Any]]:

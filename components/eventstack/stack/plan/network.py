@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from eventstack.dapr.sidecar import APP_ID
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.merge import without_nulls
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
@@ -31,7 +31,7 @@ def _services(stack: Stack, service: Service, ports: Sequence[Mapping[str, Any]]
 
     def named(name: str, annotations: Mapping[str, Any], type_: str | None, ports: object) -> Manifest:
         labels = {**service.spec.selector, **service.spec.labels, "app.kubernetes.io/service-name": name}
-        body = present(type=type_, selector=pod_selector(stack, service), ports=ports)
+        body = non_empty(type=type_, selector=pod_selector(stack, service), ports=ports)
         return stack_object(
             stack, "v1", "Service", name, service.module, labels=labels, annotations=annotations, spec=body
         )
@@ -46,7 +46,9 @@ def _headless(stack: Stack, service: Service) -> Manifest:
     """By this a StatefulSet's pods find each other, also before they are ready, as the members of a cluster must."""
     ports = [{"name": "http", "port": service.port, "protocol": "TCP"}] if service.port else []
     ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.further_ports)
-    spec = present(clusterIP="None", selector=pod_selector(stack, service), publishNotReadyAddresses=True, ports=ports)
+    spec = non_empty(
+        clusterIP="None", selector=pod_selector(stack, service), publishNotReadyAddresses=True, ports=ports
+    )
     name, labels = headless_name(service), service.spec.selector | service.spec.labels
     return stack_object(stack, "v1", "Service", name, service.module, labels=labels, spec=spec)
 
@@ -59,12 +61,12 @@ def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
 
     ports: list[dict[str, Any]] = []
     if http := service.spec.http:
-        port = present(name="http", port=service.service_port, protocol="TCP", appProtocol=http.app_protocol or None)
-        ports.append(port | present(targetPort=target("http", service.port), nodePort=http.node_port))
+        port = non_empty(name="http", port=service.service_port, protocol="TCP", appProtocol=http.app_protocol or None)
+        ports.append(port | non_empty(targetPort=target("http", service.port), nodePort=http.node_port))
     for name, extra in service.further_ports:
         if extra.service:
             port = {"name": name, "port": extra.service_port or extra.port, "protocol": extra.protocol}
-            ports.append(port | present(targetPort=target(name, extra.port), nodePort=extra.node_port))
+            ports.append(port | non_empty(targetPort=target(name, extra.port), nodePort=extra.node_port))
     return ports
 
 
@@ -83,7 +85,7 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
 
     def policy(name: str, pods: Service | None, *rules: dict[str, Any]) -> Manifest:
         selector = {"matchLabels": pod_selector(stack, pods)} if pods else {}
-        spec = {"podSelector": selector, "policyTypes": ["Ingress"], **present(ingress=list(rules))}
+        spec = {"podSelector": selector, "policyTypes": ["Ingress"], **non_empty(ingress=list(rules))}
         return stack_object(stack, "networking.k8s.io/v1", "NetworkPolicy", name, spec=spec)
 
     yield policy("default-deny-ingress", None)

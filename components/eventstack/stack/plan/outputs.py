@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from eventstack.dapr.service import service_name
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.opaque import concat
 from eventstack.model.plan import Arrow, Box, Plan
 from eventstack.stack.definition import Module, Service, Stack
@@ -16,7 +16,7 @@ def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | No
         "disabled": stack.spec.disabled,
         "light": stack.spec.light,
         "modules": {
-            name: present(
+            name: non_empty(
                 version=module.version,
                 database=module.spec.database and stack.database_name(module),
                 **stack.links.get(name, {}),
@@ -24,7 +24,7 @@ def stack_outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | No
             for name, module in modules.items()
         },
         "services": {each.name: _service(stack, each) for module in modules.values() for each in module.services},
-        **present(url=stack.public_url, broker=broker and broker.outputs),
+        **non_empty(url=stack.public_url, broker=broker and broker.outputs),
     }
 
 
@@ -49,7 +49,7 @@ def picture(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Box | Arrow
 
 def secret_outputs(modules: Mapping[str, Module]) -> dict[str, Any]:
     clients = [service.client for module in modules.values() for service in module.services if service.client]
-    return present(clients={client.id: client.secret for client in clients})
+    return non_empty(clients={client.id: client.secret for client in clients})
 
 
 def _service(stack: Stack, service: Service) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _service(stack: Stack, service: Service) -> dict[str, Any]:
     ports = {name: extra.service_port or extra.port for name, extra in service.further_ports if extra.service}
     ports |= {"http": service.service_port} if http and service.service_port else {}
     host = f"{service.name}.{stack.namespace}.svc"
-    return present(
+    return non_empty(
         module=service.module,
         host=host if ports else None,
         ports=ports,

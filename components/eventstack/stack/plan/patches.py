@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from eventstack.model.kubernetes.manifests import Manifest, identify
-from eventstack.model.kubernetes.metadata import metadata_mistake
+from eventstack.model.kubernetes.metadata import find_metadata_error
 from eventstack.model.kubernetes.names import MANAGED_BY
-from eventstack.model.kubernetes.uses import pod_spec, uses_of
+from eventstack.model.kubernetes.used_keys import keys_used_by
+from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.merge import KubernetesObject, merge, without_nulls
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Stack
@@ -50,11 +51,11 @@ def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
     try:
         if identify(patched) != identify(manifest):
             return "a patch cannot change an object's kind, name or namespace", "Remove that part."
-        if mistake := metadata_mistake(patched):
+        if mistake := find_metadata_error(patched):
             return f"this patch breaks {identify(manifest)}: {mistake}".rstrip("."), ""
         if manifest["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"):
             pod = pod_spec(patched)
-            uses_of(patched)
+            keys_used_by(patched)
             if unknown := [each["name"] for each in pod["containers"] if "image" not in each]:
                 known = [each["name"] for each in pod["containers"] if "image" in each]
                 return f"{identify(manifest)} has no container `{unknown[0]}`", choose_from(unknown[0], known)

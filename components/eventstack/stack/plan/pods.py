@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, fit_name
 from eventstack.model.merge import merge, without_nulls
 from eventstack.model.problems import Findings
@@ -69,7 +69,7 @@ class PodBuilder:
             for key, extra in sorted(spec.ports.items())
         )
         # A port's name must be unique in the pod, which all services share in light mode.
-        main |= present(ports=[without_nulls(port | {"name": None}) for port in ports] if light else ports)
+        main |= non_empty(ports=[without_nulls(port | {"name": None}) for port in ports] if light else ports)
         if spec.http and spec.drain_seconds:
             main["lifecycle"] = {"preStop": {"sleep": {"seconds": spec.drain_seconds}}}
         init = []
@@ -110,7 +110,7 @@ class PodBuilder:
             if all(volume["name"] != other["name"] for other in volumes):
                 volumes.append(volume)
         security = POD_SECURITY if self.stack.spec.open_shift else POD_SECURITY | FIXED_USER
-        spec = present(
+        spec = non_empty(
             initContainers=[*(each.container for each in sidecars), *(one for part in parts for one in part.init)],
             containers=sorted((part.main for part in parts), key=lambda container: container["name"]),
             volumes=sorted(volumes, key=lambda volume: volume["name"]),
@@ -126,7 +126,7 @@ class PodBuilder:
             # With them, a Service named `postgres` would set POSTGRES_PORT, and the like, to a URL.
             enableServiceLinks=settings.enable_service_links,
         )
-        metadata = present(labels={**settings.labels, **labels, **MANAGED_BY}, annotations=settings.pod_annotations)
+        metadata = non_empty(labels={**settings.labels, **labels, **MANAGED_BY}, annotations=settings.pod_annotations)
         return {"metadata": metadata, "spec": spec}
 
     def image(self, module: Module, own: str | None) -> Image:
@@ -174,7 +174,7 @@ class PodBuilder:
         own_mounts = [mount | {"name": self._volume_name(context, mount["name"])} for mount in spec.volume_mounts]
         taken = {mount.get("mountPath") for mount in own_mounts}
         shared = [mount | {"name": self._volume_name(context, mount["name"])} for mount in mounts]
-        return present(
+        return non_empty(
             name=name,
             image=image.reference,
             imagePullPolicy=spec.image_pull_policy or image.pull_policy,
@@ -182,7 +182,7 @@ class PodBuilder:
             args=list(spec.args),
             env=env,
             envFrom=list(map(env_from_entry, spec.env_from)),
-            resources=present(**without_nulls(spec.resources)),
+            resources=non_empty(**without_nulls(spec.resources)),
             securityContext=without_nulls(merge(CONTAINER_SECURITY, spec.security_context)),
             volumeMounts=[mount for mount in shared if mount["mountPath"] not in taken] + own_mounts,
         )

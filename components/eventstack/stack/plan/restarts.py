@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, annotated
-from eventstack.model.kubernetes.uses import VALUES_HASH, Use, uses_of
+from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_used_by
 from eventstack.model.opaque import derive, opaque_parts
 from eventstack.stack.kinds.generated.kind import SALT
 
@@ -16,11 +16,11 @@ Holders = Mapping[tuple[str, str], Manifest]
 
 
 def with_values_hash(workload: Manifest, planned: Holders) -> Manifest:
-    return with_hash(workload, VALUES_HASH, uses_of(workload), planned)
+    return with_hash(workload, VALUES_HASH, keys_used_by(workload), planned)
 
 
 def with_hash(
-    workload: Manifest, key: str, uses: Sequence[Use], planned: Holders, further: Sequence[Any] = ()
+    workload: Manifest, key: str, uses: Sequence[UsedKeys], planned: Holders, further: Sequence[Any] = ()
 ) -> Manifest:
     """The hash is keyed with a generated salt wherever a secret goes in, so that it cannot be used to guess one."""
     values = [use.pick(planned[use.kind, use.name]) if (use.kind, use.name) in planned else use for use in uses]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Value
@@ -90,8 +90,8 @@ def _ingress(service: Service, routing: _Routing) -> dict[str, Any]:
     backend = {"service": {"name": service.name, "port": {"name": "http"}}}
     paths = [{"path": each.path, "pathType": each.path_type, "backend": backend} for each in routing.paths]
     tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or routing.certificate}]
-    rules = [present(host=host, http={"paths": paths}) for host in _hosts_or_any(hosts)]
-    return present(ingressClassName=ingress.class_name, tls=tls, rules=rules)
+    rules = [non_empty(host=host, http={"paths": paths}) for host in _hosts_or_any(hosts)]
+    return non_empty(ingressClassName=ingress.class_name, tls=tls, rules=rules)
 
 
 def _http_route(service: Service, http: Http, routing: _Routing) -> dict[str, Any]:
@@ -99,8 +99,8 @@ def _http_route(service: Service, http: Http, routing: _Routing) -> dict[str, An
     # The server's defaults are spelt out: these lists are atomic, so a refresh would report them as drift.
     gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway"}
     backend = {"group": "", "kind": "Service", "name": service.name, "port": service.service_port, "weight": 1}
-    matches = [present(path=path, method=method) for path in paths for method in http.methods or [None]]
-    return present(
+    matches = [non_empty(path=path, method=method) for path in paths for method in http.methods or [None]]
+    return non_empty(
         parentRefs=[gateway | parent for parent in routing.ingress.parent_refs],
         hostnames=routing.hosts,
         rules=[{"matches": matches, "backendRefs": [backend]}],

@@ -11,7 +11,7 @@ from eventstack.dapr.service_kind import plan_dapr_service
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import STATEFUL, fit_name
-from eventstack.model.kubernetes.uses import Use, uses_of
+from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
 from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
 from eventstack.stack.definition import Module, Stack
@@ -149,9 +149,9 @@ class _Scheduler:
         return [key] if isinstance(name, str) and (key := f"Role {self.stack.namespace}/{name}") in self.steps else []
 
     def data_for(self, *manifests: Manifest | None) -> list[str]:
-        return self.holders_of(use for manifest in manifests if manifest for use in uses_of(manifest))
+        return self.holders_of(use for manifest in manifests if manifest for use in keys_used_by(manifest))
 
-    def holders_of(self, uses: Iterable[Use]) -> list[str]:
+    def holders_of(self, uses: Iterable[UsedKeys]) -> list[str]:
         keys = [f"{use.kind} {self.stack.namespace}/{use.name}" for use in uses]
         return [key for key in keys if key in self.steps]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.plan.groups import BUILT_IN_GROUPS
 from eventstack.stack.plan.probes import probes, uses_own_port
@@ -53,7 +53,7 @@ def sidecar_settings(
 def sidecar_fields(sidecar: Sidecar) -> Json:
     ports = [sidecar.ports[name] for name in sorted(sidecar.ports)]
     listed = [{"containerPort": each.port, "protocol": each.protocol} for each in ports]
-    return present(restartPolicy="Always", ports=listed) | probes(sidecar, ports[0].port if ports else None)
+    return non_empty(restartPolicy="Always", ports=listed) | probes(sidecar, ports[0].port if ports else None)
 
 
 def check_container_names(others: Iterable[Json], sidecars: Iterable[SidecarPart], findings: Findings) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from eventstack.model.kubernetes import names
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import STATEFUL, fit_name
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
@@ -27,7 +27,7 @@ def headless_name(service: Service) -> str:
 def as_stateful_set(stack: Stack, service: Service, deployment: Manifest) -> Manifest:
     storage, template = service.spec.storage, deployment["spec"]["template"]
     volumes = [volume for volume in template["spec"].get("volumes", ()) if volume["name"] not in storage]
-    pod = {key: value for key, value in template["spec"].items() if key != "volumes"} | present(volumes=volumes)
+    pod = {key: value for key, value in template["spec"].items() if key != "volumes"} | non_empty(volumes=volumes)
     # A claim that a manual scale brings about has our mark too.
     marks = {"labels": _labels(stack, service) | names.MANAGED_BY, "annotations": {names.OWNER: OWNER}}
     spec = {
@@ -97,7 +97,7 @@ def _labels(stack: Stack, service: Service) -> dict[str, str]:
 
 
 def _claim_spec(storage: Storage) -> dict[str, Any]:
-    return present(
+    return non_empty(
         accessModes=list(storage.access_modes),
         storageClassName=storage.storage_class_name,
         resources={"requests": {"storage": storage.size}},

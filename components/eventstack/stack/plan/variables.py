@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.opaque import Opaque, Value, derive
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.model.sensitive import FromSecret
@@ -66,8 +66,8 @@ def _references(value: Variable) -> list[str]:
 
 
 def env_from_entry(source: EnvSource) -> dict[str, Any]:
-    reference = present(name=source.secret or source.config_map, optional=source.optional or None)
-    return present(prefix=source.prefix) | {"secretRef" if source.secret else "configMapRef": reference}
+    reference = non_empty(name=source.secret or source.config_map, optional=source.optional or None)
+    return non_empty(prefix=source.prefix) | {"secretRef" if source.secret else "configMapRef": reference}
 
 
 def env_entry(name: str, value: Variable, keep: Callable[[str, Value], FromSecret]) -> dict[str, Any]:

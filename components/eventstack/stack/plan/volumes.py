@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.opaque import Value
 from eventstack.stack.definition import Module, Stack
@@ -54,7 +54,7 @@ def mounted(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Js
     by_name: Mapping[str, Volume] = {each.manifest["name"]: each for each in offered if each.path}
     volumes = [each.manifest for each in by_name.values()]
     mounts: list[Json] = [
-        present(name=name, mountPath=each.path, readOnly=each.is_read_only or None) for name, each in by_name.items()
+        non_empty(name=name, mountPath=each.path, readOnly=each.is_read_only or None) for name, each in by_name.items()
     ]
     has_tmp = any(not each.is_read_only and each.path == "/tmp" for each in offered)
     if spec.writable_tmp and spec.security_context.get("readOnlyRootFilesystem", True) and not has_tmp:

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from eventstack.broker.stack_plan import Subscription
 from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import LAYOUT, NAME
@@ -90,7 +90,7 @@ def _workload(
         pace = settings.rolling_update
         strategy = {"type": "RollingUpdate", "rollingUpdate": pace.model_dump(by_alias=True)}
     timeout = seconds(settings.timeout or _ROLLOUT_TIMEOUT)
-    spec = present(
+    spec = non_empty(
         replicas=1 if single and settings.replicas is None else settings.replicas,
         selector={"matchLabels": selector},
         strategy=strategy,
@@ -128,7 +128,7 @@ def _companions(
     specs = {}
     if (scaler := settings.autoscaler) and not scaler.lag:
         cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": scaler.cpu}}
-        specs["autoscaling/v2", "HorizontalPodAutoscaler"] = present(
+        specs["autoscaling/v2", "HorizontalPodAutoscaler"] = non_empty(
             scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
             minReplicas=scaler.min_replicas,
             maxReplicas=scaler.max_replicas,
@@ -136,7 +136,7 @@ def _companions(
             behavior=scaler.behavior,
         )
     if budget := settings.disruption_budget:
-        bound = present(minAvailable=budget.min_available, maxUnavailable=budget.max_unavailable)
+        bound = non_empty(minAvailable=budget.min_available, maxUnavailable=budget.max_unavailable)
         specs["policy/v1", "PodDisruptionBudget"] = {
             "selector": {"matchLabels": selector},
             **(bound or {"maxUnavailable": 1}),

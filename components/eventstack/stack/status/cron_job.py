@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from eventstack.clients.kubernetes.look import Look
 from eventstack.model.health import Reading, Trouble
-from eventstack.model.kubernetes.manifests import identify
-from eventstack.model.kubernetes.selection import controlled_by
+from eventstack.model.kubernetes.manifests import controlled_by, identify
 from eventstack.model.plan import Planned
 from eventstack.objects.status import presence
 from eventstack.stack.kinds.run.job import FAILED, LiveJob, outcome

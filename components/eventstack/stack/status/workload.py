@@ -7,10 +7,15 @@ from eventstack.clients.kubernetes.look import Look, seconds_since
 from eventstack.clients.kubernetes.rollout import rollout_obstacle, selector_of
 from eventstack.model.differences import dig
 from eventstack.model.health import Reading, Trouble, note, rounded_age
-from eventstack.model.kubernetes import keda
-from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
-from eventstack.model.kubernetes.progress import condition, has_finished, is_alive, is_rolled_out, statuses
-from eventstack.model.kubernetes.selection import controlled_by
+from eventstack.model.kubernetes.manifests import Manifest, annotation, controlled_by, identify
+from eventstack.model.kubernetes.workloads import (
+    SCALED_BY,
+    condition,
+    container_statuses,
+    has_finished_rollout,
+    is_alive,
+    is_rolled_out,
+)
 from eventstack.model.opaque import with_labels
 from eventstack.model.plan import Planned
 from eventstack.model.wording import counted
@@ -38,9 +43,9 @@ def read(entry: Planned, look: Look) -> Iterator[Reading]:
         if is_known and _version(applied or "", image) != _version(image, image):
             cause = f"{_version(image, image)} is not deployed: {entry.name} has {_version(applied or ':none', image)}"
             own.append(Trouble(cause, f"Run {look.up}."))
-        states = [(pod, each) for pod in pods for each in statuses(pod) if each["name"] == container]
+        states = [(pod, each) for pod in pods for each in container_statuses(pod) if each["name"] == container]
         running = {_version(_images(pod)[container], image) for pod, each in states if "running" in each["state"]}
-        counted_in = states if len(modules) > 1 else [(pod, each) for pod in pods for each in statuses(pod)]
+        counted_in = states if len(modules) > 1 else [(pod, each) for pod in pods for each in container_statuses(pod)]
         yield module_reading(
             module,
             own,
@@ -97,7 +102,7 @@ def _troubles(planned: Manifest, live: Manifest, pods: Sequence[Manifest], look:
     else:
         ages = (seconds_since(pod["metadata"]["creationTimestamp"]) for pod in pods if not _is_ready(pod))
         counts = f"{name} has {sum(map(_is_ready, pods))} of {counted(live['spec']['replicas'], 'pod')} ready"
-        if has_finished(live) and max(ages, default=0) <= look.max_lag:
+        if has_finished_rollout(live) and max(ages, default=0) <= look.max_lag:
             yield note(f"{counts} while it scales")
         else:
             is_rolling = live["status"].get("updatedReplicas", 0) < live["status"].get("replicas", 0)
@@ -110,7 +115,7 @@ def _without_pods(planned: Manifest, live: Manifest, look: Look) -> Iterator[Tro
         yield Trouble(stopped[0], f"Correct what it failed on, and run {look.up}.")
     elif planned["spec"].get("replicas"):
         yield Trouble(f"{name} was scaled to 0 outside the config", f"Run {look.up}.")
-    elif "replicas" not in planned["spec"] and not annotation(live, keda.SCALED_BY):
+    elif "replicas" not in planned["spec"] and not annotation(live, SCALED_BY):
         scale = f"kubectl scale -n {namespace} {kind.lower()}/{name} --replicas=1"
         yield Trouble(f"{name} was scaled to 0 outside the config", f"Run `{scale}`, or set `replicas: 0`.")
 
@@ -122,13 +127,13 @@ def _ended(diagnosis: Diagnosis, pod: Manifest, status: Manifest) -> Obstacle:
 
 def _first_crash(diagnosis: Diagnosis, pods: Sequence[Manifest]) -> Obstacle | None:
     """A wait for a rollout lets that pass, but it is why the pod is not ready."""
-    crashed = ((pod, each) for pod in pods for each in statuses(pod) if last_end(each).get("exitCode"))
+    crashed = ((pod, each) for pod in pods for each in container_statuses(pod) if last_end(each).get("exitCode"))
     return next((_ended(diagnosis, pod, each) for pod, each in crashed if not each.get("ready")), None)
 
 
 def _restarts(diagnosis: Diagnosis, pod: Manifest, describe: str) -> Iterator[Trouble]:
     """A container that starts well and then crashes is ready for a moment in each round."""
-    for status in statuses(pod):
+    for status in container_statuses(pod):
         if (started := dig(status, "state", "running", "startedAt")) and last_end(status):
             ending, age = _ended(diagnosis, pod, status), seconds_since(started)
             if status["restartCount"] >= _RESTARTS_OF_A_LOOP and age < _STEADY_SECONDS:

@@ -14,7 +14,7 @@ from eventstack.broker.subjects import passes
 from eventstack.broker.validation import consumer_mistakes, pairing_mistakes, report
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import UNKNOWN, FieldChange, dig, inline
-from eventstack.model.kubernetes.manifests import present
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.plan import Arrow, Box, Inputs, Planned
 from eventstack.model.problems import Findings
 
@@ -36,7 +36,7 @@ class ConsumerKind(JetStreamKind):
             "filterSubjects": list(config["filter_subjects"]),
             "deliverSubject": config["deliver_subject"] or None,
             "deliverGroup": config["deliver_group"] or None,
-            **present(deadLetters=inputs.get("deadLetters")),
+            **non_empty(deadLetters=inputs.get("deadLetters")),
         }
 
     def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:

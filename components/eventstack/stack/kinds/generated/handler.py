@@ -22,7 +22,7 @@ from eventstack.model.differences import dig
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import ObjectId
 from eventstack.model.kubernetes.ownership import is_ours
-from eventstack.model.kubernetes.uses import decode
+from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.owner import with_title
 from eventstack.objects.deletion import delete_all
 from eventstack.stack.kinds.generated.carried import staying
@@ -105,7 +105,7 @@ def _deployed_key(id_: str, olds: Props, news: Props) -> _DeployedKey | None:
     for namespace, owner in dict.fromkeys(places):
         live = cluster_from(news.get("cluster")).get(ObjectId("v1", "Secret", namespace, name))
         is_adopted = _is_adopted(id_, news) and namespace == news["namespace"]
-        if live and (is_adopted or is_ours(live, owner)) and (value := decode(dig(live, "data", key))):
+        if live and (is_adopted or is_ours(live, owner)) and (value := from_base64(dig(live, "data", key))):
             is_by_hand = not is_adopted and dig(our_fields(live), "f:data", f"f:{key}") is None
             return _DeployedKey(value, dig(marked_keys(live), id_, "type"), is_by_hand)
     return None

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change
 from eventstack.model.kind import Kind
-from eventstack.model.kubernetes.manifests import Manifest, annotation, present
+from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
 from eventstack.model.opaque import Given
 from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
 
@@ -68,7 +68,7 @@ def plan_generated(
 ) -> Planned:
     keys = {
         id_: {"type": key.type, "encrypts": key.encrypts, "inUse": key.in_use}
-        | present(**{"from": [{"namespace": place, "component": title} for place, title in key.sources]})
+        | non_empty(**{"from": [{"namespace": place, "component": title} for place, title in key.sources]})
         for id_, key in {"salt": GeneratedKey("password"), **generated}.items()
     }
     # The provider fills `values` in. Mocks call no provider, and give inputs back as they are.

@@ -7,7 +7,7 @@ from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard import consent
 from eventstack.guard.consent import warn_once
-from eventstack.model.kubernetes.manifests import identify, present
+from eventstack.model.kubernetes.manifests import identify, non_empty
 from eventstack.stack.kinds.resume.counts import manual_counts, restore_counts
 from eventstack.stack.kinds.run.cron import resume_cron_jobs, suspended_cron_jobs
 from eventstack.stack.kinds.run.scaling import resume_deployments, stopped_deployments
@@ -24,7 +24,7 @@ class ResumeHandler(Handler):
         if olds and not pulumi.contains_unknowns(news.get("cluster", {})):
             going = disabled - set(olds.get("disabled", ()))
             counts |= manual_counts(cluster_from(news.get("cluster")), news["namespace"], going)
-        return news | present(counts=counts)
+        return news | non_empty(counts=counts)
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
         if pulumi.contains_unknowns([news.get("cluster", {}), news["deployments"]]):

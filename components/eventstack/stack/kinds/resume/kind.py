@@ -7,7 +7,7 @@ from typing import Any
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.plan import CLUSTER, Planned
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.kinds.run.stopped import downtime, held_field
@@ -74,7 +74,7 @@ def plan_resume(
         "deployments": list(map(_outline, deployments)),
         "stops": [run.once_for or run.stop for run in stopped_by],  # by which a preview foresees it
         "timeout": timeout,
-        **present(disabled=list(disabled)),
+        **non_empty(disabled=list(disabled)),
     }
     return Planned(KIND, f"{module}/resume" if module else "resume", inputs, tuple(dict.fromkeys(after)))
 
@@ -88,4 +88,4 @@ def plan_cron_resume(namespace: str, migration: Run, cron_jobs: Sequence[Manifes
 
 def _outline(workload: Manifest) -> dict[str, Any]:
     kind = None if workload["kind"] == "Deployment" else workload["kind"]
-    return present(name=workload["metadata"]["name"], replicas=workload["spec"].get("replicas"), kind=kind)
+    return non_empty(name=workload["metadata"]["name"], replicas=workload["spec"].get("replicas"), kind=kind)

@@ -8,7 +8,7 @@ from eventstack.clients.kubernetes.diagnosis import JOB_UID, Diagnosis, Obstacle
 from eventstack.clients.kubernetes.watching import follow
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
-from eventstack.model.kubernetes.progress import condition, is_alive, statuses
+from eventstack.model.kubernetes.workloads import condition, container_statuses, is_alive
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 
@@ -85,7 +85,7 @@ class LiveJob:
 
     def _status(self, pod: Manifest) -> Manifest:
         name = self.manifest["spec"]["template"]["spec"]["containers"][0]["name"]
-        return next((each for each in statuses(pod) if each["name"] == name), {"state": {}})
+        return next((each for each in container_statuses(pod) if each["name"] == name), {"state": {}})
 
     def _state(self, pod: Manifest) -> Manifest:
         state: Manifest = self._status(pod)["state"]
@@ -127,7 +127,7 @@ class LiveJob:
 
     def _cause(self, live: Manifest, pods: list[Manifest]) -> Obstacle:
         for pod in reversed(pods):
-            for status in (self._status(pod), *statuses(pod)):
+            for status in (self._status(pod), *container_statuses(pod)):
                 if status["state"].get("terminated", {}).get("exitCode"):
                     subject = "It" if status == self._status(pod) else f"Its container `{status['name']}`"
                     return Diagnosis(self.cluster, live).ending(pod, status, subject)

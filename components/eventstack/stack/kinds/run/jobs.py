@@ -9,7 +9,7 @@ from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, identify
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
-from eventstack.model.kubernetes.progress import statuses
+from eventstack.model.kubernetes.workloads import container_statuses
 from eventstack.model.problems import EventstackError
 from eventstack.stack.kinds.run.job import FAILED, LiveJob, outcome
 from eventstack.stack.labels import MODULE, STEP
@@ -66,7 +66,7 @@ class StepJobs:
     def notes(self) -> list[str]:
         """What containers that succeeded wrote as their termination message."""
         pods = (pod for job in self.existing() for pod in LiveJob(self.cluster, job).pods())
-        ends = [each["state"].get("terminated", {}) for pod in pods for each in statuses(pod)]
+        ends = [each["state"].get("terminated", {}) for pod in pods for each in container_statuses(pod)]
         return [end["message"].strip() for end in ends if end.get("exitCode") == 0 and end.get("message")]
 
     def mark_anew(self) -> None:

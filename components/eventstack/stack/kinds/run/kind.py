@@ -10,9 +10,9 @@ from typing import Any
 from eventstack.model.changes import Change, Effect, Job, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
-from eventstack.model.kubernetes.manifests import Manifest, present
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.ownership import taking_of
-from eventstack.model.kubernetes.uses import uses_of
+from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.opaque import Value, derive, leaves
 from eventstack.model.owner import with_title, without_organization
 from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
@@ -55,7 +55,7 @@ class Run:
 
     def planned(self, namespace: str, after: Iterable[str], awaits_producers: bool) -> Planned:
         owner = derive(with_title, OWNER, self.elsewhere[1]) if self.elsewhere else OWNER
-        inputs = present(
+        inputs = non_empty(
             cluster=CLUSTER,
             # The namespace's mark keeps other organizations out, and a change here would stop pods again.
             owner=derive(without_organization, owner),
@@ -73,7 +73,7 @@ class Run:
             database=self.database,
         )
         if self.job and awaits_producers:  # this holds it back until all that it refers to exists
-            inputs["ready"] = derive(lambda *_: True, *uses_of(self.job), conceals=True)
+            inputs["ready"] = derive(lambda *_: True, *keys_used_by(self.job), conceals=True)
         name = f"{self.first_name or self.module}/{self.step}" if self.module else self.step
         return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)), aliases=self.aliases)
 

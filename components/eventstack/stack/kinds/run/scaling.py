@@ -12,7 +12,7 @@ from eventstack.clients.kubernetes.rollout import await_rollout, selector_of
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours
-from eventstack.model.kubernetes.progress import is_alive, is_rolled_out
+from eventstack.model.kubernetes.workloads import is_alive, is_rolled_out
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 from eventstack.stack.kinds.run.pausing import pause_keda, resume_keda

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from eventstack.clients.kubernetes.look import Look, seconds_since
 from eventstack.model.health import Reading, Trouble, note
-from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.kubernetes.manifests import Manifest, annotation, has_labels
 from eventstack.model.kubernetes.ownership import is_ours
-from eventstack.model.kubernetes.selection import has_labels
 from eventstack.model.plan import Planned
 from eventstack.stack.kinds.run.job import COMPLETE, FAILED, LiveJob, outcome
 from eventstack.stack.kinds.run.jobs import ONCE_FOR
