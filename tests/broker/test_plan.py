@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from eventstack.broker.nats.subjects import SubjectIndex, covers, overlap
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.broker.subjects import SubjectIndex, covers, overlap
-from eventstack.broker.url import parse_url
+from eventstack.model.broker_url import parse_url
 from eventstack.model.problems import Findings, InvalidError
 from eventstack.model.spec import parse
 from eventstack.model.units import byte_count, format_duration, format_size, nanoseconds

@@ -6,8 +6,8 @@ from eventstack.broker.observe import existing_mode
 from eventstack.broker.site import ObservedBroker, site_of
 from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec
-from eventstack.broker.url import parse_url
 from eventstack.clients.nats.access import jetstream_for
+from eventstack.model.broker_url import parse_url
 from eventstack.model.opaque import evaluate, holds_secret
 from eventstack.model.problems import Findings
 from tests.broker.support import Driver, Nats

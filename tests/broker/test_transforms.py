@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from eventstack.broker.transforms import transform_mistakes
+from eventstack.broker.nats.validation import transform_mistakes
 from tests.broker.support import Nats
 
 SOURCES = ("sale.one", "sale.*", "sale.*.*", "sale.>", "sale.*.>")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from eventstack.broker.account import Account, Server
-from eventstack.broker.fields import Config
-from eventstack.broker.subjects import SubjectIndex, overlap
+from eventstack.broker.connection import Account, Server
+from eventstack.broker.nats.fields import Config
+from eventstack.broker.nats.subjects import SubjectIndex, overlap
 from eventstack.model.problems import ConfigPath
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pulumi
 
-from eventstack.broker.connection_spec import ConnectionSpec
+from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.site import ObservedBroker, server_settings
-from eventstack.broker.url import parse_url
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.engine.component import Component
+from eventstack.model.broker_url import parse_url
 from eventstack.model.problems import EventstackError, Findings, InvalidError
 from eventstack.model.spec import to_data
 

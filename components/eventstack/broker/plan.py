@@ -1,9 +1,8 @@
 """Plans the streams and consumers of a BrokerComponent."""
 
-from eventstack.broker.account import account_of
-from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.dead_letters import one_copy_each
+from eventstack.broker.connection import ConnectionSpec, account_of
 from eventstack.broker.layout import Presence
+from eventstack.broker.nats.dead_letters import one_copy_each
 from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.site import ObservedBroker, broker_outputs, known_url, site_of
 from eventstack.broker.spec import BrokerSpec, StackTopicsSpec, Stores

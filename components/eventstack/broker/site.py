@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.account import account_of
-from eventstack.broker.connection_spec import ConnectionSpec
+from eventstack.broker.connection import ConnectionSpec, account_of
 from eventstack.broker.nats.jetstream_kind import JetStreamKind, Site
 from eventstack.broker.stack_spec import Mode
-from eventstack.broker.url import BrokerUrl, parse_url
+from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.opaque import Opaque, Value, derive
 from eventstack.model.plan import CLUSTER, KNOWN_IN_UP, Inputs, Planned

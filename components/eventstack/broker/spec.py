@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.connection_spec import ConnectionSpec
+from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.nats.bucket.spec import BucketName, BucketSpec
-from eventstack.broker.settings import DeliverySettings, Source, StreamSettings, Transform
+from eventstack.broker.nats.settings import DeliverySettings, Source, StreamSettings, Transform
+from eventstack.broker.nats.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
 from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources
-from eventstack.broker.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
 from eventstack.model.problems import InvalidError
 from eventstack.model.spec import Spec, satisfying, wrong_type
 

@@ -7,14 +7,14 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker import variables
-from eventstack.broker.dead_letters import plan_reader
+from eventstack.broker.nats.dead_letters import plan_reader
 from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.nats.mode.kind import KIND as MODE
+from eventstack.broker.nats.settings import StreamSettings
 from eventstack.broker.nats.stream.kind import plan_stream
-from eventstack.broker.settings import StreamSettings
 from eventstack.broker.site import ObservedBroker, broker_outputs, known_url
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, OFF_TOPIC, ConsumerSettings, Mode, StackBrokerSpec
-from eventstack.broker.url import BrokerUrl
+from eventstack.model.broker_url import BrokerUrl
 from eventstack.model.opaque import Value
 from eventstack.model.plan import COMPONENT, Arrow, Box, Plan, Planned
 from eventstack.model.problems import Findings

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.settings import DeliverySettings, StreamSettings
-from eventstack.broker.subjects import LiteralSubject
+from eventstack.broker.connection import ConnectionSpec
+from eventstack.broker.nats.settings import DeliverySettings, StreamSettings
+from eventstack.broker.nats.subjects import LiteralSubject
 from eventstack.model.problems import InvalidError
 from eventstack.model.spec import Spec, satisfying
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from eventstack.broker.account import Account
-from eventstack.broker.dead_letters import plan_reader
+from eventstack.broker.connection import Account
 from eventstack.broker.layout import KnownStream, Presence, Reader
 from eventstack.broker.nats.bucket.kind import plan_bucket, streams_of
+from eventstack.broker.nats.dead_letters import plan_reader
 from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.nats.stream.kind import plan_stream
+from eventstack.broker.nats.subjects import SubjectIndex
 from eventstack.broker.spec import Stores, StreamSpec
-from eventstack.broker.subjects import SubjectIndex
 from eventstack.model.plan import Plan, Planned
 from eventstack.model.problems import ConfigPath, Findings
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
-from eventstack.broker.connection_spec import ConnectionSpec
-from eventstack.broker.url import BrokerUrl, parse_url
+from eventstack.broker.connection import ConnectionSpec
+from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.opaque import Value, derive
 
 FOLDER = "/var/run/secrets/eventstack/broker"

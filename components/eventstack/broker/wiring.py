@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from eventstack.broker.dead_letters import plan_reader
 from eventstack.broker.layout import KnownStream, Layout, Presence, Reader, declared_first
 from eventstack.broker.nats.bucket.kind import KIND as BUCKET
 from eventstack.broker.nats.bucket.kind import bucket_of, streams_of
+from eventstack.broker.nats.dead_letters import plan_reader
 from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.nats.publishers.kind import Published, plan_publishers
 from eventstack.broker.nats.stream.link import link_to
+from eventstack.broker.nats.subjects import SubjectIndex, covers
+from eventstack.broker.nats.validation import filters_overlap, subject_list_mistakes
 from eventstack.broker.spec import ModuleConsumerSpec, Traffic
-from eventstack.broker.subjects import SubjectIndex, covers
-from eventstack.broker.validation import filters_overlap, subject_list_mistakes
 from eventstack.model.plan import Arrow, Box, Planned
 from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.wording import listed

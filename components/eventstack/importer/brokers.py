@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from eventstack.broker.url import parse_url
 from eventstack.importer import nack
 from eventstack.importer.inputs import Found
 from eventstack.importer.report import Report
 from eventstack.importer.result import Config
 from eventstack.importer.streams import Stream
 from eventstack.importer.vault import Vault
+from eventstack.model.broker_url import parse_url
 from eventstack.model.problems import EventstackError, InvalidError
 
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic.alias_generators import to_snake
 
-from eventstack.broker.fields import CONSUMER, STREAM, to_wire
 from eventstack.broker.nats.bucket.kind import bucket_config, streams_of
 from eventstack.broker.nats.bucket.spec import BucketSpec
+from eventstack.broker.nats.fields import CONSUMER, STREAM, to_wire
 from eventstack.importer.inputs import Found
 from eventstack.importer.report import Report
 from eventstack.importer.result import Config

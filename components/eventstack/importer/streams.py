@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.fields import CONSUMER, STREAM, Fields, config_key, in_human_units, to_wire
 from eventstack.broker.nats.bucket.kind import bucket_config, bucket_of, reworded, streams_of
 from eventstack.broker.nats.bucket.spec import BucketSpec
+from eventstack.broker.nats.fields import CONSUMER, STREAM, Fields, config_key, in_human_units, to_wire
 from eventstack.broker.spec import ConsumerSpec, StreamSpec
 from eventstack.importer.pods import accepted
 from eventstack.importer.result import Config

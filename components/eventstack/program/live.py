@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from eventstack.broker.connection_spec import ConnectionSpec
+from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.site import ObservedBroker, server_settings
-from eventstack.broker.url import parse_url
 from eventstack.cli.project import Target, find_target
 from eventstack.clients.kubernetes.reach import LiveComponent
 from eventstack.clients.nats.access import jetstream_for
@@ -20,6 +19,7 @@ from eventstack.clients.pulumi_cli import decrypted_json
 from eventstack.dapr.listing import list_workloads, namespaces_of
 from eventstack.dapr.plan import declared_workloads, plan_dapr
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
+from eventstack.model.broker_url import parse_url
 from eventstack.model.documents import read_documents
 from eventstack.model.owner import environment_mark
 from eventstack.model.plan import Plan

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from eventstack.broker.clashes import find_clashes
 from eventstack.broker.layout import Layout, Presence
+from eventstack.broker.nats.conflicts import check_sharing, find_clashes
 from eventstack.broker.plan import broker_presence, plan_broker
-from eventstack.broker.sharing import check_sharing
 from eventstack.dapr.plan import plan_dapr
 from eventstack.emqx.plan import plan_emqx
 from eventstack.model.differences import dig

@@ -11,11 +11,10 @@ from pulumi import dynamic
 from eventstack.adoption.closing_handler import adopting
 from eventstack.adoption.former import Former
 from eventstack.adoption.report import HOW_TO_END, Report
-from eventstack.broker.fields import Config, Fields, config_key, merged, to_wire
 from eventstack.broker.nats import declarations
+from eventstack.broker.nats.fields import Config, Fields, config_key, merged, to_wire, unsupported
 from eventstack.broker.nats.holding import HoldingHandler
 from eventstack.broker.nats.jetstream_kind import key_of
-from eventstack.broker.server_rules import unsupported
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.clients.nats.live import Live, Mark

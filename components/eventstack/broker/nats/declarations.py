@@ -8,8 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eventstack.broker.fields import Config
-from eventstack.broker.subjects import SubjectIndex
+from eventstack.broker.nats.fields import Config
+from eventstack.broker.nats.subjects import SubjectIndex
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
 from eventstack.engine.provider import Props

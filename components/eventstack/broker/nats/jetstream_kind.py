@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from eventstack.broker.account import Account
-from eventstack.broker.fields import Config, config_key, to_wire
+from eventstack.broker.connection import Account
+from eventstack.broker.nats.fields import Config, config_key, to_wire
 from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline

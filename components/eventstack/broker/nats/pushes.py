@@ -6,10 +6,10 @@ A clash that this run would bring about is refused. One that is there already is
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from eventstack.broker.clashes import OWN_SUBJECT
 from eventstack.broker.nats import declarations
+from eventstack.broker.nats.conflicts import OWN_SUBJECT
 from eventstack.broker.nats.declarations import Push, Pushes
-from eventstack.broker.subjects import covers
+from eventstack.broker.nats.subjects import covers
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
 from eventstack.engine.provider import Props

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.broker.url import BrokerUrl, parse_url
 from eventstack.clients.kubernetes.access import cluster_address, reveal
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.nats.connection import Connection, connection_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.login import Login, Tls
+from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.problems import EventstackError, InvalidError
 

@@ -8,9 +8,9 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from eventstack.broker.url import Address, parse_url
 from eventstack.clients.kubernetes.tunnel import Route
 from eventstack.clients.nats.login import Login, explain
+from eventstack.model.broker_url import Address, parse_url
 from eventstack.model.problems import EventstackError
 
 if TYPE_CHECKING:

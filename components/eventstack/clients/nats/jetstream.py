@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from eventstack.broker.fields import Config, Version
+from eventstack.broker.nats.fields import Config, Version
 from eventstack.clients.nats.connection import Connection, DeniedError, NoResponderError, NotYetError, UnreachableError
 from eventstack.clients.nats.listings import Listings, has_leader
 from eventstack.clients.nats.live import Live, Mark, with_real_start

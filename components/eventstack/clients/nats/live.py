@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from eventstack.adoption.former import ADOPTED_FROM
-from eventstack.broker.fields import Config
+from eventstack.broker.nats.fields import Config
 from eventstack.model.owner import is_same_owner
 
 OWNER = "eventstack.dev/owner"

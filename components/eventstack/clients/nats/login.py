@@ -6,9 +6,9 @@ import ssl
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.broker.url import Address
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.tls import client_context
+from eventstack.model.broker_url import Address
 from eventstack.model.problems import EventstackError
 from eventstack.model.sensitive import as_bytes
 

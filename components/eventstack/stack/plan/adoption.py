@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from eventstack.broker.nats.bucket.kind import KIND as BUCKET
-from eventstack.broker.subjects import overlap
+from eventstack.broker.nats.subjects import overlap
 from eventstack.model.differences import dig
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.broker.subjects import covers
+from eventstack.broker.nats.subjects import covers
 from eventstack.dapr.sidecar import APP_ID, APP_PORT
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty

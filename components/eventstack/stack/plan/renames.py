@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from eventstack.broker.account import Account
+from eventstack.broker.connection import Account
 from eventstack.broker.stack_plan import Wiring
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.names import fit_name

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from eventstack.broker.nats.subjects import Filled, ModuleSubject, Name
 from eventstack.broker.spec import ConsumerName, Stores, StreamSpec
 from eventstack.broker.stack_spec import StackBrokerSpec
-from eventstack.broker.subjects import Filled, ModuleSubject, Name
 from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
 from eventstack.model.merge import Options
 from eventstack.model.opaque import Opaque

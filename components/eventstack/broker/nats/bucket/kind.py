@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eventstack.broker.declared import declared_config
-from eventstack.broker.fields import STREAM, Config, config_key
 from eventstack.broker.nats.bucket.spec import BucketSpec
+from eventstack.broker.nats.fields import STREAM, Config, config_key
 from eventstack.broker.nats.jetstream_kind import Site
+from eventstack.broker.nats.settings import StreamSettings, declared_config
 from eventstack.broker.nats.stream.kind import StreamKind
-from eventstack.broker.settings import StreamSettings
-from eventstack.broker.validation import stream_mistakes
+from eventstack.broker.nats.validation import stream_mistakes
 from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import inline

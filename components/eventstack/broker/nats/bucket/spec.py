@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.settings import Adopt, Description, Metadata, Placement, Replicas
-from eventstack.broker.subjects import Filled
+from eventstack.broker.nats.settings import Adopt, Description, Metadata, Placement, Replicas
+from eventstack.broker.nats.subjects import Filled
 from eventstack.model.problems import InvalidError
 from eventstack.model.spec import Spec, satisfying
 from eventstack.model.units import Duration, Size

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from eventstack.broker.fields import CONSUMER, Config, config_key
-from eventstack.broker.losses import consumer_update_losses
 from eventstack.broker.nats import declarations
 from eventstack.broker.nats.consumer import position
 from eventstack.broker.nats.converging import Change, JetStreamHandler
+from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in_consumer
 from eventstack.broker.nats.jetstream_kind import key_of
+from eventstack.broker.nats.losses import consumer_update_losses
 from eventstack.broker.nats.pushes import consumer_clashes
-from eventstack.broker.server_rules import fixed_in_consumer
+from eventstack.broker.nats.subjects import overlap, passes
+from eventstack.broker.nats.validation import filters_overlap, pairing_mistakes
 from eventstack.broker.stack_spec import OFF_TOPIC
-from eventstack.broker.subjects import overlap, passes
-from eventstack.broker.validation import filters_overlap, pairing_mistakes
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
 from eventstack.clients.nats.live import Live, Mark

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eventstack.broker.declared import declared_config
-from eventstack.broker.fields import CONSUMER, Config
 from eventstack.broker.layout import KnownStream
+from eventstack.broker.nats.fields import CONSUMER, Config, fixed_in_consumer
 from eventstack.broker.nats.jetstream_kind import JetStreamKind, Site
+from eventstack.broker.nats.settings import DeliverySettings, declared_config
 from eventstack.broker.nats.stream.link import link_to
-from eventstack.broker.server_rules import fixed_in_consumer
-from eventstack.broker.settings import DeliverySettings
-from eventstack.broker.subjects import passes
-from eventstack.broker.validation import consumer_mistakes, pairing_mistakes, report
+from eventstack.broker.nats.subjects import passes
+from eventstack.broker.nats.validation import consumer_mistakes, pairing_mistakes, report
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import UNKNOWN, FieldChange, dig, inline
 from eventstack.model.kubernetes.manifests import non_empty

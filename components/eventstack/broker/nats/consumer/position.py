@@ -7,7 +7,7 @@ even a stream.
 import hashlib
 from collections.abc import Iterator
 
-from eventstack.broker.fields import CONSUMER, Config
+from eventstack.broker.nats.fields import CONSUMER, Config
 from eventstack.clients.nats.jetstream import TOO_MANY_CONSUMERS, JetStream, RefusedError
 from eventstack.clients.nats.live import RESUMED_AT, Live
 from eventstack.clients.nats.messages import Message, next_message

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from eventstack.broker.fields import CONSUMER
 from eventstack.broker.nats.consumer.given_up import dead_letters
 from eventstack.broker.nats.consumer.position import first_waiting
+from eventstack.broker.nats.fields import CONSUMER
 from eventstack.broker.nats.looking import presence, server_of, stream_named
 from eventstack.clients.kubernetes.look import Look, seconds_since
 from eventstack.clients.nats.live import Live

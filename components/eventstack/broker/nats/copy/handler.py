@@ -6,12 +6,11 @@ from dataclasses import replace
 import pulumi
 from pulumi import dynamic
 
-from eventstack.broker.fields import STREAM, Config, to_wire
 from eventstack.broker.nats import declarations
 from eventstack.broker.nats.converging import Change
 from eventstack.broker.nats.copy.kind import ON_A_WORK_QUEUE
+from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, to_wire
 from eventstack.broker.nats.stream.handler import StreamHandler
-from eventstack.broker.server_rules import fixed_in_stream
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live, Mark
 from eventstack.engine.provider import Props

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import pulumi
 
-from eventstack.broker.subjects import covers
-from eventstack.broker.validation import filters_overlap
+from eventstack.broker.nats.subjects import covers
+from eventstack.broker.nats.validation import filters_overlap
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss, warn_once

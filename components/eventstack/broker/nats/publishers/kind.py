@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
 from eventstack.broker.nats.jetstream_kind import Site
-from eventstack.broker.subjects import covers
-from eventstack.broker.validation import filters_overlap
+from eventstack.broker.nats.subjects import covers
+from eventstack.broker.nats.validation import filters_overlap
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Kind

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from eventstack.broker.fields import STREAM, Config
-from eventstack.broker.losses import stream_update_losses
 from eventstack.broker.nats import declarations
 from eventstack.broker.nats.converging import Change, JetStreamHandler
+from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream
+from eventstack.broker.nats.losses import stream_update_losses
 from eventstack.broker.nats.pushes import stream_clashes
-from eventstack.broker.server_rules import fixed_in_stream
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
 from eventstack.engine.provider import Props

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from eventstack.broker.declared import declared_config
-from eventstack.broker.fields import NEWEST_KNOWN, STREAM, Config
+from eventstack.broker.nats.fields import NEWEST_KNOWN, STREAM, Config, fixed_in_stream
 from eventstack.broker.nats.jetstream_kind import JetStreamKind, Site
-from eventstack.broker.server_rules import fixed_in_stream
-from eventstack.broker.settings import StreamSettings
-from eventstack.broker.validation import report, stream_mistakes
+from eventstack.broker.nats.settings import StreamSettings, declared_config
+from eventstack.broker.nats.validation import report, stream_mistakes
 from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change
 from eventstack.model.differences import dig

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from eventstack.broker.fields import Config
 from eventstack.broker.layout import KnownStream
+from eventstack.broker.nats.fields import Config
 from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.nats.stream.kind import stream_box
 from eventstack.model.plan import Box, OutputOf, Planned

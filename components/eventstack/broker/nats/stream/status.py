@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eventstack.broker.fields import config_key
+from eventstack.broker.nats.fields import config_key
 from eventstack.broker.nats.looking import presence, server_of, stream_named
 from eventstack.clients.kubernetes.look import Look
 from eventstack.clients.nats.live import Live

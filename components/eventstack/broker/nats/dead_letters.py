@@ -9,16 +9,16 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from eventstack.broker.fields import Config, to_wire
 from eventstack.broker.layout import KnownStream
 from eventstack.broker.nats.consumer.kind import plan_consumer
 from eventstack.broker.nats.copy.kind import KIND as COPY
 from eventstack.broker.nats.copy.kind import ON_A_WORK_QUEUE
+from eventstack.broker.nats.fields import Config, to_wire
 from eventstack.broker.nats.jetstream_kind import Site
+from eventstack.broker.nats.settings import DeadLetterSettings, DeliverySettings, StreamSettings
 from eventstack.broker.nats.stream.kind import plan_stream
 from eventstack.broker.nats.stream.link import Link, link_to
-from eventstack.broker.settings import DeadLetterSettings, DeliverySettings, StreamSettings
-from eventstack.broker.subjects import check_name
+from eventstack.broker.nats.subjects import check_name
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.plan import Arrow, Box, Planned
 from eventstack.model.problems import Findings, InvalidError

@@ -1,12 +1,15 @@
 """Where a broker is, and how to log in."""
 
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
-from eventstack.broker.subjects import LiteralSubject, Name
-from eventstack.broker.url import parse_url
-from eventstack.model.opaque import Value
+from eventstack.broker.nats.subjects import LiteralSubject, Name
+from eventstack.model.broker_url import parse_url
+from eventstack.model.kubernetes.names import service_address
+from eventstack.model.opaque import Value, with_labels
+from eventstack.model.plan import WHOSE, Inputs
 from eventstack.model.problems import InvalidError
 from eventstack.model.sensitive import Sensitive, TextOrSensitive
 from eventstack.model.spec import Spec
@@ -81,3 +84,56 @@ class ConnectionSpec(Spec):
             if self.password is not None and self.username is None and not url.username and url.scheme != "kafka":
                 raise InvalidError("`password` needs a `username`", "Add one.")
         return self
+
+
+Server = tuple[str, ...]
+"""Its addresses, each with the domain."""
+
+
+class Account(NamedTuple):
+    server: Server
+    login: str
+    """Another login may lead to another account, which has streams of its own."""
+
+    @property
+    def doors(self) -> list[str]:
+        """Two connections that have one in common surely share their subjects."""
+        return [f"{address} {self.login}" for address in self.server]
+
+    def stream_group(self, stream: str) -> str:
+        """For `Planned.groups`: the stream alone."""
+        return f"{self} {stream}"
+
+    def readers_group(self, stream: str) -> str:
+        return f"{self} readers of {stream}"
+
+
+def account_of(server: Inputs) -> Account:
+    settings = with_labels(server)
+    addresses, user = {str(settings["url"])}, settings.get("username")
+    if isinstance(server["url"], str):
+        url = parse_url(server["url"])
+        addresses, user = (
+            {f"{service_address(host) or host}:{port}" for host, port in url.addresses},
+            user or url.username,
+        )
+    login = [user, *map(settings.get, ("token", "nkey", "creds")), settings.get("tls", {}).get("cert")]
+    return Account(tuple(f"{address} {settings.get('domain')}" for address in sorted(addresses)), str(login))
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The server and account that a component's streams go to, and the defaults that they get there."""
+
+    name: str
+    """The component's name."""
+    server: Inputs
+    """The connection's settings, as providers get them."""
+    account: Account
+    replicas: Any
+    """The default for a stream that sets none."""
+    expendable: bool = False
+
+    @property
+    def context(self) -> Inputs:
+        return {"server": self.server, **WHOSE, "expendable": self.expendable}

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
-from eventstack.broker.fields import CONSUMER, STREAM, Config
-from eventstack.broker.subjects import passes
+from eventstack.broker.nats.fields import CONSUMER, STREAM, Config
+from eventstack.broker.nats.subjects import passes
 from eventstack.clients.nats.live import Live
 from eventstack.guard.consent import Loss
 from eventstack.model.units import SECOND, format_duration, format_size

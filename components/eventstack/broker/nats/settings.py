@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool
 
-from eventstack.broker.fields import TIMES, to_wire
-from eventstack.broker.subjects import LiteralSubject, Name, Subject
-from eventstack.broker.url import MAX_REPLICAS
+from eventstack.broker.nats.fields import TIMES, Config, Fields, config_key, to_wire
+from eventstack.broker.nats.subjects import LiteralSubject, Name, Subject
+from eventstack.model.broker_url import MAX_REPLICAS
 from eventstack.model.opaque import opaque_parts, wrap_outputs
-from eventstack.model.problems import InvalidError
-from eventstack.model.spec import Spec, wrong_type
+from eventstack.model.problems import Findings, InvalidError
+from eventstack.model.spec import Spec, to_data, wrong_type
 from eventstack.model.units import Duration, Size
 
 _EXACT_IN_STATE = 2**53  # Pulumi keeps numbers as floats
@@ -204,3 +204,19 @@ class DeliverySettings(Spec):
     metadata: Metadata | None = Field(default=None, description="Keys and values for your own use.")
     extra: Extra = Field(default={}, description=_EXTRA)
     adopt: Adopt = Field(default=False, description=_ADOPT)
+
+
+_RESERVED = {"name", "durable_name", "filter_subject"}
+_OWN_KEYS = {"subjects", "filter_subjects", "deliver_subject", "deliver_group"}
+
+
+def declared_config(settings: StreamSettings | DeliverySettings, fields: Fields, findings: Findings) -> Config:
+    typed = {"num_replicas" if name == "replicas" else name: value for name, value in settings}
+    for key in settings.extra:
+        if key in _RESERVED or (key in _OWN_KEYS and key not in typed):
+            findings.at("extra", key).error("Eventstack sets this field itself", "Remove it.")
+        elif key in typed:
+            findings.at("extra", key).error("this field has a key of its own", f"Set `{config_key(key)}` instead.")
+    managed = {key: value for key, value in typed.items() if key in fields.since and value is not None}
+    config: Config = to_data(managed, lambda spec: spec.model_dump(mode="json", exclude_none=True))
+    return {key: value for key, value in settings.extra.items() if key not in typed} | config
