@@ -8,7 +8,7 @@ import os
 import subprocess
 from types import SimpleNamespace
 
-from eventstack.stack.plan.postgres import CA_FILE
+from eventstack.stack.database.postgres import CA_FILE
 from tests.broker.credentials import write_certificate
 from tests.stack.planning import effective_env, expand
 from tests.support import free_port

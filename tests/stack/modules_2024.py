@@ -1,7 +1,7 @@
 """Formance's modules of 2024 at their newest, declared as any user would declare their own."""
 
+from eventstack.stack.database import postgres
 from eventstack.stack.definition import ANY_VERSION, ModuleDefinition
-from eventstack.stack.plan import postgres
 
 GATEWAY = "http://gateway:8000"
 NO_AUTH = {"AUTH_ENABLED": "false"}

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.model.kubernetes.workloads import pod_spec
-from eventstack.stack.plan.images import mirrored, split_image
+from eventstack.stack.modules.images import mirrored, split_image
 from tests.stack.planning import POSTGRES, Planned, errors, module
 
 DIGEST = "sha256:" + "a" * 64

@@ -8,7 +8,7 @@ from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.stack.plan.stack import StackPlan
-from eventstack.stack.plan.workloads import service_findings
+from eventstack.stack.pods.workloads import service_findings
 
 _POD = ("spec", "template")
 

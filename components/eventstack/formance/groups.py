@@ -9,8 +9,7 @@ from eventstack.formance.nkey import check_nkey
 from eventstack.formance.options import ConnectionPool, stack_options
 from eventstack.model.opaque import Opaque
 from eventstack.stack.definition import ContainerContext, VariableGroup
-from eventstack.stack.plan.groups import BUILT_IN_GROUPS
-from eventstack.stack.plan.variables import escape
+from eventstack.stack.pods.variables import BUILT_IN_GROUPS, escape
 from eventstack.stack.spec.values import FromField, Variable, Verbatim, verbatim
 
 Variables = Mapping[str, Variable]

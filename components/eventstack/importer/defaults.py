@@ -8,7 +8,7 @@ from eventstack.importer.shapes import type_of
 from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.defaults import POD_DEFAULTS, PROBES, SPEC_DEFAULTS, strip_defaults
 from eventstack.model.kubernetes.manifests import Manifest, annotation
-from eventstack.stack.plan.images import split_image
+from eventstack.stack.modules.images import split_image
 
 Json = dict[str, Any]
 

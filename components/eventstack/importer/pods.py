@@ -11,8 +11,8 @@ from eventstack.model.kubernetes.defaults import PROBES
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, parse
-from eventstack.stack.plan.images import split_image
-from eventstack.stack.plan.pods import CONTAINER_SECURITY, FIXED_USER, POD_SECURITY
+from eventstack.stack.modules.images import split_image
+from eventstack.stack.pods.builder import CONTAINER_SECURITY, FIXED_USER, POD_SECURITY
 from eventstack.stack.spec.pods import ContainerSettings, InitContainer, Sidecar
 
 HARDENING = {"podSecurityContext": POD_SECURITY | FIXED_USER, "securityContext": CONTAINER_SECURITY}

@@ -11,15 +11,14 @@ from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.model.merge import merge
+from eventstack.model.order import dependency_order
 from eventstack.model.owner import FormerEnvironments
 from eventstack.model.problems import ConfigPath, Findings, Problem, choose_from
 from eventstack.model.sensitive import places_in
 from eventstack.model.spec import Spec, SpecT, parse
 from eventstack.program.placeholders import as_written, expand
-from eventstack.stack.lineage import written_names
-from eventstack.stack.plan.order import dependency_order
-from eventstack.stack.spec.stack import StackSpec
-from eventstack.stack.variable_versions import with_versions_read
+from eventstack.stack.names import written_names
+from eventstack.stack.spec.stack import StackSpec, with_versions_read
 
 PREFIX = "eventstack:"
 MAX_STACKS = 1000

@@ -19,6 +19,7 @@ from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, settings_for
 from eventstack.engine.outputs import progress
 from eventstack.model.kubernetes.names import service_address
+from eventstack.model.order import depth_first
 from eventstack.model.problems import Findings
 from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.pitfalls import find_omissions
@@ -28,7 +29,6 @@ from eventstack.program.reference import OUTPUTS_VERSION
 from eventstack.program.stack import StackComponent
 from eventstack.stack.definition import Catalog
 from eventstack.stack.kinds.generated.kind import carried_keys
-from eventstack.stack.plan.order import depth_first
 from eventstack.stack.spec.stack import StackSpec
 
 

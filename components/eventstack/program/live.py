@@ -32,8 +32,8 @@ from eventstack.program.plan import deployments_of
 from eventstack.program.project import Project, find_project, only_mapping, read_config
 from eventstack.program.state import CLUSTER_KEYS, recorded_components
 from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
+from eventstack.stack.spec.stack import STAND_INS
 from eventstack.stack.topics import topics_of
-from eventstack.stack.variable_versions import STAND_INS
 
 
 @dataclass(frozen=True)

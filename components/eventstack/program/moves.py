@@ -6,9 +6,9 @@ from dataclasses import replace
 from eventstack.model.problems import Findings
 from eventstack.program.config import Entry
 from eventstack.stack.definition import Module
-from eventstack.stack.lineage import Home, Lineage, Relatives, first_name_of
-from eventstack.stack.plan.groups import uses_topics
+from eventstack.stack.names import Home, Lineage, Relatives, first_name_of
 from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.pods.variables import uses_topics
 from eventstack.stack.spec.stack import StackSpec
 
 Entries = Sequence[Entry[StackSpec]]

@@ -19,8 +19,8 @@ from eventstack.model.spec import SpecT
 from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
 from eventstack.program.moves import relatives_of, with_shared_topics
+from eventstack.stack.database import postgres
 from eventstack.stack.definition import Catalog
-from eventstack.stack.plan import postgres
 from eventstack.stack.plan.stack import StackPlan, plan_stack
 from eventstack.stack.spec.stack import StackSpec
 

@@ -14,10 +14,9 @@ from eventstack.model.problems import Findings
 from eventstack.model.sensitive import FromSecret
 from eventstack.model.spec import Spec
 from eventstack.model.versions import at_least
-from eventstack.stack.lineage import Lineage, first_name_of
+from eventstack.stack.names import Lineage, first_name_of
 from eventstack.stack.spec.module import ModuleSpec
-from eventstack.stack.spec.pods import ContainerSettings, Sidecar
-from eventstack.stack.spec.ports import ExtraPort
+from eventstack.stack.spec.pods import ContainerSettings, ExtraPort, Sidecar
 from eventstack.stack.spec.service import ClientSettings, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import Variable
@@ -58,6 +57,8 @@ class Catalog:
     """Modules that a user may ask for in vain, each with the reason."""
     broker_mode_modules: frozenset[str] = frozenset()
     """The modules whose version counts when the broker's mode is chosen."""
+    former_operator: str | None = None
+    """The import path, as `module:Class`, of the operator that an adopting stack takes these modules from."""
     predecessor: Predecessor | None = None
     """For a stack that adopts what the catalog's operator has made."""
 

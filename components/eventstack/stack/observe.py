@@ -18,9 +18,9 @@ from eventstack.model.sensitive import references_in
 from eventstack.model.spec import to_data
 from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
-from eventstack.stack.lineage import Relatives
-from eventstack.stack.plan.data import SOURCE_LABEL
+from eventstack.stack.names import Relatives
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
+from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import seconds
 from eventstack.stack.stranding import refuse_stranding

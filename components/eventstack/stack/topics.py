@@ -1,6 +1,6 @@
 """Whether a stack has to ask its broker which mode it is in."""
 
-from eventstack.stack.lineage import Relatives, first_name_of
+from eventstack.stack.names import Relatives, first_name_of
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
 

@@ -9,7 +9,7 @@ from eventstack.formance.modules.gateway_options import GatewayOptions
 from eventstack.formance.modules.shapes import METRICS_PORT, Config, caddy, http, module
 from eventstack.formance.neighbours import find, is_read, url_of
 from eventstack.stack.definition import ANY_VERSION, Module, ModuleContext, ModuleDefinition, Service
-from eventstack.stack.plan.probes import probe_path
+from eventstack.stack.pods.probes import probe_path
 from eventstack.stack.spec.service import Http, Route
 
 _NESTED_VERSIONS = "v0.1.8-0"

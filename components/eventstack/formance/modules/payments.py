@@ -10,7 +10,7 @@ from eventstack.formance.options import ApiOptions, stack_options
 from eventstack.model.sensitive import Sensitive
 from eventstack.model.spec import Count, Spec
 from eventstack.stack.definition import ModuleContext, ModuleDefinition
-from eventstack.stack.plan.images import may_move
+from eventstack.stack.modules.images import may_move
 from eventstack.stack.spec.values import ImageName
 
 TEMPORAL_SINCE = "v3.0.0"

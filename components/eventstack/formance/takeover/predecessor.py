@@ -16,8 +16,8 @@ from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.model.versions import parse_version
+from eventstack.stack.database import postgres
 from eventstack.stack.definition import Module
-from eventstack.stack.plan import postgres
 
 if TYPE_CHECKING:
     from eventstack.clients.kubernetes.cluster import Cluster

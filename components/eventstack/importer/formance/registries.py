@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from eventstack.importer.formance.source import Config, Source, pruned
 from eventstack.stack.definition import Module
-from eventstack.stack.plan.images import Image, full_repository, mirrored, split_image
+from eventstack.stack.modules.images import Image, full_repository, mirrored, split_image
 
 _DOCKER_HUB = "docker.io"
 

@@ -9,7 +9,7 @@ from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
 from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_BY, SCALED_OBJECT
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Stack
-from eventstack.stack.plan.objects import stack_object
+from eventstack.stack.objects import stack_object
 from eventstack.stack.spec.pods import WorkloadSettings
 
 _MONITORING_PORT = 8222

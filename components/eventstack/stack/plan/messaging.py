@@ -15,8 +15,8 @@ from eventstack.broker.wiring import Links, Party, wire
 from eventstack.model.plan import Box, Plan, Planned
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.plan.groups import uses_broker
 from eventstack.stack.plan.outputs import module_boxes
+from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.spec.module import Consumption
 
 _NEEDS_NATS = (*Stores.model_fields, "publishes")

@@ -16,31 +16,29 @@ from eventstack.model.plan import CLUSTER, WHOSE, Plan
 from eventstack.model.problems import Findings
 from eventstack.model.spec import to_data
 from eventstack.model.urls import warn_of_secrets
+from eventstack.stack.dapr import plan_dapr_resources, with_dapr_hash
+from eventstack.stack.database import postgres
+from eventstack.stack.database.roles import check_roles
 from eventstack.stack.definition import Catalog, Module, Stack
 from eventstack.stack.kinds.generated.kind import plan_generated
 from eventstack.stack.kinds.namespace.kind import plan_namespace
 from eventstack.stack.kinds.namespace.record import record
 from eventstack.stack.kinds.run.kind import Run
-from eventstack.stack.lineage import Lineage, Relatives
-from eventstack.stack.plan import jobs, network, postgres
-from eventstack.stack.plan.accounts import plan_accounts
+from eventstack.stack.modules.resolve import catalog_options, declare_modules, resolve_modules
+from eventstack.stack.names import Lineage, Relatives
+from eventstack.stack.network import services as network
+from eventstack.stack.network.routes import plan_routes
+from eventstack.stack.objects import Patcher, extra_objects, plan_accounts, stack_object
 from eventstack.stack.plan.adoption import with_adopt
-from eventstack.stack.plan.dapr_resources import plan_dapr_resources, with_dapr_hash
-from eventstack.stack.plan.data import DataObjects, copy_secrets
-from eventstack.stack.plan.database_roles import check_roles
-from eventstack.stack.plan.declarations import catalog_options, declare_modules
 from eventstack.stack.plan.messaging import plan_messaging
-from eventstack.stack.plan.modules import resolve_modules
-from eventstack.stack.plan.objects import stack_object
 from eventstack.stack.plan.outputs import picture, stack_outputs
-from eventstack.stack.plan.patches import Patcher, extra_objects
-from eventstack.stack.plan.pods import PodBuilder
-from eventstack.stack.plan.renames import after_former_topics, check_lineage, wiring_by_first_names
-from eventstack.stack.plan.restarts import with_values_hash
-from eventstack.stack.plan.routes import plan_routes
-from eventstack.stack.plan.schedule import ModuleJobs, Parts, schedule
 from eventstack.stack.plan.storage import plan_claims
-from eventstack.stack.plan.workloads import Workload, plan_workloads
+from eventstack.stack.pods.builder import PodBuilder
+from eventstack.stack.pods.data import DataObjects, copy_secrets
+from eventstack.stack.pods.workloads import Workload, plan_workloads, with_values_hash
+from eventstack.stack.renames import after_former_topics, check_lineage, wiring_by_first_names
+from eventstack.stack.rollout import jobs
+from eventstack.stack.rollout.schedule import ModuleJobs, Parts, schedule
 from eventstack.stack.spec.stack import StackSpec
 
 

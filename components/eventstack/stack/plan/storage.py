@@ -14,7 +14,7 @@ from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import NAME
-from eventstack.stack.plan.objects import stack_labels, stack_object
+from eventstack.stack.objects import stack_labels, stack_object
 from eventstack.stack.spec.service import Storage
 
 _LONGEST_NAME = 52  # its pods get a label of this name and eleven more characters

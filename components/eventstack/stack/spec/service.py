@@ -10,8 +10,7 @@ from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, Obj
 from eventstack.model.problems import InvalidError
 from eventstack.model.sensitive import Sensitive, Text
 from eventstack.model.spec import Count, Port, Shape, Spec, satisfying
-from eventstack.stack.spec.pods import InitContainer, Program, WorkloadSettings
-from eventstack.stack.spec.ports import PROBE_FORMS, ExtraPort, PortName, Probe
+from eventstack.stack.spec.pods import PROBE_FORMS, ExtraPort, InitContainer, PortName, Probe, Program, WorkloadSettings
 from eventstack.stack.spec.values import (
     AbsolutePath,
     DataKey,

@@ -1,27 +1,97 @@
 """A stack: modules in one namespace, and what they share."""
 
-from typing import Annotated, Literal
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from eventstack.broker.nats.subjects import Filled, ModuleSubject, Name
 from eventstack.broker.spec import ConsumerName, Stores, StreamSpec
 from eventstack.broker.stack_spec import StackBrokerSpec
 from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
 from eventstack.model.merge import Options
-from eventstack.model.opaque import Opaque
+from eventstack.model.opaque import Opaque, Value
 from eventstack.model.owner import one_or_more
-from eventstack.model.problems import InvalidError
-from eventstack.model.sensitive import Text
-from eventstack.model.spec import Shape, Spec
+from eventstack.model.problems import Findings, InvalidError
+from eventstack.model.sensitive import AnyReference, Text
+from eventstack.model.spec import Count, Shape, Spec
 from eventstack.model.urls import PublicUrl
-from eventstack.stack.spec.dapr import DaprResources
 from eventstack.stack.spec.module import ModuleSpec, OutsideConsumes, Urls
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec
 from eventstack.stack.spec.service import Host, IngressSpec
-from eventstack.stack.spec.values import ExtraObject, matching
+from eventstack.stack.spec.values import Composed, DataKey, Duration, ExtraObject, UrlPath, matching, parse_composable
+
+
+def _setting(value: Any) -> Value:
+    return str(value).lower() if isinstance(value, int) else parse_composable(value)
+
+
+_Setting = Annotated[Value, PlainValidator(_setting, json_schema_input_type=str | int | bool | AnyReference | Composed)]
+_Type = Annotated[str, matching(r"[a-z]+(\.[-\w]+)+", "a component's type", "Write it like `state.redis`.")]
+
+
+class DaprComponent(Spec):
+    rivals = ("origin", "type")
+
+    origin: Literal["broker"] | None = Field(
+        default=None, alias="from", description="Makes it pub/sub on the stack's broker."
+    )
+    type: _Type | None = Field(default=None, description="Such as `state.redis`.")
+    version: str = Field(default="v1", description="The version of that type.")
+    metadata: dict[DataKey, _Setting] = Field(
+        default={}, description="Its settings by name. They may be sensitive values."
+    )
+    scopes: tuple[str, ...] | None = Field(
+        default=None, min_length=1, description="App ids. By default all the stack's."
+    )
+    init_timeout: Duration | None = Field(default=None, description="As in a Component.")
+    ignore_errors: bool | None = Field(default=None, description="As in a Component.")
+
+    @model_validator(mode="after")
+    def _has_type(self) -> Self:
+        if not (self.origin or self.type):
+            raise InvalidError("this component has no type", "Add `type`, or `from: broker`.")
+        return self
+
+
+class DaprRule(Spec):
+    match: str = Field(description="A CEL expression on the event.")
+    path: UrlPath = Field(description="Where the app takes the events that match.")
+
+
+class DaprBulk(Spec):
+    enabled: bool = Field(default=True, description="As in a Subscription.")
+    max_messages_count: Count | None = Field(default=None, description="As in a Subscription.")
+    max_await_duration_ms: Count | None = Field(default=None, description="As in a Subscription.")
+
+
+class DaprSubscription(Spec):
+    pubsub: ObjectName = Field(description="The name of a pub/sub component.")
+    topic: str = Field(min_length=1, description="On NATS, a subject.")
+    route: UrlPath | None = Field(default=None, description="Where the app takes the events that no rule matches.")
+    rules: tuple[DaprRule, ...] = Field(default=(), description="Routes by content. The first that matches wins.")
+    scopes: tuple[str, ...] = Field(min_length=1, description="The ids of the apps that subscribe.")
+    dead_letter_topic: str | None = Field(default=None, description="As in a Subscription.")
+    bulk_subscribe: DaprBulk | None = Field(default=None, description="As in a Subscription.")
+    metadata: dict[str, str] = Field(default={}, description="As in a Subscription.")
+
+    @model_validator(mode="after")
+    def _has_route(self) -> Self:
+        if not (self.route or self.rules):
+            raise InvalidError("its events have nowhere to go", "Add `route`, such as `route: /events`.")
+        return self
+
+
+class DaprResources(Spec):
+    components: dict[DnsLabel, DaprComponent] = Field(default={}, description="Components, by name.")
+    subscriptions: dict[DnsLabel, DaprSubscription] = Field(default={}, description="Subscriptions, by name.")
+    configurations: dict[DnsLabel, Shape] = Field(
+        default={}, description="The `spec` of each Configuration, for a service's `dapr.configuration`."
+    )
+
 
 MAX_MODULES = 500
 
@@ -156,3 +226,35 @@ class StackSpec(Stores):
     )
     objects: tuple[ExtraObject, ...] = Field(default=(), description="Further manifests, applied before Jobs and pods.")
     patches: tuple[Patch, ...] = Field(default=(), description="Changes to generated objects, in order.")
+
+
+STAND_INS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
+
+
+def with_versions_read(stack: Any, findings: Findings, *, offline: bool = False) -> Any:
+    """`stack` is a stack's config. What has the wrong shape is left for validation to report."""
+    if not (isinstance(stack, Mapping) and isinstance(modules := stack.get("modules"), Mapping)):
+        return stack
+    read = {
+        name: _module(module, findings.at("modules", name), offline) if isinstance(module, Mapping) else module
+        for name, module in modules.items()
+    }
+    return {**stack, "modules": read}
+
+
+def _module(module: Mapping[str, Any], findings: Findings, offline: bool) -> Mapping[str, Any]:
+    disabled = module.get("disabled")
+    is_off = module.get("optIn") if disabled is None else disabled
+    for key, stand_in in STAND_INS.items():
+        source = module.get(key)
+        if not (isinstance(source, Mapping) and len(source) == 1 and isinstance(name := source.get("env"), str)):
+            continue
+        if not (value := os.environ.get(name)) and not is_off:
+            if offline:
+                findings.at(key).assume(f"the environment variable {name} is not set, so it is taken to be {stand_in}")
+            else:
+                findings.at(key).error(
+                    f"the environment variable {name} is not set", "Export it before you run pulumi."
+                )
+        module = {**module, key: value or stand_in}
+    return module

@@ -22,7 +22,7 @@ from eventstack.model.wording import counted
 from eventstack.objects.status import presence
 from eventstack.stack.kinds.run.stopped import downtime
 from eventstack.stack.labels import LAYOUT, MODULE
-from eventstack.stack.plan.images import split_image
+from eventstack.stack.modules.images import split_image
 from eventstack.stack.status.table import module_reading
 
 _RESTARTS_OF_A_LOOP = 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eventstack.model.plan import Inputs
 from eventstack.model.versions import parse_version
-from eventstack.stack.plan.database_marks import ALONE
+from eventstack.stack.database.marks import ALONE
 
 _ID = re.compile(rf"(?:\S+ in )?(?P<id>(?P<name>.+)-[0-9a-f]{{8}})(?:{ALONE})?")
 

@@ -14,13 +14,13 @@ from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.owner import is_same_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.versions import parse_version
+from eventstack.stack.database.marks import ALONE, goes_by_name_alone
 from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.kinds.run.jobs import StepJobs
 from eventstack.stack.kinds.run.kind import DONE_BEFORE, KIND, MARK_DATABASE
 from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import MODULE, STEP
-from eventstack.stack.plan.database_marks import ALONE, goes_by_name_alone
 
 
 def _unpack_job(job: Manifest) -> Manifest:

@@ -17,9 +17,9 @@ from eventstack.model.opaque import Value, derive, leaves
 from eventstack.model.owner import with_title, without_organization
 from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.model.problems import Findings
+from eventstack.stack.database.marks import goes_by_name_alone
 from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
 from eventstack.stack.labels import MODULE
-from eventstack.stack.plan.database_marks import goes_by_name_alone
 
 CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
 DONE_BEFORE = "doneBefore"

@@ -1,5 +1,8 @@
 """Workloads, one for each service or one for all, with their autoscalers and disruption budgets."""
 
+import hashlib
+import hmac
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +12,18 @@ from pydantic.alias_generators import to_camel
 from eventstack.broker.stack_plan import Subscription
 from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
-from eventstack.model.kubernetes.manifests import Manifest, non_empty
+from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
+from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_used_by
+from eventstack.model.opaque import derive, opaque_parts
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.kinds.generated.kind import SALT
 from eventstack.stack.labels import LAYOUT, NAME
-from eventstack.stack.plan.inheritance import inherit
+from eventstack.stack.modules.inheritance import inherit
+from eventstack.stack.objects import layout, pod_selector, stack_labels, stack_object
 from eventstack.stack.plan.lag import scaled_object
-from eventstack.stack.plan.objects import layout, pod_selector, stack_labels, stack_object
-from eventstack.stack.plan.pods import Containers, PodBuilder
-from eventstack.stack.plan.sidecars import distinct
 from eventstack.stack.plan.storage import as_stateful_set, check_storage
+from eventstack.stack.pods.builder import Containers, PodBuilder, distinct
 from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS, PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
 
@@ -247,3 +252,28 @@ def _light_settings(stack: Stack, parts: Sequence[Containers], findings: Finding
     if any(getattr(settings, "single", False) for _, settings in asked):
         update |= {"replicas": 1, "autoscaler": None, "disruption_budget": None}
     return base.model_copy(update=update)
+
+
+PlannedData = Mapping[tuple[str, str], Manifest]
+"""The planned ConfigMaps and Secrets, by kind and name."""
+
+
+def with_values_hash(workload: Manifest, planned: PlannedData) -> Manifest:
+    return with_hash(workload, VALUES_HASH, keys_used_by(workload), planned)
+
+
+def with_hash(
+    workload: Manifest, key: str, uses: Sequence[UsedKeys], planned: PlannedData, further: Sequence[Any] = ()
+) -> Manifest:
+    """The hash is keyed with a generated salt wherever a secret goes in, so that it cannot be used to guess one."""
+    values = [use.pick(planned[use.kind, use.name]) if (use.kind, use.name) in planned else use for use in uses]
+    if not (values := [*values, *further]):
+        return workload
+    is_public = all(use.kind == "ConfigMap" for use in uses) and not any(opaque_parts(values))
+    digest = derive(_digest, "" if is_public else SALT, values, conceals=True)
+    template = annotated(workload["spec"]["template"], {key: digest})
+    return {**workload, "spec": {**workload["spec"], "template": template}}
+
+
+def _digest(salt: str, values: list[dict[str, Any]]) -> str:
+    return hmac.new(salt.encode(), json.dumps(values, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:32]

@@ -9,8 +9,8 @@ from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Value
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.plan.objects import stack_object
-from eventstack.stack.plan.workloads import service_findings
+from eventstack.stack.objects import stack_object
+from eventstack.stack.pods.workloads import service_findings
 from eventstack.stack.spec.service import Http, IngressSpec, PublishedPath
 
 _MATCHES = {"Prefix": "PathPrefix", "Exact": "Exact", "ImplementationSpecific": "RegularExpression"}

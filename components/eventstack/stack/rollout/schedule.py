@@ -12,20 +12,20 @@ from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import STATEFUL, fit_name
 from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
+from eventstack.model.order import depth_first
 from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
+from eventstack.stack.dapr import read_by, secrets_of
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.namespace.kind import NAMESPACE
 from eventstack.stack.kinds.resume.kind import plan_cron_resume, plan_resume
 from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
-from eventstack.stack.plan.dapr_resources import read_by, secrets_of
-from eventstack.stack.plan.data import derived_name
-from eventstack.stack.plan.groups import uses_broker
-from eventstack.stack.plan.objects import layout
-from eventstack.stack.plan.order import depth_first
-from eventstack.stack.plan.renames import former_stops, with_record
-from eventstack.stack.plan.workloads import Workload
+from eventstack.stack.objects import layout
+from eventstack.stack.pods.data import derived_name
+from eventstack.stack.pods.variables import uses_broker
+from eventstack.stack.pods.workloads import Workload
+from eventstack.stack.renames import former_stops, with_record
 
 _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}`."
 

@@ -1,30 +1,33 @@
 """The ConfigMaps and Secrets of a stack: declared, generated, copied and derived."""
 
+import base64
+import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
-from eventstack.model.kubernetes.names import is_dns_subdomain
-from eventstack.model.kubernetes.used_keys import to_base64
-from eventstack.model.opaque import Given, Value, derive
+from eventstack.model.kubernetes.names import fit_name, is_dns_subdomain
+from eventstack.model.opaque import Given, Value
 from eventstack.model.problems import Findings
-from eventstack.model.sensitive import FromSecret
+from eventstack.model.sensitive import MAX_FILE_BYTES, FromSecret
+from eventstack.stack.database import postgres
+from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.kinds.generated.kind import GeneratedKey, encrypting_marks, generated_value
-from eventstack.stack.lineage import title_of
-from eventstack.stack.plan.config_files import config_content
-from eventstack.stack.plan.database_roles import own_role
-from eventstack.stack.plan.objects import stack_object
+from eventstack.stack.names import title_of
+from eventstack.stack.objects import encoded, stack_object
+from eventstack.stack.pods.variables import uses_broker
+from eventstack.stack.spec.module import ModuleSpec
+from eventstack.stack.spec.pods import ContainerSettings
 from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
-from eventstack.stack.spec.values import Generate
+from eventstack.stack.spec.values import DATA_KEY, Generate
 
 SOURCE_LABEL = "stacks.formance.cloud/partof-configuration"
 _RENAME = "stacks.formance.cloud/referenced-by-name"
 _COPY_LABEL = "stack.formance.cloud/copied-secret"
-
-
-def encoded(values: Mapping[str, Value]) -> dict[str, Value]:
-    return {key: derive(to_base64, values[key]) for key in sorted(values)}
 
 
 def declared_data(owner: str, spec: ServiceSpec) -> Iterator[tuple[str, str, ConfigSpec | SecretSpec]]:
@@ -137,3 +140,104 @@ def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) 
                 **non_empty(data=data),
             )
     return list(copies.values())
+
+
+def config_content(spec: ConfigSpec, findings: Findings) -> dict[str, dict[str, Value]]:
+    """The fields `data` and `binaryData`."""
+    text: dict[str, Value] = dict(spec.data)
+    binary: dict[str, Value] = {}
+    room = MAX_FILE_BYTES - sum(len(value.encode()) for value in text.values() if isinstance(value, str))
+    for index, given in enumerate(spec.files):
+        place = findings.at("files", index)
+        try:
+            for file in _list_files(Path(given), place):
+                if not re.fullmatch(DATA_KEY, file.name):
+                    place.error(f"the name of {file} cannot be a key", "Use letters, digits, `-`, `_` and `.`.")
+                elif file.name in text or file.name in binary:
+                    place.error(f"the config has the key `{file.name}` already", "Rename one, or use two configs.")
+                elif (room := room - file.stat().st_size) < 0:
+                    place.error(f"with {file} it is over 1 MiB, the most that a ConfigMap holds", "Split the config.")
+                    break
+                else:
+                    content = file.read_bytes()
+                    if b"\0" not in content and content.decode(errors="ignore").encode() == content:
+                        text[file.name] = content.decode()
+                    else:
+                        binary[file.name] = base64.b64encode(content).decode()
+        except OSError as error:
+            place.error(f"cannot read {error.filename}: {error.strerror}", "Check the path.")
+    return {"data": dict(sorted(text.items())), "binaryData": dict(sorted(binary.items()))}
+
+
+def _list_files(path: Path, findings: Findings) -> Iterator[Path]:
+    entries = [path]
+    if path.is_dir() and not (entries := sorted(each for each in path.iterdir() if each.name[0] != ".")):
+        findings.error(f"the folder {path} has no files", "Check the path.")
+    for entry in entries:
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir():
+            findings.warn(f"a ConfigMap has no folders, so {entry} is left out", "Give it a config of its own.")
+        else:
+            findings.error(f"there is no file {entry}", "Write its path from the project's folder.")
+
+
+Json = dict[str, Any]
+Holders = Sequence[tuple[str, ServiceSpec]]
+"""The module and the service whose configs and secrets a pod gets, each with its name."""
+
+
+class Volume(NamedTuple):
+    key: str
+    """What the user calls it."""
+    path: str | None
+    manifest: Json
+    is_read_only: bool = True
+
+
+def data_volumes(holders: Holders) -> Iterator[Volume]:
+    """A module's `storage` is its main service's, and reaches no Job. Such a volume's source is a claim template."""
+    for owner, holder in holders:
+        for key, name, data in declared_data(owner, holder):
+            is_config = isinstance(data, ConfigSpec)
+            folder = "config" if is_config else "secret"
+            source: Json = {"configMap": {"name": name}} if is_config else {"secret": {"secretName": name}}
+            path = data.mount_path or (f"/{folder}/{key}" if data.mount else None)
+            yield Volume(key, path, {"name": fit_name(folder, key), **source})
+        for key in sorted(holder.storage) if not isinstance(holder, ModuleSpec) else ():
+            yield Volume(key, holder.storage[key].mount_path, {"name": key}, is_read_only=False)
+
+
+def file_volumes(data: DataObjects, module: Module, user: str, spec: ContainerSettings) -> Iterator[Volume]:
+    for folder, files in _files(data.stack, module, spec).items():
+        kept = {name: data.keep(module.name, f"{user}.{fit_name(folder, name)}", files[name]) for name in files}
+        items = [{"name": at.secret, "items": [{"key": at.key, "path": name}]} for name, at in kept.items()]
+        source = {"projected": {"sources": [{"secret": item} for item in items]}}
+        yield Volume(folder, folder, {"name": fit_name(*folder.strip("/").split("/")), **source})
+
+
+def mounted(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Json], list[Json]]:
+    """The volumes and mounts of those that have a path, and of the `/tmp` that a read-only root needs."""
+    by_name: Mapping[str, Volume] = {each.manifest["name"]: each for each in offered if each.path}
+    volumes = [each.manifest for each in by_name.values()]
+    mounts: list[Json] = [
+        non_empty(name=name, mountPath=each.path, readOnly=each.is_read_only or None) for name, each in by_name.items()
+    ]
+    has_tmp = any(not each.is_read_only and each.path == "/tmp" for each in offered)
+    if spec.writable_tmp and spec.security_context.get("readOnlyRootFilesystem", True) and not has_tmp:
+        mounts.append({"name": "eventstack-tmp", "mountPath": "/tmp"})
+        volumes.append({"name": "eventstack-tmp", "emptyDir": {}})
+    return volumes, mounts
+
+
+def _files(stack: Stack, module: Module, spec: ContainerSettings) -> dict[str, dict[str, Value]]:
+    """The certificates and credentials that variables point to, by folder."""
+    files: dict[str, Value] = {}
+    if (server := postgres.server_of(stack, module)) and server.ca:
+        files[postgres.CA_FILE] = server.ca
+    if stack.broker and uses_broker(module) and spec.groups.get("broker", True):
+        files |= stack.broker.files
+    folders: dict[str, dict[str, Value]] = {}
+    for path in sorted(files):
+        folders.setdefault(posixpath.dirname(path), {})[posixpath.basename(path)] = files[path]
+    return folders

@@ -6,9 +6,9 @@ from urllib.parse import quote, urlencode
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Value, concat, derive
 from eventstack.model.plan import OWNER
+from eventstack.stack.database.marks import MADE_BY, Use
+from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import ContainerContext, Module, Stack
-from eventstack.stack.plan.database_marks import MADE_BY, Use
-from eventstack.stack.plan.database_roles import own_role
 from eventstack.stack.spec.postgres import PostgresSpec, parse_url
 from eventstack.stack.spec.values import Variable, verbatim
 

@@ -3,8 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from eventstack.stack.spec.pods import Sidecar
-from eventstack.stack.spec.ports import PROBE_PATHS
+from eventstack.stack.spec.pods import PROBE_PATHS, Sidecar
 from eventstack.stack.spec.service import ServiceSpec
 
 _TIMING = {"initialDelaySeconds": 1, "periodSeconds": 2, "timeoutSeconds": 30, "failureThreshold": 20}

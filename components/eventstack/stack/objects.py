@@ -1,19 +1,62 @@
-"""The two escape hatches: patches on generated objects, and extra objects."""
+"""The start of each of a stack's manifests."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object, non_empty
 from eventstack.model.kubernetes.metadata import find_metadata_error
 from eventstack.model.kubernetes.names import MANAGED_BY
-from eventstack.model.kubernetes.used_keys import keys_used_by
+from eventstack.model.kubernetes.used_keys import keys_used_by, to_base64
 from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.merge import KubernetesObject, merge, without_nulls
+from eventstack.model.opaque import Value, derive
 from eventstack.model.problems import Findings, choose_from
-from eventstack.stack.definition import Stack
-from eventstack.stack.labels import STEP
-from eventstack.stack.plan.data import encoded
+from eventstack.stack.definition import Service, Stack
+from eventstack.stack.labels import MODULE, NAME, STACK, STEP
 from eventstack.stack.spec.stack import Patch
+
+
+def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
+    """They keep the first names, so that a selector finds a renamed module's old pods beside its new ones."""
+    return {STACK: stack.name, MODULE: stack.lineage.first(module).name} if module else {STACK: stack.name}
+
+
+def layout(stack: Stack) -> str:
+    return "light" if stack.spec.light else "separate"
+
+
+def pod_selector(stack: Stack, service: Service) -> dict[str, str]:
+    """By default the name of the Deployment that runs the service."""
+    return {NAME: stack.name} if stack.spec.light else service.spec.selector or {NAME: service.workload}
+
+
+def stack_object(
+    stack: Stack,
+    api_version: str,
+    kind: str,
+    name: str,
+    module: str | None = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    **rest: Any,
+) -> Manifest:
+    identity = ObjectId(api_version, kind, stack.namespace, name)
+    return new_object(identity, labels={**(labels or {}), **stack_labels(stack, module)}, **rest)
+
+
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def plan_accounts(stack: Stack) -> Iterator[Manifest]:
+    for name, account in sorted(stack.spec.service_accounts.items()):
+        yield stack_object(stack, "v1", "ServiceAccount", name, annotations=account.annotations)
+        if account.rules:
+            rules = [non_empty(**rule.model_dump(mode="json", by_alias=True)) for rule in account.rules]
+            yield stack_object(stack, f"{_RBAC}/v1", "Role", name, rules=rules)
+            role = {"apiGroup": _RBAC, "kind": "Role", "name": name}
+            subject = {"kind": "ServiceAccount", "name": name, "namespace": stack.namespace}
+            yield stack_object(stack, f"{_RBAC}/v1", "RoleBinding", name, roleRef=role, subjects=[subject])
 
 
 @dataclass
@@ -74,3 +117,7 @@ def extra_objects(stack: Stack, manifests: Iterable[Manifest]) -> list[Manifest]
             placed["data"] = {**(manifest.get("data") or {}), **encoded(placed.pop("stringData"))}
         objects.append(placed)
     return objects
+
+
+def encoded(values: Mapping[str, Value]) -> dict[str, Value]:
+    return {key: derive(to_base64, values[key]) for key in sorted(values)}

@@ -11,15 +11,15 @@ from eventstack.model.opaque import Value, concat, derive
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
 from eventstack.model.versions import at_least, parse_version
+from eventstack.stack.database import marks, postgres, roles
 from eventstack.stack.definition import Module
 from eventstack.stack.kinds.run.kind import CREATE_LOGIN, MARK_DATABASE, RETIRE_LOGINS, Run
 from eventstack.stack.labels import MODULE, STACK, STEP
-from eventstack.stack.lineage import title_of
-from eventstack.stack.plan import database_marks, database_roles, postgres
-from eventstack.stack.plan.groups import BUILT_IN_GROUPS
-from eventstack.stack.plan.inheritance import inherit
-from eventstack.stack.plan.objects import stack_labels, stack_object
-from eventstack.stack.plan.pods import PodBuilder
+from eventstack.stack.modules.inheritance import inherit
+from eventstack.stack.names import title_of
+from eventstack.stack.objects import stack_labels, stack_object
+from eventstack.stack.pods.builder import PodBuilder
+from eventstack.stack.pods.variables import BUILT_IN_GROUPS
 from eventstack.stack.spec.module import Hook, JobSpec
 from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS
 from eventstack.stack.spec.values import seconds
@@ -39,21 +39,21 @@ def database_run(pods: PodBuilder, module: Module) -> Run | None:
 
     once_for = _database_id(pods, module)
     if use == "alone":
-        once_for = concat(once_for, database_marks.ALONE)
-        role = database_roles.own_role(stack, module)
-        sql = database_marks.DROP_SQL + (database_roles.DROP_SQL if role else "")
+        once_for = concat(once_for, marks.ALONE)
+        role = roles.own_role(stack, module)
+        sql = marks.DROP_SQL + (roles.DROP_SQL if role else "")
         run = replace(run, on_delete=_psql(pods, module, "drop-database", sql, {"ROLE": role.owner} if role else {}))
     if not module.declared.enabled:
         return run
     timeout = _timeout(_inherit(pods, module, JobSpec()))
-    job = _psql(pods, module, "create-database", database_marks.CREATE_SQL, {})
+    job = _psql(pods, module, "create-database", marks.CREATE_SQL, {})
     return replace(run, job=job, once_for=once_for, timeout=timeout)
 
 
 def marking_run(pods: PodBuilder, module: Module) -> Run | None:
     """After a rename, the step that puts the present owner in the comments of the database and of its roles."""
     stack, lineage = pods.stack, pods.stack.lineage
-    server, role = postgres.server_of(stack, module), database_roles.own_role(stack, module)
+    server, role = postgres.server_of(stack, module), roles.own_role(stack, module)
     homes = [] if postgres.use_of(stack, module) == "shared" else lineage.homes(module.name)
     titles = list(map(title_of, (*lineage.former_names, *(name for home in homes for name in home.names))))
     environments = list(lineage.relatives.former_environments)
@@ -61,12 +61,12 @@ def marking_run(pods: PodBuilder, module: Module) -> Run | None:
         return None
     if not module.declared.enabled:
         return Run(module.name, MARK_DATABASE)
-    variables = {"FORMER_MARKS": derive(database_marks.former_marks, OWNER, environments, titles)}
+    variables = {"FORMER_MARKS": derive(marks.former_marks, OWNER, environments, titles)}
     variables |= {"ROLE": role.owner} if role else {}
     return Run(
         module.name,
         MARK_DATABASE,
-        job=_psql(pods, module, MARK_DATABASE, database_marks.MARK_ANEW_SQL, variables),
+        job=_psql(pods, module, MARK_DATABASE, marks.MARK_ANEW_SQL, variables),
         once_for=concat(OWNER, " on ", _database_id(pods, module)),
         timeout=_timeout(_inherit(pods, module, JobSpec())),
     )
@@ -74,7 +74,7 @@ def marking_run(pods: PodBuilder, module: Module) -> Run | None:
 
 def role_runs(pods: PodBuilder, module: Module) -> tuple[Run, Run] | None:
     """The step that makes the module's login, and the one that ends its earlier logins once no pod has them."""
-    if not (postgres.server_of(pods.stack, module) and (role := database_roles.own_role(pods.stack, module))):
+    if not (postgres.server_of(pods.stack, module) and (role := roles.own_role(pods.stack, module))):
         return None
     graces = (service.spec.termination_grace_period_seconds for service in module.services)
     variables = role.variables(max((DEFAULT_GRACE_SECONDS if each is None else each for each in graces), default=0))
@@ -86,7 +86,7 @@ def role_runs(pods: PodBuilder, module: Module) -> tuple[Run, Run] | None:
         timeout = _timeout(_inherit(pods, module, JobSpec()))
         return Run(module.name, step, job=_psql(pods, module, step, sql, variables), once_for=once_for, timeout=timeout)
 
-    return run(CREATE_LOGIN, database_roles.GRANT_SQL), run(RETIRE_LOGINS, database_roles.RETIRE_SQL)
+    return run(CREATE_LOGIN, roles.GRANT_SQL), run(RETIRE_LOGINS, roles.RETIRE_SQL)
 
 
 def _psql(pods: PodBuilder, module: Module, step: str, sql: str, further: Mapping[str, Value]) -> Manifest:
@@ -98,7 +98,7 @@ def _psql(pods: PodBuilder, module: Module, step: str, sql: str, further: Mappin
     kept = {"env": own.env, "env_prefix": None, "groups": dict.fromkeys(BUILT_IN_GROUPS, False)}
     spec = _inherit(pods, module, own).model_copy(update=kept)
     plain = replace(module, declared=replace(module.declared, catalog=None))
-    if database_roles.own_role(stack, module):
+    if roles.own_role(stack, module):
         pods = replace(pods, data=pods.data.for_administrator())
     return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)
 

@@ -14,11 +14,11 @@ from eventstack.model.opaque import Opaque, Value
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.stack.definition import Module, Service
+from eventstack.stack.objects import stack_object
 from eventstack.stack.plan.dapr_broker import JETSTREAM, broker_component, durable_reader
-from eventstack.stack.plan.data import DataObjects
-from eventstack.stack.plan.objects import stack_object
-from eventstack.stack.plan.restarts import Holders, with_hash
-from eventstack.stack.spec.dapr import DaprComponent, DaprSubscription
+from eventstack.stack.pods.data import DataObjects
+from eventstack.stack.pods.workloads import PlannedData, with_hash
+from eventstack.stack.spec.stack import DaprComponent, DaprSubscription
 
 
 def plan_dapr_resources(
@@ -47,7 +47,7 @@ def secrets_of(resource: Manifest) -> list[UsedKeys]:
     return [UsedKeys("Secret", each["name"], (each.get("key") or each["name"],)) for each in references if each]
 
 
-def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], planned: Holders) -> Manifest:
+def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], planned: PlannedData) -> Manifest:
     """Scopes are left out of it, so that a new app restarts no other."""
     read = read_by(workload, resources)
     specs = [[each["kind"], each["metadata"]["name"], each["spec"]] for each in read]

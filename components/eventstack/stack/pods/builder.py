@@ -1,31 +1,73 @@
 """Containers and pod templates, for services and Jobs alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, fit_name
 from eventstack.model.merge import merge, without_nulls
-from eventstack.model.problems import Findings
+from eventstack.model.problems import Findings, choose_from
+from eventstack.stack.database import postgres
 from eventstack.stack.definition import Catalog, ContainerContext, Module, Service, Stack
-from eventstack.stack.plan import postgres
-from eventstack.stack.plan.data import DataObjects
-from eventstack.stack.plan.groups import uses_broker
-from eventstack.stack.plan.images import Image, mirrored, split_image
-from eventstack.stack.plan.inheritance import inherit
-from eventstack.stack.plan.probes import probes
-from eventstack.stack.plan.sidecars import (
-    SidecarPart,
-    check_container_names,
-    distinct,
-    sidecar_fields,
-    sidecar_settings,
-)
-from eventstack.stack.plan.variables import collect_variables, env_entry, env_from_entry
-from eventstack.stack.plan.volumes import Holders, Json, data_volumes, file_volumes, mounted
+from eventstack.stack.modules.images import Image, mirrored, split_image
+from eventstack.stack.modules.inheritance import inherit
+from eventstack.stack.pods.data import DataObjects, Holders, Json, data_volumes, file_volumes, mounted
+from eventstack.stack.pods.probes import probes, uses_own_port
+from eventstack.stack.pods.variables import BUILT_IN_GROUPS, collect_variables, env_entry, env_from_entry, uses_broker
 from eventstack.stack.spec.module import JobSpec
-from eventstack.stack.spec.pods import PodSettings, Program
+from eventstack.stack.spec.pods import PodSettings, Program, Sidecar
 from eventstack.stack.spec.service import ServiceSpec
+
+
+@dataclass(frozen=True)
+class SidecarPart:
+    container: Json
+    volumes: list[Json]
+    recipe: object
+    """Equal for two that would do the same."""
+
+
+def distinct(sidecars: Sequence[SidecarPart]) -> list[SidecarPart]:
+    """In light mode, services that have the same sidecar share one."""
+    recipes = [sidecar.recipe for sidecar in sidecars]
+    return [sidecar for index, sidecar in enumerate(sidecars) if sidecar.recipe not in recipes[:index]]
+
+
+def sidecar_settings(
+    sidecar: Sidecar, host: Program, offered: Mapping[str, Json], findings: Findings
+) -> tuple[Sidecar, list[Json]]:
+    """It is another program, so of its host's variables and volumes it gets only what it asks for."""
+    mounts, volumes = [], []
+    for mount in sidecar.volume_mounts:
+        if volume := offered.get(mount["name"]):
+            mounts.append(mount | {"name": volume["name"]})
+            volumes.append(volume)
+        else:
+            findings.at("volumeMounts").error(
+                f"there is no volume, config or secret `{mount['name']}`", choose_from(mount["name"], offered)
+            )
+    for key in ("liveness", "readiness", "startup"):
+        if uses_own_port(getattr(sidecar, key)) and not sidecar.ports:
+            findings.at(key).error("this probe needs a port", "Add one to the sidecar's `ports`.")
+    settings = {
+        "image": sidecar.image or host.image,
+        "image_pull_policy": sidecar.image_pull_policy or host.image_pull_policy,
+        "groups": dict.fromkeys(BUILT_IN_GROUPS, False) | sidecar.groups,
+        "volume_mounts": tuple(mounts),
+    }
+    return sidecar.model_copy(update=settings), volumes
+
+
+def sidecar_fields(sidecar: Sidecar) -> Json:
+    ports = [sidecar.ports[name] for name in sorted(sidecar.ports)]
+    listed = [{"containerPort": each.port, "protocol": each.protocol} for each in ports]
+    return non_empty(restartPolicy="Always", ports=listed) | probes(sidecar, ports[0].port if ports else None)
+
+
+def check_container_names(others: Iterable[Json], sidecars: Iterable[SidecarPart], findings: Findings) -> None:
+    for name in {each["name"] for each in others} & {each.container["name"] for each in sidecars}:
+        findings.at("sidecars").error(f"another container of the pod is named `{name}`", "Rename the sidecar.")
+
 
 # Many images name no user, and the kubelet refuses those under `runAsNonRoot` unless the pod names one.
 _USER = 65532

@@ -1,0 +1,1 @@
+"""Connects modules to PostgreSQL, and holds the SQL that manages their databases."""

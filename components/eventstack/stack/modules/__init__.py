@@ -1,0 +1,1 @@
+"""Resolves the modules of a stack from their config and their definitions."""

@@ -1,0 +1,1 @@
+"""Plans how traffic reaches the pods of a stack."""

@@ -1,0 +1,1 @@
+"""Plans the workloads of a stack, their pods, and the data that those read."""
