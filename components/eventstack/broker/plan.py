@@ -35,7 +35,7 @@ def _plan_stack(
     site: Site, spec: BrokerSpec, stack: StackTopicsSpec, observed: ObservedBroker | None, findings: Findings
 ) -> Plan:
     connection = {key: getattr(spec, key) for key in ConnectionSpec.model_fields}
-    broker = StackBrokerSpec.model_validate({**connection, "mode": stack.mode, "stream": stack.stream})
+    broker = StackBrokerSpec(**connection, mode=stack.mode, stream=stack.stream)
     subscriptions = {module: Subscription(each.sources, each) for module, each in stack.consumers.items()}
     for module, subscription in subscriptions.items():
         if unknown := sorted(set(subscription.sources) - set(stack.publishers)):

@@ -24,13 +24,13 @@ from eventstack.stack.kinds.generated.kind import plan_generated
 from eventstack.stack.kinds.namespace.kind import plan_namespace
 from eventstack.stack.kinds.namespace.record import record
 from eventstack.stack.kinds.run.kind import Run
+from eventstack.stack.messaging import plan_messaging
 from eventstack.stack.modules.resolve import catalog_options, declare_modules, resolve_modules
 from eventstack.stack.names import Lineage, Relatives
 from eventstack.stack.network import services as network
 from eventstack.stack.network.routes import plan_routes
 from eventstack.stack.objects import Patcher, extra_objects, plan_accounts, stack_object
 from eventstack.stack.plan.adoption import with_adopt
-from eventstack.stack.plan.messaging import plan_messaging
 from eventstack.stack.plan.outputs import picture, stack_outputs
 from eventstack.stack.plan.storage import plan_claims
 from eventstack.stack.pods.builder import PodBuilder

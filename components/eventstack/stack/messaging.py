@@ -15,7 +15,6 @@ from eventstack.broker.wiring import Links, Party, wire
 from eventstack.model.plan import Box, Plan, Planned
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.plan.outputs import module_boxes
 from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.spec.module import Consumption
 
@@ -156,3 +155,7 @@ def _check_names(subscriptions: Iterable[str], parties: Mapping[str, Party]) -> 
         for name in party.traffic.consumers:
             if (holder := holders.setdefault(name, f"the module `{module}`")) != f"the module `{module}`":
                 party.findings.at("consumers", name).error(f"{holder} has a consumer of this name too", "Rename one.")
+
+
+def module_boxes(modules: Mapping[str, Module]) -> dict[str, Box]:
+    return {name: Box("module", name, (name, module.version)) for name, module in modules.items()}
