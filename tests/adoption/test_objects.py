@@ -9,12 +9,12 @@ from eventstack.adoption import steps as adopting
 from eventstack.adoption.former import former_of
 from eventstack.adoption.report import Report
 from eventstack.adoption.step_handler import AdoptionHandler
+from eventstack.api.stack_checks import check_cluster
 from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.component import Component
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.model.problems import EventstackError
-from eventstack.stack.observe import check_cluster
 from tests.adoption import former
 from tests.adoption.former import PASSWORD, SELECTOR
 from tests.stack.live import secret

@@ -6,13 +6,13 @@ from typing import Any
 
 import pulumi
 
+from eventstack.api.stack_checks import check_cluster, check_references, observe_stack
 from eventstack.engine.component import Component
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.model.problems import ConfigPath
 from eventstack.model.spec import require
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import Relatives, written_names
-from eventstack.stack.observe import check_cluster, check_references, observe_stack
 from eventstack.stack.plan.outputs import secret_outputs
 from eventstack.stack.plan.stack import StackPlan, plan_stack
 from eventstack.stack.spec.stack import StackSpec, with_versions_read

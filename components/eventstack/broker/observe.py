@@ -5,12 +5,45 @@ from collections.abc import Sequence
 import pulumi
 
 from eventstack.broker.connection import ConnectionSpec
+from eventstack.broker.plan import plan_broker
 from eventstack.broker.site import ObservedBroker, server_settings
+from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.engine.component import Component
+from eventstack.engine.observer import Observer
 from eventstack.model.broker_url import parse_url
+from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError
 from eventstack.model.spec import to_data
+
+
+def observe_and_plan_broker(observer: Observer, name: str, spec: BrokerSpec, offline_plan: Plan | None = None) -> Plan:
+    """Returns `offline_plan` itself if the broker is as that assumed, which saves planning twice."""
+    topics = (spec.stack.name, spec.stack.publishers) if spec.stack else None
+    observed = ask_broker(observer, spec, observer.findings, topics)
+    if offline_plan and observed.confirms(spec.url, offline_plan.outputs["mode"]):
+        return offline_plan
+    return plan_broker(name, spec, observed, observer.findings)
+
+
+def ask_broker(
+    observer: Observer, spec: ConnectionSpec, findings: Findings, topics: tuple[str, Sequence[str]] | None
+) -> ObservedBroker:
+    """`topics` names a stack and its modules. This raises if NATS cannot be asked, so a dead server decides nothing."""
+    server = observer.reveal(server_settings(spec), findings)
+    text = observer.reveal(spec.url, findings.at("url"))
+    try:
+        url = None if text is None else parse_url(text).without_credentials()
+    except InvalidError as error:
+        raise EventstackError(f"the broker's `url`: {error}") from None
+    if server is None or not observer.prerequisites_exist:
+        findings.assume("the checks against NATS wait until `pulumi up` has made what the connection depends on")
+        return ObservedBroker(url, is_coming=True)
+    if topics is None or (url and url.scheme == "kafka"):
+        return ObservedBroker(url, reached=True)
+    from eventstack.clients.nats.access import jetstream_for  # the client is slow to import
+
+    return ObservedBroker(url, existing_mode(jetstream_for(server), *topics, observer.environment), reached=True)
 
 
 def observe_broker(

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     opened = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed).narrowed_to(args.names)
 
     def look() -> "Report":
-        return survey(opened, args.stack, options, max_lag=args.max_lag, timeout=args.timeout)
+        return survey(opened, options, max_lag=args.max_lag, timeout=args.timeout)
 
     if args.watch:
         _watch(look, args)

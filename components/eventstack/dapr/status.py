@@ -2,29 +2,29 @@
 
 from collections.abc import Iterator
 
-from eventstack.clients.kubernetes.look import Look
 from eventstack.dapr.sidecar import ENABLED
+from eventstack.engine.status import StatusContext
 from eventstack.model.differences import dig
-from eventstack.model.health import Reading, Table, Trouble, note
+from eventstack.model.health import ResourceStatus, StatusIssue, StatusTable, note
 from eventstack.model.kubernetes.manifests import Manifest, has_labels, identify
 from eventstack.model.plan import Planned
 from eventstack.objects.status import presence
 
-_SERVICES = Table("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, turn=6)
+_SERVICES = StatusTable("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, sort_key=6)
 
 
-def read(entry: Planned, look: Look) -> Iterator[Reading]:
+def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
     troubles, live = list(presence(entry, look)), look.live(identify(entry.inputs))
     if not has_labels(entry.inputs, {ENABLED: "true"}):
-        yield Reading(entry.kind.noun, entry.name, troubles)
+        yield ResourceStatus(entry.kind.noun, entry.name, troubles)
         return
     endpoints = look.ready_endpoints(live) if live else 0
     if live and not endpoints:
         troubles.append(_without_endpoints(live, look))
-    yield Reading("Dapr Service", entry.name, troubles, _SERVICES, {"endpoints": endpoints})
+    yield ResourceStatus("Dapr Service", entry.name, troubles, _SERVICES, {"endpoints": endpoints})
 
 
-def _without_endpoints(service: Manifest, look: Look) -> Trouble:
+def _without_endpoints(service: Manifest, look: StatusContext) -> StatusIssue:
     namespace, selector = service["metadata"]["namespace"], service["spec"].get("selector", {})
     counts = [
         workload["spec"]["replicas"]
@@ -41,4 +41,4 @@ def _without_endpoints(service: Manifest, look: Look) -> Trouble:
         cause, step = "none of its pods is ready", f"See `kubectl describe pods -n {namespace} -l {labels}`."
     else:
         cause, step = f"no pod has the labels {labels}", f"Start its app. If the app's labels changed, run {look.up}."
-    return Trouble(f"other apps cannot call it: {cause}", step)
+    return StatusIssue(f"other apps cannot call it: {cause}", step)

@@ -1,46 +1,46 @@
-"""What a kind tells `eventstack status` of an entry: a row of a table, and what is wrong."""
+"""A kind tells `eventstack status` about a resource with these: a row of a table, and what is wrong."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Facts = dict[str, Any]
-"""Plain data, as `--json` prints it."""
+"""Facts are plain data, because `--json` prints them as they are."""
 Severity = Literal["problem", "unknown", "note"]
 SEVERITIES: tuple[Severity, ...] = ("problem", "unknown", "note")
 
 
 @dataclass(frozen=True)
-class Trouble:
+class StatusIssue:
     cause: str
     next_step: str = ""
     severity: Severity = "problem"
     """A note does not fail the status."""
     detail: str = ""
-    """Such as the end of a log."""
+    """This is printed under the cause, and may be the end of a log."""
 
 
 @dataclass(frozen=True)
-class Table:
+class StatusTable:
     key: str
-    """Of its rows in the JSON form."""
+    """The JSON form lists the rows under this key."""
     columns: Mapping[str, Callable[[Facts], object]]
-    turn: int = 9
+    sort_key: int = 9
 
 
 @dataclass(frozen=True)
-class Reading:
-    """Those of one component with the same noun and name make one row: numbers add up, and lists are joined."""
+class ResourceStatus:
+    """In one component, those with the same noun and name merge into one row: numbers add up, and lists are joined."""
 
     noun: str
     name: str
-    troubles: Sequence[Trouble] = ()
-    table: Table | None = None
+    issues: Sequence[StatusIssue] = ()
+    table: StatusTable | None = None
     facts: Facts = field(default_factory=dict)
 
 
-def note(text: str) -> Trouble:
-    return Trouble(text, severity="note")
+def note(text: str) -> StatusIssue:
+    return StatusIssue(text, severity="note")
 
 
 def rounded_age(seconds: float) -> str:

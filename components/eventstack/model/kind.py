@@ -97,7 +97,7 @@ class Kind:
         """What users call it, if not by its logical name."""
         return None
 
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         """Where its effects stand in a review, among those of its component."""
         return (9, self.name, change.full_name)
 

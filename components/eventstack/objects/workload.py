@@ -60,7 +60,7 @@ class WorkloadKind(ObjectKind):
         """Whether it is done once all its pods are new and available."""
         return (self.api_version, self.name) == ("apps/v1", "Deployment")
 
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (5, self.name, change.full_name)
 
     def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:

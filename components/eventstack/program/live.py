@@ -12,13 +12,14 @@ from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.site import ObservedBroker, server_settings
 from eventstack.cli.project import Target, find_target
-from eventstack.clients.kubernetes.reach import LiveComponent
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.clients.pulumi_cli import decrypted_json
 from eventstack.dapr.listing import list_workloads, namespaces_of
 from eventstack.dapr.plan import declared_workloads, plan_dapr
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
+from eventstack.engine.observer import LiveComponent
+from eventstack.engine.state import CLUSTER_KEYS, recorded_components
 from eventstack.model.broker_url import parse_url
 from eventstack.model.documents import read_documents
 from eventstack.model.owner import environment_mark
@@ -30,7 +31,6 @@ from eventstack.program.config import PREFIX, is_unconfigured
 from eventstack.program.offline import Checked, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
 from eventstack.program.project import Project, find_project, only_mapping, read_config
-from eventstack.program.state import CLUSTER_KEYS, recorded_components
 from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.spec.stack import STAND_INS
 from eventstack.stack.topics import topics_of

@@ -20,7 +20,7 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
     changes: list[Change] = []
     effects: list[Effect] = []
     for members in preview.components.values():
-        for change in sorted(members, key=lambda each: each.kind.turn(each)):
+        for change in sorted(members, key=lambda each: each.kind.sort_key(each)):
             own: list[Loss] = []
             if (noun := change.kind.loss_noun) and change.action != "same" and (change.live or change.recorded):
                 thing = Thing(f"{change.component_kind}/{change.component}", noun, change.full_name)

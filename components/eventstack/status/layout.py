@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from eventstack.cli.display import Block, Grid, Line
-from eventstack.model.health import Table
+from eventstack.model.health import StatusTable
 from eventstack.model.wording import counted, listed
 from eventstack.status.report import Finding, Report, Row
 
@@ -44,7 +44,7 @@ def _name(row: Row) -> str:
     return name if name == row.component and not row.reading.table else f"{row.component}/{name}"
 
 
-def _cells(table: Table, row: Row) -> list[Line]:
+def _cells(table: StatusTable, row: Row) -> list[Line]:
     values = (column(row.reading.facts) for column in table.columns.values())
     texts = (f"{value:,}" if isinstance(value, int) else str(value or "-") for value in values)
     return [Line(_name(row)), Line(row.state, _STYLES[row.state]), *map(Line, texts)]

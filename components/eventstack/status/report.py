@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from eventstack.model.health import SEVERITIES, Reading, Table, Trouble
+from eventstack.model.health import SEVERITIES, ResourceStatus, StatusIssue, StatusTable
 from eventstack.model.plan import Plan
 
 _FORMAT = 1
@@ -14,16 +14,16 @@ _FORMAT = 1
 
 class Row(NamedTuple):
     component: str
-    reading: Reading
+    reading: ResourceStatus
 
     @property
     def state(self) -> str:
-        found = {trouble.severity for trouble in self.reading.troubles}
+        found = {trouble.severity for trouble in self.reading.issues}
         return next((each for each in ("problem", "unknown") if each in found), "ok")
 
 
 class Finding(NamedTuple):
-    trouble: Trouble
+    trouble: StatusIssue
     rows: list[Row]
     """All that it is true of."""
 
@@ -34,7 +34,7 @@ class Report:
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
     _rows: dict[tuple[str, str, str], Row] = field(default_factory=dict)
 
-    def add(self, plan: Plan, reading: Reading) -> None:
+    def add(self, plan: Plan, reading: ResourceStatus) -> None:
         key = (plan.title, reading.noun, reading.name)
         self._rows[key] = Row(plan.name, _joined(self._rows[key].reading, reading) if key in self._rows else reading)
 
@@ -44,9 +44,9 @@ class Report:
     @property
     def findings(self) -> list[Finding]:
         """A source that cannot be reached is one finding, however many components need it."""
-        grouped: dict[tuple[str | None, Trouble], list[Row]] = defaultdict(list)
+        grouped: dict[tuple[str | None, StatusIssue], list[Row]] = defaultdict(list)
         for row in self._in_order():
-            for trouble in dict.fromkeys(row.reading.troubles):
+            for trouble in dict.fromkeys(row.reading.issues):
                 grouped[None if trouble.severity == "unknown" else row.component, trouble].append(row)
         findings = (Finding(trouble, rows) for (_, trouble), rows in grouped.items())
         return sorted(findings, key=lambda each: SEVERITIES.index(each.trouble.severity))
@@ -56,8 +56,8 @@ class Report:
         return all(row.state == "ok" for row in self._rows.values())
 
     @property
-    def tables(self) -> list[tuple[Table, list[Row]]]:
-        tables: dict[str, tuple[Table, list[Row]]] = {}
+    def tables(self) -> list[tuple[StatusTable, list[Row]]]:
+        tables: dict[str, tuple[StatusTable, list[Row]]] = {}
         for row in self._in_order():
             if table := row.reading.table:
                 tables.setdefault(table.key, (table, []))[1].append(row)
@@ -90,14 +90,14 @@ def _named(row: Row) -> dict[str, str]:
 
 
 def _turn(row: Row) -> int:
-    return row.reading.table.turn if row.reading.table else 0
+    return row.reading.table.sort_key if row.reading.table else 0
 
 
-def _joined(one: Reading, other: Reading) -> Reading:
+def _joined(one: ResourceStatus, other: ResourceStatus) -> ResourceStatus:
     facts = dict(one.facts)
     for key, value in other.facts.items():
         if isinstance(value, list):
             facts[key] = list(dict.fromkeys((*facts.get(key, ()), *value)))
         else:
             facts[key] = facts.get(key, 0) + value if type(value) is int else facts.get(key) or value
-    return replace(one, troubles=[*one.troubles, *other.troubles], table=one.table or other.table, facts=facts)
+    return replace(one, issues=[*one.issues, *other.issues], table=one.table or other.table, facts=facts)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import partial
 from typing import NamedTuple
 
-from eventstack.clients.kubernetes.look import Answers, Look
+from eventstack.adoption.former import Former, in_words
+from eventstack.engine.status import RequestCache, StatusContext
 from eventstack.kinds import status_reader
-from eventstack.model.health import Reading, Trouble
+from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError
 from eventstack.program.live import LiveEnvironment
@@ -19,16 +20,14 @@ class _Question(NamedTuple):
     noun: str
     name: str
     lane: Hashable
-    ask: Callable[[], Iterable[Reading]]
+    ask: Callable[[], Iterable[ResourceStatus]]
 
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ResourceStatus]:
         return list(self.ask())
 
 
-def survey(
-    opened: LiveEnvironment, stack: str | None, options: Mapping[str, Sequence[str]], max_lag: float, timeout: float
-) -> Report:
-    report, shared = Report(opened.name), Answers()
+def survey(opened: LiveEnvironment, options: Mapping[str, Sequence[str]], max_lag: float, timeout: float) -> Report:
+    report, shared = Report(opened.name), RequestCache()
     observing = [(each.plan.component_kind, partial(opened.observed, each)) for each in opened.components]
     questions: list[_Question] = []
     for offline, component in zip(opened.components, answered(observing, timeout), strict=True):
@@ -36,7 +35,16 @@ def survey(
             # What does not depend on the server that failed can still be told.
             report.add(offline.plan, _unknown(offline.plan.title.partition(" ")[0], offline.plan.name, component))
             component = offline
-        questions += _questions(Look(component, max_lag, stack, options, opened.stand_ins, shared))
+        questions += _questions(
+            StatusContext(
+                component,
+                max_lag,
+                options,
+                opened.stand_ins,
+                shared,
+                lambda records: in_words(map(Former.parse, records)),
+            )
+        )
     answers = answered([(each.lane, each.readings) for each in questions], timeout)
     for question, answer in zip(questions, answers, strict=True):
         if isinstance(answer, EventstackError):
@@ -46,7 +54,7 @@ def survey(
     return report
 
 
-def _questions(look: Look) -> Iterator[_Question]:
+def _questions(look: StatusContext) -> Iterator[_Question]:
     plan = look.component.plan
     for entry in plan.resources:
         if read := status_reader(entry.kind.type):
@@ -54,5 +62,5 @@ def _questions(look: Look) -> Iterator[_Question]:
             yield _Question(plan, entry.kind.noun, name, read, partial(read, entry, look))
 
 
-def _unknown(noun: str, name: str, error: EventstackError) -> Reading:
-    return Reading(noun, name, [Trouble(str(error), severity="unknown")])
+def _unknown(noun: str, name: str, error: EventstackError) -> ResourceStatus:
+    return ResourceStatus(noun, name, [StatusIssue(str(error), severity="unknown")])

@@ -76,7 +76,7 @@ class JetStreamKind(Kind):
     def name_of(self, inputs: Inputs) -> str:
         return key_of(inputs)
 
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (0, change.name)
 
     def foreseen(self, change: Change) -> Change:

@@ -14,10 +14,11 @@ def add_live_options(parser: argparse.ArgumentParser) -> None:
 
 def repeated_options(args: argparse.Namespace) -> dict[str, list[str]]:
     """By program, those beside `--stack` that a suggested command needs to mean the same environment."""
+    stack = ["--stack", args.stack] if args.stack else []
     ours = [*([f"--config={args.config}"] if args.config else []), *(f"--catalog={each}" for each in args.catalog)]
     return {
-        "eventstack": [*ours, *(["--deployed"] if args.deployed else [])],
-        "pulumi": [f"--config-file={args.config}"] if args.config else [],
+        "eventstack": [*stack, *ours, *(["--deployed"] if args.deployed else [])],
+        "pulumi": [*stack, *([f"--config-file={args.config}"] if args.config else [])],
     }
 
 

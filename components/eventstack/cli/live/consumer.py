@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from eventstack.broker.nats.consumer.given_up import DeadLetter, dead_letters
 from eventstack.broker.nats.consumer.status import consumers_by_name
 from eventstack.cli.live.arguments import repeated_options
-from eventstack.clients.kubernetes.look import Look
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
+from eventstack.engine.status import StatusContext
 from eventstack.model.plan import Planned
 from eventstack.model.problems import EventstackError, choose_from
 from eventstack.program.live import open_environment
@@ -21,7 +21,7 @@ class NamedConsumer:
     entry: Planned
     jetstream: JetStream
     live: Live
-    look: Look
+    look: StatusContext
 
     @property
     def keepers(self) -> dict[str, str]:
@@ -50,7 +50,7 @@ def find_consumer(args: argparse.Namespace) -> NamedConsumer:
         named = consumers_by_name(component.plan)
         known += named
         if entry := named.get(wanted) or next((each for each in named.values() if each.name == wanted), None):
-            look = Look(component, stack=args.stack, options=repeated_options(args))
+            look = StatusContext(component, command_options=repeated_options(args))
             jetstream = jetstream_for(component.resolve(entry.inputs["server"]))
             if (live := jetstream.consumer(entry.inputs["stream"], entry.inputs["consumer"])) is None:
                 raise EventstackError(f"{jetstream.name} has no consumer {entry.name}. Run {look.up}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from eventstack.model.health import Facts, Reading, Table, Trouble, rounded_age
+from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, rounded_age
 
 
 def _migration(facts: Facts) -> str | None:
@@ -10,7 +10,7 @@ def _migration(facts: Facts) -> str | None:
     return last and f"{last['version']} {last['outcome']}, {rounded_age(last['ageSeconds'])} ago"
 
 
-_MODULES = Table(
+_MODULES = StatusTable(
     "modules",
     {
         "wanted": lambda facts: ", ".join(facts["wanted"]),
@@ -19,10 +19,10 @@ _MODULES = Table(
         "restarts": lambda facts: facts["restarts"],
         "migration": _migration,
     },
-    turn=1,
+    sort_key=1,
 )
 
 
-def module_reading(module: str, troubles: Iterable[Trouble], **facts: object) -> Reading:
+def module_reading(module: str, troubles: Iterable[StatusIssue], **facts: object) -> ResourceStatus:
     blank: Facts = {"wanted": [], "running": [], "ready": 0, "replicas": 0, "restarts": 0, "migration": None}
-    return Reading("module", module, list(troubles), _MODULES, blank | facts)
+    return ResourceStatus("module", module, list(troubles), _MODULES, blank | facts)

@@ -8,10 +8,10 @@ from eventstack.broker.nats.consumer.given_up import dead_letters
 from eventstack.broker.nats.consumer.position import first_waiting
 from eventstack.broker.nats.fields import CONSUMER
 from eventstack.broker.nats.looking import presence, server_of, stream_named
-from eventstack.clients.kubernetes.look import Look, seconds_since
 from eventstack.clients.nats.live import Live
 from eventstack.clients.nats.messages import Message
-from eventstack.model.health import Facts, Reading, Table, Trouble, note, rounded_age
+from eventstack.engine.status import StatusContext, seconds_since
+from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age
 from eventstack.model.plan import Arrow, Plan, Planned
 from eventstack.model.units import SECOND
 from eventstack.model.wording import counted
@@ -24,7 +24,7 @@ def _reader(facts: Facts) -> str | None:
     return "paused" if facts["isPaused"] else {True: "yes", False: "no", None: None}[facts["isRead"]]
 
 
-_CONSUMERS = Table(
+_CONSUMERS = StatusTable(
     "consumers",
     {
         "backlog": lambda facts: facts["backlog"],
@@ -33,7 +33,7 @@ _CONSUMERS = Table(
         "dead": lambda facts: facts["deadLetters"],
         "reader": _reader,
     },
-    turn=2,
+    sort_key=2,
 )
 
 
@@ -44,7 +44,7 @@ def consumers_by_name(plan: Plan) -> dict[str, Planned]:
     return {each.name if counts[each.inputs["consumer"]] > 1 else each.inputs["consumer"]: each for each in entries}
 
 
-def read(entry: Planned, look: Look) -> Iterator[Reading]:
+def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
     inputs, plan, jetstream = entry.inputs, look.component.plan, server_of(entry, look)
     names = look.answers.once((id(plan), "names"), lambda: consumers_by_name(plan))
     name = inputs["consumer"] if inputs["consumer"] in names else entry.name
@@ -60,8 +60,8 @@ def read(entry: Planned, look: Look) -> Iterator[Reading]:
         if first := next(dead_letters(jetstream, records), None):
             cause = f"it gave up on {counted(records.messages)}. The first, number {first.sequence}, {first.fate}"
             listing, replay = (look.command("eventstack", each, f"{plan.name}/{name}") for each in _COMMANDS)
-            troubles.append(Trouble(cause, f"See {listing}, correct the cause, and run {replay}."))
-    yield Reading("consumer", name, troubles, _CONSUMERS, facts)
+            troubles.append(StatusIssue(cause, f"See {listing}, correct the cause, and run {replay}."))
+    yield ResourceStatus("consumer", name, troubles, _CONSUMERS, facts)
 
 
 def _reader_of(entry: Planned) -> str:
@@ -74,7 +74,7 @@ class _Progress:
     live: Live
     oldest: Message | None
     reader: str
-    look: Look
+    look: StatusContext
 
     @property
     def age(self) -> float:
@@ -108,7 +108,7 @@ class _Progress:
             "isPaused": bool(self.live.info.get("paused")),
         }
 
-    def troubles(self, *, is_held: bool) -> Iterator[Trouble]:
+    def troubles(self, *, is_held: bool) -> Iterator[StatusIssue]:
         """`is_held` tells whether the config pauses it."""
         look, is_paused = self.look, self.live.info.get("paused")
         if is_paused and is_held:
@@ -116,15 +116,15 @@ class _Progress:
         elif is_paused:
             resume = f"`nats consumer resume {self.live.stream} {self.live.consumer}`"
             step = f"If you took `paused` out, run {look.up}. If it was paused by hand, run {resume}."
-            yield Trouble("it is paused, though not in the config", step)
+            yield StatusIssue("it is paused, though not in the config", step)
         elif is_held:
-            yield Trouble("the config pauses it, but it is not paused", f"Run {look.up}.")
+            yield StatusIssue("the config pauses it, but it is not paused", f"Run {look.up}.")
         elif self.oldest and look.component.plan.outputs.get("disabled"):
             yield note("its messages wait, because the stack is disabled")
         elif self.oldest and self.age > (self.patience if self.is_read else look.max_lag):
             cause, step = self._why_behind(self.oldest)
             waiting = f"{counted(self.live.messages)} waiting, the oldest for {rounded_age(self.age)}"
-            yield Trouble(f"{cause}: {waiting}", step)
+            yield StatusIssue(f"{cause}: {waiting}", step)
         elif self.oldest and not self.is_read:
             yield note("messages wait, and nobody reads it at the moment")
 

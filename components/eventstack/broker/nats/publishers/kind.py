@@ -24,7 +24,7 @@ class Published(TypedDict):
 
 
 class PublishersKind(Kind):
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (0, "", change.logical_name)
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
-from eventstack.clients.kubernetes.look import Look
 from eventstack.emqx.discovery import current_listeners
 from eventstack.emqx.listeners import Listener
-from eventstack.model.health import Reading, Table, Trouble
+from eventstack.engine.status import StatusContext
+from eventstack.model.health import ResourceStatus, StatusIssue, StatusTable
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.plan import Planned
 
-_LISTENERS = Table(
+_LISTENERS = StatusTable(
     "listeners",
     {"port": lambda facts: f"{facts['port']}/{facts['protocol']}", "service": lambda facts: facts["service"]},
-    turn=5,
+    sort_key=5,
 )
 
 
-def read(entry: Planned, look: Look) -> Iterator[Reading]:
+def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
     plan = look.component.plan
     planned = [each.inputs for each in plan.of("Service")]
     listed = (each for service in planned[:1] for each in _services(service["metadata"]["namespace"], look))
@@ -28,22 +28,22 @@ def read(entry: Planned, look: Look) -> Iterator[Reading]:
         troubles = []
         if reason := selection.unavailable.get(listener):
             troubles.append(
-                Trouble(f"it {reason}", "Start it in EMQX, or exclude it.", "problem" if through else "note")
+                StatusIssue(f"it {reason}", "Start it in EMQX, or exclude it.", "problem" if through else "note")
             )
         elif not through:
-            troubles.append(Trouble("it runs in EMQX, but the Service has no port for it", f"Run {look.up}."))
+            troubles.append(StatusIssue("it runs in EMQX, but the Service has no port for it", f"Run {look.up}."))
         facts = {"port": listener.port, "protocol": listener.protocol, "service": through}
-        yield Reading("listener", listener.id or listener.name, troubles, _LISTENERS, facts)
+        yield ResourceStatus("listener", listener.id or listener.name, troubles, _LISTENERS, facts)
     recorded = [Listener(**each) for each in entry.inputs.get("listeners") or ()]
     wanted = {(port["port"], port["protocol"]) for each in planned for port in each["spec"].get("ports", ())}
     wanted -= {each.key for each in recorded}
     wanted |= {each.key for each in (*selection.exposed, *selection.unavailable)}
     for service in services:
-        yield Reading("Service", _name(service), list(_troubles(service, wanted, look)))
-    yield Reading("EMQX", plan.name, [Trouble(gap, "Check EMQX's nodes.", "unknown") for gap in survey.gaps])
+        yield ResourceStatus("Service", _name(service), list(_troubles(service, wanted, look)))
+    yield ResourceStatus("EMQX", plan.name, [StatusIssue(gap, "Check EMQX's nodes.", "unknown") for gap in survey.gaps])
 
 
-def _services(namespace: str, look: Look) -> list[Manifest]:
+def _services(namespace: str, look: StatusContext) -> list[Manifest]:
     return list(look.listed("v1", "Service", namespace).values())
 
 
@@ -60,10 +60,10 @@ def _serves(ports: Sequence[Manifest], listener: Listener) -> bool:
     )
 
 
-def _troubles(service: Manifest, wanted: set[tuple[int, str]], look: Look) -> Iterator[Trouble]:
+def _troubles(service: Manifest, wanted: set[tuple[int, str]], look: StatusContext) -> Iterator[StatusIssue]:
     for port in service["spec"]["ports"]:
         if (port["port"], port["protocol"]) not in wanted:
             cause = f"its port {port['port']}/{port['protocol']} leads to no listener that is to be exposed"
-            yield Trouble(cause, f"Start the listener in EMQX, or run {look.up} to close the port.")
+            yield StatusIssue(cause, f"Start the listener in EMQX, or run {look.up} to close the port.")
     if not look.ready_endpoints(service):
-        yield Trouble("it leads to no ready pod", f"Check EMQX's pods and `selector`, then run {look.up}.")
+        yield StatusIssue("it leads to no ready pod", f"Check EMQX's pods and `selector`, then run {look.up}.")

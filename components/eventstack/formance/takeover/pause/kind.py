@@ -10,7 +10,7 @@ from eventstack.model.plan import CLUSTER, OWNER, Planned
 class OperatorPauseKind(Kind):
     outlasts_objects = True
 
-    def turn(self, change: Change) -> tuple[int]:
+    def sort_key(self, change: Change) -> tuple[int]:
         return (-1,)
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:

@@ -53,7 +53,7 @@ class NamespaceKind(Kind):
     def possible_losses(self, change: Change) -> Iterable[Loss]:
         return name_losses(change.component, *map(stack_names, (change.live, change.wanted))) if change.wanted else ()
 
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (-1,)
 
     def effects(self, change: Change, preview: Preview) -> Iterable[Effect]:

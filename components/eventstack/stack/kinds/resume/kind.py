@@ -19,7 +19,7 @@ class ResumeKind(Kind):
     deciding = ("stops",)
     restores_service = True
 
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (2, change.logical_name)
 
     def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:

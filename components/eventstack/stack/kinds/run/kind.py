@@ -102,7 +102,7 @@ class RunKind(Kind):
     def foreseen(self, change: Change) -> Change:
         return replace(change, outputs={"done": [dig(change.live, "onceFor")]})
 
-    def turn(self, change: Change) -> tuple[Any, ...]:
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
         step = change.inputs["step"]
         return (1, step.startswith(("post-upgrade", RETIRE_LOGINS)), change.inputs.get("module", ""), step == "migrate")
 

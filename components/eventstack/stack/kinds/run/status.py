@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from eventstack.clients.kubernetes.look import Look, seconds_since
-from eventstack.model.health import Reading, Trouble, note
+from eventstack.engine.status import StatusContext, seconds_since
+from eventstack.model.health import ResourceStatus, StatusIssue, note
 from eventstack.model.kubernetes.manifests import Manifest, annotation, has_labels
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.plan import Planned
@@ -15,7 +15,7 @@ from eventstack.stack.status.table import module_reading
 _OUTCOMES = {COMPLETE: "done", FAILED: "failed", None: "started"}
 
 
-def read(entry: Planned, look: Look) -> Iterator[Reading]:
+def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
     inputs = entry.inputs
     if "job" not in inputs:
         return
@@ -33,7 +33,7 @@ def read(entry: Planned, look: Look) -> Iterator[Reading]:
     yield module_reading(inputs["module"], troubles, migration=migration if inputs["step"] == "migrate" else None)
 
 
-def _trouble(job: Manifest, planned_name: str, look: Look) -> Trouble:
+def _trouble(job: Manifest, planned_name: str, look: StatusContext) -> StatusIssue:
     name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
     if outcome(job) == FAILED and name != planned_name:
         if not (look.component.is_from_state or look.is_assumed(planned_name)):
@@ -42,8 +42,10 @@ def _trouble(job: Manifest, planned_name: str, look: Look) -> Trouble:
     else:
         instead = ""
     if (cause := LiveJob(look.cluster, job).hindrance()) is None:
-        return Trouble(f"the Job {name} is running", f"Wait, or follow `kubectl logs -f -n {namespace} job/{name}`.")
+        return StatusIssue(
+            f"the Job {name} is running", f"Wait, or follow `kubectl logs -f -n {namespace} job/{name}`."
+        )
     what = "failed" if outcome(job) else "has not started"
-    return Trouble(
+    return StatusIssue(
         f"the Job {name} {what}. {cause.cause}", f"Correct that and run {look.up}.{instead}", detail=cause.log()
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.clients.kubernetes.reach import LiveComponent
+from eventstack.engine.observer import LiveComponent
 from eventstack.kinds import kind_of
 from eventstack.model.opaque import substitute
 from eventstack.model.owner import environment_mark
