@@ -68,6 +68,8 @@ class Declaration:
     """What the config alone says of a module."""
 
     name: str
+    data_name: str
+    data_stack: str
     version: str
     enabled: bool
     catalog: Catalog | None
@@ -141,7 +143,15 @@ class Module:
     @property
     def first_name(self) -> str:
         """What its data is named after."""
-        return first_name_of(self.name, self.declared.spec)
+        return self.data_name
+
+    @property
+    def data_name(self) -> str:
+        return self.declared.data_name
+
+    @property
+    def data_stack(self) -> str:
+        return self.declared.data_stack
 
     @property
     def name(self) -> str:
@@ -165,6 +175,28 @@ class Stack:
     """By module, for those with subjects of their own. A definition does not see these yet."""
     consumers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By module, as `stream/name`, with those that `consumes` makes."""
+
+    @property
+    def component_name(self) -> str:
+        return self.lineage.present
+
+    @property
+    def guests(self) -> Mapping[str, Module]:
+        return self.lineage.relatives.guests
+
+    @property
+    def unreadable_sources(self) -> Mapping[str, tuple[str, str]]:
+        errors = {}
+        for name, formers in self.lineage.modules.items():
+            for each in formers:
+                errors[each.name] = (f"the module `{each.name}` is now called `{name}`", "Write that name.")
+        for name in self.lineage.modules:
+            if home := self.lineage.first(name).home:
+                errors[name] = (
+                    f"the topic of `{name}` stays with the stack `{home.names[-1]}`",
+                    "Read it by its subject, with `consumers: {NAME: {subjects: […]}}` on a module.",
+                )
+        return errors
 
     @property
     def namespace(self) -> str:

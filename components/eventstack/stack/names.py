@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 
 def written_names(stack: Any) -> list[str]:
     """A stack's `renamedFrom`, from config that is not validated yet."""
-    if isinstance(stack, Mapping):
-        written = stack.get("renamedFrom", stack.get("renamed_from"))
-    else:
-        written = getattr(stack, "renamed_from", None)
+    written = stack.get("renamedFrom") if isinstance(stack, Mapping) else getattr(stack, "renamed_from", None)
     names = written if isinstance(written, list | tuple) else [written]
     return [name for name in names if isinstance(name, str)]
 

@@ -29,6 +29,7 @@ from eventstack.stack.definition import (
 )
 from eventstack.stack.modules.images import may_move, split_image
 from eventstack.stack.modules.inheritance import inherit, override
+from eventstack.stack.names import Lineage
 from eventstack.stack.pods.probes import uses_own_port
 from eventstack.stack.renames import with_first_names
 from eventstack.stack.spec.module import ModuleSpec
@@ -37,7 +38,9 @@ from eventstack.stack.spec.service import Http, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
 
 
-def declare_modules(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings) -> dict[str, Declaration]:
+def declare_modules(
+    lineage: Lineage, spec: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings
+) -> dict[str, Declaration]:
     """A module with a mistake is declared without its definition, so that the rest can still be checked."""
     used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin}
     known_sets = {name for catalog in used & catalogs.keys() for name in catalogs[catalog].version_sets}
@@ -46,7 +49,7 @@ def declare_modules(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: 
             f"there is no version set `{spec.version_set}`", choose_from(str(spec.version_set), known_sets)
         )
     return {
-        name: _declare(name, spec, catalogs, set_is_unknown, findings.at("modules", name))
+        name: _declare(lineage, name, spec, catalogs, set_is_unknown, findings.at("modules", name))
         for name in sorted(spec.modules)
     }
 
@@ -62,7 +65,12 @@ def catalog_options(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: 
 
 
 def _declare(
-    name: str, stack: StackSpec, catalogs: Mapping[str, Catalog], set_is_unknown: bool, findings: Findings
+    lineage: Lineage,
+    name: str,
+    stack: StackSpec,
+    catalogs: Mapping[str, Catalog],
+    set_is_unknown: bool,
+    findings: Findings,
 ) -> Declaration:
     module = stack.modules[name]
     catalog, origin, definition = _find_definition(name, module, catalogs, findings)
@@ -81,7 +89,19 @@ def _declare(
         findings.error("the module has no version", fix + ".")
     model = definition.options if definition else NoOptions
     options = _options(model, module.options, findings.at("options")) if is_found else None
-    return Declaration(name, version, enabled, catalog, origin, definition, options, module, opt_in)
+    return Declaration(
+        name,
+        lineage.first(name).name,
+        lineage.first_stack(name),
+        version,
+        enabled,
+        catalog,
+        origin,
+        definition,
+        options,
+        module,
+        opt_in,
+    )
 
 
 def _options(model: type[Spec], written: Mapping[str, Any], findings: Findings) -> Spec | None:

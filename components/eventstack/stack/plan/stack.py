@@ -142,7 +142,7 @@ def _describe(
             f"{name!r} cannot name a stack", "Use up to 63 lower-case letters, digits and hyphens, none at either end."
         )
     warn_of_secrets({key: value for key, value in to_data(spec).items() if key != "broker"}, findings)
-    declarations = declare_modules(spec, catalogs, findings)
+    declarations = declare_modules(lineage, spec, catalogs, findings)
     wiring = None
     if spec.broker is not None:
         versions = [
