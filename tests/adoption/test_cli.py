@@ -2,7 +2,8 @@
 
 import json
 
-from eventstack.adoption.former import ADOPTING, Former, record_of
+from eventstack.adoption.former import Former, record_of
+from eventstack.model.adoption import ADOPTING
 from tests.adoption import former
 from tests.adoption.former import PASSWORD, SELECTOR
 from tests.broker.support import Nats

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from eventstack.stack.plan.existing_database import requiring_database
+from eventstack.adoption.stacks import requiring_database
 from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
 from tests.stack.planning import Planned, module
 

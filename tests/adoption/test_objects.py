@@ -7,11 +7,11 @@ import pytest
 
 from eventstack.adoption import steps as adopting
 from eventstack.adoption.former import former_of
-from eventstack.adoption.report import Report
 from eventstack.adoption.step_handler import AdoptionHandler
 from eventstack.api.stack_checks import check_cluster
 from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.component import Component
+from eventstack.model.adoption import TakeoverReport
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.model.problems import EventstackError
@@ -41,7 +41,7 @@ def preview(cluster, namespace, monkeypatch):
         steps = {entry.key: entry for entry in check_cluster(component, plan).resources}
         return SimpleNamespace(
             steps=steps,
-            reports={report.title.replace(f"{namespace}/", ""): report for report in map(Report.parse, said)},
+            reports={report.title.replace(f"{namespace}/", ""): report for report in map(TakeoverReport.parse, said)},
             errors="\n".join(map(str, planning.errors)),
             warnings="\n".join(map(str, planning.warnings)),
             take=lambda: AdoptionHandler().create(

@@ -6,12 +6,12 @@ import pytest
 
 from eventstack.adoption.brokers import with_former_owners
 from eventstack.adoption.former import Former
-from eventstack.adoption.report import reports_in
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.clients.nats.live import Live
 from eventstack.guard import consent
+from eventstack.model.adoption import reports_in
 from eventstack.model.problems import Findings
 from tests.broker.support import refusal
 from tests.stack.live import crd

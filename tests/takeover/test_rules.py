@@ -12,13 +12,13 @@ from eventstack.adoption import state as state_module
 from eventstack.adoption.ending import Ending
 from eventstack.adoption.former import Former
 from eventstack.adoption.owners import nack
-from eventstack.adoption.report import Taking
 from eventstack.adoption.state import State
 from eventstack.adoption.step import with_adoption
 from eventstack.adoption.undo import _downgrades
 from eventstack.formance.catalog import CATALOG
 from eventstack.formance.takeover import records
 from eventstack.formance.takeover.predecessor import Operator
+from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.model.problems import Findings
@@ -46,7 +46,7 @@ def planned(stack, findings, url=SERVER, **modules):
     config["postgres"] = {"url": url, "password": {"env": "PASSWORD"}}
     plan = plan_stack(stack.name, require(StackSpec, config, findings), None, findings, [CATALOG])
     first, *rest = plan.resources
-    return with_adoption(replace(plan, resources=[replace(first, taking=Taking(Former("other"))), *rest]), [])
+    return with_adoption(replace(plan, resources=[replace(first, taking=AdoptionProgress(Former("other"))), *rest]), [])
 
 
 def problems(stack, **modules):

@@ -9,6 +9,7 @@ from eventstack.adoption.steps import warn_of_fight
 from eventstack.broker.nats.jetstream_kind import JetStreamKind
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine.component import Component
+from eventstack.model.adoption import OwnerRecord
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.plan import Planned
 
@@ -24,7 +25,7 @@ def with_former_owners(component: Component, plan: AnyPlan) -> AnyPlan:
         former = as_former(keeper)
         if not (keeper["spec"].get("preventUpdate") and keeper["spec"].get("preventDelete")):
             warn_of_fight(component, former)
-        return replace(entry, inputs=entry.inputs | {"former": former.text})
+        return replace(entry, inputs=entry.inputs | {"former": OwnerRecord(former.text, str(former)).as_input()})
 
     return replace(plan, resources=list(map(amended, plan.resources)))
 

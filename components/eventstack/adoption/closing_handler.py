@@ -2,10 +2,10 @@
 
 from pulumi import dynamic
 
-from eventstack.adoption.former import ADOPTING
 from eventstack.clients.kubernetes.access import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard.consent import warn_once
+from eventstack.model.adoption import ADOPTING
 from eventstack.model.kubernetes.manifests import ObjectId
 
 adopting: set[str] = set()

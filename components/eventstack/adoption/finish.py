@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from eventstack.adoption.ending import Ending
-from eventstack.adoption.former import ADOPTED_FROM, Former, former_of, helm_release_of, shields
+from eventstack.adoption.former import Former, former_of, helm_release_of, shields
 from eventstack.adoption.open import Takeover
 from eventstack.adoption.originals import Original, mark_finishing
 from eventstack.adoption.owners import helm, nack
 from eventstack.adoption.proposal import Proposal, by_kind
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, owner_of
 from eventstack.objects.deletion import await_deletion

@@ -6,13 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Literal, Self
 
+from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.differences import mappings_at
 from eventstack.model.kubernetes.manifests import Manifest, annotation
-
-ADOPTED_FROM = "eventstack.dev/adopted-from"
-"""A `Record`. It stays until the takeover is finished or undone."""
-ADOPTING = "eventstack.dev/adopting"
-"""From the take until a run has deployed the whole component."""
 
 _HELM_RELEASE, _HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
 _ARGO_TRACKING, _ARGO_LABEL = "argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"
@@ -54,7 +50,7 @@ class Former:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        return cls(**json.loads(text))
+        return cls(**{key: value for key, value in json.loads(text).items() if key != "description"})
 
     @property
     def how_to_stop(self) -> str | None:

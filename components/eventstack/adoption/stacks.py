@@ -9,20 +9,20 @@ from eventstack.adoption.brokers import with_former_owners
 from eventstack.adoption.cutover import with_safe_cutover
 from eventstack.adoption.former import former_of, images_of, record_of
 from eventstack.adoption.predecessor import predecessors_of
-from eventstack.adoption.report import Report
 from eventstack.adoption.steps import with_adoption_steps
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.engine.component import Component
+from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.workloads import has_finished_rollout
+from eventstack.model.opaque import substitute
 from eventstack.model.plan import Planned
 from eventstack.model.wording import listed
 from eventstack.stack.kinds.namespace.lease import is_claimed
 from eventstack.stack.kinds.run.job import COMPLETE, outcome
-from eventstack.stack.kinds.run.kind import DONE_BEFORE, is_upgrade_step
+from eventstack.stack.kinds.run.kind import DONE_BEFORE, MUST_EXIST, is_upgrade_step
 from eventstack.stack.labels import MODULE
-from eventstack.stack.plan.existing_database import requiring_database
 from eventstack.stack.plan.stack import StackPlan
 
 
@@ -48,7 +48,7 @@ def _tell_of_namespace(component: Component, cluster: Cluster, entry: Planned) -
     if live and not is_claimed(cluster, live):
         title = f"namespace {entry.inputs['name']}"
         effect = f"{title} is used as it is, and stays when the stack goes"
-        pulumi.log.warn(str(Report(title, str(former_of(live)), [(effect, False)])), component)
+        pulumi.log.warn(str(TakeoverReport(title, str(former_of(live)), [(effect, False)])), component)
 
 
 def _with_their_databases(plan: StackPlan, workloads: list[Planned]) -> StackPlan:
@@ -121,3 +121,20 @@ def _ran_this_version(entry: Planned, live: Manifest, unfinished: set[str]) -> b
 
 def _is_a_cron_run(job: Manifest) -> bool:
     return any(owner["kind"] == "CronJob" for owner in job["metadata"].get("ownerReferences") or ())
+
+
+_REQUIRE_SQL = r"""SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, HINT = %L; END',
+  format('the database %I does not exist, so it is not the one that the adopted pods use', :'name'),
+  'Set `database.name` and `postgres.url` to theirs. If they have none, adopt the module without `database` first.'))
+WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') \gexec
+"""
+
+
+def requiring_database(run: Planned) -> Planned:
+    """The step that creates a database, made to fail instead where there is none."""
+    job = substitute(
+        run.inputs["job"],
+        lambda variable: variable | {"value": _REQUIRE_SQL + variable["value"]},
+        lambda part: isinstance(part, dict) and part.get("name") == "SQL",
+    )
+    return replace(run, inputs=run.inputs | {"job": job, MUST_EXIST: True})

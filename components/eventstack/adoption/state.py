@@ -6,9 +6,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from eventstack.adoption.report import HANDED_BACK
 from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
 from eventstack.engine.state import entry_of, is_secret, revealed
+from eventstack.model.adoption import HANDED_BACK
 from eventstack.model.kind import OWN_TYPE
 from eventstack.model.plan import Inputs
 

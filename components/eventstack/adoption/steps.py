@@ -11,11 +11,11 @@ from eventstack.adoption import difference
 from eventstack.adoption.closing import with_closing_step
 from eventstack.adoption.former import Former
 from eventstack.adoption.immutable import refuse_immutable
-from eventstack.adoption.report import Report
 from eventstack.adoption.step import AnyPlan, with_adoption
 from eventstack.adoption.taking import content_of, once_applied
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.guard.consent import Loss
+from eventstack.model.adoption import TakeoverReport
 from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import Hidden, shown
 from eventstack.model.kubernetes.manifests import Manifest, identify, merge_patch
@@ -52,13 +52,13 @@ def warn_of_fight(component: "Component", former: Former) -> None:
         component.findings.warn(f"while {former} is reconciled, it will undo what `up` changes in its objects", fix)
 
 
-def _report(component: "Component", entry: Planned, losses: list[Loss]) -> Report | None:
+def _report(component: "Component", entry: Planned, losses: list[Loss]) -> TakeoverReport | None:
     wanted, cluster = entry.kind.manifest(entry), component.cluster
     assert wanted and cluster and entry.taking
     if entry.taking.is_applied or (live := cluster.get(identify(wanted))) is None:
         return None
     title = f"namespace {identify(live).name}" if live["kind"] == "Namespace" else str(identify(live))
-    report = Report(title, str(entry.taking.former))
+    report = TakeoverReport(title, str(entry.taking.former))
     if not isinstance(entry.kind, ObjectKind):
         return report
     if refuse_immutable(wanted, live, component.findings):

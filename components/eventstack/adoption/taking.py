@@ -7,14 +7,13 @@ and the apply that follows removes whatever the config does not set.
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.adoption.former import ADOPTED_FROM, ADOPTING, TRACKING_MARKS, new_record, shields
+from eventstack.adoption.former import TRACKING_MARKS, new_record, shields
+from eventstack.model.adoption import ADOPTED_FROM, ADOPTING, APPLIED_ON_ADOPTION
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes import fields, names
 from eventstack.model.kubernetes.fields import FieldPath, Fields
 from eventstack.model.kubernetes.manifests import Manifest
 
-WRITTEN = f"{names.APPLIED}-on-adoption"
-"""Our first apply sets it. Its value is new for each adoption, so that Pulumi applies even what it has in its state."""
 MARKS = ("labels", "annotations")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 _ADDRESSES = (
@@ -46,7 +45,7 @@ def taking_patch(live: Manifest, owner: str, labels: Mapping[str, str], *, is_ap
         "resourceVersion": live["metadata"]["resourceVersion"],
         "ownerReferences": None,
         "labels": dict.fromkeys(TRACKING_MARKS["labels"]) | dict(labels),
-        "annotations": dict.fromkeys((*TRACKING_MARKS["annotations"], names.APPLIED, WRITTEN)) | marks,
+        "annotations": dict.fromkeys((*TRACKING_MARKS["annotations"], names.APPLIED, APPLIED_ON_ADOPTION)) | marks,
     }
     if is_applied:
         others = [entry for entry in fields.managed_fields_of(live) if not _is_former(entry)]

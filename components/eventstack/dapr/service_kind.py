@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from eventstack.adoption.former import former_of
-from eventstack.adoption.report import Taking
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.dapr.workloads import WORKLOAD_KINDS
+from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.ownership import owner_of, rival
 from eventstack.model.plan import Inputs, Planned
@@ -39,7 +39,7 @@ class DaprServiceKind(ServiceKind):
                 f"To take it over, {_TURN_OFF} and {self.how_to_adopt.format(app_id=app_id)}",
             )
         else:
-            return self.taken(entry, live, Taking(former_of(live)))
+            return self.taken(entry, live, AdoptionProgress(former_of(live)))
         return entry
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from eventstack.adoption.report import Report
 from eventstack.guard.consent import Loss
+from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import FieldChange, dig, inline
 from eventstack.model.plan import Inputs
 
@@ -63,7 +63,7 @@ class Change:
     retained: bool = False
     is_worded: bool = False
     """Whether another resource of its component tells its effects."""
-    takeover: Report | None = None
+    takeover: TakeoverReport | None = None
     """What the run said of it, if it is taken over. Where the live one was seen, this is an update of that."""
 
     @property

@@ -8,7 +8,7 @@ from eventstack.model.opaque import Opaque, Value
 from eventstack.model.problems import Problem
 
 if TYPE_CHECKING:
-    from eventstack.adoption.report import Taking
+    from eventstack.model.adoption import AdoptionProgress
     from eventstack.model.kind import Kind
 
 Inputs = dict[str, Any]
@@ -93,7 +93,7 @@ class Planned:
     """It waits for their members in the components that are registered together with its own."""
     adopts: bool = False
     """Whether it may take over something that has its name and no other owner mark."""
-    taking: "Taking | None" = None
+    taking: "AdoptionProgress | None" = None
     """Once it is vetted: set if it does."""
     aliases: tuple[str, ...] = ()
     """Its logical names in the components that had it before, each after that component's."""

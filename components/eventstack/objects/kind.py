@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.adoption.report import Taking
-from eventstack.adoption.taking import WRITTEN
+from eventstack.model.adoption import APPLIED_ON_ADOPTION, AdoptionProgress
 from eventstack.model.changes import Change
 from eventstack.model.differences import dig
 from eventstack.model.kind import Kind
@@ -75,8 +74,8 @@ class ObjectKind(Kind):
             return self.taken(entry, live, taking)
         if not is_ours(live, owner):
             return entry
-        if written := annotation(live, WRITTEN):
-            entry = replace(entry, inputs=annotated(entry.inputs, {WRITTEN: written}), taking=taking)
+        if written := annotation(live, APPLIED_ON_ADOPTION):
+            entry = replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: written}), taking=taking)
         warn_of_owners(live, findings, entry.inputs)
         found = clashes(entry.inputs, live) if self._may_clash else []
         for clash in found:
@@ -87,10 +86,10 @@ class ObjectKind(Kind):
             )
         return replace(entry, takes=tuple(clash.path for clash in found))
 
-    def taken(self, entry: Planned, live: Inputs, taking: Taking) -> Planned:
+    def taken(self, entry: Planned, live: Inputs, taking: AdoptionProgress) -> Planned:
         # An unknown value turns off the plugin's dry run, which would still meet the former owner's fields.
         written = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
-        return replace(entry, inputs=annotated(entry.inputs, {WRITTEN: written}), taking=taking)
+        return replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: written}), taking=taking)
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")

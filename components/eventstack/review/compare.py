@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eventstack.adoption.report import Report
 from eventstack.cli.printing import concealed
+from eventstack.model.adoption import TakeoverReport
 from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import UNKNOWN, Hidden, differences, dig
 from eventstack.model.opaque import Derived, Opaque, substitute
@@ -82,5 +82,5 @@ def _creations(plan: Plan, checked: Checked, earlier: Mapping[str, Change]) -> I
         wanted = concealed(entry.kind.name, substitute(entry.inputs, hidden))
         creation = replace(creation, wanted=wanted, retained=entry.kind.is_retained)
         if entry.adopts and not entry.kind.is_bookkeeping:
-            creation = replace(creation, takeover=Report(creation.title, "its present owner, or else makes it"))
+            creation = replace(creation, takeover=TakeoverReport(creation.title, "its present owner, or else makes it"))
         yield entry.key, creation

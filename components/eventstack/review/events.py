@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eventstack.adoption.report import Report, reports_in
 from eventstack.cli.printing import concealed
 from eventstack.guard.consent import reported_losses
 from eventstack.kinds import kind_of
+from eventstack.model.adoption import TakeoverReport, reports_in
 from eventstack.model.changes import Action, Change, Preview
 from eventstack.model.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
 from eventstack.model.plan import Inputs
@@ -70,12 +70,12 @@ def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -
             for each in resources
         ],
         reported_losses("\n".join((*warnings, *said.get("error", ())))),
-        [text for text in _tidy(warnings) if not (reported_losses(text) or Report.parse(text))],
+        [text for text in _tidy(warnings) if not (reported_losses(text) or TakeoverReport.parse(text))],
         _errors(said.get("error", []), printed + stderr, exit_code),
     )
 
 
-def _taken_over(change: Change, report: Report) -> Change:
+def _taken_over(change: Change, report: TakeoverReport) -> Change:
     """The engine knows nothing of the live one. It has our labels before any step of the run looks for it."""
     if change.action == "replace":
         return change

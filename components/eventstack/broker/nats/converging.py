@@ -10,7 +10,6 @@ from pulumi import dynamic
 
 from eventstack.adoption.closing_handler import adopting
 from eventstack.adoption.former import Former
-from eventstack.adoption.report import HOW_TO_END, Report
 from eventstack.broker.nats import declarations
 from eventstack.broker.nats.fields import Config, Fields, config_key, merged, to_wire, unsupported
 from eventstack.broker.nats.holding import HoldingHandler
@@ -21,6 +20,7 @@ from eventstack.clients.nats.live import Live, Mark
 from eventstack.engine.guard import lists
 from eventstack.engine.provider import Props
 from eventstack.guard.consent import Loss, require_consent, warn_once
+from eventstack.model.adoption import HOW_TO_END, TakeoverReport
 from eventstack.model.differences import FieldChange, inline
 from eventstack.model.owner import rename_hint
 from eventstack.model.problems import EventstackError
@@ -85,13 +85,13 @@ class JetStreamHandler(HoldingHandler):
             warn_once(f"{props['component'].partition('/')[2]}: the takeover on the broker is open. {HOW_TO_END}")
         return props
 
-    def _report(self, props: Props, change: Change, live: Live) -> Report:
+    def _report(self, props: Props, change: Change, live: Live) -> TakeoverReport:
         drift = self.fields.drift(props["config"], live.config)
         fields = [FieldChange((config_key(key),), value, props["config"][key]) for key, value in drift.items()]
         held = not change.fixed and self.amount(change.jetstream, live)
         former = f"the Pulumi stack {live.owner}" if live.owner else str(_former_of(props))
         title = f"{self.noun} {self.called(key_of(props))}"
-        return Report(title, former, [(f"{title} has {held}", False)] if held else [], fields)
+        return TakeoverReport(title, former, [(f"{title} has {held}", False)] if held else [], fields)
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
         if pulumi.contains_unknowns(news):

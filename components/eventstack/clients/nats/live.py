@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from eventstack.adoption.former import ADOPTED_FROM
 from eventstack.broker.nats.fields import Config
+from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.owner import is_same_owner
 
 OWNER = "eventstack.dev/owner"

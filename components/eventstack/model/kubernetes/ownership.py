@@ -1,8 +1,16 @@
 """Tells whose a live object is. Only this module reads the owner mark."""
 
-from eventstack.adoption.former import ADOPTED_FROM, ADOPTING, Former, Record, former_of, in_words, record_of
-from eventstack.adoption.report import HOW_TO_END, Taking
-from eventstack.adoption.taking import WRITTEN
+from collections.abc import Iterable
+
+from eventstack.adoption.former import Former, Record, former_of, in_words, record_of
+from eventstack.model.adoption import (
+    ADOPTED_FROM,
+    ADOPTING,
+    APPLIED_ON_ADOPTION,
+    HOW_TO_END,
+    ORIGINAL_OWNER,
+    AdoptionProgress,
+)
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.names import OWNER
@@ -24,6 +32,17 @@ def rival(live: Manifest, owner: str) -> str | None:
     return None if is_ours(live, owner) else owner_of(live)
 
 
+def is_our_original(holder: Manifest, owner: str) -> bool:
+    """A namespace has only one stack, so a stack also owns the originals that it saved under an earlier name."""
+    stack = "/StackComponent/"
+    return is_ours(holder, owner) or (stack in owner and stack in (owner_of(holder) or ""))
+
+
+def former_owner_records(holders: Iterable[Manifest], owner: str) -> list[str]:
+    """Reads the former owners from the Secrets that hold the originals of an open takeover."""
+    return [annotation(holder, ORIGINAL_OWNER) for holder in holders if is_our_original(holder, owner)]
+
+
 def is_half_taken(live: Manifest, owner: str) -> bool:
     """Whether it was adopted by a run that did not finish."""
     return is_ours(live, owner) and annotation(live, ADOPTING) is not None
@@ -39,7 +58,7 @@ def is_taken_back(live: Manifest, wanted: Manifest | None, *, adopts: bool) -> b
 
 def taking_of(
     live: Manifest, wanted: Manifest | None, owner: str, findings: Findings, *, adopts: bool
-) -> Taking | None:
+) -> AdoptionProgress | None:
     """Decides what becomes of an object that has a planned name. None if it is ours already, or is refused."""
     identity = identify(live)
     if other := rival(live, owner):
@@ -52,7 +71,7 @@ def taking_of(
             findings.warn(f"the takeover from {in_words([record.former])} is open", HOW_TO_END)
         if is_half_taken(live, owner):
             former = (record or Record(Former("other"))).former
-            return Taking(former, is_begun=True, is_applied=annotation(live, WRITTEN) is not None)
+            return AdoptionProgress(former, is_begun=True, is_applied=annotation(live, APPLIED_ON_ADOPTION) is not None)
     elif not adopts:
         former = former_of(live)
         cause = f"already exists, and Eventstack did not make it: it is from {former}"
@@ -64,7 +83,7 @@ def taking_of(
     elif "deletionTimestamp" in live["metadata"]:
         findings.error(f"{identity} is being deleted, so it cannot be taken over", "Wait until it is gone.")
     else:
-        return Taking(former_of(live))
+        return AdoptionProgress(former_of(live))
     return None
 
 

@@ -16,6 +16,7 @@ from eventstack.model.plan import CLUSTER, WHOSE, Plan
 from eventstack.model.problems import Findings
 from eventstack.model.spec import to_data
 from eventstack.model.urls import warn_of_secrets
+from eventstack.stack.adopt import with_adopt
 from eventstack.stack.dapr import plan_dapr_resources, with_dapr_hash
 from eventstack.stack.database import postgres
 from eventstack.stack.database.roles import check_roles
@@ -30,7 +31,6 @@ from eventstack.stack.names import Lineage, Relatives
 from eventstack.stack.network import services as network
 from eventstack.stack.network.routes import plan_routes
 from eventstack.stack.objects import Patcher, extra_objects, plan_accounts, stack_object
-from eventstack.stack.plan.adoption import with_adopt
 from eventstack.stack.plan.outputs import picture, stack_outputs
 from eventstack.stack.plan.storage import plan_claims
 from eventstack.stack.pods.builder import PodBuilder

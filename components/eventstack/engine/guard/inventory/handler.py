@@ -2,7 +2,6 @@
 
 from pulumi import dynamic
 
-from eventstack.adoption.report import HANDED_BACK, handed_back_error
 from eventstack.engine.guard import lists
 from eventstack.engine.guard.handler import refuse_missing_config
 from eventstack.engine.guard.packing import as_given, unpacked
@@ -10,6 +9,7 @@ from eventstack.engine.guard.renames import under_present_titles, warn_of_unknow
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard import consent
 from eventstack.model import owner
+from eventstack.model.adoption import HANDED_BACK, handed_back_error
 
 
 class InventoryHandler(Handler):
