@@ -17,17 +17,19 @@ class _Parts(NamedTuple):
 DYNAMIC_KINDS = {
     "Adopted": _Parts("adoption.closing:KIND", "adoption.closing_handler:AdoptedHandler"),
     "Adoption": _Parts("adoption.step:KIND", "adoption.step_handler:AdoptionHandler"),
-    "BrokerMode": _Parts("broker.nats.mode.kind:KIND", "broker.nats.mode.handler:BrokerModeHandler"),
+    "BrokerMode": _Parts("broker.mode:BROKER_MODE_KIND", "broker.nats.mode.handler:BrokerModeHandler"),
     "Bucket": _Parts(
-        "broker.nats.bucket.kind:KIND", "broker.nats.bucket.handler:BucketHandler", "broker.nats.bucket.status:read"
+        "broker.nats.buckets:BUCKET_KIND", "broker.nats.bucket.handler:BucketHandler", "broker.nats.status:read_bucket"
     ),
     "Consumer": _Parts(
-        "broker.nats.consumer.kind:KIND",
+        "broker.nats.consumers:CONSUMER_KIND",
         "broker.nats.consumer.handler:ConsumerHandler",
-        "broker.nats.consumer.status:read",
+        "broker.nats.status:read_consumer",
     ),
     "DeadLetterCopy": _Parts(
-        "broker.nats.copy.kind:KIND", "broker.nats.copy.handler:DeadLetterCopyHandler", "broker.nats.copy.status:read"
+        "broker.nats.streams:DEAD_LETTER_COPY_KIND",
+        "broker.nats.copy.handler:DeadLetterCopyHandler",
+        "broker.nats.status:read_stream",
     ),
     "Generated": _Parts("stack.kinds.generated.kind:KIND", "stack.kinds.generated.handler:GeneratedHandler"),
     "Guard": _Parts("engine.guard.kind:KIND", "engine.guard.handler:GuardHandler"),
@@ -47,11 +49,11 @@ DYNAMIC_KINDS = {
         "formance.takeover.pause.kind:KIND", "formance.takeover.pause.handler:OperatorPauseHandler"
     ),
     "Pin": _Parts("emqx.kinds.pin.kind:KIND", "emqx.kinds.pin.handler:PinHandler"),
-    "Publishers": _Parts("broker.nats.publishers.kind:KIND", "broker.nats.publishers.handler:PublishersHandler"),
+    "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishers.handler:PublishersHandler"),
     "Resume": _Parts("stack.kinds.resume.kind:KIND", "stack.kinds.resume.handler:ResumeHandler"),
     "Run": _Parts("stack.kinds.run.kind:KIND", "stack.kinds.run.handler:RunHandler", "stack.kinds.run.status:read"),
     "Stream": _Parts(
-        "broker.nats.stream.kind:KIND", "broker.nats.stream.handler:StreamHandler", "broker.nats.stream.status:read"
+        "broker.nats.streams:STREAM_KIND", "broker.nats.stream.handler:StreamHandler", "broker.nats.status:read_stream"
     ),
 }
 

@@ -9,7 +9,7 @@ from eventstack.adoption import steps as adopting
 from eventstack.adoption.former import former_of
 from eventstack.adoption.step_handler import AdoptionHandler
 from eventstack.api.stack_checks import check_cluster
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.engine.component import Component
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.kubernetes.manifests import annotated

@@ -8,7 +8,7 @@ from eventstack.adoption.brokers import with_former_owners
 from eventstack.adoption.former import Former
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.nats.live import Live
 from eventstack.guard import consent
 from eventstack.model.adoption import reports_in

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from nats.errors import NoRespondersError
 
-from eventstack.clients.nats import login
+from eventstack.clients.nats import connection
 from eventstack.clients.nats.access import jetstream_for
 from tests.broker import credentials
 from tests.broker.support import Driver, Nats, refusal
@@ -114,7 +114,7 @@ def test_several_servers(nats_server, name):
 def test_a_closed_port_and_a_silent_one(monkeypatch):
     port = free_port()
     assert f"127.0.0.1:{port}: the connection was refused" in refusal(Driver(f"nats://127.0.0.1:{port}").up, STREAMS)
-    monkeypatch.setattr(login, "CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         driver = Driver(f"nats://127.0.0.1:{silent.getsockname()[1]}")
         assert "nothing there answered as NATS does" in refusal(driver.up, STREAMS)

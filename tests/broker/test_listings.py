@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from eventstack.clients.nats.connection import Connection
-from eventstack.clients.nats.listings import FEWEST_NAMES
+from eventstack.clients.nats.jetstream import FEWEST_NAMES
 from eventstack.kinds import handler_class
 from tests.broker.support import Driver, on_both, refusal
 

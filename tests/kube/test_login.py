@@ -222,10 +222,10 @@ def test_a_pod_without_a_kubeconfig_uses_its_service_account(api, authority, tmp
 
 
 def test_a_rotated_kubeconfig_stands_in_for_a_refused_one_only_on_the_same_server(api, monkeypatch):
-    monkeypatch.setattr(client, "_configured", [])
+    monkeypatch.setattr(client, "_fallback_kubeconfig", [])
     stored, api.token = settings(api), "hush-2"
-    client.offer_kubeconfig(text(api, server=f"https://localhost:{free_port()}"))
+    client.set_fallback_kubeconfig(text(api, server=f"https://localhost:{free_port()}"))
     with pytest.raises(ClusterError, match="refresh --run-program"):
         Cluster(stored).get(ECHO)
-    client.offer_kubeconfig(text(api))
+    client.set_fallback_kubeconfig(text(api))
     assert Cluster(stored).get(ECHO)

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, watch_object
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.kubernetes.watching import follow
 from eventstack.model.kubernetes.manifests import ObjectId, new_object
 
 
@@ -20,7 +19,7 @@ def test_each_change_is_seen_and_a_user_who_may_not_watch_still_sees_the_last(cl
     identity = ObjectId("v1", "ConfigMap", namespace, "count")
     writer.create(new_object(identity))
 
-    states = follow(Cluster(ClusterSettings(json.dumps(kubeconfig))), identity, 60)
+    states = watch_object(Cluster(ClusterSettings(json.dumps(kubeconfig))), identity, 60)
     assert "data" not in next(states)
     for count in "12":
         writer.patch(identity, {"data": {"count": count}})

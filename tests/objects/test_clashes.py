@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from eventstack.clients.kubernetes.access import cluster_from
-from eventstack.clients.kubernetes.conflicts import take_over_fields
+from eventstack.clients.kubernetes.cluster import cluster_from, take_over_fields
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.objects.clashes import clashes
 from sandbox import SandboxError

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.clients.kubernetes import diagnosis
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.model.problems import EventstackError

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.broker.nats.publishers.handler import PublishersHandler
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.stack.kinds.run.scaling import resume_deployments, stop_deployments
 from tests.broker.support import Nats, new_provider_process, refusal
 from tests.stack.live import crd, replicas

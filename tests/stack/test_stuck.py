@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from eventstack.clients.kubernetes import diagnosis
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import annotated, identify
 from eventstack.model.problems import EventstackError

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.guard import consent
 from eventstack.stack.kinds.resume.handler import ResumeHandler
 from eventstack.stack.kinds.resume.kind import KIND as RESUME

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.stack.kinds.run.jobs import ONCE_FOR

@@ -6,7 +6,7 @@ from dataclasses import replace
 from eventstack.adoption.owners.nack import as_former, nack_objects
 from eventstack.adoption.step import AnyPlan
 from eventstack.adoption.steps import warn_of_fight
-from eventstack.broker.nats.jetstream_kind import JetStreamKind
+from eventstack.broker.nats.kind import JetStreamKind
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine.component import Component
 from eventstack.model.adoption import OwnerRecord

@@ -2,7 +2,7 @@
 
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard.consent import warn_once
 from eventstack.model.adoption import ADOPTING

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from eventstack.clients.kubernetes.conflicts import retry_on_conflict
+from eventstack.clients.kubernetes.cluster import retry_on_conflict
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.kubernetes.manifests import Manifest, identify
 

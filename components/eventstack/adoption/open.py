@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eventstack.adoption.former import Former, helm_release_of, in_words
 from eventstack.adoption.originals import Original, originals_in
 from eventstack.adoption.predecessor import Predecessor
-from eventstack.broker.nats.jetstream_kind import JetStreamKind
+from eventstack.broker.nats.kind import JetStreamKind
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live, Mark

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from eventstack.adoption.former import Former, former_of
 from eventstack.adoption.taking import content_of
-from eventstack.clients.kubernetes.conflicts import retry_on_conflict
+from eventstack.clients.kubernetes.cluster import retry_on_conflict
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import ADOPTED_FROM, ADOPTING
 from eventstack.model.differences import dig

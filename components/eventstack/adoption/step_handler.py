@@ -10,9 +10,7 @@ from eventstack.adoption import originals
 from eventstack.adoption.former import helm_release_of
 from eventstack.adoption.owners import helm
 from eventstack.adoption.taking import taking_patch
-from eventstack.clients.kubernetes.access import cluster_from
-from eventstack.clients.kubernetes.cluster import Cluster
-from eventstack.clients.kubernetes.conflicts import retry_on_conflict
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, retry_on_conflict
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss, require_consent
 from eventstack.model.adoption import HANDED_BACK, handed_back_error

@@ -13,7 +13,7 @@ from eventstack.adoption.owners import helm
 from eventstack.adoption.proposal import Proposal, by_kind
 from eventstack.adoption.state import State
 from eventstack.adoption.step import ADOPTION
-from eventstack.clients.kubernetes.conflicts import retry_on_conflict
+from eventstack.clients.kubernetes.cluster import retry_on_conflict
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_ours, owner_of

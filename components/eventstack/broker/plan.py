@@ -1,9 +1,8 @@
 """Plans the streams and consumers of a BrokerComponent."""
 
-from eventstack.broker.connection import ConnectionSpec, account_of
+from eventstack.broker.connection import ConnectionSpec, Destination, account_of
 from eventstack.broker.layout import Presence
 from eventstack.broker.nats.dead_letters import one_copy_each
-from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.site import ObservedBroker, broker_outputs, known_url, site_of
 from eventstack.broker.spec import BrokerSpec, StackTopicsSpec, Stores
 from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
@@ -32,7 +31,7 @@ def broker_presence(spec: BrokerSpec, plan: Plan) -> Presence:
 
 
 def _plan_stack(
-    site: Site, spec: BrokerSpec, stack: StackTopicsSpec, observed: ObservedBroker | None, findings: Findings
+    site: Destination, spec: BrokerSpec, stack: StackTopicsSpec, observed: ObservedBroker | None, findings: Findings
 ) -> Plan:
     connection = {key: getattr(spec, key) for key in ConnectionSpec.model_fields}
     broker = StackBrokerSpec(**connection, mode=stack.mode, stream=stack.stream)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.connection import ConnectionSpec, account_of
-from eventstack.broker.nats.jetstream_kind import JetStreamKind, Site
+from eventstack.broker.connection import ConnectionSpec, Destination, account_of
+from eventstack.broker.nats.kind import JetStreamKind
 from eventstack.broker.stack_spec import Mode
 from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
@@ -48,11 +48,11 @@ def server_settings(spec: ConnectionSpec) -> Inputs:
 
 def site_of(
     name: str, spec: ConnectionSpec, observed: ObservedBroker | None, namespace: str | None, expendable: bool
-) -> Site:
+) -> Destination:
     server = followable(server_settings(spec), namespace)
     account = account_of(server)
     server |= {"url": KNOWN_IN_UP} if observed and observed.is_coming else {}
-    return Site(name, server, account, _default_replicas(spec.url, observed), expendable)
+    return Destination(name, server, account, _default_replicas(spec.url, observed), expendable)
 
 
 def known_url(url: Value, observed: ObservedBroker | None) -> BrokerUrl | None:

@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationE
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection import ConnectionSpec
-from eventstack.broker.nats.bucket.spec import BucketName, BucketSpec
+from eventstack.broker.nats.buckets import BucketName, BucketSpec
 from eventstack.broker.nats.settings import DeliverySettings, Source, StreamSettings, Transform
 from eventstack.broker.nats.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
 from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources

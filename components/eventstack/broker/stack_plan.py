@@ -7,11 +7,11 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker import variables
+from eventstack.broker.connection import Destination
+from eventstack.broker.mode import BROKER_MODE_KIND as MODE
 from eventstack.broker.nats.dead_letters import plan_reader
-from eventstack.broker.nats.jetstream_kind import Site
-from eventstack.broker.nats.mode.kind import KIND as MODE
 from eventstack.broker.nats.settings import StreamSettings
-from eventstack.broker.nats.stream.kind import plan_stream
+from eventstack.broker.nats.streams import plan_stream
 from eventstack.broker.site import ObservedBroker, broker_outputs, known_url
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, OFF_TOPIC, ConsumerSettings, Mode, StackBrokerSpec
 from eventstack.model.broker_url import BrokerUrl
@@ -143,7 +143,7 @@ def _check_scheme(spec: StackBrokerSpec, url: BrokerUrl, findings: Findings) -> 
 
 
 def plan_stack_broker(
-    site: Site,
+    site: Destination,
     wiring: Wiring,
     publishers: Sequence[str],
     subscriptions: Mapping[str, Subscription],
@@ -182,7 +182,9 @@ def plan_stack_broker(
     return Plan("", wiring.stack, entries, broker_outputs(wiring.spec, entries, wiring.mode, topics), site.context)
 
 
-def _streams(site: Site, wiring: Wiring, topics: Mapping[str, str], findings: Findings, mode: str) -> Iterator[Planned]:
+def _streams(
+    site: Destination, wiring: Wiring, topics: Mapping[str, str], findings: Findings, mode: str
+) -> Iterator[Planned]:
     subjects = {
         wiring.stream(module): f"{wiring.stack}.*" if wiring.mode == BY_STACK else topics[module] for module in topics
     }

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from eventstack.broker.connection import Account
+from eventstack.broker.connection import Account, Destination
 from eventstack.broker.layout import KnownStream, Presence, Reader
-from eventstack.broker.nats.bucket.kind import plan_bucket, streams_of
+from eventstack.broker.nats.buckets import plan_bucket, stream_names_of_bucket
 from eventstack.broker.nats.dead_letters import plan_reader
-from eventstack.broker.nats.jetstream_kind import Site
-from eventstack.broker.nats.stream.kind import plan_stream
+from eventstack.broker.nats.streams import plan_stream
 from eventstack.broker.nats.subjects import SubjectIndex
 from eventstack.broker.spec import Stores, StreamSpec
 from eventstack.model.plan import Plan, Planned
@@ -15,7 +14,7 @@ from eventstack.model.problems import ConfigPath, Findings
 
 
 def plan_stores(
-    site: Site, spec: Stores, topics: Sequence[Planned], topics_key: str, findings: Findings
+    site: Destination, spec: Stores, topics: Sequence[Planned], topics_key: str, findings: Findings
 ) -> list[Planned]:
     """The entries of `topics`, which are set up under `topics_key`, and then those of the spec."""
     entries, index = list(topics), SubjectIndex()
@@ -54,7 +53,9 @@ def _refuse_overlap(stream: str, subjects: Sequence[str], index: SubjectIndex, f
             )
 
 
-def _plan_consumers(site: Site, stream: Planned | KnownStream, spec: StreamSpec, findings: Findings) -> list[Planned]:
+def _plan_consumers(
+    site: Destination, stream: Planned | KnownStream, spec: StreamSpec, findings: Findings
+) -> list[Planned]:
     consumers = sorted(spec.consumers.items())
     if spec.retention == "workqueue":
         index = SubjectIndex()
@@ -74,7 +75,9 @@ def _plan_consumers(site: Site, stream: Planned | KnownStream, spec: StreamSpec,
 
 def places_of(spec: Stores, findings: Findings) -> dict[str, ConfigPath]:
     """By the name of the stream that each one is."""
-    buckets = {stream: findings.at("buckets", key).path for key in spec.buckets for stream in streams_of(key)}
+    buckets = {
+        stream: findings.at("buckets", key).path for key in spec.buckets for stream in stream_names_of_bucket(key)
+    }
     return buckets | {key: findings.at("streams", key).path for key in spec.streams}
 
 

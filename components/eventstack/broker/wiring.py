@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from eventstack.broker.connection import Destination
 from eventstack.broker.layout import KnownStream, Layout, Presence, Reader, declared_first
-from eventstack.broker.nats.bucket.kind import KIND as BUCKET
-from eventstack.broker.nats.bucket.kind import bucket_of, streams_of
+from eventstack.broker.nats.buckets import BUCKET_KIND as BUCKET
+from eventstack.broker.nats.buckets import bucket_name_of, stream_names_of_bucket
 from eventstack.broker.nats.dead_letters import plan_reader
-from eventstack.broker.nats.jetstream_kind import Site
-from eventstack.broker.nats.publishers.kind import Published, plan_publishers
-from eventstack.broker.nats.stream.link import link_to
+from eventstack.broker.nats.publishing import Published, plan_publishers
+from eventstack.broker.nats.streams import link_to
 from eventstack.broker.nats.subjects import SubjectIndex, covers
 from eventstack.broker.nats.validation import filters_overlap, subject_list_mistakes
 from eventstack.broker.spec import ModuleConsumerSpec, Traffic
@@ -39,13 +39,15 @@ class Wired:
     """The groups of those who read a stream that the stack publishes to."""
 
 
-def wire(site: Site, entries: Sequence[Planned], own: Presence, others: Layout, parties: Mapping[str, Party]) -> Wired:
+def wire(
+    site: Destination, entries: Sequence[Planned], own: Presence, others: Layout, parties: Mapping[str, Party]
+) -> Wired:
     """`entries` and `own` have the stack's streams."""
     return _Wirer(site, entries, own, others).run(parties)
 
 
 class _Wirer:
-    def __init__(self, site: Site, entries: Sequence[Planned], own: Presence, others: Layout) -> None:
+    def __init__(self, site: Destination, entries: Sequence[Planned], own: Presence, others: Layout) -> None:
         self.site, self.entries, self.own, self.others = site, list(entries), own, others
         self.planned = {
             each.inputs["stream"]: each for each in entries if "stream" in each.inputs and "consumer" not in each.inputs
@@ -93,9 +95,9 @@ class _Wirer:
         }
 
     def open_bucket(self, party: Party, name: str, findings: Findings) -> None:
-        own = [self.streams[stream] for stream in streams_of(name) if stream in self.planned]
-        if not (found := own or [each for stream in streams_of(name) for each in self.named(stream)]):
-            known = [bucket_of(each.name) for each in self.entries if each.kind == BUCKET]
+        own = [self.streams[stream] for stream in stream_names_of_bucket(name) if stream in self.planned]
+        if not (found := own or [each for stream in stream_names_of_bucket(name) for each in self.named(stream)]):
+            known = [bucket_name_of(each.name) for each in self.entries if each.kind == BUCKET]
             findings.error(
                 f"there is no bucket `{name}` on this server",
                 did_you_mean(name, known) or "Add it to the stack's `buckets`.",

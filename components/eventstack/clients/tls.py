@@ -1,4 +1,4 @@
-"""TLS for every client, trusting what the Go programs on the other side trust."""
+"""Builds the TLS context of every client. It trusts the same certificates as kubectl and other Go programs do."""
 
 import ssl
 import tempfile
@@ -9,16 +9,16 @@ from eventstack.model.problems import EventstackError
 def client_context(
     ca: str | None, cert: str | None = None, key: str | None = None, *, bad_ca: str, bad_pair: str = ""
 ) -> ssl.SSLContext:
-    """From PEM. Without `ca` it trusts the system's authorities. `bad_ca` and `bad_pair` word its two errors."""
+    """Takes PEM text. Without `ca` it trusts the system's authorities. `bad_ca` and `bad_pair` are error messages."""
     try:
-        # The library takes only ASCII, and a bundle's comments or a BOM may be more.
+        # `ssl` takes only ASCII, and a bundle may have a BOM or other characters in its comments.
         context = ssl.create_default_context(cadata=ca and ca.encode("ascii", "ignore").decode())
     except (ssl.SSLError, ValueError):
         raise EventstackError(bad_ca) from None
-    # From 3.13 Python wants key identifiers, which older private authorities lack. Before, it wants a root as anchor.
+    # Python 3.13 requires key identifiers, which older private authorities lack. Earlier ones trust only a root.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     if cert and key:
-        # The library loads a key only from a file. This one is private, and gone at once.
+        # `ssl` loads a key only from a file. Only this user can read the file, and it is deleted at once.
         with tempfile.NamedTemporaryFile() as file:
             file.write(f"{cert}\n{key}".encode("ascii", "ignore"))
             file.flush()

@@ -1,7 +1,7 @@
 """Asks the EMQX that a look-up's inputs name."""
 
 from eventstack.clients.emqx.client import Credentials, EmqxClient, bootstrap_credentials
-from eventstack.clients.kubernetes.access import reveal
+from eventstack.clients.kubernetes.cluster import read_reference
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.emqx.listeners import Selection, Survey, select
 from eventstack.emqx.spec import ListenerChoice, check_url
@@ -11,7 +11,9 @@ from eventstack.model.problems import EventstackError, InvalidError
 
 def client_for(api: Inputs, cluster: Inputs | None) -> tuple[str, EmqxClient]:
     # No value here can end in a line break, but a file or a Secret that holds one usually does.
-    texts = {key: reveal(value, cluster).rstrip("\r\n") for key, value in api.items() if key != "timeoutSeconds"}
+    texts = {
+        key: read_reference(value, cluster).rstrip("\r\n") for key, value in api.items() if key != "timeoutSeconds"
+    }
     url = check_url(texts["url"].strip())
     if "bootstrap" in texts:
         credentials = bootstrap_credentials(texts["bootstrap"], texts.get("username"))

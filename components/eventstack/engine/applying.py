@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import pulumi
 
-from eventstack.clients.kubernetes.conflicts import take_over_fields
+from eventstack.clients.kubernetes.cluster import take_over_fields
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.engine.outputs import progress
 from eventstack.engine.sources import unknown

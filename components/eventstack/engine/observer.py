@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from eventstack.clients.kubernetes.access import cluster_from, reveal
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, read_reference
 from eventstack.model.opaque import Opaque, evaluate
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT, OWNER, Plan
 from eventstack.model.problems import EventstackError, Findings
@@ -85,7 +84,7 @@ class LiveComponent:
         if isinstance(leaf, FromConfig) and self.config_secret:
             return self.config_secret(leaf)
         if isinstance(leaf, Reference):
-            return reveal(followable(leaf, self.plan.outputs.get("namespace")), self.cluster_settings())
+            return read_reference(followable(leaf, self.plan.outputs.get("namespace")), self.cluster_settings())
         names: Mapping[Opaque, str] = {ENVIRONMENT: self.environment, COMPONENT: self.title, OWNER: self.owner}
         if leaf not in names:
             raise EventstackError(f"only Pulumi knows the value <{leaf.label}>. Pass `--deployed`.")

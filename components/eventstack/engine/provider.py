@@ -8,7 +8,7 @@ from typing import Any
 
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.cluster import offer_kubeconfig
+from eventstack.clients.kubernetes.cluster import set_fallback_kubeconfig
 from eventstack.engine import sdk
 from eventstack.guard import consent
 from eventstack.guard.consent import Loss
@@ -98,7 +98,7 @@ class Provider(dynamic.ResourceProvider):
         return handler
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
-        offer_kubeconfig(req.config.get("kubernetes:kubeconfig"))
+        set_fallback_kubeconfig(req.config.get("kubernetes:kubeconfig"))
 
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         inputs = _plain(news)

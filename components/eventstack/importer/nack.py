@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic.alias_generators import to_snake
 
-from eventstack.broker.nats.bucket.kind import bucket_config, streams_of
-from eventstack.broker.nats.bucket.spec import BucketSpec
+from eventstack.broker.nats.buckets import BucketSpec, bucket_config, stream_names_of_bucket
 from eventstack.broker.nats.fields import CONSUMER, STREAM, to_wire
 from eventstack.importer.inputs import Found
 from eventstack.importer.report import Report
@@ -137,7 +136,7 @@ def add_to(streams: dict[str, Stream], found: Found, report: Report) -> None:
     if found.kind != "Stream":
         is_store = found.kind == "ObjectStore"
         kind: Literal["keyValue", "objectStore"] = "objectStore" if is_store else "keyValue"
-        name = streams_of(spec["bucket"])[is_store]
+        name = stream_names_of_bucket(spec["bucket"])[is_store]
         wire = bucket_config(spec["bucket"], BucketSpec(type=kind)) | wire
         if wire.keys() & {"mirror", "sources"}:
             cause = "a bucket that copies another can only be read from the server, with `--nats`"

@@ -6,8 +6,13 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.nats.bucket.kind import bucket_config, bucket_of, reworded, streams_of
-from eventstack.broker.nats.bucket.spec import BucketSpec
+from eventstack.broker.nats.buckets import (
+    BucketSpec,
+    bucket_config,
+    bucket_name_of,
+    in_bucket_terms,
+    stream_names_of_bucket,
+)
 from eventstack.broker.nats.fields import CONSUMER, STREAM, Fields, config_key, in_human_units, to_wire
 from eventstack.broker.spec import ConsumerSpec, StreamSpec
 from eventstack.importer.pods import accepted
@@ -37,7 +42,7 @@ def stores_config(streams: Mapping[str, Stream]) -> Config:
         if stream.wire is None:
             config["streams"][name] = {"external": True} | consumers
         elif not consumers and (bucket := _bucket(name, stream.wire)) is not None:
-            config["buckets"][bucket_of(name)] = bucket | keeping
+            config["buckets"][bucket_name_of(name)] = bucket | keeping
         else:
             config["streams"][name] = (
                 _settings(StreamSpec, STREAM, stream.wire, {"subjects": [name]}) | keeping | consumers
@@ -73,8 +78,8 @@ def _camel(key: str, value: Any) -> Any:
 
 def _bucket(stream: str, wire: Config) -> Config | None:
     """None unless a bucket's keys can say all of it."""
-    name, types = bucket_of(stream), ("keyValue", "objectStore")
-    kind = dict(zip(streams_of(name), types, strict=True)).get(stream)
+    name, types = bucket_name_of(stream), ("keyValue", "objectStore")
+    kind = dict(zip(stream_names_of_bucket(name), types, strict=True)).get(stream)
     if kind is None:
         return None
     usual = bucket_config(name, BucketSpec(type=kind))
@@ -82,7 +87,7 @@ def _bucket(stream: str, wire: Config) -> Config | None:
         wire = wire | {"allow_direct": True}
     if any(key != "max_msgs_per_subject" for key in STREAM.differing(wire, usual, usual)):
         return None
-    config = {reworded(key): value for key, value in _settings(StreamSpec, STREAM, wire, usual).items()}
+    config = {in_bucket_terms(key): value for key, value in _settings(StreamSpec, STREAM, wire, usual).items()}
     config.pop("allowMsgTtl", None)  # some clients turn it on for every bucket, and it stays on
     config = ({} if kind == types[0] else {"type": kind}) | config
     return config if accepted(BucketSpec, config) == config else None

@@ -5,8 +5,7 @@ from functools import partial
 
 import pulumi
 
-from eventstack.clients.kubernetes.access import cluster_address, cluster_from, owner_in
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_address, cluster_from, component_owner_mark
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss
 from eventstack.model.differences import dig
@@ -33,7 +32,7 @@ class ObjectHandler(Handler):
             return [claim_loss(name)]
         cluster, (namespace, _, claim) = cluster_from(context["cluster"]), name.partition("/")
         live = cluster.get(ObjectId("v1", CLAIM, namespace, claim))
-        is_there = live is not None and is_ours(live, owner_in(context)) and not is_going(live)
+        is_there = live is not None and is_ours(live, component_owner_mark(context)) and not is_going(live)
         if holding.has_moved and (holding.returns or not is_there):
             return [Loss(name, f"leaves the {CLAIM} {name} on another cluster, or deletes it there", "claim")]
         if live is None or not is_there:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from eventstack.broker.nats.bucket.kind import KIND as BUCKET
+from eventstack.broker.nats.buckets import BUCKET_KIND as BUCKET
 from eventstack.broker.nats.subjects import overlap
 from eventstack.model.differences import dig
 from eventstack.model.plan import Planned

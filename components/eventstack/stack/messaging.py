@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from eventstack.broker.layout import Layout, Presence
 from eventstack.broker.nats.conflicts import check_sharing
 from eventstack.broker.nats.dead_letters import one_copy_each
-from eventstack.broker.nats.publishers.kind import ELSEWHERE
+from eventstack.broker.nats.publishing import ELSEWHERE
 from eventstack.broker.site import ObservedBroker, broker_outputs, site_of
 from eventstack.broker.spec import Stores, Traffic
 from eventstack.broker.stack_plan import Subscription, plan_stack_broker

@@ -13,7 +13,7 @@ from eventstack.adoption.former import Former
 from eventstack.broker.nats import declarations
 from eventstack.broker.nats.fields import Config, Fields, config_key, merged, to_wire, unsupported
 from eventstack.broker.nats.holding import HoldingHandler
-from eventstack.broker.nats.jetstream_kind import key_of
+from eventstack.broker.nats.kind import asset_key
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.clients.nats.live import Live, Mark
@@ -70,13 +70,13 @@ class JetStreamHandler(HoldingHandler):
 
     def check(self, olds: Props, props: Props) -> Props:
         if former := props.pop("former", None):  # it belongs to this run, and is no part of the state
-            _formers[props["component"], key_of(props)] = Former.parse(former)
+            _formers[props["component"], asset_key(props)] = Former.parse(former)
         if pulumi.contains_unknowns([props["server"], props["config"]]):
             adopting.add(props["component"])
             return props
         change = self.compare(olds, props)
         declarations.current.servers[props["component"]] = props["server"]
-        declarations.current.declare(props["component"], change.jetstream, key_of(props), change.live)
+        declarations.current.declare(props["component"], change.jetstream, asset_key(props), change.live)
         self._vet(olds, props, change)
         if change.live and _is_taken(olds, props, change.live):
             adopting.add(props["component"])
@@ -90,7 +90,7 @@ class JetStreamHandler(HoldingHandler):
         fields = [FieldChange((config_key(key),), value, props["config"][key]) for key, value in drift.items()]
         held = not change.fixed and self.amount(change.jetstream, live)
         former = f"the Pulumi stack {live.owner}" if live.owner else str(_former_of(props))
-        title = f"{self.noun} {self.called(key_of(props))}"
+        title = f"{self.noun} {self.called(asset_key(props))}"
         return TakeoverReport(title, former, [(f"{title} has {held}", False)] if held else [], fields)
 
     def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -108,7 +108,7 @@ class JetStreamHandler(HoldingHandler):
         return dynamic.DiffResult(changes=differs or bool(change.fields) or not is_marked)
 
     def create(self, props: Props) -> tuple[str, Props]:
-        return key_of(props), self.converge({}, props, secrets.token_hex(6))
+        return asset_key(props), self.converge({}, props, secrets.token_hex(6))
 
     def update(self, olds: Props, news: Props) -> Props:
         return self.converge(olds, news, olds["claim"])
@@ -127,7 +127,7 @@ class JetStreamHandler(HoldingHandler):
 
     def delete(self, props: Props) -> None:
         lists.stand_in_for_guards()
-        if (props["component"], key_of(props)) in declarations.current.left_behind:
+        if (props["component"], asset_key(props)) in declarations.current.left_behind:
             return None
         server = declarations.current.servers.get(props["component"]) or props["server"]
         try:
@@ -160,7 +160,7 @@ class JetStreamHandler(HoldingHandler):
             if error.code not in ALREADY_EXISTS:
                 raise
             live = self._apply(olds, props, Mark(props["owner"], claim))  # someone made it meanwhile; see who
-        declarations.current.declare(props["component"], jetstream_for(props["server"]), key_of(props), live)
+        declarations.current.declare(props["component"], jetstream_for(props["server"]), asset_key(props), live)
         if dropped := self.fields.drift(props["config"], live.config):
             warn_once(f"{self._title(props)}: the server did not keep {_listed(tuple(dropped))} as set. Remove that.")
         return {**props, "claim": claim, "created": live.created}
@@ -256,7 +256,7 @@ class JetStreamHandler(HoldingHandler):
         return live.created == outputs["created"] or self.resembles(outputs["config"], live)
 
     def _title(self, props: Props) -> str:
-        return f"the {self.noun} {self.called(key_of(props))}"
+        return f"the {self.noun} {self.called(asset_key(props))}"
 
 
 def _is_taken(olds: Props, props: Props, live: Live) -> bool:
@@ -264,7 +264,7 @@ def _is_taken(olds: Props, props: Props, live: Live) -> bool:
 
 
 def _former_of(props: Props) -> Former:
-    return _formers.get((props["component"], key_of(props)), Former("other"))
+    return _formers.get((props["component"], asset_key(props)), Former("other"))
 
 
 def _as_listed(jetstream: JetStream, props: Props) -> Live | None:

@@ -9,15 +9,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from eventstack.broker.connection import Destination
 from eventstack.broker.layout import KnownStream
-from eventstack.broker.nats.consumer.kind import plan_consumer
-from eventstack.broker.nats.copy.kind import KIND as COPY
-from eventstack.broker.nats.copy.kind import ON_A_WORK_QUEUE
+from eventstack.broker.nats.consumers import plan_consumer
 from eventstack.broker.nats.fields import Config, to_wire
-from eventstack.broker.nats.jetstream_kind import Site
 from eventstack.broker.nats.settings import DeadLetterSettings, DeliverySettings, StreamSettings
-from eventstack.broker.nats.stream.kind import plan_stream
-from eventstack.broker.nats.stream.link import Link, link_to
+from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND as COPY
+from eventstack.broker.nats.streams import NO_DEAD_LETTERS_ON_WORK_QUEUE, StreamLink, link_to, plan_stream
 from eventstack.broker.nats.subjects import check_name
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.plan import Arrow, Box, Planned
@@ -27,7 +25,7 @@ _ADVISORIES = ("MAX_DELIVERIES", "MSG_TERMINATED")
 
 
 def plan_reader(
-    site: Site,
+    site: Destination,
     stream: Planned | KnownStream,
     name: str,
     settings: DeliverySettings,
@@ -41,7 +39,7 @@ def plan_reader(
         return [consumer]
     link, place = link_to(site, stream), findings.at("deadLetters")
     if link.config.get("retention") == "workqueue":
-        place.error(ON_A_WORK_QUEUE, "Give the stream `retention: interest`, or remove this.")
+        place.error(NO_DEAD_LETTERS_ON_WORK_QUEUE, "Give the stream `retention: interest`, or remove this.")
     if settings.ack_policy == "none":
         place.error("with `ackPolicy: none` no message is ever given up on", "Remove one of them.")
     subjects = [f"$JS.EVENT.ADVISORY.CONSUMER.{event}.{link.name}.{name}" for event in _ADVISORIES]
@@ -69,7 +67,9 @@ def plan_reader(
     return [*keepers, replace(consumer, inputs=consumer.inputs | {"deadLetters": where}, after=after)]
 
 
-def _keeper(site: Site, link: Link, name: str, limits: DeadLetterSettings, base: Config, findings: Findings) -> Planned:
+def _keeper(
+    site: Destination, link: StreamLink, name: str, limits: DeadLetterSettings, base: Config, findings: Findings
+) -> Planned:
     try:
         check_name(name)
     except InvalidError:

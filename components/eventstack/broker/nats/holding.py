@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from eventstack.broker.nats import declarations
-from eventstack.broker.nats.jetstream_kind import key_of
+from eventstack.broker.nats.kind import asset_key
 from eventstack.clients.nats.access import address_of, jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
@@ -51,7 +51,9 @@ class HoldingHandler(Handler):
     def expect(self, wanted: Props, leaving: Sequence[Holding]) -> None:
         if any(each.was.get("stream") == wanted["stream"] for each in leaving):
             jetstream = jetstream_for(wanted["server"])
-            declarations.current.declare(wanted["component"], jetstream, key_of(wanted), self.find(jetstream, wanted))
+            declarations.current.declare(
+                wanted["component"], jetstream, asset_key(wanted), self.find(jetstream, wanted)
+            )
             if wanted.get("isExternal") and (stream := jetstream.stream(wanted["stream"])):
                 declarations.current.read_from.add(stream.identity)
 

@@ -3,8 +3,8 @@
 import argparse
 from dataclasses import dataclass
 
-from eventstack.broker.nats.consumer.given_up import DeadLetter, dead_letters
-from eventstack.broker.nats.consumer.status import consumers_by_name
+from eventstack.broker.nats.replay import DeadLetter, dead_letters
+from eventstack.broker.nats.status import consumers_by_name
 from eventstack.cli.live.arguments import repeated_options
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from eventstack.broker.nats.consumer.given_up import DeadLetter, dead_letters, remove
+from eventstack.broker.nats.replay import DeadLetter, dead_letters, remove
 from eventstack.cli.display import Block, Grid, Line, show
 from eventstack.cli.live.arguments import confirm
 from eventstack.cli.live.consumer import NamedConsumer, find_consumer
-from eventstack.clients.nats.messages import Message
+from eventstack.clients.nats.jetstream import Message
 from eventstack.model.health import rounded_size
 from eventstack.model.problems import EventstackError
 from eventstack.model.wording import counted

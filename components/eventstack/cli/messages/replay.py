@@ -4,13 +4,12 @@ import argparse
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from eventstack.broker.nats.consumer.given_up import DeadLetter, remove
-from eventstack.broker.nats.consumer.replay import Replay, why_gone
+from eventstack.broker.nats.replay import DeadLetter, Replay, remove, why_gone
 from eventstack.cli.display import Line, show
 from eventstack.cli.live.arguments import confirm
 from eventstack.cli.live.consumer import NamedConsumer, find_consumer
+from eventstack.clients.nats.jetstream import sequence_at
 from eventstack.clients.nats.live import Live
-from eventstack.clients.nats.messages import sequence_at
 from eventstack.model.problems import EventstackError
 from eventstack.model.wording import counted, listed
 

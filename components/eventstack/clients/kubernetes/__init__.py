@@ -1,1 +1,1 @@
-"""Kubernetes without Pulumi: its rules for names, manifests as plain dicts, ownership, and a client with a tunnel."""
+"""A client for the Kubernetes API server, with a tunnel to Services."""

@@ -1,18 +1,26 @@
-"""A small client for the API server, on plain dicts. It knows nothing of Pulumi."""
+"""A small client for the API server that works on plain dicts, and the way to it from a resource's inputs."""
 
 import json
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings, Entry, chosen_entries
+from eventstack.clients.kubernetes.kubeconfig import (
+    ClusterError,
+    ClusterSettings,
+    KubeconfigEntry,
+    load_cluster_and_user,
+)
 from eventstack.clients.kubernetes.session import Session
+from eventstack.model.kubernetes.fields import FIELD_MANAGER, FieldPath, sole_manager_patch
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.used_keys import from_base64
-from eventstack.model.waiting import retry
+from eventstack.model.kubernetes.used_keys import UsedKeys, from_base64
+from eventstack.model.problems import EventstackError
+from eventstack.model.sensitive import FromEnv, FromFile
+from eventstack.model.waiting import attempts, retry
 
 T = TypeVar("T")
 
@@ -20,21 +28,26 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 # Before the first answer a failure most likely means a wrong address. After it, a restart is waited out.
 _FIRST_CONTACT_SECONDS = 2
 _RESTART_SECONDS = 60
-_PASSING = (None, 429, 500, 502, 503, 504)
+_RETRIED_STATUSES = (None, 429, 500, 502, 503, 504)  # None means that no answer came
+_CONFLICT_SECONDS = 30
+_WATCH_SECONDS = 1
+_WATCH_READ_TIMEOUT_SECONDS = 5
 
 _FIXES = {
     401: " Log in to the cluster again. With a new `kubernetes:kubeconfig`, run `pulumi refresh --run-program` first.",
     403: " Grant this permission to the deploying user.",
 }
 
-_configured: list[str] = []
+_fallback_kubeconfig: list[str] = []
 _clusters: dict[ClusterSettings, "Cluster"] = {}
 _connecting = threading.Lock()
 
 
-def offer_kubeconfig(kubeconfig: object) -> None:
-    """The config's kubeconfig, which is newer than the copy in a resource's state if it has been rotated."""
-    _configured[:] = [kubeconfig] if isinstance(kubeconfig, str) else [json.dumps(kubeconfig)] if kubeconfig else []
+def set_fallback_kubeconfig(kubeconfig: object) -> None:
+    """Sets the config's kubeconfig, to try after a 401. The copy in a resource's state may predate a rotation."""
+    _fallback_kubeconfig.clear()
+    if kubeconfig:
+        _fallback_kubeconfig.append(kubeconfig if isinstance(kubeconfig, str) else json.dumps(kubeconfig))
 
 
 def connect(settings: ClusterSettings) -> "Cluster":
@@ -49,19 +62,19 @@ class Cluster:
 
     def __init__(self, settings: ClusterSettings) -> None:
         # Chosen once, so that a `kubectl config use-context` cannot move a run to another cluster.
-        self._entry, self._user = chosen_entries(settings)
-        self._settings, self._session = settings, Session(self._entry, self._user)
+        self._cluster_entry, self._user = load_cluster_and_user(settings)
+        self._settings, self._session = settings, Session(self._cluster_entry, self._user)
         self.server = self._session.server
         self._logging_in = threading.Lock()
         self._resources: dict[str, dict[str, Any]] = {}
         self._has_answered = False
 
-    def logged_in(self, action: Callable[[Session], T]) -> T:
-        """Repeats an action that was refused with 401: with renewed credentials, and then with the config's."""
+    def with_session(self, action: Callable[[Session], T]) -> T:
+        """Runs an action. After a 401 it tries again with renewed credentials, and then with the fallback's."""
         session = self._session
         if session.has_expired:
             session = self._renew(session, self._user)
-        for next_user in (lambda: self._user, self._configured_user):
+        for next_user in (lambda: self._user, self._fallback_user):
             try:
                 return action(session)
             except ClusterError as error:
@@ -70,37 +83,37 @@ class Cluster:
             session = self._renew(session, user)
         return action(session)
 
-    def _renew(self, stale: Session, user: Entry) -> Session:
-        """Threads that fail together run the plugin once."""
+    def _renew(self, stale: Session, user: KubeconfigEntry) -> Session:
+        """Logs in again. Threads that fail together run the credential plugin only once."""
         with self._logging_in:
             if self._session is stale or user != self._user:
-                self._session, self._user = Session(self._entry, user), user
+                self._session, self._user = Session(self._cluster_entry, user), user
             return self._session
 
-    def _configured_user(self) -> Entry | None:
-        """Its credentials go only to the server that they are meant for."""
-        if self._settings.kubeconfig and _configured:
+    def _fallback_user(self) -> KubeconfigEntry | None:
+        """Returns the fallback's user only if it is for this server, so that no other server sees its credentials."""
+        if self._settings.kubeconfig and _fallback_kubeconfig:
             with suppress(ClusterError):
-                entry, user = chosen_entries(replace(self._settings, kubeconfig=_configured[0]))
-                return user if entry["server"] == self._entry["server"] else None
+                entry, user = load_cluster_and_user(replace(self._settings, kubeconfig=_fallback_kubeconfig[0]))
+                return user if entry["server"] == self._cluster_entry["server"] else None
         return None
 
     def get(self, identity: ObjectId) -> Manifest | None:
         if (path := self.path(*identity)) is None:
             return None
-        found: Manifest | None = self._unless_missing("GET", path)
+        found: Manifest | None = self._get_or_none(path)
         return found
 
     def select(
         self, api_version: str, kind: str, namespace: str | None, labels: str = "", *, metadata_only: bool = False
     ) -> list[Manifest]:
-        """The objects that match a label selector. A kind that the cluster does not have has none."""
+        """Lists the objects that match a label selector. The list is empty if the cluster lacks the kind."""
         if (path := self.path(api_version, kind, namespace)) is None:
             return []
         items: list[Manifest] = []
         query = {"labelSelector": labels, "limit": "500"}
         while True:
-            page = self.request("GET", path, query, accept=_METADATA_ONLY if metadata_only else "application/json")
+            page = self.request("GET", path, query, headers={"accept": _METADATA_ONLY} if metadata_only else None)
             items += ({**item, "apiVersion": api_version, "kind": kind} for item in page["items"] or ())
             if not page["metadata"].get("continue"):
                 return items
@@ -112,37 +125,47 @@ class Cluster:
 
     def create(self, manifest: Manifest) -> Manifest:
         identity = identify(manifest)
-        created: Manifest = self.request("POST", self._served(identity._replace(name="")), body=manifest)
+        created: Manifest = self.request("POST", self._require_path(identity._replace(name="")), body=manifest)
         return created
 
     def patch(self, identity: ObjectId, patch: Manifest, subresource: str = "") -> None:
-        """A JSON merge patch."""
-        self.request("PATCH", self._served(identity) + (subresource and f"/{subresource}"), body=patch)
+        """Applies a JSON merge patch."""
+        self.request("PATCH", self._require_path(identity) + (subresource and f"/{subresource}"), body=patch)
+
+    def dry_run(self, manifest: Manifest, *, as_new: bool) -> None:
+        """Raises ClusterError if the server would refuse to create the object, or to apply it over the live one."""
+        identity, query = identify(manifest), {"dryRun": "All"}
+        if as_new:
+            self.request("POST", self._require_path(identity._replace(name="")), query, body=manifest, once=True)
+            return
+        query |= {"force": "true", "fieldManager": FIELD_MANAGER}
+        headers = {"content-type": "application/apply-patch+yaml"}
+        self.request("PATCH", self._require_path(identity), query, body=manifest, headers=headers, once=True)
 
     def delete(self, identity: ObjectId, propagation: str = "Background", uid: str | None = None) -> None:
-        """With a `uid`, an object of that name that has another is left alone."""
+        """If `uid` is given, an object with the same name and another UID is left alone."""
         options = {"propagationPolicy": propagation, "preconditions": {"uid": uid}}
         try:
-            self.request("DELETE", self._served(identity), body=options)
+            self.request("DELETE", self._require_path(identity), body=options)
         except ClusterError as error:
             if error.status != 404 and not (uid and error.status == 409):
                 raise
 
     def resources(self, api_version: str) -> dict[str, Any]:
-        """What the server says of each kind in a group's version."""
+        """Returns the discovery entry of each kind in an API version."""
         if api_version not in self._resources:
-            if (listing := self._unless_missing("GET", _root(api_version))) is None:
+            if (listing := self._get_or_none(_api_root(api_version))) is None:
                 return {}
             kinds = {entry["kind"]: entry for entry in listing["resources"] if "/" not in entry["name"]}
             self._resources[api_version] = kinds
         return self._resources[api_version]
 
     def path(self, api_version: str, kind: str, namespace: str | None, name: str = "") -> str | None:
-        """None for a kind that the cluster does not have."""
+        """Returns None if the cluster lacks the kind."""
         if (resource := self.resources(api_version).get(kind)) is None:
             return None
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and resource["namespaced"] else ""
-        return f"{_root(api_version)}{scope}/{resource['name']}" + (name and f"/{quote(name, safe='')}")
+        return f"{_api_root(api_version)}{scope}/{resource['name']}" + (name and f"/{quote(name, safe='')}")
 
     def request(
         self,
@@ -151,54 +174,132 @@ class Cluster:
         query: Mapping[str, str] | None = None,
         *,
         body: object = None,
-        accept: str = "application/json",
+        headers: Mapping[str, str] | None = None,
         once: bool = False,
     ) -> Any:
-        """The answer's JSON, or its text if it is not JSON. With `once`, no outage is waited out."""
+        """Returns the answer's JSON, or its text if it is not JSON. It waits out an outage unless `once` is set."""
+        target = f"{path}?{urlencode({'fieldManager': 'eventstack-steps', **(query or {})})}"
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        all_headers = {"accept": "application/json", "content-type": content_type, **(headers or {})}
         statuses: list[int | None] = []
 
-        def is_passing(error: Exception) -> bool:
+        def send(session: Session) -> Any:
+            response = session.send(method, target, all_headers, 60 if self._has_answered else 15, json=body)
+            self._has_answered = True
+            return _read_answer(response, f"{method} {path}")
+
+        def should_retry(error: Exception) -> bool:
             statuses.append(error.status if isinstance(error, ClusterError) else 0)
             # A server that has just started refuses everyone until it has loaded its roles.
-            return statuses[-1] in _PASSING or (statuses[-1] == 403 and None in statuses)
+            return statuses[-1] in _RETRIED_STATUSES or (statuses[-1] == 403 and None in statuses)
 
         seconds = 0 if once else _RESTART_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS
-        return self.logged_in(
-            lambda session: retry(lambda: self._send(session, method, path, query, body, accept), is_passing, seconds)
-        )
+        return self.with_session(lambda session: retry(lambda: send(session), should_retry, seconds))
 
-    def _send(
-        self, session: Session, method: str, path: str, query: Mapping[str, str] | None, body: object, accept: str
-    ) -> Any:
-        target = f"{path}?{urlencode({'fieldManager': 'eventstack-steps', **(query or {})})}"
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"accept": accept, "content-type": kind}
-        response = session.send(method, target, headers, 60 if self._has_answered else 15, json=body)
-        self._has_answered = True
-        is_json = response.headers.get("content-type", "").startswith("application/json")
-        answer = json.loads(response.data) if is_json else response.data.decode(errors="replace")
-        if response.status >= 400:
-            reason = answer.get("message") if is_json else answer.strip()
-            raise ClusterError(
-                f"the API server refused {method} {path} ({response.status}): {reason}."
-                + _FIXES.get(response.status, ""),
-                response.status,
-            )
-        return answer
-
-    def _unless_missing(self, method: str, path: str, query: Mapping[str, str] | None = None) -> Any:
+    def _get_or_none(self, path: str) -> Any:
         try:
-            return self.request(method, path, query)
+            return self.request("GET", path)
         except ClusterError as error:
             if error.status == 404:
                 return None
             raise
 
-    def _served(self, identity: ObjectId) -> str:
+    def _require_path(self, identity: ObjectId) -> str:
         if (path := self.path(*identity)) is None:
             raise ClusterError(f"the cluster has no kind {identity.kind} in {identity.api_version}. Install its CRD.")
         return path
 
 
-def _root(api_version: str) -> str:
+def _read_answer(response: Any, request: str) -> Any:
+    is_json = response.headers.get("content-type", "").startswith("application/json")
+    answer = json.loads(response.data) if is_json else response.data.decode(errors="replace")
+    if response.status < 400:
+        return answer
+    status = answer if is_json else {"message": answer.strip()}
+    fix = _FIXES.get(response.status, "")
+    raise ClusterError(
+        f"the API server refused {request} ({response.status}): {status.get('message')}.{fix}",
+        response.status,
+        (status.get("details") or {}).get("causes") or (),
+    )
+
+
+def _api_root(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+def watch_object(cluster: Cluster, identity: ObjectId, seconds: float) -> Iterator[Manifest | None]:
+    """Yields the object, or None if it is gone: at once, after each change and every second, until the time is up.
+
+    The watch only speeds up the polling, so it does no harm if a proxy refuses, cuts off or delays it.
+    """
+    may_watch = True
+    for _ in attempts(seconds):
+        live = cluster.get(identity)
+        yield live
+        if live and may_watch:
+            try:
+                yield from _watch_changes(cluster, identity, live["metadata"]["resourceVersion"])
+            except ClusterError:
+                may_watch = False
+
+
+def _watch_changes(cluster: Cluster, identity: ObjectId, since: str) -> Iterator[Manifest]:
+    from urllib3.exceptions import HTTPError
+
+    query = {"watch": "true", "fieldSelector": f"metadata.name={identity.name}", "resourceVersion": since}
+    target = f"{cluster.path(*identity._replace(name=''))}?{urlencode(query | {'timeoutSeconds': _WATCH_SECONDS})}"
+    response = cluster.with_session(
+        lambda session: session.send("GET", target, {}, _WATCH_READ_TIMEOUT_SECONDS, preload_content=False)
+    )
+    with closing(response), suppress(HTTPError, ValueError):
+        if response.status != 200:
+            raise ClusterError(f"the API server refused to watch {identity}", response.status)
+        for event in map(json.loads, response):
+            if event["type"] != "MODIFIED":
+                return  # the next poll tells what became of the object
+            yield event["object"]
+
+
+def cluster_from(settings: Mapping[str, Any] | None) -> Cluster:
+    """Connects with a resource's `cluster` input, which a plan gives as `CLUSTER`."""
+    return connect(ClusterSettings(**(settings or {})))
+
+
+def cluster_address(settings: Mapping[str, Any] | None) -> str:
+    return cluster_from(settings).server
+
+
+def component_owner_mark(context: Mapping[str, Any]) -> str:
+    """Returns the owner mark of a component's objects, from a resource's `owner` and `component` inputs."""
+    return f"{context['owner']}/{context['component']}"
+
+
+def read_reference(value: Any, cluster: Mapping[str, Any] | None) -> Any:
+    """Reads a stored reference to a variable, a file or a Secret's key. Any other value is returned as it is."""
+    if not isinstance(value, Mapping):
+        return value
+    if "env" in value:
+        return FromEnv(env=value["env"]).read()
+    if "file" in value:
+        return FromFile(file=value["file"]).read()
+    if "namespace" not in value:
+        raise EventstackError(f"the reference to the Secret {value['secret']} needs a `namespace` here")
+    secret = ObjectId("v1", "Secret", value["namespace"], value["secret"])
+    stored = UsedKeys("Secret", secret.name, (value["key"],)).read(secret, cluster_from(cluster).get(secret))
+    return from_base64(stored[value["key"]])
+
+
+def retry_on_conflict(read_and_write: Callable[[], None]) -> None:
+    """Repeats a write if another writer changed the object after it was read."""
+    retry(read_and_write, lambda error: getattr(error, "status", None) == 409, _CONFLICT_SECONDS)
+
+
+def take_over_fields(cluster: Cluster, identity: ObjectId, paths: Sequence[FieldPath]) -> None:
+    """Makes us the only manager of these fields, so that our next apply removes those that it does not name."""
+
+    def read_and_write() -> None:
+        if live := cluster.get(identity):
+            cluster.patch(identity, sole_manager_patch(live, paths))
+
+    retry_on_conflict(read_and_write)

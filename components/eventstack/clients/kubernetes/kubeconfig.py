@@ -1,25 +1,36 @@
-"""Finds the cluster and the user that kubectl and the Kubernetes provider would choose."""
+"""Finds the cluster, the user and the credentials that kubectl and the Kubernetes provider would choose.
 
+The `kubernetes` package is slow to import, so it is loaded only to run a credential plugin.
+"""
+
+import base64
 import io
 import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from eventstack.model.documents import load_documents, read_documents
 from eventstack.model.problems import EventstackError
-from eventstack.model.sensitive import as_bytes
+from eventstack.model.sensitive import as_bytes, as_text
 
-Entry = dict[str, Any]
+KubeconfigEntry = dict[str, Any]
+"""One cluster, user or context of a kubeconfig."""
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 class ClusterError(EventstackError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, causes: Sequence[Mapping[str, str]] = ()) -> None:
         super().__init__(message)
         self.status = status
+        self.causes = causes
+        """The `field` and the `message` of each thing that the API server found invalid."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,19 +42,21 @@ class ClusterSettings:
     cluster: str | None = None
 
 
-def chosen_entries(settings: ClusterSettings) -> tuple[Entry, Entry]:
-    """The kubeconfig's cluster and user. Of several files, the first that has a name or a current context wins."""
+def load_cluster_and_user(settings: ClusterSettings) -> tuple[KubeconfigEntry, KubeconfigEntry]:
+    """With several files, the first one that defines a name or a current context wins, as it does for kubectl."""
     try:
-        files = _read(settings.kubeconfig)
+        files = _read_kubeconfigs(settings.kubeconfig)
         if not files and not settings.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return _in_pod()
+            return _service_account_entries()
         current = settings.context or next(filter(None, (file.get("current-context") for _, file in files)), None)
-        if (context := _find(files, "context", current)) is None:
-            cause = "there is no such context" if files else "no file is there, or it is empty"
-        elif (cluster := _find(files, "cluster", settings.cluster or context.get("cluster"))) and cluster.get("server"):
-            return cluster, _find(files, "user", context.get("user")) or {}
-        else:
-            cause = f"there is no cluster `{settings.cluster or context.get('cluster')}` with a `server`"
+        context = _find_entry(files, "context", current)
+        if context is None:
+            raise ClusterError("there is no such context" if files else "no file is there, or it is empty")
+        name = settings.cluster or context.get("cluster")
+        cluster = _find_entry(files, "cluster", name)
+        if not cluster or not cluster.get("server"):
+            raise ClusterError(f"there is no cluster `{name}` with a `server`")
+        return cluster, _find_entry(files, "user", context.get("user")) or {}
     except EventstackError as error:
         cause = str(error).rstrip(".")
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -52,8 +65,8 @@ def chosen_entries(settings: ClusterSettings) -> tuple[Entry, Entry]:
     raise ClusterError(f"cannot load {wanted} from the kubeconfig: {cause}. Check KUBECONFIG and `kubernetes:context`.")
 
 
-def _read(kubeconfig: str | None) -> list[tuple[Path, Entry]]:
-    """Each file that is not empty, after the folder that its paths start from."""
+def _read_kubeconfigs(kubeconfig: str | None) -> list[tuple[Path, KubeconfigEntry]]:
+    """Returns each file that is not empty, with the folder that its relative paths start from."""
     if kubeconfig and ("\n" in kubeconfig or kubeconfig.lstrip().startswith("{")):
         return [(Path(), each.data) for each in load_documents(io.BytesIO(as_bytes(kubeconfig)), "its text")[:1]]
     names = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
@@ -61,19 +74,106 @@ def _read(kubeconfig: str | None) -> list[tuple[Path, Entry]]:
     return [(path.parent, each.data) for path in paths if path.is_file() for each in read_documents(path)[:1]]
 
 
-def _find(files: list[tuple[Path, Entry]], section: str, name: object) -> Entry | None:
+def _find_entry(files: list[tuple[Path, KubeconfigEntry]], section: str, name: object) -> KubeconfigEntry | None:
     for folder, file in files:
         for named in file.get(f"{section}s") or ():
             if named["name"] == name:
                 entry = {key: value for key, value in (named.get(section) or {}).items() if value}
                 if "exec" in entry and os.sep in (command := entry["exec"]["command"]):
                     entry["exec"] = {**entry["exec"], "command": str(folder.absolute() / command)}
-                return entry | {key: str(folder / entry[key]) for key in _PATHS if key in entry}
+                return entry | {key: str(folder / entry[key]) for key in _PATH_KEYS if key in entry}
     return None
 
 
-def _in_pod() -> tuple[Entry, Entry]:
+def _service_account_entries() -> tuple[KubeconfigEntry, KubeconfigEntry]:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = {"server": server, "certificate-authority": str(_SERVICE_ACCOUNT / "ca.crt")}
     return cluster, {"tokenFile": str(_SERVICE_ACCOUNT / "token")}
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    headers: list[tuple[str, str]]
+    cert: str | None
+    key: str | None
+    expiry: datetime | None
+
+
+def load_credentials(cluster: KubeconfigEntry, user: KubeconfigEntry) -> Credentials:
+    """Reads the files and runs the plugin on every call, because credentials expire and are rotated."""
+    token = _read_file(user, "tokenFile") or user.get("token")
+    cert, key = read_pem(user, "client-certificate"), read_pem(user, "client-key")
+    expiry = None
+    if "auth-provider" in user:
+        token = _auth_provider_token(user)
+    elif "exec" in user and not (token or cert):
+        status = _run_plugin(cluster, user["exec"])
+        token, cert, key = status.get("token"), status.get("clientCertificateData"), status.get("clientKeyData")
+        if status.get("expirationTimestamp"):
+            expiry = datetime.fromisoformat(status["expirationTimestamp"]).astimezone()
+    headers = list(_impersonation_headers(user))
+    if token:
+        headers.append(("authorization", f"Bearer {token.strip()}"))
+    elif "username" in user:
+        login = as_bytes(f"{user['username']}:{user.get('password', '')}")
+        headers.append(("authorization", f"Basic {base64.b64encode(login).decode()}"))
+    for name, value in headers:
+        # The HTTP library's own refusal would repeat the value.
+        if re.search(r"[\0-\x1f]", value):
+            what = "token" if name == "authorization" else "user or group to act as"
+            raise ClusterError(f"the kubeconfig's {what} has a line break or a control character in it. Remove that.")
+    return Credentials([(name, as_bytes(value).decode("latin-1")) for name, value in headers], cert, key, expiry)
+
+
+def read_pem(entry: KubeconfigEntry, key: str) -> str | None:
+    inline = entry.get(f"{key}-data")
+    return as_text(base64.b64decode(inline)) if inline else _read_file(entry, key)
+
+
+def _read_file(entry: KubeconfigEntry, key: str) -> str | None:
+    try:
+        return as_text(Path(entry[key]).read_bytes()) if key in entry else None
+    except OSError as error:
+        raise ClusterError(f"cannot read the kubeconfig's `{key}`, {entry[key]}: {error.strerror}. Check it.") from None
+
+
+def _impersonation_headers(user: KubeconfigEntry) -> Iterator[tuple[str, str]]:
+    yield from ((f"impersonate-{name}", user[key]) for key, name in (("as", "user"), ("as-uid", "uid")) if key in user)
+    yield from (("impersonate-group", group) for group in user.get("as-groups", ()))
+    for key, values in user.get("as-user-extra", {}).items():
+        yield from ((f"impersonate-extra-{quote(key, safe='')}", value) for value in values)
+
+
+def _run_plugin(cluster: KubeconfigEntry, plugin: KubeconfigEntry) -> KubeconfigEntry:
+    from kubernetes.config import ConfigException
+    from kubernetes.config.exec_provider import ExecProvider
+    from kubernetes.config.kube_config import ConfigNode
+
+    fix = "Log in and try again."
+    try:
+        status: KubeconfigEntry = ExecProvider(ConfigNode("exec", plugin), None, ConfigNode("cluster", cluster)).run()
+        if status.get("token") or status.get("clientCertificateData"):
+            return status
+        cause = "it gave neither a token nor a certificate"
+    except ConfigException as error:
+        cause = str(error).rstrip(".")
+    except OSError as error:
+        cause, fix = f"cannot run {plugin['command']}: {error.strerror}", plugin.get("installHint") or "Install it."
+    raise ClusterError(f"the kubeconfig's credential plugin failed: {cause}. {fix}")
+
+
+def _auth_provider_token(user: KubeconfigEntry) -> str:
+    """Gets a token from the older `auth-provider` setting, which kubectl still supports for OIDC."""
+    from kubernetes import client, config
+
+    sections = {"context": {"cluster": "it", "user": "it"}, "cluster": {}, "user": user}
+    kubeconfig = {f"{name}s": [{"name": "it", name: entry}] for name, entry in sections.items()}
+    configuration = client.Configuration()
+    try:
+        config.kube_config.KubeConfigLoader(kubeconfig, "it").load_and_set(configuration)
+        return str(configuration.api_key["BearerToken"].removeprefix("Bearer "))
+    except Exception as error:  # the errors of its OAuth and HTTP libraries share no base, and may repeat a token
+        raise ClusterError(
+            f"the kubeconfig's `auth-provider` gave no token ({type(error).__name__}). Log in and try again."
+        ) from None

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, watch_object
 from eventstack.clients.kubernetes.diagnosis import Diagnosis, Obstacle, Patience
-from eventstack.clients.kubernetes.watching import follow
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation
 from eventstack.model.kubernetes.workloads import condition, is_rolled_out
 from eventstack.model.problems import EventstackError
@@ -16,7 +15,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, say: Callable[[str], None]) -> None:
     patience = Patience(lambda obstacle: say(f"{identity} is still waited for: {obstacle.told()}"))
     most_available = 0
-    for live in follow(cluster, identity, timeout):
+    for live in watch_object(cluster, identity, timeout):
         if live is None:
             raise EventstackError(f"{identity} was deleted before it was ready. Run `pulumi up` again")
         if is_rolled_out(live):

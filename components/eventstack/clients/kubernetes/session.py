@@ -1,12 +1,11 @@
-"""Connections to the API server under one login: its TLS and its proxy, for requests and for the tunnel alike."""
+"""Connects to the API server with one set of credentials. Requests and the tunnel share its TLS and proxy settings."""
 
 import ssl
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from eventstack.clients.kubernetes.credentials import obtain, pem
-from eventstack.clients.kubernetes.kubeconfig import ClusterError, Entry
+from eventstack.clients.kubernetes.kubeconfig import ClusterError, KubeconfigEntry, load_credentials, read_pem
 from eventstack.clients.tls import client_context
 from eventstack.model.problems import EventstackError
 
@@ -14,12 +13,12 @@ _NEVER_PROXIED = "localhost,127.0.0.0/8,::1"
 
 
 class Session:
-    def __init__(self, cluster: Entry, user: Entry) -> None:
+    def __init__(self, cluster: KubeconfigEntry, user: KubeconfigEntry) -> None:
         try:
             self.server = _with_scheme(cluster["server"], "https").rstrip("/")
-            self.credentials = obtain(cluster, user)
+            self.credentials = load_credentials(cluster, user)
             self._tls = client_context(
-                pem(cluster, "certificate-authority"),
+                read_pem(cluster, "certificate-authority"),
                 self.credentials.cert,
                 self.credentials.key,
                 bad_ca="the kubeconfig's `certificate-authority` holds no certificate in PEM. Correct it.",
@@ -28,7 +27,7 @@ class Session:
             if cluster.get("insecure-skip-tls-verify"):
                 self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
             self._server_name = cluster.get("tls-server-name")
-            self._proxy = cluster.get("proxy-url") or _ambient_proxy(self.server)
+            self._proxy = cluster.get("proxy-url") or _proxy_from_environment(self.server)
             self._pool = self._new_pool()
         except EventstackError as error:
             raise ClusterError(str(error)) from None
@@ -42,7 +41,7 @@ class Session:
         return self.credentials.expiry is not None and self.credentials.expiry <= datetime.now(UTC)
 
     def send(self, method: str, target: str, headers: dict[str, str], seconds: float, **options: Any) -> Any:
-        """Gives urllib3's response, whatever its status."""
+        """Returns urllib3's response, whatever its status."""
         import urllib3
 
         pool = options.pop("pool", self._pool)
@@ -58,7 +57,7 @@ class Session:
             ) from None
 
     def websocket(self, target: str, protocol: str) -> Any:
-        """websocket-client knows fewer proxies than urllib3, so it takes over the socket of a finished request."""
+        """Opens a WebSocket on the socket of a finished request, because websocket-client supports fewer proxies."""
         import websocket
 
         with self._new_pool() as pool:
@@ -68,7 +67,7 @@ class Session:
             if connection is None or connection.sock is None:
                 raise ConnectionError("the connection was not kept open")
             stream, connection.sock = connection.sock, None
-        # It writes headers as UTF-8, and http.client as Latin-1.
+        # websocket-client writes headers as UTF-8, whereas http.client writes them as Latin-1.
         headers = [f"{name}: {value}".encode("latin-1").decode() for name, value in self.credentials.headers]
         url = self.server.replace("http", "ws", 1) + target
         opened = websocket.create_connection(
@@ -107,8 +106,8 @@ def _with_scheme(url: str, scheme: str = "http") -> str:
     return url if "://" in url else f"{scheme}://{url}"
 
 
-def _ambient_proxy(server: str) -> str | None:
-    """By HTTPS_PROXY and NO_PROXY. A `proxy-url` obeys neither."""
+def _proxy_from_environment(server: str) -> str | None:
+    """Applies HTTPS_PROXY and NO_PROXY. Neither affects a kubeconfig that has a `proxy-url`."""
     from urllib.request import getproxies_environment
 
     proxies = getproxies_environment()

@@ -13,13 +13,13 @@ from eventstack.clients.kubernetes.session import Session
 from eventstack.model.kubernetes.manifests import ObjectId
 from eventstack.model.kubernetes.names import service_address
 
-_DATA_CHANNEL = 0  # the other one carries errors
+_DATA_CHANNEL = 0  # the other channel carries errors
 
 
 class Route:
-    """Where to dial for an address: the address itself, or for a Service's a port on loopback that leads to its pods.
+    """Tells where to dial for an address. For a Service, that is a port on loopback which is forwarded to its pods.
 
-    It serves the pods that were ready when it was made. After a failure, make another.
+    A route uses the pods that were ready when it was made, so make a new one after a failure.
     """
 
     def __init__(self, host: str, port: int, cluster: ClusterSettings | None) -> None:
@@ -59,19 +59,19 @@ class Route:
         with local, suppress(OSError, WebSocketException):
             local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
-                with closing(self._open_any()) as remote:
+                with closing(self._forward_to_any_pod()) as remote:
                     self._relay(local, remote)
             except ClusterError as error:
                 self.failure = error
 
-    def _open_any(self) -> Any:
+    def _forward_to_any_pod(self) -> Any:
         for pod in self._pods[:-1]:
             with suppress(ClusterError):
-                return self._cluster.logged_in(partial(self._open, *pod))
-        return self._cluster.logged_in(partial(self._open, *self._pods[-1]))
+                return self._cluster.with_session(partial(self._forward_to_pod, *pod))
+        return self._cluster.with_session(partial(self._forward_to_pod, *self._pods[-1]))
 
-    def _open(self, pod: str, port: int, session: Session) -> Any:
-        # Not `kubernetes.stream.portforward`, which hangs when the server speaks first.
+    def _forward_to_pod(self, pod: str, port: int, session: Session) -> Any:
+        # `kubernetes.stream.portforward` cannot be used: it hangs when the server speaks first.
         from websocket import WebSocketException
 
         path = f"/api/v1/namespaces/{self._namespace}/pods/{pod}/portforward?ports={port}"
@@ -90,13 +90,13 @@ class Route:
             ) from None
 
     def _relay(self, local: socket.socket, remote: Any) -> None:
-        begun: set[int] = set()
+        opened_channels: set[int] = set()
         with self._selector(local, remote.sock) as selector:
             while True:
                 ready = [remote.sock] if _has_buffered(remote.sock) else _readable(selector)
                 if self._closed in ready:
                     return
-                if remote.sock in ready and not _pass_frame(remote, local, begun):
+                if remote.sock in ready and not _forward_frame(remote, local, opened_channels):
                     return
                 if local in ready:
                     if not (data := local.recv(65536)):
@@ -121,15 +121,15 @@ def _readable(selector: selectors.BaseSelector) -> list[object]:
     return [key.fileobj for key, _ in selector.select()]
 
 
-def _pass_frame(remote: Any, local: socket.socket, begun: set[int]) -> bool:
-    """False at the end of the stream."""
+def _forward_frame(remote: Any, local: socket.socket, opened_channels: set[int]) -> bool:
+    """Forwards one frame to the local socket. Returns False at the end of the stream."""
     from websocket import ABNF
 
     opcode, frame = remote.recv_data(control_frame=True)
     if opcode == ABNF.OPCODE_BINARY and frame:
         channel, payload = frame[0], frame[1:]
-        if channel not in begun:
-            begun.add(channel)  # a channel's first frame only repeats the port
+        if channel not in opened_channels:
+            opened_channels.add(channel)  # a channel's first frame only repeats the port
         elif channel == _DATA_CHANNEL:
             local.sendall(payload)
         elif payload:
@@ -138,7 +138,7 @@ def _pass_frame(remote: Any, local: socket.socket, begun: set[int]) -> bool:
 
 
 def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> list[tuple[str, int]]:
-    """Each with the port that the Service's port leads to."""
+    """Returns the name of each ready pod, with the target port behind the Service's port."""
     identity = ObjectId("v1", "Service", namespace, service)
     if (found := cluster.get(identity)) is None:
         raise ClusterError(f"{identity} does not exist. Check the address and `kubernetes:context`.")
@@ -151,10 +151,10 @@ def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> li
         raise ClusterError(f"{identity} has no TCP port {port}. Use one of: {', '.join(map(str, names))}.")
     pods: list[tuple[str, int]] = []
     labels = f"kubernetes.io/service-name={service}"
-    for group in cluster.select("discovery.k8s.io/v1", "EndpointSlice", namespace, labels):
-        targets = {entry.get("name", ""): entry.get("port") for entry in group.get("ports") or ()}
+    for endpoint_slice in cluster.select("discovery.k8s.io/v1", "EndpointSlice", namespace, labels):
+        targets = {entry.get("name", ""): entry.get("port") for entry in endpoint_slice.get("ports") or ()}
         if target := port if is_headless else targets.get(names[port]):
-            pods += [(endpoint["targetRef"]["name"], target) for endpoint in _ready_endpoints(group)]
+            pods += [(endpoint["targetRef"]["name"], target) for endpoint in _ready_endpoints(endpoint_slice)]
     if not pods:
         raise ClusterError(f"{identity} has no ready pod. Check `kubectl get pods --namespace {namespace}`.")
     return sorted(set(pods))

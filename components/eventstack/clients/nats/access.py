@@ -5,11 +5,10 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.clients.kubernetes.access import cluster_address, reveal
+from eventstack.clients.kubernetes.cluster import cluster_address, read_reference
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.nats.connection import Connection, connection_for
+from eventstack.clients.nats.connection import Connection, Login, Tls, connection_for
 from eventstack.clients.nats.jetstream import JetStream
-from eventstack.clients.nats.login import Login, Tls
 from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.problems import EventstackError, InvalidError
@@ -38,7 +37,7 @@ def address_of(server: Mapping[str, Any]) -> str:
 
 def _url(server: Mapping[str, Any]) -> BrokerUrl:
     try:
-        return parse_url(reveal(server.get("url"), server.get("cluster")))
+        return parse_url(read_reference(server.get("url"), server.get("cluster")))
     except InvalidError as error:
         raise EventstackError(f"the broker's `url`: {error}") from None
 
@@ -49,7 +48,7 @@ def _is_tunnelled(server: Mapping[str, Any], url: BrokerUrl) -> bool:
 
 def _login(server: Mapping[str, Any]) -> Login:
     def value(settings: Mapping[str, Any], key: str) -> Any:
-        return reveal(settings.get(key), server.get("cluster"))
+        return read_reference(settings.get(key), server.get("cluster"))
 
     url = _url(server)
     if url.scheme == "kafka":

@@ -1,4 +1,4 @@
-"""One connection for each server, shared by all threads through a background event loop."""
+"""Connects and logs in to NATS. All threads share one connection for each login, on a background event loop."""
 
 import asyncio
 import re
@@ -9,20 +9,30 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from eventstack.clients.kubernetes.tunnel import Route
-from eventstack.clients.nats.login import Login, explain
 from eventstack.model.broker_url import Address, parse_url
 from eventstack.model.problems import EventstackError
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
 
+import base64
+import ssl
+from dataclasses import dataclass
+
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
+from eventstack.clients.tls import client_context
+from eventstack.model.sensitive import as_bytes
+
 T = TypeVar("T")
 
+CONNECT_SECONDS = 4
+
+_CREDS_BLOCK = re.compile(r"---BEGIN[^\n]*\n\s*([\w.=-]+)\s+-{3,}END")
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "([^"]+)"')
 _SLOW_FAILURE_SECONDS = 2
 _REMEMBER_FAILURE_SECONDS = 15
 
-_connections: dict[Login, "Connection"] = {}
+_connections: dict["Login", "Connection"] = {}
 _loops: list[asyncio.AbstractEventLoop] = []
 _starting = threading.Lock()
 
@@ -35,12 +45,90 @@ class DeniedError(EventstackError):
     pass
 
 
-class NotYetError(Exception):
-    """An obstacle that may pass. The request may or may not have been carried out."""
+class TemporaryError(Exception):
+    """A failure that is worth retrying. The server may or may not have carried out the request."""
 
 
 class NoResponderError(Exception):
     pass
+
+
+@dataclass(frozen=True, repr=False)
+class Tls:
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    server_name: str | None = None
+    handshake_first: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Login:
+    addresses: tuple[Address, ...]
+    username: str | None = None
+    password: str | None = None
+    token: str | None = None
+    nkey: str | None = None
+    creds: str | None = None
+    tls: Tls | None = None
+    inbox_prefix: str | None = None
+    cluster: ClusterSettings | None = None
+    """`*.svc` addresses are reached through this cluster's API server. Without it they are dialled directly."""
+
+    def connect_options(self, host: str) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "name": "eventstack",
+            "user": self.username,
+            "password": self.password,
+            "token": self.token,
+            "inbox_prefix": self.inbox_prefix or "_INBOX",
+            "tls_hostname": (self.tls and self.tls.server_name) or host,
+            # nats-py's own retries take two minutes over a closed port, and hide the cause.
+            "allow_reconnect": False,
+            "max_reconnect_attempts": 1,
+            "reconnect_time_wait": 0,
+            "connect_timeout": CONNECT_SECONDS,
+        }
+        if self.tls:
+            options |= {"tls": _ssl_context(self.tls), "tls_handshake_first": self.tls.handshake_first}
+        if self.nkey:
+            _key_pair(self.nkey, "`nkey` is not an nkey seed. Give the line that starts with `SU`.")
+            options["nkeys_seed_str"] = self.nkey
+        if self.creds:
+            options |= _creds_options(self.creds)
+        return options
+
+
+def _key_pair(seed: str, error_message: str) -> Any:
+    import nkeys
+
+    try:
+        return nkeys.from_seed(bytearray(as_bytes(seed.strip())))
+    except (nkeys.NkeysError, ValueError, IndexError):
+        raise EventstackError(error_message) from None
+
+
+def _creds_options(creds: str) -> dict[str, Any]:
+    error_message = "`creds` is not a NATS credentials file. Give the whole file, with its JWT and its seed."
+    blocks = _CREDS_BLOCK.findall(creds)
+    if len(blocks) != 2:
+        raise EventstackError(error_message)
+    jwt, seed = blocks
+    key_pair = _key_pair(seed, error_message)
+    return {
+        "user_jwt_cb": jwt.encode,
+        "signature_cb": lambda nonce: base64.b64encode(key_pair.sign(nonce.encode())),
+    }
+
+
+def _ssl_context(tls: Tls) -> ssl.SSLContext:
+    return client_context(
+        tls.ca,
+        tls.cert,
+        tls.key,
+        bad_ca="`tls.ca` holds no certificate in PEM. Check what it refers to.",
+        bad_pair="`tls.cert` and `tls.key` are not a pair in PEM, or the key is encrypted. Check what they refer to.",
+    )
 
 
 def connection_for(login: Login) -> "Connection":
@@ -63,18 +151,19 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class Connection:
-    """Connects when first used, and again after a loss."""
+    """Connects when it is first used, and again after the connection was lost."""
 
     def __init__(self, login: Login) -> None:
         self.name = f"NATS at {','.join(map(str, login.addresses))}"
         self.info: dict[str, Any] = {}
-        """What the server last said of itself. Empty until it has been reached."""
+        """The INFO that the server sent on connecting. It is empty until a server has been reached."""
         self._login = login
         self._client: Client | None = None
         self._route: Route | None = None
         self._connecting = asyncio.Lock()
-        self._failure = (0.0, "")
-        self._waiting: dict[asyncio.Future[Exception], str] = {}
+        self._last_failure = ""
+        self._no_redial_before = 0.0
+        self._pending: dict[asyncio.Future[Exception], str] = {}
         self._inbox_denial: DeniedError | None = None
 
     @property
@@ -94,7 +183,7 @@ class Connection:
         if self._inbox_denial:
             raise self._inbox_denial
         interruption: asyncio.Future[Exception] = asyncio.Future()
-        self._waiting[interruption] = subject
+        self._pending[interruption] = subject
         reply = asyncio.ensure_future(client.request(subject, payload, timeout))
         try:
             await asyncio.wait((reply, interruption), return_when=asyncio.FIRST_COMPLETED)
@@ -106,31 +195,32 @@ class Connection:
         except errors.MaxPayloadError:
             raise EventstackError(f"the config is larger than {self.name} takes. Shorten it.") from None
         except (errors.Error, OSError, asyncio.CancelledError):
-            raise NotYetError("no answer came") from None
+            raise TemporaryError("no answer came") from None
         finally:
             reply.cancel()
-            del self._waiting[interruption]
+            del self._pending[interruption]
 
     async def _connected(self) -> "Client":
         async with self._connecting:
             if self._client is not None and self._client.is_connected:
                 return self._client
-            # Otherwise each of a hundred streams would wait for the same dead address.
-            if time.monotonic() < self._failure[0]:
-                raise UnreachableError(self._failure[1])
+            if time.monotonic() < self._no_redial_before:
+                raise UnreachableError(self._last_failure)
             started, causes = time.monotonic(), []
-            for address in dict.fromkeys((*self._login.addresses, *self._other_members())):
+            for address in dict.fromkeys((*self._login.addresses, *self._advertised_addresses())):
                 try:
                     return await self._dial(address)
                 except UnreachableError as error:
                     causes.append(f"cannot connect to NATS at {address}: {error}")
             await self._disconnect()
-            is_slow = time.monotonic() - started > _SLOW_FAILURE_SECONDS
-            self._failure = (time.monotonic() + _REMEMBER_FAILURE_SECONDS if is_slow else 0, "\n".join(causes))
-            raise UnreachableError(self._failure[1])
+            self._last_failure = "\n".join(causes)
+            if time.monotonic() - started > _SLOW_FAILURE_SECONDS:
+                # Otherwise each of a hundred streams would wait for the same dead address.
+                self._no_redial_before = time.monotonic() + _REMEMBER_FAILURE_SECONDS
+            raise UnreachableError(self._last_failure)
 
-    def _other_members(self) -> list[Address]:
-        """Of the cluster that we were connected to. Behind a tunnel, their addresses would lead elsewhere."""
+    def _advertised_addresses(self) -> list[Address]:
+        """Returns the other servers that the last one advertised. Their addresses are useless behind a tunnel."""
         urls = () if self._login.cluster else self.info.get("connect_urls", ())
         return [parse_url(f"nats://{url}").addresses[0] for url in urls]
 
@@ -139,7 +229,7 @@ class Connection:
 
         await self._disconnect()
         is_given = address in self._login.addresses
-        options = self._login.options((address if is_given else self._login.addresses[0]).host)
+        options = self._login.connect_options((address if is_given else self._login.addresses[0]).host)
         try:
             route = self._route = await asyncio.to_thread(Route, *address, self._login.cluster)
         except EventstackError as error:
@@ -150,16 +240,16 @@ class Connection:
 
         async def on_error(error: Exception) -> None:
             reported[:] = [error]
-            self._notice_denial(str(error).lower())
+            self._fail_denied_requests(str(error).lower())
 
         try:
-            await client.connect(url, error_cb=on_error, closed_cb=self._notice_loss, **options)
+            await client.connect(url, error_cb=on_error, closed_cb=self._fail_pending_requests, **options)
         except (errors.Error, OSError, ValueError) as error:
-            cause = route.failure or explain(reported[0] if reported else error, _info(client))
+            cause = route.failure or _explain_failure(reported[0] if reported else error, _server_info(client))
             raise UnreachableError(str(cause)) from None
         if not client.is_connected:
-            raise UnreachableError(explain(ConnectionResetError(), _info(client)))
-        self.info = _info(client)
+            raise UnreachableError(_explain_failure(ConnectionResetError(), _server_info(client)))
+        self.info = _server_info(client)
         return client
 
     async def _disconnect(self) -> None:
@@ -173,8 +263,8 @@ class Connection:
             self._route.close()
         self._client = self._route = self._inbox_denial = None
 
-    def _notice_denial(self, message: str) -> None:
-        """A denied request gets no reply; the server says so only here, and nats-py puts it in lower case."""
+    def _fail_denied_requests(self, message: str) -> None:
+        """Fails the requests that the server denied. It sends them no reply, only an error on the connection."""
         if (denial := _DENIAL.search(message)) is None:
             return
         if denial[1] == "subscription":
@@ -182,18 +272,49 @@ class Connection:
                 f"{self.name} denies this user the permission to subscribe to its replies, on "
                 f"`{self._login.inbox_prefix or '_INBOX'}.>`. Allow that, or set `inboxPrefix`."
             )
-        for interruption, subject in self._waiting.items():
+        for interruption, subject in self._pending.items():
             # The server may have taken a domain out of the subject.
             is_denied = subject.lower().partition(".api.")[2] == denial[2].partition(".api.")[2]
             if (self._inbox_denial or is_denied) and not interruption.done():
                 fix = f"{self.name} denies this user the permission to publish to `{subject}`. Allow that."
                 interruption.set_result(self._inbox_denial or DeniedError(fix))
 
-    async def _notice_loss(self) -> None:
-        for interruption in self._waiting:
+    async def _fail_pending_requests(self) -> None:
+        for interruption in self._pending:
             if not interruption.done():
-                interruption.set_result(NotYetError("no answer came"))
+                interruption.set_result(TemporaryError("no answer came"))
 
 
-def _info(client: "Client") -> dict[str, Any]:
+def _server_info(client: "Client") -> dict[str, Any]:
     return dict(client._server_info)  # nats-py shows only the version
+
+
+def _explain_failure(error: BaseException, server_info: dict[str, Any]) -> str:
+    """Says why connecting failed and how to fix it. `server_info` is empty if the server sent no INFO."""
+    from nats.errors import SecureConnWantedError
+
+    text = str(error).lower()
+    causes = (
+        ("authorization violation" in text, "it refused the credentials. Check the password, token, nkey or creds."),
+        ("authentication" in text, "the credentials have expired or were revoked. Renew them."),
+        ("maximum" in text and "connections" in text, "it has no connection to spare. Raise `max_connections`."),
+        (isinstance(error, SecureConnWantedError), "it offers no TLS. Turn that on there, or remove `tls`."),
+        (
+            isinstance(error, ssl.SSLCertVerificationError),
+            f"its certificate is not trusted ({getattr(error, 'verify_message', '')}). "
+            "Check `tls.ca` and `tls.serverName`.",
+        ),
+        (server_info.get("tls_verify"), "it did not accept the client's certificate. Check `tls.cert` and `tls.key`."),
+        (isinstance(error, ssl.SSLError), f"TLS failed ({getattr(error, 'reason', '')}). Check `tls`."),
+        (
+            server_info and isinstance(error, ConnectionError),
+            "it hung up after its greeting, as it does with no connection to spare. Check `max_connections`.",
+        ),
+        (isinstance(error, ConnectionRefusedError), "the connection was refused. Check the address and the server."),
+        (
+            isinstance(error, TimeoutError) or "empty response" in text,
+            "nothing there answered as NATS does. Check the address, the network and `tls.handshakeFirst`.",
+        ),
+    )
+    fallback = f"{getattr(error, 'strerror', None) or error}. Check the address and the network."
+    return next((cause for applies, cause in causes if applies), fallback)

@@ -1,15 +1,26 @@
 """JetStream's API. Only a real not-found gives None; an election or a restart is waited out."""
 
+import base64
 import json
+import math
 import re
+import threading
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
 from eventstack.broker.nats.fields import Config, Version
-from eventstack.clients.nats.connection import Connection, DeniedError, NoResponderError, NotYetError, UnreachableError
-from eventstack.clients.nats.listings import Listings, has_leader
+from eventstack.clients.nats.connection import (
+    Connection,
+    DeniedError,
+    NoResponderError,
+    TemporaryError,
+    UnreachableError,
+)
 from eventstack.clients.nats.live import Live, Mark, with_real_start
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import retry
@@ -128,8 +139,8 @@ class JetStream:
         if once:
             return ask()
         try:
-            return retry(ask, lambda error: isinstance(error, NotYetError), self._patience)
-        except NotYetError as obstacle:
+            return retry(ask, lambda error: isinstance(error, TemporaryError), self._patience)
+        except TemporaryError as obstacle:
             raise UnreachableError(
                 f"{self.name} did not serve {api} within {self._patience()} s: {obstacle}. "
                 "Check that its servers are running, and try again."
@@ -148,14 +159,14 @@ class JetStream:
         except NoResponderError:
             raise self._no_responder() from None
         except UnreachableError as lost:
-            raise (NotYetError(str(lost).rstrip(".")) if self.connection.info else lost) from None
+            raise (TemporaryError(str(lost).rstrip(".")) if self.connection.info else lost) from None
         if (error := answer.get("error")) is None:
             if answer.get("missing") or (".INFO." in api and not has_leader(answer)):
-                raise NotYetError("its replicas have no leader")
+                raise TemporaryError("its replicas have no leader")
             return answer
         code = error.get("err_code", 0)
         if code in _TEMPORARY or (code == _NO_PEERS and waited < _JOINING_SECONDS):
-            raise NotYetError(error["description"])
+            raise TemporaryError(error["description"])
         if code in _TURNED_OFF:
             raise RefusedError(f"JetStream is turned off for this account on {self.name}. Turn it on there.", code)
         raise RefusedError(f"{self.name} refused {api}: {error['description']} ({code}).", code)
@@ -166,4 +177,120 @@ class JetStream:
             return EventstackError(f"{self.name} reaches no JetStream domain `{self._domain}`. Check `domain`.")
         if not info.get("jetstream"):
             return EventstackError(f"JetStream is turned off on {self.name}. Start the server with `--jetstream`.")
-        return NotYetError("JetStream has not started")
+        return TemporaryError("JetStream has not started")
+
+
+FEWEST_NAMES = 16
+_NAMES_PER_PAGE = 4
+_FRESH_SECONDS = 5
+
+Pages = Callable[[str], Iterator[dict[str, Any]]]
+
+
+@dataclass
+class _Listing:
+    wanted: set[str] = field(default_factory=set)
+    """The names that were asked for since it was last read, or anything was written."""
+    price: float = FEWEST_NAMES
+    """How many of them make it worth reading: a few streams of ours may stand among thousands."""
+    infos: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fresh_until: float = 0
+    greeting: object = None
+    """Tells the connection that it came by from a later one, behind which the server may have restarted."""
+
+
+class Listings:
+    """What it gives may be a few seconds old, so nothing is written or deleted on its word."""
+
+    def __init__(self, connection: Connection, pages: Pages) -> None:
+        self._connection, self._pages = connection, pages
+        self._by_api: dict[str, _Listing] = defaultdict(_Listing)
+        self._lock = threading.Lock()
+
+    def find(self, stream: str, consumer: str | None) -> Live | None:
+        """None says only that the server has to be asked."""
+        api, name = (f"CONSUMER.LIST.{stream}", consumer) if consumer else ("STREAM.LIST", stream)
+        with self._lock:
+            if not self._is_fresh(listing := self._by_api[api]):
+                listing.infos = {}
+                listing.wanted.add(name)
+                if len(listing.wanted) >= listing.price:
+                    self._read(api, listing)
+            return Live.from_info(listing.infos[name]) if name in listing.infos else None
+
+    def forget(self) -> None:
+        with self._lock:
+            for listing in self._by_api.values():
+                listing.wanted, listing.fresh_until = set(), 0
+
+    def _is_fresh(self, listing: _Listing) -> bool:
+        is_same_connection = self._connection.is_open and self._connection.info is listing.greeting
+        return is_same_connection and time.monotonic() < listing.fresh_until
+
+    def _read(self, api: str, listing: _Listing) -> None:
+        began, infos = time.monotonic(), list[dict[str, Any]]()
+        try:
+            for page in self._pages(api):
+                listing.price = max(FEWEST_NAMES, _NAMES_PER_PAGE * page["total"] / (page.get("limit") or 1))
+                if len(listing.wanted) < listing.price:
+                    return
+                infos += page.get("streams") or page.get("consumers") or ()
+        except (EventstackError, TemporaryError):  # it is closed to this user, or somebody's stream is down
+            listing.price = math.inf
+            return
+        listing.infos = {info.get("name") or info["config"]["name"]: info for info in infos if has_leader(info)}
+        listing.wanted, listing.fresh_until, listing.greeting = set(), began + _FRESH_SECONDS, self._connection.info
+
+
+def has_leader(info: dict[str, Any]) -> bool:
+    """True also where there are no replicas."""
+    group = info.get("cluster", {})
+    return bool(group.get("leader") or not group.get("name"))
+
+
+@dataclass(frozen=True)
+class Message:
+    sequence: int
+    subject: str
+    time: str
+    headers: bytes
+    body: bytes
+
+    @property
+    def instant(self) -> datetime:
+        return datetime.fromisoformat(self.time)
+
+
+def message_at(jetstream: JetStream, stream: str, sequence: int) -> Message | None:
+    return _get(jetstream, stream, {"seq": sequence})
+
+
+def next_message(jetstream: JetStream, stream: str, start: int, filters: Sequence[str] = ()) -> Message | None:
+    """The first from this sequence on that passes one of the filters."""
+    found = (_get(jetstream, stream, {"seq": start, "next_by_subj": each}) for each in filters or [">"])
+    return min(filter(None, found), key=lambda message: message.sequence, default=None)
+
+
+def all_messages(jetstream: JetStream, stream: Live) -> Iterator[Message]:
+    """As far as the stream went when it was looked up."""
+    start, last = 1, stream.info["state"]["last_seq"]
+    while start <= last and (message := next_message(jetstream, stream.stream, start)) and message.sequence <= last:
+        yield message
+        start = message.sequence + 1
+
+
+def sequence_at(jetstream: JetStream, stream: Live, instant: datetime) -> int:
+    """No message from this sequence on is older. By halving, since only NATS 2.11 and later can be asked."""
+    low, high = max(stream.info["state"]["first_seq"], 1), stream.info["state"]["last_seq"] + 1
+    while low < high:
+        message = next_message(jetstream, stream.stream, middle := (low + high) // 2)
+        low, high = (message.sequence + 1, high) if message and message.instant < instant else (low, middle)
+    return int(low)
+
+
+def _get(jetstream: JetStream, stream: str, request: dict[str, object]) -> Message | None:
+    if (answer := jetstream.look_up(f"STREAM.MSG.GET.{stream}", request)) is None:
+        return None
+    stored = answer["message"]
+    headers, body = (base64.b64decode(stored.get(part) or "") for part in ("hdrs", "data"))
+    return Message(stored["seq"], stored["subject"], stored["time"], headers, body)

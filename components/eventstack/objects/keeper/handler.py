@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import pulumi
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.access import cluster_from, owner_in
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, component_owner_mark
 from eventstack.engine.guard import lists
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard import consent
@@ -29,7 +28,7 @@ class KeeperHandler(Handler):
         context, staying = news["context"], {*news["objects"], *news["retained"]}
         if pulumi.contains_unknowns(context):
             return news | {"leftovers": olds.get("leftovers", {})}
-        title, cluster, owner = context["component"], cluster_from(context["cluster"]), owner_in(context)
+        title, cluster, owner = context["component"], cluster_from(context["cluster"]), component_owner_mark(context)
         lists.weigh({title: _unweighed(olds | {"context": context})}, {title: _unweighed(news)})
         former = olds.get("leftovers", {}) | olds.get("objects", {})
         leaving = _live(cluster, {key: version for key, version in former.items() if key not in staying})
@@ -55,7 +54,7 @@ class KeeperHandler(Handler):
     def delete(self, props: Props) -> None:
         lists.stand_in_for_guards()
         context = props["context"]
-        title, cluster, owner = context["component"], cluster_from(context["cluster"]), owner_in(context)
+        title, cluster, owner = context["component"], cluster_from(context["cluster"]), component_owner_mark(context)
         found = _live(cluster, props["leftovers"] | props["objects"])
         ours = {key: live for key, live in found.items() if is_ours(live, owner)}
         lists.weigh({title: _listed(props)}, {})

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eventstack.broker.nats.bucket.kind import bucket_of, is_object_store, reworded
+from eventstack.broker.nats.buckets import bucket_name_of, in_bucket_terms, is_object_store
 from eventstack.broker.nats.converging import Change
 from eventstack.broker.nats.stream.handler import StreamHandler
 from eventstack.clients.nats.jetstream import JetStream
@@ -24,14 +24,14 @@ class BucketHandler(StreamHandler):
     noun = "bucket"
 
     def called(self, key: str) -> str:
-        return bucket_of(key)
+        return bucket_name_of(key)
 
     def amount(self, jetstream: JetStream, live: Live) -> str:
         return _objects(jetstream, live) if is_object_store(live.stream) else _keys(jetstream, live)
 
     def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
         for loss in super().losses(olds, props, change):
-            effect = reworded(loss.effect)
+            effect = in_bucket_terms(loss.effect)
             if is_object_store(props["stream"]):  # an object is many messages, and broken without any one
                 effect = re.sub("dropping .*", "dropping objects or parts of them", effect)
             yield replace(loss, effect=effect)
@@ -49,7 +49,7 @@ def _keys(jetstream: JetStream, live: Live) -> str:
 
 
 def _objects(jetstream: JetStream, live: Live) -> str:
-    subjects = jetstream.subject_counts(live.stream, f"$O.{bucket_of(live.stream)}.M.>")
+    subjects = jetstream.subject_counts(live.stream, f"$O.{bucket_name_of(live.stream)}.M.>")
     if len(subjects) > _MOST_READ:
         return f"up to {counted(len(subjects), 'object')}"
     present = sum(not json.loads(_last(jetstream, live, each, "data") or "{}").get("deleted") for each in subjects)

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from eventstack.broker.nats import declarations
-from eventstack.broker.nats.consumer import position
+from eventstack.broker.nats import declarations, position
 from eventstack.broker.nats.converging import Change, JetStreamHandler
 from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in_consumer
-from eventstack.broker.nats.jetstream_kind import key_of
+from eventstack.broker.nats.kind import asset_key
 from eventstack.broker.nats.losses import consumer_update_losses
 from eventstack.broker.nats.pushes import consumer_clashes
 from eventstack.broker.nats.subjects import overlap, passes
@@ -110,7 +109,7 @@ class ConsumerHandler(JetStreamHandler):
         return replace(live, config=live.config | {_PAUSE: until})
 
     def _write(self, props: Props, change: Change, mark: Mark) -> Live:
-        jetstream, key = change.jetstream, key_of(props)
+        jetstream, key = change.jetstream, asset_key(props)
         if change.live is None:
             return super().write(props, replace(change, target=position.taken_up(jetstream, key, change.target)), mark)
         try:
@@ -131,7 +130,7 @@ class ConsumerHandler(JetStreamHandler):
     def converge(self, olds: Props, props: Props, claim: str) -> Props:
         outputs = super().converge(olds, props, claim)
         jetstream = jetstream_for(props["server"])
-        if placeholder := position.placeholder(jetstream, key_of(props)):
+        if placeholder := position.placeholder(jetstream, asset_key(props)):
             jetstream.delete(placeholder)
         return outputs
 

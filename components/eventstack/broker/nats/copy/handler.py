@@ -8,9 +8,9 @@ from pulumi import dynamic
 
 from eventstack.broker.nats import declarations
 from eventstack.broker.nats.converging import Change
-from eventstack.broker.nats.copy.kind import ON_A_WORK_QUEUE
 from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, to_wire
 from eventstack.broker.nats.stream.handler import StreamHandler
+from eventstack.broker.nats.streams import NO_DEAD_LETTERS_ON_WORK_QUEUE
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live, Mark
 from eventstack.engine.provider import Props
@@ -64,7 +64,7 @@ class DeadLetterCopyHandler(StreamHandler):
         if origin is None and "streamId" not in props:
             yield f"{jetstream.name} has no stream {name}. Have its owner make it first."
         elif origin and origin.get("retention") == "workqueue":
-            yield f"{ON_A_WORK_QUEUE}. Remove `deadLetters` from the consumers of {name}."
+            yield f"{NO_DEAD_LETTERS_ON_WORK_QUEUE}. Remove `deadLetters` from the consumers of {name}."
         elif origin and origin.get("retention") == "interest" and jetstream.version < _DURABLE_MIRRORS:
             warn_once(
                 f"before NATS 2.14, {props['stream']} misses the dead letters of {name} that arise while it "

@@ -1,6 +1,6 @@
 """Deletes the slices from a Service's time with a selector. Kubernetes leaves them, and routes to them for ever."""
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
 from eventstack.engine.provider import Handler, Props
 from eventstack.model.kubernetes.manifests import identify

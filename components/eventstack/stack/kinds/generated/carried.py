@@ -1,6 +1,6 @@
 """Generated keys that go with their module to another stack."""
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.guard import consent
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import ObjectId

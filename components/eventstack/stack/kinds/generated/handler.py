@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pulumi
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.access import cluster_from, owner_in
+from eventstack.clients.kubernetes.cluster import cluster_from, component_owner_mark
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard import consent
 from eventstack.guard.consent import Loss, require_consent, warn_once
@@ -76,7 +76,9 @@ class GeneratedHandler(Handler):
         if "namespace" in was:  # state format 1 does not say where they are
             cluster = cluster_from(context["cluster"])
             listed = cluster.select("v1", "Secret", was["namespace"], MODULE, metadata_only=True)
-            ours = [secret for secret in listed if is_ours(secret, owner_in(context)) and marked_keys(secret)]
+            ours = [
+                secret for secret in listed if is_ours(secret, component_owner_mark(context)) and marked_keys(secret)
+            ]
             keys |= {id_: key for secret in ours for id_, key in marked_keys(secret).items()}
             if unplanned := [secret for secret in ours if secret["metadata"]["name"] not in wanted["secrets"]]:
                 holding.removal = partial(delete_all, cluster, unplanned)

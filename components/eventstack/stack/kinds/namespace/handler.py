@@ -4,8 +4,7 @@ from functools import partial
 
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.access import cluster_from, owner_in
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, component_owner_mark
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss, warn_once
@@ -76,7 +75,11 @@ class NamespaceHandler(Handler):
 
     def held(self, holding: Holding) -> list[Loss]:
         """Claims with our mark that are not planned. The state may lack them, or have them unknown to any list."""
-        cluster, name, owner = cluster_from(holding.context["cluster"]), holding.was["name"], owner_in(holding.context)
+        cluster, name, owner = (
+            cluster_from(holding.context["cluster"]),
+            holding.was["name"],
+            component_owner_mark(holding.context),
+        )
         planned = holding.wanted["claims"] if holding.wanted and holding.wanted["name"] == name else ()
         claims = [
             live

@@ -3,7 +3,7 @@
 import pulumi
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard import consent
 from eventstack.guard.consent import warn_once

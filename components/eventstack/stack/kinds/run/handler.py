@@ -7,7 +7,7 @@ import json
 
 from pulumi import dynamic
 
-from eventstack.clients.kubernetes.access import cluster_from
+from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import Manifest

@@ -3,9 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.cluster import Cluster, watch_object
 from eventstack.clients.kubernetes.diagnosis import JOB_UID, Diagnosis, Obstacle, Patience
-from eventstack.clients.kubernetes.watching import follow
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.workloads import condition, container_statuses, is_alive
@@ -60,7 +59,7 @@ class LiveJob:
         """Waits for its end. None if it succeeded."""
         identity = identify(self.manifest)
         patience = Patience(lambda obstacle: warn_once(f"{identity} is still waited for: {obstacle.told()}"))
-        for live in follow(self.cluster, identity, timeout):
+        for live in watch_object(self.cluster, identity, timeout):
             if live is None:
                 raise EventstackError(f"{identity} was deleted before it ended. Run `pulumi up` again")
             if ended := outcome(live):

@@ -1,20 +1,97 @@
-"""The status of a consumer: how far behind it is, and why."""
+"""What the status of streams and of consumers have in common."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from eventstack.broker.nats.consumer.given_up import dead_letters
-from eventstack.broker.nats.consumer.position import first_waiting
-from eventstack.broker.nats.fields import CONSUMER
-from eventstack.broker.nats.looking import presence, server_of, stream_named
+from eventstack.adoption.former import Former
+from eventstack.broker.nats.buckets import bucket_name_of
+from eventstack.broker.nats.fields import CONSUMER, config_key
+from eventstack.broker.nats.position import first_waiting
+from eventstack.broker.nats.replay import dead_letters
+from eventstack.clients.nats.access import jetstream_for
+from eventstack.clients.nats.jetstream import JetStream, Message
 from eventstack.clients.nats.live import Live
-from eventstack.clients.nats.messages import Message
 from eventstack.engine.status import StatusContext, seconds_since
-from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age
+from eventstack.model.differences import dig
+from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age, rounded_size
 from eventstack.model.plan import Arrow, Plan, Planned
 from eventstack.model.units import SECOND
-from eventstack.model.wording import counted
+from eventstack.model.wording import counted, listed
+
+
+def server_of(entry: Planned, look: StatusContext) -> JetStream:
+    server = look.component.resolve(entry.inputs["server"])
+
+    def reach() -> JetStream:
+        jetstream = jetstream_for(server)
+        _ = jetstream.account_limits  # it connects
+        return jetstream
+
+    return look.answers.once(json.dumps(server, sort_keys=True), reach)
+
+
+def stream_named(name: str, jetstream: JetStream, look: StatusContext) -> Live | None:
+    return look.answers.once((jetstream, name), lambda: jetstream.stream(name))
+
+
+def presence(live: Live | None, look: StatusContext) -> Iterator[StatusIssue]:
+    if live is None:
+        yield look.absence()
+    elif other := live.rival(look.component.environment):
+        yield look.rivalry(other)
+    elif down := [each["name"] for each in live.info.get("cluster", {}).get("replicas", ()) if each.get("offline")]:
+        yield StatusIssue(f"a replica is offline, on {listed(down)}", "Start that NATS server again.")
+    elif live.adopted_from and live.consumer is None:
+        yield look.open_takeover([Former.parse(live.adopted_from)])
+
+
+_NEARLY_FULL = 0.9
+_LIMITS = {"messages": "max_msgs", "bytes": "max_bytes"}
+
+
+def _count(facts: Facts) -> str:
+    return " of ".join(f"{facts[key]:,}" for key in ("messages", "maxMsgs") if facts[key] is not None)
+
+
+def _size(facts: Facts) -> str:
+    return " of ".join(rounded_size(facts[key]) for key in ("bytes", "maxBytes") if facts[key] is not None)
+
+
+STREAMS = StatusTable("streams", {"messages": _count, "size": _size}, sort_key=3)
+
+
+def read_stream(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
+    live = stream_named(entry.inputs["stream"], server_of(entry, look), look)
+    troubles, facts = list(presence(live, look)), {}
+    for amount, limit in _LIMITS.items():
+        facts[amount] = live and live.info["state"][amount]
+        facts[config_key(limit)] = live.config[limit] if live and live.config[limit] > 0 else None
+    yield ResourceStatus("stream", entry.name, [*troubles, *(_troubles(live) if live else ())], STREAMS, facts)
+
+
+def _troubles(live: Live) -> Iterator[StatusIssue]:
+    config, state = live.config, live.info["state"]
+    # Dropping the oldest is what a stream with limits is for.
+    if config["discard"] == "new" or config["retention"] != "limits":
+        then = "refuses what is written" if config["discard"] == "new" else "drops messages that nobody has read"
+        for amount, limit in _LIMITS.items():
+            if config[limit] > 0 and (share := state[amount] / config[limit]) >= _NEARLY_FULL:
+                cause = f"it is at {share:.0%} of its `{config_key(limit)}`, and at that limit it {then}"
+                yield StatusIssue(cause, f"Raise `{config_key(limit)}`, or see why it does not empty.")
+    for origin in filter(None, (live.info.get("mirror"), *live.info.get("sources", ()))):
+        if error := dig(origin, "error", "description"):
+            yield StatusIssue(f"it cannot copy from {origin['name']}: {error}", "Check that stream and its server.")
+
+
+_BUCKETS = StatusTable("buckets", dict(zip(("entries", "size"), STREAMS.columns.values(), strict=True)), sort_key=4)
+
+
+def read_bucket(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
+    for reading in read_stream(entry, look):
+        yield replace(reading, noun="bucket", name=bucket_name_of(entry.name), table=_BUCKETS)
+
 
 _COMMANDS = ("dead-letters", "replay")
 _KEYS = ("backlog", "oldestSeconds", "redelivered", "deadLetters", "isRead", "isPaused")
@@ -44,7 +121,7 @@ def consumers_by_name(plan: Plan) -> dict[str, Planned]:
     return {each.name if counts[each.inputs["consumer"]] > 1 else each.inputs["consumer"]: each for each in entries}
 
 
-def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
+def read_consumer(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
     inputs, plan, jetstream = entry.inputs, look.component.plan, server_of(entry, look)
     names = look.answers.once((id(plan), "names"), lambda: consumers_by_name(plan))
     name = inputs["consumer"] if inputs["consumer"] in names else entry.name

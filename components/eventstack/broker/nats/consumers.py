@@ -1,13 +1,14 @@
-"""Plans a consumer, and words its changes."""
+"""The Consumer kind: plans a durable consumer, and describes its changes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from eventstack.broker.connection import Destination
 from eventstack.broker.layout import KnownStream
 from eventstack.broker.nats.fields import CONSUMER, Config, fixed_in_consumer
-from eventstack.broker.nats.jetstream_kind import JetStreamKind, Site
+from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.settings import DeliverySettings, declared_config
-from eventstack.broker.nats.stream.link import link_to
+from eventstack.broker.nats.streams import link_to
 from eventstack.broker.nats.subjects import passes
 from eventstack.broker.nats.validation import consumer_mistakes, pairing_mistakes, report
 from eventstack.model.changes import Change, Effect, Preview
@@ -17,24 +18,25 @@ from eventstack.model.plan import Arrow, Box, Inputs, Planned
 from eventstack.model.problems import Findings
 
 # NATS pauses only until a time, which has to be within 292 years.
-_FOR_GOOD = "2200-01-01T00:00:00Z"
+_PAUSED_INDEFINITELY = "2200-01-01T00:00:00Z"
 
 
 class ConsumerKind(JetStreamKind):
     limits = ("max_deliver", "inactive_threshold")
 
     def settings(self, entry: Planned) -> Inputs:
-        return {"stream": entry.inputs["stream"], "name": entry.inputs["consumer"], "config": entry.inputs["config"]}
+        props = AssetProperties.load(entry.inputs)
+        return {"stream": props.stream, "name": props.consumer, "config": props.config}
 
     def output(self, entry: Planned) -> tuple[str, Inputs]:
-        inputs, config = entry.inputs, entry.inputs["config"]
+        props = AssetProperties.load(entry.inputs)
         return entry.name, {
-            "stream": inputs["stream"],
-            "name": inputs["consumer"],
-            "filterSubjects": list(config["filter_subjects"]),
-            "deliverSubject": config["deliver_subject"] or None,
-            "deliverGroup": config["deliver_group"] or None,
-            **non_empty(deadLetters=inputs.get("deadLetters")),
+            "stream": props.stream,
+            "name": props.consumer,
+            "filterSubjects": list(props.config["filter_subjects"]),
+            "deliverSubject": props.config["deliver_subject"] or None,
+            "deliverGroup": props.config["deliver_group"] or None,
+            **non_empty(deadLetters=props.dead_letters),
         }
 
     def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
@@ -51,9 +53,8 @@ class ConsumerKind(JetStreamKind):
         else:
             others = [field for field in change.changed if not _is_pause(field)]
             yield from super().effects(replace(change, changed=others), preview)
-        was_paused, is_paused = (
-            dig(each, "config", "pause_until") == _FOR_GOOD for each in (change.recorded, change.wanted)
-        )
+        was_paused = dig(change.recorded, "config", "pause_until") == _PAUSED_INDEFINITELY
+        is_paused = dig(change.wanted, "config", "pause_until") == _PAUSED_INDEFINITELY
         if is_paused and not was_paused:
             yield change.effect(f"pauses {change.title}", "its messages wait")
         elif was_paused and change.wanted and not is_paused:
@@ -65,15 +66,15 @@ class ConsumerKind(JetStreamKind):
             yield change.effect(f"stops keeping the dead letters of {change.title}")
 
 
-KIND = ConsumerKind("Consumer")
+CONSUMER_KIND = ConsumerKind("Consumer")
 
 
 def _is_pause(field: FieldChange) -> bool:
-    return field.is_under("config", "pause_until") and {field.old, field.new} <= {None, "", _FOR_GOOD}
+    return field.is_under("config", "pause_until") and {field.old, field.new} <= {None, "", _PAUSED_INDEFINITELY}
 
 
 def plan_consumer(
-    site: Site,
+    destination: Destination,
     stream: Planned | KnownStream,
     name: str,
     settings: DeliverySettings,
@@ -81,9 +82,9 @@ def plan_consumer(
     findings: Findings,
     reader: Box | None = None,
 ) -> Planned:
-    """`stream` is an entry where it is the component's own."""
-    config = _config(settings, base, findings)
-    link = link_to(site, stream)
+    """`stream` is an entry if the same component manages it. `reader` is the box that the graph's arrow leads to."""
+    config = _consumer_config(settings, base, findings)
+    link = link_to(destination, stream)
     report(consumer_mistakes(config), findings)
     report(pairing_mistakes(config, link.config), findings)
     holds = {"stream": link.name, "consumer": name, "keepOnDelete": link.is_kept}
@@ -91,12 +92,13 @@ def plan_consumer(
     reader = reader or Box("consumer", f"{link.name}/{name}", (name,))
     label = ", ".join(config["filter_subjects"])
     shows = (Arrow(link.box, reader, label if reader.rows[0] == name else f"{name}: {label or 'all'}", "==>"),)
-    return KIND.planned(site, holds, config, settings.adopt, shows=shows, groups=(link.readers,), **link.waiting)
+    entry = CONSUMER_KIND.plan_entry(destination, holds, config, settings.adopt, shows=shows, groups=(link.readers,))
+    return link.attach(entry)
 
 
-def _config(settings: DeliverySettings, base: Config, findings: Findings) -> Config:
+def _consumer_config(settings: DeliverySettings, base: Config, findings: Findings) -> Config:
     config = declared_config(settings, CONSUMER, findings)
-    if settings.paused and config.setdefault("pause_until", _FOR_GOOD) != _FOR_GOOD:
+    if settings.paused and config.setdefault("pause_until", _PAUSED_INDEFINITELY) != _PAUSED_INDEFINITELY:
         findings.at("paused").error("`extra.pause_until` pauses it too", "Keep one of them.")
     if settings.ack_policy == "none":
         base = {key: value for key, value in base.items() if key != "max_ack_pending"}

@@ -1,0 +1,183 @@
+"""The properties and the descriptions of changes that streams and consumers share. NATS calls both assets."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from eventstack.broker.connection import Destination
+from eventstack.broker.nats.fields import Config, config_key, to_wire
+from eventstack.guard.consent import Loss
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import FieldChange, dig, inline
+from eventstack.model.kind import Kind
+from eventstack.model.plan import Inputs, Planned
+from eventstack.model.properties import Properties, stored_as
+
+
+class AssetProperties(Properties):
+    """The properties of a Stream, Bucket, DeadLetterCopy or Consumer.
+
+    The guard records only what finds the asset again, so its records have no `config` and no outputs.
+    """
+
+    server: Inputs
+    owner: str
+    """The environment's mark: the Pulumi organization, project and stack."""
+    component: str
+    stream: str
+    consumer: str | None = None
+    config: Config
+    """The fields that we manage, under the API's names and in human units."""
+    adopt: bool | str = False
+    """A string names the environment that the asset may be taken from."""
+    keep_on_delete: bool = False
+    expendable: bool = False
+    is_external: bool = False
+    """Whether someone else manages a consumer's stream. Only the guard's records have this."""
+    dead_letters: dict[str, str] | None = None
+    """Names the `stream` with a consumer's advisories, and the one with the `bodies` of its dead letters."""
+
+    instance_id: str = stored_as("claim")
+    """An output: the random id in the asset's mark, which tells this resource from any other with the same name."""
+    created: str
+    """An output: when the server says that it created the asset."""
+
+    @property
+    def key(self) -> str:
+        return asset_key(self)
+
+    @property
+    def reads_managed_stream(self) -> bool:
+        """Whether this environment manages the stream that a consumer or a mirror reads."""
+        return "streamId" in self
+
+    def inputs_only(self) -> Inputs:
+        return {key: value for key, value in self.items() if key not in ("claim", "created")}
+
+
+def asset_key(inputs: Inputs) -> str:
+    """Returns `stream` or `stream/consumer`."""
+    return "/".join(inline(inputs[key]) for key in ("stream", "consumer") if key in inputs)
+
+
+class JetStreamKind(Kind):
+    is_bookkeeping = False
+    takes_consent = True
+    wiring = (*Kind.wiring, "streamId", "adopt")
+    options: ClassVar = {"delete_before_replace": True}
+    limits: ClassVar[tuple[str, ...]]
+    """The fields that drop messages when they are lowered."""
+
+    @property
+    def loss_noun(self) -> str:
+        return self.noun
+
+    def plan_entry(
+        self, destination: Destination, holds: Inputs, config: Config, adopt: bool | str, **options: Any
+    ) -> Planned:
+        """`holds` names the asset, and `options` are further fields of the entry."""
+        settings = destination.context | holds | {"adopt": adopt}
+        # A switch that is off is left out of the state.
+        inputs = {key: value for key, value in settings.items() if value and key != "isExternal"}
+        return Planned(self, asset_key(holds), inputs | {"config": config}, holds=holds, adopts=bool(adopt), **options)
+
+    def adopting(self, entry: Planned) -> Planned:
+        return replace(entry, inputs={"adopt": True} | entry.inputs, adopts=True)
+
+    def output(self, entry: Planned) -> tuple[str, Inputs]:
+        """Returns the name and the value under which the component's outputs list the entry."""
+        raise NotImplementedError
+
+    def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
+        """Returns the changed fields that not even the newest server can change in place."""
+        raise NotImplementedError
+
+    def narrowings(self, change: Change, was: Config, target: Config) -> Iterator[str]:
+        """Describes each update that may drop messages. `was` and `target` are wire configs."""
+        for limit in self.limits:
+            if lowered_limit(was, target, limit):
+                yield f"lowers {config_key(limit)} to {change.inputs['config'][limit]}"
+
+    def name_of(self, inputs: Inputs) -> str:
+        return asset_key(inputs)
+
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
+        return (0, change.name)
+
+    def foreseen(self, change: Change) -> Change:
+        return replace(change, forced_by=self._replacing_keys(change))
+
+    def _replacing_keys(self, change: Change) -> list[str]:
+        with suppress(KeyError, AttributeError, ValueError):  # the engine has blanked a part
+            was, target = (to_wire(inputs["config"]) for inputs in (change.live or {}, change.wanted or {}))
+            return list(map(config_key, self.fixed_fields(was, target)))
+        return []
+
+    def possible_losses(self, change: Change) -> Iterator[Loss]:
+        if change.live and change.action == "update":
+            for what in self.narrowings(change, to_wire(change.live["config"]), to_wire(change.inputs["config"])):
+                yield Loss(change.name, f"{what} on {change.title}, which may drop messages")
+
+    def cause(self, change: Change) -> str:
+        if change.action == "delete":
+            return super().cause(change)
+        fields = [name for name in change.forced_by if name != "config"] or self._replacing_keys(change)
+        if not fields:
+            differences = _config_changes([*change.changed, *change.drifted])
+            fields = list(dict.fromkeys(map(_config_key_of, differences)))
+        return f"forced by {', '.join(fields) or 'its live settings'}"
+
+    def removal(self, change: Change, preview: Preview) -> Effect:
+        if change.action == "delete":
+            staying = [each for each in _changes_on_same_stream(change, preview) if each.wanted]
+            if successor := next((each for each in staying if each.name == change.name), None):
+                return change.effect(f"moves {change.title} to {successor.component}, with all it holds")
+            # A stream that is no longer ours stays for as long as a consumer of ours reads it.
+            if change.inputs.get("keepOnDelete") or (staying and "consumer" not in change.inputs):
+                return change.effect(f"stops managing {change.title}, which stays on the server")
+        effect = super().removal(change, preview)
+        if preview.base is None:
+            return effect
+        return replace(effect, text=f"{effect.text}, with any messages that it holds", loses_data=True)
+
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        if change.action == "create":
+            is_moved = any(
+                each.name == change.name for each in _changes_on_same_stream(change, preview) if not each.wanted
+            )
+            subjects = dig(change.inputs, "config", "subjects") or dig(change.inputs, "config", "filter_subjects")
+            if not (is_moved or change.is_drift):
+                reason = ", ".join(map(inline, subjects)) if isinstance(subjects, list) else ""
+                yield change.effect(f"creates {change.title}", reason)
+        elif change.action == "update" and (fields := _config_changes(list(change.changed))):
+            edits = (
+                f"{_config_key_of(field)} {_value_or_default(field.old)} → {_value_or_default(field.new)}"
+                for field in fields
+            )
+            yield change.effect(f"changes {change.title}: {', '.join(edits)}")
+
+
+def lowered_limit(was: Config, target: Config, field: str) -> int | None:
+    """Returns the new limit if it is tighter than the old one. Zero and -1 mean that there is no limit."""
+    old, new = was.get(field, 0), target.get(field, 0)
+    return new if new > 0 and not 0 < old <= new else None
+
+
+def _changes_on_same_stream(change: Change, preview: Preview) -> list[Change]:
+    """Returns the changes to the same stream and to its consumers, in any component."""
+    url = inline(dig(change.inputs, "server", "url"))
+    same_name = preview.by_input("stream").get(inline(change.inputs["stream"]), ())
+    return [each for each in same_name if inline(dig(each.inputs, "server", "url")) == url]
+
+
+def _config_changes(fields: list[FieldChange]) -> list[FieldChange]:
+    return [field for field in fields if field.is_under("config") and len(field.path) > 1]
+
+
+def _config_key_of(field: FieldChange) -> str:
+    return config_key(field.path[1].removeprefix("."))
+
+
+def _value_or_default(value: object) -> str:
+    return "default" if value is None else inline(value)

@@ -1,0 +1,94 @@
+"""The Publishers kind. It records what a stack publishes, so that a preview can name the readers of a lost subject."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from eventstack.broker.connection import Destination
+from eventstack.broker.nats.subjects import covers
+from eventstack.broker.nats.validation import filters_overlap
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.differences import dig, inline, mappings_at
+from eventstack.model.kind import Kind
+from eventstack.model.plan import Arrow, Inputs, Planned
+from eventstack.model.properties import Properties
+from eventstack.model.wording import listed
+
+ELSEWHERE = "programs elsewhere"
+
+
+class Published(TypedDict):
+    subject: str
+    stream: str
+    by: str
+    external: bool
+
+
+class PublishersProperties(Properties):
+    server: Inputs
+    published: list[Published]
+
+
+class PublishedSubjects(Properties):
+    """What the guard records for a Publishers or a BrokerMode resource."""
+
+    server: Inputs
+    owner: str
+    component: str
+    subjects: Mapping[str, str]
+    """The stream that stores each subject."""
+
+
+class PublishersKind(Kind):
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
+        return (0, "", change.logical_name)
+
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        if change.action == "same":
+            return
+        before, after = mappings_at(change.recorded, "published"), mappings_at(change.wanted, "published")
+        known = {(each["by"], each["subject"]) for each in before}
+        added = defaultdict(list)
+        for each in after:
+            if (each["by"], each["subject"]) not in known:
+                added[each["by"]].append(each["subject"])
+        for module, subjects in added.items():
+            yield change.effect(f"lets {module} publish {listed(subjects)}")
+        remaining = {each["subject"] for each in after}
+        for each in before:
+            if each["subject"] not in remaining and not _is_still_published(each, change, preview):
+                readers = ", ".join(_readers(each, change, preview))
+                yield change.effect(f"stops publishing {each['subject']}", readers and f"read by {readers}")
+
+
+def _is_still_published(gone: Inputs, change: Change, preview: Preview) -> bool:
+    """Tells whether any stack on the same server goes on publishing the subject."""
+    for record in preview.resources:
+        if record.kind == PUBLISHERS_KIND and _address(record) == _address(change):
+            published = mappings_at(record.wanted, "published")
+            if any(each["stream"] == gone["stream"] and covers(each["subject"], gone["subject"]) for each in published):
+                return True
+    return False
+
+
+def _readers(gone: Inputs, change: Change, preview: Preview) -> Iterator[str]:
+    for each in sorted(preview.by_input("stream").get(gone["stream"], ()), key=lambda each: each.name):
+        filters = dig(each.wanted, "config", "filter_subjects")
+        reads_it = isinstance(filters, list) and filters_overlap(filters, [gone["subject"]])
+        if reads_it and _address(each) == _address(change):
+            yield each.name if each.component == change.component else f"{each.name} of {each.component}"
+
+
+def _address(change: Change) -> str:
+    return inline(dig(change.inputs, "server", "url")).partition("?")[0]
+
+
+PUBLISHERS_KIND = PublishersKind("Publishers")
+
+
+def plan_publishers(
+    destination: Destination, published: Sequence[Published], shows: tuple[Arrow, ...], after_groups: tuple[str, ...]
+) -> Planned:
+    inputs = {"server": destination.server, "published": list(published)}
+    holds = {"subjects": {each["subject"]: each["stream"] for each in published}}
+    return Planned(PUBLISHERS_KIND, "publishers", inputs, holds=holds, shows=shows, after_groups=after_groups)
