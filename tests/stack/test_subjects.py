@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from eventstack.api.outputs import StackOutputs
 from eventstack.cli.mermaid import draw
 from eventstack.model.merge import merge, without_nulls
 from eventstack.program.offline import check_text
-from eventstack.program.reference import StackOutputs
 from eventstack.review.compare import compare
 from eventstack.review.explain import review_of
 from tests.stack.planning import NATS, Planned, errors, module

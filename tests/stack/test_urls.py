@@ -2,8 +2,8 @@
 
 import pytest
 
+from eventstack.api.catalogs import built_in_catalogs
 from eventstack.model.urls import secret_in
-from eventstack.program.catalogs import built_in_catalogs
 from tests.stack.planning import POSTGRES, Planned, check, errors, module
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pulumi
 
+from eventstack.api.catalogs import built_in_catalogs
 from eventstack.api.stack_checks import check_cluster, check_references, observe_stack
 from eventstack.engine.component import Component
 from eventstack.engine.guard.loss_guard import LossGuard
@@ -46,7 +47,8 @@ class StackComponent(Component):
                 plan = offline_plan
             else:
                 others = offline_plan.others if offline_plan else None
-                plan = plan_stack(name, valid, observed, self.findings, self.catalogs_with(catalogs), others, relatives)
+                known = [*built_in_catalogs(), *catalogs]
+                plan = plan_stack(name, valid, observed, self.findings, known, others, relatives)
             self.findings.raise_errors()
             check_references(self, plan)
             self._secret_outputs = secret_outputs(plan.modules)
@@ -61,6 +63,3 @@ class StackComponent(Component):
     def namespace(self) -> Any:
         """The resource, for `after` and `depends_on`. Its output `name` is the namespace's."""
         return self.registered("Namespace")[0]
-
-    def catalogs_with(self, given: Iterable[Catalog]) -> Iterable[Catalog]:
-        return given

@@ -12,7 +12,7 @@ from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.opaque import Opaque, Value, derive
 from eventstack.model.plan import CLUSTER, KNOWN_IN_UP, Inputs, Planned
-from eventstack.model.sensitive import FromSecret, followable, references_in
+from eventstack.model.sensitive import FromSecret, references_in, with_plain_references
 from eventstack.model.spec import to_data
 
 _CONNECTION_KEYS = {to_camel(name) for name in ConnectionSpec.model_fields}
@@ -49,7 +49,7 @@ def server_settings(spec: ConnectionSpec) -> Inputs:
 def site_of(
     name: str, spec: ConnectionSpec, observed: ObservedBroker | None, namespace: str | None, expendable: bool
 ) -> Destination:
-    server = followable(server_settings(spec), namespace)
+    server = with_plain_references(server_settings(spec), namespace)
     account = account_of(server)
     server |= {"url": KNOWN_IN_UP} if observed and observed.is_coming else {}
     return Destination(name, server, account, _default_replicas(spec.url, observed), expendable)

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from eventstack.api.catalogs import built_in_catalogs
 from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
-from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import MAX_STACKS, PREFIX, Sections
 from eventstack.stack.definition import NoOptions
 from eventstack.stack.spec.module import ModuleSpec

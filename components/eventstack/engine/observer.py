@@ -12,7 +12,7 @@ from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, read_re
 from eventstack.model.opaque import Opaque, evaluate
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT, OWNER, Plan
 from eventstack.model.problems import EventstackError, Findings
-from eventstack.model.sensitive import FromConfig, Reference, followable
+from eventstack.model.sensitive import FromConfig, Reference, with_plain_references
 
 
 class Observer(Protocol):
@@ -84,7 +84,9 @@ class LiveComponent:
         if isinstance(leaf, FromConfig) and self.config_secret:
             return self.config_secret(leaf)
         if isinstance(leaf, Reference):
-            return read_reference(followable(leaf, self.plan.outputs.get("namespace")), self.cluster_settings())
+            return read_reference(
+                with_plain_references(leaf, self.plan.outputs.get("namespace")), self.cluster_settings()
+            )
         names: Mapping[Opaque, str] = {ENVIRONMENT: self.environment, COMPONENT: self.title, OWNER: self.owner}
         if leaf not in names:
             raise EventstackError(f"only Pulumi knows the value <{leaf.label}>. Pass `--deployed`.")

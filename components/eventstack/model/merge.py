@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Annotated, Any
 
-from eventstack.model.spec import Spec, SpecT, config_keys, type_at
+from eventstack.model.spec import Spec, SpecT, fields_by_key, keys_by_name, type_at
 
 _Option = Annotated[Any, "option"]
 Options = dict[str, _Option]
-"""A mapping whose model only a catalog knows. Read it through `with_model`."""
+"""Only a catalog knows the model of this mapping, so read it through `with_model`."""
 KubernetesObject = Annotated[Any, "object"]
 """As in Kubernetes' own patches, lists of named items merge by name, and `$patch: delete` removes an item."""
 
@@ -21,19 +21,18 @@ def merge(base: Any, over: Any, kind: Any = Any) -> Any:
         # Mounts may share a name, and are told apart by their path.
         base, over = ({item.get("mountPath", item["name"]): item for item in items} for items in (base, over))
         return [item for item in without_nulls(merge(base, over, kind)).values() if item.get("$patch") != "delete"]
-    if isinstance(over, Mapping) and config_keys(kind) and isinstance(base, Spec):
+    if isinstance(over, Mapping) and fields_by_key(kind) and isinstance(base, Spec):
         base = base.as_layer()
     if not isinstance(base, Mapping) or not isinstance(over, Mapping):
         return over
     if kind == _Option:
-        return _Provisional(base, over)
+        return _UntypedMerge(base, over)
     if kind is Any and _is_source(base) and _is_source(over):
         return over
-    if keys := config_keys(kind):
-        over = {keys.get(key, key): value for key, value in over.items()}
-        rivals = {keys[name] for name in kind.rivals}
+    if fields_by_key(kind):
+        rivals = {keys_by_name(kind)[name] for name in kind.rivals}
         displaced = [key for key in rivals if any(over.get(other) is not None for other in rivals - {key})]
-        base = {keys.get(key, key): value for key, value in base.items() if keys.get(key) not in displaced}
+        base = {key: value for key, value in base.items() if key not in displaced}
     merged = {**base, **over}
     for key in base.keys() & over.keys():
         merged[key] = merge(base[key], over[key], kind if kind is KubernetesObject else type_at(kind, key))
@@ -41,13 +40,13 @@ def merge(base: Any, over: Any, kind: Any = Any) -> Any:
 
 
 def merge_specs(model: type[SpecT], *layers: Spec | None, only: set[str] | None = None) -> SpecT:
-    """The last layer wins. `only` names the fields to take."""
+    """Merges specs, of which the last one wins. `only` names the fields to take."""
     data = (layer.as_layer(only) for layer in layers if layer is not None)
     return model.model_validate(reduce(lambda base, over: merge(base, over, model), data, {}))
 
 
-class _Provisional(dict[str, Any]):
-    """An option that two layers set, merged without its type."""
+class _UntypedMerge(dict[str, Any]):
+    """Two layers set this option. It keeps both, so that they can be merged again once their model is known."""
 
     def __init__(self, base: Mapping[str, Any], over: Mapping[str, Any]) -> None:
         super().__init__(merge(base, over))
@@ -55,8 +54,9 @@ class _Provisional(dict[str, Any]):
 
 
 def with_model(options: Mapping[str, Any], model: type[Spec]) -> dict[str, Any]:
+    """Merges the layers of each option again, by the types that `model` gives them."""
     return {
-        key: merge(*value.layers, type_at(model, key)) if isinstance(value, _Provisional) else value
+        key: merge(*value.layers, type_at(model, key)) if isinstance(value, _UntypedMerge) else value
         for key, value in options.items()
     }
 
@@ -68,11 +68,10 @@ def without_nulls(tree: Any) -> Any:
 
 
 def _is_source(mapping: Mapping[str, Any]) -> bool:
-    """Where a field takes one, `{env: A}` over `{secret: B, key: C}` gives `{env: A}`."""
-    names_one = any(isinstance(mapping.get(key), str) for key in _SOURCE_KEYS) or isinstance(
-        mapping.get("concat"), list
-    )
-    return names_one and mapping.keys() - _SOURCE_KEYS <= {"key", "namespace", "encrypts", "concat"}
+    """Sources of a value replace each other: `{env: A}` over `{secret: B, key: C}` gives `{env: A}`."""
+    names_source = any(isinstance(mapping.get(key), str) for key in _SOURCE_KEYS)
+    has_other_keys = mapping.keys() - _SOURCE_KEYS - {"key", "namespace", "encrypts", "concat"}
+    return (names_source or isinstance(mapping.get("concat"), list)) and not has_other_keys
 
 
 def is_named_list(value: Any) -> bool:

@@ -11,7 +11,7 @@ from eventstack.model.opaque import Given, Opaque, is_output, leaves, substitute
 from eventstack.model.problems import ConfigPath, EventstackError, InvalidError, did_you_mean
 from eventstack.model.spec import Spec, wrong_type
 
-MAX_FILE_BYTES = 1024 * 1024  # what a Secret can hold
+MAX_FILE_BYTES = 1024 * 1024  # A Secret holds no more.
 
 
 class Reference(Spec, Opaque):
@@ -28,7 +28,7 @@ class FromConfig(Reference):
         return f"config {self.config}"
 
     def absence(self, known: Iterable[str]) -> tuple[str, str]:
-        """The cause and the fix, for when `eventstack:secrets` has only these entries."""
+        """Returns the cause and the fix of the error that `eventstack:secrets` has only the `known` entries."""
         guess = did_you_mean(self.config, set(known) - {self.config})
         command = f"""pulumi config set --secret --path 'eventstack:secrets["{self.config}"]'"""
         return f"`eventstack:secrets` has no text named `{self.config}`", f"{guess} Set it with `{command}`.".lstrip()
@@ -124,19 +124,19 @@ def parse_text_or_sensitive(value: Any) -> str | Opaque:
 
 
 Sensitive = Annotated[Opaque, PlainValidator(parse_sensitive, json_schema_input_type=AnyReference)]
-"""A reference or an Output, never a literal."""
+"""This takes a reference or an Output, never a literal."""
 
 Text = Annotated[str | Opaque, PlainValidator(parse_text, json_schema_input_type=str)]
-"""A literal or an Output, for a value that is no secret."""
+"""This takes a literal or an Output, for a value that is not secret."""
 
 TextOrSensitive = Annotated[
     str | Opaque, PlainValidator(parse_text_or_sensitive, json_schema_input_type=str | AnyReference)
 ]
-"""A literal, a reference or an Output."""
+"""This takes a literal, a reference or an Output."""
 
 
 def places_in(data: Any, where: Callable[[Any], bool], path: ConfigPath = ()) -> Iterator[tuple[ConfigPath, Any]]:
-    """Each part of a tree of dicts and lists that `where` picks, with its place."""
+    """Yields each part of a tree of dicts and lists that `where` picks, with its path."""
     if where(data):
         yield path, data
     elif isinstance(data, Mapping | list | tuple):
@@ -145,13 +145,13 @@ def places_in(data: Any, where: Callable[[Any], bool], path: ConfigPath = ()) ->
 
 
 def references_in(data: Any, path: ConfigPath = ()) -> Iterator[tuple[ConfigPath, Reference]]:
-    """Each reference in the result of `to_data`, with its place."""
+    """Yields each reference in the result of `to_data`, with its path."""
     for place, value in places_in(data, lambda part: isinstance(part, Opaque), path):
         yield from ((place, leaf) for leaf in leaves(value) if isinstance(leaf, Reference))
 
 
-def followable(tree: Any, namespace: str | None) -> Any:
-    """For a provider's inputs: a reference that it can follow becomes plain data, for `kube.access.reveal`.
+def with_plain_references(tree: Any, namespace: str | None) -> Any:
+    """Turns each reference that a provider can read by itself into plain data, which `reveal` reads there.
 
     That keeps the value out of the state, and lets `refresh` and `destroy` see a rotated one.
     """

@@ -1,4 +1,4 @@
-"""The base of every config model, and the wording of its errors."""
+"""The base class of every config model, and the wording of its validation errors."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, get_args, get
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from eventstack.model.opaque import Opaque, is_output, wrap_outputs
 from eventstack.model.problems import Findings, InvalidError, choose_from
-from eventstack.model.synonyms import instead_of
 
 Count = Annotated[int, Field(strict=True, ge=0)]
 Port = Annotated[int, Field(strict=True, ge=1, le=65535)]
@@ -22,86 +22,101 @@ Shape = Annotated[dict[str, Any], AfterValidator(wrap_outputs)]
 
 @dataclass(frozen=True)
 class _UnknownKey:
-    """Takes the place of an unknown key's value, to bring the model's keys into the error."""
+    """Replaces the value of an unknown key, because Pydantic's error has the value but not the model."""
 
-    known: tuple[str, ...]
+    model: type["Spec"]
 
 
 class Spec(BaseModel):
-    """Frozen, camelCase in config and snake_case in Python. A `null` counts as left out, but see `as_layer`."""
+    """A frozen model. A mapping gives its keys in camelCase, and Python gives keyword arguments in snake_case.
+
+    A `null` counts as a key that is left out, except in `as_layer`.
+    """
 
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         alias_generator=to_camel,
-        populate_by_name=True,
         hide_input_in_errors=True,
-        use_attribute_docstrings=False,  # reading the source slows every start; use Field(description=)
+        use_attribute_docstrings=False,  # Reading the source would slow every start, so use Field(description=).
         defer_build=True,
     )
 
     keeps_nulls: ClassVar[frozenset[str]] = frozenset()
-    """The keys of mappings in which `null` has a meaning of its own."""
+    """These keys hold mappings in which `null` has a meaning of its own."""
     rivals: ClassVar[tuple[str, ...]] = ()
-    """Two fields that exclude each other: a layer that sets one removes the other from the layers below."""
+    """These two fields exclude each other, so a layer that sets one removes the other from the layers below."""
+
+    def __init__(self, /, **keywords: Any) -> None:
+        keys = keys_by_name(type(self))
+        super().__init__(**{keys.get(name, name): value for name, value in keywords.items()})
+
+    # Without this mark Pydantic would pass every mapping that it validates through `__init__` too.
+    vars(__init__)["__pydantic_base_init__"] = True
 
     @model_validator(mode="before")
     @classmethod
-    def _tidy(cls, data: Any) -> Any:
+    def _drop_nulls_and_mark_unknown_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        keys = config_keys(cls)
-        tidy: dict[Any, Any] = {}
+        fields = fields_by_key(cls)
+        cleaned: dict[Any, Any] = {}
         for key, value in data.items():
-            if key not in keys:
-                tidy[key] = _UnknownKey(tuple(set(keys.values())))
-            elif isinstance(value, Mapping) and keys[key] not in cls.keeps_nulls:
-                inner = config_keys(type_at(cls, key))  # a spec sees to its own
-                tidy[key] = {name: entry for name, entry in value.items() if entry is not None or name in inner}
+            if key not in fields:
+                cleaned[key] = _UnknownKey(cls)
+            elif isinstance(value, Mapping) and key not in cls.keeps_nulls:
+                nested = fields_by_key(type_at(cls, key))  # A nested spec handles its own nulls.
+                cleaned[key] = {name: entry for name, entry in value.items() if entry is not None or name in nested}
             elif value is not None:
-                tidy[key] = value
-        return tidy
+                cleaned[key] = value
+        return cleaned
 
     @model_validator(mode="wrap")
     @classmethod
-    def _finish(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+    def _check_rivals_and_keep_input(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         spec = validate(data)
         if cls.rivals and all(getattr(spec, name) is not None for name in cls.rivals):
             raise InvalidError("both `{}` and `{}` are set".format(*map(to_camel, cls.rivals)), "Keep one.")
         if isinstance(data, Mapping):
-            vars(spec)["_written"] = data  # a private attribute would count in comparisons
+            vars(spec)["_written"] = data  # A private attribute would count in comparisons.
         return spec
 
     def as_layer(self, only: set[str] | None = None) -> dict[str, Any]:
-        """The config again, with the `null`s that remove something from the layers below. `only` names fields."""
-        keys, fields = config_keys(type(self)), self.model_fields_set
-        layer = {
-            keys[name]: to_data(value, Spec.as_layer)
-            for name, value in vars(self).items()
-            if name in fields and (only is None or name in only)
-        }
-        for written, value in vars(self).get("_written", {}).items():
-            if value is None and written in keys and (only is None or keys[written] in map(keys.get, only)):
-                layer.setdefault(keys[written], None)
-            elif isinstance(value, dict) and isinstance(entries := layer.get(keys.get(written, "")), dict):
-                entries |= {name: None for name in value if value[name] is None and name not in entries}
+        """Returns the config, with the `null`s that remove something from the layers below. `only` names fields."""
+        written, given = vars(self).get("_written", {}), self.model_fields_set
+        layer: dict[str, Any] = {}
+        for name, key in keys_by_name(type(self)).items():
+            if only is not None and name not in only:
+                continue
+            if name in given:
+                layer[key] = to_data(getattr(self, name), Spec.as_layer)
+            elif key in written and written[key] is None:
+                layer[key] = None
+            if isinstance(written.get(key), dict) and isinstance(layer.get(key), dict):
+                for removed in (each for each, value in written[key].items() if value is None):
+                    layer[key].setdefault(removed, None)
         return layer
 
 
 @cache
-def config_keys(kind: Any) -> dict[str, str]:
-    """Each accepted spelling of a spec's keys, with its spelling in config. Empty for any other type."""
-    fields = kind.model_fields if isinstance(kind, type) and issubclass(kind, Spec) else {}
-    aliases = {name: field.alias or to_camel(name) for name, field in fields.items()}
-    return aliases | {alias: alias for alias in aliases.values()}
+def keys_by_name(model: type[Spec]) -> dict[str, str]:
+    """Returns the config key of each field, by the field's name in Python."""
+    return {name: field.alias or to_camel(name) for name, field in model.model_fields.items()}
+
+
+@cache
+def fields_by_key(kind: Any) -> dict[str, FieldInfo]:
+    """Returns a spec's fields by their config keys. Any other type has none."""
+    if not (isinstance(kind, type) and issubclass(kind, Spec)):
+        return {}
+    return {key: kind.model_fields[name] for name, key in keys_by_name(kind).items()}
 
 
 @lru_cache(4096)
 def type_at(kind: Any, key: str) -> Any:
-    """The spec or `dict[…]` under a key of a `kind`. `Any` where it is neither, or may be the source of a value."""
-    if keys := config_keys(kind):
-        fields = [field for name, field in kind.model_fields.items() if keys[name] == keys.get(key)]
-        return _mapping_type(fields[0].annotation) if fields else Any
+    """Returns the spec or `dict[…]` type under a key. It is `Any` where the key may hold a value or its source."""
+    if fields := fields_by_key(kind):
+        return _mapping_type(fields[key].annotation) if key in fields else Any
     return _mapping_type(get_args(kind)[1]) if get_origin(kind) in (dict, Mapping) else Any
 
 
@@ -112,14 +127,14 @@ def _mapping_type(kind: Any) -> Any:
     if origin in (Union, UnionType):
         first, *others = (part for part in parts if part is not NoneType)
         return Any if others else _mapping_type(first)
-    return kind if origin in (dict, Mapping) or (config_keys(kind) and not issubclass(kind, Opaque)) else Any
+    return kind if origin in (dict, Mapping) or (fields_by_key(kind) and not issubclass(kind, Opaque)) else Any
 
 
 SpecT = TypeVar("SpecT", bound=Spec)
 
 
 def parse(model: type[SpecT], data: object, findings: Findings) -> SpecT | None:
-    """Validates `data`, or records every mistake in it and gives None."""
+    """Validates `data`, or records every mistake in it and returns None."""
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
@@ -136,7 +151,7 @@ def require(model: type[SpecT], data: object, findings: Findings) -> SpecT:
 
 
 def to_data(value: Any, of_spec: Callable[[Spec], Any] | None = None) -> Any:
-    """The keys that were set, as config would give them. Opaque values stay as they are."""
+    """Returns the keys that were set, as config would give them. Opaque values stay as they are."""
     if isinstance(value, str | int | Opaque):
         return value
     if isinstance(value, list | tuple):
@@ -147,7 +162,7 @@ def to_data(value: Any, of_spec: Callable[[Spec], Any] | None = None) -> Any:
         return value
     if of_spec:
         return of_spec(value)
-    keys = config_keys(type(value))
+    keys = keys_by_name(type(value))
     return {keys[name]: to_data(item) for name, item in value if name in value.model_fields_set}
 
 
@@ -163,7 +178,7 @@ _EXPECTED = {
 
 
 def wrong_type(value: object, expected: str, fix: str) -> InvalidError:
-    """Never repeats text, which may be a secret in the wrong place."""
+    """The error never repeats text, which may be a secret in the wrong place."""
     if is_output(value) or isinstance(value, Opaque):
         return InvalidError(
             "this must be a plain value, because the preview has to know it",
@@ -185,7 +200,7 @@ def wrong_type(value: object, expected: str, fix: str) -> InvalidError:
 
 
 def satisfying(is_valid: Callable[[str], object], what: str, fix: str) -> AfterValidator:
-    """For text that is no secret, since the error repeats it. An opaque value passes."""
+    """Checks text. The error repeats it, so do not use this for a secret. An opaque value passes."""
 
     def check(value: Any) -> Any:
         if isinstance(value, str) and not is_valid(value):
@@ -199,7 +214,7 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
     family = kind.split("_")[0]
     if isinstance(value, _UnknownKey):
-        return "unknown key", instead_of(str(error["loc"][-1]), value.known)
+        return "unknown key", _suggest_key(str(error["loc"][-1]), value.model)
     if kind == "missing":
         return "this key is required", "Add it."
     if isinstance(invalid := context.get("error"), InvalidError):
@@ -212,3 +227,65 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
         return invalid.cause, invalid.fix
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "this must")
     return message[0].lower() + message[1:], "Change the value."
+
+
+def _suggest_key(wrong: str, model: type[Spec]) -> str:
+    if key := keys_by_name(model).get(wrong):
+        return f"Write it as `{key}`. Only Python's keyword argument is called `{wrong}`."
+    known = fields_by_key(model)
+    for ours, theirs in _FOREIGN_KEYS.items():
+        if wrong in theirs and ours.partition(":")[0] in known:
+            return f"Here that is `{ours}`."
+    return choose_from(wrong, known)
+
+
+# Our key for each key of Kubernetes, Helm charts and Compose. It is suggested only by a spec that has it.
+_FOREIGN_KEYS = {
+    "env: {NAME: value}": ("environment",),
+    "envFrom: [{secret: NAME}]": ("env_file", "envFile"),
+    "secret: NAME": ("secretRef",),
+    "configMap: NAME": ("configMapRef",),
+    "command": ("entrypoint",),
+    "args": ("cmd",),
+    "sidecars: {NAME: {image: …}}": ("containers", "extraContainers", "sidecarContainers"),
+    "liveness": ("livenessProbe", "healthcheck"),
+    "readiness": ("readinessProbe",),
+    "startup": ("startupProbe",),
+    "port": ("containerPort", "targetPort", "expose"),
+    "servicePort": ("published",),
+    "serviceType": ("service", "type"),
+    "http: {path: /…}": ("ingress", "path", "paths"),
+    "paths": ("rules", "hosts", "pathType"),
+    "className": ("ingressClassName", "class"),
+    "configs": ("configMap", "configMaps", "configmap"),
+    "storage: {NAME: {mountPath: /data, size: 10Gi}}": ("volumeClaimTemplates", "persistence", "pvc", "statefulSet"),
+    "storageClassName": ("storageClass",),
+    "size": ("resources", "capacity", "storage"),
+    "replicas": ("replicaCount", "scale", "deploy"),
+    "autoscaler": ("autoscaling", "hpa", "horizontalPodAutoscaler"),
+    "cpu": ("targetCPUUtilizationPercentage",),
+    "disruptionBudget": ("pdb", "podDisruptionBudget"),
+    "resources: {limits: …}": ("limits", "requests", "mem_limit", "cpus", "memory", "cpu"),
+    "securityContext": ("user", "runAsUser", "read_only", "privileged", "cap_add", "cap_drop", "capabilities"),
+    "podSecurityContext": ("fsGroup", "sysctls"),
+    "terminationGracePeriodSeconds": ("stop_grace_period",),
+    "imagePullPolicy": ("pull_policy", "pullPolicy"),
+    "version": ("tag", "imageTag"),
+    "labels": ("podLabels",),
+    "serviceAccountName": ("serviceAccount",),
+    "serviceAccounts: {NAME: {rules: …}}": ("rbac", "roles", "roleBindings"),
+    "images: {pullSecrets: [NAME]}": ("imagePullSecrets",),
+    "cronJobs: {NAME: {schedule: …}}": ("schedule", "cron"),
+    "dependsOn": ("links", "needs"),
+    "after": ("dependsOn", "depends_on"),
+    "pubsub": ("pubsubname", "pubsubName"),
+    "route": ("routes",),
+    "modules": ("services",),
+    "networkPolicies: true": ("networks", "networkPolicy"),
+}
+
+
+@cache
+def config_keys(kind: Any) -> dict[str, str]:
+    keys = keys_by_name(kind) if fields_by_key(kind) else {}
+    return keys | {key: key for key in keys.values()}

@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator
 
@@ -32,7 +32,7 @@ _SIZE_FIX = "Write it like `512Mi`, `10Gi` or `1G`, as a number of bytes, or as 
 
 
 def nanoseconds(duration: str) -> int:
-    """Go's syntax, and `d` for 24 hours."""
+    """Parses Go's syntax, and `d` for 24 hours."""
     if duration != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", duration):
         raise InvalidError("this is not a duration", _DURATION_FIX)
     total = int(sum(Decimal(number) * _NANOSECONDS[unit] for number, unit in re.findall(_DURATION_PART, duration)))
@@ -42,7 +42,7 @@ def nanoseconds(duration: str) -> int:
 
 
 def go_duration(duration: str) -> str:
-    """As written, unless it has days, which Go does not know."""
+    """Returns the duration as written, unless it has days, which Go does not know."""
     total = nanoseconds(duration)
     return f"{total}ns" if "d" in duration else duration
 
@@ -53,7 +53,7 @@ def format_duration(total: int) -> str:
 
 
 def byte_count(size: str) -> int:
-    """Kubernetes' suffixes, or -1."""
+    """Parses Kubernetes' suffixes, and -1 for no limit."""
     if size == "-1":
         return -1
     match = re.fullmatch(f"({_NUMBER})([A-Za-z]*)", size)
@@ -88,5 +88,5 @@ def _size(value: Any) -> str:
     return str(value)
 
 
-Duration = Annotated[str, PlainValidator(_duration, json_schema_input_type=str | int)]
+Duration = Annotated[str, PlainValidator(_duration, json_schema_input_type=str | Literal[0])]
 Size = Annotated[str, PlainValidator(_size, json_schema_input_type=str | int)]

@@ -13,6 +13,8 @@ import eventstack.program.start  # noqa: F401
 from eventstack.api.broker import BrokerComponent
 from eventstack.api.dapr import DaprService
 from eventstack.api.emqx import EmqxListener
+from eventstack.api.reference import OUTPUTS_VERSION
+from eventstack.api.stack import StackComponent
 from eventstack.engine import collector, sdk
 from eventstack.engine.component import user_errors
 from eventstack.engine.guard.loss_guard import LossGuard
@@ -25,8 +27,6 @@ from eventstack.program.config import PREFIX, Environment, is_unconfigured, load
 from eventstack.program.pitfalls import find_omissions
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
 from eventstack.program.project import as_handed_over, files_behind
-from eventstack.program.reference import OUTPUTS_VERSION
-from eventstack.program.stack import StackComponent
 from eventstack.stack.definition import Catalog
 from eventstack.stack.kinds.generated.kind import carried_keys
 from eventstack.stack.spec.stack import StackSpec

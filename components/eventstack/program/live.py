@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from eventstack.api.catalogs import built_in_catalogs
 from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.site import ObservedBroker, server_settings
@@ -26,7 +27,6 @@ from eventstack.model.owner import environment_mark
 from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError, choose_from
 from eventstack.model.sensitive import FromConfig
-from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import PREFIX, is_unconfigured
 from eventstack.program.offline import Checked, check_target, load_catalogs
 from eventstack.program.plan import deployments_of

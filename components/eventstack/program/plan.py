@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from eventstack.api.catalogs import built_in_catalogs
 from eventstack.broker.layout import Layout, Presence
 from eventstack.broker.nats.conflicts import check_sharing, find_clashes
 from eventstack.broker.plan import broker_presence, plan_broker
@@ -16,7 +17,6 @@ from eventstack.model.kubernetes.names import STATEFUL
 from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings, format_path
 from eventstack.model.spec import SpecT
-from eventstack.program.catalogs import built_in_catalogs
 from eventstack.program.config import Entry, Environment
 from eventstack.program.moves import relatives_of, with_shared_topics
 from eventstack.stack.database import postgres

@@ -9,7 +9,7 @@ from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.plan import CLUSTER, Planned
-from eventstack.model.sensitive import followable
+from eventstack.model.sensitive import with_plain_references
 from eventstack.model.spec import to_data
 from eventstack.objects.network import Port, path_of, port_effects, ports_at
 
@@ -50,7 +50,7 @@ KIND = ListenersKind("Listeners")
 
 
 def plan_look_up(spec: EmqxSpec) -> Planned:
-    api = followable({**to_data(spec.api), "timeoutSeconds": spec.api.timeout_seconds}, spec.namespace)
+    api = with_plain_references({**to_data(spec.api), "timeoutSeconds": spec.api.timeout_seconds}, spec.namespace)
     inputs = {"api": api, "choice": to_data(spec.listeners), "onFailure": spec.on_failure, "cluster": CLUSTER}
     return Planned(KIND, "listeners", inputs | {"listeners": None})
 
