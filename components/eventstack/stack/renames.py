@@ -94,7 +94,8 @@ def former_stops(stack: Stack, module: Module) -> Iterator[Run]:
         for service in (each for each in module.services if not _is_exclusive(each)):
             is_main = service.first_name == module.first_name
             staying += (each.name if is_main else fit_name(each.name, service.key) for each in formers)
-        selector = f"{STACK}={stack.name},{MODULE}={module.first_name},{NAME} notin ({','.join(sorted(set(staying)))})"
+        kept = ",".join(sorted(set(staying)))
+        selector = f"{STACK}={stack.name},{MODULE}={module.first_name},{NAME} notin ({kept})"
         yield Run(module.name, "stop-former-name", stop=selector)
     for home in stack.lineage.homes(module.name) if any(map(_is_exclusive, module.services)) else ():
         step, place = fit_name("stop-in", home.names[0]), (home.namespace, title_of(home.names[-1]))
