@@ -31,7 +31,7 @@ DYNAMIC_KINDS = {
         "broker.nats.copy.handler:DeadLetterCopyHandler",
         "broker.nats.status:read_stream",
     ),
-    "Generated": _Parts("stack.kinds.generated.kind:KIND", "stack.kinds.generated.handler:GeneratedHandler"),
+    "Generated": _Parts("stack.generated:KIND", "stack.kinds.generated.handler:GeneratedHandler"),
     "Guard": _Parts("engine.guard.kind:KIND", "engine.guard.handler:GuardHandler"),
     "Inventory": _Parts("engine.guard.inventory.kind:KIND", "engine.guard.inventory.handler:InventoryHandler"),
     "Keeper": _Parts("objects.keeper.kind:KIND", "objects.keeper.handler:KeeperHandler"),
@@ -41,17 +41,17 @@ DYNAMIC_KINDS = {
         "emqx.kinds.listeners.status:read",
     ),
     "Namespace": _Parts(
-        "stack.kinds.namespace.kind:KIND",
+        "stack.namespace:KIND",
         "stack.kinds.namespace.handler:NamespaceHandler",
-        "stack.kinds.namespace.status:read",
+        "stack.namespace_live:namespace_status",
     ),
     "OperatorPause": _Parts(
         "formance.takeover.pause.kind:KIND", "formance.takeover.pause.handler:OperatorPauseHandler"
     ),
     "Pin": _Parts("emqx.kinds.pin.kind:KIND", "emqx.kinds.pin.handler:PinHandler"),
     "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishers.handler:PublishersHandler"),
-    "Resume": _Parts("stack.kinds.resume.kind:KIND", "stack.kinds.resume.handler:ResumeHandler"),
-    "Run": _Parts("stack.kinds.run.kind:KIND", "stack.kinds.run.handler:RunHandler", "stack.kinds.run.status:read"),
+    "Resume": _Parts("stack.rollout.resume:KIND", "stack.kinds.resume.handler:ResumeHandler"),
+    "Run": _Parts("stack.rollout.run:KIND", "stack.kinds.run.handler:RunHandler", "stack.rollout.status:run_status"),
     "Stream": _Parts(
         "broker.nats.streams:STREAM_KIND", "broker.nats.stream.handler:StreamHandler", "broker.nats.status:read_stream"
     ),
@@ -60,11 +60,11 @@ DYNAMIC_KINDS = {
 # These Kubernetes objects hold data, so the guard asks a handler about them.
 _OBJECT_HANDLERS = {"PersistentVolumeClaim": "objects.handler:ObjectHandler"}
 _OBJECT_KIND = "objects.plan:object_kind"
-_OBJECT_STATUS = "objects.status:read"
+_OBJECT_STATUS = "objects.status:object_status"
 _OBJECT_STATUS_BY_TYPE = {
-    "kubernetes:apps/v1:Deployment": "stack.status.workload:read",
-    "kubernetes:apps/v1:StatefulSet": "stack.status.workload:read",
-    "kubernetes:batch/v1:CronJob": "stack.status.cron_job:read",
+    "kubernetes:apps/v1:Deployment": "stack.rollout.status:workload_status",
+    "kubernetes:apps/v1:StatefulSet": "stack.rollout.status:workload_status",
+    "kubernetes:batch/v1:CronJob": "stack.rollout.status:cron_job_status",
     "kubernetes:batch/v1:Job": None,  # A finished Job may have been cleaned up.
     "kubernetes:core/v1:Service": "dapr.status:read",
 }

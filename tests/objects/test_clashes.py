@@ -6,7 +6,7 @@ import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from, take_over_fields
 from eventstack.model.kubernetes.manifests import identify
-from eventstack.objects.clashes import clashes
+from eventstack.objects.clashes import find_clashes
 from sandbox import SandboxError
 from tests.stack.planning import Planned, module
 
@@ -60,12 +60,12 @@ def test_each_edit_that_blocks_an_apply_is_found_and_undone_in_one_step(cluster,
     for kind, edit in edits(plan.get("Deployment", "web")):
         wanted = plan.get(kind, "web")
         before = apply(wanted)["spec"]
-        assert clashes(wanted, client.get(identify(wanted))) == []
+        assert find_clashes(wanted, client.get(identify(wanted))) == []
         cluster.kubectl("patch", kind, "web", "--type=json", "-p", json.dumps(edit), namespace=namespace)
         with pytest.raises(SandboxError, match=r"invalid|failed to create typed"):
             apply(wanted)
         live = client.get(identify(wanted))
-        (clash,) = clashes(wanted, live)
+        (clash,) = find_clashes(wanted, live)
         take_over_fields(client, identify(wanted), [clash.path])
         assert client.get(identify(wanted))["spec"] == live["spec"], edit
         assert apply(wanted)["spec"] == before, edit
@@ -79,7 +79,7 @@ def test_a_field_that_nobody_owns_goes_too_and_what_is_no_clash_stays(cluster, n
     apply({key: wanted[key] for key in ("apiVersion", "kind", "metadata")})
     cluster.kubectl("set", "env", "deployment/web", "THEIRS=kept", namespace=namespace)
     live = client.get(identify(wanted))
-    (clash,) = clashes(wanted, live)
+    (clash,) = find_clashes(wanted, live)
     assert clash.place == "spec.template.spec.containers[web].env[API_KEY].value"
     take_over_fields(client, identify(wanted), [clash.path])
     variables = {

@@ -2,12 +2,12 @@
 
 import pytest
 
-from eventstack.clients.kubernetes import diagnosis
+from eventstack.clients.kubernetes import rollout
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.model.problems import EventstackError
-from eventstack.stack.kinds.run.jobs import StepJobs
+from eventstack.stack.rollout.live_jobs import StepJobs
 from sandbox.real import images
 from tests.stack.live import secret
 from tests.stack.planning import Planned
@@ -15,7 +15,7 @@ from tests.support import wait_until
 
 
 def test_a_crash_loop_shows_its_masked_log_and_a_sidecar_holds_no_job_up(cluster, namespace, kube_env, monkeypatch):
-    monkeypatch.setattr(diagnosis, "PATIENCE_SECONDS", 3)
+    monkeypatch.setattr(rollout, "PATIENCE_SECONDS", 3)
     cluster.apply(secret("nats", url="nats://t0ken@nats:4222"), namespace=namespace)
     web = {
         "image": images.BUSYBOX,

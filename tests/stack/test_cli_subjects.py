@@ -4,7 +4,7 @@ import pytest
 
 from eventstack.broker.nats.publishers.handler import PublishersHandler
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.stack.kinds.run.scaling import resume_deployments, stop_deployments
+from eventstack.stack.rollout.stopping import resume_workloads, stop_workloads
 from tests.broker.support import Nats, new_provider_process, refusal
 from tests.stack.live import crd, replicas
 from tests.stack.planning import POSTGRES, Planned, module
@@ -159,8 +159,8 @@ def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(c
     metadata = {"name": "app", "annotations": {PAUSE: "3"}}
     cluster.apply({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata}, namespace=namespace)
     pauses, client = [], cluster_from({})
-    for step in [lambda: stop_deployments(client, namespace, "us", "app=app", 60)] * 2 + [
-        lambda: resume_deployments(client, namespace, {("Deployment", "app"): None}, 60)
+    for step in [lambda: stop_workloads(client, namespace, "us", "app=app", 60)] * 2 + [
+        lambda: resume_workloads(client, namespace, {("Deployment", "app"): None}, 60)
     ]:
         step()
         pauses.append(cluster.get(KEDA, "app", namespace)["metadata"]["annotations"][PAUSE])

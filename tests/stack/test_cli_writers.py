@@ -1,12 +1,12 @@
 """People, webhooks, controllers and the scheduler that act on a stack's objects, through the real CLI."""
 
-from eventstack.clients.kubernetes import diagnosis
+from eventstack.clients.kubernetes import rollout
 from sandbox import REPOSITORY
 from tests.stack.live import changed, secret
 from tests.stack.planning import POSTGRES, module
 from tests.support.webhook import LEAST_CPU, raising_requests
 
-IMPATIENT = f"import {diagnosis.__name__} as diagnosis\ndiagnosis.PATIENCE_SECONDS = 1\n"
+IMPATIENT = f"import {rollout.__name__} as rollout\nrollout.PATIENCE_SECONDS = 1\n"
 
 
 def container(cluster, namespace):

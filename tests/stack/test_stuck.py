@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from eventstack.clients.kubernetes import diagnosis
+from eventstack.clients.kubernetes import rollout
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import annotated, identify
@@ -24,7 +24,7 @@ LOGIN = {"env": {"NATS_URL": {"secret": "nats", "key": "url"}}}
 
 @pytest.fixture(autouse=True)
 def _short_patience(monkeypatch, kube_env):
-    monkeypatch.setattr(diagnosis, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(rollout, "PATIENCE_SECONDS", 1)
 
 
 @pytest.fixture
@@ -89,12 +89,12 @@ def test_a_job_that_has_started_is_awaited_whatever_was_corrected(cluster, names
 
 
 def test_a_job_waits_for_as_long_as_an_autoscaler_is_adding_its_node(cluster, namespace, background, monkeypatch):
-    monkeypatch.setattr(diagnosis, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(rollout, "PATIENCE_SECONDS", 600)
     run = background(migrate, namespace, TYPO)
     pod = pods.only_pod(cluster, namespace)
     pods.record(cluster, pod, "TriggeredScaleUp")
     time.sleep(1)
-    monkeypatch.setattr(diagnosis, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(rollout, "PATIENCE_SECONDS", 1)
     time.sleep(3)
     assert not run.done()
     pods.record(cluster, pod, "FailedScaleUp", at="2030-01-01T00:01:00Z")

@@ -7,9 +7,9 @@ import pytest
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.guard import consent
 from eventstack.stack.kinds.resume.handler import ResumeHandler
-from eventstack.stack.kinds.resume.kind import KIND as RESUME
 from eventstack.stack.kinds.run.handler import RunHandler
-from eventstack.stack.kinds.run.scaling import stop_deployments
+from eventstack.stack.rollout.resume import KIND as RESUME
+from eventstack.stack.rollout.stopping import stop_workloads
 from tests.stack.planning import check, module
 
 RUN = {"namespace": "shop", "module": "orders", "step": "migrate"}
@@ -74,7 +74,7 @@ def test_a_disabled_modules_scale_returns_unless_the_config_sets_one(kube_env, n
         deploy(name)
         kube_env.kubectl("scale", f"deployment/{name}", "--replicas=2", namespace=namespace)
     deploy("declared", replicas=2)
-    stop_deployments(cluster_from({}), namespace, "us", "app=stopped", 60)
+    stop_workloads(cluster_from({}), namespace, "us", "app=stopped", 60)
     disabled = handler.check(resume(), resume(disabled=True))
     assert disabled["counts"] == {"manual": 2, "stopped": 2, "pinned": 2}
 

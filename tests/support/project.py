@@ -20,7 +20,8 @@ class Project:
     """`config` and `env` may be changed between commands. A config key without a colon belongs to the project.
 
     `program` is the text of `__main__.py`, by default the repository's own. `backend` is another project, whose
-    backend this one shares. Every command fails the test unless it succeeds or is given `check=False`.
+    backend this one shares. A `cold` one starts each Python as a user does, and not as a fork of a warm one.
+    Every command fails the test unless it succeeds or is given `check=False`.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Project:
         env=None,
         files=None,
         backend=None,
+        cold=False,
     ):
         self.name, self.stack, self.cli = name, stack, cli
         self.config = copy.deepcopy(config or {})
@@ -51,6 +53,7 @@ class Project:
             "PULUMI_BACKEND_URL": f"file://{self.backend}",
             "PULUMI_DEBUG_COMMANDS": "true",  # for --event-log
             "PYTHONDONTWRITEBYTECODE": "",  # or each command would compile the package again
+            **({"EVENTSTACK_COLD_PYTHON": "1"} if cold else {}),
             **(env or {}),
         }
         self._runs, self._secrets, self._written, self._warm_python = [], {}, None, warm_python
@@ -130,11 +133,12 @@ class Project:
         """Runs any other command, such as `eventstack`, in the project's folder and environment."""
         return self._launch(command, env).wait(check)
 
-    def start_up(self, *args, env=None):
-        return self.start("up", "--yes", "--skip-preview", *args, env=env)
+    def start_up(self, *args, env=None, preview=False):
+        return self.start("up", "--yes", *([] if preview else ["--skip-preview"]), *args, env=env)
 
-    def up(self, *args, check=True, env=None):
-        return self.start_up(*args, env=env).wait(check)
+    def up(self, *args, check=True, env=None, preview=False):
+        """With `preview` this is the plain `pulumi up` that users run, which takes about twice as long."""
+        return self.start_up(*args, env=env, preview=preview).wait(check)
 
     def preview(self, *args, **options):
         return self.pulumi("preview", *args, **options)

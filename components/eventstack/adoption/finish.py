@@ -10,12 +10,12 @@ from eventstack.adoption.originals import Original, mark_finishing
 from eventstack.adoption.owners import helm, nack
 from eventstack.adoption.proposal import Proposal, by_kind
 from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.deletion import await_deletion
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, owner_of
-from eventstack.objects.deletion import await_deletion
-from eventstack.stack.kinds.namespace.contents import contents_of
+from eventstack.stack.namespace_live import contents_of
 
 _RUN_UP = "Run `pulumi up` with `adopt: true`."
 

@@ -8,7 +8,7 @@ from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.opaque import opaque_parts
 from eventstack.model.problems import Findings
-from eventstack.objects.claim import CLAIM, FIXED
+from eventstack.objects.claim import CLAIM, IMMUTABLE_CLAIM_FIELDS
 
 _MODULE = "eventstack.dev/module"
 _SELECTOR = "spec.selector"
@@ -19,7 +19,7 @@ _PATHS = {
     "Service": ("spec.clusterIP", "spec.loadBalancerClass"),
     "Secret": ("type",),
     "RoleBinding": ("roleRef",),
-    CLAIM: tuple(f"spec.{field}" for field in FIXED),
+    CLAIM: tuple(f"spec.{field}" for field in IMMUTABLE_CLAIM_FIELDS),
 }
 
 

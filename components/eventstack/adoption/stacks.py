@@ -19,11 +19,11 @@ from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.opaque import substitute
 from eventstack.model.plan import Planned
 from eventstack.model.wording import listed
-from eventstack.stack.kinds.namespace.lease import is_claimed
-from eventstack.stack.kinds.run.job import COMPLETE, outcome
-from eventstack.stack.kinds.run.kind import DONE_BEFORE, MUST_EXIST, is_upgrade_step
 from eventstack.stack.labels import MODULE
+from eventstack.stack.namespace_live import is_locked
 from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
+from eventstack.stack.rollout.run import DONE_BEFORE, MUST_EXIST, is_upgrade_step
 
 
 def with_adoption(component: Component, cluster: Cluster, plan: StackPlan) -> StackPlan:
@@ -45,7 +45,7 @@ def with_adoption(component: Component, cluster: Cluster, plan: StackPlan) -> St
 
 def _tell_of_namespace(component: Component, cluster: Cluster, entry: Planned) -> None:
     live = None if entry.taking else cluster.get(ObjectId("v1", "Namespace", None, entry.inputs["name"]))
-    if live and not is_claimed(cluster, live):
+    if live and not is_locked(cluster, live):
         title = f"namespace {entry.inputs['name']}"
         effect = f"{title} is used as it is, and stays when the stack goes"
         pulumi.log.warn(str(TakeoverReport(title, str(former_of(live)), [(effect, False)])), component)
@@ -70,7 +70,7 @@ def _carrying_over(component: Component, cluster: Cluster, plan: StackPlan, upgr
         if entry.kind.name != "Run" or "job" not in entry.inputs:
             return entry
         job = entry.taking and cluster.get(identify(entry.inputs["job"]))
-        if job and outcome(job) != COMPLETE:
+        if job and job_outcome(job) != COMPLETE:
             component.findings.error(
                 f"{identify(job)}, from {former_of(job)}, has not succeeded",
                 "Wait until it has, or delete the Job.",
@@ -95,7 +95,7 @@ def _upgraded(
     workloads = [(each, running[each.key]) for each in plan.resources if each.key in running]
     jobs = cluster.select("batch/v1", "Job", plan.stack.namespace) if workloads else []
     unfinished = {
-        image for job in jobs if outcome(job) != COMPLETE and not _is_a_cron_run(job) for image in images_of(job)
+        image for job in jobs if job_outcome(job) != COMPLETE and not _is_a_cron_run(job) for image in images_of(job)
     }
     for name, module in plan.modules.items():
         own = [

@@ -14,10 +14,10 @@ from eventstack.adoption.proposal import Proposal, by_kind
 from eventstack.adoption.state import State
 from eventstack.adoption.step import ADOPTION
 from eventstack.clients.kubernetes.cluster import retry_on_conflict
+from eventstack.clients.kubernetes.deletion import delete_all
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
-from eventstack.objects.deletion import delete_all
 from eventstack.stack.labels import MODULE
 
 

@@ -16,9 +16,9 @@ from eventstack.model.opaque import Opaque
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import references_in
 from eventstack.model.spec import to_data
-from eventstack.stack.kinds.namespace.lease import refuse_rival
 from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.names import Relatives
+from eventstack.stack.namespace_live import refuse_other_owner
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
 from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec
@@ -75,7 +75,7 @@ def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
         plan = predecessor.out_of_its_way(cluster, plan)
     name, manifests = plan.stack.namespace, plan.manifests
     if (live := cluster.get(ObjectId("v1", "Namespace", None, name))) is not None:
-        refuse_rival(cluster, live, component.owner)
+        refuse_other_owner(cluster, live, component.owner)
         namespace, *rest = plan.resources
         plan = replace(
             plan, resources=[namespace.kind.vet(namespace, live, component.owner, component.findings), *rest]

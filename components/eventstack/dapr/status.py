@@ -8,13 +8,13 @@ from eventstack.model.differences import dig
 from eventstack.model.health import ResourceStatus, StatusIssue, StatusTable, note
 from eventstack.model.kubernetes.manifests import Manifest, has_labels, identify
 from eventstack.model.plan import Planned
-from eventstack.objects.status import presence
+from eventstack.objects.status import presence_issues
 
 _SERVICES = StatusTable("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, sort_key=6)
 
 
 def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
-    troubles, live = list(presence(entry, look)), look.live(identify(entry.inputs))
+    troubles, live = list(presence_issues(entry, look)), look.live(identify(entry.inputs))
     if not has_labels(entry.inputs, {ENABLED: "true"}):
         yield ResourceStatus(entry.kind.noun, entry.name, troubles)
         return

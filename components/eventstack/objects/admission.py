@@ -15,16 +15,18 @@ from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.opaque import Opaque, opaque_parts, substitute
 
 
-def digests(manifest: Manifest) -> str:
+def spec_digests(manifest: Manifest) -> str:
+    """Returns `<digest of the spec>-<digest of its resources>`, by which a later run knows what was sent."""
     spec = substitute(manifest.get("spec"), lambda _: None)
     parts = (json.dumps(part, sort_keys=True, default=str) for part in (spec, list(_resources_in(spec))))
     return "-".join(hashlib.sha256(part.encode()).hexdigest()[:12] for part in parts)
 
 
 def as_admitted(manifest: Manifest, live: Manifest) -> Manifest:
-    """A changed manifest goes to the server as it is, but for `resources` that it has been sent before."""
-    sent = digests(manifest)
-    (spec, resources), (live_spec, _, live_resources) = sent.split("-"), str(annotation(live, APPLIED)).partition("-")
+    """Takes the live values where the same was sent before: in all of the spec, or else in its `resources` alone."""
+    sent = spec_digests(manifest)
+    spec, resources = sent.split("-")
+    live_spec, _, live_resources = str(annotation(live, APPLIED)).partition("-")
     fields = our_fields(live).get("f:spec", {})
     if spec != live_spec:
         fields = _only_resources(fields) if resources == live_resources else {}
@@ -33,7 +35,7 @@ def as_admitted(manifest: Manifest, live: Manifest) -> Manifest:
 
 
 def is_as_wanted(wanted: Any, live: Any) -> bool:
-    """As far as a plan can tell."""
+    """Fields that the manifest lacks do not count, and nor do values that only a run knows."""
     if isinstance(wanted, Mapping) and isinstance(live, Mapping):
         return all(is_as_wanted(value, live.get(key)) for key, value in wanted.items())
     if isinstance(wanted, list | tuple) and isinstance(live, list):
@@ -56,7 +58,7 @@ def _only_resources(fields: Fields) -> Fields:
 
 
 def _admitted(wanted: Any, live: Any, fields: Fields) -> Any:
-    if not fields.keys() - {"."}:  # a single value, or one that is replaced whole
+    if not fields.keys() - {"."}:  # this is a single value, or one that an apply replaces whole
         return wanted if fields or any(opaque_parts(wanted)) else _shaped_like(wanted, live)
     if isinstance(wanted, Mapping) and isinstance(live, Mapping):
         kept = {key: value for key, value in wanted.items() if key in live or not _is_dropped(key, value, fields)}
@@ -80,7 +82,7 @@ def _admitted_item(wanted: Any, live: list[Any], items: list[tuple[Manifest, Fie
 
 
 def _shaped_like(wanted: Any, live: Any) -> Any:
-    """Without the defaults that the server filled in, which the provider overlooks too."""
+    """Returns the live value without the defaults that the server filled in, which the provider overlooks too."""
     if isinstance(wanted, Mapping) and isinstance(live, Mapping):
         return {key: _shaped_like(value, live[key]) for key, value in wanted.items() if key in live}
     if isinstance(wanted, list | tuple) and isinstance(live, list):

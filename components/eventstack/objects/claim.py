@@ -1,4 +1,4 @@
-"""A PersistentVolumeClaim. Its volume may go with it, so it is replaced only if the live one really differs."""
+"""The PersistentVolumeClaim kind. A volume may go with its claim, so a claim is replaced only if it really differs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,8 +14,16 @@ from eventstack.model.problems import Findings
 from eventstack.objects.kind import ObjectKind
 
 CLAIM = "PersistentVolumeClaim"
-FIXED = ("accessModes", "dataSource", "dataSourceRef", "selector", "storageClassName", "volumeMode", "volumeName")
-_PATHS = [f"spec.{field}" for field in FIXED]
+IMMUTABLE_CLAIM_FIELDS = (
+    "accessModes",
+    "dataSource",
+    "dataSourceRef",
+    "selector",
+    "storageClassName",
+    "volumeMode",
+    "volumeName",
+)
+_IMMUTABLE_PATHS = [f"spec.{field}" for field in IMMUTABLE_CLAIM_FIELDS]
 
 
 def claim_loss(name: str, differing: list[str] | None = None) -> Loss:
@@ -24,7 +32,7 @@ def claim_loss(name: str, differing: list[str] | None = None) -> Loss:
 
 
 def differing_fields(fixed: Inputs, live: Inputs) -> list[str]:
-    """A field that is left out is whatever the cluster has made it."""
+    """A field that the manifest leaves out never differs, whatever the cluster has made it."""
     return [
         field for field, value in fixed.items() if value != dig(live, "spec", field) and not any(opaque_parts(value))
     ]
@@ -35,17 +43,16 @@ class ClaimKind(ObjectKind):
     vets_spec = True
 
     def holds(self, manifest: Inputs) -> Inputs:
-        return {"fixed": {field: value for field in FIXED if (value := dig(manifest, "spec", field)) is not None}}
+        return {
+            "fixed": {
+                field: value for field in IMMUTABLE_CLAIM_FIELDS if (value := dig(manifest, "spec", field)) is not None
+            }
+        }
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         entry = super().vet(entry, live, owner, findings)
         if not differing_fields(self.holds(entry.inputs)["fixed"], live):
-            # An update makes the ignored fields ours, and after a lost state an apply without them would remove them.
-            ours = dig(our_fields(live), "f:spec") or {}
-            spec = {field: live["spec"][field] for field in FIXED if f"f:{field}" in ours and field in live["spec"]}
-            is_short = isinstance(wanted := entry.inputs.get("spec"), dict) and spec.keys() - wanted.keys()
-            inputs = entry.inputs | {"spec": spec | entry.inputs["spec"]} if is_short else entry.inputs
-            return replace(entry, kind=_KeptClaimKind(CLAIM), inputs=inputs)
+            return replace(entry, kind=_KeptClaimKind(CLAIM), inputs=_with_our_immutable_fields(entry.inputs, live))
         # An unknown value turns off the plugin's dry run, which would still meet the old claim.
         metadata = entry.inputs["metadata"]
         labels = derive(lambda labels, _: labels, metadata["labels"], KNOWN_IN_UP)
@@ -63,8 +70,21 @@ class ClaimKind(ObjectKind):
 
 
 class _KeptClaimKind(ClaimKind):
-    options: ClassVar = {"ignore_changes": _PATHS}
+    options: ClassVar = {"ignore_changes": _IMMUTABLE_PATHS}
 
 
 class _ReplacedClaimKind(ClaimKind):
-    options: ClassVar = {"replace_on_changes": _PATHS, "delete_before_replace": True}
+    options: ClassVar = {"replace_on_changes": _IMMUTABLE_PATHS, "delete_before_replace": True}
+
+
+def _with_our_immutable_fields(manifest: Inputs, live: Inputs) -> Inputs:
+    """An update makes the ignored fields ours, so after a lost state an apply without them would remove them."""
+    if not isinstance(manifest.get("spec"), dict):
+        return manifest
+    ours = dig(our_fields(live), "f:spec") or {}
+    kept = {
+        field: value
+        for field, value in live["spec"].items()
+        if field in IMMUTABLE_CLAIM_FIELDS and f"f:{field}" in ours
+    }
+    return manifest | {"spec": kept | manifest["spec"]}

@@ -22,7 +22,7 @@ _ONE_OF = (
     {"subPath", "subPathExpr"},
     {"minAvailable", "maxUnavailable"},
 )
-# A field that may not stand beside this value of another.
+# In each row, the first field may not be set while the second has one of these values.
 _NOT_WITH = (
     ("rollingUpdate", "type", ("Recreate", "OnDelete")),
     ("localhostProfile", "type", ("RuntimeDefault", "Unconfined")),
@@ -33,30 +33,31 @@ _NOT_WITH = (
 class Clash(NamedTuple):
     path: FieldPath
     place: str
-    """As users write it."""
+    """This is the path as users write it."""
 
 
-def clashes(wanted: Manifest, live: Manifest) -> list[Clash]:
-    found = _in_mapping(wanted.get("spec"), live.get("spec"), Clash(("f:spec",), "spec"))
+def find_clashes(wanted: Manifest, live: Manifest) -> list[Clash]:
+    found = _clashes_in(wanted.get("spec"), live.get("spec"), Clash(("f:spec",), "spec"))
     return [clash for clash in found if managers_of(live, clash.path) != [FIELD_MANAGER]]
 
 
-def _in_mapping(wanted: Any, live: Any, at: Clash, is_volume: bool = False) -> Iterator[Clash]:
+def _clashes_in(wanted: Any, live: Any, at: Clash, is_volume: bool = False) -> Iterator[Clash]:
     if not (isinstance(wanted, Mapping) and isinstance(live, Mapping)):
         return
     for key, value in live.items():
         here = Clash((*at.path, f"f:{key}"), f"{at.place}.{key}")
         if key not in wanted:
-            yield from [here] if _excludes(wanted, key) or (is_volume and len(wanted) > 1) else ()
+            if _excludes(wanted, key) or (is_volume and len(wanted) > 1):  # a volume has its name and one source
+                yield here
         elif not (isinstance(value, list) and isinstance(wanted[key], list | tuple)):
-            yield from _in_mapping(wanted[key], value, here)
+            yield from _clashes_in(wanted[key], value, here)
         elif key == "ports":
-            yield from _moved_ports(wanted[key], value, here)
+            yield from _renumbered_ports(wanted[key], value, here)
         elif name := LIST_KEYS.get(key):
             ours = {item.get(name): item for item in wanted[key] if isinstance(item, Mapping)}
             for item in value:
                 inside = Clash((*here.path, item_key(**{name: item[name]})), f"{here.place}[{item[name]}]")
-                yield from _in_mapping(ours.get(item[name]), item, inside, key == "volumes")
+                yield from _clashes_in(ours.get(item[name]), item, inside, key == "volumes")
 
 
 def _excludes(wanted: Mapping[str, Any], key: str) -> bool:
@@ -65,16 +66,14 @@ def _excludes(wanted: Mapping[str, Any], key: str) -> bool:
     )
 
 
-def _moved_ports(wanted: Sequence[Any], live: list[Manifest], at: Clash) -> Iterator[Clash]:
-    """Ports merge by number, so one that was given another would come back beside it, under the same name."""
+def _renumbered_ports(wanted: Sequence[Any], live: list[Manifest], at: Clash) -> Iterator[Clash]:
+    """Ports merge by number, so ours would come back beside one that was renumbered, under the same name."""
+    ours = [{"protocol": "TCP", **port} for port in wanted if isinstance(port, Mapping)]
     for theirs in live:
         number = "port" if "port" in theirs else "containerPort"
         key = {number: theirs[number], "protocol": theirs["protocol"]}
-        ours = [{"protocol": "TCP", **port} for port in wanted if isinstance(port, Mapping)]
         is_named_alike = any(port.get("name") == theirs.get("name") for port in ours)
-        if (
-            is_named_alike
-            and ("name" in theirs or number == "port")
-            and not any(key.items() <= p.items() for p in ours)
-        ):
+        must_differ = "name" in theirs or number == "port"  # only a container may have several unnamed ports
+        is_wanted = any(key.items() <= port.items() for port in ours)
+        if is_named_alike and must_differ and not is_wanted:
             yield Clash((*at.path, item_key(**key)), f"{at.place}[{theirs[number]}]")

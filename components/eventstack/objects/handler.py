@@ -6,6 +6,7 @@ from functools import partial
 import pulumi
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_address, cluster_from, component_owner_mark
+from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, delete_exactly, is_terminating
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss
 from eventstack.model.differences import dig
@@ -13,7 +14,6 @@ from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import STATEFUL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.objects.claim import CLAIM, claim_loss, differing_fields
-from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
 
 replacements: dict[tuple[str, str], Callable[[], None]] = {}
 """Each clears the way for a claim's replacement. The keeper carries them out, once its check has passed."""
@@ -32,7 +32,7 @@ class ObjectHandler(Handler):
             return [claim_loss(name)]
         cluster, (namespace, _, claim) = cluster_from(context["cluster"]), name.partition("/")
         live = cluster.get(ObjectId("v1", CLAIM, namespace, claim))
-        is_there = live is not None and is_ours(live, component_owner_mark(context)) and not is_going(live)
+        is_there = live is not None and is_ours(live, component_owner_mark(context)) and not is_terminating(live)
         if holding.has_moved and (holding.returns or not is_there):
             return [Loss(name, f"leaves the {CLAIM} {name} on another cluster, or deletes it there", "claim")]
         if live is None or not is_there:

@@ -14,7 +14,7 @@ from eventstack.model.kubernetes.ownership import is_ours, taking_of, warn_of_ow
 from eventstack.model.opaque import derive
 from eventstack.model.plan import KNOWN_IN_UP, OWNER, Inputs, Planned
 from eventstack.model.problems import Findings
-from eventstack.objects.clashes import KINDS_WITH_CLASHES, clashes
+from eventstack.objects.clashes import KINDS_WITH_CLASHES, find_clashes
 
 _MARKS = {
     # The default manager is random for each create, and would conflict with our former self.
@@ -77,7 +77,7 @@ class ObjectKind(Kind):
         if written := annotation(live, APPLIED_ON_ADOPTION):
             entry = replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: written}), taking=taking)
         warn_of_owners(live, findings, entry.inputs)
-        found = clashes(entry.inputs, live) if self._may_clash else []
+        found = find_clashes(entry.inputs, live) if self._may_clash else []
         for clash in found:
             by = " and ".join(managers_of(live, clash.path)) or "someone"
             findings.warn(

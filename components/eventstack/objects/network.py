@@ -1,4 +1,4 @@
-"""Services and routes: which ports and paths open and close."""
+"""The kinds of Services and routes. They word which ports and paths open and close."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ from eventstack.model.differences import FieldChange, FieldPath, Hidden, dig, in
 from eventstack.objects.kind import ObjectKind
 
 Port = tuple[str, str]
-"""A number and a protocol."""
+"""A port is its number and its protocol."""
 _EXPOSED = ("NodePort", "LoadBalancer")
 
 
@@ -38,7 +38,7 @@ class RouteKind(ObjectKind):
             yield from (change.effect(f"stops serving {route}") for route in before if route not in after)
 
 
-def path_of(port: dict[str, Any]) -> FieldPath:
+def port_path(port: dict[str, Any]) -> FieldPath:
     return ".spec", ".ports", f"[{port.get('name')}]"
 
 
@@ -57,7 +57,7 @@ def port_effects(service: Change) -> Iterator[tuple[Port | None, Effect]]:
         if key in before and key in after:
             continue
         verb, number = "closes" if key in before else "opens", key[0] if key[1] == "TCP" else "/".join(key)
-        field = FieldChange(path_of(port), None, None)
+        field = FieldChange(port_path(port), None, None)
         is_drift = field.overlaps(service.drifted) and not field.overlaps(service.changed)
         text, tally = f"{verb} port {number} of {service.title}", (verb, "port", f"{service.full_name}:{number}")
         yield key, service.effect(text, "spec.ports", destructive=key in before, drift=is_drift, tally=tally)

@@ -1,7 +1,8 @@
-"""The status of any Kubernetes object: it exists, and is nobody else's."""
+"""Reports any Kubernetes object for `eventstack status`. It is apart from the kinds because it imports a client."""
 
 from collections.abc import Iterator
 
+from eventstack.clients.kubernetes.deletion import is_terminating
 from eventstack.engine.status import StatusContext
 from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.kubernetes.manifests import identify
@@ -9,14 +10,15 @@ from eventstack.model.kubernetes.ownership import rival
 from eventstack.model.plan import Planned
 
 
-def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
-    yield ResourceStatus(entry.kind.noun, entry.name, list(presence(entry, look, brief=True)))
+def object_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
+    yield ResourceStatus(entry.kind.noun, entry.name, list(presence_issues(entry, context, brief=True)))
 
 
-def presence(entry: Planned, look: StatusContext, *, brief: bool = False) -> Iterator[StatusIssue]:
-    if (live := look.live(identify(entry.inputs), brief=brief)) is None:
-        yield look.absence()
-    elif other := rival(live, look.component.owner):
-        yield look.rivalry(other)
-    elif "deletionTimestamp" in live["metadata"]:
-        yield StatusIssue("being deleted", f"Once it is gone, run {look.up}.")
+def presence_issues(entry: Planned, context: StatusContext, *, brief: bool = False) -> Iterator[StatusIssue]:
+    live = context.get_object(identify(entry.inputs), brief=brief)
+    if live is None:
+        yield context.not_found()
+    elif other := rival(live, context.component.owner):
+        yield context.owned_by(other)
+    elif is_terminating(live):
+        yield StatusIssue("being deleted", f"Once it is gone, run {context.up_command}.")

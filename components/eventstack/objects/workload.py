@@ -1,4 +1,4 @@
-"""Objects that make pods: which start, restart or scale, and why."""
+"""The kinds that make or scale pods. They word which pods start, restart or scale, and why."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,45 +8,47 @@ from typing import Any
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline, key_part, mappings_at
 from eventstack.model.kubernetes.manifests import annotated, annotation
-from eventstack.model.kubernetes.names import APPLIED
+from eventstack.model.kubernetes.names import APPLIED, STATEFUL
 from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
 from eventstack.model.kubernetes.workloads import generation_of, has_finished_rollout
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.problems import Findings
-from eventstack.objects.admission import as_admitted, digests, is_as_wanted
+from eventstack.model.wording import listed
+from eventstack.objects.admission import as_admitted, is_as_wanted, spec_digests
 from eventstack.objects.kind import ObjectKind
 
-_HOLDERS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
-_AGAIN = f"{APPLIED}-again"
+_RESTART_REASONS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
+_APPLIED_AGAIN = f"{APPLIED}-again"
 _WAIT_FOR = "pulumi.com/waitFor"
 _AT_ONCE = "jsonpath={.metadata.name}"  # unlike with `skipAwait`, a deletion still waits for the pods
+_CLAIM_TEMPLATES = "volumeClaimTemplates"
 
 
 @dataclass(frozen=True)
 class WorkloadKind(ObjectKind):
-    is_marked: bool = True
-    """False for one that an earlier release made, until it has to be applied anyway."""
+    has_digests: bool = True
+    """An object that an earlier release made gets its digests only when it has to be applied anyway."""
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         entry = super().vet(entry, live, owner, findings)
         if not self.vets_spec:
             return entry
         if entry.taking and not entry.taking.is_applied:
-            # As in later runs, of the spec before a StatefulSet's live claim templates go into it.
-            inputs = annotated(entry.inputs, {APPLIED: digests(entry.inputs)})
+            # As in later runs, the digests are taken before a StatefulSet's live claim templates go into the spec.
+            inputs = annotated(entry.inputs, {APPLIED: spec_digests(entry.inputs)})
             return replace(entry, inputs=inputs, generation=generation_of(live))
         is_unfinished = self.rolls_out(entry) and not has_finished_rollout(live)
         if not (annotation(live, APPLIED) or is_unfinished) and is_as_wanted(entry.inputs.get("spec"), live["spec"]):
-            return replace(entry, kind=replace(self, is_marked=False))
+            return replace(entry, kind=replace(self, has_digests=False))
         # A new value makes the engine apply it, and so the program wait for it once more.
-        again = generation_of(live) if is_unfinished else annotation(live, _AGAIN)
-        inputs = annotated(as_admitted(entry.inputs, live), {_AGAIN: again} if again else {})
+        again = generation_of(live) if is_unfinished else annotation(live, _APPLIED_AGAIN)
+        inputs = annotated(as_admitted(entry.inputs, live), {_APPLIED_AGAIN: again} if again else {})
         return replace(entry, inputs=inputs, generation=generation_of(live))
 
     def stored(self, inputs: Inputs) -> Inputs:
         marks = {_WAIT_FOR: _AT_ONCE} if self._is_awaited(inputs) else {}
-        if self.is_marked and self.vets_spec and not annotation(inputs, APPLIED):
-            marks[APPLIED] = digests(inputs)
+        if self.has_digests and self.vets_spec and not annotation(inputs, APPLIED):
+            marks[APPLIED] = spec_digests(inputs)
         return annotated(super().stored(inputs), marks)
 
     def rolls_out(self, entry: Planned) -> bool:
@@ -54,19 +56,19 @@ class WorkloadKind(ObjectKind):
 
     def _is_awaited(self, inputs: Inputs) -> bool:
         has_own_wait = annotation(inputs, _WAIT_FOR) or annotation(inputs, "pulumi.com/skipAwait") in ("true", "ready")
-        return self.is_marked and self.has_plain_rollout(inputs) and not has_own_wait
+        return self.has_digests and self.has_plain_rollout(inputs) and not has_own_wait
 
     def has_plain_rollout(self, inputs: Inputs) -> bool:
-        """Whether it is done once all its pods are new and available."""
+        """Tells whether the rollout is done once all its pods are new and available."""
         return (self.api_version, self.name) == ("apps/v1", "Deployment")
 
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (5, self.name, change.full_name)
 
     def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:
-        """A hash that changes while nothing of ours behind it does follows someone else's Secret or ConfigMap."""
+        """If the values' hash changes and no Secret or ConfigMap of ours does, someone else's has: that is drift."""
         is_hash_alone = len(change.changed) == 1 and _is_hash(change.changed[0])
-        if preview.base is None and is_hash_alone and not _changed_holders(change, preview):
+        if preview.base is None and is_hash_alone and not _changed_source_kinds(change, preview):
             yield replace(change, changed=(), drifted=[*change.drifted, *change.changed])
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
@@ -79,31 +81,85 @@ class WorkloadKind(ObjectKind):
             else:
                 yield change.effect(f"starts {change.name}", ", ".join(_images(change.wanted).values()))
         elif change.action == "update" and self.name != "CronJob":
-            yield from _restart(change, _changed_holders(change, preview))
-            yield from _scaling(change)
+            yield from _restart_effects(change, _changed_source_kinds(change, preview))
+            yield from _scaling_effects(change)
+
+
+class StatefulSetKind(WorkloadKind):
+    """Claim templates cannot change. So for `storage`, whose claims grow by themselves, the live templates are kept."""
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        entry = super().vet(entry, live, owner, findings)
+        if not _keeps_templates(entry.inputs, live):
+            return entry
+        kept = [
+            {
+                "metadata": wanted["metadata"] | {key: found["metadata"].get(key) for key in ("labels", "annotations")},
+                "spec": wanted["spec"] | {"resources": found["spec"]["resources"]},
+            }
+            for wanted, found in zip(
+                entry.inputs["spec"][_CLAIM_TEMPLATES], live["spec"][_CLAIM_TEMPLATES], strict=True
+            )
+        ]
+        return replace(entry, inputs=entry.inputs | {"spec": entry.inputs["spec"] | {_CLAIM_TEMPLATES: kept}})
+
+    def foreseen(self, change: Change) -> Change:
+        change = super().foreseen(change)
+        if not _keeps_templates(change.wanted, change.live):
+            return change
+        return replace(change, forced_by=[path for path in change.forced_by if path != f"spec.{_CLAIM_TEMPLATES}"])
+
+    def has_plain_rollout(self, inputs: Inputs) -> bool:
+        return _is_for_storage(inputs) and not dig(inputs, "spec", "updateStrategy")
+
+
+class ScaledObjectKind(ObjectKind):
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        spec = dig(change.wanted, "spec")
+        names = [dig(trigger, "metadata", "consumer") for trigger in mappings_at(spec, "triggers")]
+        least, most = dig(spec, "minReplicaCount"), dig(spec, "maxReplicaCount")
+        if change.action != "same" and not change.is_drift and any(names) and None not in (least, most):
+            text = f"scales {change.name} between {inline(least)} and {inline(most)} pods"
+            yield change.effect(text, f"by the lag of {listed([inline(name) for name in names if name])}")
+
+
+def _is_for_storage(inputs: object) -> bool:
+    return dig(inputs, "metadata", "labels", STATEFUL) is not None
+
+
+def _keeps_templates(wanted: object, live: object) -> bool:
+    def immutable_parts(inputs: object) -> list[Any]:
+        return [
+            (dig(each, "metadata", "name"), dig(each, "spec", "accessModes"), dig(each, "spec", "storageClassName"))
+            for each in mappings_at(inputs, "spec", _CLAIM_TEMPLATES)
+        ]
+
+    return _is_for_storage(wanted) and immutable_parts(wanted) == immutable_parts(live)
 
 
 def _is_hash(field: FieldChange) -> bool:
     return field.path[-1:] == (key_part(VALUES_HASH),)
 
 
-def _changed_holders(workload: Change, preview: Preview) -> list[str]:
-    holders = [each for each in preview.beside(workload, *_HOLDERS) if each.action != "same"]
+def _changed_source_kinds(workload: Change, preview: Preview) -> list[str]:
+    """Tells which of Secret and ConfigMap has a change that the workload's pods read."""
+    sources = [each for each in preview.beside(workload, *_RESTART_REASONS) if each.action != "same"]
     with suppress(AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
         used = {(use.kind, use.name) for use in keys_used_by(workload.inputs)}
-        holders = [each for each in holders if (each.kind.name, each.name) in used]
+        sources = [each for each in sources if (each.kind.name, each.name) in used]
     # A Secret that drifted may have been changed in the config as well: the engine shows neither value.
-    own = [each for each in holders if not each.is_drift] or [each for each in holders if each.kind.name == "Secret"]
+    own = [each for each in sources if not each.is_drift] or [each for each in sources if each.kind.name == "Secret"]
     return sorted({each.kind.name for each in own})
 
 
-def _restart(workload: Change, holders: list[str]) -> Iterator[Effect]:
-    own, drifted = (
-        [field for field in fields if field.is_under("spec", "template") or field.path == (".spec",)]
-        for fields in (workload.changed, workload.drifted)
-    )
+def _pod_changes(fields: Sequence[FieldChange]) -> list[FieldChange]:
+    return [field for field in fields if field.is_under("spec", "template") or field.path == (".spec",)]
+
+
+def _restart_effects(workload: Change, source_kinds: list[str]) -> Iterator[Effect]:
+    own, drifted = _pod_changes(workload.changed), _pod_changes(workload.drifted)
     if own:
-        reasons = list(_reasons(workload, own, holders))
+        reasons = list(_restart_reasons(workload, own, source_kinds))
     elif drifted:
         is_values = all(map(_is_hash, drifted)) and workload.recorded == workload.live
         reasons = [
@@ -117,25 +173,31 @@ def _restart(workload: Change, holders: list[str]) -> Iterator[Effect]:
     yield workload.effect(text, "it is down meanwhile" if is_down else "", drift=not own)
 
 
-def _reasons(workload: Change, fields: Sequence[FieldChange], holders: list[str]) -> Iterator[str]:
+def _restart_reasons(workload: Change, fields: Sequence[FieldChange], source_kinds: list[str]) -> Iterator[str]:
     before, after = _images(workload.recorded), _images(workload.wanted)
-    for name in (name for name in after if before.get(name, after[name]) != after[name]):
-        (old_home, _, old_tag), (home, _, tag) = (images[name].rpartition(":") for images in (before, after))
-        is_tag = old_home == home and "@" not in home
-        yield f"image {old_tag} → {tag}" if is_tag else f"image {before[name]} → {after[name]}"
+    for container, image in after.items():
+        if before.get(container, image) != image:
+            yield _image_change(before[container], image)
     for field in fields:
         if _is_hash(field):
-            yield from (_HOLDERS[kind] for kind in holders)
+            yield from (_RESTART_REASONS[kind] for kind in source_kinds)
         elif field.path[-1] == key_part(DAPR_HASH):
             yield "Dapr's resources changed"
         elif {".env", ".envFrom"} & set(field.path):
             yield "config changed"
         elif field.path[-1] != ".image":
             yield "pod settings changed"
-    if all(map(_is_hash, fields)) and not holders:
+    if all(map(_is_hash, fields)) and not source_kinds:
         yield "a value that it reads changed"
     elif before == after and all(field.path[-1] == ".image" for field in fields):
         yield "an init container's image changed"
+
+
+def _image_change(old: str, new: str) -> str:
+    old_repository, _, old_tag = old.rpartition(":")
+    repository, _, tag = new.rpartition(":")
+    is_tag_alone = old_repository == repository and "@" not in repository
+    return f"image {old_tag} → {tag}" if is_tag_alone else f"image {old} → {new}"
 
 
 def _images(inputs: object) -> dict[str, str]:
@@ -143,7 +205,7 @@ def _images(inputs: object) -> dict[str, str]:
     return {inline(container.get("name")): inline(container.get("image")) for container in containers}
 
 
-def _scaling(workload: Change) -> Iterator[Effect]:
+def _scaling_effects(workload: Change) -> Iterator[Effect]:
     old, new = (dig(inputs, "spec", "replicas") for inputs in (workload.live, workload.wanted))
     if old != new and new is not None:
         start = "" if old is None else f" from {inline(old)}"

@@ -28,7 +28,7 @@ from eventstack.program.pitfalls import find_omissions
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
 from eventstack.program.project import as_handed_over, files_behind
 from eventstack.stack.definition import Catalog
-from eventstack.stack.kinds.generated.kind import carried_keys
+from eventstack.stack.generated import carried_keys
 from eventstack.stack.spec.stack import StackSpec
 
 

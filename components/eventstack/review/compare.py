@@ -13,7 +13,7 @@ from eventstack.model.opaque import Derived, Opaque, substitute
 from eventstack.model.plan import OutputOf, Plan
 from eventstack.model.sensitive import FromConfig, FromSecret
 from eventstack.program.offline import Checked
-from eventstack.stack.kinds.generated.kind import carried_keys
+from eventstack.stack.generated import carried_keys
 
 
 def compare(base: Checked, head: Checked) -> Preview:

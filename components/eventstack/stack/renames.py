@@ -11,9 +11,9 @@ from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import MODULE, NAME, STACK
 from eventstack.stack.names import Lineage, title_of
+from eventstack.stack.rollout.run import Run
 from eventstack.stack.spec.service import ServiceSpec
 
 _Holder = TypeVar("_Holder", bound=ServiceSpec)

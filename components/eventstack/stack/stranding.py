@@ -11,8 +11,8 @@ from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.wording import listed
 from eventstack.stack.definition import Stack
-from eventstack.stack.kinds.namespace.record import how_to_keep, module_origins, stack_names
 from eventstack.stack.labels import MODULE, STACK
+from eventstack.stack.namespace import module_origins, renamed_from_advice, stack_names
 from eventstack.stack.plan.stack import StackPlan
 
 _LABELLED = (("apps/v1", "Deployment"), ("batch/v1", "Job"), ("v1", "Service"), ("v1", "Secret"))
@@ -27,7 +27,7 @@ def refuse_stranding(
     live = _Live(cluster)
     if names and names[0] != stack.name:
         cause = f"the data of this stack has the name {names[0]}, and would be left behind"
-        return findings.error(cause, f"{how_to_keep(lineage.present, names)} {_AFRESH}")
+        return findings.error(cause, f"{renamed_from_advice(lineage.present, names)} {_AFRESH}")
     if lineage.former_names and not names:
         for place in dict.fromkeys(stack.spec.namespace or name for name in lineage.names):
             used = {each["metadata"]["labels"][STACK] for each in live.objects(place) if is_ours(each, owner)}

@@ -6,6 +6,7 @@ import pulumi
 from pulumi import dynamic
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, component_owner_mark
+from eventstack.clients.kubernetes.deletion import await_deletion, delete_all
 from eventstack.engine.guard import lists
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard import consent
@@ -13,7 +14,6 @@ from eventstack.guard.consent import Loss, warn_once
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.objects.claim import CLAIM, claim_loss
-from eventstack.objects.deletion import await_deletion, delete_all
 from eventstack.objects.handler import replacements
 
 _HOW_TO_KEEP = (

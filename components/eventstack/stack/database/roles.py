@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.opaque import Value, derive
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.kinds.generated.kind import generated_value
+from eventstack.stack.generated import generated_value
 
 _STEM = 63 - len("-0123abcd")
 _SCRAM_ROUNDS = 4096

@@ -10,7 +10,7 @@ from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.labels import MODULE, NAME
 from eventstack.stack.objects import pod_selector, stack_object
-from eventstack.stack.plan.storage import headless_name
+from eventstack.stack.pods.storage import headless_name
 from eventstack.stack.pods.workloads import service_findings
 from eventstack.stack.spec.service import Http
 

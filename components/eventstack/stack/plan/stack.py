@@ -21,23 +21,22 @@ from eventstack.stack.dapr import plan_dapr_resources, with_dapr_hash
 from eventstack.stack.database import postgres
 from eventstack.stack.database.roles import check_roles
 from eventstack.stack.definition import Catalog, Module, Stack
-from eventstack.stack.kinds.generated.kind import plan_generated
-from eventstack.stack.kinds.namespace.kind import plan_namespace
-from eventstack.stack.kinds.namespace.record import record
-from eventstack.stack.kinds.run.kind import Run
+from eventstack.stack.generated import plan_generated
 from eventstack.stack.messaging import plan_messaging
 from eventstack.stack.modules.resolve import catalog_options, declare_modules, resolve_modules
 from eventstack.stack.names import Lineage, Relatives
+from eventstack.stack.namespace import plan_namespace, rename_annotations
 from eventstack.stack.network import services as network
 from eventstack.stack.network.routes import plan_routes
 from eventstack.stack.objects import Patcher, extra_objects, plan_accounts, stack_object
 from eventstack.stack.plan.outputs import picture, stack_outputs
-from eventstack.stack.plan.storage import plan_claims
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.data import DataObjects, copy_secrets
+from eventstack.stack.pods.storage import plan_claims
 from eventstack.stack.pods.workloads import Workload, plan_workloads, with_values_hash
 from eventstack.stack.renames import after_former_topics, check_lineage, wiring_by_first_names
 from eventstack.stack.rollout import jobs
+from eventstack.stack.rollout.run import Run
 from eventstack.stack.rollout.schedule import ModuleJobs, Parts, schedule
 from eventstack.stack.spec.stack import StackSpec
 
@@ -98,7 +97,9 @@ def plan_stack(
     )
     del namespace["metadata"]["namespace"]
     namespace = patch(namespace)
-    if marks := record(stack.lineage.names, {each: stack.lineage.origin(each) for each in stack.lineage.modules}):
+    if marks := rename_annotations(
+        stack.lineage.names, {each: stack.lineage.origin(each) for each in stack.lineage.modules}
+    ):
         namespace = annotated(namespace, marks)
     patch.report_unused()
     _check_objects(parts, findings)

@@ -16,7 +16,7 @@ from eventstack.model.sensitive import MAX_FILE_BYTES, FromSecret
 from eventstack.stack.database import postgres
 from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.kinds.generated.kind import GeneratedKey, encrypting_marks, generated_value
+from eventstack.stack.generated import GeneratedKey, encrypting_annotation, generated_value
 from eventstack.stack.names import title_of
 from eventstack.stack.objects import encoded, stack_object
 from eventstack.stack.pods.variables import uses_broker
@@ -107,7 +107,7 @@ class DataObjects:
         return generated_value(id_, value.generate)
 
     def _object(self, kind: str, name: str, module: str | None, **content: Mapping[str, Value]) -> Manifest:
-        marks = encrypting_marks(name, content.get("data", {}), self.generated) if kind == "Secret" else {}
+        marks = encrypting_annotation(name, content.get("data", {}), self.generated) if kind == "Secret" else {}
         return stack_object(self.stack, "v1", kind, name, module, annotations=marks, **non_empty(**content))
 
 

@@ -17,13 +17,13 @@ from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_us
 from eventstack.model.opaque import derive, opaque_parts
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.kinds.generated.kind import SALT
+from eventstack.stack.generated import SALT
 from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.modules.inheritance import inherit
 from eventstack.stack.objects import layout, pod_selector, stack_labels, stack_object
 from eventstack.stack.plan.lag import scaled_object
-from eventstack.stack.plan.storage import as_stateful_set, check_storage
 from eventstack.stack.pods.builder import Containers, PodBuilder, distinct
+from eventstack.stack.pods.storage import as_stateful_set, check_storage
 from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS, PodSettings, WorkloadSettings
 from eventstack.stack.spec.values import seconds
 

@@ -13,13 +13,13 @@ from eventstack.model.problems import Findings
 from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.database import marks, postgres, roles
 from eventstack.stack.definition import Module
-from eventstack.stack.kinds.run.kind import CREATE_LOGIN, MARK_DATABASE, RETIRE_LOGINS, Run
 from eventstack.stack.labels import MODULE, STACK, STEP
 from eventstack.stack.modules.inheritance import inherit
 from eventstack.stack.names import title_of
 from eventstack.stack.objects import stack_labels, stack_object
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.variables import BUILT_IN_GROUPS
+from eventstack.stack.rollout.run import CREATE_LOGIN, MARK_DATABASE, RETIRE_LOGINS, Run
 from eventstack.stack.spec.module import Hook, JobSpec
 from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS
 from eventstack.stack.spec.values import seconds

@@ -17,15 +17,15 @@ from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
 from eventstack.stack.dapr import read_by, secrets_of
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.kinds.namespace.kind import NAMESPACE
-from eventstack.stack.kinds.resume.kind import plan_cron_resume, plan_resume
-from eventstack.stack.kinds.run.kind import Run
 from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
+from eventstack.stack.namespace import NAMESPACE
 from eventstack.stack.objects import layout
 from eventstack.stack.pods.data import derived_name
 from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.pods.workloads import Workload
 from eventstack.stack.renames import former_stops, with_record
+from eventstack.stack.rollout.resume import plan_cron_resume, plan_resume
+from eventstack.stack.rollout.run import Run
 
 _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}`."
 

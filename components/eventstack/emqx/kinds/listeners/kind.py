@@ -11,7 +11,7 @@ from eventstack.model.kind import Kind
 from eventstack.model.plan import CLUSTER, Planned
 from eventstack.model.sensitive import with_plain_references
 from eventstack.model.spec import to_data
-from eventstack.objects.network import Port, path_of, port_effects, ports_at
+from eventstack.objects.network import Port, port_effects, port_path, ports_at
 
 _MQTT_LISTENERS = ("tcp", "ssl", "ws", "wss", "quic")
 
@@ -24,7 +24,7 @@ class ListenersKind(Kind):
             ports = (
                 each for side in (service.live, service.wanted) for each in ports_at(side, "spec", "ports").items()
             )
-            paths = {path_of(port) for key, port in ports if key in followed}
+            paths = {port_path(port) for key, port in ports if key in followed}
             own = [field for field in service.changed if field.path[:3] not in paths]
             drifted = [*service.drifted, *(field for field in service.changed if field not in own)]
             yield replace(service, changed=own, drifted=drifted, is_worded=True)

@@ -15,6 +15,7 @@ import pulumi
 from pulumi import dynamic
 
 from eventstack.clients.kubernetes.cluster import cluster_from, component_owner_mark
+from eventstack.clients.kubernetes.deletion import delete_all
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard import consent
 from eventstack.guard.consent import Loss, require_consent, warn_once
@@ -24,9 +25,8 @@ from eventstack.model.kubernetes.manifests import ObjectId
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.owner import with_title
-from eventstack.objects.deletion import delete_all
+from eventstack.stack.generated import encrypting_keys, key_losses
 from eventstack.stack.kinds.generated.carried import staying
-from eventstack.stack.kinds.generated.kind import key_losses, marked_keys
 from eventstack.stack.labels import MODULE
 
 _BY_HAND = (
@@ -77,9 +77,11 @@ class GeneratedHandler(Handler):
             cluster = cluster_from(context["cluster"])
             listed = cluster.select("v1", "Secret", was["namespace"], MODULE, metadata_only=True)
             ours = [
-                secret for secret in listed if is_ours(secret, component_owner_mark(context)) and marked_keys(secret)
+                secret
+                for secret in listed
+                if is_ours(secret, component_owner_mark(context)) and encrypting_keys(secret)
             ]
-            keys |= {id_: key for secret in ours for id_, key in marked_keys(secret).items()}
+            keys |= {id_: key for secret in ours for id_, key in encrypting_keys(secret).items()}
             if unplanned := [secret for secret in ours if secret["metadata"]["name"] not in wanted["secrets"]]:
                 holding.removal = partial(delete_all, cluster, unplanned)
         return key_losses(staying(keys, was), wanted["keys"])
@@ -109,7 +111,7 @@ def _deployed_key(id_: str, olds: Props, news: Props) -> _DeployedKey | None:
         is_adopted = _is_adopted(id_, news) and namespace == news["namespace"]
         if live and (is_adopted or is_ours(live, owner)) and (value := from_base64(dig(live, "data", key))):
             is_by_hand = not is_adopted and dig(our_fields(live), "f:data", f"f:{key}") is None
-            return _DeployedKey(value, dig(marked_keys(live), id_, "type"), is_by_hand)
+            return _DeployedKey(value, dig(encrypting_keys(live), id_, "type"), is_by_hand)
     return None
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from pulumi import dynamic
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, component_owner_mark
+from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, delete_exactly, is_terminating
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine.provider import Handler, Holding, Props
 from eventstack.guard.consent import Loss, warn_once
@@ -12,10 +13,8 @@ from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import MANAGED_BY, OWNER
 from eventstack.model.kubernetes.ownership import is_ours, rival
 from eventstack.objects.claim import CLAIM, claim_loss
-from eventstack.objects.deletion import await_deletion, delete_all, delete_exactly, is_going
-from eventstack.stack.kinds.namespace.contents import reason_to_keep
-from eventstack.stack.kinds.namespace.lease import claim, release
-from eventstack.stack.kinds.namespace.record import RECORD, name_losses
+from eventstack.stack.namespace import RENAME_ANNOTATIONS, first_name_losses
+from eventstack.stack.namespace_live import lock_namespace, reason_to_keep, unlock_namespace
 
 _MARKS = ("labels", "annotations")
 
@@ -29,12 +28,12 @@ class NamespaceHandler(Handler):
 
     def update(self, olds: Props, news: Props) -> Props:
         cluster, identity = cluster_from(news.get("cluster")), _identity(news)
-        if (live := cluster.get(identity)) and is_going(live):
+        if (live := cluster.get(identity)) and is_terminating(live):
             await_deletion(cluster, [live])
-        live = live if live and not is_going(live) else _create(cluster, news)
-        claim(cluster, live, news["owner"])
+        live = live if live and not is_terminating(live) else _create(cluster, news)
+        lock_namespace(cluster, live, news["owner"])
         marks = {key: dict.fromkeys(olds.get(key, {})) | news[key] for key in _MARKS}
-        marks["annotations"] = dict.fromkeys(RECORD) | marks["annotations"]
+        marks["annotations"] = dict.fromkeys(RENAME_ANNOTATIONS) | marks["annotations"]
         if any(
             live["metadata"].get(key, {}).get(name) != value for key in _MARKS for name, value in marks[key].items()
         ):
@@ -43,11 +42,13 @@ class NamespaceHandler(Handler):
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult | None:
         live = cluster_from(props.get("cluster")).get(_identity(props))
-        if live is None or is_going(live):
+        if live is None or is_terminating(live):
             return None
         found = props | {
             key: {
-                name: value for name, value in live["metadata"].get(key, {}).items() if name in (*props[key], *RECORD)
+                name: value
+                for name, value in live["metadata"].get(key, {}).items()
+                if name in (*props[key], *RENAME_ANNOTATIONS)
             }
             for key in _MARKS
         }
@@ -61,10 +62,10 @@ class NamespaceHandler(Handler):
         for job in cluster.select("batch/v1", "Job", identity.name, metadata_only=True):
             if is_ours(job, props["owner"]):
                 cluster.delete(identify(job))
-        if live["metadata"].get("annotations", {}).keys() & set(RECORD) and not rival(live, props["owner"]):
-            cluster.patch(identity, {"metadata": {"annotations": dict.fromkeys(RECORD)}})
+        if live["metadata"].get("annotations", {}).keys() & set(RENAME_ANNOTATIONS) and not rival(live, props["owner"]):
+            cluster.patch(identity, {"metadata": {"annotations": dict.fromkeys(RENAME_ANNOTATIONS)}})
         if not is_ours(live, props["owner"]):
-            release(cluster, live, props["owner"])
+            unlock_namespace(cluster, live, props["owner"])
             return
         if reason := reason_to_keep(cluster, identity.name, props["owner"], is_ephemeral=props.get("ephemeral", False)):
             warn_once(f"{identity} is kept, because {reason}")
@@ -84,14 +85,14 @@ class NamespaceHandler(Handler):
         claims = [
             live
             for live in cluster.select("v1", CLAIM, name, metadata_only=True)
-            if is_ours(live, owner) and live["metadata"]["name"] not in planned and not is_going(live)
+            if is_ours(live, owner) and live["metadata"]["name"] not in planned and not is_terminating(live)
         ]
         holding.removal = partial(delete_all, cluster, claims) if claims else None
         losses = [claim_loss(f"{name}/{live['metadata']['name']}") for live in claims]
         if holding.wanted is None:
             return losses
         stack = holding.context["component"].partition("/")[2]
-        return [*name_losses(stack, holding.was.get("names", []), holding.wanted.get("names", [])), *losses]
+        return [*first_name_losses(stack, holding.was.get("names", []), holding.wanted.get("names", [])), *losses]
 
 
 def _identity(props: Props) -> ObjectId:

@@ -8,10 +8,15 @@ from eventstack.engine.provider import Handler, Props
 from eventstack.guard import consent
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import identify, non_empty
-from eventstack.stack.kinds.resume.counts import manual_counts, restore_counts
-from eventstack.stack.kinds.run.cron import resume_cron_jobs, suspended_cron_jobs
-from eventstack.stack.kinds.run.scaling import resume_deployments, stopped_deployments
-from eventstack.stack.kinds.run.stopped import downtime
+from eventstack.stack.rollout.resume import describe_downtime
+from eventstack.stack.rollout.stopping import (
+    manual_counts,
+    restore_counts,
+    resume_cron_jobs,
+    resume_workloads,
+    stopped_workloads,
+    suspended_cron_jobs,
+)
 
 _ROLLOUT_SECONDS = 600
 
@@ -30,9 +35,9 @@ class ResumeHandler(Handler):
         if pulumi.contains_unknowns([news.get("cluster", {}), news["deployments"]]):
             return dynamic.DiffResult(changes=True)
         cluster, namespace = cluster_from(news.get("cluster")), news["namespace"]
-        stopped = stopped_deployments(cluster, namespace, _declared(news))
+        stopped = stopped_workloads(cluster, namespace, _declared(news))
         if consent.current.is_preview:  # in `up` it may be this very run that has stopped them
-            for text in downtime(filter(None, (cluster.get(identify(each)) for each in stopped))):
+            for text in describe_downtime(filter(None, (cluster.get(identify(each)) for each in stopped))):
                 warn_once(f"{namespace}: {text}")
         # `stops` lets the preview foresee it. The live mark covers a run that failed and was then reverted.
         differs = any(olds.get(key) != news.get(key) for key in ("stops", "counts")) or pulumi.contains_unknowns(news)
@@ -42,7 +47,7 @@ class ResumeHandler(Handler):
 
     def create(self, props: Props) -> tuple[str, Props]:
         place = cluster_from(props.get("cluster")), props["namespace"]
-        resume_deployments(*place, _declared(props), props["timeout"])
+        resume_workloads(*place, _declared(props), props["timeout"])
         resume_cron_jobs(*place, props.get("cronJobs", {}))
         return "resume", props
 

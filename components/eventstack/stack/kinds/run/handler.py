@@ -15,12 +15,18 @@ from eventstack.model.owner import is_same_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.versions import parse_version
 from eventstack.stack.database.marks import ALONE, goes_by_name_alone
-from eventstack.stack.kinds.run.cron import await_runs, suspend_cron_jobs
-from eventstack.stack.kinds.run.database import database_move, database_of, migrated_versions, schema_ahead
-from eventstack.stack.kinds.run.jobs import StepJobs
-from eventstack.stack.kinds.run.kind import DONE_BEFORE, KIND, MARK_DATABASE
-from eventstack.stack.kinds.run.scaling import stop_deployments
 from eventstack.stack.labels import MODULE, STEP
+from eventstack.stack.rollout.live_jobs import StepJobs
+from eventstack.stack.rollout.run import (
+    DONE_BEFORE,
+    KIND,
+    MARK_DATABASE,
+    database_move,
+    database_of,
+    migrated_versions,
+    schema_ahead,
+)
+from eventstack.stack.rollout.stopping import await_cron_runs, stop_workloads, suspend_cron_jobs
 
 
 def _unpack_job(job: Manifest) -> Manifest:
@@ -123,7 +129,7 @@ def _stop(props: Props) -> bool:
     place = cluster_from(props.get("cluster")), props["namespace"], props["owner"]
     is_migration = props["step"] == "migrate"
     purpose = f"the migration of {props['module']} to {props['version']}" if is_migration else "new pods to take over"
-    return "stop" in props and stop_deployments(*place, props["stop"], props["timeout"], purpose)
+    return "stop" in props and stop_workloads(*place, props["stop"], props["timeout"], purpose)
 
 
 def _run(props: Props, last_version: str | None) -> None:
@@ -133,7 +139,7 @@ def _run(props: Props, last_version: str | None) -> None:
             # First, so that the module serves for as long as their last runs take.
             if cron_jobs := suspend_cron_jobs(jobs.cluster, jobs.namespace, jobs.owner, jobs.label):
                 stopped.append(f"The CronJobs of `{jobs.module}` are suspended")
-                await_runs(jobs.cluster, cron_jobs, jobs.timeout)
+                await_cron_runs(jobs.cluster, cron_jobs, jobs.timeout)
             if _stop(props):
                 what = f"The module `{jobs.module}`" if MODULE in props["stop"] else "The whole stack"
                 stopped.insert(0, f"{what} is down: its pods were stopped for this migration")

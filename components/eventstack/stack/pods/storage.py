@@ -1,4 +1,4 @@
-"""`storage`: a service's StatefulSet, its headless Service and its claims.
+"""Plans a service with `storage`: its StatefulSet and its claims.
 
 The claims are planned under the names that the StatefulSet would give them, and exist before it does. So they grow in
 place, outlive it, and are guarded like any other claim.
@@ -29,16 +29,17 @@ def as_stateful_set(stack: Stack, service: Service, deployment: Manifest) -> Man
     volumes = [volume for volume in template["spec"].get("volumes", ()) if volume["name"] not in storage]
     pod = {key: value for key, value in template["spec"].items() if key != "volumes"} | non_empty(volumes=volumes)
     # A claim that a manual scale brings about has our mark too.
-    marks = {"labels": _labels(stack, service) | names.MANAGED_BY, "annotations": {names.OWNER: OWNER}}
+    template_metadata = {"labels": _labels(stack, service) | names.MANAGED_BY, "annotations": {names.OWNER: OWNER}}
     spec = {
         "replicas": _replicas(service),
         "selector": deployment["spec"]["selector"],
         "serviceName": headless_name(service),
-        # In order, a pod that never gets ready would hold up the very change that mends it.
+        # With `OrderedReady`, a pod that never gets ready would hold up the very change that mends it.
         "podManagementPolicy": "Parallel",
         "template": template | {"spec": pod},
         "volumeClaimTemplates": [
-            {"metadata": {"name": key, **marks}, "spec": _claim_spec(storage[key])} for key in sorted(storage)
+            {"metadata": {"name": key, **template_metadata}, "spec": _claim_spec(storage[key])}
+            for key in sorted(storage)
         ],
     }
     metadata = deployment["metadata"] | {"labels": deployment["metadata"]["labels"] | {STATEFUL: "true"}}
@@ -48,7 +49,9 @@ def as_stateful_set(stack: Stack, service: Service, deployment: Manifest) -> Man
 def plan_claims(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
     """A disabled module keeps its claims, but one that was never opted into gets none."""
     for module in modules.values():
-        for service in module.services if module.declared.enabled or module.declared.spec.disabled else ():
+        if not (module.declared.enabled or module.declared.spec.disabled):
+            continue
+        for service in module.services:
             for key, storage in sorted(service.spec.storage.items()):
                 for ordinal in range(max(_replicas(service), storage.claims)):
                     yield stack_object(

@@ -1,0 +1,312 @@
+"""The Run kind, which stops pods and then runs a Job once. This plans a Run and words its effects for a review."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from eventstack.model.changes import Change, Effect, Job, Preview
+from eventstack.model.differences import dig, inline
+from eventstack.model.kind import Kind
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
+from eventstack.model.kubernetes.ownership import taking_of
+from eventstack.model.kubernetes.used_keys import keys_used_by
+from eventstack.model.opaque import Value, derive, leaves
+from eventstack.model.owner import with_title, without_organization
+from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
+from eventstack.model.problems import Findings
+from eventstack.model.properties import Properties
+from eventstack.model.versions import parse_version
+from eventstack.stack.labels import MODULE
+
+CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
+DONE_BEFORE = "doneBefore"
+"""With this input a Run records its Job as done without running it, because a former owner has run it."""
+MUST_EXIST = "mustExist"
+"""This input says that a `create-database` Job only checks that the database exists."""
+EPHEMERAL_SUFFIX = " for itself alone"
+"""This ends an ephemeral stack's `once_for`, so that the databases are checked again when a stack becomes ephemeral."""
+WORKLOAD_KINDS = ("Deployment", "StatefulSet")
+
+_LABEL_REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
+_DATABASE_IN_ONCE_FOR = re.compile(rf"(?:\S+ in )?(?P<id>(?P<name>.+)-[0-9a-f]{{8}})(?:{EPHEMERAL_SUFFIX})?")
+
+
+class DatabaseProperties(Properties):
+    id: str
+    """This changes with the server's address and with the database's name."""
+    name: str
+    server: str
+
+
+class RunProperties(Properties):
+    cluster: Inputs | None = None
+    namespace: str
+    owner: str
+    step: str
+    timeout: int
+    module: str = ""
+    """This is empty if the Run belongs to the whole stack, or stops pods in another stack."""
+    first_name: str = ""
+    job: Manifest | None = None
+    once_for: str | None = None
+    stop: str | None = None
+    version: str | None = None
+    allow_downgrade: bool = True
+    on_delete: Manifest | None = None
+    database: DatabaseProperties | None = None
+    done_before: bool = False
+    must_exist: bool = False
+    done: Sequence[str] = ()
+    """This output lists each `once_for` whose Job has succeeded, oldest first."""
+    has_unsafe_drop_job: bool = False
+    """Only `upgrade` sets this: `on_delete` could take another environment's database for ours, and must not run."""
+
+    @classmethod
+    def upgrade(cls, stored: Inputs) -> Inputs:
+        once_for = stored.get("onceFor")
+        # Releases up to 0.2 named the database only as a part of `onceFor`.
+        if "database" not in stored and stored.get("step") in ("create-database", "migrate"):
+            found = _DATABASE_IN_ONCE_FOR.fullmatch(once_for) if isinstance(once_for, str) else None
+            if found:
+                stored["database"] = found.groupdict() | {"server": "its former server"}
+        # Releases up to 0.1.1 marked a database with the stack's name alone, which any environment may have.
+        if "Made by Eventstack for the stack " in repr(stored.get("onDelete")):
+            stored["hasUnsafeDropJob"] = True
+        return stored
+
+    @property
+    def module_label(self) -> str:
+        """The label of the module's Jobs and pods keeps its first name through every rename."""
+        return self.first_name or self.module
+
+
+@dataclass(frozen=True)
+class Run:
+    """Stops some pods, then runs a Job unless it has run before. With neither, it only keeps its record."""
+
+    module: str | None
+    step: str
+    job: Manifest | None = None
+    once_for: Value | None = None
+    """The Job runs once for each value of this, such as a version."""
+    stop: str | None = None
+    """The workloads that match this label selector are stopped first."""
+    version: str | None = None
+    allow_downgrade: bool = True
+    on_delete: Manifest | None = None
+    timeout: int = 600
+    database: Inputs | None = None
+    """A preview compares this database's `id`, `name` and `server` with the last ones, to warn of a move."""
+    first_name: str | None = None
+    aliases: tuple[str, ...] = ()
+    elsewhere: tuple[str, str] | None = None
+    """If the pods to stop are in another stack, these are its namespace and its title."""
+
+    def planned(self, namespace: str, after: Iterable[str], awaits_producers: bool) -> Planned:
+        owner = derive(with_title, OWNER, self.elsewhere[1]) if self.elsewhere else OWNER
+        inputs = non_empty(
+            cluster=CLUSTER,
+            # The namespace's mark keeps other organizations out, and a change here would stop pods again.
+            owner=derive(without_organization, owner),
+            namespace=self.elsewhere[0] if self.elsewhere else namespace,
+            module=None if self.elsewhere else self.module,
+            firstName=self.first_name,
+            step=self.step,
+            job=self.job,
+            onceFor=self.once_for,
+            stop=self.stop,
+            version=self.version,
+            allowDowngrade=None if self.allow_downgrade else False,
+            onDelete=self.on_delete,
+            timeout=self.timeout,
+            database=self.database,
+        )
+        if self.job and awaits_producers:
+            # This input holds the Run back until every Secret and ConfigMap that its Job reads exists.
+            inputs["ready"] = derive(lambda *_: True, *keys_used_by(self.job), conceals=True)
+        name = f"{self.first_name or self.module}/{self.step}" if self.module else self.step
+        return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)), aliases=self.aliases)
+
+
+class RunKind(Kind):
+    # The Job's manifest is left out, so a change to it alone waits for the next version.
+    deciding = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
+
+    def manifest(self, entry: Planned) -> Manifest | None:
+        return RunProperties(entry.inputs).job
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        return replace(entry, taking=taking_of(live, None, owner, findings, adopts=entry.adopts))
+
+    def stored(self, inputs: Inputs) -> Inputs:
+        """Stores the Job's `spec` as JSON text, which a preview still prints as a tree.
+
+        Pulumi's cost is per value, and Jobs would be a third of a stack's inputs. A `spec` that holds an Output stays
+        a tree, or one unknown would hide all of it.
+        """
+        job = RunProperties(inputs).job
+        if not job or "spec" not in job or any(leaf is not OWNER for leaf in leaves(job["spec"])):
+            return inputs
+        return inputs | {"job": job | {"spec": derive(partial(json.dumps, separators=(",", ":")), job["spec"])}}
+
+    def foreseen(self, change: Change) -> Change:
+        return replace(change, outputs={"done": [RunProperties.load(change.live).once_for]})
+
+    def sort_key(self, change: Change) -> tuple[Any, ...]:
+        run = RunProperties(change.inputs)
+        return (1, run.step.startswith(("post-upgrade", RETIRE_LOGINS)), run.module, run.step == "migrate")
+
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        run = RunProperties.load(change.inputs)
+        if move := database_move(RunProperties.load(change.live), RunProperties(change.wanted or {})):
+            tally = ("leaves behind", "database", f"{change.component}/{run.module}")
+            yield change.effect(move.text, destructive=move.is_certain, tally=tally)
+        if change.action == "same":
+            return
+        if change.action == "delete":
+            yield from _removal_effects(change, run)
+            return
+        stopped = list(_stopped_workloads(change, run, preview))
+        if run.job is None:
+            if stopped:
+                yield change.effect(f"stops {', '.join(stopped)} before the new pods start")
+            return
+        if not run.done_before and run.once_for not in RunProperties(change.outputs).done:
+            yield replace(_job_effect(change, run, bool(stopped)), job=_reported_job(change, run.job, run.step))
+        if change.action == "update" and run.version is not None:
+            yield from _downgrade_effects(change, run, preview)
+
+
+KIND = RunKind("Run")
+
+
+def is_upgrade_step(step: str) -> bool:
+    """Tells whether the step is a migration or a hook."""
+    return step == "migrate" or step.startswith(("pre-upgrade", "post-upgrade"))
+
+
+class DatabaseMove(NamedTuple):
+    text: str
+    is_certain: bool
+    """An address that is hidden or not known yet may still be the same."""
+
+
+def database_move(olds: Inputs, news: Inputs) -> DatabaseMove | None:
+    """Words a module's move to another database, so that `pulumi preview` and a review say the same."""
+    before, after = RunProperties.load(olds), RunProperties(news)
+    old, new = before.database, after.database
+    if not (old and new) or old.id == new.id:
+        return None
+    is_certain = old.name != new.name or (isinstance(old.id, str) and isinstance(new.id, str))
+    source, target = f"{old.name} on {old.server}", f"{new.name} on {new.server}"
+    if source == target:
+        source += " as it was before"
+    text = f"moves {after.module} from the database {source} to {target}: the data stays behind"
+    return DatabaseMove(text if is_certain else f"if the server's address differs, {text}", is_certain)
+
+
+def database_of(inputs: Inputs) -> DatabaseProperties | None:
+    return RunProperties.load(inputs).database
+
+
+def schema_ahead(inputs: Inputs, migrated: list[str]) -> str | None:
+    return newer_schema_warning(inputs["module"], inputs["version"], migrated)
+
+
+def split_once_for(once_for: str) -> tuple[str, str]:
+    """Returns the version and the database's id from a migration's `version@digest in id`."""
+    release, _, database_id = once_for.partition(" in ")
+    return release.partition("@")[0], database_id
+
+
+def migrated_versions(done: Iterable[object], database: DatabaseProperties | None) -> list[str]:
+    """Returns the versions that have migrated this database, oldest first."""
+    migrations = (split_once_for(each) for each in done if isinstance(each, str))
+    return [version for version, database_id in migrations if database and database_id == database.id]
+
+
+def newer_schema_warning(module: str, version: str, migrated: list[str]) -> str | None:
+    """Warns if a later version has migrated the database. Tags such as commits go by the order of their migrations."""
+    if (wanted := parse_version(version)) is None:
+        newest = migrated[-1] if version in migrated else version
+    else:
+        newest = max((version, *migrated), key=lambda each: parse_version(each) or wanted)
+    if newest == version:
+        return None
+    return f"the schema of {module} stays at {newest}, and {version} has to work with it"
+
+
+def _reported_job(change: Change, manifest: Manifest, step: str) -> Job:
+    run = RunProperties(change.inputs)
+    return Job(change.component, inline(run.namespace), inline(dig(manifest, "metadata", "name")), run.module, step)
+
+
+def _job_effect(change: Change, run: RunProperties, stops_pods: bool) -> Effect:
+    module = run.module
+    if run.must_exist:
+        return change.effect(f"checks that the {module} database exists")
+    database_steps = {
+        "create-database": f"creates the {module} database, unless it exists",
+        MARK_DATABASE: f"writes the new name of its owner on the {module} database",
+        CREATE_LOGIN: f"gives {module} a new login of its own, and closes its database to others",
+        RETIRE_LOGINS: f"ends any earlier login of {module}, once its pods have the new one",
+    }
+    if run.step in database_steps:
+        return change.effect(database_steps[run.step])
+    text = f"runs the {module} migration" if run.step == "migrate" else f"runs the {module} hook {run.step}"
+    if run.stop and stops_pods:
+        text += f", {module if MODULE in run.stop else f'all of {change.component}'} is down meanwhile"
+    versions = dict.fromkeys(filter(None, (RunProperties.load(change.live).version, run.version)))
+    return change.effect(text, " → ".join(map(inline, versions)))
+
+
+def _downgrade_effects(change: Change, run: RunProperties, preview: Preview) -> Iterator[Effect]:
+    if preview.base is None:
+        migrated, reason = migrated_versions(RunProperties(change.outputs).done, run.database), ""
+    else:  # a comparison of two plans knows only of the base revision's migration
+        before = RunProperties.load(change.live)
+        move = database_move(before, RunProperties(change.inputs))
+        is_same_database = not (move and move.is_certain)
+        migrated = [before.version] if before.job and before.version and is_same_database else []
+        reason = "its migration runs only if it has not run before"
+        if not run.allow_downgrade:
+            reason = "`up` refuses this until `database.migrate.allowDowngrade` is true"
+    if warning := newer_schema_warning(run.module, run.version or "", migrated):
+        yield change.effect(warning, reason)
+
+
+def _removal_effects(change: Change, run: RunProperties) -> Iterator[Effect]:
+    if run.on_delete and not run.has_unsafe_drop_job:
+        yield change.effect(
+            f"drops the {run.module} database",
+            "the stack is ephemeral",
+            destructive=True,
+            loses_data=True,
+            tally=("drops", "database", f"{change.component}/{run.module}"),
+            job=_reported_job(change, run.on_delete, "drop-database"),
+        )
+    elif run.step == "create-database":
+        yield change.effect(f"keeps the {run.module} database, which is no longer managed")
+
+
+def _stopped_workloads(change: Change, run: RunProperties, preview: Preview) -> Iterator[str]:
+    if run.first_name and not run.module:  # it stops the pods in the stack that its module has left
+        for each in preview.resources:
+            is_there = each.kind.name in WORKLOAD_KINDS and each.full_name == f"{run.namespace}/{each.name}"
+            if is_there and _selects_running(run.stop, each):
+                yield each.full_name
+    else:
+        yield from (each.name for each in preview.beside(change, *WORKLOAD_KINDS) if _selects_running(run.stop, each))
+
+
+def _selects_running(selector: object, workload: Change) -> bool:
+    if not (isinstance(selector, str) and workload.live) or dig(workload.live, "spec", "replicas") == 0:
+        return False
+    labels = dig(workload.live, "metadata", "labels") or {}
+    return all(
+        labels.get(key) not in excluded.split(",") if notin else (labels.get(key) == value) == (operator == "=")
+        for key, operator, value, notin, excluded in _LABEL_REQUIREMENT.findall(selector)
+    )

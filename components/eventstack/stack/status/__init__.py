@@ -1,1 +1,0 @@
-"""The status of the Kubernetes objects that run a stack's modules."""
