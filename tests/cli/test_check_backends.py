@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from eventstack.program.config_size import LIMIT
+from eventstack.program.lint import MAX_CONFIG_BYTES
 
 IMPORTING = """\
 environment: [platform/databases]
@@ -47,9 +47,9 @@ def test_it_refuses_the_config_from_the_very_byte_at_which_pulumi_cannot_start(p
         deployment.save_config()
         return eventstack("check", "--config", deployment.directory / "Pulumi.test.yaml")
 
-    excess = int(re.search(r"takes ([\d,]+) bytes", check(LIMIT).err)[1].replace(",", "")) - LIMIT
-    code, _, err = check(LIMIT - excess)
+    excess = int(re.search(r"takes ([\d,]+) bytes", check(MAX_CONFIG_BYTES).err)[1].replace(",", "")) - MAX_CONFIG_BYTES
+    code, _, err = check(MAX_CONFIG_BYTES - excess)
     assert (code, "warning: mine:text: the config takes 131,072 bytes" in err) == (0, True)
     deployment.preview()
-    assert check(LIMIT - excess + 1).code == 1
+    assert check(MAX_CONFIG_BYTES - excess + 1).code == 1
     assert "argument list too long" in deployment.preview(check=False).text

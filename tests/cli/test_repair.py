@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from eventstack.engine.history import last_deploy, repair_of
+from eventstack.engine.state import last_deploy, repair_variables
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn
 from tests.broker.support import Nats
 from tests.cli.test_workflows import script
@@ -45,7 +45,7 @@ class Repository:
         with pytest.MonkeyPatch.context() as patch:
             for name, value in self.project.env.items():
                 patch.setenv(name, value)
-            return repair_of("test", last_deploy(self.project.directory, "test"))
+            return repair_variables("test", last_deploy(self.project.directory, "test"))
 
 
 @pytest.fixture(scope="module")

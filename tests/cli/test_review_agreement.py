@@ -11,7 +11,7 @@ from dataclasses import replace
 from eventstack.program.offline import check_text
 from eventstack.review.compare import compare
 from eventstack.review.explain import review_of
-from eventstack.review.json_report import to_json
+from eventstack.review.formats import to_json
 
 ROUNDS = int(os.environ.get("EVENTSTACK_REVIEW_ROUNDS", 3))
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}

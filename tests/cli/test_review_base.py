@@ -11,7 +11,7 @@ from eventstack.model.merge import merge, without_nulls
 from eventstack.program.offline import check_text
 from eventstack.review.compare import compare
 from eventstack.review.explain import review_of
-from eventstack.review.json_report import to_json
+from eventstack.review.formats import to_json
 from eventstack.review.markdown import to_markdown
 
 BASE = yaml.safe_load("""

@@ -7,11 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from eventstack.review.events import read_events
 from eventstack.review.explain import review_of
-from eventstack.review.json_report import to_json
+from eventstack.review.formats import to_json, to_terminal
 from eventstack.review.markdown import to_markdown
-from eventstack.review.terminal import to_terminal
+from eventstack.review.preview import read_events
 
 OWN = "pulumi-python:dynamic/eventstack:"
 DEPLOYMENT, CONFIG_MAP, SECRET = (

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from eventstack.cli.printing import to_yaml
 from eventstack.importer.convert import convert
 from eventstack.model.documents import load_documents
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.opaque import evaluate, with_labels
+from eventstack.model.printing import to_yaml
 from eventstack.model.problems import EventstackError
 from eventstack.program.offline import check_text
 

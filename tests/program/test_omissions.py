@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from eventstack.cli.project import find_targets
 from eventstack.program.offline import check_target, check_text
+from eventstack.program.project import find_targets
 
 WEB = "image: web, version: v1.0.0"
 SHOP = f"{{shop: {{modules: {{web: {{{WEB}}}}}}}}}"

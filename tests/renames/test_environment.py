@@ -4,8 +4,8 @@ import pytest
 
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.model.owner import former_environment, rename_hint
-from eventstack.review.events import read_events
 from eventstack.review.explain import review_of
+from eventstack.review.preview import read_events
 from tests.broker.support import Nats
 from tests.dapr.builders import injected, workload
 from tests.stack.live import changed

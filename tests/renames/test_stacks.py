@@ -5,8 +5,8 @@ import pytest
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.names import OWNER
 from eventstack.model.problems import Findings
-from eventstack.review.events import read_events
 from eventstack.review.explain import review_of
+from eventstack.review.preview import read_events
 from eventstack.stack.labels import MODULE, STACK, STEP
 from eventstack.stack.stranding import refuse_stranding
 from tests.broker.support import Nats

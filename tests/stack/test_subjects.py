@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from eventstack.api.outputs import StackOutputs
-from eventstack.cli.mermaid import draw
+from eventstack.cli.offline import to_mermaid
 from eventstack.model.merge import merge, without_nulls
 from eventstack.program.offline import check_text
 from eventstack.review.compare import compare
@@ -356,7 +356,7 @@ def test_a_review_tells_of_dead_letters_and_lag():
 
 
 def test_the_graph_joins_stacks_at_the_one_box_of_each_stream():
-    text = draw(planned(DEPOT).components)
+    text = to_mermaid(planned(DEPOT).components)
     names = dict(re.findall(r'(n\d+)\[\(?"(\w+)', text))
     arrows = {
         (names[start], label, names[end]) for start, label, end in re.findall(r'(n\d+) ==>\|"(.*)"\| (n\d+)', text)

@@ -1,6 +1,7 @@
-"""What the commands share: their help, options and output files."""
+"""Holds what the commands share: their help, their options, asking before they act, and writing a file."""
 
 import argparse
+import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -33,6 +34,21 @@ def add_environment_options(parser: argparse.ArgumentParser, default: str = "the
         default=[],
         help="a catalog that the project's __main__.py passes to `load`; may be repeated",
     )
+
+
+def add_live_options(parser: argparse.ArgumentParser) -> None:
+    add_environment_options(parser)
+    parser.add_argument("--deployed", action="store_true", help="go by Pulumi's state, and not by the config")
+
+
+def confirm(question: str, is_confirmed: bool) -> None:
+    if is_confirmed:
+        return
+    if not sys.stdin.isatty():
+        raise EventstackError("there is no terminal to ask on, so nothing was changed. To go ahead, pass `--yes`.")
+    print(f"{question} [y/N] ", end="", flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise EventstackError("nothing was changed.")
 
 
 def write_file(path: str, text: str) -> None:

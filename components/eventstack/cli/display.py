@@ -21,13 +21,13 @@ Block = Line | Grid
 
 
 def escaped(text: str) -> str:
-    """With each character that a terminal would obey or hide written out, as `\\x1b`."""
+    """Writes out each character that a terminal would obey or hide, as `\\x1b`."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def show(blocks: Iterable[Block]) -> None:
     if sys.stdout.isatty():
-        from rich.console import Console
+        from rich.console import Console  # rich is slow to import, and a pipe does not need it
 
         console = Console()
         for block in blocks:
@@ -38,8 +38,8 @@ def show(blocks: Iterable[Block]) -> None:
 
 
 @contextmanager
-def redrawn() -> Iterator[Callable[[Iterable[Block]], None]]:
-    """Each call of what it gives takes the place of the one before."""
+def live_display() -> Iterator[Callable[[Iterable[Block]], None]]:
+    """Yields a function that draws blocks over those of its last call."""
     from rich.console import Group
     from rich.live import Live
 

@@ -1,51 +1,32 @@
-"""`eventstack init`."""
+"""`eventstack init` writes a new project from the templates, or adds GitHub workflows to an existing one."""
 
 import argparse
+import importlib.metadata
 import json
 import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from eventstack.cli.arguments import add_command
+from eventstack.cli.config_schema import schema_text
 from eventstack.model.problems import EventstackError
+from eventstack.program.project import find_project
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 _STACK = re.compile(r"[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?")
 _PULL_REQUEST = re.compile(r"pr(-\d+)?")
-# The first that a name has as a word gives its turn. A name with none may be production's, so it comes after staging.
-_TURNS = (
+# Workflows deploy environments by rank. The first pattern that matches a word of the name gives its rank.
+_RANKS = (
     (2, "(pre|non)[-_.]?(prod|production|prd|live)|staging|stage|stg|uat|canary"),
     (1, "test|testing|qa|int|integration"),
     (0, "dev|develop|development|local|sandbox"),
     (4, "prod|production|prd|live"),
 )
-_UNKNOWN_TURN = 3
-
-
-def add_parser(subparsers: Any) -> None:
-    parser = add_command(
-        subparsers,
-        "init",
-        run,
-        "Writes a new project.",
-        "The project installs Eventstack from where this copy came from. No file is ever overwritten.",
-        "eventstack init shop && cd shop && pulumi install && pulumi stack init dev && pulumi up",
-        "eventstack init --stack staging --workflows",
-    )
-    parser.add_argument("folder", nargs="?", default=".", help="by default the current one")
-    parser.add_argument("--name", help="the Pulumi project's name; by default the folder's")
-    parser.add_argument("-s", "--stack", metavar="NAME", default="dev", help="the first environment; by default dev")
-    parser.add_argument(
-        "--workflows", action="store_true", help="also write GitHub workflows; in an existing project, only those"
-    )
-    parser.add_argument("--requirement", help="the line of requirements.txt that installs Eventstack")
+_DEFAULT_RANK = 3  # a name that matches none may be production's, so it comes after staging
 
 
 def run(args: argparse.Namespace) -> int:
-    from eventstack.cli.config_schema import schema_text
-
     folder = Path(args.folder)
     if args.workflows and (folder / "Pulumi.yaml").exists():
         return _add_workflows(folder)
@@ -58,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         raise EventstackError(
             f"{args.stack!r} cannot be part of a namespace's name. Use up to 50 lower-case letters, digits and hyphens."
         )
-    requirement = args.requirement or requirement_from(_origin())
+    requirement = args.requirement or requirement_from(_install_origin())
     files = {
         "Pulumi.yaml": _template("project/Pulumi.yaml").replace("@name@", name),
         f"Pulumi.{args.stack}.yaml": _template("project/environment.yaml"),
@@ -78,20 +59,18 @@ def _template(name: str) -> str:
 
 
 def _add_workflows(folder: Path) -> int:
-    from eventstack.program.project import find_project
-
     project = find_project(folder.resolve())
     names = project.config_files() if project else ()
-    if not (stacks := sorted((name for name in names if not _PULL_REQUEST.fullmatch(name)), key=_turn)):
+    if not (stacks := sorted((name for name in names if not _PULL_REQUEST.fullmatch(name)), key=_deploy_rank)):
         raise EventstackError(f"{folder} has no Pulumi.<stack>.yaml for the workflows to deploy. Write one first.")
     _write(folder, _workflows(stacks), optional={"Pulumi.pr.yaml": _template("project/pull-request.yaml")})
     print("The workflows deploy the environments in this order, which you may want to change:", ", ".join(stacks))
     return 0
 
 
-def _turn(stack: str) -> int:
-    found = (turn for turn, words in _TURNS if re.search(f"(?<![a-z])({words})(?![a-z])", stack.lower()))
-    return next(found, _UNKNOWN_TURN)
+def _deploy_rank(stack: str) -> int:
+    found = (rank for rank, words in _RANKS if re.search(f"(?<![a-z])({words})(?![a-z])", stack.lower()))
+    return next(found, _DEFAULT_RANK)
 
 
 def _workflows(stacks: list[str]) -> dict[str, str]:
@@ -99,9 +78,7 @@ def _workflows(stacks: list[str]) -> dict[str, str]:
     return {f".{name}": _template(name).replace("[staging, production]", json.dumps(stacks)) for name in names}
 
 
-def _origin() -> dict[str, Any]:
-    import importlib.metadata
-
+def _install_origin() -> dict[str, Any]:
     try:
         origin: dict[str, Any] = json.loads(
             importlib.metadata.distribution("eventstack").read_text("direct_url.json") or "{}"
@@ -112,7 +89,7 @@ def _origin() -> dict[str, Any]:
 
 
 def requirement_from(origin: dict[str, Any]) -> str:
-    """From an installer's direct_url.json. Never the bare name, which on a public index is not this package's."""
+    """`origin` is the installer's direct_url.json. The bare name would install a stranger's package from an index."""
     if "url" not in origin:
         raise EventstackError(
             "this copy of Eventstack does not record where it was installed from. Say what the project should "

@@ -1,71 +1,56 @@
-"""`eventstack review`."""
+"""`eventstack review` and `repair` each print a review: as Markdown in a pipe, and in colour on a terminal."""
 
 import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from eventstack.cli.arguments import add_command, add_environment_options, write_file
+from eventstack.cli.arguments import write_file
+from eventstack.model.changes import Preview
 from eventstack.model.problems import EventstackError
-
-if TYPE_CHECKING:
-    from eventstack.review.model import Review
-
-EXIT_CODES = {"unchanged": 0, "failed": 1, "changed": 2, "destructive": 3}
-
-
-def add_parser(subparsers: Any) -> None:
-    parser = add_command(
-        subparsers,
-        "review",
-        run,
-        "Prints a preview as a pull-request comment.",
-        "It exits with 0 for no change, 1 for a failure, 2 for a change and 3 for a destructive change.",
-        "eventstack review --stack prod > comment.md",
-        "eventstack review --stack prod --base origin/main    # no credentials, no cluster",
-        "eventstack review --stack prod --format json",
-    )
-    add_environment_options(parser)
-    parser.add_argument("--base", metavar="REF", help="compare offline with a git revision, and run no preview")
-    parser.add_argument(
-        "--format", choices=("markdown", "terminal", "json"), help="by default terminal on one, and markdown elsewhere"
-    )
-    parser.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
-    parser.add_argument("--full", metavar="FILE", help="also write the Markdown there, with nothing left out")
-    parser.add_argument("--json-file", metavar="FILE", help="also write the JSON form there")
-    parser.add_argument("--commit", metavar="SHA", default="", help="the commit to name in the comment")
-    parser.add_argument("--link", metavar="URL", default="", help="where the comment says the full review is")
+from eventstack.program.project import find_project, find_target
+from eventstack.release.repair import repair_drift
+from eventstack.review.explain import EXIT_CODES, Review, review_of
+from eventstack.review.formats import escape_controls, to_json, to_terminal
+from eventstack.review.git import compare_with
+from eventstack.review.markdown import escape_markdown, to_markdown
+from eventstack.review.preview import run_preview
 
 
-def run(args: argparse.Namespace) -> int:
-    from eventstack.review.json_report import to_json
-    from eventstack.review.markdown import to_markdown
-    from eventstack.review.terminal import to_terminal
-
-    review = _review(args)
+def review(args: argparse.Namespace) -> int:
+    result = _make_review(args)
     form = args.format or ("terminal" if sys.stdout.isatty() else "markdown")
     if form == "terminal":
-        output = to_terminal(review, colour=not os.environ.get("NO_COLOR"))
+        output = _in_colour(result)
     else:
-        output = to_json(review) if form == "json" else to_markdown(review, commit=args.commit, link=args.link)
+        output = to_json(result) if form == "json" else to_markdown(result, commit=args.commit, link=args.link)
     sys.stdout.buffer.write(output.encode())
     if args.full:
-        write_file(args.full, to_markdown(review, limit=None, commit=args.commit))
+        write_file(args.full, to_markdown(result, limit=None, commit=args.commit))
     if args.json_file:
-        write_file(args.json_file, to_json(review))
-    return EXIT_CODES[review.outcome]
+        write_file(args.json_file, to_json(result))
+    return EXIT_CODES[result.outcome]
 
 
-def _review(args: argparse.Namespace) -> "Review":
+def repair(args: argparse.Namespace) -> int:
+    project, stack = find_project(Path.cwd()), args.stack
+    if not (project and stack):
+        project, stack, _ = find_target(stack, None)
+    result = repair_drift(project, stack, args.commit_env, is_dry_run=args.dry_run)
+    on_terminal = sys.stdout.isatty()
+    output = f"{escape_controls(result.verdict) if on_terminal else escape_markdown(result.verdict)}\n"
+    if result.review:
+        output = f"{_in_colour(result.review) if on_terminal else to_markdown(result.review)}\n{output}"
+    sys.stdout.buffer.write(output.encode())
+    return result.code
+
+
+def _in_colour(result: Review) -> str:
+    return to_terminal(result, colour=not os.environ.get("NO_COLOR"))
+
+
+def _make_review(args: argparse.Namespace) -> Review:
     """Whatever goes wrong is a review too, so that a pull request's comment never stays on an older commit."""
-    from eventstack.cli.project import find_target
-    from eventstack.model.changes import Preview
-    from eventstack.program.project import find_project
-    from eventstack.review.engine import run_preview
-    from eventstack.review.explain import review_of
-    from eventstack.review.git import compare_with
-
     name, stack = "eventstack", args.stack or "unknown"
     try:
         project = None if args.config else find_project(Path.cwd())

@@ -1,84 +1,87 @@
-"""`eventstack status`."""
+"""`eventstack status` prints its report as lines and tables or as JSON, once or until Ctrl-C."""
 
 import argparse
 import sys
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NoReturn
 
-from eventstack.cli.arguments import add_command
-from eventstack.cli.live.arguments import add_live_options, repeated_options, seconds
-
-if TYPE_CHECKING:
-    from eventstack.status.report import Report
+from eventstack.cli.display import Block, Grid, Line, live_display, show
+from eventstack.model.health import StatusIssue, StatusTable
+from eventstack.model.wording import counted, listed
+from eventstack.program.live import open_environment
+from eventstack.status.collect import collect_status
+from eventstack.status.report import StatusReport, StatusRow
 
 _NOT_WELL = 2
-
-
-def add_parser(subparsers: Any) -> None:
-    parser = add_command(
-        subparsers,
-        "status",
-        run,
-        "Shows what runs, and how far behind each consumer is.",
-        "It only reads. It exits with 0 if all is well, 2 for a problem or a source that cannot be reached, and 1 if "
-        "it cannot start.",
-        "eventstack status --stack prod",
-        "eventstack status --stack prod mall depot    # only these stacks",
-        "eventstack status --stack prod --watch",
-        "eventstack status --stack prod --json",
-    )
-    parser.add_argument("names", metavar="NAME", nargs="*", help="a stack, a broker, an EMQX Service or `dapr`")
-    add_live_options(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON; with --watch, one line each time")
-    parser.add_argument("-w", "--watch", action="store_true", help="look again and again, until Ctrl-C")
-    for flag, default, meaning in (
-        ("--interval", "5s", "the pause between two looks of --watch"),
-        ("--max-lag", "1m", "how long a message may wait"),
-        ("--timeout", "8s", "how long to wait while nothing answers"),
-    ):
-        parser.add_argument(
-            flag, metavar="TIME", type=seconds, default=default, help=f"{meaning}; by default {default}"
-        )
+_STYLES = {"problem": "bold red", "unknown": "bold yellow", "note": "cyan", "ok": "green"}
 
 
 def run(args: argparse.Namespace) -> int:
-    from eventstack.program.live import open_environment
-    from eventstack.status.survey import survey
-
-    options = repeated_options(args)
-    opened = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed).narrowed_to(args.names)
-
-    def look() -> "Report":
-        return survey(opened, options, max_lag=args.max_lag, timeout=args.timeout)
-
+    environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed).narrowed_to(
+        args.names
+    )
+    collect = partial(collect_status, environment, max_lag=args.max_lag, timeout=args.timeout)
     if args.watch:
-        _watch(look, args)
-    report = look()
-    _show(report, args)
+        _watch(collect, args)
+    report = collect()
+    _print(report, args)
     return 0 if report.is_well else _NOT_WELL
 
 
-def _show(report: "Report", args: argparse.Namespace) -> None:
-    from eventstack.cli.display import show
-    from eventstack.status.layout import blocks
-
+def _print(report: StatusReport, args: argparse.Namespace) -> None:
     if args.json:
         print(report.to_json(indent=None if args.watch else 2), flush=True)
     else:
-        show(blocks(report, is_watched=args.watch))
+        show(_blocks(report, is_watched=args.watch))
 
 
-def _watch(look: Callable[[], "Report"], args: argparse.Namespace) -> None:
-    """It ends only by Ctrl-C."""
-    from eventstack.cli.display import redrawn
-    from eventstack.status.layout import blocks
-
+def _watch(collect: Callable[[], StatusReport], args: argparse.Namespace) -> NoReturn:
     if args.json or not sys.stdout.isatty():
         while True:
-            _show(look(), args)
+            _print(collect(), args)
             time.sleep(args.interval)
-    with redrawn() as draw:
+    with live_display() as draw:
         while True:
-            draw(blocks(look(), is_watched=True))
+            draw(_blocks(collect(), is_watched=True))
             time.sleep(args.interval)
+
+
+def _blocks(report: StatusReport, *, is_watched: bool) -> Iterator[Block]:
+    issues = report.issues
+    counts: Counter[str] = Counter(issue.severity for issue, _ in issues)
+    amounts = {"problem": counted(counts["problem"], "problem"), "unknown": f"{counts['unknown']:,} unknown"}
+    when = f" at {report.time.astimezone():%H:%M:%S}" if is_watched else ""
+    verdict = ", ".join(text for severity, text in amounts.items() if counts[severity]) or "all is well"
+    yield Line(f"{report.environment}{when}: {verdict}", "bold green" if report.is_well else "bold red")
+    for issue, rows in issues:
+        yield Line()
+        yield from _issue_lines(issue, rows)
+    for table, rows in report.tables:
+        yield Line()
+        yield Grid([rows[0].status.noun, "state", *table.columns], [_cells(table, row) for row in rows])
+    if is_watched:
+        yield Line()
+
+
+def _issue_lines(issue: StatusIssue, rows: list[StatusRow]) -> Iterator[Line]:
+    about = listed([f"{row.status.noun} {_name(row)}" for row in rows])
+    yield Line(f"{issue.severity}: {about}", _STYLES[issue.severity])
+    yield from (Line(line, indent=2) for line in f"{issue.cause.rstrip('. ')}.".split("\n"))
+    if issue.detail:
+        yield from (Line(line, "dim", 2) for line in issue.detail.expandtabs().split("\n"))
+    if issue.next_step:
+        yield Line(f"Next: {issue.next_step}", "bold", 2)
+
+
+def _name(row: StatusRow) -> str:
+    name = row.status.name
+    return name if name == row.component and not row.status.table else f"{row.component}/{name}"
+
+
+def _cells(table: StatusTable, row: StatusRow) -> list[Line]:
+    values = (column(row.status.facts) for column in table.columns.values())
+    texts = (f"{value:,}" if isinstance(value, int) else str(value or "-") for value in values)
+    return [Line(_name(row)), Line(row.state, _STYLES[row.state]), *map(Line, texts)]

@@ -13,7 +13,7 @@ from typing import Any
 import pulumi
 
 from eventstack.engine import sdk
-from eventstack.engine.history import refuse_overtaken_repair
+from eventstack.engine.state import refuse_overtaken_repair
 from eventstack.model.problems import EventstackError
 
 

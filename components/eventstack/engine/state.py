@@ -1,19 +1,30 @@
-"""The plans that Pulumi's state records, for a program whose components are not in its config."""
+"""Reads what Pulumi records of an environment: the plans in its state, and the deploys in its history."""
 
+import itertools
 import json
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.observer import LiveComponent
+from eventstack.guard.consent import REPAIR_VARIABLE
 from eventstack.kinds import kind_of
 from eventstack.model.opaque import substitute
 from eventstack.model.owner import environment_mark
 from eventstack.model.plan import Inputs, Plan, Planned
+from eventstack.model.problems import EventstackError
 
 CLUSTER_KEYS = ("kubeconfig", "context", "cluster")
-_COMPONENT = "eventstack:index:"
-_SECRET = ("4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270")
+_COMPONENT_TYPE = "eventstack:index:"
+_SIGNATURE_KEY = "4dabf18193072939515e22adb298388d"
+_SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
+REPAIR_MESSAGE = "eventstack repair of "
+_REPAIR = re.compile(f"{REPAIR_MESSAGE}[0-9a-f]{{40,}}")  # a deploy's message is by default its commit's subject
+_PAGE_SIZE = 20
 
 
 def recorded_components(resources: Sequence[Inputs], organization: str | None) -> Iterator[LiveComponent]:
@@ -24,10 +35,10 @@ def recorded_components(resources: Sequence[Inputs], organization: str | None) -
         if resource["custom"]:
             children[resource.get("parent")].append(resource)
     for urn, resource in current.items():
-        if resource["type"].startswith(_COMPONENT):
+        if resource["type"].startswith(_COMPONENT_TYPE):
             stack, project, _, name = urn.removeprefix("urn:pulumi:").split("::", 3)
             entries = [entry_of(name, each) for each in children[urn]]
-            plan = Plan(resource["type"].removeprefix(_COMPONENT), name, entries, resource.get("outputs", {}))
+            plan = Plan(resource["type"].removeprefix(_COMPONENT_TYPE), name, entries, resource.get("outputs", {}))
             settings = _cluster_settings(children[urn], current)
             yield LiveComponent(plan, environment_mark(organization, project, stack), settings.copy)
 
@@ -49,12 +60,44 @@ def _cluster_settings(children: Sequence[Inputs], resources: Mapping[str, Inputs
 
 
 def revealed(tree: Any) -> Any:
-    return substitute(
-        tree,
-        lambda secret: revealed(json.loads(secret["plaintext"])),
-        is_secret,
-    )
+    return substitute(tree, lambda secret: revealed(json.loads(secret["plaintext"])), is_secret)
 
 
 def is_secret(part: Any) -> bool:
-    return isinstance(part, dict) and part.get(_SECRET[0]) == _SECRET[1]
+    return isinstance(part, dict) and part.get(_SIGNATURE_KEY) == _SECRET_SIGNATURE
+
+
+class Deploy(NamedTuple):
+    kind: str
+    result: str
+    started: str
+    commit: str | None
+    is_dirty: bool
+
+
+def last_deploy(folder: Path, stack: str) -> Deploy | None:
+    """A refresh and a repair change nothing of what is deployed, so they do not count."""
+    for page in itertools.count(1):
+        options = ["--json", f"--page-size={_PAGE_SIZE}", f"--page={page}"]
+        entries = pulumi_json(folder, stack, "read the history of deploys", "stack", "history", *options)
+        for entry in entries:
+            if entry["kind"] != "refresh" and not _REPAIR.fullmatch(entry["message"]):
+                git = entry["environment"] or {}
+                is_dirty = git.get("git.dirty") != "false"
+                return Deploy(entry["kind"], entry["result"], entry["startTime"], git.get("git.head"), is_dirty)
+        if len(entries) < _PAGE_SIZE:
+            break
+    return None
+
+
+def repair_variables(stack: str, deploy: Deploy) -> dict[str, str]:
+    """These environment variables make a `pulumi up` the repair of this deploy."""
+    return {REPAIR_VARIABLE: json.dumps([stack, *deploy])}
+
+
+def refuse_overtaken_repair() -> None:
+    """The program calls this. Pulumi holds the lock while that runs, so no deploy can land after this check."""
+    if text := os.environ.get(REPAIR_VARIABLE):
+        stack, *deploy = json.loads(text)
+        if last_deploy(Path.cwd(), stack) != Deploy(*deploy):
+            raise EventstackError("another deploy has run since this repair began, so the repair changes nothing")

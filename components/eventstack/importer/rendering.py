@@ -7,13 +7,13 @@ from eventstack.importer.vault import Vault
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import with_labels
 from eventstack.model.problems import Problem
-from eventstack.program.offline import Checked, check_text
+from eventstack.program.offline import CheckResult, check_text
 
 SIZE_LIMIT = "the config takes"
 """Starts the one error that is about all of the config, and not about what a key says."""
 
 
-def checked(config: Config, vault: Vault) -> Checked:
+def checked(config: Config, vault: Vault) -> CheckResult:
     secrets = {name: {"secure": ""} for name in vault.values if vault.kind == "config"}
     return check_text(Imported(config | {"eventstack:secrets": secrets}, {}, []).text)
 

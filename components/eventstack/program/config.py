@@ -1,9 +1,10 @@
-"""The `eventstack:` keys of an environment, with the defaults merged in. It imports no Pulumi."""
+"""Loads the `eventstack:` keys of an environment: merges the defaults in, fills in placeholders, and validates."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, get_origin
 
 from pydantic import Field
 
@@ -15,13 +16,27 @@ from eventstack.model.order import dependency_order
 from eventstack.model.owner import FormerEnvironments
 from eventstack.model.problems import ConfigPath, Findings, Problem, choose_from
 from eventstack.model.sensitive import places_in
-from eventstack.model.spec import Spec, SpecT, parse
-from eventstack.program.placeholders import as_written, expand
+from eventstack.model.spec import Spec, SpecT, parse, type_at
 from eventstack.stack.names import written_names
 from eventstack.stack.spec.stack import StackSpec, with_versions_read
 
 PREFIX = "eventstack:"
 MAX_STACKS = 1000
+_ENVIRONMENT_PLACEHOLDER = re.compile(r"\{(environment)\}")
+# `${stack}` and `{{stack}}` belong to a shell or a template.
+_ANY_PLACEHOLDER = re.compile(r"(?<![${])\{(environment|stack)\}")
+
+_USE_A_VARIABLE = (
+    "Set a variable to it in `env`, and write `$(NAME)` here. As `{text: …}`, a variable keeps the braces."
+)
+_WRITE_THE_NAME = "Write the name itself, unless you mean the braces."
+_VERBATIM_KEYS = {
+    "args": _USE_A_VARIABLE,
+    "command": _USE_A_VARIABLE,
+    "data": "Pass the name in `env`, or if you mean the braces, move the text to `files`.",
+    **dict.fromkeys(("objects", "patches", "options", "catalogs"), _WRITE_THE_NAME),
+}
+"""Another program reads the content of these keys, so no placeholder is filled in there. Each has its fix."""
 
 
 class Sections(Spec):
@@ -49,16 +64,16 @@ class Sections(Spec):
 
 
 SECTION_KEYS = tuple(str(field.alias) for field in Sections.model_fields.values())
-DEPLOYING = ("stacks", "brokers", "emqx", "dapr")
+RESOURCE_SECTIONS = ("stacks", "brokers", "emqx", "dapr")
 
 
 def is_unconfigured(config: Mapping[str, Any]) -> bool:
-    """Whether the config says nothing of what to deploy, not even that it is nothing."""
-    return all(config.get(PREFIX + section) is None for section in DEPLOYING)
+    """Tells whether the config says nothing of what to deploy. An empty section does say something."""
+    return all(config.get(PREFIX + section) is None for section in RESOURCE_SECTIONS)
 
 
 @dataclass(frozen=True)
-class Entry(Generic[SpecT]):
+class ConfigEntry(Generic[SpecT]):
     name: str
     path: ConfigPath
     spec: SpecT
@@ -68,12 +83,12 @@ class Entry(Generic[SpecT]):
 class Environment:
     name: str
     config: Mapping[str, Any]
-    """The `eventstack:` keys, before any validation."""
+    """These are the `eventstack:` keys before any validation."""
     sections: Sections
-    stacks: list[Entry[StackSpec]]
-    brokers: list[Entry[BrokerSpec]]
-    emqx: list[Entry[EmqxSpec]]
-    dapr: Entry[DaprSpec] | None
+    stacks: list[ConfigEntry[StackSpec]]
+    brokers: list[ConfigEntry[BrokerSpec]]
+    emqx: list[ConfigEntry[EmqxSpec]]
+    dapr: ConfigEntry[DaprSpec] | None
 
     def locate(self, problem: Problem) -> Problem:
         """Points at the key as it was written, in the defaults if that is where."""
@@ -81,14 +96,14 @@ class Environment:
         layers: dict[ConfigPath, Any] = {(): self.config}
         stack = None
         if path[:1] == (f"{PREFIX}stacks",) and len(path) > 2:
-            stack = _data_name(str(path[1]), self.sections.stacks.get(str(path[1])), self.name)
+            stack = _first_name(str(path[1]), self.sections.stacks.get(str(path[1])), self.name)
             layers = {
                 path[:2]: self.sections.stacks.get(str(path[1])),
                 (f"{PREFIX}environmentDefaults",): self.sections.environment_defaults,
                 (f"{PREFIX}defaults",): self.sections.defaults,
             }
             path = path[2:]
-        found = {place: as_written(data, path, self.name, stack) for place, data in layers.items()}
+        found = {place: _written_path(data, path, self.name, stack) for place, data in layers.items()}
         place = max(found, key=lambda each: len(found[each]))
         return replace(problem, path=(*place, *found[place], *path[len(found[place]) :]))
 
@@ -96,40 +111,42 @@ class Environment:
 def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *, offline: bool = True) -> Environment:
     """`config` has whole keys, such as `eventstack:stacks`. An entry with a mistake is reported and left out."""
     ours = {key: value for key, value in config.items() if key.startswith(PREFIX)}
-    sections = _sections(ours, findings)
+    sections = _parse_sections(ours, findings)
 
-    def entries(section: str, model: type[SpecT]) -> list[Entry[SpecT]]:
-        found: dict[str, Entry[SpecT]] = {}
+    def entries(section: str, model: type[SpecT]) -> list[ConfigEntry[SpecT]]:
+        found: dict[str, ConfigEntry[SpecT]] = {}
         for key, data in sorted(getattr(sections, section).items()):
             place = findings.at(PREFIX + section, key)
-            entry_name = expand(key, place, name)
+            entry_name = _fill_placeholders(key, place, name)
             if section == "stacks":
-                data = expand(merge(sections.all_defaults, data, StackSpec), place, name, _data_name(key, data, name))
+                data = _fill_placeholders(
+                    merge(sections.all_defaults, data, StackSpec), place, name, _first_name(key, data, name)
+                )
                 data = with_versions_read(data, place, offline=offline)
             else:
-                data = expand(data, place, name)
+                data = _fill_placeholders(data, place, name)
             if entry_name in found:
                 place.error(f"another entry is named `{entry_name}` too", "Rename one.")
             elif (spec := parse(model, data, place)) is not None:
-                found[entry_name] = Entry(entry_name, place.path, spec)
+                found[entry_name] = ConfigEntry(entry_name, place.path, spec)
             elif section == "stacks":
                 _check_dependencies(data, place.at("modules"))
         return list(found.values())
 
     stacks, brokers, emqx = entries("stacks", StackSpec), entries("brokers", BrokerSpec), entries("emqx", EmqxSpec)
     place = findings.at(f"{PREFIX}dapr")
-    dapr = None if sections.dapr is None else parse(DaprSpec, expand(sections.dapr, place, name), place)
-    entry = Entry("dapr", place.path, dapr) if dapr else None
+    dapr = None if sections.dapr is None else parse(DaprSpec, _fill_placeholders(sections.dapr, place, name), place)
+    entry = ConfigEntry("dapr", place.path, dapr) if dapr else None
     return Environment(name, ours, sections, stacks, brokers, emqx, entry)
 
 
-def _data_name(key: str, stack: Any, environment: str) -> str:
-    """What `{stack}` stands for. It names streams and subjects, so a rename leaves it as it was."""
-    name: str = expand((*written_names(stack), key)[0], Findings(), environment)
+def _first_name(key: str, stack: Any, environment: str) -> str:
+    """Returns what `{stack}` stands for. That names streams and subjects, so a rename leaves it as it was."""
+    name: str = _fill_placeholders((*written_names(stack), key)[0], Findings(), environment)
     return name
 
 
-def _sections(config: Mapping[str, Any], findings: Findings) -> Sections:
+def _parse_sections(config: Mapping[str, Any], findings: Findings) -> Sections:
     known = [PREFIX + key for key in SECTION_KEYS]
     valid = {}
     for key, value in config.items():
@@ -162,7 +179,7 @@ def _is_encrypted(value: Any) -> bool:
 
 
 def _check_dependencies(stack: Any, findings: Findings) -> None:
-    """For a stack that cannot be planned, so that these mistakes are not kept for a second run."""
+    """Checks `dependsOn` in a stack that is too wrong to plan, so that one run reports these mistakes too."""
     modules = stack.get("modules") if isinstance(stack, Mapping) else None
     if not isinstance(modules, Mapping):
         return
@@ -172,3 +189,58 @@ def _check_dependencies(stack: Any, findings: Findings) -> None:
         if module is not None:
             graph[str(name)] = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
     dependency_order(graph, findings, "dependsOn", "module")
+
+
+def _fill_placeholders(data: Any, findings: Findings, environment: str, stack: str | None = None) -> Any:
+    """Fills in `{environment}` and `{stack}`, in keys and values. With `stack`, `data` is that stack's config."""
+    text = repr(data)
+    if "{environment}" not in text and "{stack}" not in text:
+        return data
+    pattern, names = (
+        _ENVIRONMENT_PLACEHOLDER if stack is None else _ANY_PLACEHOLDER,
+        {"environment": environment, "stack": stack or ""},
+    )
+
+    def fill(value: Any, kind: Any, path: ConfigPath) -> Any:
+        if isinstance(value, str):
+            filled = pattern.sub(lambda found: names[found[1]], value)
+            _warn_of_unfilled(filled, findings.at(*path), "Only the keys of a stack have a `{stack}`.")
+            return filled
+        if isinstance(value, list):
+            return [fill(item, Any, (*path, index)) for index, item in enumerate(value)]
+        if not isinstance(value, Mapping) or (stack and kind is Any and value.keys() == {"text"}):
+            return value
+        entries = {}
+        for key, item in value.items():
+            if (name := fill(key, Any, (*path, key))) in entries:
+                findings.at(*path, key).error(f"another key is `{name}` too", "Rename one.")
+            if stack and _is_verbatim(kind, path, key):
+                _warn_of_unfilled(item, findings.at(*path, key), _VERBATIM_KEYS[key])
+                entries[name] = item
+            else:
+                entries[name] = fill(item, type_at(kind, key), (*path, key))
+        return entries
+
+    return fill(data, StackSpec if stack else Any, ())
+
+
+def _written_path(data: Any, path: ConfigPath, environment: str, stack: str | None = None) -> ConfigPath:
+    """Returns as much of the path as the data has, with each key as it was before its placeholders were filled in."""
+    if not (path and isinstance(data, Mapping)):
+        return ()
+    filled = (
+        key for key in data if "{" in str(key) and _fill_placeholders(key, Findings(), environment, stack) == path[0]
+    )
+    key = path[0] if path[0] in data else next(filled, None)
+    return () if key is None else (key, *_written_path(data[key], path[1:], environment, stack))
+
+
+def _is_verbatim(kind: Any, path: ConfigPath, key: str) -> bool:
+    is_users_name = get_origin(kind) is dict or path[-1:] == ("env",)
+    return key in _VERBATIM_KEYS and not is_users_name and (key != "data" or path[-2:-1] == ("configs",))
+
+
+def _warn_of_unfilled(value: Any, findings: Findings, fix: str) -> None:
+    for path, text in places_in(value, lambda part: isinstance(part, str)):
+        if found := _ANY_PLACEHOLDER.search(text):
+            findings.at(*path).warn(f"`{found[0]}` is not filled in here, and stays as written", fix)

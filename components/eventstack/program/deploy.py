@@ -24,9 +24,9 @@ from eventstack.model.kubernetes.names import service_address
 from eventstack.model.order import depth_first
 from eventstack.model.problems import Findings
 from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
-from eventstack.program.pitfalls import find_omissions
+from eventstack.program.lint import check_ignored_keys
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
-from eventstack.program.project import as_handed_over, files_behind
+from eventstack.program.project import as_handed_over, find_config_files
 from eventstack.stack.definition import Catalog
 from eventstack.stack.generated import carried_keys
 from eventstack.stack.spec.stack import StackSpec
@@ -63,7 +63,7 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
         pulumi.log.warn(f"the config has no `{PREFIX}stacks`, so this environment is to hold nothing")
     with user_errors():
         environment = load_environment(pulumi.get_stack(), config, findings, offline=False)
-        find_omissions(environment, others, files_behind(config, environment.name), findings)
+        check_ignored_keys(environment, others, find_config_files(config, environment.name), findings)
         for warning in dict.fromkeys(map(environment.locate, findings.warnings)):
             pulumi.log.warn(str(warning))
         plan = plan_environment(environment, findings, own_catalogs)

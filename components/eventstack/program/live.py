@@ -3,8 +3,8 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from eventstack.api.catalogs import built_in_catalogs
 from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.site import ObservedBroker, server_settings
-from eventstack.cli.project import Target, find_target
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.clients.pulumi_cli import decrypted_json
@@ -28,9 +27,9 @@ from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError, choose_from
 from eventstack.model.sensitive import FromConfig
 from eventstack.program.config import PREFIX, is_unconfigured
-from eventstack.program.offline import Checked, check_target, load_catalogs
+from eventstack.program.offline import CheckResult, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
-from eventstack.program.project import Project, find_project, only_mapping, read_config
+from eventstack.program.project import Project, Target, find_project, find_target, only_mapping, read_config
 from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.spec.stack import STAND_INS
 from eventstack.stack.topics import topics_of
@@ -44,8 +43,10 @@ class LiveEnvironment:
     observed: Callable[[LiveComponent], LiveComponent] = lambda component: component
     """The component as `up` would plan it, after asking its broker, EMQX or cluster. Raises if that fails."""
     is_from_state: bool = False
-    stand_ins: Sequence[str] = ()
-    """What the plans have in place of a version or digest whose variable is not set."""
+    assumed_values: Sequence[str] = ()
+    """The plans have these in place of a version or digest whose variable is not set."""
+    command_options: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """A suggested `pulumi` or `eventstack` command needs these options to mean the same environment."""
 
     def narrowed_to(self, names: Sequence[str]) -> "LiveEnvironment":
         """The components with these names, or with none given all."""
@@ -58,20 +59,34 @@ class LiveEnvironment:
 def open_environment(
     stack: str | None, config: str | None = None, catalogs: Sequence[str] = (), *, deployed: bool = False
 ) -> LiveEnvironment:
-    """It moves to the program's folder, where the paths in the config start from."""
+    """This changes to the program's folder, because the paths in the config start from there."""
+    pulumi_options = ["--stack", stack] if stack else []
+    own_options = [*pulumi_options]
+    if config:
+        pulumi_options.append(f"--config-file={config}")
+        own_options.append(f"--config={config}")
+    own_options += [f"--catalog={each}" for each in catalogs]
+    own_options += ["--deployed"] if deployed else []
+    environment = _open(stack, config, catalogs, deployed)
+    return replace(environment, command_options={"pulumi": pulumi_options, "eventstack": own_options})
+
+
+def _open(stack: str | None, config: str | None, catalogs: Sequence[str], deployed: bool) -> LiveEnvironment:
     project, name = None if config else find_project(Path.cwd()), stack and stack.rpartition("/")[2]
     files = project.config_files() if project else {}
     if project and ((deployed or name not in files) if name else not files):
         return _from_state(project, stack)
     target = find_target(stack, config)
-    files_say = read_config(target.project, only_mapping(read_documents(target.file)), str(target.file), Findings())
-    if deployed or files_say.imports_environments or is_unconfigured(files_say.values):
+    config_files = read_config(target.project, only_mapping(read_documents(target.file)), str(target.file), Findings())
+    if deployed or config_files.imports_environments or is_unconfigured(config_files.values):
         return _from_state(target.project, stack or target.environment)
     checked = check_target(target, catalogs)
     if checked.errors:
         raise EventstackError("\n".join(["the config has mistakes:", *map(str, checked.errors)]))
     os.chdir(target.project.program_folder)
-    others = {key.replace(":config:", ":", 1): value for key, value in files_say.others.items()}  # the older spelling
+    others = {
+        key.replace(":config:", ":", 1): value for key, value in config_files.other_keys.items()
+    }  # the older spelling
     return _Configured(target, stack or target.environment, checked, others, catalogs).opened()
 
 
@@ -90,7 +105,9 @@ def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
 
 
 class _Configured:
-    def __init__(self, target: Target, stack: str, checked: Checked, others: dict[str, Any], catalogs: Sequence[str]):
+    def __init__(
+        self, target: Target, stack: str, checked: CheckResult, others: dict[str, Any], catalogs: Sequence[str]
+    ):
         self._target, self._stack, self._checked, self._others = target, stack, checked, others
         self._catalogs = catalogs
         self._decrypted: dict[str, Any] | EventstackError | None = None
@@ -101,7 +118,9 @@ class _Configured:
         components = [
             LiveComponent(plan, mark, self._cluster_settings, self._secret) for plan in self._checked.plan.components
         ]
-        return LiveEnvironment(self._target.environment, components, self._observed, stand_ins=[*STAND_INS.values()])
+        return LiveEnvironment(
+            self._target.environment, components, self._observed, assumed_values=[*STAND_INS.values()]
+        )
 
     def _value(self, key: str) -> Any:
         """Pulumi is started only for an encrypted value that is needed, and once."""

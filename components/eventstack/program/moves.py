@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from eventstack.model.problems import Findings
-from eventstack.program.config import Entry
+from eventstack.program.config import ConfigEntry
 from eventstack.stack.definition import Module
 from eventstack.stack.names import Home, Lineage, Relatives, first_name_of
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.pods.variables import uses_topics
 from eventstack.stack.spec.stack import StackSpec
 
-Entries = Sequence[Entry[StackSpec]]
+Entries = Sequence[ConfigEntry[StackSpec]]
 
 
 def relatives_of(entries: Entries, former_environments: Sequence[str], findings: Findings) -> dict[str, Relatives]:
@@ -29,7 +29,7 @@ def relatives_of(entries: Entries, former_environments: Sequence[str], findings:
     return {entry.name: relatives for entry in entries}
 
 
-def _home(entry: Entry[StackSpec]) -> Home:
+def _home(entry: ConfigEntry[StackSpec]) -> Home:
     names = (*entry.spec.renamed_from, entry.name)
     modules = tuple(first_name_of(name, module) for name, module in entry.spec.modules.items())
     return Home(names, entry.spec.namespace or names[0], modules)

@@ -9,27 +9,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from eventstack.cli.project import Target
 from eventstack.model.documents import Document, load_documents, read_documents
 from eventstack.model.problems import ConfigPath, EventstackError, Findings, Problem
 from eventstack.model.sensitive import FromConfig, references_in
 from eventstack.model.spec import Spec, to_data
-from eventstack.program.config import PREFIX, Entry, Environment, load_environment
-from eventstack.program.config_size import check_size
-from eventstack.program.pitfalls import find_omissions, find_pitfalls
+from eventstack.program.config import PREFIX, ConfigEntry, Environment, load_environment
+from eventstack.program.lint import check_files, check_ignored_keys, check_size
 from eventstack.program.plan import EnvironmentPlan, plan_environment
-from eventstack.program.project import Config, Project, only_mapping, read_config, shown
+from eventstack.program.project import ConfigFiles, Project, Target, only_mapping, read_config, relative_to_cwd
 from eventstack.stack.definition import Catalog
 
-Severity = Literal["error", "undecided", "warning", "assumed"]
+_Severity = Literal["error", "undecided", "warning", "assumed"]
 
 # Pulumi ESC merges its values under a file's, so it may supply what is missing but mends nothing that is written.
-_WHATEVER_ESC_HOLDS = ("unknown key", "expected ")
+_CAUSES_DESPITE_ESC = ("unknown key", "expected ")
 
 
 @dataclass(frozen=True)
-class Finding:
-    severity: Severity
+class LocatedProblem:
+    severity: _Severity
     file: str
     line: int
     problem: Problem
@@ -39,37 +37,31 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckResult:
     environment: Environment
     plan: EnvironmentPlan
-    findings: Sequence[Finding]
+    findings: Sequence[LocatedProblem]
 
     @property
-    def errors(self) -> list[Finding]:
-        """What leaves the plan incomplete."""
+    def errors(self) -> list[LocatedProblem]:
+        """These leave the plan incomplete."""
         return [finding for finding in self.findings if finding.severity in ("error", "undecided")]
 
     @property
-    def mistakes(self) -> list[Finding]:
-        """The errors that no value from Pulumi ESC can mend."""
+    def mistakes(self) -> list[LocatedProblem]:
+        """These are the errors that no value from Pulumi ESC can mend."""
         return [finding for finding in self.findings if finding.severity == "error"]
 
-    def report(self) -> bool:
-        """Prints the findings, and tells whether the plan can be used."""
-        for finding in self.findings:
-            print(finding, file=sys.stderr)
-        return not self.errors
 
-
-def check_text(text: str, environment: str = "dev", folder: Path | None = None) -> Checked:
+def check_text(text: str, environment: str = "dev", folder: Path | None = None) -> CheckResult:
     """`text` is a Pulumi.<stack>.yaml, and the paths in it start from `folder`."""
     source = f"Pulumi.{environment}.yaml"
     documents = load_documents(io.BytesIO(text.encode()), source)
     return _check(Project(folder or Path.cwd()), environment, documents, source, ())
 
 
-def check_target(target: Target, catalog_names: Iterable[str] = ()) -> Checked:
-    file = shown(target.file)
+def check_target(target: Target, catalog_names: Iterable[str] = ()) -> CheckResult:
+    file = relative_to_cwd(target.file)
     catalogs = load_catalogs(target.project.program_folder, catalog_names)
     return _check(target.project, target.environment, read_documents(file), str(file), catalogs)
 
@@ -89,28 +81,29 @@ def load_catalogs(folder: Path, names: Iterable[str]) -> list[Catalog]:
     return catalogs
 
 
-def _check(project: Project, name: str, documents: list[Document], source: str, catalogs: Iterable[Catalog]) -> Checked:
+def _check(
+    project: Project, name: str, documents: list[Document], source: str, catalogs: Iterable[Catalog]
+) -> CheckResult:
     findings = Findings()
-    document = only_mapping(documents)
-    config = read_config(project, document, source, findings)
-    find_pitfalls(config, findings)
-    check_size(project, document, config, findings)
-    in_the_files = len(findings.errors)
+    config = read_config(project, only_mapping(documents), source, findings)
+    check_files(config, findings)
+    check_size(config, findings)
+    file_errors = len(findings.errors)
     with contextlib.chdir(project.program_folder):
         environment = load_environment(name, config.values, findings)
-        find_omissions(environment, config.others, config, findings)
+        check_ignored_keys(environment, config.other_keys, config, findings)
         plan = plan_environment(environment, findings, catalogs)
     undecided = []
     if config.imports_environments:
         findings.assume("Pulumi ESC was not asked, so the config that `environment` imports is left out")
-        undecided = [each for each in findings.errors[in_the_files:] if not each.cause.startswith(_WHATEVER_ESC_HOLDS)]
+        undecided = [each for each in findings.errors[file_errors:] if not each.cause.startswith(_CAUSES_DESPITE_ESC)]
     else:
         _check_secrets(environment, plan, findings)
-    return Checked(environment, plan, list(_located(findings, undecided, environment, config)))
+    return CheckResult(environment, plan, list(_located(findings, undecided, environment, config)))
 
 
 def _specs(environment: Environment, plan: EnvironmentPlan) -> Iterator[tuple[ConfigPath, Spec]]:
-    entries: list[Entry[Any]] = [*environment.stacks, *environment.brokers, *environment.emqx]
+    entries: list[ConfigEntry[Any]] = [*environment.stacks, *environment.brokers, *environment.emqx]
     for entry in entries:
         yield entry.path, entry.spec
     for stack_entry in environment.stacks:
@@ -143,9 +136,9 @@ def _is_text(secret: object) -> bool:
 
 
 def _located(
-    findings: Findings, undecided: list[Problem], environment: Environment, config: Config
-) -> Iterator[Finding]:
-    groups: dict[Severity, list[Problem]] = {
+    findings: Findings, undecided: list[Problem], environment: Environment, config: ConfigFiles
+) -> Iterator[LocatedProblem]:
+    groups: dict[_Severity, list[Problem]] = {
         "assumed": findings.assumptions,
         "warning": findings.warnings,
         "undecided": undecided,
@@ -153,5 +146,5 @@ def _located(
     }
     for severity, problems in groups.items():
         distinct = dict.fromkeys(map(environment.locate, problems))
-        located = [Finding(severity, *config.locate(problem.path), problem) for problem in distinct]
+        located = [LocatedProblem(severity, *config.locate(problem.path), problem) for problem in distinct]
         yield from sorted(located, key=lambda finding: (finding.file, finding.line))

@@ -1,4 +1,4 @@
-"""An environment's plan without any look-up: all that offline commands see, and where the program starts."""
+"""Plans a whole environment without any look-up. Offline commands see only this, and the program starts from it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from eventstack.model.kubernetes.names import STATEFUL
 from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings, format_path
 from eventstack.model.spec import SpecT
-from eventstack.program.config import Entry, Environment
+from eventstack.program.config import ConfigEntry, Environment
 from eventstack.program.moves import relatives_of, with_shared_topics
 from eventstack.stack.database import postgres
 from eventstack.stack.definition import Catalog
@@ -56,11 +56,11 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     """Afterwards each finding points at the key that the user wrote, in the defaults if it stands there."""
     known = [*built_in_catalogs(), *catalogs] if environment.stacks else []
 
-    def planned(planner: Callable[[str, SpecT, None, Findings], PlanT], entry: Entry[SpecT]) -> PlanT:
+    def planned(planner: Callable[[str, SpecT, None, Findings], PlanT], entry: ConfigEntry[SpecT]) -> PlanT:
         reports[entry.path] = report = Findings(entry.path)
         return replace(planner(entry.name, entry.spec, None, report), warnings=report.warnings)
 
-    def planned_stack(entry: Entry[StackSpec], others: Layout | None = None) -> StackPlan:
+    def planned_stack(entry: ConfigEntry[StackSpec], others: Layout | None = None) -> StackPlan:
         return planned(partial(plan_stack, catalogs=known, others=others, relatives=relatives[entry.name]), entry)
 
     reports: dict[ConfigPath, Findings] = {}
@@ -84,7 +84,7 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     findings.include(*reports.values())
     findings.assumptions.extend(each for report in reports.values() for each in report.assumptions)
     check_sharing(presences(), findings)
-    _check_sharing(environment.stacks, stacks, findings)
+    _check_namespaces_and_databases(environment.stacks, stacks, findings)
     with_streams = [
         *((e.path, stacks[e.name]) for e in environment.stacks),
         *((e.path, brokers[e.name]) for e in environment.brokers),
@@ -98,13 +98,13 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
         *((e.path, stacks[e.name].manifests) for e in environment.stacks),
         *((e.path, emqx[e.name].manifests) for e in environment.emqx),
     ]
-    _check_objects(makers, findings)
+    _check_duplicate_objects(makers, findings)
     for problems in (findings.errors, findings.warnings, findings.assumptions):
         problems[:] = dict.fromkeys(map(environment.locate, problems))
     return EnvironmentPlan(stacks, brokers, emqx, dapr)
 
 
-def _check_objects(makers: Iterable[tuple[ConfigPath, Iterable[Manifest]]], findings: Findings) -> None:
+def _check_duplicate_objects(makers: Iterable[tuple[ConfigPath, Iterable[Manifest]]], findings: Findings) -> None:
     first: dict[ObjectId, ConfigPath] = {}
     for path, manifests in makers:
         for identity in map(identify, manifests):
@@ -113,7 +113,9 @@ def _check_objects(makers: Iterable[tuple[ConfigPath, Iterable[Manifest]]], find
                 break
 
 
-def _check_sharing(entries: list[Entry[StackSpec]], plans: dict[str, StackPlan], findings: Findings) -> None:
+def _check_namespaces_and_databases(
+    entries: list[ConfigEntry[StackSpec]], plans: dict[str, StackPlan], findings: Findings
+) -> None:
     namespaces: dict[str, str] = {}
     databases: dict[object, str] = {}
     for entry in entries:

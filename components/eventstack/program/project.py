@@ -1,6 +1,7 @@
-"""Finds a Pulumi project and an environment's config, and merges the two files as the Pulumi CLI does."""
+"""Finds a Pulumi project and its environments, and merges an environment's two files as the Pulumi CLI does."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eventstack.model.documents import Document, read_documents
-from eventstack.model.problems import ConfigPath, EventstackError, Findings
+from eventstack.model.problems import ConfigPath, EventstackError, Findings, choose_from
 from eventstack.program.config import PREFIX
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-STACK_FILE = re.compile(r"Pulumi\.(.+)\.(yaml|yml|json)")
+_STACK_FILE = re.compile(r"Pulumi\.(.+)\.(yaml|yml|json)")
 _DECLARATION_KEYS = {"value", "default", "type", "items", "description", "secret"}
 
 
@@ -20,7 +21,7 @@ _DECLARATION_KEYS = {"value", "default", "type", "items", "description", "secret
 class Project:
     folder: Path
     document: Document | None = None
-    """Pulumi.yaml. A config file can be checked without one."""
+    """This is Pulumi.yaml. A config file can be checked without one."""
 
     def setting(self, key: str, default: str = "") -> str:
         return str((self.document and self.document.data.get(key)) or default)
@@ -31,13 +32,13 @@ class Project:
 
     @property
     def program_folder(self) -> Path:
-        """Where the program runs, and so what the paths in config are relative to."""
+        """The program runs here, so the paths in the config are relative to it."""
         main = self.folder / self.setting("main")
         return main if main.is_dir() else main.parent if main.is_file() else self.folder
 
     def config_files(self) -> dict[str, Path]:
         files = sorted((self.folder / self.setting("stackConfigDir")).glob("Pulumi.*.*"), reverse=True)
-        found = {match[1]: file for file in files if (match := STACK_FILE.fullmatch(file.name))}
+        found = {match[1]: file for file in files if (match := _STACK_FILE.fullmatch(file.name))}
         return {name: file for name, file in sorted(found.items()) if not name.endswith(".deploy")}
 
 
@@ -47,19 +48,19 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Config:
-    """An environment's keys, as the program gets them."""
+class ConfigFiles:
+    """Holds an environment's keys as the program gets them, and where each was written."""
 
     values: dict[str, Any]
     origins: Mapping[str, Origin]
     source: str
     project: Project
     document: Document | None
-    """The environment's own file, unless that is empty."""
-    others: Mapping[str, Any]
-    """The keys under `config` that are not Eventstack's, as they are written."""
-    hidden: Mapping[str, Any]
-    """The values of Pulumi.yaml whose place the environment's file takes."""
+    """This is the environment's own file, unless that is empty."""
+    other_keys: Mapping[str, Any]
+    """These keys under `config` are not Eventstack's. They are kept as they are written."""
+    overridden: Mapping[str, Any]
+    """The environment's file takes the place of these values of Pulumi.yaml."""
 
     @property
     def imports_environments(self) -> bool:
@@ -75,11 +76,11 @@ class Config:
 def find_project(start: Path) -> Project | None:
     for folder in (start, *start.parents):
         for file in filter(Path.is_file, (folder / f"Pulumi{suffix}" for suffix in _SUFFIXES)):
-            return Project(folder, only_mapping(read_documents(shown(file))))
+            return Project(folder, only_mapping(read_documents(relative_to_cwd(file))))
     return None
 
 
-def shown(file: Path) -> Path:
+def relative_to_cwd(file: Path) -> Path:
     return file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
 
 
@@ -105,19 +106,19 @@ def only_mapping(documents: list[Document]) -> Document | None:
     return first
 
 
-def read_config(project: Project, document: Document | None, source: str, findings: Findings) -> Config:
+def read_config(project: Project, document: Document | None, source: str, findings: Findings) -> ConfigFiles:
     """A key in the environment's file takes the place of the project's, whole: Pulumi does not merge the two."""
     values: dict[str, Any] = {}
     origins: dict[str, Origin] = {}
     others: dict[str, Any] = {}
-    hidden: dict[str, Any] = {}
+    overridden: dict[str, Any] = {}
     for file in filter(None, (project.document, document)):
         for written, value in (file.data.get("config") or {}).items():
             key, path = _full_key(str(written), project), ("config", str(written))
             if not key.startswith(PREFIX):
                 others[str(written)], origins[str(written)] = value, Origin(file, path)
             elif file is document:
-                hidden |= {key: values[key]} if key in values else {}
+                overridden |= {key: values[key]} if key in values else {}
                 values[key], origins[key] = as_handed_over(value), Origin(file, path)
             else:
                 declared, inner = _declared_value(value, findings.at(key))
@@ -126,11 +127,11 @@ def read_config(project: Project, document: Document | None, source: str, findin
     if document:
         for key in map(str, document.data):
             origins.setdefault(key, Origin(document, (key,)))
-    return Config(values, origins, source, project, document, others, hidden)
+    return ConfigFiles(values, origins, source, project, document, others, overridden)
 
 
-def files_behind(values: Mapping[str, Any], environment: str) -> Config | None:
-    """The files from which a running program got these values. None where it got others, as by `--config-file`."""
+def find_config_files(values: Mapping[str, Any], environment: str) -> ConfigFiles | None:
+    """Finds the files from which a running program got these values. With `--config-file`, it may find none."""
     try:
         project = find_project(Path.cwd())
         if project is None or (file := project.config_files().get(environment)) is None:
@@ -174,5 +175,43 @@ def _through_json(value: Any) -> Any:
 
 
 def key_text(key: Any) -> str:
-    """A key that YAML read as a number, say, as the program gets it."""
+    """Returns the text that the program gets for a key which YAML read as, say, a number."""
     return json.dumps(key) if key is None or isinstance(key, bool) else str(_through_json(key))
+
+
+class Target(NamedTuple):
+    """A command works on this environment, with this config file."""
+
+    project: Project
+    environment: str
+    file: Path
+
+
+def find_targets(stack: str | None, config: str | None) -> list[Target]:
+    """Finds the environments that `--stack` and `--config` name, or with neither, all of the project's."""
+    name = stack and stack.rpartition("/")[2]
+    if config is not None:
+        file = Path(os.path.abspath(config))  # noqa: PTH100 - a link to a shared file keeps its own name
+        project = find_project(file.parent) or find_project(Path.cwd()) or Project(file.parent)
+        named = _STACK_FILE.fullmatch(file.name)
+        return [Target(project, name or (named[1] if named else "dev"), file)]
+    if (found := find_project(Path.cwd())) is None:
+        raise EventstackError(
+            "there is no Pulumi.yaml in this folder or above it. Go to the project, pass `--config FILE`, or make a "
+            "project with `eventstack init`."
+        )
+    files = found.config_files()
+    if name and name not in files:
+        guess = choose_from(name, files) if files else "Write it, or pass `--config FILE`."
+        raise EventstackError(f"the project in {found.folder} has no Pulumi.{name}.yaml. {guess}")
+    if not files:
+        raise EventstackError(f"{found.folder} has no Pulumi.<stack>.yaml. Write one, or pass `--config FILE`.")
+    return [Target(found, each, file) for each, file in files.items() if not name or each == name]
+
+
+def find_target(stack: str | None, config: str | None) -> Target:
+    first, *others = targets = find_targets(stack, config)
+    if others:
+        names = ", ".join(target.environment for target in targets)
+        raise EventstackError(f"the project has several environments: {names}. Choose one with `--stack NAME`.")
+    return first

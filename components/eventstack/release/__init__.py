@@ -1,1 +1,1 @@
-"""`eventstack repair`: undoes drift between deploys, and changes nothing else."""
+"""Holds the commands that run `pulumi up` themselves, such as `eventstack repair`."""

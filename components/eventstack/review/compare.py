@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eventstack.cli.printing import concealed
+from eventstack.guard.consent import Loss
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import UNKNOWN, Hidden, differences, dig
 from eventstack.model.opaque import Derived, Opaque, substitute
 from eventstack.model.plan import OutputOf, Plan
+from eventstack.model.printing import hide_secrets
 from eventstack.model.sensitive import FromConfig, FromSecret
-from eventstack.program.offline import Checked
+from eventstack.program.offline import CheckResult
 from eventstack.stack.generated import carried_keys
 
 
-def compare(base: Checked, head: Checked) -> Preview:
+def compare(base: CheckResult, head: CheckResult) -> Preview:
     before = {change.key: change for plan in base.plan.components for _, change in _creations(plan, base, {})}
     steps: list[Change] = []
     for plan in head.plan.components:
@@ -31,18 +32,23 @@ def compare(base: Checked, head: Checked) -> Preview:
         replace(old, action="delete", recorded=old.wanted, live=old.wanted, wanted=None) for old in before.values()
     )
     warnings = [str(finding) for finding in head.findings if finding.severity == "warning"]
-    for former in (
-        each for each in head.environment.sections.renamed_from if each not in base.environment.sections.renamed_from
-    ):
-        warnings.append(f"`up` marks what {former} has under these names as this environment's, and restarts nothing")
+    for former in head.environment.sections.renamed_from:
+        if former not in base.environment.sections.renamed_from:
+            warnings.append(
+                f"`up` marks what {former} has under these names as this environment's, and restarts nothing"
+            )
+    return Preview(steps, dict.fromkeys(_possible_losses(steps, head), True), warnings)
+
+
+def _possible_losses(steps: list[Change], head: CheckResult) -> list[Loss]:
+    """A name that several components share gets its component's in front, as consent needs it."""
     carried = {(each["component"].partition("/")[2], each["id"]) for each in carried_keys(head.plan.stacks.values())}
     found = [(step, loss) for step in steps for loss in step.kind.possible_losses(step)]
     found = [(step, loss) for step, loss in found if (step.component, loss.name) not in carried]
     counts = Counter(name for _, name in {(step.component, loss.name) for step, loss in found})
-    losses = [
+    return [
         replace(loss, name=f"{step.component}:{loss.name}") if counts[loss.name] > 1 else loss for step, loss in found
     ]
-    return Preview(steps, dict.fromkeys(losses, True), warnings)
 
 
 def _step(old: Change | None, new: Change) -> Change:
@@ -54,32 +60,32 @@ def _step(old: Change | None, new: Change) -> Change:
     return replace(step, action="replace" if step.forced_by else "update" if is_update else "same")
 
 
-def _creations(plan: Plan, checked: Checked, earlier: Mapping[str, Change]) -> Iterator[tuple[str, Change]]:
-    """`earlier` has the steps of the entries so far, by key."""
+def _creations(plan: Plan, checked: CheckResult, earlier: Mapping[str, Change]) -> Iterator[tuple[str, Change]]:
+    """Yields each entry's key and its creation. The caller adds each entry's real step to `earlier` as it goes."""
     secrets = {entry.name: entry.inputs for entry in plan.of("Secret")}
 
-    def identity(value: Any, following: tuple[Opaque, ...] = ()) -> Any:
-        """Changes when anything that the value is made from does, such as a secret's ciphertext."""
+    def fingerprint(value: Any, following: tuple[Opaque, ...] = ()) -> Any:
+        """The result changes when anything that the value is made from does, such as a secret's ciphertext."""
         if isinstance(value, Derived):
-            return getattr(value.function, "__qualname__", ""), identity(value.inputs, following)
+            return getattr(value.function, "__qualname__", ""), fingerprint(value.inputs, following)
         if isinstance(value, FromConfig):
             return repr(checked.environment.sections.secrets.get(value.config))
         if isinstance(value, FromSecret) and value not in following:
-            return value.label, identity(dig(secrets, value.secret, "data", value.key), (*following, value))
+            return value.label, fingerprint(dig(secrets, value.secret, "data", value.key), (*following, value))
         if isinstance(value, Mapping):
-            return tuple((key, identity(value[key], following)) for key in sorted(value))
+            return tuple((key, fingerprint(value[key], following)) for key in sorted(value))
         if isinstance(value, list | tuple):
-            return tuple(identity(item, following) for item in value)
+            return tuple(fingerprint(item, following) for item in value)
         return (value.label, getattr(value, "made_from", "")) if isinstance(value, Opaque) else repr(value)
 
     def hidden(part: Opaque) -> Hidden:
         source = earlier.get(part.key) if isinstance(part, OutputOf) and part.output == "id" else None
         is_new = source is not None and source.action in ("create", "replace")
-        return UNKNOWN if is_new else Hidden(f"<{part.label}>", identity(part))
+        return UNKNOWN if is_new else Hidden(f"<{part.label}>", fingerprint(part))
 
     for entry in plan.resources:
         creation = Change(entry.kind, f"{plan.name}/{entry.name}", "create", plan.name, plan.component_kind)
-        wanted = concealed(entry.kind.name, substitute(entry.inputs, hidden))
+        wanted = hide_secrets(entry.kind.name, substitute(entry.inputs, hidden))
         creation = replace(creation, wanted=wanted, retained=entry.kind.is_retained)
         if entry.adopts and not entry.kind.is_bookkeeping:
             creation = replace(creation, takeover=TakeoverReport(creation.title, "its present owner, or else makes it"))

@@ -1,13 +1,13 @@
-"""A resource's change as the lines of a diff."""
+"""Formats a resource's change as the lines of a diff."""
 
 import difflib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from eventstack.cli.printing import to_yaml
 from eventstack.model.changes import Change
 from eventstack.model.differences import FieldChange, Hidden, inline, shown
+from eventstack.model.printing import to_yaml
 
 _SET_BY_HAND = Hidden("[set by hand]")
 # People paste passwords here during an incident, and a pull request has more readers than the cluster.
@@ -16,7 +16,7 @@ _MAX_COMPARED_LINES = 2000
 
 
 def visible_fields(resource: Change) -> list[tuple[FieldChange, bool]]:
-    """Each with whether it is drift."""
+    """Pairs each changed field that may be shown with whether it is drift."""
     is_edited = resource.recorded != resource.live
     drifted = [_masked(field) if is_edited else field for field in resource.drifted]
     fields = [(field, False) for field in resource.changed] + [(field, True) for field in drifted]

@@ -1,13 +1,57 @@
-"""Turns a preview into a review: each kind says what follows from its changes, in the user's words."""
+"""Turns a preview into a review, in which each kind says what follows from its changes, in the user's words."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from eventstack.guard.consent import Loss, Thing
-from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.changes import Change, Effect, Job, Preview
 from eventstack.model.wording import listed
-from eventstack.review.model import Review
+
+Outcome = Literal["unchanged", "changed", "destructive", "failed"]
+EXIT_CODES: dict[Outcome, int] = {"unchanged": 0, "failed": 1, "changed": 2, "destructive": 3}
+
+
+@dataclass(frozen=True)
+class Review:
+    project: str
+    stack: str
+    preview: Preview
+    changes: Sequence[Change]
+    """This leaves out unchanged resources, and those that only keep Eventstack's own records."""
+    effects: Sequence[Effect]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return sorted((each.job for each in self.effects if each.job), key=lambda job: (job.component, job.module))
+
+    @property
+    def destructive(self) -> list[Effect]:
+        return sorted((each for each in self.effects if each.destructive), key=lambda each: not each.loses_data)
+
+    @property
+    def consequences(self) -> list[Effect]:
+        return [each for each in self.effects if not (each.destructive or each.drift)]
+
+    @property
+    def drift(self) -> list[Effect]:
+        return [each for each in self.effects if each.drift and not each.destructive]
+
+    @property
+    def totals(self) -> dict[str, int]:
+        actions = [change.action for change in self.changes]
+        counts = {action: actions.count(action) for action in ("create", "update", "replace", "delete")}
+        drifted = sum(bool(change.drifted) or change.was_deleted_outside for change in self.changes)
+        return {**counts, "jobs": len(self.jobs), "drifted": drifted}
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.preview.errors:
+            return "failed"
+        if self.destructive:
+            return "destructive"
+        return "changed" if self.changes or self.effects else "unchanged"
 
 
 def review_of(preview: Preview, project: str, stack: str) -> Review:
@@ -26,21 +70,21 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
                 thing = Thing(f"{change.component_kind}/{change.component}", noun, change.full_name)
                 own = [loss for name in thing.names for loss in losses.pop(name, ())]
                 lost |= {(change.component, change.full_name)} if own else set()
-            effects += (_loss(loss, preview, change) for loss in own)
+            effects += (_loss_effect(loss, preview, change) for loss in own)
             effects += _effects(change, preview) if change.takeover or not own else ()
         shown = (each for each in members if each.action != "same" and not each.kind.is_bookkeeping)
         changes += sorted(shown, key=lambda each: (each.kind.name, each.full_name))
-    effects += (_loss(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
+    effects += (_loss_effect(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
     # What is missing because its server has changed was not deleted by anyone, and nor was anything within it.
-    present = (each for each in changes if not each.was_deleted_outside or not lost & _within(each))
-    effects += (effect for change in present for effect in _drift(change))
+    present = (each for each in changes if not each.was_deleted_outside or not lost & _own_and_parent_names(each))
+    effects += (effect for change in present for effect in _drift_effects(change))
     # A provider warns `pulumi preview` of some effects, after the name of their namespace.
     told = {effect.text for effect in effects}
     preview = replace(preview, warnings=[each for each in preview.warnings if each.partition(": ")[2] not in told])
     return Review(project, stack, preview, changes, list(dict.fromkeys(effects)))
 
 
-def _within(change: Change) -> set[tuple[str, str]]:
+def _own_and_parent_names(change: Change) -> set[tuple[str, str]]:
     return {(change.component, name) for name in (change.full_name, change.full_name.partition("/")[0])}
 
 
@@ -54,7 +98,7 @@ def _effects(change: Change, preview: Preview) -> Iterator[Effect]:
         yield change.kind.removal(change, preview)
 
 
-def _loss(loss: Loss, preview: Preview, change: Change | None) -> Effect:
+def _loss_effect(loss: Loss, preview: Preview, change: Change | None) -> Effect:
     reasons = [change.kind.cause(change)] if change and change.action in ("delete", "replace") else []
     reasons += [] if preview.losses[loss] else [f"refused until `eventstack:allowLoss` names {loss.name}"]
     tally = ("loses data of", change.kind.noun if change else "item", loss.name)
@@ -62,13 +106,13 @@ def _loss(loss: Loss, preview: Preview, change: Change | None) -> Effect:
     return Effect(loss.effect, component, "; ".join(reasons), destructive=True, loses_data=True, tally=tally)
 
 
-def _drift(change: Change) -> Iterator[Effect]:
+def _drift_effects(change: Change) -> Iterator[Effect]:
     if change.was_deleted_outside:
         yield change.effect(f"{change.title} was deleted outside Pulumi; `up` makes it again", drift=True)
-    elif by_hand := [field.name for field in change.drifted if not _follows_the_world(change, field.name)]:
+    elif by_hand := [field.name for field in change.drifted if not _follows_live_source(change, field.name)]:
         yield change.effect(f"{change.title} was changed outside Pulumi; `up` undoes that", listed(by_hand), drift=True)
 
 
-def _follows_the_world(change: Change, field: str) -> bool:
-    """Nobody edited such a field, and it has an effect of its own."""
+def _follows_live_source(change: Change, field: str) -> bool:
+    """Tells whether the field follows something live, such as EMQX's listeners. Its kind words that change."""
     return change.recorded == change.live and not field.startswith(("data", "stringData"))

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from eventstack.cli.project import Target
 from eventstack.model.changes import Preview
 from eventstack.model.problems import EventstackError
-from eventstack.program.offline import Checked, check_target, check_text
-from eventstack.program.project import Project, find_project
+from eventstack.program.offline import CheckResult, check_target, check_text
+from eventstack.program.project import Project, Target, find_project
 from eventstack.review.compare import compare
 
 REQUIREMENTS = ("requirements*.txt", "pyproject.toml")
@@ -27,7 +26,7 @@ def compare_with(ref: str, target: Target, catalog_names: Sequence[str]) -> Prev
         raise EventstackError(f"{folder} is in no git repository, so there is no {ref} to compare with.")
     if (commit := git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")) is None:
         raise EventstackError(f"git does not know the revision {ref}. Correct the name, or fetch it first.")
-    # As a pull request does, so that what has landed on the base since does not show as undone.
+    # A pull request compares with the merge base too, or what has landed on the base since would show as undone.
     commit = git(folder, "merge-base", commit, "HEAD") or commit
     with tempfile.TemporaryDirectory() as scratch:
         tree = check_out(Path(top), commit, Path(scratch).resolve())
@@ -39,7 +38,7 @@ def compare_with(ref: str, target: Target, catalog_names: Sequence[str]) -> Prev
 
 
 def git(folder: Path, *arguments: str, **variables: str) -> str | None:
-    """None if it fails."""
+    """Returns git's output, or None if it fails."""
     try:
         ended = subprocess.run(
             ["git", *arguments], cwd=folder, env=os.environ | variables, capture_output=True, check=False
@@ -50,14 +49,14 @@ def git(folder: Path, *arguments: str, **variables: str) -> str | None:
 
 
 def check_out(top: Path, commit: str, scratch: Path) -> Path:
-    """Through an index of its own, so that the repository stays as it is."""
+    """Copies the commit's files through a separate index, so that the repository stays as it is."""
     for arguments in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={scratch}/tree/")):
         if git(top, *arguments, GIT_INDEX_FILE=str(scratch / "index"), GIT_LFS_SKIP_SMUDGE="1") is None:
             raise EventstackError(f"git cannot read the files of {commit}. Fetch that commit in full.")
     return scratch / "tree"
 
 
-def _plan_base(target: Target, top: Path, tree: Path, catalog_names: Sequence[str]) -> tuple[Checked, list[str]]:
+def _plan_base(target: Target, top: Path, tree: Path, catalog_names: Sequence[str]) -> tuple[CheckResult, list[str]]:
     folder, file = target.project.folder.resolve(), target.file.parent.resolve() / target.file.name
     if not (folder.is_relative_to(top) and file.is_relative_to(top)):
         raise EventstackError(f"{target.file} is outside the project's git repository, so it has no base.")

@@ -1,4 +1,4 @@
-"""The review as a comment that fits GitHub's limit, and in which users' text is only text."""
+"""Formats a review as a comment that fits GitHub's limit, and in which users' text cannot act as Markdown."""
 
 import html
 import re
@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from eventstack.model.changes import Change, Effect
 from eventstack.model.wording import counted
-from eventstack.review import layout
+from eventstack.review import formats
 from eventstack.review.diffs import diff_lines
-from eventstack.review.model import Review
+from eventstack.review.explain import Review
 
 MAX_BYTES = 65_000
 """GitHub allows 65,536 characters."""
@@ -24,34 +24,34 @@ _LEFT_OUT_BYTES = 100
 _SMALLEST_ERROR_BYTES = 2000
 
 
-def marker(project: str, stack: str) -> str:
-    """The first line, by which a workflow finds the comment to edit."""
+def _marker(project: str, stack: str) -> str:
+    """A workflow finds the comment to edit by this first line."""
     return f"<!-- eventstack review: {quote(project, safe='')}/{quote(stack, safe='')} -->"
 
 
 def to_markdown(review: Review, limit: int | None = MAX_BYTES, commit: str = "", link: str = "") -> str:
     """Over the limit it drops diffs, then warnings, drift and consequences, and last sums destructive changes up."""
     head = [
-        marker(review.project, review.stack),
-        f"### {_ICONS[review.outcome]} {_code(review.stack)}: {layout.headline(review)}",
-        *map(text, layout.notes(review)),
+        _marker(review.project, review.stack),
+        f"### {_ICONS[review.outcome]} {_code(review.stack)}: {formats.headline(review)}",
+        *map(escape_markdown, formats.notes(review)),
     ]
     foot = [f"Reviewed at {_code(commit)}."] if commit else []
     foot += [f"[The full review](<{quote(link, safe=':/?&=#%@+')}>)"] if link else []
-    room = _Room((limit or 2**62) - _size((*head, *foot)) - 5 * _LEFT_OUT_BYTES)
-    held = _SMALLEST_ERROR_BYTES if review.preview.errors else 0
-    destructive = room.take(_destructive(review, room.left - held))
-    errors = room.take(_errors(review.preview.errors, room.left // 2 if limit else room.left))
-    consequences = room.section(layout.CONSEQUENCES, layout.sentences(review, review.consequences))
-    drift = room.section(layout.DRIFT, layout.sentences(review, review.drift))
-    warnings = room.section(layout.WARNINGS, review.preview.warnings)
-    diffs = _diffs(layout.with_diffs(review), room)
+    budget = _ByteBudget((limit or 2**62) - _size((*head, *foot)) - 5 * _LEFT_OUT_BYTES)
+    reserved = _SMALLEST_ERROR_BYTES if review.preview.errors else 0
+    destructive = budget.take(_destructive(review, budget.left - reserved))
+    errors = budget.take(_errors(review.preview.errors, budget.left // 2 if limit else budget.left))
+    consequences = budget.section(formats.CONSEQUENCES, formats.sentences(review, review.consequences))
+    drift = budget.section(formats.DRIFT, formats.sentences(review, review.drift))
+    warnings = budget.section(formats.WARNINGS, review.preview.warnings)
+    diffs = _diffs(formats.with_diffs(review), budget)
     blocks = (*errors, *destructive, *consequences, *drift, *warnings, *diffs, " ".join(foot))
     return "\n".join((head[0], "\n\n".join(filter(None, (*head[1:], *blocks))), ""))
 
 
-def text(sentence: str) -> str:
-    """On one line, with each word that Markdown or GitHub could act on as code."""
+def escape_markdown(sentence: str) -> str:
+    """Puts the sentence on one line, and sets each word that Markdown or GitHub could act on as code."""
 
     def word(found: re.Match[str]) -> str:
         if found[4] is None:
@@ -60,7 +60,7 @@ def text(sentence: str) -> str:
         assert parts
         return found[4] if _PLAIN.fullmatch(parts[2]) else f"{parts[1]}{_code(parts[2])}{parts[3]}"
 
-    return _WORD.sub(word, " ".join(layout.printable(sentence).split()))
+    return _WORD.sub(word, " ".join(formats.escape_controls(sentence).split()))
 
 
 def _ticks(content: str, fewest: int) -> str:
@@ -68,13 +68,13 @@ def _ticks(content: str, fewest: int) -> str:
 
 
 def _code(content: str) -> str:
-    content = " ".join(layout.printable(content).split())
+    content = " ".join(formats.escape_controls(content).split())
     ticks, gap = _ticks(content, 1), " " if "`" in content else ""
     return f"{ticks}{gap}{content}{gap}{ticks}"
 
 
 def _fenced(lines: Iterable[str], language: str) -> str:
-    content = layout.printable("\n".join(lines))
+    content = formats.escape_controls("\n".join(lines))
     return f"{_ticks(content, 3)}{language}\n{content}\n{_ticks(content, 3)}"
 
 
@@ -86,7 +86,7 @@ def _section(title: str, bullets: Sequence[str]) -> list[str]:
     return [f"#### {title}", "\n".join(bullets)] if bullets else []
 
 
-class _Room:
+class _ByteBudget:
     def __init__(self, left: int) -> None:
         self.left = left
 
@@ -96,7 +96,7 @@ class _Room:
 
     def section(self, title: str, sentences: Sequence[str]) -> list[str]:
         bullets = []
-        for bullet in (f"- {text(sentence)}" for sentence in sentences):
+        for bullet in (f"- {escape_markdown(sentence)}" for sentence in sentences):
             if _size([bullet]) <= self.left:
                 bullets += self.take([bullet])
         if left_out := len(sentences) - len(bullets):
@@ -115,22 +115,23 @@ def _errors(errors: Sequence[str], room: int) -> list[str]:
 
 
 def _clipped(message: str, keep: int) -> str:
-    """A traceback ends with its cause, and a list of mistakes starts with one."""
+    """Keeps both ends, because a traceback ends with its cause, and a list of mistakes starts with one."""
     return message if keep >= len(message) else f"{message[: keep // 2]}\n…\n{message[len(message) - keep // 2 :]}"
 
 
 def _destructive(review: Review, room: int) -> list[str]:
+    """Returns the most detailed form that fits into `room` bytes."""
     lossy = [each for each in review.destructive if each.loses_data]
     rest = [each for each in review.destructive if not each.loses_data]
     forms: tuple[Callable[[], list[str]], ...] = (
-        lambda: layout.sentences(review, review.destructive),
-        lambda: [*layout.sentences(review, lossy), *_summed(rest, names=True)],
-        lambda: [*layout.sentences(review, lossy), *_summed(rest, names=False)],
+        lambda: formats.sentences(review, review.destructive),
+        lambda: [*formats.sentences(review, lossy), *_summed(rest, names=True)],
+        lambda: [*formats.sentences(review, lossy), *_summed(rest, names=False)],
         lambda: [*_summed(lossy, names=True), *_summed(rest, names=False)],
         lambda: [*_summed(lossy, names=False), *_summed(rest, names=False)],
     )
     for form in forms:
-        section = _section(f"⚠️ {layout.DESTRUCTIVE}", [f"- {text(sentence)}" for sentence in form()])
+        section = _section(f"⚠️ {formats.DESTRUCTIVE}", [f"- {escape_markdown(sentence)}" for sentence in form()])
         if _size(section) <= room:
             break
     return section
@@ -144,20 +145,20 @@ def _summed(effects: Iterable[Effect], *, names: bool) -> Iterator[str]:
         yield f"{verb} {counted(len(members), noun)}" + (f": {', '.join(members)}" if names else "")
 
 
-def _diffs(changes: Sequence[Change], room: _Room) -> list[str]:
-    """Whole resources only, the shortest first, so that one long new object does not crowd out every edit."""
+def _diffs(changes: Sequence[Change], budget: _ByteBudget) -> list[str]:
+    """Takes whole diffs, the shortest first, so that one long new object does not crowd out every edit."""
     lines = {id(change): diff_lines(change) for change in changes}
     kept, opened = set(), set()
     for change in sorted(changes, key=lambda change: _size(lines[id(change)])):
         cost = _size([_fenced(lines[id(change)], "")])
         cost += 0 if change.component in opened else _size([_fold(change.component or "other resources", 10**6, [])])
-        if cost <= room.left:
-            room.left -= cost
+        if cost <= budget.left:
+            budget.left -= cost
             kept.add(id(change))
             opened.add(change.component)
     blocks = [
         _fold(name, len(members), [line for change in members for line in lines[id(change)]])
-        for name, members in layout.by_component(change for change in changes if id(change) in kept)
+        for name, members in formats.by_component(change for change in changes if id(change) in kept)
     ]
     if left_out := len(changes) - len(kept):
         blocks.append(f"There was no room for {counted(left_out, 'diff')}.")
@@ -165,6 +166,6 @@ def _diffs(changes: Sequence[Change], room: _Room) -> list[str]:
 
 
 def _fold(name: str, count: int, lines: list[str]) -> str:
-    title = html.escape(" ".join(layout.printable(name).split()))
+    title = html.escape(" ".join(formats.escape_controls(name).split()))
     summary = f"<summary><code>{title}</code>: {counted(count, 'change')}</summary>"
     return f"<details>{summary}\n\n{_fenced(lines, 'diff')}\n\n</details>"

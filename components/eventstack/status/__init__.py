@@ -1,1 +1,1 @@
-"""`eventstack status`. survey.py has each entry's kind answer for it, and the other modules print what they said."""
+"""Reads a running environment for `eventstack status`, `dead-letters` and `replay`, without Pulumi's lock."""

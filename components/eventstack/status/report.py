@@ -1,4 +1,4 @@
-"""All that the kinds said, with the worst first."""
+"""Gathers what the kinds say of their resources into one report, with the worst first."""
 
 import json
 from collections import defaultdict
@@ -9,91 +9,85 @@ from typing import Any, NamedTuple
 from eventstack.model.health import SEVERITIES, ResourceStatus, StatusIssue, StatusTable
 from eventstack.model.plan import Plan
 
-_FORMAT = 1
+_JSON_FORMAT = 1
 
 
-class Row(NamedTuple):
+class StatusRow(NamedTuple):
     component: str
-    reading: ResourceStatus
+    status: ResourceStatus
 
     @property
     def state(self) -> str:
-        found = {trouble.severity for trouble in self.reading.issues}
+        found = {issue.severity for issue in self.status.issues}
         return next((each for each in ("problem", "unknown") if each in found), "ok")
 
 
-class Finding(NamedTuple):
-    trouble: StatusIssue
-    rows: list[Row]
-    """All that it is true of."""
-
-
 @dataclass
-class Report:
+class StatusReport:
     environment: str
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
-    _rows: dict[tuple[str, str, str], Row] = field(default_factory=dict)
+    _rows: dict[tuple[str, str, str], StatusRow] = field(default_factory=dict)
 
-    def add(self, plan: Plan, reading: ResourceStatus) -> None:
-        key = (plan.title, reading.noun, reading.name)
-        self._rows[key] = Row(plan.name, _joined(self._rows[key].reading, reading) if key in self._rows else reading)
+    def add(self, plan: Plan, status: ResourceStatus) -> None:
+        key = (plan.title, status.noun, status.name)
+        self._rows[key] = StatusRow(plan.name, _merge(self._rows[key].status, status) if key in self._rows else status)
 
-    def _in_order(self) -> list[Row]:
-        return sorted(self._rows.values(), key=lambda row: (_turn(row), row.component, row.reading.name))
+    def _sorted_rows(self) -> list[StatusRow]:
+        return sorted(self._rows.values(), key=_sort_key)
 
     @property
-    def findings(self) -> list[Finding]:
-        """A source that cannot be reached is one finding, however many components need it."""
-        grouped: dict[tuple[str | None, StatusIssue], list[Row]] = defaultdict(list)
-        for row in self._in_order():
-            for trouble in dict.fromkeys(row.reading.issues):
-                grouped[None if trouble.severity == "unknown" else row.component, trouble].append(row)
-        findings = (Finding(trouble, rows) for (_, trouble), rows in grouped.items())
-        return sorted(findings, key=lambda each: SEVERITIES.index(each.trouble.severity))
+    def issues(self) -> list[tuple[StatusIssue, list[StatusRow]]]:
+        """Lists each issue with its rows. An unreachable source is one issue, however many components need it."""
+        grouped: dict[tuple[str | None, StatusIssue], list[StatusRow]] = defaultdict(list)
+        for row in self._sorted_rows():
+            for issue in dict.fromkeys(row.status.issues):
+                grouped[None if issue.severity == "unknown" else row.component, issue].append(row)
+        issues = ((issue, rows) for (_, issue), rows in grouped.items())
+        return sorted(issues, key=lambda each: SEVERITIES.index(each[0].severity))
 
     @property
     def is_well(self) -> bool:
         return all(row.state == "ok" for row in self._rows.values())
 
     @property
-    def tables(self) -> list[tuple[StatusTable, list[Row]]]:
-        tables: dict[str, tuple[StatusTable, list[Row]]] = {}
-        for row in self._in_order():
-            if table := row.reading.table:
+    def tables(self) -> list[tuple[StatusTable, list[StatusRow]]]:
+        tables: dict[str, tuple[StatusTable, list[StatusRow]]] = {}
+        for row in self._sorted_rows():
+            if table := row.status.table:
                 tables.setdefault(table.key, (table, []))[1].append(row)
         return list(tables.values())
 
     def to_json(self, indent: int | None) -> str:
         document: dict[str, Any] = {
-            "format": _FORMAT,
+            "format": _JSON_FORMAT,
             "environment": self.environment,
             "time": self.time.isoformat(timespec="seconds"),
             "isWell": self.is_well,
             "findings": [
                 {
-                    "severity": trouble.severity,
-                    "about": [{**_named(row), "kind": row.reading.noun} for row in rows],
-                    "cause": trouble.cause,
-                    "detail": trouble.detail,
-                    "nextStep": trouble.next_step,
+                    "severity": issue.severity,
+                    "about": [{**_names(row), "kind": row.status.noun} for row in rows],
+                    "cause": issue.cause,
+                    "detail": issue.detail,
+                    "nextStep": issue.next_step,
                 }
-                for trouble, rows in self.findings
+                for issue, rows in self.issues
             ],
         }
         for table, rows in self.tables:
-            document[table.key] = [{**_named(row), "state": row.state, **row.reading.facts} for row in rows]
+            document[table.key] = [{**_names(row), "state": row.state, **row.status.facts} for row in rows]
         return json.dumps(document, indent=indent)
 
 
-def _named(row: Row) -> dict[str, str]:
-    return {"component": row.component, "name": row.reading.name}
+def _names(row: StatusRow) -> dict[str, str]:
+    return {"component": row.component, "name": row.status.name}
 
 
-def _turn(row: Row) -> int:
-    return row.reading.table.sort_key if row.reading.table else 0
+def _sort_key(row: StatusRow) -> tuple[int, str, str]:
+    return row.status.table.sort_key if row.status.table else 0, row.component, row.status.name
 
 
-def _joined(one: ResourceStatus, other: ResourceStatus) -> ResourceStatus:
+def _merge(one: ResourceStatus, other: ResourceStatus) -> ResourceStatus:
     facts = dict(one.facts)
     for key, value in other.facts.items():
         if isinstance(value, list):

@@ -4,8 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from eventstack.cli.arguments import add_command, add_environment_options
-from eventstack.cli.live.arguments import confirm
+from eventstack.cli.arguments import add_command, add_environment_options, confirm
 from eventstack.model.problems import EventstackError, choose_from
 
 if TYPE_CHECKING:

@@ -11,12 +11,11 @@ from pathlib import Path
 from eventstack.adoption.predecessor import Predecessor
 from eventstack.adoption.state import State
 from eventstack.api.catalogs import built_in_catalogs
-from eventstack.cli.project import find_target
 from eventstack.engine.observer import LiveComponent
 from eventstack.engine.state import recorded_components
 from eventstack.program.live import open_environment, organization_of
 from eventstack.program.offline import load_catalogs
-from eventstack.program.project import find_project
+from eventstack.program.project import find_project, find_target
 
 
 class Scope:

@@ -1,25 +1,32 @@
-"""Reads the engine's events.
+"""Runs `pulumi preview`, and reads the engine's events.
 
 A preview that refreshes gives three views of a resource: as last deployed, as it is live, and as the program wants
 it. What differs between the first two is drift, and between the first and the last, the change under review.
 """
 
+import json
+import os
 import re
-from collections.abc import Iterable, Mapping
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from eventstack.cli.printing import concealed
 from eventstack.guard.consent import reported_losses
 from eventstack.kinds import kind_of
 from eventstack.model.adoption import TakeoverReport, reports_in
 from eventstack.model.changes import Action, Change, Preview
 from eventstack.model.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
 from eventstack.model.plan import Inputs
+from eventstack.model.printing import hide_secrets
+from eventstack.model.problems import EventstackError
 
 Event = Mapping[str, Any]
 
-_SIGNATURE = "4dabf18193072939515e22adb298388d"
+_SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
 _UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 _ACTIONS: dict[str, Action] = {
     "create": "create",
@@ -36,20 +43,54 @@ _OWN_MARKS = (
     "eventstack.dev/applied",
     "kubectl.kubernetes.io/last-applied-configuration",
 )
-_PREFIX = re.compile(r"^\s*(error: |warning: )*(\S+ resource '[^\n]*?' has a problem: )?")
-_SAYS_NOTHING = re.compile(
+_PULUMI_PREFIX = re.compile(r"^\s*(error: |warning: )*(\S+ resource '[^\n]*?' has a problem: )?")
+_GENERIC_ERROR = re.compile(
     r"preview failed|an unhandled error occurred: .*|.*exited with non-zero exit code.*|one or more errors occurred"
     r"|Resource monitor has terminated.*"
 )
 
 
+def run_preview(
+    folder: Path, stack: str, config: Path | None, *, refresh: bool = True, variables: Mapping[str, str] | None = None
+) -> Preview:
+    if (program := shutil.which("pulumi")) is None:
+        raise EventstackError("there is no `pulumi` on PATH. Install it, or compare offline with `--base REF`.")
+    command = [program, "preview", f"--stack={stack}", "--json", "--non-interactive", "--color=never"]
+    command.append("--refresh" if refresh else "--refresh=false")
+    # Only the stream of events has what the refresh found; the plain JSON form leaves it out.
+    variables = {**os.environ, **(variables or {}), "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+        ended = subprocess.run(
+            [*command, *([f"--config-file={config}"] if config else [])],
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+        output.seek(0)
+        return read_events(_parse_events(output), ended.returncode, ended.stderr)
+
+
+def _parse_events(lines: Iterable[str]) -> Iterator[Event]:
+    for line in lines:
+        try:
+            event = json.loads(line)
+        except ValueError:
+            event = None
+        yield event if isinstance(event, dict) else {"diagnosticEvent": {"severity": "info#err", "message": line}}
+
+
 def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -> Preview:
     steps: dict[str, Event] = {}
     refreshes: dict[str, Event] = {}
-    said: dict[str, list[str]] = {}
+    messages: dict[str, list[str]] = {}
     for event in events:
         if (diagnostic := event.get("diagnosticEvent")) and not diagnostic.get("ephemeral"):
-            said.setdefault(diagnostic["severity"], []).append(diagnostic["message"])
+            messages.setdefault(diagnostic["severity"], []).append(diagnostic["message"])
         elif step := event.get("resourcePreEvent", {}).get("metadata"):
             if step["op"] in _ACTIONS and step["urn"] not in steps:
                 steps[step["urn"]] = step
@@ -57,53 +98,62 @@ def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -
             # Some versions name a refresh by its result, so it is known by coming before the resource's own step.
             refreshes.setdefault(step["urn"], step)
     resources = [
-        _resource(step, refreshes.get(dig(step, "old", "urn") or urn))
+        _change(step, refreshes.get(dig(step, "old", "urn") or urn))
         for urn, step in steps.items()
-        if _is_a_real_resource(step)
+        if _is_reviewed(step)
     ]
-    printed = "".join(said.get("info#err", ()))
-    warnings = [*said.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
-    reports = reports_in(_tidy(warnings))
+    printed = "".join(messages.get("info#err", ()))
+    warnings = [*messages.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
+    reports = reports_in(_without_prefixes(warnings))
     return Preview(
         [
             _taken_over(each, reports[each.title]) if each.wanted and each.title in reports else each
             for each in resources
         ],
-        reported_losses("\n".join((*warnings, *said.get("error", ())))),
-        [text for text in _tidy(warnings) if not (reported_losses(text) or TakeoverReport.parse(text))],
-        _errors(said.get("error", []), printed + stderr, exit_code),
+        reported_losses("\n".join((*warnings, *messages.get("error", ())))),
+        [text for text in _without_prefixes(warnings) if not (reported_losses(text) or TakeoverReport.parse(text))],
+        _errors(messages.get("error", []), printed + stderr, exit_code),
     )
 
 
 def _taken_over(change: Change, report: TakeoverReport) -> Change:
-    """The engine knows nothing of the live one. It has our labels before any step of the run looks for it."""
+    """The engine sees a creation, because its state lacks the object. The run in fact updates the live one."""
     if change.action == "replace":
         return change
-    both = change.wanted
     return replace(
-        change, action="update", recorded=both, live=both, changed=report.fields, drifted=(), takeover=report
+        change,
+        action="update",
+        recorded=change.wanted,
+        live=change.wanted,
+        changed=report.fields,
+        drifted=(),
+        takeover=report,
     )
 
 
-def _tidy(messages: Iterable[str]) -> list[str]:
-    return list(filter(None, dict.fromkeys(_PREFIX.sub("", message).strip() for message in messages)))
+def _without_prefixes(texts: Iterable[str]) -> list[str]:
+    return list(filter(None, dict.fromkeys(_PULUMI_PREFIX.sub("", text).strip() for text in texts)))
 
 
 def _errors(errors: list[str], printed: str, exit_code: int) -> list[str]:
     if exit_code == 0:
         return []
-    telling = [text for text in _tidy(errors) if not _SAYS_NOTHING.fullmatch(text)]
-    return telling or _tidy([printed, *errors]) or [f"pulumi exited with code {exit_code}, and gave no reason"]
+    specific = [text for text in _without_prefixes(errors) if not _GENERIC_ERROR.fullmatch(text)]
+    return (
+        specific
+        or _without_prefixes([printed, *errors])
+        or [f"pulumi exited with code {exit_code}, and gave no reason"]
+    )
 
 
-def _is_a_real_resource(step: Event) -> bool:
+def _is_reviewed(step: Event) -> bool:
     if step["type"].startswith("pulumi:providers:"):
         # A default provider holds a copy of the config, and a provider that comes or goes changes nothing by itself.
         return step["op"] in ("update", "replace") and not step["urn"].rpartition("::")[2].startswith("default")
     return bool((step.get("new") or step.get("old") or {}).get("custom"))
 
 
-def _resource(step: Event, refresh: Event | None) -> Change:
+def _change(step: Event, refresh: Event | None) -> Change:
     old, new, action = step.get("old") or {}, step.get("new") or {}, _ACTIONS[step["op"]]
     live, wanted = _inputs(step, "old"), _inputs(step, "new")
     recorded = _inputs(refresh, "old") if refresh else live
@@ -120,7 +170,9 @@ def _resource(step: Event, refresh: Event | None) -> Change:
         live,
         wanted,
         forced_by=_forced_by(step),
-        outputs=_plain(old.get("outputs", {}) if action == "update" else _outline(old.get("outputs", {}))),
+        outputs=_with_placeholders(
+            old.get("outputs", {}) if action == "update" else _workload_outputs(old.get("outputs", {}))
+        ),
         retained=bool(old.get("retainOnDelete")),
     )
     if resource.was_deleted_outside:
@@ -140,8 +192,8 @@ def _resource(step: Event, refresh: Event | None) -> Change:
     )
 
 
-def _outline(outputs: Inputs) -> Inputs:
-    """Enough to tell a workload that an unfinished run has stopped. All of every object would be slow to read."""
+def _workload_outputs(outputs: Inputs) -> Inputs:
+    """Keeps enough to recognise a workload that an unfinished run has stopped. Whole objects are slow to read."""
     if (replicas := dig(outputs, "spec", "replicas")) is None:
         return {}
     metadata = {key: dig(outputs, "metadata", key) for key in ("name", "labels", "annotations")}
@@ -165,17 +217,19 @@ def _secret_changes(step: Event, wanted: Inputs | None) -> list[FieldChange]:
 def _inputs(step: Event, side: str) -> Inputs | None:
     if not step.get(side):
         return None
-    inputs: Inputs = _plain({key: value for key, value in step[side].get("inputs", {}).items() if key[:2] != "__"})
+    inputs: Inputs = _with_placeholders(
+        {key: value for key, value in step[side].get("inputs", {}).items() if key[:2] != "__"}
+    )
     metadata = inputs.get("metadata")
     if isinstance(metadata, dict) and isinstance(marks := metadata.pop("annotations", None), dict):
         kept = {key: value for key, value in marks.items() if not key.startswith(_OWN_MARKS)}
         metadata |= {"annotations": kept} if kept else {}
-    return concealed(step["type"].rpartition(":")[2], inputs)
+    return hide_secrets(step["type"].rpartition(":")[2], inputs)
 
 
-def _plain(value: Any) -> Any:
+def _with_placeholders(value: Any) -> Any:
     if isinstance(value, dict):
-        return SECRET if _SIGNATURE in value else {key: _plain(item) for key, item in value.items()}
+        return SECRET if _SECRET_SIGNATURE in value else {key: _with_placeholders(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_with_placeholders(item) for item in value]
     return UNKNOWN if value == _UNKNOWN else value

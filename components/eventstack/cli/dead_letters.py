@@ -1,28 +1,30 @@
-"""`eventstack dead-letters`."""
+"""`eventstack dead-letters` lists, shows or dismisses the messages that a consumer gave up on."""
 
 import argparse
 import base64
 import json
 import sys
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from eventstack.broker.nats.replay import DeadLetter, dead_letters, remove
+from eventstack.broker.nats.replay import DeadLetter, remove
+from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Block, Grid, Line, show
-from eventstack.cli.live.arguments import confirm
-from eventstack.cli.live.consumer import NamedConsumer, find_consumer
 from eventstack.clients.nats.jetstream import Message
 from eventstack.model.health import rounded_size
 from eventstack.model.problems import EventstackError
 from eventstack.model.wording import counted
+from eventstack.program.live import open_environment
+from eventstack.status.consumer import NamedConsumer, find_consumer
 
 
 def run(args: argparse.Namespace) -> int:
     if args.raw and (args.number is None or sys.stdout.isatty()):
         raise EventstackError("`--raw` writes one body to a file or a pipe. Give a NUMBER, and add `> FILE`.")
-    consumer = find_consumer(args)
-    if not consumer.keepers:
+    consumer = find_consumer(
+        args.consumer, open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
+    )
+    if not consumer.dead_letter_streams:
         raise EventstackError(
             f"{consumer.name} keeps no dead letters. To keep them from now on, set `deadLetters: true`."
         )
@@ -35,21 +37,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _letters(consumer: NamedConsumer) -> Iterator[DeadLetter]:
-    return dead_letters(consumer.jetstream, consumer.stream(consumer.keepers["stream"]))
-
-
-def _message(consumer: NamedConsumer, letter: DeadLetter) -> Message | None:
-    """A mirror may be behind its stream, or have the narrower limits."""
-    streams = dict.fromkeys((consumer.keepers["bodies"], consumer.live.stream))
-    return next(filter(None, (letter.message_in(consumer.jetstream, stream) for stream in streams)), None)
-
-
 def _list(consumer: NamedConsumer, args: argparse.Namespace) -> None:
-    total = consumer.stream(consumer.keepers["stream"]).messages
-    found = [(letter, _message(consumer, letter)) for letter in islice(_letters(consumer), args.limit)]
+    total = consumer.stream(consumer.dead_letter_streams["stream"]).messages
+    found = [(letter, consumer.message_of(letter)) for letter in islice(consumer.dead_letters(), args.limit)]
     if args.json:
-        print(json.dumps({"total": total, "deadLetters": [_data(*each) for each in found]}, indent=2))
+        print(json.dumps({"total": total, "deadLetters": [_to_json(*each) for each in found]}, indent=2))
         return
     blocks: list[Block] = [
         Line(f"{consumer.name} has {counted(total, 'dead letter') if total else 'no dead letters'}.")
@@ -67,7 +59,7 @@ def _cells(letter: DeadLetter, message: Message | None) -> tuple[str, ...]:
     return str(letter.sequence), f"{letter.time[:19]}Z", *content, letter.fate
 
 
-def _data(letter: DeadLetter, message: Message | None) -> dict[str, Any]:
+def _to_json(letter: DeadLetter, message: Message | None) -> dict[str, Any]:
     return {
         "number": letter.sequence,
         "givenUp": letter.time,
@@ -87,11 +79,12 @@ def _not_listed(consumer: NamedConsumer, number: int) -> EventstackError:
 
 
 def _show(consumer: NamedConsumer, args: argparse.Namespace) -> None:
-    if (letter := next((each for each in _letters(consumer) if each.sequence == args.number), None)) is None:
+    if (letter := next((each for each in consumer.dead_letters() if each.sequence == args.number), None)) is None:
         raise _not_listed(consumer, args.number)
-    if (message := _message(consumer, letter)) is None:
+    if (message := consumer.message_of(letter)) is None:
+        stream = consumer.dead_letter_streams["bodies"]
         raise EventstackError(
-            f"the stream {consumer.keepers['bodies']} no longer holds number {letter.sequence}. To take it off the "
+            f"the stream {stream} no longer holds number {letter.sequence}. To take it off the "
             f"list, run {consumer.command('dead-letters', str(letter.sequence), '--dismiss')}."
         )
     headers = [line for line in message.headers.decode(errors="backslashreplace").split("\r\n")[1:] if line]
@@ -99,7 +92,7 @@ def _show(consumer: NamedConsumer, args: argparse.Namespace) -> None:
         sys.stdout.buffer.write(message.body)
     elif args.json:
         body = base64.b64encode(message.body).decode()
-        print(json.dumps(_data(letter, message) | {"headers": headers, "bodyBase64": body}, indent=2))
+        print(json.dumps(_to_json(letter, message) | {"headers": headers, "bodyBase64": body}, indent=2))
     else:
         about = [
             Line(f"Number {letter.sequence} on {message.subject}, published at {message.time[:19]}Z", "bold"),
@@ -110,13 +103,13 @@ def _show(consumer: NamedConsumer, args: argparse.Namespace) -> None:
 
 
 def _dismiss(consumer: NamedConsumer, args: argparse.Namespace) -> None:
-    letters = consumer.letters()
-    going = {each for each in letters if args.number in (None, each.sequence)}
-    if not going and args.number:
+    letters = list(consumer.dead_letters())
+    dismissed = {each for each in letters if args.number in (None, each.sequence)}
+    if not dismissed and args.number:
         raise _not_listed(consumer, args.number)
-    amount = counted(len(going), "dead letter")
-    if going:
+    amount = counted(len(dismissed), "dead letter")
+    if dismissed:
         show([Line(f"This takes {amount} off the list of {consumer.name}, for good and without a replay.")])
         confirm("Dismiss?", args.yes)
-        remove(consumer.jetstream, consumer.keepers["stream"], letters, going)
+        remove(consumer.jetstream, consumer.dead_letter_streams["stream"], letters, dismissed)
     show([Line(f"Dismissed {amount}.")])

@@ -1,4 +1,4 @@
-"""A plan's objects as they may be printed: with a label in place of each value that is secret or not known yet."""
+"""Makes objects safe to print, with a label in place of each value that is secret or not known yet."""
 
 import re
 from collections.abc import Iterable
@@ -29,8 +29,8 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def concealed(kind_name: str, inputs: Manifest) -> Manifest:
-    """With what is secret by its place hidden, even if nobody marked it so."""
+def hide_secrets(kind_name: str, inputs: Manifest) -> Manifest:
+    """Hides a Secret's data and a provider's kubeconfig, even if nobody marked them as secret."""
 
     def hide(value: Any) -> Any:
         if isinstance(value, dict):
@@ -41,9 +41,9 @@ def concealed(kind_name: str, inputs: Manifest) -> Manifest:
     return inputs | {key: hide(inputs[key]) for key in keys if key in inputs}
 
 
-def printable(manifest: Manifest) -> Manifest:
+def printable_manifest(manifest: Manifest) -> Manifest:
     if manifest["kind"] == "Secret":
-        manifest = shown(concealed("Secret", substitute(manifest, lambda part: Hidden(f"<{part.label}>"))))
+        manifest = shown(hide_secrets("Secret", substitute(manifest, lambda part: Hidden(f"<{part.label}>"))))
     labelled: Manifest = with_labels(manifest)
     return labelled
 

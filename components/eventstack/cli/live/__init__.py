@@ -1,1 +1,0 @@
-"""How a command gets at a running environment, without Pulumi's SDK and without its lock."""

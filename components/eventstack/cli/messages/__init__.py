@@ -1,1 +1,0 @@
-"""`eventstack dead-letters` and `eventstack replay`."""

@@ -1,0 +1,173 @@
+"""`eventstack repair` undoes drift between deploys, and changes nothing else.
+
+It finds the last deploy, previews that commit, and applies it only if every step is a repair. A step in doubt is none.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from eventstack.clients.pulumi_cli import pulumi_json
+from eventstack.engine.state import REPAIR_MESSAGE, Deploy, last_deploy, repair_variables
+from eventstack.model.changes import Change
+from eventstack.model.differences import SECRET
+from eventstack.model.kind import ForeignKind
+from eventstack.model.problems import EventstackError
+from eventstack.model.sensitive import places_in
+from eventstack.model.wording import listed
+from eventstack.program.project import Project
+from eventstack.review.explain import EXIT_CODES, Outcome, Review, review_of
+from eventstack.review.git import REQUIREMENTS, check_out, git
+from eventstack.review.preview import run_preview
+
+_ANY = ((),)
+_LIVE_FIELDS: dict[tuple[str, str], tuple[tuple[str, ...], ...]] = {
+    ("DaprService", "Adoption"): _ANY,
+    ("DaprService", "Keeper"): _ANY,
+    ("DaprService", "Service"): _ANY,
+    ("EmqxListener", "EndpointSlice"): _ANY,
+    ("EmqxListener", "Endpoints"): _ANY,
+    ("EmqxListener", "Keeper"): _ANY,
+    ("EmqxListener", "Listeners"): (("listeners",),),
+    ("EmqxListener", "Pin"): _ANY,
+    ("EmqxListener", "Service"): (("spec", "ports"),),
+}
+"""These fields follow the live listeners, pods and workloads, so a repair may change them."""
+
+
+class RepairResult(NamedTuple):
+    code: int
+    verdict: str
+    review: Review | None = None
+
+
+def repair_drift(project: Project, stack: str, commit_variables: Sequence[str], *, is_dry_run: bool) -> RepairResult:
+    deploy = last_deploy(project.folder, stack)
+    if reason := _why_not_repairable(project.folder, stack, deploy):
+        return _refusal("changed", f"{reason}. Deploy a commit with `pulumi up` first.")
+    assert deploy is not None and deploy.commit is not None
+    commit, variables = deploy.commit[:12], dict.fromkeys(commit_variables, deploy.commit)
+    with tempfile.TemporaryDirectory(prefix="eventstack-repair-") as scratch:
+        folder = _check_out_deployed(project.folder, deploy.commit, Path(scratch).resolve())
+
+        def review(*, refresh: bool) -> Review:
+            preview = run_preview(folder, stack, None, refresh=refresh, variables=variables)
+            return review_of(preview, project.name, stack.rpartition("/")[2])
+
+        found = review(refresh=True)
+        if found.outcome == "unchanged":
+            return RepairResult(0, f"Nothing to repair: {stack} is as commit {commit} deployed it.")
+        if refusal := _refuse_unless_only_drift(found, lambda: review(refresh=False)):
+            return refusal
+        if is_dry_run:
+            return RepairResult(EXIT_CODES["changed"], f"A repair would apply this, from commit {commit}.", found)
+        if not _up(folder, stack, deploy.commit, variables | repair_variables(stack, deploy)):
+            return RepairResult(EXIT_CODES["failed"], "The repair failed. Pulumi's output has the cause.", found)
+        return RepairResult(0, f"Repaired, from commit {commit}.", found)
+
+
+def _why_not_repairable(folder: Path, stack: str, deploy: Deploy | None) -> str | None:
+    if deploy is None:
+        return f"Pulumi's history has no deploy of {stack}"
+    if deploy.kind != "update":
+        return f"the last run, at {deploy.started}, was no deploy but Pulumi's `{deploy.kind}`"
+    if deploy.result != "succeeded":
+        return f"the last deploy, at {deploy.started}, did not get through"
+    if deploy.commit is None or deploy.is_dirty:
+        source = "outside a git repository" if deploy.commit is None else "with uncommitted changes"
+        return f"the last deploy, at {deploy.started}, was made {source}"
+    # A run that is killed leaves nothing in the history.
+    if pulumi_json(folder, stack, "read the state", "stack", "export")["deployment"].get("pending_operations"):
+        return "a deploy is under way, or was killed"
+    return _why_not_this_commit(folder, deploy.commit)
+
+
+def _refuse_unless_only_drift(review: Review, without_refresh: Callable[[], Review]) -> RepairResult | None:
+    if review.destructive:
+        return _refusal("destructive", "a destructive step needs a person. Review it, and run `pulumi up`.", review)
+    if review.outcome == "failed":
+        return _refusal("failed", "the preview failed.", review)
+    if pending := _other_changes(review) or _changed_secrets(review, without_refresh):
+        return _refusal(
+            "changed",
+            f"this is not drift: {listed(pending)}. A value from a variable, a file or a Secret may differ from "
+            "the deployed one. Correct it, or deploy with `pulumi up`.",
+            review,
+        )
+    return None
+
+
+def _refusal(outcome: Outcome, reason: str, review: Review | None = None) -> RepairResult:
+    return RepairResult(EXIT_CODES[outcome], f"Nothing was repaired, because {reason}", review)
+
+
+def _up(folder: Path, stack: str, commit: str, variables: Mapping[str, str]) -> bool:
+    options = [f"--stack={stack}", f"--message={REPAIR_MESSAGE}{commit}", "--refresh", "--non-interactive"]
+    ended = subprocess.run(
+        ["pulumi", "up", "--yes", "--skip-preview", *options],
+        cwd=folder,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=sys.stderr,
+        check=False,
+    )
+    return ended.returncode == 0
+
+
+def _why_not_this_commit(folder: Path, commit: str) -> str | None:
+    if git(folder, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}") is None:
+        raise EventstackError(
+            f"git does not know the deployed commit {commit} here. Run this in a clone with the whole history, which "
+            "`git fetch --unshallow` gets. If the commit was never pushed, deploy one that is."
+        )
+    # Its code runs with the right to deploy, so it has to be as trusted as the branch.
+    if git(folder, "merge-base", "--is-ancestor", commit, "HEAD") is None:
+        return f"the deployed commit {commit[:12]} is not on this branch"
+    # The packages that are installed here run the old commit, so this would deploy an upgrade of them.
+    if changed := git(folder, "diff", "--name-only", commit, "--", *REQUIREMENTS):
+        return f"{changed.splitlines()[0]} has changed since the deployed commit {commit[:12]}"
+    return None
+
+
+def _check_out_deployed(folder: Path, commit: str, scratch: Path) -> Path:
+    """Returns the project's folder in a copy. What git ignores, such as `.venv` or a key file, is linked into it."""
+    top = Path(git(folder, "rev-parse", "--show-toplevel") or folder)
+    tree = check_out(top, commit, scratch)
+    ignored = git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
+    for name in filter(None, ignored.split("\0")):
+        if "__pycache__" not in Path(name).parts and not (link := tree / name).exists():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(top / name)
+    if not (copy := tree / folder.resolve().relative_to(top)).is_dir():
+        raise EventstackError(f"the deployed commit {commit[:12]} has the project in another folder. Deploy this one.")
+    return copy
+
+
+def _other_changes(review: Review) -> list[str]:
+    pending = [each for each in review.preview.resources if each.action != "same" and not _is_repair(each)]
+    shown = [each for each in pending if not each.kind.is_bookkeeping] or pending
+    return [f"{each.action} {each.title}" for each in shown]
+
+
+def _is_repair(change: Change) -> bool:
+    if change.action not in ("create", "update"):
+        return False
+    if paths := _LIVE_FIELDS.get((change.component_kind, change.kind.name)):
+        return all(any(field.is_under(*path) for path in paths) for field in change.changed)
+    if change.kind.is_bookkeeping:
+        return False
+    # One of ours is also written again for a lost mark or an unfinished rollout, with no field that differs.
+    is_written_again = change.action == "update" and not change.changed and not isinstance(change.kind, ForeignKind)
+    return change.is_drift or is_written_again
+
+
+def _changed_secrets(review: Review, without_refresh: Callable[[], Review]) -> list[str]:
+    """A secret that has drifted may have a new value too. Only a comparison with the state alone shows that."""
+    holders = [each for each in review.changes if any(places_in(each.wanted, lambda part: part == SECRET))]
+    recorded = without_refresh().preview.resources if holders else ()
+    cleared = {each.key for each in recorded if each.action == "same" or _is_repair(each)}
+    return [f"update {each.title}" for each in holders if each.key not in cleared]

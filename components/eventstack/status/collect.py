@@ -1,0 +1,105 @@
+"""Asks the kind of each planned resource for its status, many at a time."""
+
+import queue
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from eventstack.adoption.former import Former, in_words
+from eventstack.engine.status import RequestCache, StatusContext
+from eventstack.kinds import status_reader
+from eventstack.model.health import ResourceStatus, StatusIssue
+from eventstack.model.plan import Plan
+from eventstack.model.problems import EventstackError
+from eventstack.program.live import LiveEnvironment
+from eventstack.status.report import StatusReport
+
+T = TypeVar("T")
+
+_THREADS_PER_GROUP = 6
+
+
+class _Request(NamedTuple):
+    plan: Plan
+    noun: str
+    name: str
+    group: Hashable
+    read: Callable[[], Iterable[ResourceStatus]]
+
+    def run(self) -> list[ResourceStatus]:
+        return list(self.read())
+
+
+def collect_status(environment: LiveEnvironment, max_lag: float, timeout: float) -> StatusReport:
+    report, cache = StatusReport(environment.name), RequestCache()
+    observing = [(each.plan.component_kind, partial(environment.observed, each)) for each in environment.components]
+    requests: list[_Request] = []
+    for offline, component in zip(environment.components, _run_concurrently(observing, timeout), strict=True):
+        if isinstance(component, EventstackError):
+            # The offline plan still serves for all that does not depend on the server that failed.
+            report.add(offline.plan, _unknown(offline.plan.title.partition(" ")[0], offline.plan.name, component))
+            component = offline
+        options, assumed = environment.command_options, environment.assumed_values
+        requests += _requests(
+            StatusContext(
+                component, max_lag, options, assumed, cache, lambda records: in_words(map(Former.parse, records))
+            )
+        )
+    results = _run_concurrently([(each.group, each.run) for each in requests], timeout)
+    for request, result in zip(requests, results, strict=True):
+        if isinstance(result, EventstackError):
+            result = [_unknown(request.noun, request.name, result)]
+        for status in result:
+            report.add(request.plan, status)
+    return report
+
+
+def _requests(context: StatusContext) -> Iterator[_Request]:
+    plan = context.component.plan
+    for entry in plan.resources:
+        if read := status_reader(entry.kind.type):
+            name = entry.kind.name_of(entry.inputs) or entry.name
+            yield _Request(plan, entry.kind.noun, name, read, partial(read, entry, context))
+
+
+def _unknown(noun: str, name: str, error: EventstackError) -> ResourceStatus:
+    return ResourceStatus(noun, name, [StatusIssue(str(error), severity="unknown")])
+
+
+def _run_concurrently(tasks: Sequence[tuple[Hashable, Callable[[], T]]], timeout: float) -> list[T | EventstackError]:
+    """Runs the tasks, and stops waiting once none has ended for `timeout` seconds.
+
+    Each task names its group. A group has threads of its own, so a server that hangs holds no other up.
+    """
+    groups: dict[Hashable, deque[int]] = defaultdict(deque)
+    for index, (group, _) in enumerate(tasks):
+        groups[group].append(index)
+    finished: queue.SimpleQueue[tuple[int, T | Exception]] = queue.SimpleQueue()
+
+    def work(waiting: deque[int]) -> None:
+        with suppress(IndexError):
+            while True:
+                index = waiting.popleft()
+                try:
+                    finished.put((index, tasks[index][1]()))
+                except Exception as error:
+                    finished.put((index, error))
+
+    for waiting in groups.values():
+        for _ in range(min(len(waiting), _THREADS_PER_GROUP)):
+            # Python would wait on exit for the threads of an executor.
+            threading.Thread(target=work, args=[waiting], daemon=True).start()
+    timed_out = EventstackError(f"no answer came within {timeout:g} s. Check the server, or raise `--timeout`.")
+    results: list[T | EventstackError] = [timed_out] * len(tasks)
+    with suppress(queue.Empty):
+        for _ in tasks:
+            index, result = finished.get(timeout=timeout)
+            if isinstance(result, Exception) and not isinstance(result, EventstackError):
+                raise result
+            results[index] = result
+    for waiting in groups.values():
+        waiting.clear()
+    return results
