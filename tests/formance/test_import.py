@@ -56,9 +56,9 @@ def test_which_setting_wins(winner, loser):
 
 
 def test_two_settings_of_one_rank_must_agree():
-    rivals = [setting("logging.json", "true"), setting("logging.json", "false", ["acme", "other"])]
-    assert "--skip acme-other-logging-json" in refusal(*rivals)
-    assert config_of(imported(*rivals, skips=["acme-other-logging-json"]))["catalogs"]["formance"]["jsonLogs"]
+    conflicting = [setting("logging.json", "true"), setting("logging.json", "false", ["acme", "other"])]
+    assert "--skip acme-other-logging-json" in refusal(*conflicting)
+    assert config_of(imported(*conflicting, skips=["acme-other-logging-json"]))["catalogs"]["formance"]["jsonLogs"]
 
 
 def test_keys_and_maps_are_split_as_the_operator_splits_them():

@@ -3,11 +3,10 @@
 import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER, STACK_LABEL, STEP_LABEL
 from eventstack.model.problems import Findings
 from eventstack.review.explain import review_of
 from eventstack.review.preview import read_events
-from eventstack.stack.labels import MODULE, STACK, STEP
 from eventstack.stack.stranding import refuse_stranding
 from tests.broker.support import Nats
 from tests.loss import manifests, runs
@@ -34,8 +33,10 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
 
     def check_data(namespace):
         assert secret_data(cluster, "orders-keys", namespace) == key
-        assert [job["metadata"]["labels"][STEP] for job in cluster.items("jobs", namespace)] == ["mark-database"]
-        [variables] = (each["spec"]["containers"][0]["env"] for each in cluster.items("pods", namespace, f"!{STEP}"))
+        assert [job["metadata"]["labels"][STEP_LABEL] for job in cluster.items("jobs", namespace)] == ["mark-database"]
+        [variables] = (
+            each["spec"]["containers"][0]["env"] for each in cluster.items("pods", namespace, f"!{STEP_LABEL}")
+        )
         assert {"name": "POSTGRES_DATABASE", "value": f"{shop}-orders"} in variables
         with Nats(nats_url) as nats:
             assert (nats.consumers(shop), nats.info(f"{shop}/orders")["num_pending"]) == (["orders"], 3)
@@ -49,7 +50,7 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
         run.kill()
         runs.recover(deployment)
         assert runs.allowed(deployment.up()) == []
-    assert max(sum(STEP not in labels for labels in alive) for alive in history) == 1
+    assert max(sum(STEP_LABEL not in labels for labels in alive) for alive in history) == 1
     check_data(shop)
     keepers = [each["urn"] for each in deployment.resources() if each["type"].endswith(":Keeper")]
     assert [urn.rpartition("::")[2] for urn in keepers] == [f"{shop}/keeper"]  # CLI 3.125 cannot follow its alias
@@ -85,7 +86,11 @@ def test_a_name_that_would_strand_data_is_refused(cluster, namespace):
         return " ".join(map(str, findings.errors))
 
     for name in ("orders", "billing"):
-        metadata = {"name": name, "labels": {STACK: "acme", MODULE: name}, "annotations": {OWNER: "ours/test"}}
+        metadata = {
+            "name": name,
+            "labels": {STACK_LABEL: "acme", MODULE_LABEL: name},
+            "annotations": {OWNER: "ours/test"},
+        }
         service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}
         cluster.apply(service, namespace=namespace)
     renamed = {"eventstack.dev/renamed-modules": "sales=acme/orders"}

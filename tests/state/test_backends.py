@@ -1,6 +1,6 @@
 """The procedures of docs/operations.md for a state that moves, gets a new passphrase, or is lost."""
 
-from eventstack.stack.labels import MODULE
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from tests.broker.support import Nats
 from tests.stack.live import secret_data
 from tests.stack.planning import module
@@ -33,10 +33,10 @@ def test_a_state_that_is_moved_or_lost_keeps_its_keys_and_messages(project, clus
     assert not moved.preview(env={"PULUMI_CONFIG_PASSPHRASE": "another"}).changes
 
     def jobs():
-        return {job["metadata"]["labels"][MODULE]: job["metadata"]["uid"] for job in cluster.items("jobs", name)}
+        return {job["metadata"]["labels"][MODULE_LABEL]: job["metadata"]["uid"] for job in cluster.items("jobs", name)}
 
     before = jobs()
-    cluster.kubectl("delete", "jobs", f"--selector={MODULE}=shipping", namespace=name)
+    cluster.kubectl("delete", "jobs", f"--selector={MODULE_LABEL}=shipping", namespace=name)
     lost.up()
     assert {owner: uid == before[owner] for owner, uid in jobs().items()} == {"orders": True, "shipping": False}
     assert secret_data(cluster, f"auth-client-{name}-orders", name) == client

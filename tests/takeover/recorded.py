@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from eventstack.importer.formance.kinds import API_VERSION
+from eventstack.formance.crds import API_VERSION
 from eventstack.model.kubernetes.manifests import ObjectId, identify
 from tests.formance.operator_cases import named_by_jobs
 

@@ -20,10 +20,9 @@ from eventstack.formance.takeover import records
 from eventstack.formance.takeover.predecessor import Operator
 from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.manifests import identify
-from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER
 from eventstack.model.problems import Findings
 from eventstack.model.spec import require
-from eventstack.stack.labels import MODULE
 from eventstack.stack.plan.stack import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 from tests.adoption import former
@@ -157,7 +156,7 @@ def test_an_object_is_not_handed_to_an_owner_that_is_gone(api, namespace):
 )
 def test_pods_do_not_go_back_to_before_a_migration(version, is_allowed, is_refused):
     live = former.deployment(image=f"mirror.example.com/app:{version}")
-    live["metadata"]["labels"] = {MODULE: "orders"}
+    live["metadata"]["labels"] = {MODULE_LABEL: "orders"}
     runs = {"Run orders/migrate": {"version": version, "allowDowngrade": is_allowed}}
     state, takeover = (
         SimpleNamespace(inputs_of=lambda _, key: runs[key]),

@@ -15,11 +15,11 @@ from eventstack.engine.component import Component
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.opaque import substitute
 from eventstack.model.plan import Planned
 from eventstack.model.wording import listed
-from eventstack.stack.labels import MODULE
 from eventstack.stack.namespace_live import is_locked
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
@@ -52,7 +52,7 @@ def _tell_of_namespace(component: Component, cluster: Cluster, entry: Planned) -
 
 
 def _with_their_databases(plan: StackPlan, workloads: list[Planned]) -> StackPlan:
-    labels = {dig(each.inputs, "metadata", "labels", MODULE) for each in workloads}
+    labels = {dig(each.inputs, "metadata", "labels", MODULE_LABEL) for each in workloads}
     steps = {f"Run {label}/create-database" for label in labels}
     entries = (
         requiring_database(each) if each.key in steps and "job" in each.inputs else each for each in plan.resources
@@ -101,7 +101,7 @@ def _upgraded(
         own = [
             (each, live)
             for each, live in workloads
-            if dig(each.inputs, "metadata", "labels", MODULE) == module.first_name
+            if dig(each.inputs, "metadata", "labels", MODULE_LABEL) == module.first_name
         ]
         if name in migrated:
             yield from [name] if migrated[name] == module.version and own else ()

@@ -17,8 +17,8 @@ from eventstack.clients.kubernetes.cluster import retry_on_conflict
 from eventstack.clients.kubernetes.deletion import delete_all
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
-from eventstack.stack.labels import MODULE
 
 
 def propose_undo(takeovers: Sequence[Takeover], state: State) -> Proposal:
@@ -135,7 +135,7 @@ def _reversals(original: Original, live: Manifest | None) -> Iterator[str]:
 def _downgrades(takeover: Takeover, state: State, original: Original, live: Manifest | None) -> Iterator[str]:
     if live is None or not (images := images_of(original.manifest)) or images == images_of(live):
         return
-    module = dig(live, "metadata", "labels", MODULE)
+    module = dig(live, "metadata", "labels", MODULE_LABEL)
     migration = state.inputs_of(takeover.component.title, f"Run {module}/migrate")
     version = migration.get("version")
     if not migration.get("allowDowngrade", True) and not any(f":{version}@" in f"{image}@" for image in images):

@@ -10,13 +10,13 @@ from eventstack.dapr.observe import shared_with_operator
 from eventstack.engine.component import Component
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
 from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_OBJECT
 from eventstack.model.opaque import Opaque
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import references_in
 from eventstack.model.spec import to_data
-from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.names import Relatives
 from eventstack.stack.namespace_live import refuse_other_owner
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
@@ -60,9 +60,9 @@ def check_references(component: Component, plan: StackPlan) -> None:
     pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"))
     by_label = {module.first_name: name for name, module in plan.all_modules.items()}
     uses: dict[Opaque, str | None] = {
-        use: by_label.get(each["metadata"]["labels"].get(MODULE))
+        use: by_label.get(each["metadata"]["labels"].get(MODULE_LABEL))
         for each in pods
-        if STACK in each["metadata"]["labels"]  # not the user's own objects
+        if STACK_LABEL in each["metadata"]["labels"]  # not the user's own objects
         for use in keys_used_by(each)
     }
     component.sources.check_plan(plan, lambda leaf: place_of(leaf, uses.get(leaf)), uses)

@@ -1,1 +1,1 @@
-"""The Formance catalog, and the reader of its operator's objects."""
+"""The Formance catalog, and the takeover of a stack from Formance's operator."""

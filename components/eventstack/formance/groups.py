@@ -4,22 +4,26 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from eventstack.formance.neighbours import find, origin_of
-from eventstack.formance.nkey import check_nkey
+from eventstack.formance.module_parts import enabled_module, origin_of
 from eventstack.formance.options import ConnectionPool, stack_options
 from eventstack.model.opaque import Opaque
-from eventstack.stack.definition import ContainerContext, VariableGroup
+from eventstack.model.versions import at_least
+from eventstack.stack.definition import ContainerContext, Module, VariableGroup
 from eventstack.stack.pods.variables import BUILT_IN_GROUPS, escape
 from eventstack.stack.spec.values import FromField, Variable, Verbatim, verbatim
 
 Variables = Mapping[str, Variable]
 
-_NODE_IP = re.compile(r"\$\(NODE_IP\)", re.IGNORECASE)  # as the host of a collector that runs on every node
+_NODE_IP = re.compile(r"\$\(NODE_IP\)", re.IGNORECASE)  # It is the host of a collector that runs on every node.
 _ATTRIBUTE_ESCAPES = str.maketrans({"%": "%25", ",": "%2C", "=": "%3D", " ": "%20"})
+# Login to NATS by nkey came with v3.6.0 of the library that the programs share.
+_NKEY_SINCE = {"ledger": "v2.3.14", "payments": "v3.2.1"}
+# The gateway's audit has a client of its own. The other two publish with an older library as of v2.6.0 and v2.5.3.
+_NKEY_UNSUPPORTED = ("gateway", "orchestration", "webhooks")
 
 
 def variables(**values: str | int | Opaque | None) -> dict[str, Variable]:
-    """Leaves out what is unset. No `$(VAR)` expands in the rest."""
+    """Leaves out the unset values, and keeps Kubernetes from expanding `$(VAR)` in the others."""
     return {name: _variable(value) for name, value in values.items() if value is not None and value != ""}
 
 
@@ -58,7 +62,7 @@ def _postgres(context: ContainerContext) -> Variables:
 
 
 def _protected(context: ContainerContext) -> Variables:
-    if find(context.stack, "auth") is None:
+    if enabled_module(context.stack, "auth") is None:
         return {}
     check_scopes = _option(context, "check_scopes") or None
     return variables(
@@ -91,10 +95,20 @@ def _temporal(context: ContainerContext) -> Variables:
 def _broker(context: ContainerContext) -> Variables:
     found = dict(BUILT_IN_GROUPS["broker"](context))
     if origin_of(context.module.declared) == "webhooks" and "TOPICS" in found:
-        found["KAFKA_TOPICS"] = found.pop("TOPICS")  # on NATS too
+        found["KAFKA_TOPICS"] = found.pop("TOPICS")  # Webhooks reads this name on NATS too.
     if "PUBLISHER_NATS_NKEY_FILE" in found:
-        check_nkey(context.module)
+        _warn_if_nkey_unsupported(context.module)
     return found
+
+
+def _warn_if_nkey_unsupported(module: Module) -> None:
+    origin, other_login = origin_of(module.declared), "give the broker a `password` or a `token` instead"
+    if origin in _NKEY_UNSUPPORTED:
+        cause = f"no known version of {origin} can log in to NATS by `nkey`"
+        module.findings.warn(cause, f"If NATS refuses it, {other_login}.")
+    elif origin in _NKEY_SINCE and not at_least(module.version, _NKEY_SINCE[origin]):
+        cause = f"{origin} {module.version} cannot log in to NATS by `nkey`"
+        module.findings.warn(cause, f"Use {_NKEY_SINCE[origin]} or later, or {other_login}.")
 
 
 def _telemetry(context: ContainerContext) -> Variables:

@@ -10,8 +10,7 @@ from eventstack.importer.traffic import traffic_config
 from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.defaults import DEFAULT_ROLLING_UPDATE
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
-from eventstack.model.kubernetes.names import fit_name
-from eventstack.stack.labels import NAME
+from eventstack.model.kubernetes.names import NAME_LABEL, fit_name
 from eventstack.stack.spec.module import CronJobSpec, ModuleSpec
 
 Objects = Mapping[Key, Manifest]
@@ -68,7 +67,7 @@ def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
         traffic |= non_empty(readiness="off", drainSeconds=dig(main, "lifecycle", "preStop", "sleep", "seconds"))
     identity = non_empty(
         containerName=None if main["name"] == name else main["name"],
-        selector=None if selector == {NAME: name} else selector,
+        selector=None if selector == {NAME_LABEL: name} else selector,
     )
     config = (
         {"image": config["image"]} | identity | _scaling(name, workload, objects) | traffic | probes_of(main) | config

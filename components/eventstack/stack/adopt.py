@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from eventstack.broker.nats.buckets import BUCKET_KIND as BUCKET
 from eventstack.broker.nats.subjects import overlap
 from eventstack.model.differences import dig
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.labels import MODULE
 
 
 def with_adopt(
@@ -29,7 +29,7 @@ def with_adopt(
     by_label = {module.first_name: name for name, module in modules.items()}
 
     def adopts(entry: Planned) -> bool:
-        labelled = dig(entry.kind.manifest(entry), "metadata", "labels", MODULE)
+        labelled = dig(entry.kind.manifest(entry), "metadata", "labels", MODULE_LABEL)
         names = [by_label[labelled]] if labelled in by_label else users.get(entry.key)
         return any(chosen[name] for name in names) if names else stack.spec.adopt
 

@@ -13,13 +13,12 @@ from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
-from eventstack.model.kubernetes.names import MANAGED_BY
+from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_half_taken, taking_of, warn_of_owners
 from eventstack.model.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.objects.claim import CLAIM
-from eventstack.stack.labels import MODULE, STACK
 
 NAMESPACE = "Namespace namespace"
 """Other entries wait for the namespace by this key."""
@@ -71,7 +70,9 @@ class NamespaceKind(Kind):
     def stored(self, inputs: Inputs) -> Inputs:
         # Our own labels would stay behind on a namespace that we did not make.
         labels = NamespaceProperties(inputs).labels
-        return inputs | {"labels": {key: value for key, value in labels.items() if key not in (STACK, *MANAGED_BY)}}
+        return inputs | {
+            "labels": {key: value for key, value in labels.items() if key not in (STACK_LABEL, *MANAGED_BY)}
+        }
 
     def foreseen(self, change: Change) -> Change:
         is_renamed = any(field.is_under("name") for field in change.changed)
@@ -188,5 +189,5 @@ def _module_rename_effects(namespace: Change, preview: Preview, first_stack_name
 
 def _empty_claim_effects(namespace: Change, preview: Preview, module: str, label: str) -> Iterator[Effect]:
     for claim in preview.beside(namespace, CLAIM):
-        if claim.action == "create" and inline(dig(claim.inputs, "metadata", "labels", MODULE)) == label:
+        if claim.action == "create" and inline(dig(claim.inputs, "metadata", "labels", MODULE_LABEL)) == label:
             yield namespace.effect(f"{module} starts with an empty {claim.title}", "a claim cannot change namespaces")

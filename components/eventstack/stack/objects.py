@@ -5,21 +5,30 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object, non_empty
-from eventstack.model.kubernetes.metadata import find_metadata_error
-from eventstack.model.kubernetes.names import MANAGED_BY
+from eventstack.model.kubernetes.names import (
+    MANAGED_BY,
+    MODULE_LABEL,
+    NAME_LABEL,
+    STACK_LABEL,
+    STEP_LABEL,
+    find_metadata_error,
+)
 from eventstack.model.kubernetes.used_keys import keys_used_by, to_base64
 from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.merge import KubernetesObject, merge, without_nulls
 from eventstack.model.opaque import Value, derive
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Service, Stack
-from eventstack.stack.labels import MODULE, NAME, STACK, STEP
 from eventstack.stack.spec.stack import Patch
 
 
 def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
     """They keep the first names, so that a selector finds a renamed module's old pods beside its new ones."""
-    return {STACK: stack.name, MODULE: stack.lineage.first(module).name} if module else {STACK: stack.name}
+    return (
+        {STACK_LABEL: stack.name, MODULE_LABEL: stack.lineage.first(module).name}
+        if module
+        else {STACK_LABEL: stack.name}
+    )
 
 
 def layout(stack: Stack) -> str:
@@ -28,7 +37,7 @@ def layout(stack: Stack) -> str:
 
 def pod_selector(stack: Stack, service: Service) -> dict[str, str]:
     """By default the name of the Deployment that runs the service."""
-    return {NAME: stack.name} if stack.spec.light else service.spec.selector or {NAME: service.workload}
+    return {NAME_LABEL: stack.name} if stack.spec.light else service.spec.selector or {NAME_LABEL: service.workload}
 
 
 def stack_object(
@@ -68,7 +77,7 @@ class Patcher:
 
     def __call__(self, manifest: Manifest) -> Manifest:
         metadata = manifest["metadata"]
-        names = {metadata["name"], metadata["labels"].get(STEP, metadata["name"])}
+        names = {metadata["name"], metadata["labels"].get(STEP_LABEL, metadata["name"])}
         self._names.setdefault(manifest["kind"], set()).update(names)
         for index, patch in enumerate(self.patches):
             if patch.kind != manifest["kind"] or (patch.name is not None and patch.name not in names):

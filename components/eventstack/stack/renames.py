@@ -7,11 +7,10 @@ from typing import TypeVar
 from eventstack.broker.connection import Account
 from eventstack.broker.stack_plan import Wiring
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL, STACK_LABEL, fit_name
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.labels import MODULE, NAME, STACK
 from eventstack.stack.names import Lineage, title_of
 from eventstack.stack.rollout.run import Run
 from eventstack.stack.spec.service import ServiceSpec
@@ -95,11 +94,11 @@ def former_stops(stack: Stack, module: Module) -> Iterator[Run]:
             is_main = service.first_name == module.first_name
             staying += (each.name if is_main else fit_name(each.name, service.key) for each in formers)
         kept = ",".join(sorted(set(staying)))
-        selector = f"{STACK}={stack.name},{MODULE}={module.first_name},{NAME} notin ({kept})"
+        selector = f"{STACK_LABEL}={stack.name},{MODULE_LABEL}={module.first_name},{NAME_LABEL} notin ({kept})"
         yield Run(module.name, "stop-former-name", stop=selector)
     for home in stack.lineage.homes(module.name) if any(map(_is_exclusive, module.services)) else ():
         step, place = fit_name("stop-in", home.names[0]), (home.namespace, title_of(home.names[-1]))
-        yield Run(module.name, step, stop=f"{MODULE}={module.first_name}", elsewhere=place)
+        yield Run(module.name, step, stop=f"{MODULE_LABEL}={module.first_name}", elsewhere=place)
 
 
 def _is_exclusive(service: Service) -> bool:
@@ -121,5 +120,5 @@ def after_former_topics(
     for step in steps:
         manifest = step.kind.manifest(step) if groups else None
         has_pods = dig(manifest, "spec", "template") is not None
-        waits = groups.get(dig(manifest, "metadata", "labels", MODULE), ()) if has_pods else ()
+        waits = groups.get(dig(manifest, "metadata", "labels", MODULE_LABEL), ()) if has_pods else ()
         yield replace(step, after_groups=(*step.after_groups, *waits)) if waits else step

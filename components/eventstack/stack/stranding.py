@@ -7,11 +7,11 @@ from functools import cache
 
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.wording import listed
 from eventstack.stack.definition import Stack
-from eventstack.stack.labels import MODULE, STACK
 from eventstack.stack.namespace import module_origins, renamed_from_advice, stack_names
 from eventstack.stack.plan.stack import StackPlan
 
@@ -30,7 +30,7 @@ def refuse_stranding(
         return findings.error(cause, f"{renamed_from_advice(lineage.present, names)} {_AFRESH}")
     if lineage.former_names and not names:
         for place in dict.fromkeys(stack.spec.namespace or name for name in lineage.names):
-            used = {each["metadata"]["labels"][STACK] for each in live.objects(place) if is_ours(each, owner)}
+            used = {each["metadata"]["labels"][STACK_LABEL] for each in live.objects(place) if is_ours(each, owner)}
             if others := sorted(used - {stack.name}):
                 cause = f"this stack runs as {others[0]} already, with data under that name"
                 return findings.at("renamedFrom").error(cause, f"Begin with that name, or remove the key. {_AFRESH}")
@@ -48,13 +48,15 @@ class _Live:
 
     def _objects(self, namespace: str) -> list[Manifest]:
         return [
-            each for kind in _LABELLED for each in self._cluster.select(*kind, namespace, STACK, metadata_only=True)
+            each
+            for kind in _LABELLED
+            for each in self._cluster.select(*kind, namespace, STACK_LABEL, metadata_only=True)
         ]
 
     def modules(self, namespace: str, *kinds: str) -> set[str]:
         """By their first names: those with an object, of one of these kinds if any are given."""
         found = (each for each in self.objects(namespace) if each["kind"] in kinds or not kinds)
-        return {each["metadata"]["labels"].get(MODULE) for each in found} - {None}
+        return {each["metadata"]["labels"].get(MODULE_LABEL) for each in found} - {None}
 
     def origins(self, namespace: str) -> dict[str, str]:
         return module_origins((self._cluster.get(ObjectId("v1", "Namespace", None, namespace)) or {}).get("metadata"))

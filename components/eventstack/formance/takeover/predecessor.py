@@ -8,7 +8,7 @@ from eventstack.adoption.ending import Ending
 from eventstack.adoption.predecessor import Predecessor
 from eventstack.adoption.step import ADOPTION, before_adoption
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.formance.neighbours import origin_of
+from eventstack.formance.module_parts import origin_of
 from eventstack.formance.takeover import records
 from eventstack.formance.takeover.pause.kind import plan_pause
 from eventstack.model.differences import dig

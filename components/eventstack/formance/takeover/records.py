@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from eventstack.adoption.ending import Ending, leaves_first, owners_of
 from eventstack.adoption.former import former_of
-from eventstack.importer.formance.kinds import API_VERSION
+from eventstack.formance.crds import API_VERSION
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 

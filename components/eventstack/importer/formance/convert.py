@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
-from eventstack.importer.formance.kinds import Dependent
+from eventstack.formance.crds import StackMemberFields
 from eventstack.importer.formance.leftovers import report_leftovers
 from eventstack.importer.formance.objects import Resource, read_resources
 from eventstack.importer.formance.settings import Setting, Settings
@@ -40,7 +40,7 @@ def convert(
     stacks = {each.name: each for each in sorted(resources, key=lambda each: each.name) if each.kind == "Stack"}
     by_stack: dict[str | None, list[Resource]] = defaultdict(list)
     for each in resources:
-        by_stack[each.spec.stack if isinstance(each.spec, Dependent) else None].append(each)
+        by_stack[each.spec.stack if isinstance(each.spec, StackMemberFields) else None].append(each)
     if not stacks:
         report.raise_errors()
         report.error("input", "there is no Stack", "Give the Stack with its Settings, Versions and modules.")

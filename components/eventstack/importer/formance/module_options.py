@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from pydantic.alias_generators import to_camel
 
+from eventstack.formance.auth import client_secret_name
 from eventstack.formance.catalog import CATALOG
-from eventstack.formance.modules.auth import client_secret_name
-from eventstack.formance.modules.payments import TEMPORAL_SINCE, PaymentsWorker
+from eventstack.formance.payments import TEMPORAL_SINCE, PaymentsWorker
 from eventstack.importer.formance.gateway import gateway_options
 from eventstack.importer.formance.objects import Resource
 from eventstack.importer.formance.source import Config, Source, pruned

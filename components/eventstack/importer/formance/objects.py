@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from eventstack.importer.formance.kinds import API_VERSION, KINDS, Fields
+from eventstack.formance.crds import API_VERSION, KINDS, CrdFields
 from eventstack.importer.reader import objects_in
 from eventstack.importer.report import Report
 from eventstack.model.documents import Document
@@ -18,12 +18,12 @@ _REFERRED_TO = ("Secret", "ServiceAccount")
 _NO_EQUIVALENT = {"Search": "Formance has retired search, and its operator deploys nothing for it since v3.0.0"}
 
 
-class _Owner(Fields):
+class _Owner(CrdFields):
     api_version: str = ""
     kind: str
 
 
-class _Metadata(Fields):
+class _Metadata(CrdFields):
     name: str = Field(min_length=1)
     namespace: str = ""
     labels: dict[str, str] = Field(default={})
@@ -31,19 +31,19 @@ class _Metadata(Fields):
     owner_references: tuple[_Owner, ...] = ()
 
 
-class _Status(Fields):
+class _Status(CrdFields):
     mode: str = ""
     uri: str = ""
     modules: tuple[str, ...] = ()
 
 
-class _Envelope(Fields):
+class _Envelope(CrdFields):
     metadata: _Metadata
     spec: dict[str, Any] = Field(default={})
     status: _Status = Field(default=_Status.model_construct())
 
 
-class _Versions(Fields):
+class _Versions(CrdFields):
     spec: dict[str, str] = Field(default={})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.importer.formance.kinds import MODULE_KINDS, SecretKey
+from eventstack.formance.crds import MODULE_KINDS, SecretKeyFields
 from eventstack.importer.formance.objects import Resource
 from eventstack.importer.formance.settings import Setting, Settings
 from eventstack.importer.report import Report
@@ -83,7 +83,9 @@ class Source:
             secret=found.name if found else name, key=key, namespace=None if namespace == self.name else namespace
         )
 
-    def secret_or_inline(self, origin: Resource, title: str, reference: SecretKey | None, value: str) -> Config | None:
+    def secret_or_inline(
+        self, origin: Resource, title: str, reference: SecretKeyFields | None, value: str
+    ) -> Config | None:
         if reference is not None and value:
             self.report.error(origin.place, f"the {title} is given both inline and as a Secret", "Keep one.")
         if reference is not None:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from eventstack.broker.stack_spec import BY_SERVICE
-from eventstack.formance.catalog import CATALOG
-from eventstack.formance.neighbours import PUBLISHERS, READERS
-from eventstack.formance.version_sets import VERSION_SETS
+from eventstack.formance.catalog import CATALOG, VERSION_SETS
+from eventstack.formance.module_parts import CONSUMERS, PUBLISHERS
 from eventstack.importer.formance import connections, gateway, registries, versions
 from eventstack.importer.formance.module_options import (
     SHARED_OPTIONS,
@@ -125,7 +124,9 @@ def _consumers(source: Source, by_service: bool) -> Config:
     consumers: Config = {}
     for consumer in source.all("BrokerConsumer"):
         spec = consumer.spec
-        if consumer.is_derived or (spec.queried_by in source.modules and spec.queried_by in READERS and not spec.name):
+        if consumer.is_derived or (
+            spec.queried_by in source.modules and spec.queried_by in CONSUMERS and not spec.name
+        ):
             continue
         name = f"{spec.queried_by}_{spec.name}" if spec.name and not by_service else spec.queried_by
         entry = consumers.setdefault(name, {"from": [], "group": None if name == spec.queried_by else spec.queried_by})

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK
-from eventstack.formance.catalog import CATALOG
-from eventstack.formance.version_sets import VERSION_SETS
+from eventstack.formance.catalog import CATALOG, VERSION_SETS
 from eventstack.importer.formance.source import Source
 from eventstack.model.versions import at_least
 

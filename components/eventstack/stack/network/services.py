@@ -5,10 +5,10 @@ from typing import Any
 
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
+from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL
 from eventstack.model.merge import without_nulls
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.labels import MODULE, NAME
 from eventstack.stack.objects import pod_selector, stack_object
 from eventstack.stack.pods.storage import headless_name
 from eventstack.stack.pods.workloads import service_findings
@@ -125,7 +125,7 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     callers = [other.first_name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:
         callers.append(module.first_name)
-    peers += (_pods({MODULE: caller}) for caller in sorted(callers))
+    peers += (_pods({MODULE_LABEL: caller}) for caller in sorted(callers))
     if stack.spec.light and callers:
-        peers.append(_pods({NAME: stack.name}))
+        peers.append(_pods({NAME_LABEL: stack.name}))
     return peers

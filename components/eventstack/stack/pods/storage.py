@@ -9,11 +9,10 @@ from typing import Any
 
 from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
-from eventstack.model.kubernetes.names import STATEFUL, fit_name
+from eventstack.model.kubernetes.names import NAME_LABEL, STATEFUL, fit_name
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.labels import NAME
 from eventstack.stack.objects import stack_labels, stack_object
 from eventstack.stack.spec.service import Storage
 
@@ -96,7 +95,7 @@ def _replicas(service: Service) -> int:
 
 
 def _labels(stack: Stack, service: Service) -> dict[str, str]:
-    return {NAME: service.workload, **stack_labels(stack, service.module)}
+    return {NAME_LABEL: service.workload, **stack_labels(stack, service.module)}
 
 
 def _claim_spec(storage: Storage) -> dict[str, Any]:

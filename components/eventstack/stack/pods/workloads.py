@@ -13,12 +13,12 @@ from eventstack.broker.stack_plan import Subscription
 from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
+from eventstack.model.kubernetes.names import LAYOUT_LABEL, NAME_LABEL
 from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_used_by
 from eventstack.model.opaque import derive, opaque_parts
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.generated import SALT
-from eventstack.stack.labels import LAYOUT, NAME
 from eventstack.stack.modules.inheritance import inherit
 from eventstack.stack.objects import layout, pod_selector, stack_labels, stack_object
 from eventstack.stack.plan.lag import scaled_object
@@ -81,7 +81,7 @@ def _workload(
 ) -> Workload:
     stack, selector = pods.stack, pod_selector(pods.stack, services[0])
     template = pods.template(parts, settings, selector)
-    template["metadata"]["labels"] |= {NAME: name, **stack_labels(stack, module), **selector}
+    template["metadata"]["labels"] |= {NAME_LABEL: name, **stack_labels(stack, module), **selector}
     for service in services:
         if service.spec.dapr is not None:
             dapr = pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
@@ -102,7 +102,7 @@ def _workload(
         progressDeadlineSeconds=timeout if settings.timeout else None,
         template=template,
     )
-    labels = {**selector, **settings.labels, NAME: name, LAYOUT: layout(stack)}
+    labels = {**selector, **settings.labels, NAME_LABEL: name, LAYOUT_LABEL: layout(stack)}
     deployment = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )

@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
-from eventstack.model.kubernetes.names import fit_name
+from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL, STEP_LABEL, fit_name
 from eventstack.model.opaque import Value, concat, derive
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
 from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.database import marks, postgres, roles
 from eventstack.stack.definition import Module
-from eventstack.stack.labels import MODULE, STACK, STEP
 from eventstack.stack.modules.inheritance import inherit
 from eventstack.stack.names import title_of
 from eventstack.stack.objects import stack_labels, stack_object
@@ -114,7 +113,9 @@ def migration_run(pods: PodBuilder, module: Module) -> Run | None:
     name = fit_name(module.name, module.version, "db-migration")
     job = _job(pods, module, "migrate", name, "migrate", spec, module.findings.at("database", "migrate"))
     # In light mode the module's pods are the stack's one pod.
-    own_pods = f"{STACK}={pods.stack.name}" + ("" if pods.stack.spec.light else f",{MODULE}={module.first_name}")
+    own_pods = f"{STACK_LABEL}={pods.stack.name}" + (
+        "" if pods.stack.spec.light else f",{MODULE_LABEL}={module.first_name}"
+    )
     return Run(
         module.name,
         "migrate",
@@ -188,7 +189,7 @@ def _job(
     if not (spec.image or module.spec.image):
         findings.error("this Job has no image", "Add `image` here or to the module.")
     part = pods.for_job(module, step, container, spec, findings, shares_data=shares_data)
-    labels = {**stack_labels(pods.stack, module.name), STEP: step}
+    labels = {**stack_labels(pods.stack, module.name), STEP_LABEL: step}
     template = pods.template([part], part.settings, labels)
     template["spec"]["restartPolicy"] = "Never"
     body: dict[str, Any] = {"backoffLimit": spec.backoff_limit, "template": template}

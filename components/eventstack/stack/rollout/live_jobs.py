@@ -10,12 +10,11 @@ from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.clients.kubernetes.rollout import JOB_UID, Diagnosis, Obstacle, ObstacleTimer
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, identify
-from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER, STEP_LABEL
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
 from eventstack.model.kubernetes.workloads import condition, container_statuses, is_alive
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
-from eventstack.stack.labels import MODULE, STEP
 
 COMPLETE, FAILED = "Complete", "Failed"
 ONCE_FOR = "eventstack.dev/once-for"
@@ -163,7 +162,9 @@ class StepJobs:
     """The Jobs are labelled with the module's first name."""
 
     def existing(self) -> list[Manifest]:
-        listed = self.cluster.select("batch/v1", "Job", self.namespace, f"{MODULE}={self.label},{STEP}={self.step}")
+        listed = self.cluster.select(
+            "batch/v1", "Job", self.namespace, f"{MODULE_LABEL}={self.label},{STEP_LABEL}={self.step}"
+        )
         return [job for job in listed if is_ours(job, self.owner)]
 
     def unfinished(self) -> list[Manifest]:

@@ -10,10 +10,10 @@ from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.plan import CLUSTER, Inputs, Planned
 from eventstack.model.properties import Properties
 from eventstack.model.wording import listed
-from eventstack.stack.labels import MODULE
 from eventstack.stack.namespace import present_module_names
 from eventstack.stack.rollout.run import WORKLOAD_KINDS, Run
 
@@ -111,7 +111,7 @@ def describe_downtime(workloads: Iterable[Manifest], namespace_metadata: Inputs 
     for live in workloads:
         if _stopped_field(live) == "replicas":
             name = live["metadata"]["name"]
-            label = dig(live, "metadata", "labels", MODULE) or name
+            label = dig(live, "metadata", "labels", MODULE_LABEL) or name
             purpose = dig(live, "metadata", "annotations", STOPPED_FOR) or "an upgrade"
             stopped[present_names.get(label, label), purpose].append(name)
     return [

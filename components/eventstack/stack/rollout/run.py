@@ -11,6 +11,7 @@ from eventstack.model.changes import Change, Effect, Job, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import taking_of
 from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.opaque import Value, derive, leaves
@@ -19,7 +20,6 @@ from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.model.versions import parse_version
-from eventstack.stack.labels import MODULE
 
 CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
 DONE_BEFORE = "doneBefore"
@@ -258,7 +258,7 @@ def _job_effect(change: Change, run: RunProperties, stops_pods: bool) -> Effect:
         return change.effect(database_steps[run.step])
     text = f"runs the {module} migration" if run.step == "migrate" else f"runs the {module} hook {run.step}"
     if run.stop and stops_pods:
-        text += f", {module if MODULE in run.stop else f'all of {change.component}'} is down meanwhile"
+        text += f", {module if MODULE_LABEL in run.stop else f'all of {change.component}'} is down meanwhile"
     versions = dict.fromkeys(filter(None, (RunProperties.load(change.live).version, run.version)))
     return change.effect(text, " → ".join(map(inline, versions)))
 

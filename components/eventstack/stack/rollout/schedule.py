@@ -10,14 +10,13 @@ from functools import cached_property
 from eventstack.dapr.service_kind import plan_dapr_service
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, identify
-from eventstack.model.kubernetes.names import STATEFUL, fit_name
+from eventstack.model.kubernetes.names import LAYOUT_LABEL, MODULE_LABEL, NAME_LABEL, STACK_LABEL, STATEFUL, fit_name
 from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
 from eventstack.model.order import depth_first
 from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
 from eventstack.stack.dapr import read_by, secrets_of
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.labels import LAYOUT, MODULE, NAME, STACK
 from eventstack.stack.namespace import NAMESPACE
 from eventstack.stack.objects import layout
 from eventstack.stack.pods.data import derived_name
@@ -93,8 +92,10 @@ class _Scheduler:
             else:
                 self.apply(manifest, [NAMESPACE])
         for manifest in parts.claims:
-            self.claims.setdefault(manifest["metadata"]["labels"].get(NAME), []).append(self.apply(manifest, self.base))
-        other_layout = f"{STACK}={self.stack.name},{LAYOUT}!={layout(self.stack)}"
+            self.claims.setdefault(manifest["metadata"]["labels"].get(NAME_LABEL), []).append(
+                self.apply(manifest, self.base)
+            )
+        other_layout = f"{STACK_LABEL}={self.stack.name},{LAYOUT_LABEL}!={layout(self.stack)}"
         self.stopping.append(Run(None, "stop-other-layout", stop=other_layout))
         self.gate = self.add(self.stopping[0].planned(self.stack.namespace, self.base, False))
         for manifest in (each for each in parts.services if not self.is_switched(each)):
@@ -134,12 +135,12 @@ class _Scheduler:
     def is_switched(self, manifest: Manifest) -> bool:
         """Whether it takes traffic from outside to a renamed module, and so must not lead there before its pods do."""
         is_inside = manifest["kind"] == "Service" and manifest["spec"].get("type") in (None, "ClusterIP")
-        return not is_inside and dig(manifest, "metadata", "labels", MODULE) in self.renamed
+        return not is_inside and dig(manifest, "metadata", "labels", MODULE_LABEL) in self.renamed
 
     def switch_traffic(self, resumed: str) -> None:
         for manifest, service in (*((each, None) for each in self.parts.services), *self.parts.routes):
             if self.is_switched(manifest):
-                module = self.renamed[manifest["metadata"]["labels"][MODULE]]
+                module = self.renamed[manifest["metadata"]["labels"][MODULE_LABEL]]
                 serving = [resumed] if self.stack.spec.light else [self.gate, *self.ready[module]]
                 self.apply(manifest, [*serving, *([f"Service {self.stack.namespace}/{service}"] if service else [])])
 
@@ -197,7 +198,7 @@ class _Scheduler:
         stopping += former
         if module.spec.stop_removed_services and workloads:
             kept = ",".join(service.workload for service in module.services)
-            selector = f"{STACK}={self.stack.name},{MODULE}={module.first_name},{NAME} notin ({kept})"
+            selector = f"{STACK_LABEL}={self.stack.name},{MODULE_LABEL}={module.first_name},{NAME_LABEL} notin ({kept})"
             stopping.append(Run(module.name, "stop-removed-services", stop=selector))
             before = self.add_run(stopping[-1], before)
         rolled: dict[str, str] = {}
@@ -213,7 +214,7 @@ class _Scheduler:
         needs += (str(identify(each)) for each in read_by(workload.deployment, self.parts.dapr_resources))
         if (service := workload.services[0]).spec.storage:
             # The Deployment that it was before it had `storage` has the same name, and would serve beside it.
-            former = f"{STACK}={self.stack.name},{NAME}={service.name},{STATEFUL}!=true"
+            former = f"{STACK_LABEL}={self.stack.name},{NAME_LABEL}={service.name},{STATEFUL}!=true"
             stop = Run(service.module, fit_name("stop-stateless", service.key), stop=former)
             needs = [*needs, *self.claims.get(service.workload, ())]
             needs += self.add_run(stop, needs)

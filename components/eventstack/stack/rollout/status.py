@@ -14,6 +14,7 @@ from eventstack.engine.status import StatusContext, seconds_since
 from eventstack.model.differences import dig
 from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age
 from eventstack.model.kubernetes.manifests import Manifest, annotation, controlled_by, has_labels, identify
+from eventstack.model.kubernetes.names import LAYOUT_LABEL, MODULE_LABEL, STEP_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.workloads import (
     SCALED_BY,
@@ -26,7 +27,6 @@ from eventstack.model.opaque import with_labels
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.wording import counted
 from eventstack.objects.status import presence_issues
-from eventstack.stack.labels import LAYOUT, MODULE, STEP
 from eventstack.stack.modules.images import split_image
 from eventstack.stack.namespace import present_module_names
 from eventstack.stack.rollout.live_jobs import COMPLETE, FAILED, ONCE_FOR, LiveJob, job_outcome
@@ -67,7 +67,7 @@ def run_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStatu
     run = RunProperties(entry.inputs)
     if run.job is None:
         return
-    labels = {MODULE: run.module_label, STEP: run.step}
+    labels = {MODULE_LABEL: run.module_label, STEP_LABEL: run.step}
     listed = context.list_objects("batch/v1", "Job", run.namespace).values()
     job = _newest(job for job in listed if has_labels(job, labels) and is_ours(job, context.component.owner))
     if job is None:
@@ -156,12 +156,16 @@ def _namespace_metadata(context: StatusContext) -> Inputs | None:
 def _modules_by_container(manifest: Manifest, containers: Sequence[str], context: StatusContext) -> dict[str, str]:
     """Returns each main container's module under its present name. One of the user's own objects has none."""
     labels = manifest["metadata"].get("labels", {})
-    if labels.get(LAYOUT) == "light":
+    if labels.get(LAYOUT_LABEL) == "light":
         services = context.component.plan.outputs.get("services", {})
         return {name: services[name]["module"] for name in containers if name in services}
-    if MODULE not in labels:
+    if MODULE_LABEL not in labels:
         return {}
-    return {containers[0]: present_module_names(_namespace_metadata(context)).get(labels[MODULE], labels[MODULE])}
+    return {
+        containers[0]: present_module_names(_namespace_metadata(context)).get(
+            labels[MODULE_LABEL], labels[MODULE_LABEL]
+        )
+    }
 
 
 def _images(pod: Manifest) -> dict[str, str]:

@@ -15,6 +15,7 @@ from eventstack.guard.consent import warn_once
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, controlled_by, identify
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.workloads import (
     KEDA_API_VERSION,
@@ -26,7 +27,6 @@ from eventstack.model.kubernetes.workloads import (
 )
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
-from eventstack.stack.labels import MODULE
 from eventstack.stack.rollout.live_jobs import LiveJob, job_outcome
 from eventstack.stack.rollout.resume import STOPPED_AT, STOPPED_FOR, SUSPENDED
 
@@ -106,7 +106,7 @@ def restore_counts(cluster: Cluster, namespace: str, counts: Mapping[str, int], 
 
 
 def suspend_cron_jobs(cluster: Cluster, namespace: str, owner: str, module_label: str) -> list[Manifest]:
-    listed = cluster.select("batch/v1", "CronJob", namespace, f"{MODULE}={module_label}", metadata_only=True)
+    listed = cluster.select("batch/v1", "CronJob", namespace, f"{MODULE_LABEL}={module_label}", metadata_only=True)
     ours = [cron_job for cron_job in listed if is_ours(cron_job, owner)]
     for cron_job in ours:
         cluster.patch(identify(cron_job), {"metadata": {"annotations": {SUSPENDED: "true"}}, "spec": {"suspend": True}})

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictStr, model_validator
 
-from eventstack.model.kubernetes.metadata import AnyText, checked_metadata
+from eventstack.model.kubernetes.names import AnyText, checked_metadata
 from eventstack.model.opaque import Opaque, Value, concat, derive, holds_secret, is_output, wrap_outputs
 from eventstack.model.problems import InvalidError, choose_from
 from eventstack.model.sensitive import (

@@ -22,12 +22,12 @@ from eventstack.guard.consent import Loss, require_consent, warn_once
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import ObjectId
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.owner import with_title
 from eventstack.stack.generated import encrypting_keys, key_losses
 from eventstack.stack.kinds.generated.carried import staying
-from eventstack.stack.labels import MODULE
 
 _BY_HAND = (
     "To keep a key that was edited by hand, put a reference to its value in place of `generate`, and allow its name."
@@ -75,7 +75,7 @@ class GeneratedHandler(Handler):
         keys: Props = dict(was["keys"])
         if "namespace" in was:  # state format 1 does not say where they are
             cluster = cluster_from(context["cluster"])
-            listed = cluster.select("v1", "Secret", was["namespace"], MODULE, metadata_only=True)
+            listed = cluster.select("v1", "Secret", was["namespace"], MODULE_LABEL, metadata_only=True)
             ours = [
                 secret
                 for secret in listed

@@ -11,11 +11,11 @@ from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.engine.provider import Handler, Props
 from eventstack.guard.consent import warn_once
 from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.kubernetes.names import MODULE_LABEL, STEP_LABEL
 from eventstack.model.owner import is_same_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.versions import parse_version
 from eventstack.stack.database.marks import ALONE, goes_by_name_alone
-from eventstack.stack.labels import MODULE, STEP
 from eventstack.stack.rollout.live_jobs import StepJobs
 from eventstack.stack.rollout.run import (
     DONE_BEFORE,
@@ -105,7 +105,7 @@ class RunHandler(Handler):
                 "say which environment made it. If nobody uses it, drop it by hand."
             )
         elif "onDelete" in props:
-            last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"][STEP]})
+            last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"][STEP_LABEL]})
             last.run(props["onDelete"], "removal")
             for note in last.notes():
                 warn_once(note)
@@ -141,7 +141,7 @@ def _run(props: Props, last_version: str | None) -> None:
                 stopped.append(f"The CronJobs of `{jobs.module}` are suspended")
                 await_cron_runs(jobs.cluster, cron_jobs, jobs.timeout)
             if _stop(props):
-                what = f"The module `{jobs.module}`" if MODULE in props["stop"] else "The whole stack"
+                what = f"The module `{jobs.module}`" if MODULE_LABEL in props["stop"] else "The whole stack"
                 stopped.insert(0, f"{what} is down: its pods were stopped for this migration")
         jobs.run(_unpack_job(props["job"]), props["onceFor"])
     except EventstackError as error:

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from eventstack.formance.groups import variables
-from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module
-from eventstack.formance.neighbours import find, url_of
+from eventstack.formance.module_parts import OLDEST_VERSION, Config, api, database, enabled_module, module, url_of
 from eventstack.formance.options import DatabaseOptions, stack_options
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import ObjectName, fit_name
@@ -81,7 +80,7 @@ def _auth(context: ModuleContext) -> Config:
 
 
 def _signing_key(context: ModuleContext) -> tuple[Config, Config]:
-    """Its Secret, and the variable that reads it."""
+    """Returns the key's Secret, and the variable that reads it."""
     options: AuthOptions = context.options
     findings = context.findings.at("options", "publishedSigningKey")
     if options.published_signing_key and options.signing_key:
@@ -108,7 +107,7 @@ def _module_clients(context: ModuleContext) -> dict[str, Client]:
 
 
 def _provides(context: ModuleContext) -> Config:
-    if find(context.stack, "gateway") is None:
+    if enabled_module(context.stack, "gateway") is None:
         return {"issuer": url_of(context, context.name)}
     path, public_url = f"/api/{context.name}", context.stack.public_url
     return {"issuer": concat(public_url, path) if public_url else path}
@@ -126,7 +125,7 @@ def _settings(context: ModuleContext) -> Config:
 
 
 def _client_file(context: ModuleContext, clients: list[Client]) -> tuple[Value, Config]:
-    """The file, and the variables that it names. An older server needs the secrets in the file itself."""
+    """Returns the file, and the variables that it names. An older server needs the secrets in the file itself."""
     entries: list[Config] = []
     env: Config = {}
     for client in clients:
@@ -153,9 +152,9 @@ def _client_file(context: ModuleContext, clients: list[Client]) -> tuple[Value, 
 
 
 def _as_yaml(clients: list[dict[str, Any]]) -> str:
-    """A line of JSON for each client, so that a preview shows which one changed."""
+    """Writes a line of JSON for each client, so that a preview shows which one changed."""
     lines = [f"  - {json.dumps(client, ensure_ascii=False)}\n" for client in clients]
     return "".join(["clients:\n", *lines]) if lines else "clients: []\n"
 
 
-AUTH = ModuleDefinition({OLDEST: _auth}, AuthOptions)
+AUTH = ModuleDefinition({OLDEST_VERSION: _auth}, AuthOptions)

@@ -5,8 +5,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from eventstack.formance.groups import variables
-from eventstack.formance.modules.shapes import OLDEST, Config, api, database, module, service
-from eventstack.formance.neighbours import is_read, token_issuers
+from eventstack.formance.module_parts import (
+    OLDEST_VERSION,
+    Config,
+    api,
+    database,
+    has_consumers,
+    module,
+    service,
+    token_issuers,
+)
 from eventstack.formance.options import ApiOptions, GoDuration
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.spec import Count, Spec
@@ -74,7 +82,7 @@ class LedgerOptions(ApiOptions):
 
 
 def _single_writer(context: ModuleContext) -> Config:
-    """Its locks are in memory, and its migration needs the database to itself."""
+    """Runs one pod, because these versions lock in memory and their migration needs the database to itself."""
     return _ledger(context, {context.name: _api(context) | {"single": True}}, shutdown=True)
 
 
@@ -99,7 +107,7 @@ def _ledger(context: ModuleContext, services: dict[str, Config], **order: bool) 
         context,
         services,
         database=database(env=_STORAGE, **order),
-        publishes=is_read(context),
+        publishes=has_consumers(context),
         dependsOn=token_issuers(context),
     )
 
@@ -137,4 +145,4 @@ def _worker(options: LedgerOptions) -> Config:
     )
 
 
-LEDGER = ModuleDefinition({OLDEST: _single_writer, _STATELESS: _stateless}, LedgerOptions)
+LEDGER = ModuleDefinition({OLDEST_VERSION: _single_writer, _STATELESS: _stateless}, LedgerOptions)

@@ -1,18 +1,21 @@
-"""The fields of the operator's kinds, as of its release v3.9.2. A field that is not here is reported, not dropped."""
+"""The API group and the kinds of Formance's operator, with their fields as of its release v3.9.2."""
 
 from pydantic import ConfigDict, Field
 
 from eventstack.model.spec import Spec
 
-API_VERSION = "formance.com/v1beta1"
+API_GROUP = "formance.com"
+API_VERSION = f"{API_GROUP}/v1beta1"
 
 
-class Fields(Spec):
+class CrdFields(Spec):
+    """Keeps unknown fields, so that the importer can report them."""
+
     model_config = ConfigDict(extra="allow")
 
 
-class StackFields(Fields):
-    stack: str = ""  # not the operator's, but its chart always writes it
+class StackFields(CrdFields):
+    stack: str = ""  # The operator ignores this field, but its chart always writes it.
     version: str = ""
     versions_from_file: str = ""
     debug: bool = False
@@ -21,79 +24,79 @@ class StackFields(Fields):
     enable_audit: bool = False
 
 
-class SettingsFields(Fields):
+class SettingsFields(CrdFields):
     stacks: tuple[str, ...] = ()
     key: str
     value: str = ""
 
 
-class Dependent(Fields):
+class StackMemberFields(CrdFields):
     stack: str
 
 
-class SecretKey(Fields):
+class SecretKeyFields(CrdFields):
     name: str
     key: str
     optional: bool = False
 
 
-class Protection(Fields):
+class TokenCheckFields(CrdFields):
     check_scopes: bool = False
     read_key_set_max_retries: int = 0
 
 
-class ModuleFields(Dependent):
+class ModuleFields(StackMemberFields):
     version: str = ""
     debug: bool = False
     dev: bool = False
 
 
 class ProtectedFields(ModuleFields):
-    auth: Protection | None = None
+    auth: TokenCheckFields | None = None
 
 
 class PaymentsFields(ProtectedFields):
     encryption_key: str = ""
 
 
-class OidcServer(Fields):
+class OidcServerFields(CrdFields):
     issuer: str = ""
     client_id: str = Field(default="", alias="clientID")
     client_secret: str = ""
-    client_secret_from_secret: SecretKey | None = None
+    client_secret_from_secret: SecretKeyFields | None = None
 
 
 class AuthFields(ModuleFields):
-    delegated_oidc_server: OidcServer | None = Field(default=None, alias="delegatedOIDCServer")
+    delegated_oidc_server: OidcServerFields | None = Field(default=None, alias="delegatedOIDCServer")
     signing_key: str = ""
-    signing_key_from_secret: SecretKey | None = None
+    signing_key_from_secret: SecretKeyFields | None = None
     enable_scopes: bool = False
 
 
-class IngressTls(Fields):
+class IngressTlsFields(CrdFields):
     secret_name: str = ""
 
 
-class Ingress(Fields):
+class IngressFields(CrdFields):
     host: str = ""
     hosts: tuple[str, ...] = ()
     scheme: str = ""
     ingress_class_name: str = ""
     annotations: dict[str, str] = Field(default={})
-    tls: IngressTls | None = None
+    tls: IngressTlsFields | None = None
 
 
 class GatewayFields(ModuleFields):
-    ingress: Ingress | None = None
+    ingress: IngressFields | None = None
 
 
-class StargateLogin(Fields):
+class StargateLoginFields(CrdFields):
     client_id: str = Field(alias="clientID")
     client_secret: str
     issuer: str
 
 
-class StargateTls(Fields):
+class StargateTlsFields(CrdFields):
     disable: bool = False
 
 
@@ -101,11 +104,11 @@ class StargateFields(ModuleFields):
     server_url: str = Field(alias="serverURL")
     organization_id: str = Field(alias="organizationID")
     stack_id: str = Field(alias="stackID")
-    auth: StargateLogin
-    tls: StargateTls | None = None
+    auth: StargateLoginFields
+    tls: StargateTlsFields | None = None
 
 
-class AuthClientFields(Dependent):
+class AuthClientFields(StackMemberFields):
     id: str
     public: bool = False
     description: str = ""
@@ -113,28 +116,28 @@ class AuthClientFields(Dependent):
     post_logout_redirect_uris: tuple[str, ...] = ()
     scopes: tuple[str, ...] = ()
     secret: str = ""
-    secret_from_secret: SecretKey | None = None
+    secret_from_secret: SecretKeyFields | None = None
 
 
-class HttpRule(Fields):
+class HttpRuleFields(CrdFields):
     path: str = ""
     methods: tuple[str, ...] = ()
     secured: bool = False
 
 
-class HttpApiFields(Dependent):
+class HttpApiFields(StackMemberFields):
     name: str
-    rules: tuple[HttpRule, ...] = ()
+    rules: tuple[HttpRuleFields, ...] = ()
     health_check_endpoint: str = ""
 
 
-class ConsumerFields(Dependent):
+class ConsumerFields(StackMemberFields):
     queried_by: str
     name: str = ""
     services: tuple[str, ...] = ()
 
 
-class ForService(Dependent):
+class ServiceResourceFields(StackMemberFields):
     service: str
     debug: bool = False
 
@@ -151,14 +154,14 @@ MODULE_KINDS: dict[str, type[ModuleFields]] = {
     "TransactionPlane": ProtectedFields,
     "Stargate": StargateFields,
 }
-KINDS: dict[str, type[Fields]] = {
+KINDS: dict[str, type[CrdFields]] = {
     **MODULE_KINDS,
     "Stack": StackFields,
     "Settings": SettingsFields,
     "AuthClient": AuthClientFields,
     "GatewayHTTPAPI": HttpApiFields,
     "BrokerConsumer": ConsumerFields,
-    "Broker": Dependent,
-    "BrokerTopic": ForService,
-    "Database": ForService,
+    "Broker": StackMemberFields,
+    "BrokerTopic": ServiceResourceFields,
+    "Database": ServiceResourceFields,
 }

@@ -3,9 +3,21 @@
 from pydantic import Field
 
 from eventstack.formance import caddyfile
+from eventstack.formance.caddyfile import METRICS_PORT, caddy_service
 from eventstack.formance.groups import variables
-from eventstack.formance.modules.shapes import METRICS_PORT, OLDEST, Config, api, caddy, database, http, module, service
-from eventstack.formance.neighbours import is_read, need_temporal, token_issuers, url_of
+from eventstack.formance.module_parts import (
+    OLDEST_VERSION,
+    Config,
+    api,
+    database,
+    has_consumers,
+    http,
+    module,
+    require_temporal,
+    service,
+    token_issuers,
+    url_of,
+)
 from eventstack.formance.options import ApiOptions, stack_options
 from eventstack.model.sensitive import Sensitive
 from eventstack.model.spec import Count, Spec
@@ -17,7 +29,7 @@ TEMPORAL_SINCE = "v3.0.0"
 _PROXY_IMAGE = "docker.io/caddy:2.7.6-alpine"
 
 _HTTP = http(info="/_info", routes=[{"path": "/connectors/webhooks", "methods": ["POST"], "secured": True}])
-_FOR_CONNECTORS = {
+_CONNECTOR_ROUTES = {
     "/connectors": (),
     "/configs": (),
     "/bank-accounts": ("POST", "PATCH"),
@@ -44,12 +56,12 @@ def _v2(context: ModuleContext) -> Config:
     def back_end(*groups: str, **rest: object) -> Config:
         return service(*groups, http=http(internal=True), liveness="legacy", readiness=None, env=_env(context), **rest)
 
-    proxy = caddy(
+    proxy = caddy_service(
         context.name,
         _proxy_caddyfile(context),
         "-postgres",
         "-broker",
-        metrics=not context.stack.spec.light,  # there the gateway has the port
+        metrics=not context.stack.spec.light,  # In a light stack the gateway has this port.
         image=context.options.proxy_image,
         http=_HTTP,
         after=["connectors", "read"],
@@ -64,7 +76,7 @@ def _v2(context: ModuleContext) -> Config:
 
 def _proxy_caddyfile(context: ModuleContext) -> str:
     read, connectors = (caddyfile.address(url_of(context, context.name, key)) for key in ("read", "connectors"))
-    rules = [caddyfile.Rule(path, methods, connectors) for path, methods in _FOR_CONNECTORS.items()]
+    rules = [caddyfile.ProxyRule(path, methods, connectors) for path, methods in _CONNECTOR_ROUTES.items()]
     site = [*caddyfile.observability(context), *caddyfile.routes(rules, [f"reverse_proxy {read}"])]
     return caddyfile.render(
         context,
@@ -75,7 +87,7 @@ def _proxy_caddyfile(context: ModuleContext) -> str:
 
 
 def _v3(context: ModuleContext) -> Config:
-    need_temporal(context)
+    require_temporal(context)
     shared = stack_options(context.stack)
     payload_key = shared.temporal.encryption_key if shared.temporal else None
     env = _env(context) | variables(
@@ -97,12 +109,12 @@ def _v3(context: ModuleContext) -> Config:
     return _payments(context, services, "payments-ee" if is_enterprise else None) | {"stopRemovedServices": True}
 
 
-def _key(context: ModuleContext) -> Config:
+def _encryption_key_variable(context: ModuleContext) -> Config:
     return {"CONFIG_ENCRYPTION_KEY": {"secret": f"{context.first_name}-keys", "key": "encryption-key"}}
 
 
 def _env(context: ModuleContext) -> Config:
-    return {"POSTGRES_DATABASE_NAME": "$(POSTGRES_DATABASE)", **_key(context)}
+    return {"POSTGRES_DATABASE_NAME": "$(POSTGRES_DATABASE)", **_encryption_key_variable(context)}
 
 
 def _payments(context: ModuleContext, services: dict[str, Config], image: str | None = None) -> Config:
@@ -112,11 +124,11 @@ def _payments(context: ModuleContext, services: dict[str, Config], image: str | 
         context,
         services,
         image,
-        database=database(env=_key(context)),
+        database=database(env=_encryption_key_variable(context)),
         secrets={"keys": {"data": {"encryption-key": key}}},
-        publishes=is_read(context),
+        publishes=has_consumers(context),
         dependsOn=token_issuers(context),
     )
 
 
-PAYMENTS = ModuleDefinition({OLDEST: _v2, TEMPORAL_SINCE: _v3}, PaymentsOptions)
+PAYMENTS = ModuleDefinition({OLDEST_VERSION: _v2, TEMPORAL_SINCE: _v3}, PaymentsOptions)

@@ -1,1 +1,0 @@
-"""One definition for each Formance module."""
