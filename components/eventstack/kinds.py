@@ -36,9 +36,9 @@ DYNAMIC_KINDS = {
     "Inventory": _Parts("engine.guard.inventory.kind:KIND", "engine.guard.inventory.handler:InventoryHandler"),
     "Keeper": _Parts("objects.keeper.kind:KIND", "objects.keeper.handler:KeeperHandler"),
     "Listeners": _Parts(
-        "emqx.kinds.listeners.kind:KIND",
+        "emqx.kind:LISTENERS",
         "emqx.kinds.listeners.handler:ListenersHandler",
-        "emqx.kinds.listeners.status:read",
+        "emqx.status:read",
     ),
     "Namespace": _Parts(
         "stack.namespace:KIND",
@@ -48,7 +48,7 @@ DYNAMIC_KINDS = {
     "OperatorPause": _Parts(
         "formance.takeover.pause.kind:KIND", "formance.takeover.pause.handler:OperatorPauseHandler"
     ),
-    "Pin": _Parts("emqx.kinds.pin.kind:KIND", "emqx.kinds.pin.handler:PinHandler"),
+    "Pin": _Parts("emqx.kind:PIN", "emqx.kinds.pin.handler:PinHandler"),
     "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishers.handler:PublishersHandler"),
     "Resume": _Parts("stack.rollout.resume:KIND", "stack.kinds.resume.handler:ResumeHandler"),
     "Run": _Parts("stack.rollout.run:KIND", "stack.kinds.run.handler:RunHandler", "stack.rollout.status:run_status"),

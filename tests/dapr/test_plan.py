@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eventstack.dapr.plan import (
-    DaprObserved,
     compare_internal_ports,
     declared_workloads,
     plan_dapr,
@@ -23,7 +22,7 @@ BY_LABEL = {"dapr.io/app-id": "cart"}
 
 
 def plan(*workloads, live=None, stacks=(), **spec):
-    findings, observed = Findings(), None if live is None else DaprObserved(live)
+    findings, observed = Findings(), live
     declared = declared_workloads(DaprSpec(**spec), workloads, findings)
     result = plan_dapr("dapr", DaprSpec(**spec), observed, findings, declared=declared, stack_workloads=stacks)
     return list(result.manifests), " ".join(map(str, findings.errors)), " ".join(map(str, findings.warnings))

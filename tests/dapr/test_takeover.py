@@ -2,8 +2,8 @@
 
 import pytest
 
+from eventstack.dapr.operator import plan_dapr_service
 from eventstack.dapr.plan import services_for
-from eventstack.dapr.service_kind import plan_dapr_service
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.problems import Findings
 from tests.dapr.builders import workload

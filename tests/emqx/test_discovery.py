@@ -9,11 +9,12 @@ from contextlib import suppress
 import pytest
 from pulumi.output import Unknown
 
-from eventstack.clients.emqx import client
-from eventstack.clients.emqx.client import Credentials, EmqxClient
+from eventstack.clients import emqx as client
+from eventstack.clients.emqx import Credentials, EmqxClient
 from eventstack.emqx.kinds.listeners.handler import ListenersHandler
-from eventstack.emqx.listeners import DiscoveryError, select
+from eventstack.emqx.listeners import select
 from eventstack.emqx.spec import ListenerChoice
+from eventstack.model.emqx import DiscoveryError
 from eventstack.model.problems import EventstackError
 from sandbox.certificate import write_certificate
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn, v4_answers, v5_answers, v5_listener
@@ -25,7 +26,7 @@ BOTH = {"emqx@a": True, "emqx@b": True}
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(client, "_SETTLING", (0, 3))
+    monkeypatch.setattr(client, "_NODE_LOSS_RETRIES", (0, 3))
 
 
 def check(url, olds=None, *, choice=None, on_failure="error", wait=0, **api):

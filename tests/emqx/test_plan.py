@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.clients.emqx.answers import read_v5
-from eventstack.emqx.listeners import Listener, select
+from eventstack.clients.emqx import read_v5
+from eventstack.emqx.listeners import select
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec, ListenerChoice
+from eventstack.model.emqx import Listener
 from eventstack.model.kubernetes.names import is_dns_label
 from eventstack.model.problems import Findings
 from eventstack.model.spec import parse

@@ -6,7 +6,6 @@ from typing import Any
 
 import pulumi
 
-from eventstack.emqx.listeners import Listener
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.engine import sdk
@@ -14,6 +13,7 @@ from eventstack.engine.component import Component
 from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
 from eventstack.engine.sources import unknown
+from eventstack.model.emqx import Listener
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import Given, Opaque
 from eventstack.model.plan import KNOWN_IN_UP, Planned

@@ -1,12 +1,15 @@
 """Checks the plan of a stack against the cluster, before anything is registered."""
 
 from dataclasses import replace
+from typing import Any, cast
+
+import pulumi
 
 from eventstack.adoption.predecessor import predecessors_of
 from eventstack.adoption.stacks import with_adoption
 from eventstack.broker.observe import observe_broker
 from eventstack.clients.kubernetes.cluster import Cluster
-from eventstack.dapr.observe import shared_with_operator
+from eventstack.dapr.observe import leave_to_operator
 from eventstack.engine.component import Component
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
@@ -89,7 +92,10 @@ def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
                 fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
             component.findings.error(f"the cluster has no kind {kind} in {api_version}", fix)
     _refuse_second_autoscaler(component, cluster, manifests)
-    vetted = component.vetted(shared_with_operator(component, plan), absent_namespace=None if live else name)
+    vetted = component.vetted(
+        leave_to_operator(cast(Any, component), plan, lambda text: pulumi.log.info(text, component)),
+        absent_namespace=None if live else name,
+    )
     return with_adoption(component, cluster, replace(plan, resources=vetted.resources))
 
 

@@ -1,5 +1,5 @@
-"""DaprService: the headless Service through which Dapr's sidecars find each other.
+"""Plans the headless Services through which Dapr's sidecars find each other.
 
-Workloads come from files, Pulumi resources or the cluster. Their annotations say which app they are, and plan.py gives
-each app one Service.
+Workloads come from files, Pulumi resources or the cluster. Their annotations say which app they belong to, and plan.py
+gives each app one Service.
 """

@@ -25,7 +25,7 @@ def workloads_in_files(spec: DaprSpec, findings: Findings) -> list[Workload]:
         for file in files:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
-                workloads += _read_file(file, spec, here, named=files == [Path(entry)])
+                workloads += _read_file(file, spec, here, is_named=files == [Path(entry)])
     return workloads
 
 
@@ -40,18 +40,18 @@ def _files(entry: str) -> list[Path]:
     return sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
-def _read_file(file: Path, spec: DaprSpec, findings: Findings, *, named: bool) -> list[Workload]:
+def _read_file(file: Path, spec: DaprSpec, findings: Findings, *, is_named: bool) -> list[Workload]:
     try:
         documents = read_documents(file, as_written=True)
     except EventstackError as error:
         findings.error(str(error).rstrip("."))
         return []
     objects = [found for document in documents for found in _objects(document, document.data, (), findings)]
-    if not objects and (named or not any(document.data for document in documents)):
-        # Most likely a failed `helm template > file`. Taken at its word, it would remove Services.
-        way_out = "take it out of the list" if named else "delete it"
-        findings.error(f"{file} holds no Kubernetes object", f"Write it again, or {way_out}.")
-    elif named and not any(makes_pods(manifest) for manifest, _ in objects):
+    if not objects and (is_named or not any(document.data for document in documents)):
+        # A failed `helm template > file` leaves such a file, and accepting it would remove Services.
+        alternative = "take it out of the list" if is_named else "delete it"
+        findings.error(f"{file} holds no Kubernetes object", f"Write it again, or {alternative}.")
+    elif is_named and not any(makes_pods(manifest) for manifest, _ in objects):
         findings.warn(f"{file} holds no Deployment, StatefulSet, DaemonSet or Rollout", "Check the path.")
     for manifest, origin in objects:
         if not makes_pods(manifest):
@@ -61,7 +61,7 @@ def _read_file(file: Path, spec: DaprSpec, findings: Findings, *, named: bool) -
 
 
 def _warn_if_it_has_dapr(manifest: dict[str, Any], origin: str, spec: DaprSpec, findings: Findings) -> None:
-    """Of a kind whose pods some other controller makes, such as a Knative Service."""
+    """Warns of an object whose pods another controller makes, such as a Knative Service."""
     metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
     namespace = metadata.get("namespace") or spec.default_namespace
     # Knative makes Deployments, which the listing of their namespace finds.
@@ -90,7 +90,7 @@ def _dapr_annotations(tree: Any) -> Iterator[dict[str, Any]]:
 def _objects(
     document: Document, data: Any, path: ConfigPath, findings: Findings, implied_kind: str = ""
 ) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each object with its file and line, out of any lists."""
+    """Yields each object with its file and line, and unpacks lists of objects."""
     if isinstance(data, list):
         for index, item in enumerate(data):
             yield from _objects(document, item, (*path, index), findings, implied_kind)
@@ -113,7 +113,7 @@ def _objects(
 
 
 def _check_kind(kind: str, api_version: str, origin: str, findings: Findings) -> None:
-    """A workload that passed for some other kind would lose its Service."""
+    """A workload with a misspelt kind or version would be skipped, and lose its Service."""
     if api_version == "apps/v1" and kind not in _APPS_KINDS:
         findings.error(f"{origin}: apps/v1 has no kind `{kind}`", choose_from(kind, _APPS_KINDS))
     elif kind in WORKLOAD_KINDS and not makes_pods({"kind": kind, "apiVersion": api_version}):

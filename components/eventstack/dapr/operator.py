@@ -1,28 +1,35 @@
-"""Tells whether Dapr's operator keeps a Service. Its reconciler is on by default, and overwrites whatever it finds."""
+"""Decides whether a Dapr Service is ours or the Dapr operator's.
 
-from collections.abc import Iterable, Iterator, Mapping
+The operator's Service reconciler is on by default, and overwrites whatever it finds.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from eventstack.adoption.former import former_of
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.service import service_name
-from eventstack.dapr.service_kind import DaprServiceKind
+from eventstack.dapr.sidecar import APP_ID
 from eventstack.dapr.workloads import WORKLOAD_KINDS, read_workload
+from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.model.kubernetes.ownership import owner_of, rival
 from eventstack.model.plan import Inputs, Plan, Planned
 from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
+from eventstack.objects.plan import planned_object
 
 OPERATOR = "dapr-operator"
-"""In Dapr's chart: the label `app` of its Deployment, and the name of its container."""
+"""Dapr's chart uses this as the label `app` of the operator's Deployment, and as the name of its container."""
 _TRUE = ("1", "t", "true")
 
 
 @dataclass(frozen=True)
 class Reconciler:
     kinds: frozenset[str]
-    """The kinds of workload that it makes Services for. None while it is off."""
+    """It makes Services for these kinds of workload. The set is empty while it is off."""
     namespace: str | None = None
 
     def serves(self, namespace: str, kinds: Iterable[str]) -> bool:
@@ -30,7 +37,7 @@ class Reconciler:
 
 
 def reconciler_of(operator: Manifest) -> Reconciler:
-    """By the flags in the operator's Deployment."""
+    """Reads the flags in the operator's Deployment."""
     containers = operator["spec"]["template"]["spec"]["containers"]
     container = next((each for each in containers if each["name"] == OPERATOR), containers[0])
     flags = dict(_flags([*container.get("command", ()), *container.get("args", ())]))
@@ -45,7 +52,9 @@ def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         if word.startswith("-"):
             name, equals, value = word.lstrip("-").partition("=")
-            yield name, value if equals else "true" if following.startswith("-") else following
+            if not equals:
+                value = "true" if following.startswith("-") else following
+            yield name, value
 
 
 def controlling_workload(service: Manifest) -> ObjectId | None:
@@ -55,19 +64,61 @@ def controlling_workload(service: Manifest) -> ObjectId | None:
     return None
 
 
-def is_kept_up(service: Manifest, controller: Manifest) -> bool:
-    """Whether it is as a running reconciler would have it, in what every release of Dapr agrees on."""
+def looks_reconciled(service: Manifest, controller: Manifest) -> bool:
+    """Compares a Service with what a running reconciler makes, in the fields that all of Dapr's releases agree on."""
     workload, app_id = read_workload(controller, Findings()), annotation(service, keys.APP_ID)
     sidecar = workload and keys.read_sidecar(workload)
-    if not sidecar or sidecar.app_id != app_id:  # the reconciler leaves a Service behind when its app goes
+    if not sidecar or sidecar.app_id != app_id:  # The reconciler leaves a Service behind when its app goes.
         return identify(service).name == service_name(app_id)
     ports = {port.get("name"): port["port"] for port in service["spec"].get("ports", ())}
     selects_alike = service["spec"].get("selector") == controller["spec"].get("selector", {}).get("matchLabels")
     return selects_alike and ports.get("dapr-metrics") == sidecar.ports[keys.METRICS_PORT]
 
 
+_TURN_OFF = "turn the operator's Service reconciler off (Helm value `dapr_operator.serviceReconciler.enabled=false`)"
+
+
+@dataclass(frozen=True)
+class DaprServiceKind(ServiceKind):
+    how_to_adopt: str = ""
+    workloads: tuple[str, ...] = ()
+    """These are the kinds of the app's workloads."""
+
+    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        identity, app_id = identify(live), annotation(entry.inputs, APP_ID)
+        controller = next(
+            (each for each in live["metadata"].get("ownerReferences") or () if each["kind"] in WORKLOAD_KINDS), None
+        )
+        if rival(live, owner) or (owner_of(live) and not controller):
+            return super().vet(entry, live, owner, findings)
+        if live["spec"].get("clusterIP") != "None":
+            findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")
+        elif not entry.adopts:
+            holder = controller and f"the Dapr operator, for the {controller['kind']} `{controller['name']}`"
+            findings.error(
+                f"{identity} belongs to {holder}" if holder else f"{identity} exists, and Eventstack did not make it",
+                f"To take it over, {_TURN_OFF} and {self.how_to_adopt.format(app_id=app_id)}",
+            )
+        else:
+            return self.taken(entry, live, AdoptionProgress(former_of(live)))
+        return entry
+
+
+def plan_dapr_service(
+    service: Manifest,
+    home: str | None,
+    after: Sequence[str],
+    adopts: bool,
+    how_to_adopt: str,
+    workloads: Sequence[str] = ("Deployment",),
+) -> Planned:
+    """In `how_to_adopt`, `{app_id}` stands for the app's id."""
+    kind = DaprServiceKind("Service", "v1", how_to_adopt, tuple(workloads))
+    return replace(planned_object(service, home, after), kind=kind, adopts=adopts)
+
+
 class _OperatorsServiceKind(ServiceKind):
-    """One that the state has from before the operator took it. Were it dropped, Pulumi would delete it."""
+    """The operator has taken this Service from us. It stays in the plan, or Pulumi would delete it."""
 
     options: ClassVar[Mapping[str, Any]] = {"ignore_changes": ["metadata", "spec"], "retain_on_delete": True}
 
@@ -75,20 +126,20 @@ class _OperatorsServiceKind(ServiceKind):
         return entry
 
 
-def left_to_operator(plan: Plan, theirs: Mapping[str, Manifest | None], findings: Findings) -> Plan:
-    """`theirs` has the live Service, if there is one, by the key of each entry that the operator keeps."""
+def without_operators_services(plan: Plan, kept_by_operator: Mapping[str, Manifest | None], findings: Findings) -> Plan:
+    """`kept_by_operator` maps the keys of entries to their live Services, or to None where there is none yet."""
     entries = []
     for entry in plan.resources:
-        if entry.key not in theirs:
+        if entry.key not in kept_by_operator:
             entries.append(entry)
             continue
-        _warn_of_what_it_drops(entry, findings)
-        if (live := theirs[entry.key]) and our_fields(live):
+        _warn_of_ignored_settings(entry, findings)
+        if (live := kept_by_operator[entry.key]) and our_fields(live):
             entries.append(replace(entry, kind=_OperatorsServiceKind("Service"), adopts=False))
     return replace(plan, resources=entries)
 
 
-def _warn_of_what_it_drops(entry: Planned, findings: Findings) -> None:
+def _warn_of_ignored_settings(entry: Planned, findings: Findings) -> None:
     assert isinstance(entry.kind, DaprServiceKind)
     effects = {
         "`adopt` has no effect": entry.adopts,

@@ -1,47 +1,41 @@
 """Plans the Dapr Services of a stack's own workloads, and of those in files, resources and live namespaces."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.files import workloads_in_files
-from eventstack.dapr.selector import Neighbours
+from eventstack.dapr.operator import plan_dapr_service
 from eventstack.dapr.service import (
-    App,
+    AppKey,
+    WorkloadIndex,
     app_service,
-    apps_of,
+    group_by_app,
     require_same_ports,
     service_name,
     warn_of_differing_internal_ports,
 )
-from eventstack.dapr.service_kind import plan_dapr_service
 from eventstack.dapr.sidecar import Sidecar, app_id_of, is_enabled, read_sidecar
 from eventstack.dapr.spec import EVERY_APP, DaprSettings, DaprSpec, ServiceOptions
 from eventstack.dapr.workloads import (
-    NEIGHBOUR_KINDS,
+    OTHER_POD_KINDS,
     TEMPLATE_KINDS,
     WORKLOAD_KINDS,
-    Key,
     Workload,
+    WorkloadKey,
     follow_reference,
     read_workload,
 )
-from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.plan import GIVEN, Arrow, Box, Plan, Planned
 from eventstack.model.problems import Findings
 
 _HOW_TO_ADOPT = "add `{app_id}` to `adopt`. To leave it as it is, add the id to `exclude`."
 
 
-@dataclass(frozen=True)
-class DaprObserved:
-    objects: Sequence[Manifest] = ()
-    """All that makes pods, in the listed namespaces and in those of the declared workloads."""
-
-
 def pod_annotations(settings: DaprSettings, *, default_app_id: str, app_port: int | None) -> dict[str, str]:
-    """What Dapr's injector and `services_for` read from the pod template of a stack's service."""
+    """Returns the annotations of a stack's service, which Dapr's injector and `services_for` read."""
     chosen = {
         keys.ENABLED: True,
         keys.APP_ID: settings.app_id,
@@ -59,31 +53,30 @@ def pod_annotations(settings: DaprSettings, *, default_app_id: str, app_port: in
 
 
 def _as_text(values: Mapping[str, object]) -> dict[str, str]:
-    return {key: str(value).lower() for key, value in values.items() if isinstance(value, int)} | {
-        key: value for key, value in values.items() if isinstance(value, str)
-    }
+    numbers_and_flags = {key: str(value).lower() for key, value in values.items() if isinstance(value, int)}
+    return numbers_and_flags | {key: value for key, value in values.items() if isinstance(value, str)}
 
 
 def services_for(
     workloads: Sequence[Manifest], findings: Findings, options: ServiceOptions | None = None
 ) -> list[Manifest]:
-    """For a stack. Where its pods carry the app id as a label the Service selects on that, so a canary can join."""
+    """Builds a stack's Services. They select on the app id's label where pods carry it, so that a canary can join."""
     options = options or ServiceOptions()
     known = _read_all(workloads, findings)
-    apps, neighbours = apps_of([w for w in known if w.kind in WORKLOAD_KINDS]), Neighbours(known)
-    return list(filter(None, (app_service(each, neighbours, options, prefer_label=True) for each in apps.values())))
+    apps, index = group_by_app([each for each in known if each.kind in WORKLOAD_KINDS]), WorkloadIndex(known)
+    return list(filter(None, (app_service(each, index, options, prefer_label=True) for each in apps.values())))
 
 
 def compare_internal_ports(workloads: Sequence[Manifest], findings: Findings) -> None:
-    """For a stack whose apps go through `services_for` one by one, which reports all else."""
-    quiet = (read_sidecar(workload) for workload in _read_all(workloads, Findings()))
+    """Compares a stack's apps with each other. `services_for` sees one at a time, and reports every other problem."""
+    sidecars = (read_sidecar(workload) for workload in _read_all(workloads, Findings()))
     warn_of_differing_internal_ports(
-        [replace(each, workload=replace(each.workload, findings=findings)) for each in quiet if each]
+        [replace(each, workload=replace(each.workload, findings=findings)) for each in sidecars if each]
     )
 
 
-def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Findings) -> dict[Key, Workload]:
-    declared: dict[Key, Workload] = {}
+def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Findings) -> dict[WorkloadKey, Workload]:
+    declared: dict[WorkloadKey, Workload] = {}
     for workload in workloads_in_files(spec, findings) + _read_all(given, findings, spec.default_namespace):
         first = declared.setdefault(workload.key, workload)
         if replace(workload, origin=first.origin, findings=first.findings) != first:
@@ -94,77 +87,95 @@ def declared_workloads(spec: DaprSpec, given: Sequence[Manifest], findings: Find
 def plan_dapr(
     name: str,
     spec: DaprSpec,
-    observed: DaprObserved | None,
+    observed: Sequence[Manifest] | None,
     findings: Findings,
     *,
-    declared: Mapping[Key, Workload] | None = None,
+    declared: Mapping[WorkloadKey, Workload] | None = None,
     stack_workloads: Sequence[Manifest] = (),
 ) -> Plan:
-    """`declared` are by default those in the spec's files. `stack_workloads` get their Services from their stacks."""
+    """`observed` has the live objects that make pods, or is None offline.
+
+    `declared` are by default the workloads in the spec's files. `stack_workloads` get their Services from their stacks.
+    """
     if declared is None:
         declared = declared_workloads(spec, (), findings)
     if observed is None and spec.namespaces:
         findings.at("namespaces").assume(f"the live workloads in {', '.join(spec.namespaces)} are left out")
-    live = _read_all(observed.objects if observed else (), findings.at("namespaces"))
-    of_stacks = [replace(w, in_stack=True) for w in _read_all(stack_workloads, Findings())]
+    live = _read_all(observed or (), findings.at("namespaces"))
+    of_stacks = [replace(each, is_in_stack=True) for each in _read_all(stack_workloads, Findings())]
     # What is declared is about to replace what is live.
     known = {workload.key: workload for workload in (*live, *declared.values(), *of_stacks)}
     listed, excluded = set(spec.namespaces), set(spec.exclude)
-    wanted = {key for key, w in known.items() if (key in declared or w.namespace in listed) and not w.in_stack}
-    with_pods = list(_with_pods(known, wanted, complete=observed is not None))
-    sources, neighbours = [w for w in with_pods if w.key in wanted], Neighbours(with_pods)
-    _warn_of_kinds_without_service(w for w in sources if w.key in declared)
-    apps = apps_of([w for w in sources if w.kind in WORKLOAD_KINDS and app_id_of(w) not in excluded])
+    wanted = {
+        key for key, each in known.items() if (key in declared or each.namespace in listed) and not each.is_in_stack
+    }
+    with_pods = list(_with_pods(known, wanted, is_complete=observed is not None))
+    sources = [each for each in with_pods if each.key in wanted]
+    _warn_of_kinds_without_service(each for each in sources if each.key in declared)
+    apps = group_by_app([each for each in sources if each.kind in WORKLOAD_KINDS and app_id_of(each) not in excluded])
 
-    # A stack keeps its Service until its live workload has let go of the id.
-    in_stacks = {(w.namespace, app_id_of(w)): w for w in (*live, *of_stacks) if w.in_stack and not w.deleting}
-    services = []
+    # A stack keeps its Service until its live workload has given up the id.
+    in_stacks = [each for each in (*live, *of_stacks) if each.is_in_stack and not each.is_deleting]
+    stack_apps = {(each.namespace, app_id_of(each)): each for each in in_stacks}
+    index, entries = WorkloadIndex(with_pods), []
     for app, sidecars in apps.items():
-        if app not in in_stacks:
-            services.append(app_service(sidecars, neighbours, spec))
-        elif owner := read_sidecar(replace(in_stacks[app], findings=Findings())):
-            require_same_ports([owner, *sidecars])
-            sidecars[0].workload.findings.warn(
-                f"{sidecars[0].workload} shares the app id `{app[1]}` with a stack's {owner.workload}. The stack's "
-                f"Service {service_name(app[1])} selects on the label `{keys.APP_ID}`, so no second one is made",
-                f"If that is meant, add `{app[1]}` to `exclude`.",
-            )
-    return _plan(name, spec, apps, list(filter(None, services)))
+        if app in stack_apps:
+            _check_app_shared_with_stack(sidecars, stack_apps[app])
+        elif service := app_service(sidecars, index, spec):
+            entries.append(_plan_service(service, sidecars, spec))
+    return Plan("DaprService", name, entries, {"apps": _app_outputs(apps)})
 
 
-def _plan(name: str, spec: DaprSpec, apps: Mapping[App, Sequence[Sidecar]], services: Sequence[Manifest]) -> Plan:
+def _check_app_shared_with_stack(sidecars: Sequence[Sidecar], in_stack: Workload) -> None:
+    if owner := read_sidecar(replace(in_stack, findings=Findings())):
+        require_same_ports([owner, *sidecars])
+        workload, app_id = sidecars[0].workload, sidecars[0].app_id
+        workload.findings.warn(
+            f"{workload} shares the app id `{app_id}` with a stack's {owner.workload}. The stack's "
+            f"Service {service_name(app_id)} selects on the label `{keys.APP_ID}`, so no second one is made",
+            f"If that is meant, add `{app_id}` to `exclude`.",
+        )
+
+
+def _plan_service(service: Manifest, sidecars: Sequence[Sidecar], spec: DaprSpec) -> Planned:
+    namespace, app_id = sidecars[0].workload.namespace, sidecars[0].app_id
+    adopts = EVERY_APP in spec.adopt or app_id in spec.adopt
+    entry = plan_dapr_service(service, None, [GIVEN], adopts, _HOW_TO_ADOPT, [each.workload.kind for each in sidecars])
+    route = Box("route", entry.name, (f"{service_name(app_id)}.{namespace}",))
+    workloads = (Box("module", f"{namespace}/{name}", (name,)) for name in _workload_names(sidecars))
+    return replace(entry, shows=tuple(Arrow(route, workload) for workload in workloads))
+
+
+def _app_outputs(apps: Mapping[AppKey, Sequence[Sidecar]]) -> dict[str, dict[str, Any]]:
     """The outputs have every app, also one whose Service a stack makes."""
     outputs: dict[str, dict[str, Any]] = {}
     for (namespace, app_id), sidecars in apps.items():
-        service, workloads = service_name(app_id), [f"{each.workload.kind}/{each.workload.name}" for each in sidecars]
-        details = {"service": service, "host": f"{service}.{namespace}.svc", "workloads": workloads}
+        service = service_name(app_id)
+        details = {"service": service, "host": f"{service}.{namespace}.svc", "workloads": _workload_names(sidecars)}
         outputs.setdefault(namespace, {})[app_id] = details
-    entries: list[Planned] = []
-    adopted = set(spec.adopt)
-    for manifest in services:
-        namespace, app_id = manifest["metadata"]["namespace"], annotation(manifest, keys.APP_ID)
-        adopts, kinds = bool(adopted & {EVERY_APP, app_id}), [each.workload.kind for each in apps[namespace, app_id]]
-        entries.append(plan_dapr_service(manifest, None, [GIVEN], adopts, _HOW_TO_ADOPT, kinds))
-        route = Box("route", entries[-1].name, (f"{service_name(app_id)}.{namespace}",))
-        pods = (Box("module", f"{namespace}/{each}", (each,)) for each in outputs[namespace][app_id]["workloads"])
-        entries[-1] = replace(entries[-1], shows=tuple(Arrow(route, each) for each in pods))
-    return Plan("DaprService", name, entries, {"apps": outputs})
+    return outputs
+
+
+def _workload_names(sidecars: Sequence[Sidecar]) -> list[str]:
+    return [f"{each.workload.kind}/{each.workload.name}" for each in sidecars]
 
 
 def _read_all(manifests: Iterable[Manifest], findings: Findings, default_namespace: str = "default") -> list[Workload]:
     return list(filter(None, (read_workload(manifest, findings, default_namespace) for manifest in manifests)))
 
 
-def _with_pods(known: Mapping[Key, Workload], wanted: set[Key], *, complete: bool) -> Iterator[Workload]:
-    """What will have pods, with each `workloadRef` followed."""
+def _with_pods(
+    known: Mapping[WorkloadKey, Workload], wanted: set[WorkloadKey], *, is_complete: bool
+) -> Iterator[Workload]:
+    """Yields the workloads that will have pods, with each `workloadRef` followed."""
     for key, workload in sorted(known.items()):
-        if workload.deleting or workload.kind in TEMPLATE_KINDS:
+        if workload.is_deleting or workload.kind in TEMPLATE_KINDS:
             continue
         if followed := follow_reference(workload, known):
             yield followed
         elif key in wanted and workload.reference:
             cause = f"{workload} takes its pod template from the {' '.join(workload.reference[1:])}"
-            if complete:
+            if is_complete:
                 # Its pods may well be running, so its Service must not go.
                 workload.findings.error(f"{cause}, which does not exist", "Create that, or correct `workloadRef`.")
             else:
@@ -173,5 +184,5 @@ def _with_pods(known: Mapping[Key, Workload], wanted: set[Key], *, complete: boo
 
 def _warn_of_kinds_without_service(workloads: Iterable[Workload]) -> None:
     for workload in workloads:
-        if workload.kind in NEIGHBOUR_KINDS and is_enabled(workload):
+        if workload.kind in OTHER_POD_KINDS and is_enabled(workload):
             workload.findings.warn(f"{workload} gets a sidecar but no Service, so other apps cannot call it")

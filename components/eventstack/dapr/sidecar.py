@@ -1,4 +1,4 @@
-"""Reads Dapr's pod annotations as its operator does, and reports what the operator passes over."""
+"""Reads Dapr's pod annotations as its operator does, and reports the mistakes that the operator ignores."""
 
 import json
 import re
@@ -33,7 +33,7 @@ class Sidecar:
     workload: Workload
     app_id: str
     ports: dict[str, int]
-    """By the annotation that sets each."""
+    """The keys are the annotations that set the ports."""
     service_annotations: dict[str, str]
 
 
@@ -46,12 +46,12 @@ def is_true(value: object) -> bool:
 
 
 def app_id_of(workload: Workload) -> str | None:
-    """Unchecked, and None without Dapr."""
+    """Returns the id without checking it, or None if Dapr is off."""
     return workload.annotations.get(APP_ID) if is_enabled(workload) else None
 
 
 def read_sidecar(workload: Workload) -> Sidecar | None:
-    """None without Dapr, or after an error."""
+    """Returns None if Dapr is off, or after it has recorded an error."""
     _warn_of_misplaced_annotations(workload)
     if not _flag(workload, ENABLED, default=False):
         return None
@@ -60,13 +60,13 @@ def read_sidecar(workload: Workload) -> Sidecar | None:
     try:
         check_app_id(app_id)
     except InvalidError as error:
-        workload.findings.error(f"{workload}: {setting(workload, APP_ID)}: {error.cause}", error.fix)
+        workload.findings.error(f"{workload}: {quote_annotation(workload, APP_ID)}: {error.cause}", error.fix)
     metrics = _flag(workload, ENABLE_METRICS, default=True)
     ports = {key: _port(workload, key) or default for key, default in DEFAULT_PORTS.items()}
     _refuse_clashes(workload, ports, metrics)
     if not metrics and ports[METRICS_PORT] != DEFAULT_PORTS[METRICS_PORT] and not workload.has_own_sidecar:
         workload.findings.warn(
-            f"{workload}: {setting(workload, METRICS_PORT)} has no effect on the sidecar while metrics are off"
+            f"{workload}: {quote_annotation(workload, METRICS_PORT)} has no effect on the sidecar while metrics are off"
         )
     annotations = {APP_ID: app_id}
     if metrics:
@@ -76,8 +76,8 @@ def read_sidecar(workload: Workload) -> Sidecar | None:
     return Sidecar(workload, app_id, ports, annotations) if len(workload.findings.errors) == errors_before else None
 
 
-def setting(workload: Workload, key: str) -> str:
-    """An annotation and its value, for a message."""
+def quote_annotation(workload: Workload, key: str) -> str:
+    """Words an annotation and its value for a message."""
     if key in workload.annotations:
         return f"`{key}: {json.dumps(workload.annotations[key], ensure_ascii=False)}`"
     return f"`{key}` (by default {DEFAULT_PORTS[key]})" if key in DEFAULT_PORTS else f"`{key}` is missing"
@@ -91,7 +91,8 @@ def _warn_of_misplaced_annotations(workload: Workload) -> None:
         )
     elif APP_ID in workload.annotations and ENABLED not in workload.annotations:
         workload.findings.warn(
-            f"{workload} has {setting(workload, APP_ID)} but no `{ENABLED}`, so it gets no sidecar and no Service",
+            f"{workload} has {quote_annotation(workload, APP_ID)} but no `{ENABLED}`, "
+            "so it gets no sidecar and no Service",
             'Set that to "true", or to "false" if this is meant.',
         )
 
@@ -100,7 +101,9 @@ def _flag(workload: Workload, key: str, *, default: bool) -> bool:
     if not (value := workload.annotations.get(key)):
         return default
     if value.strip().lower() not in _TRUE + _FALSE:
-        workload.findings.warn(f"{workload}: Dapr reads {setting(workload, key)} as false", 'Write "true" or "false".')
+        workload.findings.warn(
+            f"{workload}: Dapr reads {quote_annotation(workload, key)} as false", 'Write "true" or "false".'
+        )
     return value.strip().lower() in _TRUE
 
 
@@ -109,27 +112,32 @@ def _port(workload: Workload, key: str) -> int | None:
         return None
     if not re.fullmatch(r"[-+]?[0-9]+", value):
         outcome = f"Dapr uses {DEFAULT_PORTS[key]}" if key in DEFAULT_PORTS else "Dapr cannot use it"
-        workload.findings.warn(f"{workload}: {setting(workload, key)} is not a number, so {outcome}", "Write digits.")
+        workload.findings.warn(
+            f"{workload}: {quote_annotation(workload, key)} is not a number, so {outcome}", "Write digits."
+        )
         return None
     if len(value) > 20 or not 1 <= int(value) <= 65535:
-        workload.findings.error(f"{workload}: {setting(workload, key)} is not a port", "Use a number from 1 to 65535.")
+        workload.findings.error(
+            f"{workload}: {quote_annotation(workload, key)} is not a port", "Use a number from 1 to 65535."
+        )
         return None
     return int(value)
 
 
 def _refuse_clashes(workload: Workload, ports: dict[str, int], metrics: bool) -> None:
-    declared = [(number, setting(workload, key)) for key, number in ports.items()]
+    declared = [(number, quote_annotation(workload, key)) for key, number in ports.items()]
     bound = list(declared)
     if not metrics and not workload.has_own_sidecar:
         # The injector then passes no flag, and daprd's own default is to serve metrics.
         bound[-1] = (
             DEFAULT_PORTS[METRICS_PORT],
-            f"the sidecar's metrics server (with {setting(workload, ENABLE_METRICS)} it still runs, and cannot move)",
+            f"the sidecar's metrics server (with {quote_annotation(workload, ENABLE_METRICS)} "
+            "it still runs, and cannot move)",
         )
     bound += [(HTTP_PORT, "the sidecar's HTTP API"), (HEALTH_PORT, "the sidecar's health check")]
     app_port = _port(workload, APP_PORT)
-    of_app = [(app_port, setting(workload, APP_PORT))] if app_port else []
-    for users in ([*declared, (SERVICE_HTTP_PORT, "the Service's `dapr-http`")], [*bound, *of_app]):
+    app_ports = [(app_port, quote_annotation(workload, APP_PORT))] if app_port else []
+    for users in ([*declared, (SERVICE_HTTP_PORT, "the Service's `dapr-http`")], [*bound, *app_ports]):
         for (number, first), (other_number, second) in combinations(users, 2):
             if number == other_number:
                 workload.findings.error(f"{workload}: {first} and {second} both use port {number}", "Move one of them.")

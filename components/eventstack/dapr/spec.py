@@ -9,7 +9,7 @@ from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, Obj
 from eventstack.model.problems import InvalidError
 from eventstack.model.spec import Port, Spec
 
-MAX_APP_ID = 58  # a Service's name has 63 characters, and `-dapr` takes five
+MAX_APP_ID = 58  # A Service's name has 63 characters, and `-dapr` takes five.
 EVERY_APP = "*"
 
 

@@ -1,4 +1,4 @@
-"""The status of a Service. That of a Dapr app has to lead to a pod, or other apps cannot call it."""
+"""Reports the status of a Service. A Dapr app's Service has to lead to a pod, or other apps cannot call the app."""
 
 from collections.abc import Iterator
 
@@ -13,32 +13,35 @@ from eventstack.objects.status import presence_issues
 _SERVICES = StatusTable("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, sort_key=6)
 
 
-def read(entry: Planned, look: StatusContext) -> Iterator[ResourceStatus]:
-    troubles, live = list(presence_issues(entry, look)), look.live(identify(entry.inputs))
+def read(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
+    issues, live = list(presence_issues(entry, context)), context.live(identify(entry.inputs))
     if not has_labels(entry.inputs, {ENABLED: "true"}):
-        yield ResourceStatus(entry.kind.noun, entry.name, troubles)
+        yield ResourceStatus(entry.kind.noun, entry.name, issues)
         return
-    endpoints = look.ready_endpoints(live) if live else 0
+    endpoints = context.ready_endpoints(live) if live else 0
     if live and not endpoints:
-        troubles.append(_without_endpoints(live, look))
-    yield ResourceStatus("Dapr Service", entry.name, troubles, _SERVICES, {"endpoints": endpoints})
+        issues.append(_without_endpoints(live, context))
+    yield ResourceStatus("Dapr Service", entry.name, issues, _SERVICES, {"endpoints": endpoints})
 
 
-def _without_endpoints(service: Manifest, look: StatusContext) -> StatusIssue:
+def _without_endpoints(service: Manifest, context: StatusContext) -> StatusIssue:
     namespace, selector = service["metadata"]["namespace"], service["spec"].get("selector", {})
     counts = [
         workload["spec"]["replicas"]
         for kind in ("Deployment", "StatefulSet")
-        for workload in look.listed("apps/v1", kind, namespace).values()
+        for workload in context.listed("apps/v1", kind, namespace).values()
         if has_labels(dig(workload, "spec", "template"), selector)
     ]
-    if look.component.plan.outputs.get("disabled"):
+    if context.component.plan.outputs.get("disabled"):
         return note("it has no endpoints, because the stack is disabled")
     if counts and not any(counts):
         return note("it has no endpoints, because its app is scaled to 0")
     labels = ",".join(map("=".join, selector.items()))
-    if any(has_labels(pod, selector) for pod in look.listed("v1", "Pod", namespace).values()):
+    if any(has_labels(pod, selector) for pod in context.listed("v1", "Pod", namespace).values()):
         cause, step = "none of its pods is ready", f"See `kubectl describe pods -n {namespace} -l {labels}`."
     else:
-        cause, step = f"no pod has the labels {labels}", f"Start its app. If the app's labels changed, run {look.up}."
+        cause, step = (
+            f"no pod has the labels {labels}",
+            f"Start its app. If the app's labels changed, run {context.up}.",
+        )
     return StatusIssue(f"other apps cannot call it: {cause}", step)

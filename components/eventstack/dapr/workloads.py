@@ -1,4 +1,4 @@
-"""What Dapr needs to know of an object that makes pods."""
+"""Reads what Dapr needs to know from an object that makes pods."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,15 +15,16 @@ WORKLOAD_KINDS = {
     "DaemonSet": "apps/v1",
     "Rollout": "argoproj.io/v1alpha1",
 }
-NEIGHBOUR_KINDS = {"CronJob": "batch/v1", "Job": "batch/v1", "Pod": "v1"}
+OTHER_POD_KINDS = {"CronJob": "batch/v1", "Job": "batch/v1", "Pod": "v1"}
 """Their pods get no Service, and no Service may select them."""
 TEMPLATE_KINDS = {"ReplicaSet": "apps/v1", "PodTemplate": "v1"}
-"""What a Rollout's `workloadRef` can name besides a Deployment."""
+"""A Rollout's `workloadRef` can name these besides a Deployment."""
 
-_KINDS = WORKLOAD_KINDS | NEIGHBOUR_KINDS | TEMPLATE_KINDS
+_KINDS = WORKLOAD_KINDS | OTHER_POD_KINDS | TEMPLATE_KINDS
 _TEMPLATE_PATHS = {"CronJob": ("spec", "jobTemplate", "spec", "template"), "PodTemplate": ("template",), "Pod": ()}
 
-Key = tuple[str, str, str]
+WorkloadKey = tuple[str, str, str]
+"""The parts are the namespace, the kind and the name."""
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,24 @@ class Workload:
     kind: str
     name: str
     findings: Findings
-    """At the config key that brought it in."""
+    """Its problems are reported at the config key that brought it in."""
     origin: str = ""
-    """Its file and line."""
+    """This is its file and line, if it comes from a file."""
     own_annotations: dict[str, str] = field(default_factory=dict)
-    deleting: bool = False
-    in_stack: bool = False
-    reference: Key | None = None
+    """These are on the object itself. `labels` and `annotations` are on its pod template."""
+    is_deleting: bool = False
+    is_in_stack: bool = False
+    reference: WorkloadKey | None = None
     match_labels: dict[str, str] = field(default_factory=dict)
     has_expressions: bool = False
-    """Whether its selector says more than `match_labels` can."""
+    """This is true if its selector says more than `match_labels` can."""
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
     container_ports: dict[int, str] = field(default_factory=dict)
     has_own_sidecar: bool = False
 
     @property
-    def key(self) -> Key:
+    def key(self) -> WorkloadKey:
         return self.namespace, self.kind, self.name
 
     def __str__(self) -> str:
@@ -56,7 +58,7 @@ class Workload:
 
 
 def makes_pods(manifest: Mapping[str, Any]) -> bool:
-    """The group counts too: OpenKruise, for one, has a StatefulSet of its own."""
+    """The API group counts too, because OpenKruise, for example, has a StatefulSet of its own."""
     kind, api_version = manifest.get("kind"), manifest.get("apiVersion")
     if not isinstance(kind, str) or kind not in _KINDS:
         return False
@@ -66,7 +68,7 @@ def makes_pods(manifest: Mapping[str, Any]) -> bool:
 def read_workload(
     manifest: Manifest, findings: Findings, default_namespace: str = "default", origin: str = ""
 ) -> Workload | None:
-    """None for an object of another kind, or after an error."""
+    """Returns None for an object of another kind, or after it has recorded an error."""
     if not makes_pods(manifest):
         return None
     described = manifest["kind"]
@@ -84,8 +86,11 @@ def read_workload(
         return None
 
 
-def follow_reference(workload: Workload, known: Mapping[Key, Workload]) -> Workload | None:
-    """A Rollout with the template, and failing its own the selector, of what it refers to. None if that is missing."""
+def follow_reference(workload: Workload, known: Mapping[WorkloadKey, Workload]) -> Workload | None:
+    """Gives a Rollout the pod template of its `workloadRef`, and the selector too unless it has its own.
+
+    Returns None if that workload is missing.
+    """
     if workload.reference is None:
         return workload
     if (target := known.get(workload.reference)) is None:
@@ -105,16 +110,16 @@ def follow_reference(workload: Workload, known: Mapping[Key, Workload]) -> Workl
 def _with_details(workload: Workload, manifest: Manifest) -> Workload:
     template = _TEMPLATE_PATHS.get(workload.kind, ("spec", "template"))
     containers = _items(manifest, *template, "spec", "containers")
-    starters = _items(manifest, *template, "spec", "initContainers")
-    containers += [container for container in starters if container.get("restartPolicy") == "Always"]
+    init_containers = _items(manifest, *template, "spec", "initContainers")
+    containers += [container for container in init_containers if container.get("restartPolicy") == "Always"]
     reference = _mapping(manifest, "spec", "workloadRef") if workload.kind == "Rollout" else {}
     target = [_text(reference.get(part), f"spec.workloadRef.{part}") for part in ("kind", "name")]
     match_labels, has_expressions = _selector(manifest)
     return replace(
         workload,
         own_annotations=_texts(manifest, "metadata", "annotations", prefix="dapr.io/"),
-        deleting=bool(manifest["metadata"].get("deletionTimestamp")) if manifest.get("metadata") else False,
-        in_stack="/StackComponent/" in _texts(manifest, "metadata", "annotations", prefix=OWNER).get(OWNER, ""),
+        is_deleting=bool(manifest["metadata"].get("deletionTimestamp")) if manifest.get("metadata") else False,
+        is_in_stack="/StackComponent/" in _texts(manifest, "metadata", "annotations", prefix=OWNER).get(OWNER, ""),
         reference=(workload.namespace, target[0], target[1]) if reference else None,
         match_labels=match_labels,
         has_expressions=has_expressions,
@@ -149,14 +154,14 @@ def _tcp_ports(containers: Iterable[Mapping[str, Any]]) -> Iterable[tuple[int, s
                 yield int(number), _known_texts(container).get("name", "")
 
 
-_KNOWN_EARLY = "It decides which Services exist, so the preview has to know it: pass a literal."
+_PASS_A_LITERAL = "It decides which Services exist, so the preview has to know it: pass a literal."
 
 
 def _mapping(tree: Mapping[str, Any], *path: str) -> Mapping[str, Any]:
     for depth, part in enumerate(path, 1):
         found = tree.get(part) or {}
         if isinstance(found, Opaque):
-            raise InvalidError(f"`{'.'.join(path[:depth])}` is not known yet", _KNOWN_EARLY)
+            raise InvalidError(f"`{'.'.join(path[:depth])}` is not known yet", _PASS_A_LITERAL)
         if not isinstance(found, Mapping):
             raise InvalidError(f"`{'.'.join(path[:depth])}` is not a mapping", "Write `key: value` lines under it.")
         tree = found
@@ -184,7 +189,7 @@ def _known_texts(entries: Mapping[str, Any]) -> dict[str, str]:
 
 def _text(value: object, place: str) -> str:
     if isinstance(value, Opaque):
-        raise InvalidError(f"`{place}` is not known yet", _KNOWN_EARLY)
+        raise InvalidError(f"`{place}` is not known yet", _PASS_A_LITERAL)
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():

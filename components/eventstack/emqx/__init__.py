@@ -1,4 +1,4 @@
-"""EmqxListener: a Service whose ports follow the listeners of an EMQX cluster.
+"""Plans a Service whose ports follow the listeners of an EMQX cluster.
 
-client.py asks EMQX, listeners.py chooses which listeners to expose, and plan.py makes the Service from them.
+clients/emqx.py asks EMQX, listeners.py chooses which listeners to expose, and plan.py makes the Service from them.
 """

@@ -3,6 +3,7 @@
 import ipaddress
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
@@ -11,10 +12,10 @@ from eventstack.model.opaque import Opaque, derive
 SERVICE_NAME = "kubernetes.io/service-name"
 SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"
 
-_SLICE_SIZE = 100  # endpoints, and ports
+_SLICE_SIZE = 100  # An EndpointSlice gets at most this many endpoints, and as many ports.
 
 _Targets = tuple[tuple[str, int, str, str | None], ...]
-"""The name, number, protocol and application protocol of each port on one pod."""
+"""This gives the name, number, protocol and application protocol of each port on one pod."""
 
 
 def ready_pods(pods: Sequence[Manifest]) -> list[Manifest]:
@@ -22,7 +23,7 @@ def ready_pods(pods: Sequence[Manifest]) -> list[Manifest]:
 
 
 def pinned_backends(service: Manifest, pods: Sequence[Manifest] | Opaque) -> list[Manifest]:
-    """The Endpoints, then the EndpointSlices. With no ready pod they are empty, so that no stale address stays."""
+    """Returns the Endpoints and the EndpointSlices. With no ready pod they are empty, so no stale address stays."""
     metadata, spec = service["metadata"], service["spec"]
     primary = next(iter(spec.get("ipFamilies", ())), None)
     subsets = derive(_subsets, spec["ports"], pods, primary)
@@ -33,11 +34,10 @@ def pinned_backends(service: Manifest, pods: Sequence[Manifest] | Opaque) -> lis
     )
     if isinstance(pods, Opaque) or isinstance(spec["ports"], Opaque):
         return [endpoints, _slice(service, primary or "IPv4", 0, subsets, subsets)]
-    slices = [
-        _slice(service, family, index, ports, members)
-        for family in ("IPv4", "IPv6")
-        for index, (ports, members) in enumerate(_slice_contents(spec["ports"], pods, family))
-    ]
+    slices = []
+    for family in ("IPv4", "IPv6"):
+        for index, (ports, members) in enumerate(_slice_contents(spec["ports"], pods, family)):
+            slices.append(_slice(service, family, index, ports, members))
     return [endpoints, *(slices or [_slice(service, primary or "IPv4", 0, [], [])])]
 
 
@@ -48,14 +48,16 @@ def _is_ready(pod: Manifest) -> bool:
 
 
 def _address(pod: Manifest, family: str | None) -> str | None:
-    """In canonical form. Without a family, the pod's primary one."""
+    """Returns the pod's address in canonical form. Without a family, it is the primary address."""
     status = pod["status"]
     texts = filter(None, [status.get("podIP"), *(entry["ip"] for entry in status.get("podIPs") or ())])
     addresses = map(ipaddress.ip_address, texts)
     return next((str(address) for address in addresses if family in (None, f"IPv{address.version}")), None)
 
 
-def _groups(ports: Sequence[Manifest], pods: Sequence[Manifest], family: str | None) -> dict[_Targets, list[Manifest]]:
+def _pods_by_targets(
+    ports: Sequence[Manifest], pods: Sequence[Manifest], family: str | None
+) -> dict[_Targets, list[Manifest]]:
     """A named target port may stand for another number on each pod, or be missing."""
     groups: dict[_Targets, list[Manifest]] = defaultdict(list)
     for pod in ready_pods(pods):
@@ -80,26 +82,32 @@ def _ports(targets: _Targets) -> list[Manifest]:
     ]
 
 
-def _whereabouts(pod: Manifest) -> Manifest:
+def _node_and_reference(pod: Manifest) -> Manifest:
     reference = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("namespace", "name", "uid")}}
     return non_empty(nodeName=pod["spec"].get("nodeName"), targetRef=reference)
 
 
 def _subsets(ports: Sequence[Manifest], pods: Sequence[Manifest], family: str | None) -> list[Manifest]:
     return [
-        {"addresses": [{"ip": _address(pod, family), **_whereabouts(pod)} for pod in group], "ports": _ports(targets)}
-        for targets, group in _groups(ports, pods, family).items()
+        {
+            "addresses": [{"ip": _address(pod, family), **_node_and_reference(pod)} for pod in group],
+            "ports": _ports(targets),
+        }
+        for targets, group in _pods_by_targets(ports, pods, family).items()
     ]
 
 
 def _slice_contents(
     ports: Sequence[Manifest], pods: Sequence[Manifest], family: str
 ) -> list[tuple[list[Manifest], list[Manifest]]]:
-    contents = []
-    for targets, group in _groups(ports, pods, family).items():
+    contents: list[tuple[list[Manifest], list[Manifest]]] = []
+    for targets, group in _pods_by_targets(ports, pods, family).items():
         conditions = {"ready": True, "serving": True, "terminating": False}
-        members = [{"addresses": [_address(p, family)], "conditions": conditions, **_whereabouts(p)} for p in group]
-        contents += [(some, few) for some in _chunks(_ports(targets)) for few in _chunks(members)]
+        members = [
+            {"addresses": [_address(pod, family)], "conditions": conditions, **_node_and_reference(pod)}
+            for pod in group
+        ]
+        contents += product(_chunks(_ports(targets)), _chunks(members))
     return contents
 
 

@@ -14,7 +14,7 @@ from eventstack.model.spec import Port, Shape, Spec, wrong_type
 
 
 def check_url(url: str) -> str:
-    """Never repeats the URL, which may hold a password."""
+    """Its errors never repeat the URL, which may hold a password."""
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

@@ -30,8 +30,8 @@ def merge(base: Any, over: Any, kind: Any = Any) -> Any:
     if kind is Any and _is_source(base) and _is_source(over):
         return over
     if fields_by_key(kind):
-        rivals = {keys_by_name(kind)[name] for name in kind.rivals}
-        displaced = [key for key in rivals if any(over.get(other) is not None for other in rivals - {key})]
+        exclusive = {keys_by_name(kind)[name] for name in kind.exclusive_fields}
+        displaced = [key for key in exclusive if any(over.get(other) is not None for other in exclusive - {key})]
         base = {key: value for key, value in base.items() if key not in displaced}
     merged = {**base, **over}
     for key in base.keys() & over.keys():

@@ -44,7 +44,7 @@ class Spec(BaseModel):
 
     keeps_nulls: ClassVar[frozenset[str]] = frozenset()
     """These keys hold mappings in which `null` has a meaning of its own."""
-    rivals: ClassVar[tuple[str, ...]] = ()
+    exclusive_fields: ClassVar[tuple[str, ...]] = ()
     """These two fields exclude each other, so a layer that sets one removes the other from the layers below."""
 
     def __init__(self, /, **keywords: Any) -> None:
@@ -73,10 +73,10 @@ class Spec(BaseModel):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _check_rivals_and_keep_input(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+    def _check_exclusive_and_keep_input(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         spec = validate(data)
-        if cls.rivals and all(getattr(spec, name) is not None for name in cls.rivals):
-            raise InvalidError("both `{}` and `{}` are set".format(*map(to_camel, cls.rivals)), "Keep one.")
+        if cls.exclusive_fields and all(getattr(spec, name) is not None for name in cls.exclusive_fields):
+            raise InvalidError("both `{}` and `{}` are set".format(*map(to_camel, cls.exclusive_fields)), "Keep one.")
         if isinstance(data, Mapping):
             vars(spec)["_written"] = data  # A private attribute would count in comparisons.
         return spec

@@ -15,7 +15,7 @@ from eventstack.broker.site import ObservedBroker, server_settings
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.clients.pulumi_cli import decrypted_json
-from eventstack.dapr.listing import list_workloads, namespaces_of
+from eventstack.dapr.observe import list_workloads, namespaces_of
 from eventstack.dapr.plan import declared_workloads, plan_dapr
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.engine.observer import LiveComponent
@@ -173,7 +173,7 @@ class _Configured:
         return plan if seen.confirms(spec.url, plan.outputs["mode"]) else plan_broker(plan.name, spec, seen, findings)
 
     def _observed_emqx(self, component: LiveComponent, findings: Findings) -> Plan:
-        from eventstack.emqx.discovery import current_listeners  # httpx is slow to import
+        from eventstack.emqx.observe import current_listeners  # httpx is slow to import
 
         plan = component.plan
         spec = next(entry.spec for entry in self._checked.environment.emqx if entry.name == plan.name)

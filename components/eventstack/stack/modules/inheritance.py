@@ -13,7 +13,7 @@ Settings = TypeVar("Settings", bound=ContainerSettings)
 
 _INHERITED = set(WorkloadSettings.model_fields)
 _INHERITED_KEYS = set(map(to_camel, _INHERITED))
-_SCALING = set(WorkloadSettings.rivals)
+_SCALING = set(WorkloadSettings.exclusive_fields)
 
 
 def inherit(child: Settings, *parents: ContainerSettings) -> Settings:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from eventstack.dapr.service_kind import plan_dapr_service
+from eventstack.dapr.operator import plan_dapr_service
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import LAYOUT_LABEL, MODULE_LABEL, NAME_LABEL, STACK_LABEL, STATEFUL, fit_name

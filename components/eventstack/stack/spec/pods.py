@@ -67,7 +67,7 @@ _Share = Count | Annotated[str, matching(r"[0-9]{1,3}%", "a count or a percentag
 class EnvSource(Spec):
     """Every key of a Secret or ConfigMap in the stack's namespace, as variables."""
 
-    rivals = ("secret", "config_map")
+    exclusive_fields = ("secret", "config_map")
 
     secret: ObjectName | None = Field(default=None, description="The name of a Secret.")
     config_map: ObjectName | None = Field(default=None, description="The name of a ConfigMap.")
@@ -184,7 +184,7 @@ class Autoscaler(Spec):
 
 
 class DisruptionBudget(Spec):
-    rivals = ("min_available", "max_unavailable")
+    exclusive_fields = ("min_available", "max_unavailable")
 
     min_available: _Share | None = Field(default=None, description="A count or a percentage.")
     max_unavailable: _Share | None = Field(default=None, description="A count or a percentage. With neither key, 1.")
@@ -196,7 +196,7 @@ class RollingUpdate(Spec):
 
 
 class WorkloadSettings(PodSettings):
-    rivals = ("replicas", "autoscaler")
+    exclusive_fields = ("replicas", "autoscaler")
 
     replicas: Count | None = Field(
         default=None, description="With neither this nor `autoscaler`, a manual scale is kept."

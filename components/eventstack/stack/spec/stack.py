@@ -34,7 +34,7 @@ _Type = Annotated[str, matching(r"[a-z]+(\.[-\w]+)+", "a component's type", "Wri
 
 
 class DaprComponent(Spec):
-    rivals = ("origin", "type")
+    exclusive_fields = ("origin", "type")
 
     origin: Literal["broker"] | None = Field(
         default=None, alias="from", description="Makes it pub/sub on the stack's broker."

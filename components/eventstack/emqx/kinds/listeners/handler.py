@@ -4,22 +4,14 @@ from dataclasses import asdict
 
 import pulumi
 
-from eventstack.clients.emqx.client import EmqxClient, RefusedError
+from eventstack.clients.emqx import EmqxClient, RefusedError
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.emqx.discovery import client_for
-from eventstack.emqx.listeners import (
-    DiscoveryError,
-    Listener,
-    Selection,
-    Survey,
-    matches,
-    require_complete,
-    select,
-    why_unwanted,
-)
+from eventstack.emqx.listeners import Selection, matches, require_complete, select, why_excluded
+from eventstack.emqx.observe import client_for
 from eventstack.emqx.spec import ListenerChoice
 from eventstack.engine.provider import Handler, Props
 from eventstack.engine.sdk import tell_engine
+from eventstack.model.emqx import Discovery, DiscoveryError, Listener
 from eventstack.model.problems import EventstackError, InvalidError
 from eventstack.model.waiting import retry
 
@@ -36,7 +28,7 @@ class ListenersHandler(Handler):
             return {**inputs, "listeners": pulumi.UNKNOWN}
         place, choice = news["run"]["place"], ListenerChoice.model_validate(news["choice"])
         known = [Listener(**entry) for entry in olds.get("listeners") or ()]
-        known = [listener for listener in known if not why_unwanted(listener, choice)]
+        known = [listener for listener in known if not why_excluded(listener, choice)]
         try:
             url, client = client_for(news["api"], news.get("cluster"))
         except (EventstackError, InvalidError) as error:
@@ -57,7 +49,7 @@ class ListenersHandler(Handler):
         return "listeners", props
 
 
-def _discover(client: EmqxClient, choice: ListenerChoice, known: list[Listener]) -> tuple[Survey, Selection]:
+def _discover(client: EmqxClient, choice: ListenerChoice, known: list[Listener]) -> tuple[Discovery, Selection]:
     survey = client.survey()
     selection = select(survey, choice)
     require_complete(survey, selection, known)
@@ -68,7 +60,7 @@ def _may_pass(error: Exception) -> bool:
     return isinstance(error, DiscoveryError | ClusterError) and not isinstance(error, RefusedError)
 
 
-def _report(place: str, survey: Survey, selection: Selection, choice: ListenerChoice) -> None:
+def _report(place: str, survey: Discovery, selection: Selection, choice: ListenerChoice) -> None:
     if selection.skipped:
         reasons = (f"\n- {listener} {reason}" for listener, reason in sorted(selection.skipped.items()))
         tell_engine(f"{place}: not exposed:{''.join(reasons)}", "info")
@@ -77,5 +69,5 @@ def _report(place: str, survey: Survey, selection: Selection, choice: ListenerCh
     for gap in survey.gaps:
         tell_engine(f"{place}: {gap}. No port is closed until that ends.")
     for pattern in choice.include:
-        if not any(matches(pattern, sighting.listener) for sighting in survey.sightings):
+        if not any(matches(pattern, sighting.listener) for sighting in survey.reported):
             tell_engine(f"{place}.listeners.include: no listener matches `{pattern}`.")

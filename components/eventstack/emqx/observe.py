@@ -1,10 +1,11 @@
 """Asks the EMQX that a look-up's inputs name."""
 
-from eventstack.clients.emqx.client import Credentials, EmqxClient, bootstrap_credentials
+from eventstack.clients.emqx import Credentials, EmqxClient, bootstrap_credentials
 from eventstack.clients.kubernetes.cluster import read_reference
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.emqx.listeners import Selection, Survey, select
+from eventstack.emqx.listeners import Selection, select
 from eventstack.emqx.spec import ListenerChoice, check_url
+from eventstack.model.emqx import Discovery
 from eventstack.model.plan import Inputs
 from eventstack.model.problems import EventstackError, InvalidError
 
@@ -23,7 +24,7 @@ def client_for(api: Inputs, cluster: Inputs | None) -> tuple[str, EmqxClient]:
     return url, EmqxClient(url, credentials, cluster=ClusterSettings(**(cluster or {})), **options)
 
 
-def current_listeners(look_up: Inputs) -> tuple[Survey, Selection]:
+def current_listeners(look_up: Inputs) -> tuple[Discovery, Selection]:
     try:
         survey = client_for(look_up["api"], look_up.get("cluster"))[1].survey()
     except (EventstackError, InvalidError) as error:
