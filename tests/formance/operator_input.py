@@ -6,7 +6,8 @@ import re
 import pytest
 import yaml
 
-from eventstack.importer.formance.convert import convert
+from eventstack.importer.convert import convert
+from eventstack.importer.inputs import InputFile
 from eventstack.model.documents import load_documents
 from eventstack.model.merge import merge
 from eventstack.model.problems import EventstackError
@@ -44,7 +45,7 @@ def as_yaml(*objects):
 
 def imported(*objects, base=BASE, **options):
     text = as_yaml(*base, *objects)
-    return convert(load_documents(io.BytesIO(text.encode()), "in.yaml", as_written=True), **options)
+    return convert([InputFile("in.yaml", text.encode())], **options)
 
 
 def config_of(result, name="acme"):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from eventstack.importer.formance.convert import convert
-from eventstack.importer.formance.leftovers import IMPORTED_KEYS
-from eventstack.importer.formance.settings import split_key, split_pairs
+from eventstack.importer.convert import convert
+from eventstack.importer.formance.settings import IMPORTED_KEYS, split_key, split_pairs
+from eventstack.importer.inputs import read_files
 from eventstack.model.documents import read_documents
 from eventstack.model.problems import EventstackError
 from tests.formance.operator_input import (
@@ -25,7 +25,7 @@ from tests.stack.planning import effective_env
 
 def test_live_objects_give_the_config_of_their_input_with_what_the_operator_chose_pinned(shared_data):
     folder = shared_data / "formance-operator" / "full-v3.2"
-    written, live = (convert(read_documents(folder / name, as_written=True)) for name in ("input.yaml", "live.yaml"))
+    written, live = (convert(list(read_files([folder / name]))) for name in ("input.yaml", "live.yaml"))
     expected = config_of(written)
     expected["broker"]["mode"] = "OneStreamByStack"
     expected["modules"]["auth"]["options"] = {"publishedSigningKey": True}

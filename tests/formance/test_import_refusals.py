@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from eventstack.importer.formance.leftovers import IMPORTED_KEYS
+from eventstack.importer.formance.settings import IMPORTED_KEYS
 from eventstack.model.problems import EventstackError
 from tests.formance.operator_input import (
     BASE,
@@ -86,7 +86,8 @@ def test_what_had_no_effect_under_the_operator_is_noted():
 @pytest.mark.parametrize(
     ("objects", "words"),
     [
-        ([], "there is no Stack"),
+        ([], "there is nothing to import"),
+        ([resource("Ledger")], "there is no Stack"),
         ([STACK, "text"], "not a Kubernetes object"),
         ([STACK | {"metadata": {}}], "Stack: metadata.name: this key is required"),
         ([STACK, resource("Ledger", debug="maybe")], "Ledger/acme: spec.debug: expected true or false"),

@@ -1,14 +1,13 @@
 """Imports objects, and renders the result."""
 
 import copy
-import io
 from pathlib import Path
 
 import pytest
 import yaml
 
 from eventstack.importer.convert import convert
-from eventstack.model.documents import load_documents
+from eventstack.importer.inputs import InputFile
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.opaque import evaluate, with_labels
 from eventstack.model.printing import to_yaml
@@ -20,8 +19,7 @@ SHOP = Path(__file__).with_name("shop.yaml")
 
 def imported(*objects, **options):
     text = "\n---\n".join(each if isinstance(each, str) else to_yaml([each]) for each in objects)
-    documents = load_documents(io.BytesIO(text.encode()), "in.yaml", as_kubectl=True)
-    return convert(documents, **{"namespace": "shop"} | options)
+    return convert([InputFile("in.yaml", text.encode())], **{"namespace": "shop"} | options)
 
 
 def refusal(*objects, **options):

@@ -2,30 +2,41 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from eventstack.importer.defaults import Json, containers_of, drop_marks, metadata_in, template_of
+from eventstack.importer.inputs import InputObject, ObjectKey
+from eventstack.importer.modules import selects
+from eventstack.importer.normalize import drop_metadata_keys, metadata_in, template_of, without_defaults
+from eventstack.importer.output import Vault
 from eventstack.model.differences import FieldPath, Hidden, differences, dig, inline, mappings_at
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY
+from eventstack.model.kubernetes.used_keys import from_base64
+from eventstack.model.kubernetes.workloads import containers_of
 from eventstack.model.merge import is_named_list
+from eventstack.model.opaque import evaluate, with_labels
 
-_OURS = "eventstack.dev/"
+_OUR_PREFIX = "eventstack.dev/"
 _SERVICE_NAME = "app.kubernetes.io/service-name"
-_DESCRIPTIVE = "app.kubernetes.io/"
+_DESCRIPTIVE_PREFIX = "app.kubernetes.io/"
 _VERSION = "app.kubernetes.io/version"
-_LONGEST_SHOWN = 100
-_NOTHING: Json = {}
-"""No change, as against an empty mapping that is wanted."""
+_MAX_SHOWN_LENGTH = 100
+_UNCHANGED: Manifest = {}
+"""Means no change. It is told by identity from an empty mapping that is wanted."""
 
 
-def is_our_mark(key: str) -> bool:
-    return key.startswith(_OURS) or key in MANAGED_BY or key == _SERVICE_NAME
+def is_our_metadata_key(key: str) -> bool:
+    return key.startswith(_OUR_PREFIX) or key in MANAGED_BY or key == _SERVICE_NAME
 
 
-def comparable(original: Manifest) -> Manifest:
-    """In one order where order means nothing. A Secret's values are compared apart, so that none can be printed."""
+def _normalized(rendered: Manifest) -> Manifest:
+    return without_defaults(with_labels(rendered))
+
+
+def _comparable(original: Manifest) -> Manifest:
+    """Sorts the lists whose order means nothing. It drops a Secret's values, so that none can be printed."""
     manifest = copy.deepcopy(original)
     if manifest["kind"] == "Secret":
         manifest = {key: value for key, value in manifest.items() if key not in ("data", "stringData")}
@@ -39,9 +50,12 @@ def comparable(original: Manifest) -> Manifest:
     return manifest
 
 
-def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -> Json:
-    """`workload` is the input's of the same name."""
-    rendered, wanted = comparable(rendered), comparable(wanted)
+def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -> Manifest:
+    """Returns the patch that makes `rendered` as good as `wanted`. `workload` is the input's of the same name.
+
+    The `_accept` functions first copy each harmless difference into `wanted`, so that it needs no patch.
+    """
+    rendered, wanted = _comparable(_normalized(rendered)), _comparable(wanted)
     _accept_labels(rendered, wanted, dig(workload, "spec", "selector", "matchLabels") or {})
     if template := template_of(wanted):
         _accept_in_pod(template_of(rendered) or {}, template)
@@ -50,36 +64,38 @@ def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -
         spec |= non_empty(strategy=ours.get("strategy"))
     elif kind == "StatefulSet":
         _accept_templates(ours, spec)
-    elif kind == "PersistentVolumeClaim":  # the cluster chose these, and a claim that leaves them out keeps them
+    elif kind == "PersistentVolumeClaim":  # The cluster chose the other fields, and a claim keeps them.
         wanted["spec"] = {key: value for key, value in spec.items() if key in ours}
     elif kind == "Service":
         _accept_targets(ours, spec, workload)
     elif kind == "Ingress":
         for ours_path, path in zip(*map(_paths, (ours, spec)), strict=False):
             path["backend"] = ours_path["backend"]
-    patch: Json = _patch(rendered, wanted)
+    patch: Manifest = _patch(rendered, wanted)
     return dict(patch)
 
 
-def _paths(ingress: Json) -> list[Json]:
+def _paths(ingress: Manifest) -> list[Manifest]:
     return [path for rule in ingress.get("rules", ()) for path in mappings_at(rule, "http", "paths")]
 
 
-def _accept_labels(rendered: Manifest, wanted: Manifest, selector: Json) -> None:
-    """An object may gain labels. It may lose those that describe it, but not a Service, which monitors find so."""
+def _accept_labels(rendered: Manifest, wanted: Manifest, selector: Manifest) -> None:
+    """An object may gain labels. It may lose descriptive ones too, unless it is a Service: monitors select by them."""
     ours, metadata = rendered["metadata"], wanted["metadata"]
     labels = metadata.get("labels", {})
-    dispensable = _VERSION if wanted["kind"] == "Service" else _DESCRIPTIVE
+    dispensable = _VERSION if wanted["kind"] == "Service" else _DESCRIPTIVE_PREFIX
     labels = {key: value for key, value in labels.items() if not key.startswith(dispensable)}
     if wanted["kind"] != "Service":
         labels = {key: value for key, value in labels.items() if selector.get(key) != value}
-    kept = {key: value for key, value in ours["labels"].items() if is_our_mark(key)}
+    kept = {key: value for key, value in ours["labels"].items() if is_our_metadata_key(key)}
     metadata["labels"] = ours["labels"] | labels | kept
 
 
-def _accept_in_pod(rendered: Json, wanted: Json) -> None:
+def _accept_in_pod(rendered: Manifest, wanted: Manifest) -> None:
     metadata = wanted.setdefault("metadata", {})
-    marks = {key: value for key, value in rendered["metadata"].get("annotations", {}).items() if is_our_mark(key)}
+    marks = {
+        key: value for key, value in rendered["metadata"].get("annotations", {}).items() if is_our_metadata_key(key)
+    }
     metadata["labels"] = rendered["metadata"]["labels"] | metadata.get("labels", {})
     metadata |= non_empty(annotations=metadata.get("annotations", {}) | marks)
     ours = {container["name"]: container for container in containers_of(rendered["spec"])}
@@ -87,17 +103,17 @@ def _accept_in_pod(rendered: Json, wanted: Json) -> None:
         own = ours[container["name"]]
         if "terminationMessagePolicy" in own:
             container.setdefault("terminationMessagePolicy", own["terminationMessagePolicy"])
-        # To list a port, or to name it, opens nothing.
+        # Listing or naming a port opens nothing, so ours can stand.
         ports = own.get("ports", [])
         unnamed = [{key: value for key, value in port.items() if key != "name"} for port in ports]
         if ports and all(port in ports or port in unnamed for port in container.get("ports", ())):
             container["ports"] = ports
 
 
-def _accept_templates(rendered: Json, wanted: Json) -> None:
+def _accept_templates(rendered: Manifest, wanted: Manifest) -> None:
     """`up` keeps a live template's size and labels, whatever the config says."""
 
-    def outline(spec: Json) -> list[Any]:
+    def outline(spec: Manifest) -> list[Any]:
         return [(each["metadata"]["name"], each["spec"] | {"resources": None}) for each in spec["volumeClaimTemplates"]]
 
     if outline(rendered) == outline(wanted):
@@ -106,7 +122,7 @@ def _accept_templates(rendered: Json, wanted: Json) -> None:
         wanted.setdefault("replicas", rendered["replicas"])
 
 
-def _accept_targets(rendered: Json, wanted: Json, workload: Manifest | None) -> None:
+def _accept_targets(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -> None:
     """A number may become a name only if the pods that run now have it. Otherwise they would leave the Service."""
     containers = mappings_at(workload, "spec", "template", "spec", "containers")
     numbers = {port.get("name"): port["containerPort"] for each in containers for port in each.get("ports", ())}
@@ -118,13 +134,13 @@ def _accept_targets(rendered: Json, wanted: Json, workload: Manifest | None) -> 
 
 
 def _patch(rendered: Any, wanted: Any) -> Any:
-    """The reverse of `merge`, for two values that differ."""
+    """Reverses `merge` for two values that differ."""
     if isinstance(rendered, dict) and isinstance(wanted, dict):
         keys = dict.fromkeys((*wanted, *rendered))
         patches = {
             key: _patch(rendered.get(key), wanted.get(key)) for key in keys if rendered.get(key) != wanted.get(key)
         }
-        return {key: patch for key, patch in patches.items() if patch is not _NOTHING} or _NOTHING
+        return {key: patch for key, patch in patches.items() if patch is not _UNCHANGED} or _UNCHANGED
     if not (is_named_list(rendered) and is_named_list(wanted)):
         return wanted
     old, new = ({item.get("mountPath", item["name"]): item for item in items} for items in (rendered, wanted))
@@ -133,18 +149,38 @@ def _patch(rendered: Any, wanted: Any) -> Any:
         for key, item in new.items()
         if key not in old or _patch(old[key], item)
     ]
-    return changed + [_item_name(old[key]) | {"$patch": "delete"} for key in old if key not in new] or _NOTHING
+    return changed + [_item_name(old[key]) | {"$patch": "delete"} for key in old if key not in new] or _UNCHANGED
 
 
-def _item_name(item: Json) -> Json:
+def _item_name(item: Manifest) -> Manifest:
     return {key: item[key] for key in ("name", "mountPath") if key in item}
 
 
-def changes(before: Manifest, after: Manifest) -> Iterator[str]:
-    """In words. Our marks, and the order of variables, are no news."""
-    before, after = comparable(before), comparable(after)
+def remaining_differences(
+    found: Mapping[ObjectKey, InputObject], rendered: Mapping[ObjectKey, Manifest], vault: Vault
+) -> dict[str, list[str]]:
+    """Lists what still differs from the input, under the names of the objects that share each difference."""
+    affected: dict[str, list[ObjectKey]] = {}
+    for key, ours in rendered.items():
+        if key in found:
+            listed = [*_describe_changes(found[key].manifest, _normalized(ours))]
+            listed += _changed_values(found[key].manifest, ours, vault) if key[0] == "v1 Secret" else ()
+            listed += _newly_selected(key, found, rendered) if key[0] == "v1 Service" else ()
+        else:
+            listed = [] if ours["kind"] == "Namespace" else ["not in the input"]
+        for change in listed:
+            affected.setdefault(change, []).append(key)
+    together: dict[str, list[str]] = {}
+    for change, keys in affected.items():
+        together.setdefault(_object_names(keys, rendered), []).append(change)
+    return together
+
+
+def _describe_changes(before: Manifest, after: Manifest) -> Iterator[str]:
+    """Describes each difference, except for our own labels and annotations and the order of variables."""
+    before, after = _comparable(before), _comparable(after)
     for metadata in (*metadata_in(before), *metadata_in(after)):
-        drop_marks(metadata, is_our_mark)
+        drop_metadata_keys(metadata, is_our_metadata_key)
     for template in filter(None, map(template_of, (before, after))):
         template.setdefault("metadata", {})
     found = list(differences(before, after))
@@ -154,11 +190,11 @@ def changes(before: Manifest, after: Manifest) -> Iterator[str]:
     for change in found:
         if item := next((path for path in whole if change.path[: len(path)] == path), None):
             if change.path == (*item, ".name"):
-                yield f"{_field(item)} is {'new' if change.new else 'left out'}"
+                yield f"{_field_name(item)} is {'new' if change.new else 'left out'}"
             continue
         if change.path[-2:] == (".env", " (order)") or change.path[:-2] in moved:
             continue
-        name = _field(change.path)
+        name = _field_name(change.path)
         if isinstance(change.old, Hidden):
             yield f"{name} is now read from a Secret"
         elif change.old is None and change.new == after["metadata"]["name"]:
@@ -166,16 +202,45 @@ def changes(before: Manifest, after: Manifest) -> Iterator[str]:
         elif change.new is None:
             yield f"{name} is left out"
         else:
-            yield f"{name} becomes {_short(change.new)}" + (
-                "" if change.old is None else f", from {_short(change.old)}"
-            )
+            before_text = "" if change.old is None else f", from {_shortened(change.old)}"
+            yield f"{name} becomes {_shortened(change.new)}{before_text}"
 
 
-def _field(path: FieldPath) -> str:
+def _field_name(path: FieldPath) -> str:
     name = "".join(path).replace(".spec.jobTemplate.spec.template", ".spec.template")
     return re.sub(r"^\.spec\.template\.(spec|metadata)", "pod", name).removeprefix(".metadata").removeprefix(".")
 
 
-def _short(value: Any) -> str:
+def _shortened(value: Any) -> str:
     text = inline(value).replace("\n", " ")
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
+    return text if len(text) <= _MAX_SHOWN_LENGTH else f"{text[:_MAX_SHOWN_LENGTH]}…"
+
+
+def _changed_values(secret: Manifest, ours: Manifest, vault: Vault) -> Iterator[str]:
+    def value_of(reference: Any) -> str | None:
+        return vault.values[getattr(reference, vault.kind)]
+
+    stored = {key: from_base64(value) for key, value in evaluate(ours.get("data", {}), value_of).items()}
+    given = {key: hidden and vault.values[hidden.identity[1]] for key, hidden in secret["stringData"].items()}
+    return (f"the value of `{key}` changes" for key in stored | given if stored.get(key) != given.get(key))
+
+
+def _newly_selected(
+    service: ObjectKey, found: Mapping[ObjectKey, InputObject], rendered: Mapping[ObjectKey, Manifest]
+) -> Iterator[str]:
+    """The labels that pods gain may bring them under a Service that they were not under."""
+    selector = rendered[service]["spec"].get("selector")
+    for key, each in found.items():
+        if selects(selector, rendered[key]) and not selects(selector, each.manifest):
+            yield f"it also selects the pods of {each.name}"
+
+
+def _object_names(keys: Iterable[ObjectKey], everything: Iterable[ObjectKey]) -> str:
+    by_type: dict[str, list[str]] = {}
+    for kind, name in keys:
+        by_type.setdefault(kind, []).append(name)
+    counts = Counter(kind for kind, _ in everything)
+    return "; ".join(
+        f"every {kind.split()[1]}" if 1 < len(names) == counts[kind] else f"{kind.split()[1]} {', '.join(names)}"
+        for kind, names in by_type.items()
+    )

@@ -1,106 +1,123 @@
-"""Plain objects, NACK's objects and a live server in, an environment's config out."""
+"""Turns files of objects, and perhaps a live NATS server, into an environment's config."""
 
+import io
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
-from eventstack.importer import nack
-from eventstack.importer.brokers import Server, servers_of
-from eventstack.importer.inputs import Found, key_of, read_objects
-from eventstack.importer.passwords import Passwords
-from eventstack.importer.rendering import SIZE_LIMIT, checked
-from eventstack.importer.report import Report
-from eventstack.importer.result import Config, Imported
-from eventstack.importer.secrets import Withholder
-from eventstack.importer.stack import StackImport
-from eventstack.importer.streams import stores_config, stream_changes
-from eventstack.importer.vault import Vault
-from eventstack.model.documents import Document
+from eventstack.importer.formance.stack import is_operator_input, operator_config
+from eventstack.importer.inputs import InputFile, InputObject, key_of, read_objects
+from eventstack.importer.nats import ImportedServer, is_nack_object, read_servers, stream_changes, streams_config
+from eventstack.importer.output import Config, ImportLog, ImportResult, ReferenceKind, Vault
+from eventstack.importer.secrets import PasswordDetector, SecretExtractor
+from eventstack.importer.stack import SIZE_ERROR, StackImporter, check_config
+from eventstack.model.documents import Document, load_documents
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import is_dns_label
-from eventstack.model.problems import format_path
+from eventstack.model.problems import EventstackError, format_path
 
 
 def convert(
-    documents: Iterable[Document],
+    files: Sequence[InputFile],
     *,
     namespace: str | None = None,
     nats: Config | None = None,
     skips: Iterable[str] = (),
     public: Iterable[str] = (),
-    references: Literal["env", "config"] = "env",
-) -> Imported:
-    """`nats` is how to reach a server. Raises an EventstackError that lists all that cannot be imported."""
-    report, vault = Report(frozenset(skips)), Vault(references)
-    withholder = Withholder(Passwords(frozenset(public)), vault, report)
-    objects = read_objects(documents, namespace, report)
-    _place(objects, report)
-    of_nack = [each for each in objects if each.manifest["apiVersion"].startswith(nack.GROUP)]
-    objects = withholder.withhold([each for each in objects if not each.manifest["apiVersion"].startswith(nack.GROUP)])
-    report.raise_errors()
-    stacks = {
-        name: StackImport(name, {key_of(e.manifest): e for e in objects if e.namespace == name}, vault, report).config()
-        for name in sorted({str(each.namespace) for each in objects})
-    }
-    servers = [server for server in servers_of(of_nack, nats, vault, report) if server.streams]
-    report.raise_errors()
-    if not (stacks or servers):
-        report.error("input", "there is nothing to import", "Give Kubernetes objects, or a server that has streams.")
-    stores = [stores_config(server.streams) for server in servers]
-    for each in stores:
-        withholder.refuse_any("NATS", each)
-    report.raise_errors()
-    config = _assembled(stacks, servers, stores)
-    _verify(config, servers, vault, report)
-    report.raise_errors()
-    report.note_idle_skips()
-    if stacks:
-        report.note(
+    references: ReferenceKind = "env",
+    secret_namespace: str | None = None,
+) -> ImportResult:
+    """Raises an EventstackError that lists all that cannot be imported. `nats` says how to reach a live server."""
+    log, vault = ImportLog(frozenset(skips)), Vault(references)
+    as_text = _documents(files, as_written=True)
+    is_formance = is_operator_input(as_text)
+    if is_formance and nats:
+        raise EventstackError("Formance's modules declare their own streams. Import the server apart, if at all.")
+    if is_formance:
+        config = operator_config(as_text, secret_namespace, vault, log)
+    else:
+        objects = read_objects(_documents(files, as_kubectl=True), namespace, log)
+        config = _plain_config(objects, nats, PasswordDetector(frozenset(public)), vault, log)
+    log.raise_errors()
+    log.note_unused_skips()
+    if not is_formance and "eventstack:stacks" in config:
+        log.note(
             "next",
             "objects gain Eventstack's labels, so pods roll once. To take over what runs, add `adopt: true` to the "
             "stack and read `pulumi preview`.",
         )
-    return Imported(
-        config, {name: value for name, value in vault.values.items() if value is not None}, list(report.notes)
-    )
+    secrets = {name: value for name, value in vault.values.items() if value is not None}
+    for name, value in secrets.items():
+        if "\0" in value:
+            raise EventstackError(f"the secret {name} holds a NUL, which no variable can. Correct it in the input.")
+    return ImportResult(config, secrets, list(log.notes))
 
 
-def _place(objects: Sequence[Found], report: Report) -> None:
-    """An object without a namespace joins the others, if they are all in one."""
+def _documents(files: Sequence[InputFile], **typing: bool) -> list[Document]:
+    return [document for file in files for document in load_documents(io.BytesIO(file.content), file.name, **typing)]
+
+
+def _plain_config(
+    objects: list[InputObject], nats: Config | None, detector: PasswordDetector, vault: Vault, log: ImportLog
+) -> Config:
+    _assign_namespaces(objects, log)
+    extractor = SecretExtractor(detector, vault, log)
+    nack_objects = [each for each in objects if is_nack_object(each)]
+    objects = extractor.extract([each for each in objects if not is_nack_object(each)])
+    log.raise_errors()
+    stacks = {}
+    for name in sorted({str(each.namespace) for each in objects}):
+        own = {key_of(each.manifest): each for each in objects if each.namespace == name}
+        stacks[name] = StackImporter(name, own, vault, log).config()
+    servers = [server for server in read_servers(nack_objects, nats, vault, log) if server.streams]
+    log.raise_errors()
+    if not (stacks or servers):
+        log.error("input", "there is nothing to import", "Give Kubernetes objects, or a server that has streams.")
+    streams = [streams_config(server.streams) for server in servers]
+    for each in streams:
+        extractor.refuse_passwords("NATS", each)
+    log.raise_errors()
+    config = _assemble(stacks, servers, streams)
+    _verify(config, servers, vault, log)
+    return config
+
+
+def _assign_namespaces(objects: Sequence[InputObject], log: ImportLog) -> None:
+    """Puts each object that has no namespace with the others, if they are all in one."""
     named = sorted({each.namespace for each in objects if each.namespace})
-    for name in (name for name in named if not is_dns_label(name)):
-        report.error("input", f"{name!r} cannot name a namespace", "Use lower-case letters, digits and hyphens.")
-    homeless = [each for each in objects if each.namespace is None]
-    unsure = [each for each in homeless if not each.is_live and not each.kind.startswith("Cluster")]
-    if unsure and len(named) > 1:
-        report.error(unsure[0].place, "it names no namespace, and the input has several", "Add `--namespace NAME`.")
-    for each in homeless:
+    for name in named:
+        if not is_dns_label(name):
+            log.error("input", f"{name!r} cannot name a namespace", "Use lower-case letters, digits and hyphens.")
+    unplaced = [each for each in objects if each.namespace is None]
+    guessed = [each for each in unplaced if not each.is_live and not each.kind.startswith("Cluster")]
+    if guessed and len(named) > 1:
+        log.error(guessed[0].place, "it names no namespace, and the input has several", "Add `--namespace NAME`.")
+    for each in unplaced:
         each.namespace = named[0] if named else "default"
-    if unsure and not all(each.manifest["apiVersion"].startswith(nack.GROUP) for each in unsure):
-        report.note("input", f"objects without a namespace went into `{unsure[0].namespace}`. `--namespace` chooses.")
+    if not all(map(is_nack_object, guessed)):
+        log.note("input", f"objects without a namespace went into `{guessed[0].namespace}`. `--namespace` chooses.")
 
 
-def _assembled(stacks: Config, servers: Sequence[Server], stores: Sequence[Config]) -> Config:
-    """One stack and one server belong together. Of more, nothing tells which uses which."""
+def _assemble(stacks: Config, servers: Sequence[ImportedServer], streams: Sequence[Config]) -> Config:
+    """Joins one stack and one server. If there are more, nothing tells which stack uses which server."""
     if len(stacks) == len(servers) == 1:
         ((name, stack),) = stacks.items()
-        return {"eventstack:stacks": {name: {"broker": servers[0].connection} | stores[0] | stack}}
+        return {"eventstack:stacks": {name: {"broker": servers[0].connection} | streams[0] | stack}}
     brokers = {
-        f"nats-{index + 1}" if index else "nats": server.connection | stores[index]
+        f"nats-{index + 1}" if index else "nats": server.connection | streams[index]
         for index, server in enumerate(servers)
     }
     return non_empty(**{"eventstack:stacks": stacks, "eventstack:brokers": brokers})
 
 
-def _verify(config: Config, servers: Sequence[Server], vault: Vault, report: Report) -> None:
-    result = checked(config, vault)
+def _verify(config: Config, servers: Sequence[ImportedServer], vault: Vault, log: ImportLog) -> None:
+    result = check_config(config, vault)
     for finding in result.findings:
         problem = finding.problem
-        if finding.severity == "warning" or problem.cause.startswith(SIZE_LIMIT):
-            report.note(format_path(problem.path), f"{problem.cause}. {problem.fix}")
+        if finding.severity == "warning" or problem.cause.startswith(SIZE_ERROR):
+            log.note(format_path(problem.path), f"{problem.cause}. {problem.fix}")
         elif finding in result.errors:
-            report.error(format_path(problem.path), problem.cause, "Correct it in the input, or `--skip` its object.")
-    report.raise_errors()
+            log.error(format_path(problem.path), problem.cause, "Correct it in the input, or `--skip` its object.")
+    log.raise_errors()
     plans = [result.plan.brokers[name] for name in config.get("eventstack:brokers", ())] or result.plan.components
     for server, plan in zip(servers, plans, strict=False):
         for change in stream_changes(server.streams, plan):
-            report.note("differs in NATS", change)
+            log.note("differs in NATS", change)

@@ -1,1 +1,1 @@
-"""Turns the objects of a Formance operator into config."""
+"""Turns the objects of Formance's operator into config. Start reading at `stack.py`."""

@@ -1,59 +1,58 @@
-"""Finds the operator's objects in YAML documents, and checks their fields."""
+"""Finds the operator's objects in the input, and checks their fields."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from eventstack.formance.crds import API_VERSION, KINDS, CrdFields
-from eventstack.importer.reader import objects_in
-from eventstack.importer.report import Report
+from eventstack.importer.inputs import RawObject, count_kinds, objects_in
+from eventstack.importer.output import ImportLog
 from eventstack.model.documents import Document
-from eventstack.model.problems import ConfigPath, Findings, did_you_mean, format_path
+from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.spec import parse
 
-_REFERRED_TO = ("Secret", "ServiceAccount")
+_CORE_KINDS = ("Secret", "ServiceAccount")
 _NO_EQUIVALENT = {"Search": "Formance has retired search, and its operator deploys nothing for it since v3.0.0"}
 
 
-class _Owner(CrdFields):
+class _OwnerFields(CrdFields):
     api_version: str = ""
     kind: str
 
 
-class _Metadata(CrdFields):
+class _MetadataFields(CrdFields):
     name: str = Field(min_length=1)
     namespace: str = ""
     labels: dict[str, str] = Field(default={})
     annotations: dict[str, str] = Field(default={})
-    owner_references: tuple[_Owner, ...] = ()
+    owner_references: tuple[_OwnerFields, ...] = ()
 
 
-class _Status(CrdFields):
+class _StatusFields(CrdFields):
     mode: str = ""
     uri: str = ""
     modules: tuple[str, ...] = ()
 
 
-class _Envelope(CrdFields):
-    metadata: _Metadata
+class _ObjectFields(CrdFields):
+    metadata: _MetadataFields
     spec: dict[str, Any] = Field(default={})
-    status: _Status = Field(default=_Status.model_construct())
+    status: _StatusFields = Field(default=_StatusFields.model_construct())
 
 
-class _Versions(CrdFields):
+class _VersionsFields(CrdFields):
     spec: dict[str, str] = Field(default={})
 
 
 @dataclass(frozen=True)
-class Resource:
+class OperatorObject:
     kind: str
-    metadata: _Metadata
+    metadata: _MetadataFields
     spec: Any = field(repr=False)
-    """The model in `KINDS`, or for Versions a mapping."""
-    status: _Status = field(repr=False)
+    """It is an instance of the model in `KINDS`, or for Versions a mapping."""
+    status: _StatusFields = field(repr=False)
     place: str
 
     @property
@@ -62,83 +61,78 @@ class Resource:
 
     @property
     def is_derived(self) -> bool:
-        """The operator made it for another object. A Stack comes to own the user's objects too."""
+        """Tells whether the operator made it for another object. A Stack does not count: it owns the user's too."""
         return _is_derived(self.metadata)
 
 
-def _is_derived(metadata: _Metadata) -> bool:
+def _is_derived(metadata: _MetadataFields) -> bool:
     return any(each.api_version == API_VERSION and each.kind != "Stack" for each in metadata.owner_references)
 
 
-def read_resources(documents: Iterable[Document], report: Report) -> list[Resource]:
+def read_operator_objects(documents: Iterable[Document], log: ImportLog) -> list[OperatorObject]:
     """Of two objects with one name the later counts, as with `kubectl apply`."""
-    found: dict[tuple[str, str, str], Resource] = {}
-    ignored: Counter[str] = Counter()
-    for document, path, data in objects_in(documents, report):
-        kind, version = data["kind"], data["apiVersion"]
-        if "formance" not in version and kind not in KINDS and (kind not in _REFERRED_TO or version != "v1"):
-            ignored[kind] += 1
-        elif resource := _resource(document, path, data, report):
-            identity = (kind, resource.metadata.namespace if kind in _REFERRED_TO else "", resource.name)
-            if identity in found and _known(found[identity].spec) != _known(resource.spec):
-                report.note(resource.place, f"it replaces {found[identity].place}.")
-            found[identity] = resource
+    found: dict[tuple[str, str, str], OperatorObject] = {}
+    ignored = []
+    for raw in objects_in(documents, log):
+        kind, version = raw.data["kind"], raw.data["apiVersion"]
+        if "formance" not in version and kind not in KINDS and (kind not in _CORE_KINDS or version != "v1"):
+            ignored.append(kind)
+        elif current := _parse_object(raw, log):
+            identity = (kind, current.metadata.namespace if kind in _CORE_KINDS else "", current.name)
+            if identity in found and _known_fields(found[identity].spec) != _known_fields(current.spec):
+                log.note(current.place, f"it replaces {found[identity].place}.")
+            found[identity] = current
     if ignored:
-        counts = ", ".join(f"{count} {kind}" for kind, count in sorted(ignored.items()))
-        report.note("input", f"objects of other kinds were left out ({counts}). A stack's `objects` can hold them.")
+        counts = count_kinds(ignored)
+        log.note("input", f"objects of other kinds were left out ({counts}). A stack's `objects` can hold them.")
     return list(found.values())
 
 
-def _known(spec: Any) -> Any:
+def _known_fields(spec: Any) -> Any:
     return spec.model_dump(include=set(type(spec).model_fields)) if isinstance(spec, BaseModel) else spec
 
 
-def _resource(document: Document, path: ConfigPath, data: Mapping[str, Any], report: Report) -> Resource | None:
-    kind, findings = data["kind"], Findings()
-    envelope = parse(_Envelope, data, findings)
-    label = f"{kind}/{envelope.metadata.name}" if envelope else kind
-    place = f"{document.source}:{document.line_of(path)}: {label}"
+def _parse_object(raw: RawObject, log: ImportLog) -> OperatorObject | None:
+    kind, place, findings = raw.data["kind"], raw.place(), Findings()
+    parsed = parse(_ObjectFields, raw.data, findings)
     spec: Any = None
-    if envelope is not None and kind not in _REFERRED_TO:
-        is_setting = kind == "Settings"
-        own_names = (envelope.metadata.name, str(envelope.spec.get("key"))) if is_setting else ()
-        if report.is_skipped(place, (kind, label, *own_names)) or not _is_supported(data, envelope, place, report):
+    if parsed is not None and kind not in _CORE_KINDS:
+        own_names = (parsed.metadata.name, str(parsed.spec.get("key"))) if kind == "Settings" else ()
+        if log.is_skipped(place, (kind, raw.label, *own_names)) or not _is_supported(raw, parsed, log):
             return None
         if kind == "Versions":
-            spec = (versions := parse(_Versions, data, findings)) and versions.spec
+            versions = parse(_VersionsFields, raw.data, findings)
+            spec = versions and versions.spec
         else:
-            spec = parse(KINDS[kind], envelope.spec, findings.at("spec"))
-    for problem in findings.errors:
-        line = document.line_of((*path, *problem.path))
-        report.error(f"{document.source}:{line}: {label}: {format_path(problem.path)}", problem.cause, problem.fix)
-    if envelope is None or findings.errors:
+            spec = parse(KINDS[kind], parsed.spec, findings.at("spec"))
+    raw.log_errors(findings.errors, log)
+    if parsed is None or findings.errors:
         return None
-    if not _is_derived(envelope.metadata):
-        for name, value in _unknown_fields(spec, envelope.spec, ""):
+    if not _is_derived(parsed.metadata):
+        for name, value in _unknown_fields(spec, parsed.spec, ""):
             # Charts and the operator's own writes leave empty fields, which to the operator are the same as none.
-            if value in (None, "", [], {}) and f"{kind}.{name}" not in report.skips:
-                report.note(place, f"the empty field `spec.{name}` is left out.")
+            if value in (None, "", [], {}) and f"{kind}.{name}" not in log.skips:
+                log.note(place, f"the empty field `spec.{name}` is left out.")
             else:
-                report.gap(place, f"the field `spec.{name}` has no equivalent", f"{kind}.{name}")
-    return Resource(kind, envelope.metadata, spec, envelope.status, place)
+                log.unsupported(place, f"the field `spec.{name}` has no equivalent", f"{kind}.{name}")
+    return OperatorObject(kind, parsed.metadata, spec, parsed.status, place)
 
 
-def _is_supported(data: Mapping[str, Any], envelope: _Envelope, place: str, report: Report) -> bool:
-    kind = data["kind"]
-    if data["apiVersion"] != API_VERSION:
-        cause = f"only {API_VERSION} can be imported, not {data['apiVersion']}"
-        report.gap(place, cause, f"{kind}/{envelope.metadata.name}")
+def _is_supported(raw: RawObject, parsed: _ObjectFields, log: ImportLog) -> bool:
+    kind, version, place = raw.data["kind"], raw.data["apiVersion"], raw.place()
+    if version != API_VERSION:
+        log.unsupported(place, f"only {API_VERSION} can be imported, not {version}", raw.label)
     elif kind in KINDS or kind == "Versions":
         return True
-    elif not _is_derived(envelope.metadata):
+    elif not _is_derived(parsed.metadata):
         guess = did_you_mean(kind, (*KINDS, "Versions"))
         hint = f" ({guess})" if guess else ""
-        report.gap(place, _NO_EQUIVALENT.get(kind, f"this kind has no equivalent{hint}"), kind)
+        log.unsupported(place, _NO_EQUIVALENT.get(kind, f"this kind has no equivalent{hint}"), kind)
     return False
 
 
 def _unknown_fields(value: Any, given: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    """Each with what was given for it, which the model does not keep."""
+    """Yields each unknown field with the value that was written, which the model does not keep."""
     if isinstance(value, tuple):
         for item, written in zip(value, given or (), strict=False):
             yield from _unknown_fields(item, written, prefix)

@@ -1,21 +1,23 @@
-"""The Settings of Deployments, Services and Jobs. Each is written as high in the config as it holds."""
+"""Writes the Settings of Deployments, Services and Jobs, each at the highest level of the config where it holds."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.importer.formance.source import Config, Source, pruned
+from eventstack.importer.formance.source import StackSource, pruned
+from eventstack.importer.lifting import take_shared
+from eventstack.importer.output import Config
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.spec.pods import WorkloadSettings
 
-Path = tuple[str, ...]
-Values = dict[Path, Any]
-"""By their place in the config of a service or Job. None is a value too: that of one without the setting."""
+KeyPath = tuple[str, ...]
+Values = dict[KeyPath, Any]
+"""Maps places in the config of a service or Job to values. None says that the setting applies but is not set."""
 
 _NOT_FOR_JOBS = ("replicas", "disruptionBudget", "serviceAnnotations")
 _LOOKS_SECRET = re.compile(r"SECRET|PASS|PWD|TOKEN|CREDENTIAL|PRIVATE|KEY(?!_SET)|DSN|HEADERS|AUTHORIZATION", re.I)
 _HOLDS_A_PASSWORD = re.compile(r"://[^/@\s]*@|password=", re.I)
-_NO_SECRET = re.compile(r"true|false|\$\(\w+\)")
+_HARMLESS_VALUE = re.compile(r"true|false|\$\(\w+\)")
 _SPREAD = [
     {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": otherwise, "matchLabelKeys": ["pod-template-hash"]}
     for key, otherwise in (
@@ -25,15 +27,16 @@ _SPREAD = [
 ]
 
 
-def add_workloads(source: Source, modules: Mapping[str, Module], config: Config) -> None:
+def add_workloads(source: StackSource, modules: Mapping[str, Module], config: Config) -> None:
     """`modules` is the plan of `config` so far, which tells the names of the Deployments and their containers."""
     services = [service for module in modules.values() for service in module.services]
-    values = {service.name: _of_service(source, service) for service in services}
-    defined = {("env", name) for service in services for name in service.spec.env}  # the stack's would lose to these
+    values = {service.name: _service_values(source, service) for service in services}
+    # A variable of the stack would lose to a module's own, so those stay below.
+    defined = {("env", name) for service in services for name in service.spec.env}
     _lift(list(values.values()), config, ("deployments",), lambda path: path not in defined)
     for name, module in modules.items():
         own = [values[service.name] for service in module.services]
-        _lift(own, config, ("modules", name), _spares_jobs if module.spec.database else bool, least=1)
+        _lift(own, config, ("modules", name), _is_ignored_by_jobs if module.spec.database else bool, least=1)
         for service in module.services:
             _lift([values[service.name]], config, ("modules", name, "services", service.key), least=1)
     _add_jobs(source, [name for name, module in modules.items() if module.spec.database], config)
@@ -43,24 +46,28 @@ def add_workloads(source: Source, modules: Mapping[str, Module], config: Config)
 
 
 def _lift(
-    members: Sequence[Values], config: Config, place: Path, may_lift: Callable[[Path], bool] = bool, least: int = 2
+    members: Sequence[Values],
+    config: Config,
+    place: KeyPath,
+    may_lift: Callable[[KeyPath], bool] = bool,
+    least: int = 2,
 ) -> None:
     """Moves to `place` each value on which all members that could have it agree, if there are `least` of them."""
     for path in dict.fromkeys(path for member in members for path in member):
         # A variable that a member lacks is one that it must not get. Other keys it lacks do not apply to it.
-        found = [member.get(path) for member in members if path in member or path[0] == "env"]
-        if found[0] is None or len(found) < least or any(value != found[0] for value in found):
-            continue
-        if may_lift(path):
+        concerned = [member for member in members if path in member or path[0] == "env"]
+        if (
+            concerned[0].get(path) is not None
+            and may_lift(path)
+            and (shared := take_shared(concerned, [path], least=least))
+        ):
             node = config
             for part in (*place, *path[:-1]):
                 node = node.setdefault(part, {})
-            node[path[-1]] = found[0]
-            for member in members:
-                member.pop(path, None)
+            node[path[-1]] = shared[path]
 
 
-def _spares_jobs(path: Path) -> bool:
+def _is_ignored_by_jobs(path: KeyPath) -> bool:
     return path[0] in _NOT_FOR_JOBS
 
 
@@ -68,7 +75,7 @@ def _has_service(service: Service) -> bool:
     return bool(service.spec.http) or any(port.service for port in service.spec.ports.values())
 
 
-def _of_service(source: Source, service: Service) -> Values:
+def _service_values(source: StackSource, service: Service) -> Values:
     settings, key = source.settings, f"deployments.{service.name}"
     container = f"{key}.containers.{service.spec.container_name or service.name}"
     grace = settings.number(f"{key}.spec.template.spec.termination-grace-period-seconds")
@@ -76,7 +83,7 @@ def _of_service(source: Source, service: Service) -> Values:
     values: Values = dict(_scaling(source, service))
     for bound in ("requests", "limits"):
         values["resources", bound] = settings.pairs(f"{container}.resource-requirements.{bound}") or None
-    values |= _of_container(source, container) | {
+    values |= _container_values(source, container) | {
         ("podAnnotations",): settings.pairs(f"{key}.spec.template.annotations") or None,
         ("terminationGracePeriodSeconds",): grace,
         ("drainSeconds",): 0 if grace is not None and grace <= drain else None,
@@ -89,41 +96,41 @@ def _of_service(source: Source, service: Service) -> Values:
     return values
 
 
-def _scaling(source: Source, service: Service) -> Iterator[tuple[Path, Any]]:
+def _scaling(source: StackSource, service: Service) -> Iterator[tuple[KeyPath, Any]]:
     settings, key = source.settings, f"deployments.{service.name}"
     if not service.spec.single:
         yield ("replicas",), settings.number(f"{key}.replicas")
         budget = settings.fields(f"{key}.pod-disruption-budget", "minAvailable", "maxUnavailable")
         yield ("disruptionBudget",), budget or None
     elif service.key == service.module and (settings.number(f"{key}.replicas") or 1) > 1:
-        source.report.note(source.modules[service.module].place, "this version is safe only as one pod, and gets one.")
+        source.log.note(source.modules[service.module].place, "this version is safe only as one pod, and gets one.")
 
 
-def _run_as(source: Source, container: str) -> Values:
+def _run_as(source: StackSource, container: str) -> Values:
     ids = source.settings.fields(f"{container}.run-as", "user", "group")
     context = {f"runAs{name.title()}": id_ for name, id_ in ids.items()}
     return {("securityContext",): context or None}
 
 
-def _of_container(source: Source, key: str) -> Values:
+def _container_values(source: StackSource, key: str) -> Values:
     values = _run_as(source, key)
     setting = source.settings.find(f"{key}.env-vars")
     for name, text in source.settings.pairs(f"{key}.env-vars").items():
         values["env", name] = text
         if setting and _is_secret(name, text):
             if "$(" in text:
-                source.report.note(setting.place, f"{name} is kept as a secret, in which `$(VAR)` does not expand.")
-            values["env", name] = source.inline_variable(setting, name, text)
+                source.log.note(setting.place, f"{name} is kept as a secret, in which `$(VAR)` does not expand.")
+            values["env", name] = source.keep_variable_secret(setting, name, text)
     return values
 
 
 def _is_secret(name: str, text: str) -> bool:
-    if not text or _NO_SECRET.fullmatch(text) or re.search(r"://\$\(\w+\):\$\(\w+\)@", text):
+    if not text or _HARMLESS_VALUE.fullmatch(text) or re.search(r"://\$\(\w+\):\$\(\w+\)@", text):
         return False
     return bool(_LOOKS_SECRET.search(name) or _HOLDS_A_PASSWORD.search(text))
 
 
-def _add_jobs(source: Source, modules: Sequence[str], config: Config) -> None:
+def _add_jobs(source: StackSource, modules: Sequence[str], config: Config) -> None:
     """The operator's Jobs are keyed by the kind of their owner: the module for a migration, or the Database."""
 
     def annotations(owner: str) -> Values:
@@ -132,7 +139,7 @@ def _add_jobs(source: Source, modules: Sequence[str], config: Config) -> None:
     if not modules:
         return
     migrations = {
-        name: _of_container(source, f"jobs.{name}.containers.migrate") | annotations(name) for name in modules
+        name: _container_values(source, f"jobs.{name}.containers.migrate") | annotations(name) for name in modules
     }
     creation = _run_as(source, "jobs.database.containers.create-database") | annotations("database")
     selector: Values = {("nodeSelector",): source.settings.pairs("jobs.nodeSelector") or None}
@@ -144,7 +151,7 @@ def _add_jobs(source: Source, modules: Sequence[str], config: Config) -> None:
         metadata={"annotations": creation.get(("podAnnotations",))},
         spec={"securityContext": creation.get(("securityContext",))},
     )
-    if template and "awsServiceAccount" not in config:  # with it there is no such Job
+    if template and "awsServiceAccount" not in config:  # With that account there is no such Job.
         _add_patch(config, "Job", "create-database", {"spec": {"template": template}})
 
 

@@ -1,12 +1,12 @@
 """Finds the keys of ConfigMaps and Secrets that a pod uses, and reads their values."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
-from eventstack.model.kubernetes.workloads import pod_spec
+from eventstack.model.kubernetes.workloads import containers_of, pod_spec
 from eventstack.model.opaque import Opaque
 from eventstack.model.problems import EventstackError, choose_from
 from eventstack.model.sensitive import as_bytes, as_text
@@ -64,19 +64,23 @@ def keys_used_by(workload: Manifest) -> list[UsedKeys]:
     return list(dict.fromkeys(used for used in _used_keys(pod_spec(workload)) if isinstance(used.name, str)))
 
 
+def value_sources(pod: Manifest) -> Iterator[Manifest]:
+    """Yields each mapping in a pod's `spec` that may name a ConfigMap or a Secret."""
+    for container in containers_of(pod):
+        yield from (entry.get("valueFrom") or {} for entry in container.get("env", ()))
+    for container in containers_of(pod):
+        yield from container.get("envFrom", ())
+    yield from pod.get("volumes", ())
+    for volume in pod.get("volumes", ()):
+        yield from volume.get("projected", {}).get("sources", ())
+
+
 def _data_of(manifest: Manifest) -> dict[str, Any]:
     return {**(manifest.get("data") or {}), **(manifest.get("binaryData") or {})}
 
 
-def _used_keys(pod: Mapping[str, Any]) -> Iterator[UsedKeys]:
-    containers = [*pod.get("initContainers", ()), *pod["containers"]]
-    sources = [
-        *(entry.get("valueFrom") or {} for container in containers for entry in container.get("env", ())),
-        *(entry for container in containers for entry in container.get("envFrom", ())),
-        *pod.get("volumes", ()),
-        *(source for volume in pod.get("volumes", ()) for source in volume.get("projected", {}).get("sources", ())),
-    ]
-    for source in sources:
+def _used_keys(pod: Manifest) -> Iterator[UsedKeys]:
+    for source in value_sources(pod):
         for field, reference in source.items():
             if field in _REFERENCE_FIELDS:
                 items = [reference] if "key" in reference else reference.get("items")

@@ -17,6 +17,10 @@ def pod_spec(manifest: Manifest) -> dict[str, Any]:
     return found
 
 
+def containers_of(pod: Manifest) -> list[Manifest]:
+    return [*pod.get("initContainers", ()), *pod["containers"]]
+
+
 def container_statuses(pod: Manifest) -> list[Manifest]:
     return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
 

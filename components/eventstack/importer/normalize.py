@@ -1,18 +1,16 @@
-"""Takes out of an object what the API server and its controllers put in, so that two can be compared."""
+"""Removes from an object what the API server and its controllers added, so that two objects can be compared."""
 
 import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from eventstack.importer.shapes import type_of
 from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.defaults import POD_DEFAULTS, PROBES, SPEC_DEFAULTS, strip_defaults
 from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.kubernetes.workloads import containers_of
 from eventstack.stack.modules.images import split_image
 
-Json = dict[str, Any]
-
-_RECORDED = (
+_CONTROLLER_KEYS = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "kapp.k14s.io/original",
     "objectset.rio.cattle.io/applied",
@@ -29,8 +27,8 @@ _RECORDED = (
     "cloud.google.com/neg-status",
     "ingress.kubernetes.io/backends",
 )
-_OF_A_JOB = ("controller-uid", "job-name")
-_PODS = {
+_JOB_LABELS = ("controller-uid", "job-name")
+_TEMPLATE_PATHS = {
     **dict.fromkeys(("apps/v1 Deployment", "apps/v1 StatefulSet", "apps/v1 DaemonSet"), ("spec", "template")),
     "batch/v1 Job": ("spec", "template"),
     "batch/v1 CronJob": ("spec", "jobTemplate", "spec", "template"),
@@ -38,19 +36,19 @@ _PODS = {
 }
 
 
-def template_of(manifest: Manifest) -> Json | None:
-    """The part with a pod's `metadata` and `spec`."""
-    path = _PODS.get(type_of(manifest))
+def type_of(manifest: Manifest) -> str:
+    return f"{manifest['apiVersion']} {manifest['kind']}"
+
+
+def template_of(manifest: Manifest) -> Manifest | None:
+    """Returns the part that has a pod's `metadata` and `spec`, or None for a kind without pods."""
+    path = _TEMPLATE_PATHS.get(type_of(manifest))
     return None if path is None else dig(manifest, *path)
 
 
-def containers_of(pod: Json) -> list[Json]:
-    return [*pod.get("initContainers", ()), *pod["containers"]]
-
-
-def metadata_in(manifest: Manifest) -> Iterator[Json]:
-    """The object's own, and its templates'."""
-    parts = [manifest, *([template] if (template := template_of(manifest)) not in (None, manifest) else [])]
+def metadata_in(manifest: Manifest) -> Iterator[Manifest]:
+    """Yields the object's own metadata, and that of its templates."""
+    parts = [manifest] if manifest["kind"] == "Pod" else [manifest, template_of(manifest)]
     if type_of(manifest) == "batch/v1 CronJob":
         parts.append(manifest["spec"]["jobTemplate"])
     if type_of(manifest) == "apps/v1 StatefulSet":
@@ -58,39 +56,39 @@ def metadata_in(manifest: Manifest) -> Iterator[Json]:
     return (part["metadata"] for part in parts if part and "metadata" in part)
 
 
-def drop_marks(metadata: Json, is_dropped: Callable[[str], bool]) -> None:
+def drop_metadata_keys(metadata: Manifest, is_dropped: Callable[[str], bool]) -> None:
     for group in ("labels", "annotations"):
         kept = {key: value for key, value in metadata.pop(group, {}).items() if not is_dropped(key)}
         metadata |= {group: kept} if kept else {}
 
 
-def usual_pull_policy(image: str) -> str:
+def default_pull_policy(image: str) -> str:
     _, tag, digest = split_image(image)
     return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
 
 
 def without_defaults(original: Manifest) -> Manifest:
-    """Also without its namespace."""
+    """Returns a copy without defaults, status, the controllers' own labels and annotations, and the namespace."""
     manifest = copy.deepcopy({key: value for key, value in original.items() if key != "status"})
-    if fix := _FIXES.get(type_of(manifest)):
-        fix(manifest)
+    if normalize := _NORMALIZERS.get(type_of(manifest)):
+        normalize(manifest)
     manifest["metadata"] = {key: original["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
     for metadata in metadata_in(manifest):
-        drop_marks(metadata, lambda key: key.startswith(_RECORDED) or key in _OF_A_JOB)
+        drop_metadata_keys(metadata, lambda key: key.startswith(_CONTROLLER_KEYS) or key in _JOB_LABELS)
     if template := template_of(manifest):
-        _tidy_pod(template["spec"])
+        _normalize_pod(template["spec"])
         strip_defaults(template, {"spec": POD_DEFAULTS})
     if defaults := SPEC_DEFAULTS.get(type_of(manifest)):
         strip_defaults(manifest.get("spec"), defaults)
     return manifest
 
 
-def _tidy_pod(pod: Json) -> None:
+def _normalize_pod(pod: Manifest) -> None:
     if account := pod.pop("serviceAccount", None):
         pod.setdefault("serviceAccountName", account)
     for container in containers_of(pod):
         image = container["image"]
-        if container.get("imagePullPolicy") in ("", usual_pull_policy(image)):
+        if container.get("imagePullPolicy") in ("", default_pull_policy(image)):
             del container["imagePullPolicy"]
         if not any(split_image(image)[1:]):
             container["image"] = f"{image}:latest"
@@ -102,7 +100,7 @@ def _tidy_pod(pod: Json) -> None:
                 request["port"] = numbers.get(request["port"], request["port"])
 
 
-def _service(service: Manifest) -> None:
+def _normalize_service(service: Manifest) -> None:
     spec = service["spec"]
     if "uid" in service["metadata"]:
         assigned = ["clusterIPs", "healthCheckNodePort"]
@@ -115,7 +113,7 @@ def _service(service: Manifest) -> None:
             del port["targetPort"]
 
 
-def _job(job: Manifest) -> None:
+def _normalize_job(job: Manifest) -> None:
     spec = job["spec"]
     if not spec.get("manualSelector"):
         spec.pop("selector", None)
@@ -123,23 +121,23 @@ def _job(job: Manifest) -> None:
         del spec["completions"], spec["parallelism"]
 
 
-def _claim(claim: Manifest) -> None:
+def _normalize_claim(claim: Manifest) -> None:
     if annotation(claim, "pv.kubernetes.io/bound-by-controller"):
         claim["spec"].pop("volumeName", None)
 
 
-def _stateful_set(manifest: Manifest) -> None:
+def _normalize_stateful_set(manifest: Manifest) -> None:
     for template in manifest["spec"].get("volumeClaimTemplates", ()):
         template.pop("status", None)
 
 
-def cpu_metric(percent: Any) -> Json:
+def cpu_metric(percent: Any) -> Manifest:
     target = {"type": "Utilization", "averageUtilization": percent}
     return {"type": "Resource", "resource": {"name": "cpu", "target": target}}
 
 
-def _scaler(scaler: Manifest) -> None:
-    """The server gives one object in either version. Only what the first keeps in annotations is not converted."""
+def _normalize_autoscaler(scaler: Manifest) -> None:
+    """Converts v1 to v2, as the server would, unless v1 keeps further metrics or behaviour in annotations."""
     further = [f"autoscaling.alpha.kubernetes.io/{key}" for key in ("metrics", "behavior")]
     if not any(annotation(scaler, key) for key in further):
         scaler["apiVersion"] = "autoscaling/v2"
@@ -147,17 +145,17 @@ def _scaler(scaler: Manifest) -> None:
         scaler["spec"]["metrics"] = scaler["spec"].get("metrics") or [cpu_metric(percent)]
 
 
-def _secret(secret: Manifest) -> None:
+def _normalize_secret(secret: Manifest) -> None:
     if secret.get("type") == "Opaque":
         del secret["type"]
 
 
-_FIXES = {
-    "v1 Service": _service,
-    "v1 Secret": _secret,
-    "v1 PersistentVolumeClaim": _claim,
-    "batch/v1 Job": _job,
-    "apps/v1 StatefulSet": _stateful_set,
-    "autoscaling/v1 HorizontalPodAutoscaler": _scaler,
-    "autoscaling/v2 HorizontalPodAutoscaler": _scaler,
+_NORMALIZERS = {
+    "v1 Service": _normalize_service,
+    "v1 Secret": _normalize_secret,
+    "v1 PersistentVolumeClaim": _normalize_claim,
+    "batch/v1 Job": _normalize_job,
+    "apps/v1 StatefulSet": _normalize_stateful_set,
+    "autoscaling/v1 HorizontalPodAutoscaler": _normalize_autoscaler,
+    "autoscaling/v2 HorizontalPodAutoscaler": _normalize_autoscaler,
 }
