@@ -77,8 +77,8 @@ from .api.specs import Urls as Urls
 from .api.specs import Verbatim as Verbatim
 from .api.specs import WorkloadSettings as WorkloadSettings
 from .api.stack import StackComponent as StackComponent
-from .engine.guard.loss_guard import LossGuard as LossGuard
 from .engine.kubernetes import KubernetesProvider as KubernetesProvider
+from .engine.loss_guard import LossGuard as LossGuard
 from .model.opaque import concat as concat
 from .model.opaque import derive as derive
 from .model.spec import Spec as Spec

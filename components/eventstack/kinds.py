@@ -32,9 +32,9 @@ DYNAMIC_KINDS = {
         "broker.nats.status:read_stream",
     ),
     "Generated": _Parts("stack.generated:KIND", "stack.kinds.generated.handler:GeneratedHandler"),
-    "Guard": _Parts("engine.guard.kind:KIND", "engine.guard.handler:GuardHandler"),
-    "Inventory": _Parts("engine.guard.inventory.kind:KIND", "engine.guard.inventory.handler:InventoryHandler"),
-    "Keeper": _Parts("objects.keeper.kind:KIND", "objects.keeper.handler:KeeperHandler"),
+    "Guard": _Parts("guard.resources:GUARD", "guard.resources:GuardHandler"),
+    "Inventory": _Parts("guard.resources:INVENTORY", "guard.resources:InventoryHandler"),
+    "Keeper": _Parts("objects.keeper:KIND", "objects.keeper:KeeperHandler"),
     "Listeners": _Parts(
         "emqx.kind:LISTENERS",
         "emqx.kinds.listeners.handler:ListenersHandler",
@@ -58,7 +58,7 @@ DYNAMIC_KINDS = {
 }
 
 # These Kubernetes objects hold data, so the guard asks a handler about them.
-_OBJECT_HANDLERS = {"PersistentVolumeClaim": "objects.handler:ObjectHandler"}
+_OBJECT_HANDLERS = {"PersistentVolumeClaim": "objects.handler:ClaimHandler"}
 _OBJECT_KIND = "objects.plan:object_kind"
 _OBJECT_STATUS = "objects.status:object_status"
 _OBJECT_STATUS_BY_TYPE = {

@@ -4,9 +4,7 @@ Users' state holds this module's path and these class names, and every `refresh`
 module never moves, and a kind is never renamed or removed. Its code can move freely.
 """
 
-from eventstack.engine.provider import Provider
+from eventstack.engine.provider import provider_class
 from eventstack.kinds import DYNAMIC_KINDS
 
-globals().update(
-    {f"{name}Provider": type(f"{name}Provider", (Provider,), {"__module__": __name__}) for name in DYNAMIC_KINDS}
-)
+globals().update({f"{name}Provider": provider_class(name) for name in DYNAMIC_KINDS})

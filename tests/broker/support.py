@@ -4,19 +4,17 @@ import asyncio
 import base64
 import copy
 import json
+import re
 
 import nats
 import pytest
 
-from eventstack.broker.nats import declarations
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.nats import connection
-from eventstack.engine.guard import lists
-from eventstack.engine.guard.handler import GuardHandler
-from eventstack.engine.guard.inventory.handler import InventoryHandler
-from eventstack.guard import consent
 from eventstack.kinds import handler_class
+from eventstack.model.handler import RunMemory
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import evaluate
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT
 from eventstack.model.problems import EventstackError, Findings
@@ -104,9 +102,15 @@ class Nats:
 
 
 def new_provider_process():
+    """Returns the memory of a new run."""
     connection.close_connections()
-    declarations.current = declarations.Declarations()
-    consent.current, lists.seen = consent.Consent(), lists.Seen()
+    return RunMemory()
+
+
+def reported_losses(text):
+    """The losses in the documented lines of a run's output, each with whether it was allowed."""
+    lines = re.findall(r"\bloss (allowed|refused): (.+?): (.+?)\s*$", text, re.MULTILINE)
+    return {Loss(name, effect): verdict == "allowed" for verdict, name, effect in lines}
 
 
 class Driver:
@@ -115,28 +119,33 @@ class Driver:
     def __init__(self, url, owner="shop/test", **connection_keys):
         self.server = {"url": url, **connection_keys}
         self.owner, self.state, self._inventory, self._guard = owner, {}, {}, {}
-        self._handlers = {}
+        self._kinds, self.run = {}, RunMemory()
+
+    def call(self, kind, method, *props):
+        """Calls a handler as the provider does, within the latest run."""
+        handler = handler_class(kind)(self.run)
+        return getattr(handler, method)(*map(handler.properties.load, props))
 
     def up(self, streams, allow=(), *, preview=False, **keys):
         """Gives the operation on each stream or consumer that changes."""
-        new_provider_process()
-        consent.current.names.update(allow)
+        self.run = new_provider_process()
+        self.run.allow_loss.update(allow)
         state = copy.deepcopy(self.state) if preview else self.state
         old_inputs = self._refresh(state)
         (wanted, guard), steps = self.plan(streams, **keys), {}
-        inventory = InventoryHandler().check(self._inventory, copy.deepcopy(guard))
+        inventory = self.call("Inventory", "check", self._inventory, copy.deepcopy(guard))
         self._inventory = self._inventory if preview else inventory
         for key, props in wanted.items():
-            handler = self._handlers[key]
-            news = handler.check(old_inputs.get(key, {}), props)
-            if step := self._step(handler, state, key, news, preview):
+            kind = self._kinds[key]
+            news = self.call(kind, "check", old_inputs.get(key, {}), props)
+            if step := self._step(kind, state, key, news, preview):
                 steps[key] = step
-        guard = GuardHandler().check(self._guard, guard)
-        self._guard = self._guard if preview else GuardHandler().update(self._guard, guard)
+        guard = self.call("Guard", "check", self._guard, guard)
+        self._guard = self._guard if preview else self.call("Guard", "update", self._guard, guard)
         for key in sorted(state.keys() - wanted.keys(), reverse=True):
             steps[key] = "delete"
             if not preview:
-                self._handlers[key].delete(state[key])
+                self.call(self._kinds[key], "delete", state[key])
                 del state[key]
         return steps
 
@@ -144,30 +153,32 @@ class Driver:
         return self.up(streams, allow, preview=True, **keys)
 
     def destroy(self):
-        new_provider_process()
+        self.run = new_provider_process()
         self._refresh(self.state)
-        GuardHandler().delete(self._guard)
+        self.call("Guard", "delete", self._guard)
         for key in sorted(self.state, reverse=True):
-            self._handlers[key].delete(self.state.pop(key))
+            self.call(self._kinds[key], "delete", self.state.pop(key))
 
     def _refresh(self, state):
         inputs = {}
         for key in list(state):
-            if (found := self._handlers[key].read(key, state[key])) is None:
+            if (found := self.call(self._kinds[key], "read", state[key])) is None:
                 del state[key]
             else:
-                state[key] = found.outs
-                inputs[key] = {name: value for name, value in found.outs.items() if name not in ("claim", "created")}
+                state[key] = found.outputs
+                inputs[key] = {name: value for name, value in found.outputs.items() if name not in ("claim", "created")}
         return inputs
 
-    def _step(self, handler, state, key, news, preview):
-        diff = handler.diff(state[key], news) if key in state else None
+    def _step(self, kind, state, key, news, preview):
+        diff = self.call(kind, "diff", state[key], news) if key in state else None
         step = "create" if diff is None else "replace" if diff.replaces else "update" if diff.changes else None
         if step and not preview:
             if step == "replace":
-                handler.delete(state[key])
+                self.call(kind, "delete", state[key])
                 del state[key]
-            state[key] = handler.update(state[key], news) if step == "update" else handler.create(news)[1]
+            state[key] = (
+                self.call(kind, "update", state[key], news) if step == "update" else self.call(kind, "create", news)[1]
+            )
         return step
 
     def plan(self, streams, **keys):
@@ -178,7 +189,7 @@ class Driver:
         findings.raise_errors()
         supplied = {ENVIRONMENT: self.owner, COMPONENT: "BrokerComponent/b", CLUSTER: {}}
         entries = [entry for entry in plan.resources if "stream" in entry.inputs]
-        self._handlers |= {entry.name: handler_class(entry.kind.name)() for entry in entries}
+        self._kinds |= {entry.name: entry.kind.name for entry in entries}
         inputs, context = evaluate(
             [{entry.name: entry.inputs for entry in entries}, plan.context],
             lambda leaf: supplied.get(leaf, leaf.label),

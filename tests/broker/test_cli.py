@@ -6,7 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from eventstack.guard.consent import VARIABLE, Loss, reported_losses
+from eventstack.guard.consent import reported_losses
+from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
+from eventstack.model.loss import Loss
 from tests.broker.support import Nats
 
 STEP_EVENTS = ("resourcePreEvent", "resOutputsEvent")
@@ -79,9 +81,9 @@ def test_repair_replacement_loss_and_destroy(deployment, url, server, name):
     assert server.info(b) is None
 
     refused = p.destroy(check=False)
-    assert refused.code and f"{VARIABLE}={c}" in refused.text and "Traceback" not in refused.text
+    assert refused.code and f"{ALLOW_LOSS_VARIABLE}={c}" in refused.text and "Traceback" not in refused.text
     assert server.consumers(a) == server.consumers(c) == ["r"]
-    p.destroy(env={VARIABLE: c})
+    p.destroy(env={ALLOW_LOSS_VARIABLE: c})
     assert (server.info(a), server.info(c), p.resources()) == (None, None, [])
 
 

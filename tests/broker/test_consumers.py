@@ -3,7 +3,8 @@
 import pytest
 
 from eventstack.broker.nats.consumer.handler import ConsumerHandler
-from eventstack.guard.consent import Loss, reported_losses
+from eventstack.guard.consent import reported_losses
+from eventstack.model.loss import Loss
 from tests.broker.support import Driver, on_both, refusal
 
 

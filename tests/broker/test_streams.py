@@ -5,7 +5,9 @@ import time
 import pytest
 
 from eventstack.broker.nats.stream.handler import StreamHandler
-from eventstack.guard.consent import VARIABLE, Loss, reported_losses
+from eventstack.guard.consent import reported_losses
+from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
+from eventstack.model.loss import Loss
 from tests.broker.support import Driver, Nats, new_provider_process, on_both, on_old, refusal
 from tests.support import wait_until
 
@@ -165,8 +167,8 @@ def test_delete_looks_again_and_destroy_takes_consent_from_the_environment(drive
     server.publish(name)
     new_provider_process()
     assert f"deletes stream {name}, 1 message\n" in refusal(StreamHandler().delete, driver.state[name])
-    assert f"{VARIABLE}={name}" in refusal(driver.destroy)
-    monkeypatch.setenv(VARIABLE, f"other, {name}")
+    assert f"{ALLOW_LOSS_VARIABLE}={name}" in refusal(driver.destroy)
+    monkeypatch.setenv(ALLOW_LOSS_VARIABLE, f"other, {name}")
     driver.destroy()
     assert server.info(name) is None
 

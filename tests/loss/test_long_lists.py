@@ -2,16 +2,15 @@
 
 import pulumi
 
-from eventstack.engine.guard.handler import GuardHandler
-from eventstack.engine.guard.inventory.handler import InventoryHandler
-from eventstack.engine.guard.packing import FEWEST_ITEMS, packed
+from eventstack.guard.inventory import PACKED_FROM, GuardProperties, packed
+from eventstack.guard.resources import GuardHandler, InventoryHandler
 from tests.broker.support import Nats
 
-ITEMS = {f"Stream s{n}": {"stream": f"s{n}"} for n in range(FEWEST_ITEMS)}
+ITEMS = {f"Stream s{n}": {"stream": f"s{n}"} for n in range(PACKED_FROM)}
 
 
 def test_the_tree_of_an_earlier_release_is_no_change():
-    olds, news = ({"components": {"b": each}} for each in ({"items": ITEMS}, packed({"items": ITEMS})))
+    olds, news = (GuardProperties(components={"b": each}) for each in ({"items": ITEMS}, packed({"items": ITEMS})))
     assert olds != news
     assert not any(handler.diff(olds, news).changes for handler in (InventoryHandler(), GuardHandler()))
 
@@ -23,7 +22,7 @@ def test_a_list_with_an_output_stays_a_tree():
 
 def test_a_removal_and_a_destroy_are_refused(project, start_nats):
     url = start_nats().url
-    streams = {f"s{n}": {"storage": "memory"} for n in range(FEWEST_ITEMS + 1)}
+    streams = {f"s{n}": {"storage": "memory"} for n in range(PACKED_FROM + 1)}
     deployment = project({"brokers": {"b": {"url": url, "streams": streams}}})
     deployment.up()
     [inventory] = (each for each in deployment.resources() if each["type"].endswith(":Inventory"))
@@ -33,4 +32,4 @@ def test_a_removal_and_a_destroy_are_refused(project, start_nats):
         del deployment.config["brokers"]["b"]["streams"]["s7"]
         for refused in (deployment.preview(check=False), deployment.destroy(check=False)):
             assert "deletes stream s7, 3 messages" in refused.text
-        assert len(server.api("STREAM.NAMES")["streams"]) == FEWEST_ITEMS + 1
+        assert len(server.api("STREAM.NAMES")["streams"]) == PACKED_FROM + 1

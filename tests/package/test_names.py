@@ -5,8 +5,8 @@ import sys
 
 import eventstack
 from eventstack import providers
-from eventstack.engine.provider import Handler
 from eventstack.kinds import handler_class, kind_of
+from eventstack.model.handler import Handler
 
 PINNED = (
     "Guard",

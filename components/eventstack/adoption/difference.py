@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from eventstack.guard.consent import Loss
 from eventstack.model.differences import FieldChange, FieldPath, Hidden, differences, dig, key_part
 from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.defaults import POD_DEFAULTS, SPEC_DEFAULTS, strip_defaults
 from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import Opaque
 from eventstack.model.wording import listed
 

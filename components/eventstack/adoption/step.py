@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from eventstack.guard.consent import Loss
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.loss import Loss
 from eventstack.model.plan import CLUSTER, COMPONENT, GIVEN, OWNER, Inputs, Plan, Planned
 from eventstack.objects.kind import ObjectKind
 

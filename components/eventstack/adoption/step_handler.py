@@ -3,19 +3,24 @@
 from collections.abc import Iterable
 from functools import partial
 
-import pulumi
-from pulumi import dynamic
-
 from eventstack.adoption import originals
 from eventstack.adoption.former import helm_release_of
 from eventstack.adoption.owners import helm
 from eventstack.adoption.taking import taking_patch
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, retry_on_conflict
-from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.guard.consent import Loss, require_consent
+from eventstack.guard.checks import require_consent
 from eventstack.model.adoption import HANDED_BACK, handed_back_error
+from eventstack.model.handler import (
+    Assessment,
+    Diff,
+    GuardedChange,
+    Handler,
+    Props,
+    has_unknowns,
+)
 from eventstack.model.kubernetes.manifests import ObjectId
 from eventstack.model.kubernetes.ownership import is_half_taken, rival
+from eventstack.model.loss import Loss
 from eventstack.model.problems import EventstackError
 
 _NAME = "adoption"
@@ -28,12 +33,12 @@ class AdoptionHandler(Handler):
         if olds.get(HANDED_BACK) and news["takes"]:
             raise handed_back_error(news["component"])
         losses = (Loss(name, effect, "object", advice=advice) for name, effect, advice in news["losses"])
-        require_consent(news["component"], losses)
+        require_consent(self.run, news["component"], losses)
         return news
 
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+    def diff(self, olds: Props, news: Props) -> Diff:
         # A refresh passes the stored inputs, which in formats 1 and 2 only name a Dapr Service.
-        return dynamic.DiffResult(changes=bool(news.get("takes")))
+        return Diff(changes=bool(news.get("takes")))
 
     def create(self, props: Props) -> tuple[str, Props]:
         if props["takes"]:
@@ -46,18 +51,18 @@ class AdoptionHandler(Handler):
                 retry_on_conflict(partial(_take, cluster, each, props["owner"]))
         return _NAME, props
 
-    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+    def assets(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
         return [(_NAME, _NAME)]
 
-    def held(self, holding: Holding) -> list[Loss]:
-        was, staying = holding.was, holding.wanted["objects"] if holding.wanted else ()
+    def assess(self, change: GuardedChange) -> Assessment:
+        was, staying = change.was, change.wanted["objects"] if change.wanted else ()
         leaving = [ObjectId(*each) for each in was["objects"] if each not in staying]
-        settings = holding.context.get("cluster", was.get("cluster"))
-        for identity in () if pulumi.contains_unknowns(settings) else leaving:
+        settings = change.context.get("cluster", was.get("cluster"))
+        for identity in () if has_unknowns(settings) else leaving:
             if (live := cluster_from(settings).get(identity)) and is_half_taken(live, was["owner"]):
                 effect = f"deletes what an unfinished adoption has taken over, such as {identity}"
-                return [Loss(_NAME, effect, _NAME, advice=_ADVICE)]
-        return []
+                return Assessment([Loss(_NAME, effect, _NAME, advice=_ADVICE)])
+        return Assessment()
 
 
 def _take(cluster: Cluster, take: Props, owner: str) -> None:

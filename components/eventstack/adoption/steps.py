@@ -14,12 +14,12 @@ from eventstack.adoption.immutable import refuse_immutable
 from eventstack.adoption.step import AnyPlan, with_adoption
 from eventstack.adoption.taking import content_of, once_applied
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.guard.consent import Loss
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import Hidden, shown
 from eventstack.model.kubernetes.manifests import Manifest, identify, merge_patch
 from eventstack.model.kubernetes.used_keys import to_base64
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import derive, leaves, substitute
 from eventstack.model.plan import OutputOf, Planned
 from eventstack.model.problems import format_path

@@ -10,7 +10,7 @@ from eventstack.broker.observe import observe_broker
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.engine.component import Component
-from eventstack.engine.guard.loss_guard import LossGuard
+from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath
 from eventstack.model.spec import require

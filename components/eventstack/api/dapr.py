@@ -12,7 +12,7 @@ from eventstack.dapr.spec import DaprSpec
 from eventstack.dapr.workloads import makes_pods
 from eventstack.engine import sdk
 from eventstack.engine.component import Component
-from eventstack.engine.guard.loss_guard import LossGuard
+from eventstack.engine.loss_guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import Given

@@ -10,7 +10,7 @@ from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.engine import sdk
 from eventstack.engine.component import Component
-from eventstack.engine.guard.loss_guard import LossGuard
+from eventstack.engine.loss_guard import LossGuard
 from eventstack.engine.namespaces import require_namespaces
 from eventstack.engine.sources import unknown
 from eventstack.model.emqx import Listener

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change
 from eventstack.model.kind import Kind
+from eventstack.model.loss import Loss
 from eventstack.model.plan import Inputs
 from eventstack.model.properties import Properties
 

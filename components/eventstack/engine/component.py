@@ -14,15 +14,15 @@ from eventstack.adoption.steps import with_adoption_steps
 from eventstack.clients.kubernetes.cluster import Cluster, connect
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.engine import sdk
-from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, configured_settings
+from eventstack.engine.loss_guard import LossGuard
 from eventstack.engine.registrar import Registrar
 from eventstack.engine.sources import Sources
 from eventstack.model.kubernetes.manifests import identify
-from eventstack.model.owner import environment_mark
+from eventstack.model.owner import Owner, environment_mark, with_title
 from eventstack.model.plan import Inputs, Plan, Planned
 from eventstack.model.problems import ConfigError, ConfigPath, EventstackError, Findings
-from eventstack.objects.keeper.kind import with_keeper
+from eventstack.objects.keeper import with_keeper
 
 _LISTINGS_IN_FLIGHT = 8
 
@@ -61,10 +61,11 @@ class Component(pulumi.ComponentResource):
         sdk.end_quietly_when_interrupted()
         self.first_name, self.former_names = (*renamed_from, name)[0], former_names
         self.component_name, self.title = name, f"{kind}/{name}"
-        self.environment = environment_mark(pulumi.get_organization(), pulumi.get_project(), pulumi.get_stack())
-        self.owner = f"{self.environment}/{self.title}"
         self.findings = Findings(config_path or (name,))
         self.guard, self._has_own_guard = guard or LossGuard(), guard is None
+        mark = environment_mark(pulumi.get_organization(), pulumi.get_project(), pulumi.get_stack())
+        self.environment = Owner(mark, self.guard.renames)
+        self.owner = with_title(self.environment, self.title)
         self.guard.allow_loss |= {allow_loss} if isinstance(allow_loss, str) else set(allow_loss)
         self.guard.note_names(self, [f"{kind}/{each}" for each in former_names])
         self.sources, self.registrar = Sources(self), Registrar(self, after)
@@ -121,6 +122,12 @@ class Component(pulumi.ComponentResource):
             return None
         settings = sdk.wait_for(self.cluster_input) if self.cluster_input else {}
         return None if settings is pulumi.UNKNOWN else connect(ClusterSettings(**settings))
+
+    def reveal(self, tree: Any, findings: Findings) -> Any:
+        self.sources.check_references(tree, findings)
+        findings.raise_errors()
+        value = self.sources.reveal(tree)
+        return None if value is pulumi.UNKNOWN else value
 
     def vetted(self, plan: Plan, absent_namespace: str | None = None) -> Plan:
         """Shows each entry the live object that has its name, from one listing for each kind and namespace."""

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
-from eventstack import providers
 from eventstack.engine.applying import Rollouts, with_way_cleared
 from eventstack.engine.kubernetes import plugin_version
 from eventstack.engine.outputs import progress
+from eventstack.engine.provider import provider_class
+from eventstack.engine.replacement import with_replacement_prepared
 from eventstack.model.kind import OWN_TYPE, Kind
 from eventstack.model.opaque import Opaque, substitute
 from eventstack.model.plan import GIVEN, KEEPER, Inputs, Planned
@@ -28,7 +29,7 @@ def _dynamic_class(name: str) -> Any:
 def new_resource(kind: Kind, name: str, inputs: Inputs, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
     run = progress()
     if kind.type.startswith(OWN_TYPE):
-        provider = getattr(providers, f"{kind.name}Provider")()
+        provider = provider_class(kind.name)()
         inputs = inputs | {"receipt": run.receipt()} if run else inputs
         resource: pulumi.CustomResource = _dynamic_class(kind.name)(provider, name, inputs, opts)
     else:
@@ -92,6 +93,8 @@ class Registrar:
             self.last.pop(key, None)
         after = after or [*component.prerequisites, *filter(None, [component.guard.inventory])]
         after += component.guard.groups.elsewhere(component, entry.after_groups)
+        if entry.may_be_replaced and component.cluster:
+            inputs = with_replacement_prepared(component.cluster, inputs, after)
         holder, aliases = component.component_name, entry.former_logical_names(component.former_names)
         if entry.key == KEEPER:  # older engines do not follow an alias in `deleted_with`, and write an invalid state
             holder, aliases = component.first_name, []

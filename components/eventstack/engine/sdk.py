@@ -84,7 +84,7 @@ def config_under(prefix: str) -> dict[str, str]:
     return {key: text for key, text in everything.items() if key.startswith(prefix)}
 
 
-def tell_engine(message: str, severity: str = "warning") -> None:
+def log_to_engine(message: str, severity: str) -> None:
     """For a dynamic provider. There, `pulumi.log` only prints, so a preview would not count or list a warning."""
     import grpc  # type: ignore[import-untyped, unused-ignore]
 
@@ -94,7 +94,7 @@ def tell_engine(message: str, severity: str = "warning") -> None:
         with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
             _private("proto.engine_pb2_grpc:EngineStub")(channel).Log(request)
     else:
-        print(f"{severity}: {message}", file=sys.stderr)
+        print(f"{severity.lower()}: {message}", file=sys.stderr)
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.observer import LiveComponent
-from eventstack.guard.consent import REPAIR_VARIABLE
+from eventstack.guard.checks import REPAIR_VARIABLE
 from eventstack.kinds import kind_of
 from eventstack.model.opaque import substitute
 from eventstack.model.owner import environment_mark

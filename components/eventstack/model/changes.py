@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from eventstack.guard.consent import Loss
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import FieldChange, dig, inline
+from eventstack.model.loss import Loss
 from eventstack.model.plan import Inputs
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.loss import Loss
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.wording import listed
@@ -32,6 +32,9 @@ class Kind:
     """Whether it is made before its component's Kubernetes objects, and deleted after them."""
     takes_consent: ClassVar[bool] = False
     """Whether its handler refuses losses, and so has to be told this run's consent."""
+
+    locating_keys: ClassVar[tuple[str, ...]] = ()
+    """The inputs that find it live, for a kind that has an owner mark and is no Kubernetes object."""
 
     @property
     def type(self) -> str:
@@ -73,6 +76,10 @@ class Kind:
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         """The entry to register, given that its manifest's name is taken by `live`."""
         return entry
+
+    def why_not_hand_back(self, inputs: Inputs, original: Inputs, live: Inputs) -> str | None:
+        """Gives this resource's objection to `takeover undo` turning the object `live` back into `original`."""
+        return None
 
     def stored(self, inputs: Inputs) -> Inputs:
         """The inputs as Pulumi gets them."""

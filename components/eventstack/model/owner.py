@@ -5,25 +5,70 @@ A component's mark goes on with its title. After a rename, the former marks coun
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator
 
 from eventstack.model.spec import satisfying
 
 _ORGANIZATION = re.compile("^[^/:]+:")
-_PLACEHOLDER = "organization"  # what a file or bucket backend calls its only one
+_PLACEHOLDER = "organization"  # A file or bucket backend gives its only organization this name.
 _ENVIRONMENT = re.compile(r"(?:([-\w.]+)[:/])?([-\w.]+)/([-\w.]+)", re.ASCII)
 
 FormerNames = Mapping[str, Sequence[str]]
-"""By a present mark without its organization: an environment's former marks, or a component's former titles."""
+"""Maps a present mark, without its organization, to an environment's former marks or a component's former titles."""
 
-_declared: dict[str, Sequence[str]] = {}
-_recalled: dict[str, Sequence[str]] = {}
+
+class Renames:
+    """The former names of an environment and its components, as one run knows them."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, Sequence[str]] = {}
+        self._is_from_state = False
+
+    def declare(self, names: FormerNames) -> None:
+        """Adds what this run's config says, which replaces all that the state remembers."""
+        if self._is_from_state:
+            self._names, self._is_from_state = {}, False
+        self._names |= names
+
+    def recall(self, names: FormerNames) -> None:
+        """Adds what the last `up` declared. `destroy` reads no config, and may follow a half-done rename."""
+        if self._is_from_state or not self._names:
+            self._names, self._is_from_state = {**self._names, **names}, True
+
+    def former_names(self, mark: str) -> Sequence[str]:
+        return self._names.get(without_organization(mark), ())
+
+    def present_title(self, title: str) -> str:
+        renamed = (split_mark(mark)[1] for mark, names in self._names.items() if title in names)
+        return next(renamed, "") or title
+
+    def as_input(self) -> dict[str, list[str]]:
+        return {mark: list(names) for mark, names in self._names.items() if names}
+
+
+class Owner(str):
+    """The mark that this run writes. It knows the marks that the same owner wrote under its former names."""
+
+    renames: Renames
+
+    def __new__(cls, mark: str, renames: Renames | None = None) -> Self:
+        owner = super().__new__(cls, mark)
+        owner.renames = renames or Renames()
+        return owner
+
+    @property
+    def accepted_marks(self) -> list[str]:
+        """The present mark comes first."""
+        environment, title = split_mark(self)
+        titles = (title, *self.renames.former_names(self)) if title else ("",)
+        environments = (environment, *self.renames.former_names(environment))
+        return [with_title(each, name) for each in environments for name in titles]
 
 
 def one_or_more(item: Any) -> BeforeValidator:
-    """For a `renamedFrom`, where a list tells of several renames."""
+    """Accepts one former name, or a list of them for several renames."""
     return BeforeValidator(
         lambda value: value if isinstance(value, list | tuple) else [value], json_schema_input_type=item | list[item]
     )
@@ -47,7 +92,7 @@ def environment_mark(organization: str | None, project: str, stack: str) -> str:
 
 
 def former_environment(written: str, organization: str | None) -> str:
-    """The mark of an `EnvironmentName`. One that names no organization was in the present one."""
+    """Returns the mark of an `EnvironmentName`. A name without an organization means the present one."""
     found = _ENVIRONMENT.fullmatch(written)
     assert found is not None
     return environment_mark(found[1] or organization, found[2], found[3])
@@ -58,48 +103,21 @@ def without_organization(mark: str) -> str:
 
 
 def split_mark(mark: str) -> tuple[str, str]:
-    """Its environment, and its component's title if it has one."""
+    """Returns the environment, and the component's title if the mark has one."""
     parts = mark.split("/", 2)
     return "/".join(parts[:2]), "".join(parts[2:])
 
 
-def with_title(mark: str, title: str) -> str:
-    """The mark of another component of the same environment."""
-    return "/".join(filter(None, (split_mark(mark)[0], title)))
-
-
-def declare(names: FormerNames) -> None:
-    """What this run's config says. It wins over all that the state remembers."""
-    _recalled.clear()
-    _declared.update(names)
-
-
-def recall(names: FormerNames) -> None:
-    """What the last `up` declared, for a `destroy`, which reads no config and may follow a half-done rename."""
-    _recalled.update(names)
-
-
-def former_names(mark: str) -> Sequence[str]:
-    key = without_organization(mark)
-    return _declared.get(key) or _recalled.get(key, ())
-
-
-def marks_of(owner: str) -> list[str]:
-    """The present one first."""
-    environment, title = split_mark(owner)
-    titles = (title, *former_names(owner)) if title else ("",)
-    return [with_title(each, name) for each in (environment, *former_names(environment)) for name in titles]
-
-
-def present_title(title: str) -> str:
-    """For a provider, whose process serves one environment."""
-    renamed = (split_mark(mark)[1] for mark, names in (_recalled | _declared).items() if title in names)
-    return next(renamed, "") or title
+def with_title(mark: str, title: str) -> Owner:
+    """Returns the mark of a component of the same environment, or with an empty title that of the environment."""
+    text = "/".join(filter(None, (split_mark(mark)[0], title)))
+    return Owner(text, mark.renames if isinstance(mark, Owner) else None)
 
 
 def is_same_owner(mark: str | None, owner: str) -> bool:
-    """One without an organization may be from any: it is older than they are, or its state has changed backends."""
-    return mark is not None and any(_is_same(mark, each) for each in marks_of(owner))
+    """A mark without an organization matches any, because an earlier release or another backend wrote it."""
+    accepted = owner.accepted_marks if isinstance(owner, Owner) else [owner]
+    return mark is not None and any(_is_same(mark, each) for each in accepted)
 
 
 def _is_same(mark: str, other: str) -> bool:
@@ -107,12 +125,18 @@ def _is_same(mark: str, other: str) -> bool:
 
 
 def rename_hint(mark: str, owner: str) -> str:
-    """A sentence for a refusal, after a space, where the other owner may be this one under an earlier name."""
-    (environment, title), (ours, our_title) = split_mark(mark), split_mark(owner)
-    if not is_same_owner(environment, ours):
+    """Returns a sentence to append to a refusal, if the other owner may be this one under an earlier name."""
+    environment, title = split_mark(mark)
+    our_title = split_mark(owner)[1]
+    if not is_same_owner(environment, with_title(owner, "")):
         written = environment.replace(":", "/")
         return f" If this environment was called {written} before, set `eventstack:renamedFrom: {written}`."
     (kind, _, name), (our_kind, _, our_name) = title.partition("/"), our_title.partition("/")
     if kind == our_kind == "StackComponent":
         return f" If {our_name} was called {name} before, end its `renamedFrom` with `{name}`."
     return ""
+
+
+def component_owner(context: Mapping[str, Any]) -> Owner:
+    """Returns the mark of a component's objects, from the environment and the title in its stored context."""
+    return with_title(context["owner"], context["component"])

@@ -91,6 +91,8 @@ class Planned:
     """Names under which the entries of other components can wait for it."""
     after_groups: tuple[str, ...] = ()
     """It waits for their members in the components that are registered together with its own."""
+    may_be_replaced: bool = False
+    """Whether its live object may differ in a field that only a replacement can change."""
     adopts: bool = False
     """Whether it may take over something that has its name and no other owner mark."""
     taking: "AdoptionProgress | None" = None

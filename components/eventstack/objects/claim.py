@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
 
-from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.fields import our_fields
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import derive, opaque_parts
 from eventstack.model.plan import KNOWN_IN_UP, Inputs, Planned
 from eventstack.model.problems import Findings

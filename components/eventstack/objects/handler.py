@@ -1,51 +1,66 @@
 """Tells the guard what would become of a claim. No other Kubernetes object holds data of its own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
-import pulumi
-
-from eventstack.clients.kubernetes.cluster import Cluster, cluster_address, cluster_from, component_owner_mark
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_address, cluster_from
 from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, delete_exactly, is_terminating
-from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.guard.consent import Loss
 from eventstack.model.differences import dig
+from eventstack.model.handler import (
+    Assessment,
+    Deletion,
+    GuardedChange,
+    Handler,
+    Props,
+    has_unknowns,
+)
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import STATEFUL
 from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.loss import Loss
+from eventstack.model.options import is_protected, is_retained
+from eventstack.model.owner import component_owner
+from eventstack.model.problems import EventstackError
 from eventstack.objects.claim import CLAIM, claim_loss, differing_fields
 
-replacements: dict[tuple[str, str], Callable[[], None]] = {}
-"""Each clears the way for a claim's replacement. The keeper carries them out, once its check has passed."""
+
+def deletions_of(cluster: Cluster, objects: Iterable[Manifest]) -> list[Deletion]:
+    """A protected object is left to Pulumi, which refuses to delete it for as long as it is protected."""
+    allowed = (live for live in objects if not is_protected(live))
+    return [Deletion(str(identify(live)), partial(delete_exactly, cluster, live)) for live in allowed]
 
 
-class ObjectHandler(Handler):
-    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+class ClaimHandler(Handler):
+    def assets(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
         return [("claim", name)]
 
     def address(self, context: Props) -> str:
         return cluster_address(context["cluster"])
 
-    def held(self, holding: Holding) -> list[Loss]:
-        name, context = holding.name, holding.context
+    def assess(self, change: GuardedChange) -> Assessment:
+        name, context = change.name, change.context
         if "cluster" not in context:  # state format 1 does not say where it is
-            return [claim_loss(name)]
+            return Assessment([claim_loss(name)])
         cluster, (namespace, _, claim) = cluster_from(context["cluster"]), name.partition("/")
         live = cluster.get(ObjectId("v1", CLAIM, namespace, claim))
-        is_there = live is not None and is_ours(live, component_owner_mark(context)) and not is_terminating(live)
-        if holding.has_moved and (holding.returns or not is_there):
-            return [Loss(name, f"leaves the {CLAIM} {name} on another cluster, or deletes it there", "claim")]
-        if live is None or not is_there:
-            return []
-        if holding.wanted is None:
-            holding.removal = partial(delete_exactly, cluster, live)
-            return [claim_loss(name)]
-        known = {
-            field: value for field, value in holding.wanted["fixed"].items() if not pulumi.contains_unknowns(value)
-        }
-        if differing := differing_fields(known, live):
-            replacements[context["component"], name] = partial(_make_way, cluster, live)
-        return [claim_loss(name, differing)] if differing else []
+        is_there = live is not None and is_ours(live, component_owner(context)) and not is_terminating(live)
+        if change.has_moved and (change.returns or not is_there):
+            effect = f"leaves the {CLAIM} {name} on another cluster, or deletes it there"
+            return Assessment([Loss(name, effect, "claim")])
+        if live is None or not is_there or (change.wanted is None and is_retained(live)):
+            return Assessment()
+        if change.wanted is None:
+            return Assessment([claim_loss(name)], deletions_of(cluster, [live]))
+        known = {field: value for field, value in change.wanted["fixed"].items() if not has_unknowns(value)}
+        if not (differing := differing_fields(known, live)):
+            return Assessment()
+        if is_protected(live) or is_retained(live):
+            raise EventstackError(
+                f"the {CLAIM} {name} has to be replaced for its {differing[0]}, but it has the option `protect` or "
+                "`retain_on_delete`. Undo the change, or first deploy the removal of that Pulumi option"
+            )
+        make_way = Deletion(change.key, partial(_make_way, cluster, live), precedes_replacement=True)
+        return Assessment([claim_loss(name, differing)], [make_way])
 
 
 def _make_way(cluster: Cluster, claim: Manifest) -> None:

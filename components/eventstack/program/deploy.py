@@ -17,8 +17,8 @@ from eventstack.api.reference import OUTPUTS_VERSION
 from eventstack.api.stack import StackComponent
 from eventstack.engine import collector, sdk
 from eventstack.engine.component import user_errors
-from eventstack.engine.guard.loss_guard import LossGuard
 from eventstack.engine.kubernetes import KubernetesProvider, settings_for
+from eventstack.engine.loss_guard import LossGuard
 from eventstack.engine.outputs import progress
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.order import depth_first

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eventstack.guard.consent import Loss
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import UNKNOWN, Hidden, differences, dig
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import Derived, Opaque, substitute
 from eventstack.model.plan import OutputOf, Plan
 from eventstack.model.printing import hide_secrets

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from eventstack.guard.consent import Loss, Thing
 from eventstack.model.changes import Change, Effect, Job, Preview
+from eventstack.model.loss import Asset, Loss
 from eventstack.model.wording import listed
 
 Outcome = Literal["unchanged", "changed", "destructive", "failed"]
@@ -67,7 +67,7 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
         for change in sorted(members, key=lambda each: each.kind.sort_key(each)):
             own: list[Loss] = []
             if (noun := change.kind.loss_noun) and change.action != "same" and (change.live or change.recorded):
-                thing = Thing(f"{change.component_kind}/{change.component}", noun, change.full_name)
+                thing = Asset(f"{change.component_kind}/{change.component}", noun, change.full_name)
                 own = [loss for name in thing.names for loss in losses.pop(name, ())]
                 lost |= {(change.component, change.full_name)} if own else set()
             effects += (_loss_effect(loss, preview, change) for loss in own)

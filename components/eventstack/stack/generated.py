@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
-from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import Given
 from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
 from eventstack.model.properties import Properties, stored_as

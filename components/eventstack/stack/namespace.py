@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.adoption.former import former_of
-from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_half_taken, taking_of, warn_of_owners
+from eventstack.model.loss import Loss
 from eventstack.model.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties

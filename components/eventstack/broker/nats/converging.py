@@ -5,29 +5,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import pulumi
-from pulumi import dynamic
-
-from eventstack.adoption.closing_handler import adopting
 from eventstack.adoption.former import Former
-from eventstack.broker.nats import declarations
 from eventstack.broker.nats.fields import Config, Fields, config_key, merged, to_wire, unsupported
 from eventstack.broker.nats.holding import HoldingHandler
 from eventstack.broker.nats.kind import asset_key
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.clients.nats.live import Live, Mark
-from eventstack.engine.guard import lists
-from eventstack.engine.provider import Props
-from eventstack.guard.consent import Loss, require_consent, warn_once
+from eventstack.guard.checks import check_losses_if_guard_missing, is_cleared_for_deletion, require_consent
 from eventstack.model.adoption import HOW_TO_END, TakeoverReport
+from eventstack.model.diagnostics import warn
 from eventstack.model.differences import FieldChange, inline
+from eventstack.model.handler import Diff, Props, Refreshed, has_unknowns
+from eventstack.model.loss import Loss
 from eventstack.model.owner import rename_hint
 from eventstack.model.problems import EventstackError
 
 _OUTPUTS_ONLY = ("claim", "created")
-_formers: dict[tuple[str, str], Former] = {}
-"""By component and name, as the program has found them in this run."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,10 @@ class JetStreamHandler(HoldingHandler):
     """`config` in the props is a declared config. `check` vets a change, and each write vets it again."""
 
     fields: ClassVar[Fields]
+
+    @property
+    def kind_name(self) -> str:
+        return type(self).__name__.removesuffix("Handler")
 
     def resembles(self, declared: Config, live: Live) -> bool:
         """Whether an unmarked one is what an operator would have made in our place."""
@@ -70,42 +68,42 @@ class JetStreamHandler(HoldingHandler):
 
     def check(self, olds: Props, props: Props) -> Props:
         if former := props.pop("former", None):  # it belongs to this run, and is no part of the state
-            _formers[props["component"], asset_key(props)] = Former.parse(former)
-        if pulumi.contains_unknowns([props["server"], props["config"]]):
-            adopting.add(props["component"])
+            self.declarations.former_owners[props["component"], asset_key(props)] = Former.parse(former)
+        if has_unknowns([props["server"], props["config"]]):
+            self.run.adopting_components.add(props["component"])
             return props
         change = self.compare(olds, props)
-        declarations.current.servers[props["component"]] = props["server"]
-        declarations.current.declare(props["component"], change.jetstream, asset_key(props), change.live)
+        self.declarations.servers[props["component"]] = props["server"]
+        self.declarations.declare(props["component"], change.jetstream, asset_key(props), change.live)
         self._vet(olds, props, change)
         if change.live and _is_taken(olds, props, change.live):
-            adopting.add(props["component"])
-            warn_once(str(self._report(props, change, change.live)))
+            self.run.adopting_components.add(props["component"])
+            warn(str(self._report(props, change, change.live)))
         elif change.live and change.live.adopted_from:
-            warn_once(f"{props['component'].partition('/')[2]}: the takeover on the broker is open. {HOW_TO_END}")
+            warn(f"{props['component'].partition('/')[2]}: the takeover on the broker is open. {HOW_TO_END}")
         return props
 
     def _report(self, props: Props, change: Change, live: Live) -> TakeoverReport:
         drift = self.fields.drift(props["config"], live.config)
         fields = [FieldChange((config_key(key),), value, props["config"][key]) for key, value in drift.items()]
         held = not change.fixed and self.amount(change.jetstream, live)
-        former = f"the Pulumi stack {live.owner}" if live.owner else str(_former_of(props))
+        former = f"the Pulumi stack {live.owner}" if live.owner else str(self._former_of(props))
         title = f"{self.noun} {self.called(asset_key(props))}"
         return TakeoverReport(title, former, [(f"{title} has {held}", False)] if held else [], fields)
 
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        if pulumi.contains_unknowns(news):
-            return dynamic.DiffResult(changes=True)
+    def diff(self, olds: Props, news: Props) -> Diff:
+        if has_unknowns(news):
+            return Diff(changes=True)
         differs = _inputs(olds) != news
         try:
             change = self.compare(olds, news)
         except EventstackError:
-            return dynamic.DiffResult(changes=differs)  # after a refresh with old credentials; `check` decides
+            return Diff(changes=differs)  # after a refresh with old credentials; `check` decides
         # On another server, the old resource's `delete` would hit the wrong one; `update` replaces it there.
         if change.fixed and olds["server"] == news["server"]:
-            return dynamic.DiffResult(changes=True, replaces=["config"], delete_before_replace=True)
+            return Diff(changes=True, replaces=["config"], delete_before_replace=True)
         is_marked = change.live is not None and change.live.claim == olds["claim"]
-        return dynamic.DiffResult(changes=differs or bool(change.fields) or not is_marked)
+        return Diff(changes=differs or bool(change.fields) or not is_marked)
 
     def create(self, props: Props) -> tuple[str, Props]:
         return asset_key(props), self.converge({}, props, secrets.token_hex(6))
@@ -113,39 +111,44 @@ class JetStreamHandler(HoldingHandler):
     def update(self, olds: Props, news: Props) -> Props:
         return self.converge(olds, news, olds["claim"])
 
-    def read(self, id_: str, props: Props) -> dynamic.ReadResult | None:
+    def read(self, props: Props) -> Refreshed | None:
         try:
             jetstream = jetstream_for(props["server"])
             live = _as_listed(jetstream, props) or self.find(jetstream, props)
         except EventstackError as error:
-            warn_once(f"{props['component']} keeps its state unrefreshed, because with its last settings: {error}")
-            return dynamic.ReadResult(id_, props)
+            warn(f"{props['component']} keeps its state unrefreshed, because with its last settings: {error}")
+            return Refreshed(props)
         if live is None or not self._is_ours(props, live):
             return None
         seen = {**props, "config": props["config"] | self.fields.drift(props["config"], live.config)}
-        return dynamic.ReadResult(id_, seen, inputs=_inputs(seen))
+        return Refreshed(seen, inputs=_inputs(seen))
 
     def delete(self, props: Props) -> None:
-        lists.stand_in_for_guards()
-        if (props["component"], asset_key(props)) in declarations.current.left_behind:
+        check_losses_if_guard_missing(self.run)
+        if (props["component"], asset_key(props)) in self.declarations.left_behind:
             return None
-        server = declarations.current.servers.get(props["component"]) or props["server"]
+        server = self.declarations.servers.get(props["component"]) or props["server"]
         try:
             jetstream = jetstream_for(server)
             live = self.find(jetstream, props)
         except EventstackError as error:
             if not props.get("keepOnDelete"):
                 raise EventstackError(f"{self._title(props)} was not deleted: {error}") from None
-            return warn_once(f"what {props['component']} keeps stays marked as ours: {error}")
-        if live is None or not self._is_ours(props, live) or live.claim not in (None, props["claim"]):
+            return warn(f"what {props['component']} keeps stays marked as ours: {error}")
+        if live is None or not self._is_ours(props, live):
             return None
-        holder = declarations.current.holder(live)
+        is_cleared = is_cleared_for_deletion(self.run, props["component"], f"{self.kind_name} {asset_key(props)}")
+        if live.claim not in (None, props["claim"]) and not is_cleared:
+            return None
+        holder = self.declarations.holder(live)
         if holder is None and self.is_kept(jetstream, props, live):
             if any(self.losses({}, props, Change(jetstream, live, live.config, ()))):
-                return warn_once(f"{self._title(props)} stays marked as ours: any write to it would lose messages")
+                return warn(f"{self._title(props)} stays marked as ours: any write to it would lose messages")
             jetstream.write(live.stream, live.consumer, live.config, None, is_new=False)
         elif holder is None:
-            self._require_consent(props, self.removal_loss(jetstream, self.weighed(jetstream, live)))
+            # A consumer ends at the guard's last check. Pulumi gets here only after its readers' pods have gone.
+            if not (is_cleared and live.consumer):
+                self._require_consent(props, self.removal_loss(jetstream, self.weighed(jetstream, live)))
             jetstream.delete(live)
         elif holder == props["component"]:
             self._require_consent(props, self.removal_loss(jetstream, self.weighed(jetstream, live), "replaces"))
@@ -160,9 +163,9 @@ class JetStreamHandler(HoldingHandler):
             if error.code not in ALREADY_EXISTS:
                 raise
             live = self._apply(olds, props, Mark(props["owner"], claim))  # someone made it meanwhile; see who
-        declarations.current.declare(props["component"], jetstream_for(props["server"]), asset_key(props), live)
+        self.declarations.declare(props["component"], jetstream_for(props["server"]), asset_key(props), live)
         if dropped := self.fields.drift(props["config"], live.config):
-            warn_once(f"{self._title(props)}: the server did not keep {_listed(tuple(dropped))} as set. Remove that.")
+            warn(f"{self._title(props)}: the server did not keep {_listed(tuple(dropped))} as set. Remove that.")
         return {**props, "claim": claim, "created": live.created}
 
     def _apply(self, olds: Props, props: Props, mark: Mark) -> Live:
@@ -173,7 +176,7 @@ class JetStreamHandler(HoldingHandler):
             return live
         if live and not change.fixed:
             is_adopted = props.get("adopt") and live.owner is None
-            mark = mark._replace(adopted_from=_former_of(props).text if is_adopted else live.adopted_from)
+            mark = mark._replace(adopted_from=self._former_of(props).text if is_adopted else live.adopted_from)
         if live and change.fixed:
             self.make_way(jetstream, live)
         return self.write(props, change, mark)
@@ -217,7 +220,7 @@ class JetStreamHandler(HoldingHandler):
         self._require_consent(props, (replace(loss, advice=advice) if change.fixed else loss for loss in losses))
 
     def _require_consent(self, props: Props, losses: Iterable[Loss]) -> None:
-        require_consent(props["component"], losses, expendable=props.get("expendable", False))
+        require_consent(self.run, props["component"], losses, is_ephemeral=props.get("expendable", False))
 
     def _refuse_foreign(self, olds: Props, props: Props, live: Live) -> None:
         adopt = props.get("adopt")
@@ -255,16 +258,15 @@ class JetStreamHandler(HoldingHandler):
         # Any update that leaves the metadata out erases the mark.
         return live.created == outputs["created"] or self.resembles(outputs["config"], live)
 
+    def _former_of(self, props: Props) -> Former:
+        return self.declarations.former_owners.get((props["component"], asset_key(props)), Former("other"))
+
     def _title(self, props: Props) -> str:
         return f"the {self.noun} {self.called(asset_key(props))}"
 
 
 def _is_taken(olds: Props, props: Props, live: Live) -> bool:
     return not olds and not live.is_ours(props["owner"])
-
-
-def _former_of(props: Props) -> Former:
-    return _formers.get((props["component"], asset_key(props)), Former("other"))
 
 
 def _as_listed(jetstream: JetStream, props: Props) -> Live | None:

@@ -8,11 +8,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from eventstack.adoption.former import Former
 from eventstack.broker.nats.fields import Config
 from eventstack.broker.nats.subjects import SubjectIndex
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
-from eventstack.engine.provider import Props
+from eventstack.model.handler import Props
 from eventstack.model.problems import EventstackError
 
 
@@ -43,6 +44,8 @@ class Declarations:
     pushes: dict[JetStream, Pushes] = field(default_factory=dict)
     left_behind: set[tuple[str, str]] = field(default_factory=set)
     """By component and name: what is removed from the plan and stays on a server that is no longer ours to reach."""
+    former_owners: dict[tuple[str, str], Former] = field(default_factory=dict)
+    """By component and name, as the program has found them."""
     _holders: dict[object, str] = field(default_factory=dict)
 
     def declare(self, component: str, jetstream: JetStream, key: str, live: Live | None) -> None:
@@ -56,6 +59,3 @@ class Declarations:
     def holder(self, live: Live) -> str | None:
         """The component that declares it in this run."""
         return self._holders.get(live.identity)
-
-
-current = Declarations()

@@ -4,19 +4,31 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from eventstack.broker.nats import declarations
+from eventstack.broker.nats.declarations import Declarations
 from eventstack.broker.nats.kind import asset_key
 from eventstack.clients.nats.access import address_of, jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
-from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.guard.consent import Loss, require_consent, warn_once
+from eventstack.guard.checks import require_consent
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import (
+    Assessment,
+    Deletion,
+    GuardedChange,
+    Handler,
+    Props,
+)
+from eventstack.model.loss import Container, Loss
 from eventstack.model.problems import EventstackError
 from eventstack.model.wording import counted, listed
 
 
 class HoldingHandler(Handler):
     noun: str
+
+    @property
+    def declarations(self) -> Declarations:
+        return self.run.part(Declarations)
 
     def find(self, jetstream: JetStream, props: Props) -> Live | None:
         raise NotImplementedError
@@ -39,61 +51,60 @@ class HoldingHandler(Handler):
 
     def removal_loss(self, jetstream: JetStream, live: Live, verb: str = "deletes", if_empty: str = "") -> list[Loss]:
         name, held = self.called(live.key), self.amount(jetstream, live) or if_empty
-        within = live.stream if live.consumer else None
+        within = Container("stream", live.stream) if live.consumer else None
         return [Loss(name, f"{verb} {self.noun} {name}, {held}", self.noun, within)] if held else []
 
-    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+    def assets(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
         return [(self.noun, self.called(name))]
 
     def address(self, context: Props) -> str:
         return hashlib.sha256(address_of(context["server"]).encode()).hexdigest()[:16]
 
-    def expect(self, wanted: Props, leaving: Sequence[Holding]) -> None:
+    def note_remaining(self, wanted: Props, leaving: Sequence[GuardedChange]) -> None:
         if any(each.was.get("stream") == wanted["stream"] for each in leaving):
             jetstream = jetstream_for(wanted["server"])
-            declarations.current.declare(
-                wanted["component"], jetstream, asset_key(wanted), self.find(jetstream, wanted)
-            )
+            self.declarations.declare(wanted["component"], jetstream, asset_key(wanted), self.find(jetstream, wanted))
             if wanted.get("isExternal") and (stream := jetstream.stream(wanted["stream"])):
-                declarations.current.read_from.add(stream.identity)
+                self.declarations.read_from.add(stream.identity)
 
-    def held(self, holding: Holding) -> list[Loss]:
-        was = holding.was
-        if holding.has_moved and (losses := self._left_behind(holding)) is not None:
-            return losses
-        if holding.wanted is not None:
-            return []
-        declarations.current.servers[was["component"]] = server = holding.context["server"]
+    def assess(self, change: GuardedChange) -> Assessment:
+        was = change.was
+        if change.has_moved and (losses := self._left_behind(change)) is not None:
+            return Assessment(losses)
+        if change.wanted is not None:
+            return Assessment()
+        self.declarations.servers[was["component"]] = server = change.context["server"]
         try:
-            return self._removal(holding, jetstream_for(server))
+            return self._removal(change, jetstream_for(server))
         except EventstackError as error:
             if was["keepOnDelete"]:
-                return []
+                return Assessment()
             raise EventstackError(
-                f"cannot tell what removing {self.called(holding.name)} would lose: {error}\n"
+                f"cannot tell what removing {self.called(change.name)} would lose: {error}\n"
                 "If the address or the credentials have changed, deploy that change first."
             ) from None
 
-    def _removal(self, holding: Holding, jetstream: JetStream) -> list[Loss]:
-        was = holding.was
+    def _removal(self, change: GuardedChange, jetstream: JetStream) -> Assessment:
+        was = change.was
 
         def doomed() -> Live | None:
             live = self.find(jetstream, was)
-            if live is None or live.rival(was["owner"]) or declarations.current.holder(live):
+            if live is None or live.rival(was["owner"]) or self.declarations.holder(live):
                 return None
             return None if self.is_kept(jetstream, was, live) else self.weighed(jetstream, live)
 
         def remove() -> None:
             if (live := doomed()) and live.is_ours(was["owner"]):
                 require_consent(
+                    self.run,
                     was["component"],
                     self.removal_loss(jetstream, live),
-                    expendable=holding.context.get("expendable", False),
+                    is_ephemeral=change.context.get("expendable", False),
                 )
                 jetstream.delete(live)
 
         if (live := doomed()) is None:
-            return []
+            return Assessment()
         if not live.consumer and live.info["state"]["consumer_count"]:
             others = [
                 each.consumer or ""
@@ -102,13 +113,12 @@ class HoldingHandler(Handler):
             ]
             if others:
                 name = self.called(live.key)
-                warn_once(f"the {self.noun} {name} takes consumers with it that are not ours: {listed(others)}")
-        holding.removal = remove
-        return self.removal_loss(jetstream, live)
+                warn(f"the {self.noun} {name} takes consumers with it that are not ours: {listed(others)}")
+        return Assessment(self.removal_loss(jetstream, live), [Deletion(change.key, remove)])
 
-    def _left_behind(self, holding: Holding) -> list[Loss] | None:
+    def _left_behind(self, change: GuardedChange) -> list[Loss] | None:
         """None if the new address leads to the same one. Nothing is deleted on a server that is left for another."""
-        was, context, name = holding.was, holding.context, self.called(holding.name)
+        was, context, name = change.was, change.context, self.called(change.name)
         present = None
         if not address_of(context["server"]).startswith("kafka"):
             present = self.find(jetstream_for(context["server"]), was)
@@ -122,12 +132,12 @@ class HoldingHandler(Handler):
                     return None
                 held = self.amount(former, self.weighed(former, live)) if live and not live.rival(was["owner"]) else ""
                 held, is_there = held and f"{held} on {former.name}", False
-        if is_there and not holding.returns:
+        if is_there and not change.returns:
             return None
-        if holding.wanted is None:
-            declarations.current.left_behind.add((was["component"], holding.name))
+        if change.wanted is None:
+            self.declarations.left_behind.add((was["component"], change.name))
         elif "consumer" not in was:
-            warn_once(f"the {self.noun} {name} starts anew on another server; its former server keeps what it has.")
-        is_loss = held and not (holding.wanted is None and was["keepOnDelete"])
+            warn(f"the {self.noun} {name} starts anew on another server; its former server keeps what it has.")
+        is_loss = held and not (change.wanted is None and was["keepOnDelete"])
         effect = f"leaves {self.noun} {name} behind on another server, with {held}"
-        return [Loss(name, effect, self.noun, was["stream"])] if is_loss else []
+        return [Loss(name, effect, self.noun, Container("stream", was["stream"]))] if is_loss else []

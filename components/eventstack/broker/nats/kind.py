@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from eventstack.broker.connection import Destination
 from eventstack.broker.nats.fields import Config, config_key, to_wire
-from eventstack.guard.consent import Loss
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline
 from eventstack.model.kind import Kind
+from eventstack.model.loss import Loss
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.properties import Properties, stored_as
 

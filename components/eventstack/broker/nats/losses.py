@@ -7,7 +7,7 @@ from datetime import datetime
 from eventstack.broker.nats.fields import CONSUMER, STREAM, Config
 from eventstack.broker.nats.subjects import passes
 from eventstack.clients.nats.live import Live
-from eventstack.guard.consent import Loss
+from eventstack.model.loss import Loss
 from eventstack.model.units import SECOND, format_duration, format_size
 from eventstack.model.wording import counted
 

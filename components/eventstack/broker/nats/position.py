@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from eventstack.broker.nats.fields import CONSUMER, Config
 from eventstack.clients.nats.jetstream import TOO_MANY_CONSUMERS, JetStream, Message, RefusedError, next_message
 from eventstack.clients.nats.live import RESUMED_AT, Live
-from eventstack.guard.consent import Loss
+from eventstack.model.loss import Loss
 from eventstack.model.problems import EventstackError
 from eventstack.model.units import SECOND
 from eventstack.model.wording import counted

@@ -6,24 +6,25 @@ A clash that this run would bring about is refused. One that is there already is
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from eventstack.broker.nats import declarations
 from eventstack.broker.nats.conflicts import OWN_SUBJECT
-from eventstack.broker.nats.declarations import Push, Pushes
+from eventstack.broker.nats.declarations import Declarations, Push, Pushes
 from eventstack.broker.nats.subjects import covers
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
-from eventstack.engine.provider import Props
-from eventstack.guard.consent import warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Props
 from eventstack.model.problems import EventstackError
 
 _REQUESTS_IN_FLIGHT = 16
 
 
-def consumer_clashes(jetstream: JetStream, props: Props, live: Live | None) -> Iterator[str]:
+def consumer_clashes(
+    declarations: Declarations, jetstream: JetStream, props: Props, live: Live | None
+) -> Iterator[str]:
     subject, group = (props["config"][key] for key in ("deliver_subject", "deliver_group"))
     if not subject:
         return
-    key, pushes = f"{props['stream']}/{props['consumer']}", _pushes(jetstream)
+    key, pushes = f"{props['stream']}/{props['consumer']}", _pushes(declarations, jetstream)
     is_new = live is None or live.config.get("deliver_subject") != subject
     clashes = [
         f"it is pushed to on `{subject}`, and so is the consumer {name} of {other.owner or 'someone else'}: "
@@ -42,16 +43,16 @@ def consumer_clashes(jetstream: JetStream, props: Props, live: Live | None) -> I
         pushes.by_subject[live.config.get("deliver_subject", "")].pop(key, None)
     pushes.by_subject[subject][key] = Push(props["stream"], group, props["owner"])
     if is_new and pushes.gap:
-        warn_once(f"cannot tell whether others use the deliver subject `{subject}`: {pushes.gap}")
+        warn(f"cannot tell whether others use the deliver subject `{subject}`: {pushes.gap}")
     if is_new:
         yield from clashes
         return
     for clash in clashes:
-        warn_once(f"the consumer {key}: {clash}")
+        warn(f"the consumer {key}: {clash}")
 
 
-def stream_clashes(jetstream: JetStream, owner: str, new_subject: str) -> Iterator[str]:
-    for subject, sharing in list(_pushes(jetstream).by_subject.items()):
+def stream_clashes(declarations: Declarations, jetstream: JetStream, owner: str, new_subject: str) -> Iterator[str]:
+    for subject, sharing in list(_pushes(declarations, jetstream).by_subject.items()):
         for name, push in list(sharing.items()):
             if push.group and push.owner not in (None, owner) and covers(new_subject, subject):
                 yield (
@@ -60,8 +61,8 @@ def stream_clashes(jetstream: JetStream, owner: str, new_subject: str) -> Iterat
                 )
 
 
-def _pushes(jetstream: JetStream) -> Pushes:
-    listed = declarations.current.pushes
+def _pushes(declarations: Declarations, jetstream: JetStream) -> Pushes:
+    listed = declarations.pushes
     return listed.get(jetstream) or listed.setdefault(jetstream, _list(jetstream))
 
 

@@ -12,6 +12,7 @@ from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import JetStream, Message, RefusedError, all_messages, message_at, next_message
 from eventstack.clients.nats.live import Live, Mark
 from eventstack.guard import consent
+from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
 from eventstack.model.problems import EventstackError
 from eventstack.model.units import SECOND
 from eventstack.model.wording import counted
@@ -112,7 +113,7 @@ class Replay:
             raise EventstackError(
                 f"a replay from number {self.start} lets {live.stream} drop any earlier message that {live.consumer} "
                 f"gave up on. To replay those too, pass `--from-sequence {first.sequence}`. To let them go, set "
-                f"{consent.VARIABLE}={live.key}."
+                f"{ALLOW_LOSS_VARIABLE}={live.key}."
             )
 
     def amount(self) -> str:

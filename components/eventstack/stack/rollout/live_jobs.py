@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from eventstack.clients.kubernetes.cluster import Cluster, watch_object
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.clients.kubernetes.rollout import JOB_UID, Diagnosis, Obstacle, ObstacleTimer
-from eventstack.guard.consent import warn_once
+from eventstack.model.diagnostics import warn
 from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, identify
 from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER, STEP_LABEL
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
@@ -68,7 +68,7 @@ class LiveJob:
     def await_end(self, timeout: int) -> Obstacle | None:
         """Returns why the Job failed, or None if it succeeded."""
         identity = identify(self.manifest)
-        timer = ObstacleTimer(lambda obstacle: warn_once(f"{identity} is still waited for: {obstacle.describe()}"))
+        timer = ObstacleTimer(lambda obstacle: warn(f"{identity} is still waited for: {obstacle.describe()}"))
         for live in watch_object(self.cluster, identity, timeout):
             if live is None:
                 raise EventstackError(f"{identity} was deleted before it ended. Run `pulumi up` again")

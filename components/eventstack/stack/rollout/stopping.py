@@ -11,7 +11,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.deletion import retain_claims
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.clients.kubernetes.rollout import await_rollout, selector_of
-from eventstack.guard.consent import warn_once
+from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, controlled_by, identify
@@ -81,7 +81,7 @@ def resume_workloads(
         if live is not None and live["spec"]["replicas"] == 0:
             _scale(cluster, workload, int(annotation(workload, STOPPED_AT)) if count is None else count)
     for workload in stopped:
-        await_rollout(cluster, identify(workload), timeout, warn_once)
+        await_rollout(cluster, identify(workload), timeout, warn)
         _annotate(cluster, workload, {STOPPED_AT: None, STOPPED_FOR: None})
 
 
@@ -102,7 +102,7 @@ def restore_counts(cluster: Cluster, namespace: str, counts: Mapping[str, int], 
     for live in returning:
         _scale(cluster, live, counts[live["metadata"]["name"]])
     for live in returning:
-        await_rollout(cluster, identify(live), timeout, warn_once)
+        await_rollout(cluster, identify(live), timeout, warn)
 
 
 def suspend_cron_jobs(cluster: Cluster, namespace: str, owner: str, module_label: str) -> list[Manifest]:

@@ -11,8 +11,8 @@ from eventstack.broker.nats.converging import Change
 from eventstack.broker.nats.stream.handler import StreamHandler
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
-from eventstack.engine.provider import Props
-from eventstack.guard.consent import Loss
+from eventstack.model.handler import Props
+from eventstack.model.loss import Loss
 from eventstack.model.wording import counted
 
 _MOST_READ = 200

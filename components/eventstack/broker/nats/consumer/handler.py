@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from eventstack.broker.nats import declarations, position
+from eventstack.broker.nats import position
 from eventstack.broker.nats.converging import Change, JetStreamHandler
 from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in_consumer
 from eventstack.broker.nats.kind import asset_key
@@ -16,8 +16,9 @@ from eventstack.broker.stack_spec import OFF_TOPIC
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
 from eventstack.clients.nats.live import Live, Mark
-from eventstack.engine.provider import Props
-from eventstack.guard.consent import Loss, warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Props
+from eventstack.model.loss import Loss
 from eventstack.model.wording import counted
 
 _THRESHOLD = "inactive_threshold"
@@ -43,7 +44,7 @@ class ConsumerHandler(JetStreamHandler):
     def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
         """Only with its stream: one that is removed by itself goes."""
         stream = jetstream.stream(live.stream) if props.get("keepOnDelete") else None
-        return stream is not None and declarations.current.holder(stream) is None
+        return stream is not None and self.declarations.holder(stream) is None
 
     def weighed(self, jetstream: JetStream, live: Live) -> Live:
         return self._weighed_on(jetstream.stream(live.stream), jetstream, live)
@@ -68,13 +69,13 @@ class ConsumerHandler(JetStreamHandler):
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
         is_external = "streamId" not in props
-        yield from consumer_clashes(jetstream, props, change.live)
+        yield from consumer_clashes(self.declarations, jetstream, props, change.live)
         if not (change.fields or is_external):
             return
         live_stream = jetstream.stream(name)
         if live_stream and is_external:
-            declarations.current.read_from.add(live_stream.identity)
-        stream = declarations.current.streams.get((jetstream, name), live_stream and live_stream.config)
+            self.declarations.read_from.add(live_stream.identity)
+        stream = self.declarations.streams.get((jetstream, name), live_stream and live_stream.config)
         if stream is None and is_external:
             yield f"{jetstream.name} has no stream {name}. Have its owner make it first, or remove `external`."
         if stream and change.fields:
@@ -90,11 +91,11 @@ class ConsumerHandler(JetStreamHandler):
         live_stream = jetstream.stream(live.stream)
         live = self._weighed_on(live_stream, jetstream, live)
         if change.fixed:
-            warn_once(f"the consumer {live.key} is replaced, so it starts again as its `deliverPolicy` says.")
+            warn(f"the consumer {live.key} is replaced, so it starts again as its `deliverPolicy` says.")
             yield from self.removal_loss(jetstream, live, "replaces")
         elif live.messages:
             # With any write, one that has no threshold of its own takes on its stream's.
-            stream = declarations.current.streams.get((jetstream, live.stream)) or getattr(live_stream, "config", {})
+            stream = self.declarations.streams.get((jetstream, live.stream)) or getattr(live_stream, "config", {})
             target = change.target | {_THRESHOLD: change.target.get(_THRESHOLD) or position.longest_inactivity(stream)}
             yield from consumer_update_losses(live, target, partial(jetstream.subject_counts, live.stream))
             if "deliver_subject" in change.fields:
@@ -124,7 +125,7 @@ class ConsumerHandler(JetStreamHandler):
         """An interest stream drops what arrives while no consumer covers it, so a placeholder bridges the gap."""
         stream = jetstream.stream(live.stream)
         if stream and stream.config["retention"] == "interest" and not position.hold(jetstream, live, stream):
-            warn_once(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
+            warn(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
         jetstream.delete(live)
 
     def converge(self, olds: Props, props: Props, claim: str) -> Props:
@@ -144,9 +145,9 @@ def _refused_on_stream(props: Props, change: Change, stream: Config, live_stream
             if change.jetstream.version < (2, 10):
                 yield f"{cause} Correct it."
             else:
-                warn_once(f"the consumer {props['stream']}/{props['consumer']}: {cause}")
+                warn(f"the consumer {props['stream']}/{props['consumer']}: {cause}")
     if change.live and "deliver_subject" in change.fields and not change.fixed and change.live.info.get("push_bound"):
-        warn_once(
+        warn(
             f"the consumer {change.live.key} moves to `{change.target['deliver_subject']}` with its position. "
             "Its messages wait until its client subscribes again, as a module's pods do by restarting."
         )

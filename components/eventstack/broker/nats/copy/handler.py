@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import pulumi
-from pulumi import dynamic
-
-from eventstack.broker.nats import declarations
 from eventstack.broker.nats.converging import Change
-from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, to_wire
+from eventstack.broker.nats.declarations import Declarations
+from eventstack.broker.nats.fields import STREAM, fixed_in_stream, to_wire
 from eventstack.broker.nats.stream.handler import StreamHandler
 from eventstack.broker.nats.streams import NO_DEAD_LETTERS_ON_WORK_QUEUE
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live, Mark
-from eventstack.engine.provider import Props
-from eventstack.guard.consent import Loss, warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Diff, Props, has_unknowns
+from eventstack.model.loss import Container, Loss
 from eventstack.model.waiting import attempts
 
 _DURABLE_MIRRORS = (2, 14)
@@ -22,17 +20,21 @@ _CONNECT_SECONDS = 60
 
 
 class DeadLetterCopyHandler(StreamHandler):
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+    def diff(self, olds: Props, news: Props) -> Diff:
         """The origin's id is unknown just when the preview has to show that this goes with it."""
         known = {key: value for key, value in news.items() if key != "streamId"}
-        if pulumi.contains_unknowns(news) and not pulumi.contains_unknowns(known):
+        if has_unknowns(news) and not has_unknowns(known):
             return super().diff(olds, known)
         return super().diff(olds, news)
 
     def compare(self, olds: Props, props: Props) -> Change:
         """Left in place, it would skip the new stream's first messages, and show old ones under their numbers."""
         change = super().compare(olds, props)
-        if change.live and _last_number(change.jetstream, _origin(props)) < change.live.info["state"]["last_seq"]:
+        if (
+            change.live
+            and _last_number(self.declarations, change.jetstream, _origin(props))
+            < change.live.info["state"]["last_seq"]
+        ):
             return replace(change, target=to_wire(props["config"]), fields=("mirror",), fixed=("mirror",))
         return change
 
@@ -43,9 +45,7 @@ class DeadLetterCopyHandler(StreamHandler):
             progress = (change.jetstream.stream(written.stream) or written).info.get("mirror", {})
             if progress.get("active", -1) >= 0 and not progress.get("lag"):
                 return written
-        warn_once(
-            f"{written.stream} has not caught up after {_CONNECT_SECONDS} s, so it may miss dead letters for now."
-        )
+        warn(f"{written.stream} has not caught up after {_CONNECT_SECONDS} s, so it may miss dead letters for now.")
         return written
 
     def advice(self, props: Props, change: Change) -> str:
@@ -55,18 +55,18 @@ class DeadLetterCopyHandler(StreamHandler):
 
     def losses(self, olds: Props, props: Props, change: Change) -> Iterator[Loss]:
         for loss in super().losses(olds, props, change):
-            yield replace(loss, stream=_origin(props)) if change.fixed else loss
+            yield replace(loss, container=Container("stream", _origin(props))) if change.fixed else loss
 
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         yield from super().obstacles(props, change)
         jetstream, name = change.jetstream, _origin(props)
-        origin = _coming(jetstream, name) or getattr(jetstream.stream(name), "config", None)
+        origin = self.declarations.streams.get((jetstream, name)) or getattr(jetstream.stream(name), "config", None)
         if origin is None and "streamId" not in props:
             yield f"{jetstream.name} has no stream {name}. Have its owner make it first."
         elif origin and origin.get("retention") == "workqueue":
             yield f"{NO_DEAD_LETTERS_ON_WORK_QUEUE}. Remove `deadLetters` from the consumers of {name}."
         elif origin and origin.get("retention") == "interest" and jetstream.version < _DURABLE_MIRRORS:
-            warn_once(
+            warn(
                 f"before NATS 2.14, {props['stream']} misses the dead letters of {name} that arise while it "
                 "reconnects. Upgrade the server, or give the stream `retention: limits`."
             )
@@ -76,15 +76,11 @@ def _origin(props: Props) -> str:
     return str(props["config"]["mirror"]["name"])
 
 
-def _coming(jetstream: JetStream, name: str) -> Config | None:
-    return declarations.current.streams.get((jetstream, name))
-
-
-def _last_number(jetstream: JetStream, name: str) -> int:
+def _last_number(declarations: Declarations, jetstream: JetStream, name: str) -> int:
     """Once this run has made or replaced the stream."""
     if (live := jetstream.stream(name)) is None:
         return 0
-    target = _coming(jetstream, name) or live.config
+    target = declarations.streams.get((jetstream, name)) or live.config
     changed = STREAM.differing(live.config, target, live.config | target)
     return (
         0 if fixed_in_stream(changed, live.config, target, jetstream.version) else int(live.info["state"]["last_seq"])

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 
-import pulumi
-
 from eventstack.broker.nats.subjects import covers
 from eventstack.broker.nats.validation import filters_overlap
 from eventstack.clients.nats.access import jetstream_for
-from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.guard.consent import Loss, warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import (
+    Assessment,
+    GuardedChange,
+    Handler,
+    Props,
+    has_unknowns,
+)
 from eventstack.model.problems import EventstackError
 from eventstack.model.wording import listed
 
@@ -16,18 +20,18 @@ from eventstack.model.wording import listed
 class PublishingHandler(Handler):
     """For an entry that `holds` the stream of each of its `subjects`."""
 
-    def held(self, holding: Holding) -> list[Loss]:
+    def assess(self, change: GuardedChange) -> Assessment:
         """Nothing is lost, but this is the one call that a preview makes for a removed resource too."""
-        remaining, gone = (holding.wanted or {}).get("subjects", {}), defaultdict(list)
-        for subject, stream in holding.was["subjects"].items():
+        remaining, gone = (change.wanted or {}).get("subjects", {}), defaultdict(list)
+        for subject, stream in change.was["subjects"].items():
             if not any(covers(kept, subject) for kept in remaining):
                 gone[stream].append(subject)
         for stream, subjects in gone.items():
             try:
-                _name_other_readers(holding.context, stream, subjects)
+                _name_other_readers(change.context, stream, subjects)
             except EventstackError as error:
-                warn_once(f"cannot tell who else reads {listed(subjects)}: {error}")
-        return []
+                warn(f"cannot tell who else reads {listed(subjects)}: {error}")
+        return Assessment()
 
 
 def _name_other_readers(context: Props, stream: str, subjects: list[str]) -> None:
@@ -36,7 +40,7 @@ def _name_other_readers(context: Props, stream: str, subjects: list[str]) -> Non
     others = [each for each in consumers if not each.is_ours(context["owner"]) and not each.feeds_a_stream]
     for subject in subjects:
         if readers := [each.key for each in others if filters_overlap(each.config["filter_subjects"], [subject])]:
-            warn_once(
+            warn(
                 f"{context['component'].partition('/')[2]} stops publishing {subject}, which consumers read that are "
                 f"not ours: {', '.join(sorted(readers))}"
             )
@@ -45,7 +49,7 @@ def _name_other_readers(context: Props, stream: str, subjects: list[str]) -> Non
 class PublishersHandler(PublishingHandler):
     def check(self, olds: Props, news: Props) -> Props:
         outside = [each for each in news["published"] if each["external"]]
-        for each in outside if not pulumi.contains_unknowns(news["server"]) else ():
+        for each in outside if not has_unknowns(news["server"]) else ():
             jetstream = jetstream_for(news["server"])
             live = jetstream.stream(each["stream"])
             stored = live.config.get("subjects", ()) if live else ()

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from eventstack.broker.nats import declarations
 from eventstack.broker.nats.converging import Change, JetStreamHandler
 from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream
 from eventstack.broker.nats.losses import stream_update_losses
 from eventstack.broker.nats.pushes import stream_clashes
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import Live
-from eventstack.engine.provider import Props
-from eventstack.guard.consent import Loss
+from eventstack.model.handler import Props
+from eventstack.model.loss import Loss
 from eventstack.model.wording import counted
 
 _MOST_NAMED = 5
@@ -34,20 +33,20 @@ class StreamHandler(JetStreamHandler):
         return fixed_in_stream(change.fields, change.live.config, change.target, change.jetstream.version)
 
     def is_kept(self, jetstream: JetStream, props: Props, live: Live) -> bool:
-        return bool(props.get("keepOnDelete")) or live.identity in declarations.current.read_from
+        return bool(props.get("keepOnDelete")) or live.identity in self.declarations.read_from
 
     def obstacles(self, props: Props, change: Change) -> Iterator[str]:
         jetstream, name = change.jetstream, props["stream"]
-        declarations.current.streams[jetstream, name] = change.target
+        self.declarations.streams[jetstream, name] = change.target
         held = change.live.config.get("subjects", ()) if change.live else ()
         for subject in props["config"]["subjects"]:
-            if rival := declarations.current.subjects[jetstream].add(name, subject):
+            if rival := self.declarations.subjects[jetstream].add(name, subject):
                 yield f"`{subject}` overlaps `{rival[1]}` of the stream {rival[0]}. Give each subject to one stream."
             elif subject not in held:
                 names = [other for other in jetstream.streams_on(subject) if other != name]
                 others = map(jetstream.stream, names[:_MOST_NAMED])
                 yield from (_overlap(props, subject, other) for other in others if other)
-                yield from stream_clashes(jetstream, props["owner"], subject)
+                yield from stream_clashes(self.declarations, jetstream, props["owner"], subject)
         if change.live is None or change.fixed:
             if change.target.get("sealed"):
                 yield "a stream cannot be made sealed. Deploy it first, and seal it after."

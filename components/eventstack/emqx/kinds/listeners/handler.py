@@ -2,16 +2,14 @@
 
 from dataclasses import asdict
 
-import pulumi
-
 from eventstack.clients.emqx import EmqxClient, RefusedError
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.emqx.listeners import Selection, matches, require_complete, select, why_excluded
 from eventstack.emqx.observe import client_for
 from eventstack.emqx.spec import ListenerChoice
-from eventstack.engine.provider import Handler, Props
-from eventstack.engine.sdk import tell_engine
+from eventstack.model.diagnostics import log, warn
 from eventstack.model.emqx import Discovery, DiscoveryError, Listener
+from eventstack.model.handler import NOT_YET_KNOWN, Handler, Props, has_unknowns
 from eventstack.model.problems import EventstackError, InvalidError
 from eventstack.model.waiting import retry
 
@@ -24,8 +22,8 @@ class ListenersHandler(Handler):
 
     def check(self, olds: Props, news: Props) -> Props:
         inputs = {key: value for key, value in news.items() if key not in ("run", "listeners")}
-        if pulumi.contains_unknowns(news):
-            return {**inputs, "listeners": pulumi.UNKNOWN}
+        if has_unknowns(news):
+            return {**inputs, "listeners": NOT_YET_KNOWN}
         place, choice = news["run"]["place"], ListenerChoice.model_validate(news["choice"])
         known = [Listener(**entry) for entry in olds.get("listeners") or ()]
         known = [listener for listener in known if not why_excluded(listener, choice)]
@@ -40,7 +38,7 @@ class ListenersHandler(Handler):
             if news["onFailure"] != "keep" or not known:
                 hint = " To go on with the last known ports, set `onFailure: keep`." if known else ""
                 raise EventstackError(failure + hint) from None
-            tell_engine(f"{failure} The last known ports stay: {', '.join(map(str, known))}.")
+            warn(f"{failure} The last known ports stay: {', '.join(map(str, known))}.")
             return {**inputs, "listeners": list(map(asdict, known))}
         _report(place, survey, selection, choice)
         return {**inputs, "listeners": list(map(asdict, selection.exposed))}
@@ -63,11 +61,11 @@ def _may_pass(error: Exception) -> bool:
 def _report(place: str, survey: Discovery, selection: Selection, choice: ListenerChoice) -> None:
     if selection.skipped:
         reasons = (f"\n- {listener} {reason}" for listener, reason in sorted(selection.skipped.items()))
-        tell_engine(f"{place}: not exposed:{''.join(reasons)}", "info")
+        log.info("%s: not exposed:%s", place, "".join(reasons))
     for listener, reason in sorted(selection.unavailable.items()):
-        tell_engine(f"{place}: {listener} is not exposed, because it {reason}.")
+        warn(f"{place}: {listener} is not exposed, because it {reason}.")
     for gap in survey.gaps:
-        tell_engine(f"{place}: {gap}. No port is closed until that ends.")
+        warn(f"{place}: {gap}. No port is closed until that ends.")
     for pattern in choice.include:
         if not any(matches(pattern, sighting.listener) for sighting in survey.reported):
-            tell_engine(f"{place}.listeners.include: no listener matches `{pattern}`.")
+            warn(f"{place}.listeners.include: no listener matches `{pattern}`.")

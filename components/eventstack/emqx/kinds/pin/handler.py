@@ -2,7 +2,7 @@
 
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
-from eventstack.engine.provider import Handler, Props
+from eventstack.model.handler import Handler, Props
 from eventstack.model.kubernetes.manifests import identify
 
 

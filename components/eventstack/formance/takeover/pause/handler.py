@@ -1,11 +1,9 @@
 """Only `eventstack takeover undo` ends the pause, so deleting this resource does nothing."""
 
-from pulumi import dynamic
-
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.engine.provider import Handler, Props
 from eventstack.formance.takeover import records
-from eventstack.guard.consent import warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Diff, Handler, Props
 from eventstack.model.waiting import attempts
 from eventstack.model.wording import listed
 
@@ -13,8 +11,8 @@ _SECONDS = 30
 
 
 class OperatorPauseHandler(Handler):
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=news["isNeeded"])
+    def diff(self, olds: Props, news: Props) -> Diff:
+        return Diff(changes=news["isNeeded"])
 
     def create(self, props: Props) -> tuple[str, Props]:
         if props["isNeeded"]:
@@ -22,7 +20,7 @@ class OperatorPauseHandler(Handler):
             records.pause(cluster, stack, props["owner"])
             # A round that began before the pause would write over what is taken next.
             if all(busy := records.still_reconciled(cluster, stack) for _ in attempts(_SECONDS)):
-                warn_once(
+                warn(
                     f"Formance's operator has not confirmed the pause of {listed(busy)} within {_SECONDS} s. "
                     "That is expected only if it is not running."
                 )

@@ -1,19 +1,18 @@
 """Generated keys that go with their module to another stack."""
 
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.guard import consent
 from eventstack.model.differences import dig
+from eventstack.model.handler import RunMemory
 from eventstack.model.kubernetes.manifests import ObjectId
-from eventstack.model.owner import present_title
 from eventstack.model.plan import Inputs
 
 
-def staying(keys: Inputs, props: Inputs) -> Inputs:
+def staying(run: RunMemory, keys: Inputs, props: Inputs) -> Inputs:
     """Without those that another stack takes from their Secret, or has taken. One that only the state has is lost."""
-    here = (present_title(props["component"]), props.get("namespace"))
+    here = (run.renames.present_title(props["component"]), props.get("namespace"))
     gone = {
         each["id"]
-        for each in consent.current.carried
+        for each in run.carried_keys
         if (each["component"], each["namespace"]) == here
         and dig(keys, each["id"], "type") == each["type"]
         and any(_has(props, namespace, each["id"]) for namespace in (each["namespace"], each["to"]))

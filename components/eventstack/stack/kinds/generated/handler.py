@@ -8,24 +8,30 @@ import secrets
 import string
 import uuid
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
-import pulumi
-from pulumi import dynamic
-
-from eventstack.clients.kubernetes.cluster import cluster_from, component_owner_mark
-from eventstack.clients.kubernetes.deletion import delete_all
-from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.guard import consent
-from eventstack.guard.consent import Loss, require_consent, warn_once
+from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.guard.checks import require_consent
+from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
+from eventstack.model.handler import (
+    NOT_YET_KNOWN,
+    Assessment,
+    Diff,
+    GuardedChange,
+    Handler,
+    Props,
+    has_unknowns,
+)
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import ObjectId
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.used_keys import from_base64
-from eventstack.model.owner import with_title
+from eventstack.model.loss import Loss
+from eventstack.model.options import is_retained
+from eventstack.model.owner import component_owner, with_title
+from eventstack.objects.handler import deletions_of
 from eventstack.stack.generated import encrypting_keys, key_losses
 from eventstack.stack.kinds.generated.carried import staying
 
@@ -52,39 +58,45 @@ class GeneratedHandler(Handler):
                     )
                     continue
                 if id_ in old_values:
-                    warn_once(f"the state has an older value of the key {id_} than its Secret, so the Secret's is kept")
+                    warn(f"the state has an older value of the key {id_} than its Secret, so the Secret's is kept")
                 values[id_], known[id_] = live.value, key
             if id_ not in values and key["inUse"]:
-                values[id_] = pulumi.UNKNOWN if consent.current.is_preview else generate(key["type"])
-        known = staying(known, news | {"namespace": olds.get("namespace")})
-        require_consent(news["component"], [*key_losses(known, keys), *losses], expendable=news["ephemeral"])
+                values[id_] = NOT_YET_KNOWN if self.run.is_preview else generate(key["type"])
+        known = staying(self.run, known, news | {"namespace": olds.get("namespace")})
+        require_consent(
+            self.run, news["component"], [*key_losses(known, keys), *losses], is_ephemeral=news["ephemeral"]
+        )
         return news | {"values": values}
 
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=olds["values"] != news["values"])
+    def diff(self, olds: Props, news: Props) -> Diff:
+        return Diff(changes=olds["values"] != news["values"])
 
     def create(self, props: Props) -> tuple[str, Props]:
         return "generated", {"values": props["values"]}
 
-    def things(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
+    def assets(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
         return [("key", id_) for id_, key in item["keys"].items() if key["encrypts"]]
 
-    def held(self, holding: Holding) -> list[Loss]:
-        was, context = holding.was, holding.context
-        wanted = holding.wanted or {"keys": {}, "secrets": ()}
+    def resource_keys(self, key: str, item: Props) -> Iterable[str]:
+        return [key, *(f"Secret {item['namespace']}/{name}" for name in item.get("secrets", ()))]
+
+    def assess(self, change: GuardedChange) -> Assessment:
+        was, context = change.was, change.context
+        wanted = change.wanted or {"keys": {}, "secrets": ()}
         keys: Props = dict(was["keys"])
+        deletions = []
         if "namespace" in was:  # state format 1 does not say where they are
             cluster = cluster_from(context["cluster"])
             listed = cluster.select("v1", "Secret", was["namespace"], MODULE_LABEL, metadata_only=True)
             ours = [
-                secret
-                for secret in listed
-                if is_ours(secret, component_owner_mark(context)) and encrypting_keys(secret)
+                secret for secret in listed if is_ours(secret, component_owner(context)) and encrypting_keys(secret)
             ]
+            ours = [secret for secret in ours if not is_retained(secret)]
             keys |= {id_: key for secret in ours for id_, key in encrypting_keys(secret).items()}
-            if unplanned := [secret for secret in ours if secret["metadata"]["name"] not in wanted["secrets"]]:
-                holding.removal = partial(delete_all, cluster, unplanned)
-        return key_losses(staying(keys, was), wanted["keys"])
+            deletions = deletions_of(
+                cluster, (each for each in ours if each["metadata"]["name"] not in wanted["secrets"])
+            )
+        return Assessment(key_losses(staying(self.run, keys, was), wanted["keys"]), deletions)
 
 
 class _DeployedKey(NamedTuple):
@@ -100,7 +112,7 @@ def _is_adopted(id_: str, news: Props) -> bool:
 def _deployed_key(id_: str, olds: Props, news: Props) -> _DeployedKey | None:
     """What the Secret holds already, so that an adoption, or a lost or old state, puts no other key in its place."""
     name, _, key = id_.partition("/")
-    if not key or pulumi.contains_unknowns(news.get("cluster", {})):
+    if not key or has_unknowns(news.get("cluster", {})):
         return None
     places = [(each, news["owner"]) for each in (news["namespace"], olds.get("namespace", news["namespace"]))]
     if id_ not in olds.get("values", {}):

@@ -1,18 +1,24 @@
 """The Namespace resource. Deleting a namespace deletes all that is in it, so only our own, empty one is deleted."""
 
-from functools import partial
-
-from pulumi import dynamic
-
-from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, component_owner_mark
-from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, delete_exactly, is_terminating
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
+from eventstack.clients.kubernetes.deletion import await_deletion, delete_exactly, is_terminating
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.engine.provider import Handler, Holding, Props
-from eventstack.guard.consent import Loss, warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import (
+    Assessment,
+    Diff,
+    GuardedChange,
+    Handler,
+    Props,
+    Refreshed,
+)
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import MANAGED_BY, OWNER
 from eventstack.model.kubernetes.ownership import is_ours, rival
+from eventstack.model.options import is_retained
+from eventstack.model.owner import component_owner
 from eventstack.objects.claim import CLAIM, claim_loss
+from eventstack.objects.handler import deletions_of
 from eventstack.stack.namespace import RENAME_ANNOTATIONS, first_name_losses
 from eventstack.stack.namespace_live import lock_namespace, reason_to_keep, unlock_namespace
 
@@ -20,8 +26,8 @@ _MARKS = ("labels", "annotations")
 
 
 class NamespaceHandler(Handler):
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=olds != news, replaces=["name"] if olds["name"] != news["name"] else [])
+    def diff(self, olds: Props, news: Props) -> Diff:
+        return Diff(changes=olds != news, replaces=["name"] if olds["name"] != news["name"] else [])
 
     def create(self, props: Props) -> tuple[str, Props]:
         return props["name"], self.update({}, props)
@@ -40,7 +46,7 @@ class NamespaceHandler(Handler):
             cluster.patch(identity, {"metadata": marks})
         return news
 
-    def read(self, id_: str, props: Props) -> dynamic.ReadResult | None:
+    def read(self, props: Props) -> Refreshed | None:
         live = cluster_from(props.get("cluster")).get(_identity(props))
         if live is None or is_terminating(live):
             return None
@@ -52,7 +58,7 @@ class NamespaceHandler(Handler):
             }
             for key in _MARKS
         }
-        return dynamic.ReadResult(id_, found, inputs=dict(found))
+        return Refreshed(found, inputs=dict(found))
 
     def delete(self, props: Props) -> None:
         cluster, identity = cluster_from(props.get("cluster")), _identity(props)
@@ -68,31 +74,31 @@ class NamespaceHandler(Handler):
             unlock_namespace(cluster, live, props["owner"])
             return
         if reason := reason_to_keep(cluster, identity.name, props["owner"], is_ephemeral=props.get("ephemeral", False)):
-            warn_once(f"{identity} is kept, because {reason}")
+            warn(f"{identity} is kept, because {reason}")
             cluster.patch(identity, {"metadata": {"annotations": {OWNER: None}, "labels": dict.fromkeys(MANAGED_BY)}})
             return
         delete_exactly(cluster, live)
         await_deletion(cluster, [live])
 
-    def held(self, holding: Holding) -> list[Loss]:
+    def assess(self, change: GuardedChange) -> Assessment:
         """Claims with our mark that are not planned. The state may lack them, or have them unknown to any list."""
         cluster, name, owner = (
-            cluster_from(holding.context["cluster"]),
-            holding.was["name"],
-            component_owner_mark(holding.context),
+            cluster_from(change.context["cluster"]),
+            change.was["name"],
+            component_owner(change.context),
         )
-        planned = holding.wanted["claims"] if holding.wanted and holding.wanted["name"] == name else ()
+        planned = change.wanted["claims"] if change.wanted and change.wanted["name"] == name else ()
         claims = [
             live
             for live in cluster.select("v1", CLAIM, name, metadata_only=True)
             if is_ours(live, owner) and live["metadata"]["name"] not in planned and not is_terminating(live)
         ]
-        holding.removal = partial(delete_all, cluster, claims) if claims else None
+        claims = [live for live in claims if not is_retained(live)]
         losses = [claim_loss(f"{name}/{live['metadata']['name']}") for live in claims]
-        if holding.wanted is None:
-            return losses
-        stack = holding.context["component"].partition("/")[2]
-        return [*first_name_losses(stack, holding.was.get("names", []), holding.wanted.get("names", [])), *losses]
+        if change.wanted is not None:
+            stack = change.context["component"].partition("/")[2]
+            losses = [*first_name_losses(stack, change.was.get("names", []), change.wanted.get("names", [])), *losses]
+        return Assessment(losses, deletions_of(cluster, claims))
 
 
 def _identity(props: Props) -> ObjectId:

@@ -1,12 +1,8 @@
 """The Resume resource: brings back the Deployments and CronJobs that a Run stopped, and waits for the pods."""
 
-import pulumi
-from pulumi import dynamic
-
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.engine.provider import Handler, Props
-from eventstack.guard import consent
-from eventstack.guard.consent import warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kubernetes.manifests import identify, non_empty
 from eventstack.stack.rollout.resume import describe_downtime
 from eventstack.stack.rollout.stopping import (
@@ -26,22 +22,22 @@ class ResumeHandler(Handler):
         """Pulumi deletes last, so the Deployments that this run disables are still there."""
         disabled = set(news.get("disabled", ()))
         counts = {name: count for name, count in olds.get("counts", {}).items() if name in disabled}
-        if olds and not pulumi.contains_unknowns(news.get("cluster", {})):
+        if olds and not has_unknowns(news.get("cluster", {})):
             going = disabled - set(olds.get("disabled", ()))
             counts |= manual_counts(cluster_from(news.get("cluster")), news["namespace"], going)
         return news | non_empty(counts=counts)
 
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
-        if pulumi.contains_unknowns([news.get("cluster", {}), news["deployments"]]):
-            return dynamic.DiffResult(changes=True)
+    def diff(self, olds: Props, news: Props) -> Diff:
+        if has_unknowns([news.get("cluster", {}), news["deployments"]]):
+            return Diff(changes=True)
         cluster, namespace = cluster_from(news.get("cluster")), news["namespace"]
         stopped = stopped_workloads(cluster, namespace, _declared(news))
-        if consent.current.is_preview:  # in `up` it may be this very run that has stopped them
+        if self.run.is_preview:  # in `up` it may be this very run that has stopped them
             for text in describe_downtime(filter(None, (cluster.get(identify(each)) for each in stopped))):
-                warn_once(f"{namespace}: {text}")
+                warn(f"{namespace}: {text}")
         # `stops` lets the preview foresee it. The live mark covers a run that failed and was then reverted.
-        differs = any(olds.get(key) != news.get(key) for key in ("stops", "counts")) or pulumi.contains_unknowns(news)
-        return dynamic.DiffResult(
+        differs = any(olds.get(key) != news.get(key) for key in ("stops", "counts")) or has_unknowns(news)
+        return Diff(
             changes=bool(differs or stopped or suspended_cron_jobs(cluster, namespace, news.get("cronJobs", {})))
         )
 

@@ -5,11 +5,9 @@ It has no `read`. Pulumi's state is the record of what has run, so a Job that is
 
 import json
 
-from pulumi import dynamic
-
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.engine.provider import Handler, Props
-from eventstack.guard.consent import warn_once
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Diff, Handler, Props
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.kubernetes.names import MODULE_LABEL, STEP_LABEL
 from eventstack.model.owner import is_same_owner
@@ -40,7 +38,7 @@ class RunHandler(Handler):
                 raise EventstackError(
                     f"this {move.text}. Give the module the `postgres` that it had, and its `database`"
                 )
-            warn_once(f"{news['namespace']}: {move.text}")
+            warn(f"{news['namespace']}: {move.text}")
         if "database" not in news and (database := database_of(olds)):
             news = news | {"database": database}  # for when the module is enabled again
         if "job" not in news:
@@ -56,16 +54,14 @@ class RunHandler(Handler):
             )
         return news
 
-    def diff(self, olds: Props, news: Props) -> dynamic.DiffResult:
+    def diff(self, olds: Props, news: Props) -> Diff:
         changed = KIND.differs(olds, news)
         if changed and "job" in news and "version" in news:
             migrated = migrated_versions(olds.get("done", ()), database_of(news))
             if ahead := schema_ahead(news, migrated):
-                warn_once(f"{news['namespace']}: {ahead}")
+                warn(f"{news['namespace']}: {ahead}")
         # An abandoned upgrade may have left its migration running, and the pods must not come back beside it.
-        return dynamic.DiffResult(
-            changes=changed or bool("stop" in news and "job" in news and _jobs(news).unfinished())
-        )
+        return Diff(changes=changed or bool("stop" in news and "job" in news and _jobs(news).unfinished()))
 
     def create(self, props: Props) -> tuple[str, Props]:
         return props["step"], self.update({}, props)
@@ -100,7 +96,7 @@ class RunHandler(Handler):
             return
         _jobs(props).remove()
         if goes_by_name_alone(props.get("onDelete")):
-            warn_once(
+            warn(
                 f"the database of `{props['module']}` in {props['namespace']} is kept, because its comment does not "
                 "say which environment made it. If nobody uses it, drop it by hand."
             )
@@ -108,7 +104,7 @@ class RunHandler(Handler):
             last = _jobs({**props, "step": props["onDelete"]["metadata"]["labels"][STEP_LABEL]})
             last.run(props["onDelete"], "removal")
             for note in last.notes():
-                warn_once(note)
+                warn(note)
             last.remove()
 
 

@@ -7,10 +7,9 @@ import pulumi
 from pydantic import Field
 
 from eventstack.engine.groups import Groups
-from eventstack.engine.guard.inventory.kind import KIND as INVENTORY
-from eventstack.engine.guard.kind import KIND as GUARD
-from eventstack.engine.guard.packing import packed
 from eventstack.engine.registrar import new_resource
+from eventstack.guard.inventory import packed
+from eventstack.guard.resources import GUARD, INVENTORY
 from eventstack.model import owner
 from eventstack.model.kind import Kind
 from eventstack.model.plan import Inputs
@@ -54,6 +53,7 @@ class LossGuard:
         self.former_environments = _former_environments(renamed_from)
         self.former_names: dict[str, Sequence[str]] = {}
         """For the providers, which take it out of their inputs."""
+        self.renames = owner.Renames()
         self.carried: list[Inputs] = []
         self._components: list[Component] = []
 
@@ -66,7 +66,7 @@ class LossGuard:
     def note_names(self, component: "Component", former_titles: Sequence[str]) -> None:
         marks = {component.environment: self.former_environments, component.owner: former_titles}
         names = {owner.without_organization(mark): list(former) for mark, former in marks.items()}
-        owner.declare(names)  # the empty ones too: under the Automation API, this process has served other runs
+        self.renames.declare(names)
         self.former_names |= {mark: former for mark, former in names.items() if former}
 
     def admit(self, component: "Component") -> None:

@@ -1,5 +1,0 @@
-"""The guard as a kind of resource."""
-
-from eventstack.model.kind import Kind
-
-KIND = Kind("Guard")

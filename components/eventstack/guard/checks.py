@@ -1,0 +1,234 @@
+"""Asks the live world what a run would lose, has that decided, reports the verdicts, and deletes."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from eventstack.guard.decision import (
+    ALLOW_LOSS_VARIABLE,
+    Consent,
+    Verdict,
+    decide,
+    explain_refusal,
+    judge,
+    verdict_line,
+)
+from eventstack.guard.inventory import EMPTY, ComponentInventory, Inventory, changes_between
+from eventstack.kinds import handler_class
+from eventstack.model import diagnostics
+from eventstack.model.handler import Assessment, Deletion, GuardedChange, Handler, Props, RunMemory, has_unknowns
+from eventstack.model.loss import Asset, Loss
+from eventstack.model.problems import EventstackError
+
+REPAIR_VARIABLE = "EVENTSTACK_REPAIR"
+"""`eventstack repair` sets this for its `pulumi up`."""
+
+
+@dataclass
+class GuardMemory:
+    """The guard's part of a run's memory."""
+
+    attempted: dict[str, Inventory] = field(default_factory=dict)
+    """What each Inventory resource listed when the run began, by its pair."""
+    unchecked: set[str] = field(default_factory=set)
+    """The pairs whose Inventory was refreshed, and of which no check has run since."""
+    assessed: set[tuple[str, str]] = field(default_factory=set)
+    """The component and key of each item that a handler has assessed."""
+    assets: set[Asset] = field(default_factory=set)
+    allowed: set[Asset] = field(default_factory=set)
+    refused: dict[Verdict, None] = field(default_factory=dict)
+    """The refusals that are yet to be raised, in order."""
+    deletions: dict[tuple[str, str], Deletion] = field(default_factory=dict)
+    """What the guard may have to delete itself, by component and key."""
+    covered: dict[str, set[str]] = field(default_factory=dict)
+    """The components that each Guard has checked, by its pair. It carries out no other component's deletions."""
+    cleared: set[tuple[str, str]] = field(default_factory=set)
+    """The component and key of each removal that has passed the last check, and is left to Pulumi."""
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
+def check_losses(
+    run: RunMemory, was: Inventory, wanted: Inventory, *, defer_unreachable: bool = False
+) -> dict[str, ComponentInventory]:
+    """Records the verdicts and the deletions, and returns `wanted` as it is to be stored.
+
+    With `defer_unreachable`, a server that is down is left for a later check, because this run may bring it back.
+    """
+    memory = run.part(GuardMemory)
+    learn_assets(run, was, wanted)
+    changes = [
+        (title, change)
+        for title in {**was, **wanted}
+        for change in changes_between(was.get(title, EMPTY), wanted.get(title), partial(address_of, run))
+    ]
+    _announce_remaining(run, [change for _, change in changes])
+    live: dict[str, list[Assessment]] = defaultdict(list)
+    to_store = dict(wanted)
+    for title, change in changes:
+        new = to_store.get(title)
+        try:
+            assessment = _handler(run, change.kind_name).assess(change)
+        except EventstackError as error:
+            if not (defer_unreachable or (new and has_unknowns(new.context))):
+                raise
+            if not defer_unreachable:
+                diagnostics.warn(f"what the removals would lose is checked during `pulumi up`, because for now {error}")
+            if new:  # The old addresses stay, or the next check would not see a move.
+                to_store[title] = new.replace(addresses={**new.addresses, **was.get(title, EMPTY).addresses})
+            continue
+        live[title].append(assessment)
+        memory.assessed.add((title, change.key))
+        if new and change.has_moved and assessment.losses:
+            to_store[title] = new.replace(abandoned=sorted({*new.abandoned, change.was["address"]}))
+    with memory.lock:
+        for title, assessments in live.items():
+            memory.assets |= {Asset(title, loss.noun, loss.name) for each in assessments for loss in each.losses}
+        consent = _consent(run)
+        decision = decide(was, wanted, live, consent)
+        _record(run, decision.verdicts, consent)
+        for title, deletions in decision.deletions.items():
+            memory.deletions |= {(title, deletion.key): deletion for deletion in deletions}
+    return to_store
+
+
+def check_destruction(run: RunMemory, *inventories: Inventory) -> None:
+    learn_assets(run, *inventories)
+    for inventory in inventories:
+        check_losses(run, inventory, {})
+        for key in pending_deletions(run, inventory):  # Pulumi deletes each resource in its turn.
+            run.part(GuardMemory).deletions.pop(key, None)
+    raise_refusals(run)
+
+
+def check_losses_if_guard_missing(run: RunMemory) -> None:
+    """Comes before any deletion. `destroy` meets the Guard first, but a state has none until one `up` has finished."""
+    memory = run.part(GuardMemory)
+    with memory.lock:
+        for pair in sorted(memory.unchecked):
+            check_destruction(run, memory.attempted[pair])
+            memory.unchecked.discard(pair)
+
+
+def require_consent(run: RunMemory, component: str, losses: Iterable[Loss], *, is_ephemeral: bool = False) -> None:
+    """Judges the losses that a handler has found in its own step, such as a narrowed setting."""
+    record_losses(run, component, losses, is_ephemeral=is_ephemeral)
+    raise_refusals(run)
+
+
+def record_losses(run: RunMemory, component: str, losses: Iterable[Loss], *, is_ephemeral: bool = False) -> None:
+    memory = run.part(GuardMemory)
+    if losses := list(losses):
+        with memory.lock:
+            memory.assets |= {Asset(component, loss.noun, loss.name) for loss in losses}
+            consent = _consent(run)
+            _record(run, judge(component, losses, consent, is_ephemeral=is_ephemeral), consent)
+
+
+def raise_refusals(run: RunMemory, *, is_last_check: bool = False) -> None:
+    """A preview goes on until its last check, so that it shows every change and every loss."""
+    memory = run.part(GuardMemory)
+    with memory.lock:
+        if not memory.refused or (run.is_preview and not is_last_check):
+            return
+        refused, memory.refused, consent = list(memory.refused), {}, _consent(run)
+    for verdict in refused if diagnostics.wants_records() else ():
+        _report(verdict, consent)
+    raise EventstackError(explain_refusal(refused, consent))
+
+
+def leave_to_pulumi(run: RunMemory, deployed: Inventory) -> None:
+    """Drops the deletions of what a finished run has put into Pulumi's state.
+
+    Only the engine knows such a resource's real options: `protect` and `retain_on_delete` may come from a parent, a
+    transformation or `pulumi state`. So the guard itself deletes only what the state may lack.
+    """
+    memory = run.part(GuardMemory)
+    for title, component in deployed.items():
+        for item_key, item in component.contents.items():
+            for key in _handler(run, item_key.partition(" ")[0]).resource_keys(item_key, item):
+                if (deletion := memory.deletions.get((title, key))) and not deletion.precedes_replacement:
+                    del memory.deletions[title, key]
+                    memory.cleared.add((title, key))
+
+
+def is_cleared_for_deletion(run: RunMemory, component: str, key: str) -> bool:
+    return (run.renames.present_title(component), key) in run.part(GuardMemory).cleared
+
+
+def pending_deletions(run: RunMemory, titles: Iterable[str], *, replacements: bool = False) -> list[tuple[str, str]]:
+    """Returns them in the order of their keys, which puts what is contained before its container."""
+    deletions, titles = dict(run.part(GuardMemory).deletions), set(titles)
+    return sorted(
+        key for key, each in deletions.items() if key[0] in titles and each.precedes_replacement == replacements
+    )
+
+
+def carry_out_deletions(run: RunMemory, titles: Iterable[str], *, replacements: bool = False) -> None:
+    """This is the one place where the guard deletes. Call it only after `raise_refusals` has passed."""
+    for key in pending_deletions(run, titles, replacements=replacements):
+        if deletion := run.part(GuardMemory).deletions.pop(key, None):
+            deletion.carry_out()
+
+
+def learn_assets(run: RunMemory, *inventories: Inventory) -> None:
+    assets = set()
+    for title, component in (each for inventory in inventories for each in inventory.items()):
+        for key, item in component.contents.items():
+            kind, _, name = key.partition(" ")
+            assets |= {Asset(title, *asset) for asset in _handler(run, kind).assets(name, item)}
+    with run.part(GuardMemory).lock:
+        run.part(GuardMemory).assets |= assets
+
+
+def address_of(run: RunMemory, kind_name: str, context: Props) -> str | None:
+    with suppress(EventstackError, KeyError):  # A list of state format 1 does not name the cluster.
+        return None if has_unknowns(context) else _handler(run, kind_name).address(context)
+    return None
+
+
+def names_from_environment() -> set[str]:
+    return {name.strip() for name in os.environ.get(ALLOW_LOSS_VARIABLE, "").split(",")}
+
+
+def _announce_remaining(run: RunMemory, changes: Sequence[GuardedChange]) -> None:
+    leaving = [change for change in changes if change.wanted is None]
+    for change in changes if leaving else ():
+        if change.wanted is not None and not has_unknowns(change.wanted):
+            with suppress(EventstackError):  # The resource's own check reports this.
+                _handler(run, change.kind_name).note_remaining(change.wanted, leaving)
+
+
+def _consent(run: RunMemory) -> Consent:
+    memory = run.part(GuardMemory)
+    assets_by_name: dict[str, set[Asset]] = {}
+    for asset in memory.assets:
+        present = asset._replace(component=run.renames.present_title(asset.component))
+        for name in asset.names:
+            assets_by_name.setdefault(name, set()).add(present)
+    names = run.allow_loss | names_from_environment()
+    return Consent(names, assets_by_name, frozenset(memory.allowed), REPAIR_VARIABLE in os.environ, run.renames)
+
+
+def _record(run: RunMemory, verdicts: Iterable[Verdict], consent: Consent) -> None:
+    memory = run.part(GuardMemory)
+    for verdict in verdicts:
+        if verdict.is_allowed:
+            memory.allowed.add(verdict.asset)
+            _report(verdict, consent)
+        else:
+            memory.refused[verdict] = None
+
+
+def _report(verdict: Verdict, consent: Consent) -> None:
+    name = consent.exact_names(verdict.asset)[0]
+    record = diagnostics.Record("loss", {"name": name, "effect": verdict.loss.effect, "isAllowed": verdict.is_allowed})
+    diagnostics.warn(diagnostics.message(verdict_line(verdict, consent), record))
+
+
+def _handler(run: RunMemory, kind_name: str) -> Handler:
+    handler: Handler = handler_class(kind_name)(run)
+    return handler

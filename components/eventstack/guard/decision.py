@@ -1,0 +1,102 @@
+"""Decides which losses may happen and what is to be deleted. Every function here is pure."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eventstack.guard.inventory import Inventory
+from eventstack.model.handler import Assessment, Deletion
+from eventstack.model.loss import Asset, Loss
+from eventstack.model.owner import Renames
+
+ALLOW_LOSS_VARIABLE = "EVENTSTACK_ALLOW_LOSS"
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What the user has allowed for this run. It is never read from the state."""
+
+    names: Set[str] = frozenset()
+    assets_by_name: Mapping[str, Set[Asset]] = field(default_factory=dict)
+    """All that each name could mean. A name allows a loss only while it means one asset."""
+    already_allowed: Set[Asset] = frozenset()
+    """An earlier check of this run has allowed these, and a later one must agree."""
+    is_repair: bool = False
+    """Nobody watches a repair, so it allows no loss at all."""
+    renames: Renames = field(default_factory=Renames)
+    """Consent goes by a component's present name, also for what it made under a former one."""
+
+    def allows(self, asset: Asset) -> bool:
+        return asset in self.already_allowed or not self.names.isdisjoint(self.exact_names(asset))
+
+    def exact_names(self, asset: Asset) -> list[str]:
+        """Returns the names that mean nothing but this asset, shortest first."""
+        *shorter, longest = asset.names
+        return [*(name for name in shorter if self.assets_by_name.get(name, set()) <= {asset}), longest]
+
+
+class Verdict(NamedTuple):
+    asset: Asset
+    loss: Loss
+    is_allowed: bool
+
+
+class Decision(NamedTuple):
+    verdicts: Sequence[Verdict]
+    deletions: Mapping[str, Sequence[Deletion]]
+    """By the component's title."""
+
+
+def decide(was: Inventory, wanted: Inventory, live: Mapping[str, Sequence[Assessment]], consent: Consent) -> Decision:
+    """`live` has the handlers' assessments for each component of either inventory."""
+    verdicts, deletions = [], {}
+    for title, assessments in live.items():
+        context = (wanted.get(title) or was[title]).context
+        losses = _outermost([loss for assessment in assessments for loss in assessment.losses])
+        verdicts += judge(title, losses, consent, is_ephemeral=context.get("expendable", False))
+        deletions[title] = [
+            deletion
+            for assessment in assessments
+            for deletion in assessment.deletions
+            if deletion.precedes_replacement or not context.get("isProtected")
+        ]
+    return Decision(verdicts, deletions)
+
+
+def judge(component: str, losses: Iterable[Loss], consent: Consent, *, is_ephemeral: bool) -> list[Verdict]:
+    verdicts, component = [], consent.renames.present_title(component)
+    for loss in losses:
+        asset = Asset(component, loss.noun, loss.name)
+        covering = [asset, Asset(component, *loss.container)] if loss.container else [asset]
+        is_allowed = not consent.is_repair and (is_ephemeral or any(map(consent.allows, covering)))
+        verdicts.append(Verdict(asset, loss, is_allowed))
+    return verdicts
+
+
+def verdict_line(verdict: Verdict, consent: Consent) -> str:
+    """The manual documents this form, so users' scripts may read it."""
+    outcome = "allowed" if verdict.is_allowed else "refused"
+    return f"loss {outcome}: {consent.exact_names(verdict.asset)[0]}: {verdict.loss.effect}"
+
+
+def explain_refusal(refused: Sequence[Verdict], consent: Consent) -> str:
+    lines = [verdict_line(verdict, consent) for verdict in refused]
+    if consent.is_repair:
+        return "\n".join((*lines, "A repair applies no loss. Review it, and run `pulumi up`."))
+    lines += dict.fromkeys(verdict.loss.advice for verdict in refused if verdict.loss.advice)
+    for name in sorted({name for verdict in refused for name in verdict.asset.names if name in consent.names}):
+        meanings = sorted(consent.exact_names(asset)[0] for asset in consent.assets_by_name[name])
+        lines.append(f"`{name}` allows nothing, because it could mean {' or '.join(meanings)}.")
+    missing = list(dict.fromkeys(consent.exact_names(verdict.asset)[0] for verdict in refused))
+    lines.append(
+        f"To allow it, set `eventstack:allowLoss: {json.dumps(missing, ensure_ascii=False)}`, "
+        f"or for `pulumi destroy`, {ALLOW_LOSS_VARIABLE}={','.join(missing)}"
+    )
+    return "\n".join(lines)
+
+
+def _outermost(losses: Sequence[Loss]) -> list[Loss]:
+    """Leaves out a loss whose container is lost as well, since the container's loss includes it."""
+    lost = {(loss.noun, loss.name) for loss in losses}
+    return [loss for loss in losses if loss.container not in lost or loss.container == (loss.noun, loss.name)]

@@ -1,0 +1,149 @@
+"""The Inventory and the Guard: two resources that store the list of what holds data, and check it in every run.
+
+A preview calls no provider for a resource that is removed, so a resource that stays has to notice the removal.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from eventstack.guard import checks
+from eventstack.guard.checks import GuardMemory
+from eventstack.guard.inventory import GuardProperties, Inventory, merged, removed, under_present_titles, with_addresses
+from eventstack.model.adoption import handed_back_error
+from eventstack.model.changes import Change, Effect, Preview
+from eventstack.model.diagnostics import warn
+from eventstack.model.differences import dig
+from eventstack.model.handler import Diff, Handler, Props, Refreshed
+from eventstack.model.kind import Kind
+from eventstack.model.owner import split_mark
+from eventstack.model.problems import EventstackError
+from eventstack.model.wording import listed
+
+
+class InventoryKind(Kind):
+    def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
+        """The inventory has every component's owner, so it is the resource that shows a renamed environment."""
+        before, after = (_environments_in(dig(inputs, "components")) for inputs in (change.recorded, change.wanted))
+        for old in sorted(before - after):
+            yield from (change.effect(f"marks what {old} has as {new}'s", "that restarts nothing") for new in after)
+
+
+INVENTORY = InventoryKind("Inventory")
+GUARD = Kind("Guard")
+
+
+class _ListHandler(Handler[GuardProperties]):
+    properties = GuardProperties
+
+    @property
+    def memory(self) -> GuardMemory:
+        return self.run.part(GuardMemory)
+
+    def diff(self, olds: GuardProperties, news: GuardProperties) -> Diff:
+        """A list that is only packed differently has not changed."""
+        old, new = (each.replace(components=each.unpacked) for each in (olds, news))
+        return Diff(old != new)
+
+    def wanted(self, was: Inventory, news: GuardProperties) -> Inventory:
+        if was and news.is_unconfigured:
+            raise EventstackError(
+                "Pulumi gave the program no `eventstack:stacks`, `brokers`, `emqx` or `dapr`, so this run would remove "
+                f"{listed(sorted(map(_name, was)))}. Run `eventstack check` to find out why. To remove them, write "
+                "`eventstack:stacks: {}`."
+            )
+        return with_addresses(was, news.inventory(self.run.renames), partial(checks.address_of, self.run))
+
+
+class InventoryHandler(_ListHandler):
+    """It is checked and written first: a refused run has changed nothing, and a failed run's resources are listed."""
+
+    def check(self, olds: GuardProperties, news: GuardProperties) -> Props:
+        was = self.memory.attempted[news.pair] = olds.former_inventory(self.run.renames)
+        self.memory.unchecked -= {news.pair, olds.pair}  # A component's own pair is renamed with it.
+        _warn_of_unknown_former_names(was, news)
+        wanted = self.wanted(was, news)
+        # Without this, the next deploy would adopt it all again. It ends with the first run that no longer lists it.
+        for title, keys in under_present_titles(olds.handed_back, self.run.renames).items():
+            if title in wanted and not wanted[title].contents.keys().isdisjoint(keys):
+                raise handed_back_error(title)
+        checked = checks.check_losses(self.run, was, wanted, defer_unreachable=True)
+        checks.raise_refusals(self.run)
+        return _stored(checked, news) | ({"renames": news.renames} if news.renames else {})
+
+    def create(self, props: GuardProperties) -> tuple[str, Props]:
+        return "inventory", props
+
+    def read(self, props: GuardProperties) -> Refreshed:
+        """`destroy` calls no `check`, but its refresh comes here before anything is deleted."""
+        self.run.renames.recall(props.renames)
+        self.memory.attempted[props.pair] = props.former_inventory(self.run.renames)
+        self.memory.unchecked.add(props.pair)
+        checks.learn_assets(self.run, self.memory.attempted[props.pair])
+        return Refreshed(props)
+
+
+class GuardHandler(_ListHandler):
+    """It depends on everything, so it checks once more before any deletion, and `destroy` meets it first."""
+
+    def check(self, olds: GuardProperties, news: GuardProperties) -> Props:
+        deployed, attempted = olds.former_inventory(self.run.renames), self.memory.attempted.get(news.pair, {})
+        was, at_former_address = merged(deployed, attempted)
+        wanted = self.wanted(was, news)
+        # The Inventory has checked what stays, and by now that has been changed to match the new list.
+        checked = checks.check_losses(self.run, removed(was, wanted) if attempted else was, wanted)
+        if at_former_address:
+            checked = checks.check_losses(self.run, removed(at_former_address, checked), checked)
+        self._warn_of_finished_rename(deployed, wanted)
+        checks.raise_refusals(self.run, is_last_check=True)
+        checks.leave_to_pulumi(self.run, deployed)
+        self.memory.covered[news.pair] = {*was, *wanted}
+        return _stored(checked, news)
+
+    def diff(self, olds: GuardProperties, news: GuardProperties) -> Diff:
+        has_deletions = checks.pending_deletions(self.run, self.memory.covered.get(news.pair, ()))
+        return Diff(super().diff(olds, news).changes or bool(has_deletions))
+
+    def create(self, props: GuardProperties) -> tuple[str, Props]:
+        checks.carry_out_deletions(self.run, self.memory.covered.get(props.pair, ()))
+        return "guard", props
+
+    def delete(self, props: GuardProperties) -> None:
+        deployed = props.former_inventory(self.run.renames)
+        checks.check_destruction(self.run, *merged(deployed, self.memory.attempted.get(props.pair, {})))
+        self.memory.unchecked.discard(props.pair)
+
+    def _warn_of_finished_rename(self, deployed: Inventory, wanted: Inventory) -> None:
+        for environment in _environments_in(deployed) & _environments_in(wanted):
+            if former := self.run.renames.former_names(environment):
+                warn(
+                    "`eventstack:renamedFrom` has done its work. Remove it, or this environment takes whatever "
+                    f"{listed(former)} makes under its names."
+                )
+
+
+def _stored(checked: Inventory, news: GuardProperties) -> Props:
+    """The items keep the form that they came in, packed or not."""
+    components = {title: each | {"items": news.components[title]["items"]} for title, each in checked.items()}
+    return {"guard": news.guard, "components": components}
+
+
+def _warn_of_unknown_former_names(was: Inventory, news: GuardProperties) -> None:
+    """A misspelt name would start a stack afresh, and no loss tells of a database that is left behind."""
+    gone = sorted(_name(title) for title in was.keys() - news.components.keys() if title.startswith("StackComponent/"))
+    for mark, former_titles in news.renames.items() if gone else ():
+        title = split_mark(mark)[1]
+        if title and title not in was:
+            warn(
+                f"{_name(title)} starts with no data, because no stack was called "
+                f"{listed([_name(each) for each in former_titles])}. "
+                f"This run removes {listed(gone)}: if that is the one, correct `renamedFrom`."
+            )
+
+
+def _environments_in(components: object) -> set[str]:
+    owners = (dig(each, "context", "owner") for each in components.values()) if isinstance(components, dict) else ()
+    return {owner for owner in owners if isinstance(owner, str)}
+
+
+def _name(title: str) -> str:
+    return title.partition("/")[2]
