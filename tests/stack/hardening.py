@@ -2,7 +2,7 @@
 
 import re
 
-from eventstack.stack.database.marks import CREATE_SQL
+from eventstack.stack.database.postgres import CREATE_SQL
 
 POD_SECURITY = {
     "runAsNonRoot": True,

@@ -7,8 +7,8 @@ from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
+from eventstack.stack.definition import service_findings
 from eventstack.stack.plan.stack import StackPlan
-from eventstack.stack.pods.workloads import service_findings
 
 _POD = ("spec", "template")
 

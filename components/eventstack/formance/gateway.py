@@ -15,7 +15,7 @@ from eventstack.model.kubernetes.names import DnsLabel
 from eventstack.model.problems import InvalidError
 from eventstack.model.spec import Spec
 from eventstack.stack.definition import ANY_VERSION, Module, ModuleContext, ModuleDefinition, Service
-from eventstack.stack.pods.probes import probe_path
+from eventstack.stack.spec.pods import probe_path
 from eventstack.stack.spec.service import Http, Route
 from eventstack.stack.spec.values import UrlPath, matching
 

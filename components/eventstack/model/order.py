@@ -1,4 +1,4 @@
-"""The order of things that depend on each other."""
+"""Orders things that depend on each other."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from eventstack.model.problems import Findings, choose_from
 
 
 def depth_first(graph: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[str]]]:
-    """Each name after its dependencies and otherwise in the mapping's order, and the cycles that were met."""
+    """Returns the names, each after its dependencies and otherwise in the mapping's order, and any cycles."""
     ordered: dict[str, None] = {}
     cycles = []
     for root in graph:
@@ -26,7 +26,10 @@ def depth_first(graph: Mapping[str, Sequence[str]]) -> tuple[list[str], list[lis
 
 
 def dependency_order(graph: Mapping[str, Sequence[str]], findings: Findings, key: str, noun: str) -> list[str]:
-    """By name, each after its dependencies. `findings` is at the mapping, and `key` is where each lists them."""
+    """Sorts by name with dependencies first, and reports unknown and circular ones.
+
+    `findings` points at the mapping in the config, and each of its items lists its dependencies under `key`.
+    """
     for name, dependencies in graph.items():
         for index, dependency in enumerate(dependencies):
             if dependency not in graph:

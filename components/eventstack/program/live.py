@@ -31,7 +31,7 @@ from eventstack.program.offline import CheckResult, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
 from eventstack.program.project import Project, Target, find_project, find_target, only_mapping, read_config
 from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
-from eventstack.stack.spec.stack import STAND_INS
+from eventstack.stack.spec.stack import VERSION_PLACEHOLDERS
 from eventstack.stack.topics import topics_of
 
 
@@ -119,7 +119,7 @@ class _Configured:
             LiveComponent(plan, mark, self._cluster_settings, self._secret) for plan in self._checked.plan.components
         ]
         return LiveEnvironment(
-            self._target.environment, components, self._observed, assumed_values=[*STAND_INS.values()]
+            self._target.environment, components, self._observed, assumed_values=[*VERSION_PLACEHOLDERS.values()]
         )
 
     def _value(self, key: str) -> Any:

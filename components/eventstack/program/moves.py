@@ -1,95 +1,95 @@
-"""Renames that concern more than one stack: a name that is used twice, and a module that has moved."""
+"""Resolves the former names of all an environment's stacks together, since a module can move between them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from eventstack.model.problems import Findings
-from eventstack.program.config import ConfigEntry
-from eventstack.stack.definition import Module
-from eventstack.stack.names import Home, Lineage, Relatives, first_name_of
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.program.config import ConfigEntry, Environment
+from eventstack.stack.definition import Catalog, Module
+from eventstack.stack.modules.resolve import declare_stack, resolve_modules
+from eventstack.stack.names import FormerStack, StackNames, TopicHost, resolve_names
 from eventstack.stack.pods.variables import uses_topics
 from eventstack.stack.spec.stack import StackSpec
 
-Entries = Sequence[ConfigEntry[StackSpec]]
+_Entries = Mapping[str, ConfigEntry[StackSpec]]
 
 
-def relatives_of(entries: Entries, former_environments: Sequence[str], findings: Findings) -> dict[str, Relatives]:
-    """By stack, as far as the config alone tells."""
-    homes = {entry.name: _home(entry) for entry in entries}
-    for entry in entries:
+def resolve_environment_names(
+    environment: Environment, catalogs: Sequence[Catalog], findings: Findings
+) -> dict[str, StackNames]:
+    entries = {entry.name: entry for entry in environment.stacks}
+    stacks = _stacks_by_any_name(entries, findings)
+    former_environments = environment.sections.renamed_from
+    names = {name: resolve_names(name, entry.spec, former_environments, stacks) for name, entry in entries.items()}
+    _check_moved_names(entries, names, findings)
+    return _with_hosts(entries, names, catalogs, findings)
+
+
+def _stacks_by_any_name(entries: _Entries, findings: Findings) -> dict[str, FormerStack]:
+    stacks = {}
+    for name, entry in entries.items():
+        own = resolve_names(name, entry.spec)
+        modules = tuple(own.first(module).name for module in entry.spec.modules)
+        stacks[name] = FormerStack(own.history, entry.spec.namespace or own.data_name, modules)
+    for name, entry in entries.items():
         for former in entry.spec.renamed_from:
-            if (holder := homes.setdefault(former, homes[entry.name]).names[-1]) != entry.name:
+            if (holder := stacks.setdefault(former, stacks[name]).name) != name:
                 findings.at(*entry.path, "renamedFrom").error(
                     f"the name `{former}` stays with this stack's data, and the stack `{holder}` has it too",
                     f"Give `{holder}` another name." if holder == former else "Only one of them can carry on from it.",
                 )
-    relatives = Relatives(former_environments, homes)
-    _check_moved_names(entries, relatives, findings)
-    return {entry.name: relatives for entry in entries}
+    return stacks
 
 
-def _home(entry: ConfigEntry[StackSpec]) -> Home:
-    names = (*entry.spec.renamed_from, entry.name)
-    modules = tuple(first_name_of(name, module) for name, module in entry.spec.modules.items())
-    return Home(names, entry.spec.namespace or names[0], modules)
-
-
-def _check_moved_names(entries: Entries, relatives: Relatives, findings: Findings) -> None:
-    lineages = {entry.name: Lineage.of(entry.name, entry.spec, relatives) for entry in entries}
-    holders: dict[tuple[str, str], str] = {}
-    for entry in entries:
-        for name in entry.spec.modules:
-            former = (each.name for each in lineages[entry.name].modules.get(name, ()) if each.home is None)
-            holders |= {(entry.name, each): f"{entry.name}/{name}" for each in (name, *former)}
-    for entry in entries:
-        for name, formers in lineages[entry.name].modules.items():
-            own = f"{entry.name}/{name}"
-            for stack, module in ((each.home.names[-1], each.name) for each in formers if each.home):
-                if (holder := holders.setdefault((stack, module), own)) != own:
-                    findings.at(*entry.path, "modules", name, "renamedFrom").error(
-                        f"the name `{stack}/{module}` stays with this module's data, and {holder} has it too",
+def _check_moved_names(entries: _Entries, names: Mapping[str, StackNames], findings: Findings) -> None:
+    holders: dict[str, str] = {}
+    for stack, entry in entries.items():
+        for module in entry.spec.modules:
+            holders |= {f"{stack}/{each}": f"{stack}/{module}" for each in (module, *names[stack].local_names(module))}
+    for stack, entry in entries.items():
+        for module, formers in names[stack].modules.items():
+            for former in (f"{each.stack.name}/{each.name}" for each in formers if each.stack):
+                if (holder := holders.setdefault(former, f"{stack}/{module}")) != f"{stack}/{module}":
+                    findings.at(*entry.path, "modules", module, "renamedFrom").error(
+                        f"the name `{former}` stays with this module's data, and {holder} has it too",
                         "Remove that module, or give it another name.",
                     )
 
 
-def with_shared_topics(plans: Mapping[str, StackPlan], findings: Findings) -> dict[str, Relatives]:
-    """For the stacks that have to be planned again: a topic stays on the stream of the stack that it began in."""
-    changed: dict[str, Relatives] = {}
-    for name, plan in plans.items():
-        lineage = plan.stack.lineage
-        for module in (plan.all_modules[each] for each in lineage.modules):
-            home = lineage.first(module.name).home
-            if home is None or not uses_topics(module) or not (host := _host(plans, plan, home, module, findings)):
-                continue
-            own, theirs = (changed.get(each.name, each.stack.lineage.relatives) for each in (plan, host))
-            last = [each.name for each in lineage.modules[module.name] if each.home == home][-1]
-            mode = host.stack.broker.mode if host.stack.broker else None
-            changed[host.name] = replace(theirs, guests={**theirs.guests, last: module}, mode=mode)
-            changed[name] = own
-    for name, relatives in changed.items():
-        homes = {key: _wired(home, plans, changed) for key, home in (relatives.homes or {}).items()}
-        changed[name] = replace(relatives, homes=homes)
-    return changed
+def _with_hosts(
+    entries: _Entries, names: Mapping[str, StackNames], catalogs: Sequence[Catalog], findings: Findings
+) -> dict[str, StackNames]:
+    """A topic stays on the stream of the stack that its module began in, so both stacks have to know of it."""
+    resolved, moves = dict(names), []
+    for name, entry in entries.items():
+        for origin, module in _moved_with_topics(entry, names[name], catalogs):
+            host, ours = entries.get(origin.name), entry.spec.broker
+            theirs = declare_stack(names[host.name], host.spec, None, catalogs, Findings()).broker if host else None
+            if ours and theirs and ours.url == theirs.spec.url:
+                last_name = [each.name for each in names[name].modules[module.name] if each.stack == origin][-1]
+                guests = {**resolved[origin.name].guests, last_name: module}
+                resolved[origin.name] = replace(resolved[origin.name], guests=guests, guests_mode=theirs.mode)
+                moves.append((name, module.name, origin.name, theirs.mode))
+            elif ours:  # without a broker, planning the stack reports an error of its own
+                findings.at(*module.findings.path, "renamedFrom").error(
+                    f"its topic and its consumer stay on the stream of the stack `{origin.name}`",
+                    f"Keep `{origin.name}` in the config, even with no modules, "
+                    "and give both stacks the same `broker.url`.",
+                )
+    # This is a second pass, because one guest may read the topic of another.
+    for name, module_name, host_name, mode in moves:
+        hosts = {**resolved[name].hosts, module_name: TopicHost(mode, resolved[host_name].topic_names)}
+        resolved[name] = replace(resolved[name], hosts=hosts)
+    return resolved
 
 
-def _host(
-    plans: Mapping[str, StackPlan], plan: StackPlan, home: Home, module: Module, findings: Findings
-) -> StackPlan | None:
-    host = plans.get(stack := home.names[-1])
-    ours, theirs = plan.stack.spec.broker, host.stack.spec.broker if host else None
-    if ours and theirs and ours.url == theirs.url:
-        return host
-    if ours:  # without one it has an error of its own
-        findings.at(*module.findings.path, "renamedFrom").error(
-            f"its topic and its consumer stay on the stream of the stack `{stack}`",
-            f"Keep `{stack}` in the config, even with no modules, and give both stacks the same `broker.url`.",
-        )
-    return None
-
-
-def _wired(home: Home, plans: Mapping[str, StackPlan], changed: Mapping[str, Relatives]) -> Home:
-    if (stack := home.names[-1]) not in changed or (wiring := plans[stack].stack.broker) is None:
-        return home
-    guests = {name: guest.first_name for name, guest in changed[stack].guests.items()}
-    return replace(home, wiring=replace(wiring, first_names={**wiring.first_names, **guests}))
+def _moved_with_topics(
+    entry: ConfigEntry[StackSpec], names: StackNames, catalogs: Sequence[Catalog]
+) -> list[tuple[FormerStack, Module]]:
+    """Only a module's definition can tell whether it has a topic or a consumer."""
+    origins = {name: stack for name in names.modules if (stack := names.first(name).stack)}
+    if not origins:
+        return []
+    ignored = Findings(entry.path)  # planning the stack finds these again
+    modules = resolve_modules(declare_stack(names, entry.spec, None, catalogs, ignored), names, ignored)
+    return [(origin, modules[name]) for name, origin in origins.items() if uses_topics(modules[name])]

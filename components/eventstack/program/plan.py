@@ -18,7 +18,7 @@ from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings, format_path
 from eventstack.model.spec import SpecT
 from eventstack.program.config import ConfigEntry, Environment
-from eventstack.program.moves import relatives_of, with_shared_topics
+from eventstack.program.moves import resolve_environment_names
 from eventstack.stack.database import postgres
 from eventstack.stack.definition import Catalog
 from eventstack.stack.plan.stack import StackPlan, plan_stack
@@ -61,13 +61,11 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
         return replace(planner(entry.name, entry.spec, None, report), warnings=report.warnings)
 
     def planned_stack(entry: ConfigEntry[StackSpec], others: Layout | None = None) -> StackPlan:
-        return planned(partial(plan_stack, catalogs=known, others=others, relatives=relatives[entry.name]), entry)
+        return planned(partial(plan_stack, catalogs=known, others=others, names=names[entry.name]), entry)
 
     reports: dict[ConfigPath, Findings] = {}
-    relatives = relatives_of(environment.stacks, environment.sections.renamed_from, findings)
+    names = resolve_environment_names(environment, known, findings)
     stacks = {e.name: planned_stack(e) for e in environment.stacks}
-    relatives |= (sharing := with_shared_topics(stacks, findings))
-    stacks |= {e.name: planned_stack(e) for e in environment.stacks if e.name in sharing}
     brokers = {e.name: planned(plan_broker, e) for e in environment.brokers}
     emqx = {e.name: planned(plan_emqx, e) for e in environment.emqx}
     standalone = [broker_presence(e.spec, brokers[e.name]) for e in environment.brokers]
@@ -125,7 +123,7 @@ def _check_namespaces_and_databases(
         for module in plans[entry.name].modules.values():
             if (server := postgres.server_of(stack, module)) is None or server.url is None:
                 continue
-            if postgres.use_of(stack, module) == "shared":
+            if postgres.database_use(stack, module) == "shared":
                 continue
             name = stack.database_name(module)
             where = postgres.location(server.url, name) if isinstance(server.url, str) else (server.url.label, name)

@@ -1,5 +1,5 @@
-"""StackComponent: a set of modules in one namespace.
+"""Plans a stack: a set of modules in one namespace.
 
-spec/ is its config, and definition.py is what a module's author works with. plan/ turns both into a list of resources:
-Kubernetes objects, and the kinds under kinds/, such as the step that runs a migration.
+spec/ is the config, and definition.py is what a module's author works with. plan.py turns both into a list of
+resources, and is the place to start reading.
 """

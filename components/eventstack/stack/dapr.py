@@ -1,10 +1,11 @@
-"""Dapr's Components, Subscriptions and Configurations, and the restart of the apps that read them."""
+"""Plans a stack's Dapr Services and resources, and restarts the apps that read a changed resource."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from eventstack.broker.nats.subjects import covers
+from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.dapr.sidecar import APP_ID, APP_PORT
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
@@ -17,20 +18,40 @@ from eventstack.stack.definition import Module, Service
 from eventstack.stack.objects import stack_object
 from eventstack.stack.plan.dapr_broker import JETSTREAM, broker_component, durable_reader
 from eventstack.stack.pods.data import DataObjects
-from eventstack.stack.pods.workloads import PlannedData, with_hash
+from eventstack.stack.pods.workloads import DataSources, Workload, with_hash
 from eventstack.stack.spec.stack import DaprComponent, DaprSubscription
 
 
 def plan_dapr_resources(
     data: DataObjects, modules: Mapping[str, Module], broker: Plan | None, findings: Findings
 ) -> list[Manifest]:
-    """`modules` has the disabled ones too: a scope may name their apps."""
+    """`modules` includes the disabled ones, because a scope may name their apps."""
     apps = {each.app_id: each for module in modules.values() for each in module.services if each.app_id}
     running = {each.app_id for one in modules.values() if one.declared.enabled for each in one.services if each.app_id}
-    return list(_Planner(data, apps, running, broker, findings).manifests())
+    return list(_ResourcePlanner(data, apps, running, broker, findings).manifests())
 
 
-def read_by(workload: Manifest, resources: Sequence[Manifest]) -> list[Manifest]:
+def plan_dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module]) -> Iterator[tuple[Manifest, bool]]:
+    """Yields each Service with whether it may be adopted.
+
+    Services that share an app id share one, which takes its options from the first of them.
+    """
+    manifests: dict[str | None, list[Manifest]] = {}
+    services: dict[str | None, list[Service]] = {}
+    for workload in workloads:
+        if service := next((each for each in workload.services if each.spec.dapr is not None), None):
+            manifests.setdefault(service.app_id, []).append(workload.manifest)
+            services.setdefault(service.app_id, []).append(service)
+    if len(services) > 1:
+        first = next(iter(services.values()))[0]
+        compare_internal_ports([each[0] for each in manifests.values()], modules[first.module].findings)
+    for app_id, members in services.items():
+        settings = [service.spec.dapr for service in members if service.spec.dapr is not None]
+        for manifest in services_for(manifests[app_id], modules[members[0].module].findings, settings[0]):
+            yield manifest, any(each.adopt for each in settings)
+
+
+def resources_read_by(workload: Manifest, resources: Sequence[Manifest]) -> list[Manifest]:
     template = workload["spec"]["template"]
     app_id, configuration = annotation(template, APP_ID), annotation(template, "dapr.io/config")
     return [
@@ -47,15 +68,15 @@ def secrets_of(resource: Manifest) -> list[UsedKeys]:
     return [UsedKeys("Secret", each["name"], (each.get("key") or each["name"],)) for each in references if each]
 
 
-def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], planned: PlannedData) -> Manifest:
-    """Scopes are left out of it, so that a new app restarts no other."""
-    read = read_by(workload, resources)
+def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], sources: DataSources) -> Manifest:
+    """Scopes are left out of the hash, so that a new app restarts no other."""
+    read = resources_read_by(workload, resources)
     specs = [[each["kind"], each["metadata"]["name"], each["spec"]] for each in read]
-    return with_hash(workload, DAPR_HASH, [use for each in read for use in secrets_of(each)], planned, specs)
+    return with_hash(workload, DAPR_HASH, [use for each in read for use in secrets_of(each)], sources, specs)
 
 
 @dataclass(frozen=True)
-class _Planner:
+class _ResourcePlanner:
     data: DataObjects
     apps: Mapping[str, Service]
     running: set[str]
@@ -86,7 +107,7 @@ class _Planner:
         return sorted(self.running.intersection(named or self.running))
 
     def _component(
-        self, name: str, key: str, component: DaprComponent, scopes: list[str], further: Mapping[str, Value]
+        self, name: str, key: str, component: DaprComponent, scopes: list[str], overrides: Mapping[str, Value]
     ) -> Manifest:
         settings: dict[str, Value] = {}
         type_, place = component.type, self.findings.at("components", key, "from")
@@ -95,10 +116,10 @@ class _Planner:
         elif component.origin:
             place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
         entries: list[dict[str, Any]] = []
-        for setting, value in sorted({**settings, **component.metadata, **further}.items()):
+        for setting, value in sorted({**settings, **component.metadata, **overrides}.items()):
             if isinstance(value, Opaque) and value.is_secret:
-                kept = self.data.keep(None, f"dapr.{key}.{setting}", value)
-                entries.append({"name": setting, "secretKeyRef": {"name": kept.secret, "key": kept.key}})
+                stored = self.data.store(None, f"dapr.{key}.{setting}", value)
+                entries.append({"name": setting, "secretKeyRef": {"name": stored.secret, "key": stored.key}})
             else:
                 entries.append({"name": setting, "value": value})
         options = non_empty(initTimeout=component.init_timeout, ignoreErrors=component.ignore_errors)

@@ -1,4 +1,4 @@
-"""What a module's author works with: definitions, catalogs, groups of variables, and the view of the stack."""
+"""What a module's author works with: definitions, catalogs, groups of variables, and the resolved stack."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,15 +14,14 @@ from eventstack.model.problems import Findings
 from eventstack.model.sensitive import FromSecret
 from eventstack.model.spec import Spec
 from eventstack.model.versions import at_least
-from eventstack.stack.names import Lineage, first_name_of
 from eventstack.stack.spec.module import ModuleSpec
-from eventstack.stack.spec.pods import ContainerSettings, ExtraPort, Sidecar
+from eventstack.stack.spec.pods import ContainerSettings, ExtraPort
 from eventstack.stack.spec.service import ClientSettings, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import Variable
 
 ANY_VERSION = "v0.0.0-0"
-"""The lowest threshold there is."""
+"""Every version reaches this threshold."""
 
 
 class NoOptions(Spec):
@@ -30,16 +29,16 @@ class NoOptions(Spec):
 
 
 Define = Callable[["ModuleContext"], Mapping[str, Any] | ModuleSpec]
-"""Gives a module as config would. It may be called several times, so it must be pure."""
+"""Returns a module as the config would have it. It may be called several times, so it must be pure."""
 
 VariableGroup = Callable[["ContainerContext"], Mapping[str, Variable]]
-"""Gives variables without their prefix. Plain text may hold `$(VAR)`; anything from a user goes through `verbatim`."""
+"""Returns variables without their prefix. Plain text may hold `$(VAR)`, so a user's text goes through `verbatim`."""
 
 
 @dataclass(frozen=True)
 class ModuleDefinition:
     versions: Mapping[str, Define]
-    """By threshold. The highest that the version reaches is used, and inherits nothing from the others."""
+    """The function with the highest threshold that the version reaches is used. It inherits nothing from the others."""
     options: type[Spec] = NoOptions
     opt_in: bool = False
 
@@ -50,35 +49,36 @@ class Catalog:
     modules: Mapping[str, ModuleDefinition]
     version_sets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     options: type[Spec] = NoOptions
-    """The model of `catalogs.<name>` in a stack."""
+    """A stack's `catalogs.<name>` is validated against this."""
     groups: Mapping[str, VariableGroup] = field(default_factory=dict)
-    """Any module can turn one on as `<catalog>/<group>`. For this catalog's modules, one replaces its namesake."""
+    """Any module can turn one on as `<catalog>/<group>`. In this catalog's modules, one replaces its namesake."""
     unavailable: Mapping[str, str] = field(default_factory=dict)
-    """Modules that a user may ask for in vain, each with the reason."""
+    """A user who asks for one of these modules is told the reason why it cannot be deployed."""
     broker_mode_modules: frozenset[str] = frozenset()
-    """The modules whose version counts when the broker's mode is chosen."""
+    """The versions of these modules decide the broker's mode."""
     former_operator: str | None = None
-    """The import path, as `module:Class`, of the operator that an adopting stack takes these modules from."""
+    """An adopting stack takes the modules from this operator. It is an import path, as `module:Class`."""
     predecessor: Predecessor | None = None
-    """For a stack that adopts what the catalog's operator has made."""
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """What the config alone says of a module."""
+    """Holds what the config alone says of a module, before its definition is called."""
 
     name: str
     data_name: str
+    """The module's database, Secrets, claims, topic and labels are named after this."""
     data_stack: str
+    """The module's database and topic are named after this stack."""
     version: str
     enabled: bool
     catalog: Catalog | None
     origin: str | None
-    """Its name in the catalog."""
+    """The catalog has the module under this name."""
     definition: ModuleDefinition | None
     options: Any
     spec: ModuleSpec
-    opt_in: bool = False
+    opt_in: bool
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,19 @@ class Client:
 @dataclass(frozen=True)
 class Service:
     name: str
+    data_name: str
+    """The service's claims, routes, outside address and Dapr app id are named after this."""
     key: str
     module: str
-    port: int | None
     spec: ServiceSpec
-    """With all that it inherits."""
+    """It includes all that the service inherits."""
     client: Client | None
-    first_name: str
-    """Its name before any rename of its module."""
+    port: int | None = None
 
     @property
     def workload(self) -> str:
-        """The name of its own Deployment or StatefulSet. That of a StatefulSet is part of its claims' names."""
-        return self.first_name if self.spec.storage else self.name
+        """Names the service's Deployment or StatefulSet. A StatefulSet's name is part of the names of its claims."""
+        return self.data_name if self.spec.storage else self.name
 
     @property
     def is_exposed(self) -> bool:
@@ -111,96 +111,89 @@ class Service:
 
     @property
     def app_id(self) -> str | None:
-        """None without `dapr`."""
         dapr = self.spec.dapr
-        return (dapr.app_id or dapr.annotations.get(APP_ID, self.first_name)) if dapr else None
+        return (dapr.app_id or dapr.annotations.get(APP_ID, self.data_name)) if dapr else None
 
     @property
     def url(self) -> str:
-        """From inside the namespace, in either mode. For a service with `http`."""
+        """Pods in the namespace reach an HTTP service here, in light mode too."""
         return f"http://{self.name}:{self.service_port}"
 
     @property
     def service_port(self) -> int | None:
-        """What `port` is on the Service."""
+        """The Service offers `port` under this number."""
         return (self.spec.http.service_port if self.spec.http else None) or self.port
 
     @property
-    def further_ports(self) -> list[tuple[str, ExtraPort]]:
-        """Its own `ports` and its sidecars', by name."""
-        holders: list[ServiceSpec | Sidecar] = [self.spec, *self.spec.sidecars.values()]
-        return sorted((entry for holder in holders for entry in holder.ports.items()), key=lambda entry: entry[0])
+    def extra_ports(self) -> list[tuple[str, ExtraPort]]:
+        """Lists the service's own `ports` and those of its sidecars, sorted by name."""
+        ports = list(self.spec.ports.items())
+        for sidecar in self.spec.sidecars.values():
+            ports += sidecar.ports.items()
+        return sorted(ports, key=lambda entry: entry[0])
 
 
 @dataclass(frozen=True)
 class Module:
     declared: Declaration
     spec: ModuleSpec
-    """The definition with the config merged over it."""
+    """This is what the definition returned, with the config merged over it."""
     services: tuple[Service, ...]
     findings: Findings = field(compare=False)
-
-    @property
-    def first_name(self) -> str:
-        """What its data is named after."""
-        return self.data_name
-
-    @property
-    def data_name(self) -> str:
-        return self.declared.data_name
-
-    @property
-    def data_stack(self) -> str:
-        return self.declared.data_stack
 
     @property
     def name(self) -> str:
         return self.declared.name
 
     @property
+    def data_name(self) -> str:
+        return self.declared.data_name
+
+    @property
+    def first_name(self) -> str:
+        return self.data_name
+
+    @property
+    def data_stack(self) -> str:
+        return self.declared.data_stack
+
+    @property
     def version(self) -> str:
         return self.declared.version
+
+
+def service_findings(module: Module, service: Service) -> Findings:
+    return module.findings.at("services", service.key) if module.spec.services else module.findings
 
 
 @dataclass(frozen=True)
 class Stack:
     name: str
-    """What its data is named after: with `renamedFrom`, the first name that it had."""
+    """The stack's namespace, labels, databases and streams are named after this."""
+    component_name: str
+    """Outputs, previews and owner marks show this name, which is the stack's key in the config."""
     spec: StackSpec
     declarations: Mapping[str, Declaration]
+    catalogs: Mapping[str, Catalog]
     catalog_options: Mapping[str, Any]
     broker: Wiring | None
-    lineage: Lineage
+    guests: Mapping[str, Module]
+    """These modules run in other stacks, and this one keeps their topics and consumers."""
+    unreadable_sources: Mapping[str, tuple[str, str]]
+    """`consumes` cannot use these names. Each comes with the cause and the fix."""
+    lineage: Any
     links: Mapping[str, Links] = field(default_factory=dict)
     """By module, for those with subjects of their own. A definition does not see these yet."""
     consumers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By module, as `stream/name`, with those that `consumes` makes."""
 
     @property
-    def component_name(self) -> str:
-        return self.lineage.present
-
-    @property
-    def guests(self) -> Mapping[str, Module]:
-        return self.lineage.relatives.guests
-
-    @property
-    def unreadable_sources(self) -> Mapping[str, tuple[str, str]]:
-        errors = {}
-        for name, formers in self.lineage.modules.items():
-            for each in formers:
-                errors[each.name] = (f"the module `{each.name}` is now called `{name}`", "Write that name.")
-        for name in self.lineage.modules:
-            if home := self.lineage.first(name).home:
-                errors[name] = (
-                    f"the topic of `{name}` stays with the stack `{home.names[-1]}`",
-                    "Read it by its subject, with `consumers: {NAME: {subjects: […]}}` on a module.",
-                )
-        return errors
-
-    @property
     def namespace(self) -> str:
         return self.spec.namespace or self.name
+
+    @property
+    def layout(self) -> str:
+        return "light" if self.spec.light else "separate"
 
     @property
     def public_url(self) -> Value | None:
@@ -209,28 +202,28 @@ class Stack:
 
     def database_name(self, module: Module) -> str:
         database = module.spec.database
-        return (database and database.name) or fit_name(self.lineage.first_stack(module.name), module.first_name)
+        return (database and database.name) or fit_name(module.data_stack, module.data_name)
 
 
 @dataclass
 class ModuleContext:
-    """What a definition is called with."""
+    """A definition is called with this."""
 
     stack: Stack
     declared: Declaration
     findings: Findings
-    """At the module's config path."""
-    _others: Mapping[str, Module]
-    has_looked: bool = False
-
-    @property
-    def first_name(self) -> str:
-        """What its data, such as its Secrets, is named after. It differs from `name` with `renamedFrom`."""
-        return first_name_of(self.name, self.declared.spec)
+    """Errors and warnings that go here point at the module in the config."""
+    _modules: Mapping[str, Module]
+    has_read_modules: bool = False
 
     @property
     def name(self) -> str:
         return self.declared.name
+
+    @property
+    def first_name(self) -> str:
+        """The module's data, such as its Secrets, is named after this. It differs from `name` with `renamedFrom`."""
+        return self.declared.data_name
 
     @property
     def version(self) -> str:
@@ -238,18 +231,18 @@ class ModuleContext:
 
     @property
     def options(self) -> Any:
-        """An instance of the definition's `options` model."""
+        """Returns an instance of the definition's `options` model."""
         return self.declared.options
 
     @property
     def modules(self) -> Mapping[str, Module]:
-        """The enabled modules, this one included, with their services and ports.
+        """Returns the enabled modules, this one included, with their services and ports.
 
-        Definitions may look at each other, so one that does is called until nothing changes. Only the last call
-        counts: the earlier ones may see too little, and may fail for that.
+        Definitions may read each other, so one that does is called until nothing changes. Only the last call counts:
+        the earlier ones may see too little, and may fail for that.
         """
-        self.has_looked = True
-        return self._others
+        self.has_read_modules = True
+        return self._modules
 
     def at_least(self, threshold: str) -> bool:
         return at_least(self.version, threshold)
@@ -257,17 +250,17 @@ class ModuleContext:
 
 @dataclass(frozen=True)
 class ContainerContext:
-    """What a group of variables is called with."""
+    """A group of variables is called with this."""
 
     stack: Stack
     modules: Mapping[str, Module]
     module: Module
     service: Service | None
-    """None in a Job."""
+    """It is None in a Job."""
     settings: ContainerSettings
     is_main: bool
-    """False in an init container or a Job."""
+    """It is false in an init container, a sidecar or a Job."""
 
     def expand(self, variable: str) -> str:
-        """A `$(VAR)` reference to another variable of the container."""
+        """Returns a `$(VAR)` reference to another variable of the container."""
         return f"$({self.settings.env_prefix or ''}{variable})"

@@ -1,7 +1,8 @@
-"""The start of each of a stack's manifests."""
+"""Labels a stack's objects, plans those that belong to no module, and applies the user's patches."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object, non_empty
@@ -18,25 +19,22 @@ from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.merge import KubernetesObject, merge, without_nulls
 from eventstack.model.opaque import Value, derive
 from eventstack.model.problems import Findings, choose_from
-from eventstack.stack.definition import Service, Stack
+from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.spec.stack import Patch
+
+_RBAC = "rbac.authorization.k8s.io"
 
 
 def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
-    """They keep the first names, so that a selector finds a renamed module's old pods beside its new ones."""
+    """The labels have the data names, which never change, so that a selector finds all the pods of a module."""
     return (
-        {STACK_LABEL: stack.name, MODULE_LABEL: stack.lineage.first(module).name}
+        {STACK_LABEL: stack.name, MODULE_LABEL: stack.declarations[module].data_name}
         if module
         else {STACK_LABEL: stack.name}
     )
 
 
-def layout(stack: Stack) -> str:
-    return "light" if stack.spec.light else "separate"
-
-
 def pod_selector(stack: Stack, service: Service) -> dict[str, str]:
-    """By default the name of the Deployment that runs the service."""
     return {NAME_LABEL: stack.name} if stack.spec.light else service.spec.selector or {NAME_LABEL: service.workload}
 
 
@@ -54,7 +52,11 @@ def stack_object(
     return new_object(identity, labels={**(labels or {}), **stack_labels(stack, module)}, **rest)
 
 
-_RBAC = "rbac.authorization.k8s.io"
+def namespace_object(stack: Stack) -> Manifest:
+    labels, annotations = stack.spec.namespace_labels, stack.spec.namespace_annotations
+    manifest = stack_object(stack, "v1", "Namespace", stack.namespace, labels=labels, annotations=annotations)
+    del manifest["metadata"]["namespace"]
+    return manifest
 
 
 def plan_accounts(stack: Stack) -> Iterator[Manifest]:
@@ -70,6 +72,8 @@ def plan_accounts(stack: Stack) -> Iterator[Manifest]:
 
 @dataclass
 class Patcher:
+    """Applies a stack's `patches` to each manifest that it is called with."""
+
     patches: Sequence[Patch]
     findings: Findings
     _applied: set[int] = field(default_factory=set)
@@ -84,14 +88,17 @@ class Patcher:
                 continue
             self._applied.add(index)
             patched = without_nulls(merge(manifest, patch.patch, KubernetesObject))
-            if fault := _fault(manifest, patched):
-                self.findings.at(index, "patch").error(*fault)
+            if error := _find_patch_error(manifest, patched):
+                self.findings.at(index, "patch").error(*error)
             else:
                 manifest = patched
         return manifest
 
+    def each(self, manifests: Iterable[Manifest]) -> list[Manifest]:
+        return list(map(self, manifests))
+
     def report_unused(self) -> None:
-        """A warning, since a patch in the defaults need not suit every stack, nor both modes."""
+        """This only warns, since a patch in the defaults need not suit every stack, nor both modes."""
         for index, patch in enumerate(self.patches):
             if index not in self._applied:
                 wrong, known = (patch.name, self._names.get(patch.kind))
@@ -99,7 +106,7 @@ class Patcher:
                 self.findings.at(index).warn("this patch matches no object", fix)
 
 
-def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
+def _find_patch_error(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
     try:
         if identify(patched) != identify(manifest):
             return "a patch cannot change an object's kind, name or namespace", "Remove that part."
@@ -116,9 +123,10 @@ def _fault(manifest: Manifest, patched: Manifest) -> tuple[str, str] | None:
     return None
 
 
-def extra_objects(stack: Stack, manifests: Iterable[Manifest]) -> list[Manifest]:
+def plan_extra_objects(stack: Stack, modules: Mapping[str, Module]) -> list[Manifest]:
+    """Places the user's own `objects` in the stack's namespace."""
     objects = []
-    for manifest in manifests:
+    for manifest in chain(stack.spec.objects, *(module.spec.objects for module in modules.values())):
         metadata = {"namespace": stack.namespace, **manifest["metadata"]}
         metadata["labels"] = {**MANAGED_BY, **(metadata.get("labels") or {})}
         placed = {**manifest, "metadata": metadata}

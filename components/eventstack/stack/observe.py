@@ -1,16 +1,15 @@
 """Looks up what decides a stack's plan: its broker's mode, and the Secrets to copy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from eventstack.broker.observe import ask_broker
 from eventstack.engine.observer import Observer
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.stack.definition import Catalog
-from eventstack.stack.names import Relatives
+from eventstack.stack.names import possible_topics, resolve_names
 from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec
-from eventstack.stack.topics import topics_of
 
 
 def observe_and_plan_stack(
@@ -18,19 +17,19 @@ def observe_and_plan_stack(
     name: str,
     spec: StackSpec,
     catalogs: Iterable[Catalog],
-    relatives: Relatives,
+    former_environments: Sequence[str] = (),
     offline_plan: StackPlan | None = None,
 ) -> StackPlan:
     """Returns `offline_plan` itself if the live world is as that assumed, which saves planning twice."""
+    names = offline_plan.names if offline_plan else resolve_names(name, spec, former_environments)
     broker = None
     if spec.broker:
-        broker = ask_broker(observer, spec.broker, observer.findings.at("broker"), topics_of(name, spec, relatives))
-    first_name = (*spec.renamed_from, name)[0]
-    observed = ObservedStack(broker, _secrets_to_copy(observer, first_name, spec))
+        broker = ask_broker(observer, spec.broker, observer.findings.at("broker"), possible_topics(names, spec))
+    observed = ObservedStack(broker, _secrets_to_copy(observer, names.data_name, spec))
     if offline_plan and observed.confirms(offline_plan):
         return offline_plan
     others = offline_plan.others if offline_plan else None
-    return plan_stack(name, spec, observed, observer.findings, catalogs, others, relatives)
+    return plan_stack(name, spec, observed, observer.findings, catalogs, others, names)
 
 
 def _secrets_to_copy(observer: Observer, name: str, spec: StackSpec) -> list[Manifest] | None:

@@ -1,124 +1,165 @@
-"""What `renamedFrom` changes in a stack's plan, beyond the names that `Lineage` gives."""
+"""Adds to a stack's plan what a rename needs besides the names of its data.
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import TypeVar
+That is the steps that re-mark a database and stop former pods, the aliases of a module's steps, the sources of its
+generated keys, and the namespace's record. No other planner knows that anything was renamed.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from eventstack.broker.connection import Account
-from eventstack.broker.stack_plan import Wiring
 from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, annotated
 from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL, STACK_LABEL, fit_name
-from eventstack.model.plan import Planned
-from eventstack.model.problems import Findings
+from eventstack.model.opaque import concat, derive
+from eventstack.model.owner import former_environment, split_mark, with_title, without_organization
+from eventstack.model.plan import OWNER, Planned
+from eventstack.stack.database import postgres
+from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Service, Stack
-from eventstack.stack.names import Lineage, title_of
-from eventstack.stack.rollout.run import Run
-from eventstack.stack.spec.service import ServiceSpec
+from eventstack.stack.generated import GeneratedKey
+from eventstack.stack.names import FormerStack, StackNames
+from eventstack.stack.namespace import rename_annotations
+from eventstack.stack.pods.data import module_secrets
+from eventstack.stack.rollout.jobs import JobPlanner, ModuleSteps
+from eventstack.stack.rollout.run import MARK_DATABASE, Run
+from eventstack.stack.rollout.schedule import Schedule
 
-_Holder = TypeVar("_Holder", bound=ServiceSpec)
+_MARK_SQL = r"""\set formers `printf %s "$FORMER_MARKS"`
+\set role `printf %s "$ROLE"`
+SELECT format('COMMENT ON DATABASE %I IS %L', datname, :'mark' || ending)
+FROM pg_database, unnest(string_to_array(:'formers', ',')) AS former, unnest(ARRAY['', ' (ephemeral)']) AS ending
+WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = former || ending \gexec
+SELECT format('COMMENT ON ROLE %I IS %L', rolname, opening || :'mark')
+FROM pg_roles, unnest(string_to_array(:'formers', ',')) AS former,
+  unnest(ARRAY['', 'A login of ' || :'role' || '. ']) AS opening
+WHERE (opening <> '' OR rolname = :'role') AND shobj_description(oid, 'pg_authid') = opening || former \gexec
+"""
 
 
-def check_lineage(stack: Stack, findings: Findings) -> None:
-    lineage = stack.lineage
-    if lineage.names[1:] and not lineage.former_names:
-        findings.at("renamedFrom").error("this is the stack's own name", "Write the name that it had before.")
-    holders = {name: name for name in stack.declarations}
-    for name, formers in lineage.modules.items():
-        place = findings.at("modules", name, "renamedFrom")
-        if set(formers) == {(None, name)}:
-            place.error("this is the module's own name", "Write the name that it had before.")
-        if lineage.homes(name) and lineage.relatives.homes is None:
-            place.error(
-                "a module moves only between stacks that are planned together",
-                "Put both under `eventstack:stacks`, or keep its data by `database.name` and `secrets`.",
-            )
-        # Its first name is on its objects here, wherever it had that.
-        for former in dict.fromkeys((formers[0].name, *(each.name for each in formers if each.home is None))):
-            if (holder := holders.setdefault(former, name)) != name:
-                place.error(
-                    f"the name `{former}` stays with this module's data, and the module `{holder}` has it too",
-                    f"Give `{holder}` another name." if holder == former else "Only one of them can carry on from it.",
-                )
-    if (assumed := lineage.relatives.mode) and stack.broker and stack.broker.mode != assumed:
-        findings.at("broker").error(
-            f"the modules that have moved out take its mode to be {assumed}", f"Set `mode: {stack.broker.mode}`."
+@dataclass(frozen=True)
+class Renames:
+    names: StackNames
+    stack: Stack
+    modules: Mapping[str, Module]
+
+    def add_record(self, namespace: Manifest) -> Manifest:
+        annotations = rename_annotations(
+            self.names.history, {name: self.names.origin(name) for name in self.names.modules}
+        )
+        return annotated(namespace, annotations) if annotations else namespace
+
+    def add_steps(self, steps: ModuleSteps, jobs: JobPlanner) -> ModuleSteps:
+        steps = replace(steps, database=[*self._mark_database(jobs), *steps.database])
+        if jobs.module.name not in self.names.modules:
+            return steps
+        return replace(steps, stops=list(self._stop_former_pods(jobs.module)), routes_wait_for_pods=True)
+
+    def add_key_sources(self, generated: Mapping[str, GeneratedKey]) -> dict[str, GeneratedKey]:
+        """A module that has moved takes its generated values from its Secrets in its former stacks."""
+        keys = dict(generated)
+        for name in self.names.modules:
+            sources = tuple(map(_location, self.names.former_stacks(name)))
+            for secret, data in module_secrets(self.modules[name]):
+                for id_ in keys.keys() & {f"{secret}/{key}" for key in data}:
+                    keys[id_] = keys[id_]._replace(sources=sources)
+        return keys
+
+    def add_aliases(self, schedule: Schedule) -> Schedule:
+        """Gives a renamed module's steps the logical names that they had, so that none of its Jobs runs again."""
+        if not self.names.modules:
+            return schedule
+        entries = {entry.key: self._under_data_name(entry) for entry in schedule.entries}
+
+        def renamed(keys: Sequence[str]) -> tuple[str, ...]:
+            return tuple(entries[key].key if key in entries else key for key in keys)
+
+        return Schedule(
+            [replace(entry, after=renamed(entry.after)) for entry in entries.values()],
+            {name: renamed(keys) for name, keys in schedule.ready.items()},
         )
 
+    def wait_for_hosts(self, account: Account, steps: Sequence[Planned]) -> Iterator[Planned]:
+        """A moved module's pods and Jobs wait for the topics and consumers that its first stack keeps for it."""
+        groups: dict[str | None, tuple[str, ...]] = {}
+        for name, host in self.stack.broker.elsewhere.items() if self.stack.broker else ():
+            spec, data_name = self.modules[name].spec, self.modules[name].data_name
+            used = (*([data_name] if spec.has_topic else ()), *(spec.consumes.sources if spec.consumes else ()))
+            streams = sorted(set(map(host.stream, used)))
+            groups[data_name] = (*map(account.stream_group, streams), *map(account.readers_group, streams))
+        if self.stack.spec.light:
+            groups[None] = tuple(group for each in groups.values() for group in each)
+        for step in steps:
+            manifest = step.kind.manifest(step) if groups else None
+            has_pods = dig(manifest, "spec", "template") is not None
+            waits = groups.get(dig(manifest, "metadata", "labels", MODULE_LABEL), ()) if has_pods else ()
+            yield replace(step, after_groups=(*step.after_groups, *waits)) if waits else step
 
-def with_first_names(lineage: Lineage, module: Module) -> Module:
-    """Secrets keep theirs for their generated values, and CronJobs so that two never run side by side."""
-    first = lineage.first(module.name).name
-    if first == module.name:
-        return module
-    cron_jobs = {
-        key: cron.model_copy(update={"name": cron.name or fit_name(first, key, limit=52)})
-        for key, cron in module.spec.cron_jobs.items()
-    }
-    services = tuple(replace(each, spec=_secrets_named(each.spec, each.first_name)) for each in module.services)
-    spec = _secrets_named(module.spec, first).model_copy(update={"cron_jobs": cron_jobs})
-    return replace(module, spec=spec, services=services)
+    def _under_data_name(self, entry: Planned) -> Planned:
+        module, _, step = entry.name.partition("/")
+        if entry.kind.name != "Run" or not step or module not in self.names.modules:
+            return entry
+        data_name = self.modules[module].data_name
+        name = f"{data_name}/{step}"
+        aliases: list[str] = []
+        for stack in self.names.former_stacks(module):
+            aliases += (f"{component}/{name}" for component in dict.fromkeys(stack.names))
+        return replace(entry, name=name, inputs=entry.inputs | {"firstName": data_name}, aliases=tuple(aliases))
 
+    def _mark_database(self, jobs: JobPlanner) -> list[Run]:
+        """This step writes the present owner in the comments of the database and of its roles."""
+        module, stacks = jobs.module, list(self.names.former_names)
+        if postgres.database_use(self.stack, module) != "shared":
+            for stack in self.names.former_stacks(module.name):
+                stacks += stack.names
+        environments = list(self.names.former_environments)
+        if not (stacks or environments) or jobs.server is None:
+            return []
+        role = own_role(self.stack, module)
+        if not (role or postgres.creates_database(jobs.server)):
+            return []
+        variables = {"FORMER_MARKS": derive(_former_marks, OWNER, environments, list(map(_title, stacks)))}
+        variables |= {"ROLE": role.owner} if role else {}
+        return [jobs.sql_step(MARK_DATABASE, _MARK_SQL, variables, concat(OWNER, " on ", jobs.database_id))]
 
-def _secrets_named(spec: _Holder, owner: str) -> _Holder:
-    named = {key: each.model_copy(update={"name": each.name or f"{owner}-{key}"}) for key, each in spec.secrets.items()}
-    return spec.model_copy(update={"secrets": named})
-
-
-def wiring_by_first_names(wiring: Wiring, lineage: Lineage) -> Wiring:
-    names = {name: formers[0].name for name, formers in lineage.modules.items()}
-    guests = {name: guest.first_name for name, guest in lineage.relatives.guests.items()}
-    homes = {name: home.wiring for name in names if (home := lineage.first(name).home) and home.wiring}
-    elsewhere = {
-        name: replace(wiring, stack=theirs.stack, mode=theirs.mode, first_names=theirs.first_names)
-        for name, theirs in homes.items()
-    }
-    return replace(wiring, first_names=names | guests, elsewhere=elsewhere)
-
-
-def with_record(lineage: Lineage, run: Run) -> Run:
-    """The record of what has run goes by the module's first name, and comes with it from another stack."""
-    if run.module is None or run.module not in lineage.modules:
-        return run
-    first = lineage.first(run.module).name
-    stacks = (name for home in lineage.homes(run.module) for name in dict.fromkeys(home.names))
-    return replace(run, first_name=first, aliases=tuple(f"{name}/{first}/{run.step}" for name in stacks))
-
-
-def former_stops(stack: Stack, module: Module) -> Iterator[Run]:
-    """Pods under an old name serve until the new ones are ready, unless the two must never run together."""
-    if not (formers := stack.lineage.modules.get(module.name)) or not module.declared.enabled:
-        return
-    if any(_is_exclusive(each) and not each.spec.storage for each in module.services) and not stack.spec.light:
-        staying = [each.workload for each in module.services]
-        for service in (each for each in module.services if not _is_exclusive(each)):
-            is_main = service.first_name == module.first_name
-            staying += (each.name if is_main else fit_name(each.name, service.key) for each in formers)
-        kept = ",".join(sorted(set(staying)))
-        selector = f"{STACK_LABEL}={stack.name},{MODULE_LABEL}={module.first_name},{NAME_LABEL} notin ({kept})"
-        yield Run(module.name, "stop-former-name", stop=selector)
-    for home in stack.lineage.homes(module.name) if any(map(_is_exclusive, module.services)) else ():
-        step, place = fit_name("stop-in", home.names[0]), (home.namespace, title_of(home.names[-1]))
-        yield Run(module.name, step, stop=f"{MODULE_LABEL}={module.first_name}", elsewhere=place)
+    def _stop_former_pods(self, module: Module) -> Iterator[Run]:
+        """Pods under a former name serve until the new ones are ready, unless the two must never run together."""
+        exclusive = [service for service in module.services if _is_exclusive(service)]
+        if not (module.declared.enabled and exclusive):
+            return
+        # A StatefulSet keeps its name, and so does the one Deployment of light mode.
+        if not (self.stack.spec.light or all(service.spec.storage for service in exclusive)):
+            staying = {service.workload for service in module.services}
+            for service in (each for each in module.services if not _is_exclusive(each)):
+                is_main = service.data_name == module.data_name
+                for former in self.names.modules[module.name]:
+                    staying.add(former.name if is_main else fit_name(former.name, service.key))
+            kept = ",".join(sorted(staying))
+            pods = f"{STACK_LABEL}={self.stack.name},{MODULE_LABEL}={module.data_name},{NAME_LABEL} notin ({kept})"
+            yield Run(module.name, "stop-former-name", stop=pods)
+        for stack in self.names.former_stacks(module.name):
+            step = fit_name("stop-in", stack.names[0])
+            yield Run(module.name, step, stop=f"{MODULE_LABEL}={module.data_name}", elsewhere=_location(stack))
 
 
 def _is_exclusive(service: Service) -> bool:
     return service.spec.single or service.spec.strategy == "Recreate" or bool(service.spec.storage)
 
 
-def after_former_topics(
-    stack: Stack, modules: Mapping[str, Module], account: Account, steps: Iterable[Planned]
-) -> Iterator[Planned]:
-    """A module's pods and Jobs wait for the topics and consumers that its first stack keeps for it."""
-    groups: dict[str | None, tuple[str, ...]] = {}
-    for name, wiring in stack.broker.elsewhere.items() if stack.broker else ():
-        spec, first = modules[name].spec, modules[name].first_name
-        used = (*([first] if spec.has_topic else ()), *(spec.consumes.sources if spec.consumes else ()))
-        streams = sorted(set(map(wiring.stream, used)))
-        groups[first] = (*map(account.stream_group, streams), *map(account.readers_group, streams))
-    if stack.spec.light:
-        groups[None] = tuple(group for each in groups.values() for group in each)
-    for step in steps:
-        manifest = step.kind.manifest(step) if groups else None
-        has_pods = dig(manifest, "spec", "template") is not None
-        waits = groups.get(dig(manifest, "metadata", "labels", MODULE_LABEL), ()) if has_pods else ()
-        yield replace(step, after_groups=(*step.after_groups, *waits)) if waits else step
+def _title(stack: str) -> str:
+    return f"StackComponent/{stack}"
+
+
+def _location(stack: FormerStack) -> tuple[str, str]:
+    return stack.namespace, _title(stack.name)
+
+
+def _former_marks(owner: str, environments: Sequence[str], titles: Sequence[str]) -> str:
+    """Lists every comment that a database may have from before a rename, with and without an organization."""
+    present, title = split_mark(owner)
+    earlier = [former_environment(each, present.rpartition(":")[0]) for each in environments]
+    marks: set[str] = set()
+    for environment in (present, *earlier):
+        for form in (environment, without_organization(environment)):
+            marks.update(with_title(form, each) for each in (title, *titles))
+    return ",".join(postgres.MADE_BY + mark for mark in sorted(marks - {owner}))

@@ -1,6 +1,6 @@
 """Refuses a `renamedFrom` by which a stack or a module would start afresh beside the data that it has.
 
-No guard can see a database, so this goes by the namespace's record and by the labels of what runs.
+The loss guard cannot see a database, so this goes by the namespace's record and by the labels of what runs.
 """
 
 from functools import cache
@@ -11,7 +11,7 @@ from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.wording import listed
-from eventstack.stack.definition import Stack
+from eventstack.stack.names import StackNames
 from eventstack.stack.namespace import module_origins, renamed_from_advice, stack_names
 from eventstack.stack.plan.stack import StackPlan
 
@@ -22,27 +22,27 @@ _AFRESH = "To start afresh instead, deploy its removal first."
 def refuse_stranding(
     cluster: Cluster, plan: StackPlan, namespace: Manifest | None, owner: str, findings: Findings
 ) -> None:
-    stack, metadata = plan.stack, namespace["metadata"] if namespace else {}
-    lineage, names = stack.lineage, stack_names(metadata)
-    live = _Live(cluster)
-    if names and names[0] != stack.name:
-        cause = f"the data of this stack has the name {names[0]}, and would be left behind"
-        return findings.error(cause, f"{renamed_from_advice(lineage.present, names)} {_AFRESH}")
-    if lineage.former_names and not names:
-        for place in dict.fromkeys(stack.spec.namespace or name for name in lineage.names):
+    stack, names, live = plan.stack, plan.names, _LiveModules(cluster)
+    metadata = namespace["metadata"] if namespace else {}
+    history = stack_names(metadata)
+    if history and history[0] != stack.name:
+        cause = f"the data of this stack has the name {history[0]}, and would be left behind"
+        return findings.error(cause, f"{renamed_from_advice(names.name, history)} {_AFRESH}")
+    if names.former_names and not history:
+        for place in dict.fromkeys(stack.spec.namespace or name for name in names.history):
             used = {each["metadata"]["labels"][STACK_LABEL] for each in live.objects(place) if is_ours(each, owner)}
             if others := sorted(used - {stack.name}):
                 cause = f"this stack runs as {others[0]} already, with data under that name"
                 return findings.at("renamedFrom").error(cause, f"Begin with that name, or remove the key. {_AFRESH}")
     recorded = module_origins(metadata)
     for name in stack.declarations:
-        place_of_module = findings.at("modules", name)
-        if _keeps_origin(live, stack, name, recorded, place_of_module) and name in lineage.modules.keys() - recorded:
-            _check_first_run(live, plan, name, place_of_module.at("renamedFrom"))
+        is_newly_renamed = name in names.modules and name not in recorded
+        if _keeps_origin(live, names, name, recorded, findings.at("modules", name)) and is_newly_renamed:
+            _check_new_rename(live, plan, name, findings.at("modules", name, "renamedFrom"))
     return None
 
 
-class _Live:
+class _LiveModules:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self.objects = cluster, cache(self._objects)
 
@@ -54,7 +54,7 @@ class _Live:
         ]
 
     def modules(self, namespace: str, *kinds: str) -> set[str]:
-        """By their first names: those with an object, of one of these kinds if any are given."""
+        """Returns the data names of the modules that have an object there, of one of `kinds` if any are given."""
         found = (each for each in self.objects(namespace) if each["kind"] in kinds or not kinds)
         return {each["metadata"]["labels"].get(MODULE_LABEL) for each in found} - {None}
 
@@ -62,14 +62,16 @@ class _Live:
         return module_origins((self._cluster.get(ObjectId("v1", "Namespace", None, namespace)) or {}).get("metadata"))
 
 
-def _keeps_origin(live: _Live, stack: Stack, name: str, recorded: dict[str, str], findings: Findings) -> bool:
+def _keeps_origin(
+    live: _LiveModules, names: StackNames, name: str, recorded: dict[str, str], findings: Findings
+) -> bool:
     known = {"": recorded.get(name)}
-    for home, former in stack.lineage.modules.get(name, ()) if name not in recorded else ():
-        written = f"{home.names[-1]}/{former}" if home else former
-        known[written] = (live.origins(home.namespace) if home else recorded).get(former)
+    for stack, former in names.modules.get(name, ()) if name not in recorded else ():
+        written = f"{stack.name}/{former}" if stack else former
+        known[written] = (live.origins(stack.namespace) if stack else recorded).get(former)
     for written, origin in known.items():
-        if origin not in (None, stack.lineage.origin(name)):
-            first = str(origin).removeprefix(f"{stack.name}/")
+        if origin not in (None, names.origin(name)):
+            first = str(origin).removeprefix(f"{names.data_name}/")
             findings.error(
                 f"the data of this module has the name {first}, and would be left behind",
                 f"To keep it, set `renamedFrom: {f'[{first}, {written}]' if written else first}`. {_AFRESH}",
@@ -78,19 +80,18 @@ def _keeps_origin(live: _Live, stack: Stack, name: str, recorded: dict[str, str]
     return True
 
 
-def _check_first_run(live: _Live, plan: StackPlan, name: str, findings: Findings) -> None:
+def _check_new_rename(live: _LiveModules, plan: StackPlan, name: str, findings: Findings) -> None:
     """In an environment that never had the old name there is nothing to carry on, and that is no mistake."""
-    stack, lineage = plan.stack, plan.stack.lineage
-    first, homes = lineage.first(name), lineage.homes(name)
-    own = {name, *(each.name for each in lineage.modules[name] if each.home is None)}
-    if taken := sorted(live.modules(stack.namespace) & (own if first.home else own - {first.name})):
+    stack, names = plan.stack, plan.names
+    first, own = names.first(name), {name, *names.local_names(name)}
+    if taken := sorted(live.modules(stack.namespace) & (own if first.stack else own - {first.name})):
         findings.error(
             f"the module `{taken[0]}` runs here already, with data under that name",
             f"Begin with that name, or remove the key. {_AFRESH}",
         )
         return
-    planned = {stack.namespace: {lineage.first(each).name for each in stack.declarations}}
-    planned |= {home.namespace: set(home.modules) for home in homes}
+    planned = {stack.namespace: {module.data_name for module in plan.all_modules.values()}}
+    planned |= {former.namespace: set(former.modules) for former in names.former_stacks(name)}
     if any(first.name in live.modules(namespace) for namespace in planned):
         _warn_of_what_stays(plan, name, findings)
         return
@@ -105,11 +106,11 @@ def _check_first_run(live: _Live, plan: StackPlan, name: str, findings: Findings
 
 def _warn_of_what_stays(plan: StackPlan, name: str, findings: Findings) -> None:
     stack, module = plan.stack, plan.all_modules[name]
-    for home in stack.lineage.homes(name)[-1:]:
+    for former in plan.names.former_stacks(name)[-1:]:
         if any(service.spec.storage for service in module.services):
             findings.warn(
                 f"a claim cannot change namespaces, so {name} starts with empty volumes in {stack.namespace}",
-                f"Copy the data yourself. The claims in {home.namespace} go only with consent.",
+                f"Copy the data yourself. The claims in {former.namespace} go only with consent.",
             )
         if any(service.is_exposed for service in module.services):
             findings.warn(

@@ -1,18 +1,24 @@
-"""A module's PostgreSQL server, as variables and as the Jobs that create and drop its database."""
+"""Connects a module to its PostgreSQL server, and creates and drops its database there.
+
+A database's comment names the stack that made it, and says whether that stack will drop it. Names reach the SQL as psql
+variables, so no text of a user's is ever part of the SQL or of the shell command.
+"""
 
 from collections.abc import Mapping
+from typing import Literal
 from urllib.parse import quote, urlencode
 
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Value, concat, derive
 from eventstack.model.plan import OWNER
-from eventstack.stack.database.marks import MADE_BY, Use
 from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import ContainerContext, Module, Stack
+from eventstack.stack.spec.module import JobSpec
 from eventstack.stack.spec.postgres import PostgresSpec, parse_url
 from eventstack.stack.spec.values import Variable, verbatim
 
 CA_FILE = "/etc/eventstack/postgres/ca.crt"
+MADE_BY = "Made by Eventstack for "
 
 # psql looks only in the first of these. Its own `sslrootcert=system` needs version 16, and refuses `verify-ca`.
 _TRUST_THE_IMAGE = (
@@ -23,34 +29,47 @@ _TRUST_THE_IMAGE = (
 
 
 def server_of(stack: Stack, module: Module) -> PostgresSpec | None:
-    """None for a module without a database, or with no server named."""
+    """Returns None if the module has no database, or the config names no server."""
     shared, own = stack.spec.postgres, module.spec.postgres
     server = merge_specs(PostgresSpec, shared, own) if shared and own else own or shared
     return server if module.spec.database is not None and server is not None and server.url is not None else None
 
 
-def check_server(stack: Stack, module: Module) -> None:
+def check_databases(stack: Stack, modules: Mapping[str, Module]) -> None:
+    users = [module for module in modules.values() if module.spec.database]
+    for module in users:
+        if module.declared.enabled:
+            _check_server(stack, module)
+        for other in users if own_role(stack, module) else ():
+            if other is not module and stack.database_name(other) == stack.database_name(module):
+                module.findings.at("database", "role").error(
+                    f"the module `{other.name}` has this database too", "Give each its own, or remove `role`."
+                )
+
+
+def _check_server(stack: Stack, module: Module) -> None:
     server, findings = server_of(stack, module), module.findings
-    if module.spec.database is not None and server is None:
+    if server is None:
         findings.error(
             "the module needs a PostgreSQL server",
             "Add to the stack: `postgres: {url: postgresql://USER@HOST:5432, password: {config: NAME}}`.",
         )
-    if server is not None and not creates_database(server) and use_of(stack, module) == "alone":
-        # A name of its own choosing most likely points at another's; the default one follows the stack's.
+        return
+    if not creates_database(server) and database_use(stack, module) == "alone":
+        # A name that is written out most likely points at another stack's database, while the default one cannot.
         place = findings.at("database")
         report = place.error if module.spec.database and module.spec.database.name else place.warn
         report(
             f"this stack is ephemeral, and no Job creates `{stack.database_name(module)}` or checks whose it is",
             "To use and migrate it all the same, set `database.shared: true`. It is never dropped.",
         )
-    is_unchecked = server and not creates_database(server) and stack.spec.ephemeral
-    if server and own_role(stack, module) and (server.aws_iam or is_unchecked):
+    is_unchecked = not creates_database(server) and stack.spec.ephemeral
+    if own_role(stack, module) and (server.aws_iam or is_unchecked):
         findings.at("database", "role").error(
             "this needs a Job that logs in by password and, in an ephemeral stack, creates the database",
             "Remove `role`, or remove `awsIam` and `createDatabase` from `postgres`.",
         )
-    if server is None or not server.aws_iam:
+    if not server.aws_iam:
         return
     if stack.spec.aws_service_account is None:
         findings.error("`postgres.awsIam` needs a service account", "Add `awsServiceAccount: NAME` to the stack.")
@@ -65,7 +84,8 @@ def creates_database(server: PostgresSpec) -> bool:
     return not server.aws_iam if server.create_database is None else server.create_database
 
 
-def use_of(stack: Stack, module: Module) -> Use:
+def database_use(stack: Stack, module: Module) -> Literal["alone", "lasting", "shared"]:
+    """An ephemeral stack uses its database `alone`. With `shared`, a module uses it whoever made it."""
     if module.spec.database is not None and module.spec.database.shared:
         return "shared"
     return "alone" if stack.spec.ephemeral else "lasting"
@@ -86,12 +106,11 @@ def postgres_variables(context: ContainerContext) -> Mapping[str, Variable]:
 
 def server_variables(server: PostgresSpec, database: str) -> dict[str, Variable]:
     """The URIs are computed whole, because `$(VAR)` cannot percent-encode a password."""
-    username = server.username or derive(_part, server.url, "username")
-    password = server.password or derive(_part, server.url, "password")
+    username, password = _credentials(server)
     login = (username, password if server.password_in_uri else "")
     values: dict[str, Value] = {
-        "POSTGRES_HOST": derive(_part, server.url, "host"),
-        "POSTGRES_PORT": derive(_part, server.url, "port"),
+        "POSTGRES_HOST": derive(_url_part, server.url, "host"),
+        "POSTGRES_PORT": derive(_url_part, server.url, "port"),
         "POSTGRES_DATABASE": database,
         "POSTGRES_USERNAME": username,
         "POSTGRES_PASSWORD": password,
@@ -103,39 +122,40 @@ def server_variables(server: PostgresSpec, database: str) -> dict[str, Variable]
     return {name: verbatim(value) for name, value in values.items() if value != ""}
 
 
-def psql_container(
-    stack: Stack, server: PostgresSpec, database: str, sql: str, use: Use, further: Mapping[str, Value]
-) -> dict[str, object]:
-    """As config for a Job. The password stays out of the command line, which every process on the node can read."""
-    username = server.username or derive(_part, server.url, "username")
-    password = server.password or derive(_part, server.url, "password")
+def psql_job_spec(stack: Stack, module: Module, sql: str, variables: Mapping[str, Value]) -> JobSpec:
+    """The password stays out of the command line, which every process on the node can read."""
+    server = server_of(stack, module)
+    assert server is not None
+    username, password = _credentials(server)
     env = {
-        "POSTGRES_DATABASE": database,
+        "POSTGRES_DATABASE": stack.database_name(module),
         "MAINTENANCE_URI": derive(
             _maintenance_uri, server.url, username, server.maintenance_database, server.ca is not None
         ),
         "PGPASSWORD": password,
         "PGCONNECT_TIMEOUT": "15",
         "MARK": concat(MADE_BY, OWNER),
-        "USE": use,
+        "USE": database_use(stack, module),
         "SQL": sql,
-        **further,
+        **variables,
     }
     script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -v use="$USE" -d "$MAINTENANCE_URI"'  # noqa: E501
     if server.ca is None and (not isinstance(server.url, str) or "sslmode=verify-" in server.url):
         script = _TRUST_THE_IMAGE + script
-    return {
-        "image": server.image,
-        "imagePullPolicy": stack.spec.jobs.image_pull_policy
-        or stack.spec.workloads.image_pull_policy
-        or "IfNotPresent",
-        "args": ["sh", "-c", script],
-        "env": {name: verbatim(value) for name, value in env.items() if value != ""},
-        "backoffLimit": 1,
-    }
+    pull_policy = stack.spec.jobs.image_pull_policy or stack.spec.workloads.image_pull_policy or "IfNotPresent"
+    env = {name: verbatim(value) for name, value in env.items() if value != ""}
+    args = ["sh", "-c", script]
+    return JobSpec.model_validate(
+        {"image": server.image, "imagePullPolicy": pull_policy, "args": args, "env": env, "backoffLimit": 1}
+    )
 
 
-def _part(url: str, name: str) -> str:
+def _credentials(server: PostgresSpec) -> tuple[Value, Value]:
+    username = server.username or derive(_url_part, server.url, "username")
+    return username, server.password or derive(_url_part, server.url, "password")
+
+
+def _url_part(url: str, name: str) -> str:
     return str(getattr(parse_url(url), name))
 
 
@@ -161,3 +181,40 @@ def _maintenance_uri(url: str, username: str, database: str, has_ca: bool) -> st
     known = ("ssl", "connect_timeout", "target_session_attrs", "channel_binding", "options")
     parameters = {key: value for key, value in parse_url(url).parameters.items() if key.startswith(known)}
     return f"{_server_uri(url, username, '')}/{quote(database, safe='')}{_query(parameters, has_ca)}"
+
+
+_FIND = r"""SELECT count(*) = 0 AS missing, coalesce(max(shobj_description(oid, 'pg_database')), '') AS found
+FROM pg_database WHERE datname = :'name' \gset
+SELECT :'found' IN (:'mark', :'mark' || ' (ephemeral)') AS ours \gset
+"""
+
+CREATE_SQL = (
+    _FIND
+    + r"""SELECT :'mark' || CASE :'use' WHEN 'alone' THEN ' (ephemeral)' ELSE '' END AS wanted \gset
+\if :missing
+CREATE DATABASE :"name";
+\endif
+SELECT format('COMMENT ON DATABASE %I IS %L', :'name', :'wanted')
+WHERE :'missing' OR (:'ours' AND :'found' <> :'wanted') \gexec
+SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, DETAIL = %L, HINT = %L; END',
+  format(CASE :'use' WHEN 'alone' THEN 'this stack is ephemeral, and did not make the database %I'
+    ELSE 'the database %I belongs to an ephemeral stack, which will drop it' END, :'name'),
+  coalesce('Its comment is: ' || nullif(:'found', ''), 'It has no comment.'),
+  format('Set another `database.name`, or `database.shared: true` to use it all the same. '
+    'If it is this stack''s own, run: COMMENT ON DATABASE %I IS %L', :'name', :'wanted')))
+WHERE NOT (:'missing' OR :'ours')
+  AND (:'use' = 'alone' OR (:'use' = 'lasting' AND :'found' LIKE 'Made by Eventstack for % (ephemeral)')) \gexec
+"""
+)
+
+DROP_SQL = (
+    _FIND
+    + r"""\if :ours
+DROP DATABASE :"name" WITH (FORCE);
+\elif :missing
+\else
+\o /dev/termination-log
+\qecho the database :"name" is kept, because its comment is not :'mark'. If nobody uses it, drop it by hand.
+\endif
+"""
+)

@@ -1,4 +1,4 @@
-"""`database.role: own`: a role that owns the module's database, and the logins that act as that role.
+"""Implements `database.role: own`: a role that owns the module's database, and the logins that act as that role.
 
 A login is named after its password and never changes, so a new one works beside the old until all pods have it.
 Names reach the SQL as psql variables only, and the password only as its SCRAM verifier, which a server's log may show.
@@ -15,7 +15,7 @@ from eventstack.model.opaque import Value, derive
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.generated import generated_value
 
-_STEM = 63 - len("-0123abcd")
+_STEM_LIMIT = 63 - len("-0123abcd")
 _SCRAM_ROUNDS = 4096
 
 
@@ -52,20 +52,12 @@ def own_role(stack: Stack, module: Module) -> OwnRole | None:
     if (database := module.spec.database) is None or database.role != "own":
         return None
     name = stack.database_name(module)
-    # The id has no slash, since no Secret has the value to take back: after a lost state there is a new login.
-    # So there is in another stack.
-    holder = f"{module.first_name}.in.{stack.name}" if stack.lineage.first(module.name).home else module.first_name
-    return OwnRole(name if len(name) <= _STEM else fit_name(name, limit=_STEM), f"login.{holder}.{database.rotation}")
-
-
-def check_roles(stack: Stack, modules: Mapping[str, Module]) -> None:
-    users = [module for module in modules.values() if module.spec.database]
-    for module in (module for module in users if own_role(stack, module)):
-        for other in users:
-            if other is not module and stack.database_name(other) == stack.database_name(module):
-                module.findings.at("database", "role").error(
-                    f"the module `{other.name}` has this database too", "Give each its own, or remove `role`."
-                )
+    # The id names no Secret, since none holds the password alone. So a lost state gives a new login, and a module
+    # whose data is another stack's gets one of its own here.
+    holder = module.data_name if module.data_stack == stack.name else f"{module.data_name}.in.{stack.name}"
+    return OwnRole(
+        name if len(name) <= _STEM_LIMIT else fit_name(name, limit=_STEM_LIMIT), f"login.{holder}.{database.rotation}"
+    )
 
 
 def _login(stem: str, password: str) -> str:
@@ -73,7 +65,7 @@ def _login(stem: str, password: str) -> str:
 
 
 def _verifier(password: str) -> str:
-    """As in RFC 5802. The password is random and used once, so the salt may follow from it."""
+    """Follows RFC 5802. The password is random and used once, so the salt may follow from it."""
     salt = hashlib.sha256(f"salt {password}".encode()).digest()[:16]
     salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, _SCRAM_ROUNDS)
     stored = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
@@ -90,7 +82,7 @@ _LOGINS = """FROM pg_roles WHERE shobj_description(oid, 'pg_authid') = 'A login 
 
 # REASSIGN OWNED would take the administrator's other databases along. Each statement commits by itself, so that the
 # pods that still run wait for one lock at a time. They log in as the administrator, who is a member of the role.
-_HAND_OVER = r"""\connect -reuse-previous=on :"name"
+_TRANSFER_OWNERSHIP = r"""\connect -reuse-previous=on :"name"
 SET search_path = pg_catalog, pg_temp;
 SET lock_timeout = '10s';
 SELECT format('ALTER %s %s OWNER TO %I', replace(it.type, 'statistics object', 'statistics'), it.identity, :'role')
@@ -135,13 +127,13 @@ ALTER DATABASE :"name" OWNER TO :"role";
 REVOKE ALL ON DATABASE :"name" FROM PUBLIC;
 COMMIT;
 """
-    + _HAND_OVER
+    + _TRANSFER_OWNERSHIP
 )
 
-# It hands over once more, for what the old pods made meanwhile. Pods that are ending get their time first.
+# This transfers ownership once more, for what the old pods made meanwhile. Ending pods get their grace period first.
 RETIRE_SQL = (
     _FIND
-    + _HAND_OVER
+    + _TRANSFER_OWNERSHIP
     + rf"""\set login `printf %s "$LOGIN"`
 \set grace `printf %s "$GRACE"`
 SELECT pg_sleep(:'grace') {_LOGINS} AND rolname <> :'login' AND rolcanlogin LIMIT 1;

@@ -1,4 +1,4 @@
-"""Image names, mirrors and pull policies."""
+"""Parses image names, applies mirrors and chooses pull policies."""
 
 import re
 from collections.abc import Mapping
@@ -33,12 +33,12 @@ def split_image(image: str) -> Image:
 
 
 def may_move(tag: str) -> bool:
-    """True unless the tag holds a full version, a commit or a digest."""
+    """A tag can move unless it holds a full version, a commit or a digest."""
     return not _FIXED_TAG.search(tag)
 
 
 def full_repository(repository: str) -> str:
-    """With the registry and the `library/` that Docker lets one leave out."""
+    """Adds the registry and the `library/` that Docker lets one leave out."""
     first, slash, rest = repository.partition("/")
     if not (slash and ("." in first or ":" in first or first == "localhost")):
         first, rest = "docker.io", repository

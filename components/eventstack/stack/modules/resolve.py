@@ -1,19 +1,26 @@
-"""Calls each module's definition, merges the config over it, and gives its services their names and ports."""
+"""Turns a stack's config into the `Stack` and the `Module`s that planners read.
+
+Declaring finds each module's definition, version and names. Resolving calls the definitions, merges the config over
+what they return, and gives the services their names and ports.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.model.kubernetes.names import fit_name
+from eventstack.broker.site import ObservedBroker
+from eventstack.broker.stack_plan import Wiring, wiring_for
+from eventstack.model.kubernetes.names import fit_name, is_dns_label
 from eventstack.model.merge import merge, with_model
 from eventstack.model.opaque import substitute, wrap_outputs
 from eventstack.model.order import dependency_order, depth_first
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.model.sensitive import FromSecret
 from eventstack.model.spec import Spec, parse, to_data
+from eventstack.model.urls import warn_of_secrets
 from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.definition import (
     ANY_VERSION,
@@ -28,55 +35,87 @@ from eventstack.stack.definition import (
     Stack,
 )
 from eventstack.stack.modules.images import may_move, split_image
-from eventstack.stack.modules.inheritance import inherit, override
-from eventstack.stack.names import Lineage
-from eventstack.stack.pods.probes import uses_own_port
-from eventstack.stack.renames import with_first_names
-from eventstack.stack.spec.module import ModuleSpec
-from eventstack.stack.spec.pods import WorkloadSettings
+from eventstack.stack.names import StackNames, check_names
+from eventstack.stack.spec.module import ModuleSpec, merge_over_definition
+from eventstack.stack.spec.pods import WorkloadSettings, inherit, uses_own_port
 from eventstack.stack.spec.service import Http, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
 
+DEFAULT_PORT = 8080
+FIRST_LIGHT_PORT = 10001
+_MAX_CALLS = 10
+_SHARED_BY_SERVICES = {*WorkloadSettings.model_fields, "image", "configs", "secrets", "oauth_client"}
+_FOR_ONE_SERVICE = set(ServiceSpec.model_fields) - _SHARED_BY_SERVICES
+_NOT_INHERITED_WITH_STORAGE = ("replicas", "autoscaler", "disruption_budget", "strategy")
+_ServiceT = TypeVar("_ServiceT", bound=ServiceSpec)
 
-def declare_modules(
-    lineage: Lineage, spec: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings
-) -> dict[str, Declaration]:
-    """A module with a mistake is declared without its definition, so that the rest can still be checked."""
-    used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin}
-    known_sets = {name for catalog in used & catalogs.keys() for name in catalogs[catalog].version_sets}
+
+def declare_stack(
+    names: StackNames, spec: StackSpec, observed: ObservedBroker | None, catalogs: Iterable[Catalog], findings: Findings
+) -> Stack:
+    if not is_dns_label(names.name):
+        findings.error(
+            f"{names.name!r} cannot name a stack",
+            "Use up to 63 lower-case letters, digits and hyphens, none at either end.",
+        )
+    warn_of_secrets({key: value for key, value in to_data(spec).items() if key != "broker"}, findings)
+    known = {catalog.name: catalog for catalog in catalogs}
+    used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin} & known.keys()
+    known_sets = {name for catalog in used for name in known[catalog].version_sets}
     if set_is_unknown := bool(spec.version_set and known_sets and spec.version_set not in known_sets):
         findings.at("versionSet").error(
             f"there is no version set `{spec.version_set}`", choose_from(str(spec.version_set), known_sets)
         )
-    return {
-        name: _declare(lineage, name, spec, catalogs, set_is_unknown, findings.at("modules", name))
+    declarations = {
+        name: _declare(name, names, spec, known, set_is_unknown, findings.at("modules", name))
         for name in sorted(spec.modules)
     }
-
-
-def catalog_options(spec: StackSpec, catalogs: Mapping[str, Catalog], findings: Findings) -> dict[str, Any]:
-    for name in spec.catalogs.keys() - catalogs.keys():
-        findings.at("catalogs", name).error("there is no such catalog", choose_from(name, catalogs))
-    used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin} | {*spec.catalogs}
-    return {
-        name: _options(catalogs[name].options, spec.catalogs.get(name, {}), findings.at("catalogs", name))
-        for name in sorted(used & catalogs.keys())
+    broker = _broker(names, spec, declarations.values(), observed, findings.at("broker"))
+    for name in spec.catalogs.keys() - known.keys():
+        findings.at("catalogs", name).error("there is no such catalog", choose_from(name, known))
+    options = {
+        name: _parse_options(known[name].options, spec.catalogs.get(name, {}), findings.at("catalogs", name))
+        for name in sorted(used | (spec.catalogs.keys() & known.keys()))
     }
+    check_names(names, spec, broker.mode if broker else None, findings)
+    unreadable = names.unreadable_sources()
+    return Stack(
+        names.data_name, names.name, spec, declarations, known, options, broker, names.guests, unreadable, names
+    )
+
+
+def _broker(
+    names: StackNames, spec: StackSpec, modules: Iterable[Declaration], seen: ObservedBroker | None, findings: Findings
+) -> Wiring | None:
+    if spec.broker is None:
+        return None
+    versions = [
+        each.version
+        for each in modules
+        if each.enabled and each.catalog and each.origin in each.catalog.broker_mode_modules
+    ]
+    broker = wiring_for(names.data_name, spec.broker, seen, versions, findings)
+    elsewhere = {
+        name: replace(broker, stack=names.data_stack(name), mode=host.mode, first_names=host.data_names)
+        for name, host in names.hosts.items()
+    }
+    return replace(broker, first_names=names.topic_names, elsewhere=elsewhere)
 
 
 def _declare(
-    lineage: Lineage,
     name: str,
+    names: StackNames,
     stack: StackSpec,
     catalogs: Mapping[str, Catalog],
     set_is_unknown: bool,
     findings: Findings,
 ) -> Declaration:
+    """A module with a mistake is declared without its definition, so that the rest can still be checked."""
     module = stack.modules[name]
     catalog, origin, definition = _find_definition(name, module, catalogs, findings)
     opt_in = module.opt_in or (definition is not None and definition.opt_in)
-    enabled = module.disabled is False or (module.disabled is None and not opt_in)
-    version = _own_version(module, findings)
+    enabled = not opt_in if module.disabled is None else not module.disabled
+    version = _written_version(module, findings)
     if not version and catalog and origin:
         version = catalog.version_sets.get(stack.version_set or "", {}).get(origin, "")
     is_found = definition is not None or (module.origin is None and module.definition is None)
@@ -88,27 +127,18 @@ def _declare(
             fix += f", or give the stack a `versionSet` ({', '.join(catalog.version_sets)})"
         findings.error("the module has no version", fix + ".")
     model = definition.options if definition else NoOptions
-    options = _options(model, module.options, findings.at("options")) if is_found else None
+    options = _parse_options(model, module.options, findings.at("options")) if is_found else None
+    data_name, data_stack = names.first(name).name, names.data_stack(name)
     return Declaration(
-        name,
-        lineage.first(name).name,
-        lineage.first_stack(name),
-        version,
-        enabled,
-        catalog,
-        origin,
-        definition,
-        options,
-        module,
-        opt_in,
+        name, data_name, data_stack, version, enabled, catalog, origin, definition, options, module, opt_in
     )
 
 
-def _options(model: type[Spec], written: Mapping[str, Any], findings: Findings) -> Spec | None:
+def _parse_options(model: type[Spec], written: Mapping[str, Any], findings: Findings) -> Spec | None:
     return parse(model, with_model(written, model), findings)
 
 
-def _own_version(module: ModuleSpec, findings: Findings) -> str:
+def _written_version(module: ModuleSpec, findings: Findings) -> str:
     image = split_image(module.image or "")
     version = (module.version or "").partition("@")[0]
     if version and image.tag and version != image.tag:
@@ -128,59 +158,55 @@ def _find_definition(
             return None, None, ModuleDefinition({ANY_VERSION: module.definition})
         findings.at("definition").error("this key takes a Python function", "In YAML, use `from` or `image`.")
         return None, None, None
-    at = findings.at("from")
+    place = findings.at("from")
     if module.definition is not None:
-        at.error("both `from` and `definition` are set", "Keep one.")
+        place.error("both `from` and `definition` are set", "Keep one.")
     catalog_name, _, origin = module.origin.partition("/")
     origin = origin or name
     if (catalog := catalogs.get(catalog_name)) is None:
-        at.error(f"there is no catalog `{catalog_name}`", choose_from(catalog_name, catalogs))
+        place.error(f"there is no catalog `{catalog_name}`", choose_from(catalog_name, catalogs))
     elif origin in catalog.unavailable:
-        at.error(f"`{origin}` cannot be deployed: {catalog.unavailable[origin]}", "Remove the module.")
+        place.error(f"`{origin}` cannot be deployed: {catalog.unavailable[origin]}", "Remove the module.")
     elif origin not in catalog.modules:
-        at.error(f"the catalog has no module `{origin}`", choose_from(origin, catalog.modules))
+        place.error(f"the catalog has no module `{origin}`", choose_from(origin, catalog.modules))
     else:
         return catalog, origin, catalog.modules[origin]
     return None, None, None
-
-
-DEFAULT_PORT = 8080
-FIRST_LIGHT_PORT = 10001
-_MAX_CALLS = 10
-_SHARED = {*WorkloadSettings.model_fields, "image", "configs", "secrets", "oauth_client"}
-_NOT_FROM_THE_STACK = ("replicas", "autoscaler", "disruption_budget", "strategy")
-_FOR_ONE_SERVICE = set(ServiceSpec.model_fields) - _SHARED
 
 
 class _NoSuchModuleError(KeyError):
     pass
 
 
-class _Enabled(dict[str, Module]):
+class _EnabledModules(dict[str, Module]):
     def __missing__(self, name: str) -> NoReturn:
         raise _NoSuchModuleError(name)
 
 
-def resolve_modules(stack: Stack, findings: Findings) -> dict[str, Module]:
-    """All modules, the disabled ones too, in install order.
+def resolve_modules(stack: Stack, names: StackNames, findings: Findings) -> dict[str, Module]:
+    """Returns all modules in install order, the disabled ones too.
 
-    A definition that looks at the modules is called again, until none of them gives anything new.
+    A definition that reads the other modules is called again, until none of them returns anything new.
     """
     modules: dict[str, Module] = {}
     calls: dict[str, ModuleContext] = {}
-    given: dict[str, Any] = {}
+    results: dict[str, Any] = {}
     reports: dict[str, Findings] = {}
     for _ in range(_MAX_CALLS):
-        seen = _Enabled({name: module for name, module in modules.items() if module.declared.enabled})
+        enabled = _EnabledModules({name: module for name, module in modules.items() if module.declared.enabled})
         unsettled = []
-        for name in [name for name in stack.declarations if name not in calls or calls[name].has_looked]:
+        for name, declared in stack.declarations.items():
+            if name in calls and not calls[name].has_read_modules:
+                continue
             place = findings.at("modules", name)
-            calls[name] = ModuleContext(stack, stack.declarations[name], Findings(place.path), seen)
-            before, given[name] = given.get(name, ...), _call_definition(calls[name])
-            if before != given[name]:
+            calls[name] = ModuleContext(stack, declared, Findings(place.path), enabled)
+            before, results[name] = results.get(name, ...), _call_definition(calls[name])
+            if before != results[name]:
                 reports[name] = Findings(place.path)
-                modules[name] = _resolve(stack, stack.declarations[name], given[name], reports[name], place)
-                if calls[name].has_looked and (before is ... or _outline(before) != _outline(given[name])):
+                modules[name] = _resolve_module(stack, names, declared, results[name], reports[name], place)
+                if calls[name].has_read_modules and (
+                    before is ... or _comparable(before) != _comparable(results[name])
+                ):
                     unsettled.append(name)
         order_report = Findings((*findings.path, "modules"))
         graph = {name: module.spec.depends_on for name, module in modules.items()}
@@ -195,27 +221,30 @@ def resolve_modules(stack: Stack, findings: Findings) -> dict[str, Module]:
                 f"the definition still gives something new after {_MAX_CALLS} calls",
                 "Do not let what it reads from `context.modules` depend on what it gives.",
             )
-        elif isinstance(given[name], _NoSuchModuleError):
-            missing = given[name].args[0]
+        elif isinstance(results[name], _NoSuchModuleError):
+            missing = results[name].args[0]
             findings.at("modules", name).error(
                 f"the definition reads the module `{missing}`, which the stack does not run",
-                did_you_mean(str(missing), seen) or "Add or enable that module.",
+                did_you_mean(str(missing), enabled) or "Add or enable that module.",
             )
-        elif isinstance(given[name], Exception):
-            raise given[name]
+        elif isinstance(results[name], Exception):
+            raise results[name]
         else:
             findings.include(calls[name].findings, reports[name])
     return modules
 
 
 def _call_definition(context: ModuleContext) -> Any:
-    """What it gives or raises, as it may have looked for what a later call will see. None after a reported mistake."""
+    """Returns what the definition returns, or None after a mistake that has been reported.
+
+    If it raises after reading the other modules, the exception is returned, since a later call may see more of them.
+    """
     declared = context.declared
     if declared.options is None or None in context.stack.catalog_options.values():
         return None
     if declared.definition is None or not declared.version:
         return None if declared.definition else {}
-    if (threshold := reached(declared.version, declared.definition.versions)) is None:
+    if (threshold := _highest_threshold(declared.version, declared.definition.versions)) is None:
         oldest = min(declared.definition.versions, key=lambda threshold: parse_version(threshold) or "")
         context.findings.at("version").error(
             f"{declared.version} is too old for this module", f"Use {oldest} or later."
@@ -224,45 +253,54 @@ def _call_definition(context: ModuleContext) -> Any:
     try:
         defined = declared.definition.versions[threshold](context)
     except Exception as error:
-        if not context.has_looked:
+        if not context.has_read_modules:
             raise
         return error
     return defined.as_layer() if isinstance(defined, ModuleSpec) else dict(defined)
 
 
-def _outline(given: Any) -> Any:
-    """For comparing two calls, each of which may make its own Outputs and functions."""
-    if isinstance(given, Exception):
-        return repr(given)
-    return substitute(wrap_outputs(to_data(given)), lambda part: _outline(getattr(part, "inputs", part.label)))
+def _comparable(result: Any) -> Any:
+    """Two calls of a definition may each make their own Outputs and functions, which never compare equal."""
+    if isinstance(result, Exception):
+        return repr(result)
+    return substitute(wrap_outputs(to_data(result)), lambda part: _comparable(getattr(part, "inputs", part.label)))
 
 
-def reached(version: str, thresholds: Iterable[str]) -> str | None:
-    """The highest threshold at or below the version."""
-    passed = [threshold for threshold in thresholds if at_least(version, threshold)]
-    return max(passed, key=lambda threshold: parse_version(threshold) or "", default=None)
+def _highest_threshold(version: str, thresholds: Iterable[str]) -> str | None:
+    reached = [threshold for threshold in thresholds if at_least(version, threshold)]
+    return max(reached, key=lambda threshold: parse_version(threshold) or "", default=None)
 
 
-def _resolve(stack: Stack, declared: Declaration, defined: Any, report: Findings, findings: Findings) -> Module:
-    """Where the definition has failed so far, the config alone stands in, so that two can read each other."""
+def _resolve_module(
+    stack: Stack, names: StackNames, declared: Declaration, defined: Any, report: Findings, findings: Findings
+) -> Module:
+    """While a definition raises, the config alone stands in for it, so that two definitions can read each other."""
     spec = None if defined is None else declared.spec
     if isinstance(defined, dict) and defined:
-        spec = parse(ModuleSpec, override(defined, declared.spec.as_layer()), report)
-    if spec is not None and (threshold := reached(declared.version, spec.versions)):
+        spec = parse(ModuleSpec, merge_over_definition(defined, declared.spec.as_layer()), report)
+    if spec is not None and (threshold := _highest_threshold(declared.version, spec.versions)):
         spec = parse(ModuleSpec, merge(spec.as_layer(), spec.versions[threshold].as_layer(), ModuleSpec), report)
     if spec is None:
         return Module(declared, ModuleSpec(depends_on=declared.spec.depends_on), (), findings)
     _check_version(declared, spec, report)
     if not spec.image and not (spec.services and all(service.image for service in spec.services.values())):
         report.error("the module has no image", "Add `image` and `version`, or `from: <catalog>`.")
-    services = {
-        key: _service(stack, declared.name, key, spec, service)
+    services = [
+        _resolve_service(stack, declared, spec, key, names.service_data_name(declared.name, key), service)
         for key, service in _service_specs(declared.name, spec, report).items()
-    }
-    graph = {key: service.spec.after for key, service in services.items()}
-    dependency_order(graph, report.at("services"), "after", "service")
-    by_name = sorted(services.values(), key=lambda service: (service.key != declared.name, service.key))
-    return with_first_names(stack.lineage, Module(declared, spec, tuple(by_name), findings))
+    ]
+    dependency_order({each.key: each.spec.after for each in services}, report.at("services"), "after", "service")
+    services.sort(key=lambda service: (service.key != declared.name, service.key))
+    if declared.data_name != declared.name:
+        spec = _with_secret_names(spec, declared.data_name)
+        services = [replace(each, spec=_with_secret_names(each.spec, each.data_name)) for each in services]
+    return Module(declared, spec, tuple(services), findings)
+
+
+def _with_secret_names(spec: _ServiceT, owner: str) -> _ServiceT:
+    """A Secret is named like data, because its name is part of the ids of its generated values."""
+    named = {key: each.model_copy(update={"name": each.name or f"{owner}-{key}"}) for key, each in spec.secrets.items()}
+    return spec.model_copy(update={"secrets": named})
 
 
 def _check_version(declared: Declaration, spec: ModuleSpec, findings: Findings) -> None:
@@ -282,6 +320,7 @@ def _check_version(declared: Declaration, spec: ModuleSpec, findings: Findings) 
 
 
 def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping[str, ServiceSpec]:
+    """The module's keys that fit only one service go to the service that is named after it."""
     own = {field: getattr(module, field) for field in _FOR_ONE_SERVICE & module.model_fields_set}
     if "services" not in module.model_fields_set:
         if module.ports and not own.keys() & {"http", "port", "listen", "readiness"}:
@@ -301,21 +340,22 @@ def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping
     return module.services
 
 
-def _service(stack: Stack, module_name: str, key: str, module: ModuleSpec, spec: ServiceSpec) -> Service:
-    name = module_name if key == module_name else fit_name(module_name, key)
-    client, lineage = None, stack.lineage
-    first_name = lineage.first_service(module_name, key)
-    if declaration := spec.oauth_client or module.oauth_client:
-        holder = first_name if spec.oauth_client else lineage.first(module_name).name
-        secret = FromSecret(secret=f"auth-client-{lineage.first_stack(module_name)}-{holder}", key="secret")
-        client = Client(declaration.id or holder, secret, declaration)
+def _resolve_service(
+    stack: Stack, declared: Declaration, module: ModuleSpec, key: str, data_name: str, spec: ServiceSpec
+) -> Service:
+    client = None
+    if oauth := spec.oauth_client or module.oauth_client:
+        holder = data_name if spec.oauth_client else declared.data_name
+        secret = FromSecret(secret=f"auth-client-{declared.data_stack}-{holder}", key="secret")
+        client = Client(oauth.id or holder, secret, oauth)
     settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
-    if spec.storage:  # more pods would mean more volumes, each with data of its own
+    if spec.storage:  # a stack's default must not add pods, since each would get a volume with data of its own
         own = inherit(spec, module)
-        settings = settings.model_copy(update={field: getattr(own, field) for field in _NOT_FROM_THE_STACK})
+        settings = settings.model_copy(update={field: getattr(own, field) for field in _NOT_INHERITED_WITH_STORAGE})
     if settings.http is not None and not settings.http:
         settings = settings.model_copy(update={"http": None})
-    return Service(name, key, module_name, None, settings, client, first_name)
+    name = declared.name if key == declared.name else fit_name(declared.name, key)
+    return Service(name, data_name, key, declared.name, settings, client)
 
 
 def _listens(spec: ServiceSpec) -> bool:
@@ -324,22 +364,22 @@ def _listens(spec: ServiceSpec) -> bool:
 
 
 def _with_ports(stack: Stack, modules: list[Module]) -> dict[str, Module]:
-    """A disabled module keeps its numbers and opt-in ones count last, so that a toggle moves no other port.
+    """Numbers the ports so that they stay when a module gets another name, or is turned on or off.
 
-    The order is that of the first names, so that a rename moves none either.
+    So the modules are ordered by their data names, a disabled one keeps its numbers, and opt-in ones come last.
     """
-    by_name = {module.name: module for module in sorted(modules, key=lambda module: module.first_name)}
-    order = depth_first({name: module.spec.depends_on for name, module in by_name.items()})[0]
-    everything = [service for module in modules for service in module.services]
-    fixed = {each.spec.port for each in everything} | {one.port for each in everything for _, one in each.further_ports}
+    by_name = {module.name: module for module in sorted(modules, key=lambda module: module.data_name)}
+    order, _ = depth_first({name: module.spec.depends_on for name, module in by_name.items()})
     numbers: Iterator[int] = itertools.repeat(DEFAULT_PORT)
     if stack.spec.light:
+        fixed: set[int | None] = set()
+        for service in itertools.chain.from_iterable(module.services for module in modules):
+            fixed |= {service.spec.port, *(extra.port for _, extra in service.extra_ports)}
         numbers = (number for number in itertools.count(FIRST_LIGHT_PORT) if number not in fixed)
-    numbered = {}
-    for module in sorted(map(by_name.__getitem__, order), key=lambda module: module.declared.opt_in):
+    for name in sorted(order, key=lambda name: by_name[name].declared.opt_in):
         services = tuple(
             replace(service, port=service.spec.port or next(numbers)) if _listens(service.spec) else service
-            for service in module.services
+            for service in by_name[name].services
         )
-        numbered[module.name] = replace(module, services=services)
-    return {module.name: numbered[module.name] for module in modules}
+        by_name[name] = replace(by_name[name], services=services)
+    return {module.name: by_name[module.name] for module in modules}

@@ -1,4 +1,4 @@
-"""The Ingresses or HTTPRoutes that publish a stack's services."""
+"""Plans the Ingresses or HTTPRoutes that publish a stack's services."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +8,16 @@ from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Value
-from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.definition import Module, Service, Stack, service_findings
 from eventstack.stack.objects import stack_object
-from eventstack.stack.pods.workloads import service_findings
 from eventstack.stack.spec.service import Http, IngressSpec, PublishedPath
 
 _MATCHES = {"Prefix": "PathPrefix", "Exact": "Exact", "ImplementationSpecific": "RegularExpression"}
 
 
 @dataclass(frozen=True)
-class _Routing:
-    """The paths that one object can hold: hosts, annotations and TLS apply to all of it."""
+class _PathGroup:
+    """These paths go into one object, because they have the same hosts, annotations and TLS."""
 
     name: str
     ingress: IngressSpec
@@ -28,56 +27,56 @@ class _Routing:
 
 
 def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[tuple[Manifest, str]]:
-    """Each with the name of its Service."""
-    claimed: dict[tuple[object, ...], str] = {}
+    """Yields each object with the name of its Service."""
+    taken: dict[tuple[object, ...], str] = {}
     for module in modules.values():
         for service in module.services:
             if (http := service.spec.http) is None:
                 continue
             findings = service_findings(module, service).at("http")
-            for routing in _routings(stack, service, http):
-                ingress = routing.ingress
-                for claim in _claims(routing, http):
-                    if claimed.setdefault(claim, routing.name) != routing.name:
-                        findings.at("path" if claim[1] == http.path else "paths").error(
-                            f"{claimed[claim]} has the same path and host", "Change one of them."
+            for group in _path_groups(stack, service, http):
+                ingress = group.ingress
+                for request in _matched_requests(group, http):
+                    if taken.setdefault(request, group.name) != group.name:
+                        findings.at("path" if request[1] == http.path else "paths").error(
+                            f"{taken[request]} has the same path and host", "Change one of them."
                         )
-                if ingress.tls and not routing.hosts:
+                if ingress.tls and not group.hosts:
                     findings.error("TLS needs a host", "Add `host` to the stack.")
                 kind = ("networking.k8s.io/v1", "Ingress")
-                spec = _ingress(service, routing)
+                spec = _ingress(service, group)
                 if ingress.parent_refs:
-                    kind, spec = ("gateway.networking.k8s.io/v1", "HTTPRoute"), _http_route(service, http, routing)
+                    kind, spec = ("gateway.networking.k8s.io/v1", "HTTPRoute"), _http_route(service, http, group)
                 labels = {**service.spec.labels, **ingress.labels}
                 route = stack_object(
-                    stack, *kind, routing.name, module.name, labels=labels, annotations=ingress.annotations, spec=spec
+                    stack, *kind, group.name, module.name, labels=labels, annotations=ingress.annotations, spec=spec
                 )
                 yield route, service.name
 
 
-def _routings(stack: Stack, service: Service, http: Http) -> list[_Routing]:
-    found: dict[str, _Routing] = {}
+def _path_groups(stack: Stack, service: Service, http: Http) -> list[_PathGroup]:
+    found: dict[str, _PathGroup] = {}
     for each in http.published:
-        # Named by what tells it apart, so that an edit of its annotations replaces nothing. Nor does a rename:
-        # a controller may refuse a second route for the same path.
-        by_hosts = fit_name(service.first_name, *each.hosts)
+        # A controller may refuse a second route for the same path, so the object must not be replaced. Its name
+        # therefore has only the service's data name and what tells it apart, and nothing of its annotations.
+        by_hosts = fit_name(service.data_name, *each.hosts)
         is_apart = each.annotations or each.tls
-        name = fit_name(service.first_name, *each.hosts, each.path, each.path_type) if is_apart else by_hosts
+        name = fit_name(service.data_name, *each.hosts, each.path, each.path_type) if is_apart else by_hosts
         if name not in found:
             own = IngressSpec.model_validate(each.as_layer({"annotations", "tls"}))
             ingress = merge_specs(IngressSpec, stack.spec.ingress, http.ingress, own)
             usual = [host for host in (stack.spec.host, *ingress.hosts) if host is not None]
             hosts: Sequence[Value] = each.hosts or usual
-            found[name] = _Routing(name, ingress, list(dict.fromkeys(hosts)), f"{by_hosts}-tls", [])
+            found[name] = _PathGroup(name, ingress, list(dict.fromkeys(hosts)), f"{by_hosts}-tls", [])
         if each not in found[name].paths:
             found[name].paths.append(each)
     return list(found.values())
 
 
-def _claims(routing: _Routing, http: Http) -> Iterator[tuple[object, ...]]:
-    methods = http.methods if routing.ingress.parent_refs else ()
-    for each in routing.paths:
-        for host in _hosts_or_any(routing.hosts):
+def _matched_requests(group: _PathGroup, http: Http) -> Iterator[tuple[object, ...]]:
+    methods = http.methods if group.ingress.parent_refs else ()
+    for each in group.paths:
+        for host in _hosts_or_any(group.hosts):
             yield from ((host, each.path, each.path_type, method) for method in methods or ["*"])
 
 
@@ -85,23 +84,23 @@ def _hosts_or_any(hosts: Sequence[Value]) -> Sequence[Value | None]:
     return hosts or [None]
 
 
-def _ingress(service: Service, routing: _Routing) -> dict[str, Any]:
-    ingress, hosts = routing.ingress, routing.hosts
+def _ingress(service: Service, group: _PathGroup) -> dict[str, Any]:
+    ingress, hosts = group.ingress, group.hosts
     backend = {"service": {"name": service.name, "port": {"name": "http"}}}
-    paths = [{"path": each.path, "pathType": each.path_type, "backend": backend} for each in routing.paths]
-    tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or routing.certificate}]
+    paths = [{"path": each.path, "pathType": each.path_type, "backend": backend} for each in group.paths]
+    tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or group.certificate}]
     rules = [non_empty(host=host, http={"paths": paths}) for host in _hosts_or_any(hosts)]
     return non_empty(ingressClassName=ingress.class_name, tls=tls, rules=rules)
 
 
-def _http_route(service: Service, http: Http, routing: _Routing) -> dict[str, Any]:
-    paths = [{"type": _MATCHES[each.path_type], "value": each.path} for each in routing.paths]
+def _http_route(service: Service, http: Http, group: _PathGroup) -> dict[str, Any]:
+    paths = [{"type": _MATCHES[each.path_type], "value": each.path} for each in group.paths]
     # The server's defaults are spelt out: these lists are atomic, so a refresh would report them as drift.
     gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway"}
     backend = {"group": "", "kind": "Service", "name": service.name, "port": service.service_port, "weight": 1}
     matches = [non_empty(path=path, method=method) for path in paths for method in http.methods or [None]]
     return non_empty(
-        parentRefs=[gateway | parent for parent in routing.ingress.parent_refs],
-        hostnames=routing.hosts,
+        parentRefs=[gateway | parent for parent in group.ingress.parent_refs],
+        hostnames=group.hosts,
         rules=[{"matches": matches, "backendRefs": [backend]}],
     )

@@ -1,4 +1,4 @@
-"""Services and network policies."""
+"""Plans a stack's Services and network policies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,17 +8,16 @@ from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL
 from eventstack.model.merge import without_nulls
 from eventstack.model.problems import Findings
-from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.definition import Module, Service, Stack, service_findings
 from eventstack.stack.objects import pod_selector, stack_object
 from eventstack.stack.pods.storage import headless_name
-from eventstack.stack.pods.workloads import service_findings
 from eventstack.stack.spec.service import Http
 
 
 def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
     for module in modules.values():
         for service in module.services:
-            ports = service_ports(stack, service)
+            ports = _service_ports(stack, service)
             _check_ports(service, ports, service_findings(module, service))
             if service.spec.storage:
                 yield _headless(stack, service)
@@ -27,7 +26,10 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
 
 
 def _services(stack: Stack, service: Service, ports: Sequence[Mapping[str, Any]]) -> Iterator[Manifest]:
-    """An outside address and node ports belong to one object, so after a rename that stays beside the new name's."""
+    """An outside address and node ports belong to one object, so an exposed Service is named like data.
+
+    Where that name differs from the service's own, a second Service offers it inside the cluster.
+    """
 
     def named(name: str, annotations: Mapping[str, Any], type_: str | None, ports: object) -> Manifest:
         labels = {**service.spec.selector, **service.spec.labels, "app.kubernetes.io/service-name": name}
@@ -36,16 +38,16 @@ def _services(stack: Stack, service: Service, ports: Sequence[Mapping[str, Any]]
             stack, "v1", "Service", name, service.module, labels=labels, annotations=annotations, spec=body
         )
 
-    name = service.first_name if service.is_exposed else service.name
+    name = service.data_name if service.is_exposed else service.name
     yield named(name, service.spec.service_annotations, service.spec.service_type, ports)
     if name != service.name:
         yield named(service.name, {}, None, [without_nulls({**port, "nodePort": None}) for port in ports])
 
 
 def _headless(stack: Stack, service: Service) -> Manifest:
-    """By this a StatefulSet's pods find each other, also before they are ready, as the members of a cluster must."""
+    """Lets a StatefulSet's pods find each other even before they are ready, as the members of a cluster must."""
     ports = [{"name": "http", "port": service.port, "protocol": "TCP"}] if service.port else []
-    ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.further_ports)
+    ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.extra_ports)
     spec = non_empty(
         clusterIP="None", selector=pod_selector(stack, service), publishNotReadyAddresses=True, ports=ports
     )
@@ -53,9 +55,9 @@ def _headless(stack: Stack, service: Service) -> Manifest:
     return stack_object(stack, "v1", "Service", name, service.module, labels=labels, spec=spec)
 
 
-def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
+def _service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
     def target(name: str, number: int | None) -> str | int | None:
-        # By name where there is one, so that old and new pods both serve while a number changes.
+        # A port is targeted by its name if it has one, so that old and new pods both serve while a number changes.
         is_named = not stack.spec.light and name in ("http", *service.spec.ports)
         return name if is_named and not service.spec.target_by_number else number
 
@@ -63,7 +65,7 @@ def service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
     if http := service.spec.http:
         port = non_empty(name="http", port=service.service_port, protocol="TCP", appProtocol=http.app_protocol or None)
         ports.append(port | non_empty(targetPort=target("http", service.port), nodePort=http.node_port))
-    for name, extra in service.further_ports:
+    for name, extra in service.extra_ports:
         if extra.service:
             port = {"name": name, "port": extra.service_port or extra.port, "protocol": extra.protocol}
             ports.append(port | non_empty(targetPort=target(name, extra.port), nodePort=extra.node_port))
@@ -94,7 +96,7 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
             http = service.spec.http
             opened = [(service.port, "TCP")] if http and (_is_public(http) or service.is_exposed) else []
             if service.is_exposed:
-                opened += ((extra.port, extra.protocol) for _, extra in service.further_ports if extra.service)
+                opened += ((extra.port, extra.protocol) for _, extra in service.extra_ports if extra.service)
             if ports := [{"port": number, "protocol": protocol} for number, protocol in opened]:
                 yield policy(f"allow-{service.name}-ingress", service, {"ports": ports})
             if service.spec.calls_all:
@@ -112,7 +114,7 @@ def _pods(labels: dict[str, str]) -> dict[str, Any]:
 
 
 def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str, Module]) -> list[dict[str, Any]]:
-    """Its own module, the modules that depend on it, other Dapr apps, and whoever the config names."""
+    """A service admits its own module, those that depend on it, other Dapr apps, and whoever the config names."""
     peers = list(service.spec.allow_from)
     if service.spec.storage:
         peers.append(_pods(pod_selector(stack, service)))
@@ -120,11 +122,11 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
     http = service.spec.http
     is_open_to_all = bool(http and _is_public(http))
-    if not any(port["name"] != "http" or not is_open_to_all for port in service_ports(stack, service)):
+    if not any(port["name"] != "http" or not is_open_to_all for port in _service_ports(stack, service)):
         return peers
-    callers = [other.first_name for other in modules.values() if module.name in other.spec.depends_on]
+    callers = [other.data_name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:
-        callers.append(module.first_name)
+        callers.append(module.data_name)
     peers += (_pods({MODULE_LABEL: caller}) for caller in sorted(callers))
     if stack.spec.light and callers:
         peers.append(_pods({NAME_LABEL: stack.name}))

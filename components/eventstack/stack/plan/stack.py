@@ -1,4 +1,4 @@
-"""A stack's plan: config and observations in, a list of resources out."""
+"""Plans a stack: its config and what was observed go in, and a list of resources comes out."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,38 +7,45 @@ from typing import Any
 
 from eventstack.broker.layout import Layout, Presence
 from eventstack.broker.site import ObservedBroker
-from eventstack.broker.stack_plan import wiring_for
-from eventstack.dapr.plan import compare_internal_ports, services_for
-from eventstack.model.kubernetes.manifests import Manifest, annotated, identify
-from eventstack.model.kubernetes.names import is_dns_label
-from eventstack.model.opaque import holds_secret
-from eventstack.model.plan import CLUSTER, WHOSE, Plan
+from eventstack.dapr.service import service_name
+from eventstack.model.kubernetes.manifests import Manifest, identify, non_empty
+from eventstack.model.opaque import concat, holds_secret
+from eventstack.model.plan import CLUSTER, WHOSE, Arrow, Box, Plan
 from eventstack.model.problems import Findings
-from eventstack.model.spec import to_data
-from eventstack.model.urls import warn_of_secrets
 from eventstack.stack.adopt import with_adopt
-from eventstack.stack.dapr import plan_dapr_resources, with_dapr_hash
-from eventstack.stack.database import postgres
-from eventstack.stack.database.roles import check_roles
-from eventstack.stack.definition import Catalog, Module, Stack
+from eventstack.stack.dapr import plan_dapr_resources, plan_dapr_services, with_dapr_hash
+from eventstack.stack.database.postgres import check_databases
+from eventstack.stack.definition import Catalog, Module, Service, Stack
 from eventstack.stack.generated import plan_generated
-from eventstack.stack.messaging import plan_messaging
-from eventstack.stack.modules.resolve import catalog_options, declare_modules, resolve_modules
-from eventstack.stack.names import Lineage, Relatives
-from eventstack.stack.namespace import plan_namespace, rename_annotations
-from eventstack.stack.network import services as network
+from eventstack.stack.messaging import module_boxes, plan_messaging
+from eventstack.stack.modules.resolve import declare_stack, resolve_modules
+from eventstack.stack.names import Relatives, StackNames, as_names
+from eventstack.stack.namespace import plan_namespace
 from eventstack.stack.network.routes import plan_routes
-from eventstack.stack.objects import Patcher, extra_objects, plan_accounts, stack_object
-from eventstack.stack.plan.outputs import picture, stack_outputs
+from eventstack.stack.network.services import plan_network_policies, plan_services
+from eventstack.stack.objects import Patcher, namespace_object, plan_accounts, plan_extra_objects
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.data import DataObjects, copy_secrets
 from eventstack.stack.pods.storage import plan_claims
-from eventstack.stack.pods.workloads import Workload, plan_workloads, with_values_hash
-from eventstack.stack.renames import after_former_topics, check_lineage, wiring_by_first_names
-from eventstack.stack.rollout import jobs
-from eventstack.stack.rollout.run import Run
-from eventstack.stack.rollout.schedule import ModuleJobs, Parts, schedule
+from eventstack.stack.pods.workloads import plan_workloads, with_values_hash
+from eventstack.stack.renames import Renames
+from eventstack.stack.rollout.jobs import JobPlanner
+from eventstack.stack.rollout.schedule import StackParts, schedule
 from eventstack.stack.spec.stack import StackSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackPlan(Plan):
+    stack: Stack
+    names: StackNames
+    modules: Mapping[str, Module]
+    """These are the enabled modules, in install order."""
+    all_modules: Mapping[str, Module]
+    ready: Mapping[str, Sequence[str]]
+    """Each module serves once the entries with these keys are done."""
+    presence: Presence | None
+    others: Layout
+    """The plan was told this of the other components on its broker."""
 
 
 @dataclass(frozen=True)
@@ -46,23 +53,12 @@ class ObservedStack:
     broker: ObservedBroker | None = None
     secrets_to_copy: Sequence[Manifest] | None = None
 
-    def confirms(self, plan: "StackPlan") -> bool:
-        """Whether a plan that was made offline stands."""
-        wiring, has_copies = plan.stack.broker, plan.stack.spec.secret_copy is not None
-        return not has_copies and not (
-            wiring and self.broker and not self.broker.confirms(wiring.spec.url, wiring.mode)
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class StackPlan(Plan):
-    stack: Stack
-    modules: Mapping[str, Module]
-    """The enabled ones, in install order."""
-    all_modules: Mapping[str, Module]
-    presence: Presence | None
-    others: Layout
-    """What it was told of the other components on its server."""
+    def confirms(self, plan: StackPlan) -> bool:
+        """Tells whether a plan that was made offline still holds."""
+        if plan.stack.spec.secret_copy is not None:
+            return False
+        assumed = plan.stack.broker
+        return not (assumed and self.broker) or self.broker.confirms(assumed.spec.url, assumed.mode)
 
 
 def plan_stack(
@@ -72,189 +68,108 @@ def plan_stack(
     findings: Findings,
     catalogs: Iterable[Catalog] = (),
     others: Layout | None = None,
-    relatives: Relatives | None = None,
+    names: StackNames | Relatives | None = None,
 ) -> StackPlan:
-    by_name = {catalog.name: catalog for catalog in catalogs}
-    stack = _describe(Lineage.of(name, spec, relatives or Relatives()), spec, observed, findings, by_name)
-    check_lineage(stack, findings)
-    everything = resolve_modules(stack, findings)
-    modules = {name: module for name, module in everything.items() if module.declared.enabled}
-    others = others or Layout()
-    if broker := plan_messaging(stack, everything, observed.broker if observed else None, others, findings):
+    """Without `others` and `names`, the stack is planned as if it were alone in its environment."""
+    observed, others, names = observed or ObservedStack(), others or Layout(), as_names(name, spec, names)
+    stack = declare_stack(names, spec, observed.broker, catalogs, findings)
+    all_modules = resolve_modules(stack, names, findings)
+    modules = {name: module for name, module in all_modules.items() if module.declared.enabled}
+    if broker := plan_messaging(stack, all_modules, observed.broker, others, findings):
         stack = replace(stack, links=broker.links, consumers=broker.consumers)
-    check_roles(stack, everything)
-    data = DataObjects(stack)
-    for module in everything.values():
-        data.add_module(module)
-    patch = Patcher(spec.patches, findings.at("patches"))
-    pods = PodBuilder(stack, modules, by_name, data)
-    extra = extra_objects(
-        stack, (*spec.objects, *(each for module in modules.values() for each in module.spec.objects))
-    )
-    parts = _plan_parts(pods, everything, extra, broker, observed, patch, findings)
-    namespace = stack_object(
-        stack, "v1", "Namespace", stack.namespace, labels=spec.namespace_labels, annotations=spec.namespace_annotations
-    )
-    del namespace["metadata"]["namespace"]
-    namespace = patch(namespace)
-    if marks := rename_annotations(
-        stack.lineage.names, {each: stack.lineage.origin(each) for each in stack.lineage.modules}
-    ):
-        namespace = annotated(namespace, marks)
+    check_databases(stack, all_modules)
+
+    renames, patch = Renames(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))
+    pods = PodBuilder(stack, modules, DataObjects(stack))
+    parts = _plan_parts(pods, all_modules, broker, observed, renames, patch, findings)
+    namespace = renames.add_record(patch(namespace_object(stack)))
     patch.report_unused()
-    _check_objects(parts, findings)
-    if spec.disabled:
-        parts = replace(parts, workloads=[])
-    steps = schedule(stack, everything, parts)
+    _check_objects(parts.manifests(), findings)
+
+    steps, ready = renames.add_aliases(schedule(stack, all_modules, parts))
+    if broker:
+        steps = broker.ahead_of(steps)
     if broker and broker.presence:
-        steps = list(after_former_topics(stack, everything, broker.presence.account, steps))
+        steps = list(renames.wait_for_hosts(broker.presence.account, steps))
     resources = [
-        plan_namespace(namespace, spec.ephemeral, steps, tuple(picture(stack, modules))),
-        plan_generated(stack.namespace, data.generated, spec.ephemeral, steps),
-        *((*broker.resources, *broker.ahead_of(steps)) if broker else steps),
+        plan_namespace(namespace, spec.ephemeral, steps, tuple(_graph(stack, modules))),
+        plan_generated(stack.namespace, renames.add_key_sources(pods.data.generated), spec.ephemeral, steps),
+        *(broker.resources if broker else ()),
+        *steps,
     ]
-    outputs = stack_outputs(stack, modules, broker)
-    context = {**WHOSE, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})}
     return StackPlan(
         "StackComponent",
         name,
-        with_adopt(stack, everything, resources, findings),
-        outputs,
-        context,
+        with_adopt(stack, all_modules, resources, findings),
+        _outputs(stack, modules, broker),
+        {**WHOSE, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})},
         parts.producers,
-        former_names=stack.lineage.former_names,
+        former_names=names.former_names,
         stack=stack,
-        all_modules=everything,
+        names=names,
         modules=modules,
+        all_modules=all_modules,
+        ready=ready,
         presence=broker.presence if broker else None,
         others=others,
     )
 
 
-def _describe(
-    lineage: Lineage,
-    spec: StackSpec,
-    observed: ObservedStack | None,
-    findings: Findings,
-    catalogs: Mapping[str, Catalog],
-) -> Stack:
-    if not is_dns_label(name := lineage.present):
-        findings.error(
-            f"{name!r} cannot name a stack", "Use up to 63 lower-case letters, digits and hyphens, none at either end."
-        )
-    warn_of_secrets({key: value for key, value in to_data(spec).items() if key != "broker"}, findings)
-    declarations = declare_modules(lineage, spec, catalogs, findings)
-    wiring = None
-    if spec.broker is not None:
-        versions = [
-            each.version
-            for each in declarations.values()
-            if each.enabled and each.catalog and each.origin in each.catalog.broker_mode_modules
-        ]
-        seen, place = observed.broker if observed else None, findings.at("broker")
-        wiring = wiring_by_first_names(wiring_for(lineage.names[0], spec.broker, seen, versions, place), lineage)
-    return Stack(lineage.names[0], spec, declarations, catalog_options(spec, catalogs, findings), wiring, lineage)
-
-
 def _plan_parts(
     pods: PodBuilder,
-    everything: Mapping[str, Module],
-    extra: list[Manifest],
+    all_modules: Mapping[str, Module],
     broker: Plan | None,
-    observed: ObservedStack | None,
+    observed: ObservedStack,
+    renames: Renames,
     patch: Patcher,
     findings: Findings,
-) -> Parts:
+) -> StackParts:
     stack, modules = pods.stack, pods.modules
+    for module in all_modules.values():
+        pods.data.add_module(module)
     workloads = [
-        replace(workload, deployment=patch(workload.deployment), companions=list(map(patch, workload.companions)))
-        for workload in plan_workloads(pods, findings)
+        replace(each, manifest=patch(each.manifest), companions=patch.each(each.companions))
+        for each in plan_workloads(pods, findings)
     ]
-    module_jobs = {name: _plan_jobs(pods, module, patch) for name, module in everything.items()}
-    base = extra + list(map(patch, (*plan_accounts(stack), *network.plan_network_policies(stack, modules))))
-    dapr_resources = list(map(patch, plan_dapr_resources(pods.data, everything, broker, findings.at("dapr"))))
-    # Last, because planning the pods derives Secrets.
-    data = list(map(patch, (*pods.data.manifests(), *_copies(stack, observed, findings.at("secretCopy")))))
-    planned = {
+    steps = {}
+    for name, module in all_modules.items():
+        jobs = JobPlanner(pods, module, patch)
+        steps[name] = renames.add_steps(jobs.plan(), jobs)
+    extra = plan_extra_objects(stack, modules)
+    prerequisites = extra + patch.each([*plan_accounts(stack), *plan_network_policies(stack, modules)])
+    dapr_resources = patch.each(plan_dapr_resources(pods.data, all_modules, broker, findings.at("dapr")))
+    # The data comes last, because planning pods and Dapr's components derives Secrets.
+    data = patch.each(pods.data.manifests() + copy_secrets(stack, observed.secrets_to_copy, findings.at("secretCopy")))
+    sources = {
         (each["kind"], each["metadata"]["name"]): each
-        for each in (*base, *data)
+        for each in (*prerequisites, *data)
         if each["apiVersion"] == "v1" and each["metadata"]["namespace"] == stack.namespace
     }
-    hashed = (with_dapr_hash(with_values_hash(each.deployment, planned), dapr_resources, planned) for each in workloads)
-    return Parts(
-        extra=base,
+    return StackParts(
+        prerequisites=prerequisites,
         data=data,
-        claims=list(map(patch, plan_claims(stack, everything))),
-        services=list(map(patch, network.plan_services(stack, modules))),
-        dapr=[(patch(service), adopts) for service, adopts in _dapr_services(workloads, modules)],
+        claims=patch.each(plan_claims(stack, all_modules)),
+        services=patch.each(plan_services(stack, modules)),
+        dapr_services=[(patch(service), adopts) for service, adopts in plan_dapr_services(workloads, modules)],
         dapr_resources=dapr_resources,
         routes=[(patch(route), service) for route, service in plan_routes(stack, modules)],
-        workloads=[replace(each, deployment=manifest) for each, manifest in zip(workloads, hashed, strict=True)],
-        jobs=module_jobs,
-        broker=tuple(entry.key for entry in broker.resources) if broker else (),
+        workloads=[
+            replace(each, manifest=with_dapr_hash(with_values_hash(each.manifest, sources), dapr_resources, sources))
+            for each in workloads
+        ],
+        steps=steps,
+        broker_keys=tuple(entry.key for entry in broker.resources) if broker else (),
         # No built-in kind produces a Secret, so without a custom resource a missing one is a mistake.
-        producers=tuple(str(identify(each)) for each in extra) if any(map(_is_custom, extra)) else (),
+        producers=tuple(str(identify(each)) for each in extra) if any(map(_is_custom_resource, extra)) else (),
     )
 
 
-def _is_custom(manifest: Manifest) -> bool:
+def _is_custom_resource(manifest: Manifest) -> bool:
     group = manifest["apiVersion"].rpartition("/")[0]
     return "." in group and not group.endswith(".k8s.io")
 
 
-def _plan_jobs(pods: PodBuilder, module: Module, patch: Patcher) -> ModuleJobs:
-    def patched(run: Run) -> Run:
-        return replace(run, job=run.job and patch(run.job), on_delete=run.on_delete and patch(run.on_delete))
-
-    if module.declared.enabled:
-        postgres.check_server(pods.stack, module)
-    database, migration = jobs.database_run(pods, module), jobs.migration_run(pods, module)
-    logins = jobs.role_runs(pods, module)
-    marking = jobs.marking_run(pods, module)
-    return ModuleJobs(
-        marking=marking and patched(marking),
-        database=database and patched(database),
-        login=logins and (patched(logins[0]), patched(logins[1])),
-        before=list(map(patched, jobs.hook_runs(pods, module, "pre-upgrade", module.spec.pre_upgrade))),
-        migration=migration and patched(migration),
-        after=list(map(patched, jobs.hook_runs(pods, module, "post-upgrade", module.spec.post_upgrade))),
-        cron=list(map(patch, jobs.cron_jobs(pods, module))) if module.declared.enabled else [],
-    )
-
-
-def _copies(stack: Stack, observed: ObservedStack | None, findings: Findings) -> list[Manifest]:
-    if stack.spec.secret_copy is None:
-        return []
-    if observed is None or observed.secrets_to_copy is None:
-        findings.assume("the sources were not listed, so their copies are left out")
-        return []
-    return copy_secrets(stack, observed.secrets_to_copy, findings)
-
-
-def _dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module]) -> Iterator[tuple[Manifest, bool]]:
-    """Services that share an app id share its Service, which takes its options from the first."""
-    apps: dict[str, list[tuple[Workload, Any]]] = {}
-    for workload in workloads:
-        for service in [service for service in workload.services if service.spec.dapr is not None][:1]:
-            apps.setdefault(str(service.app_id), []).append((workload, service))
-    if len(apps) > 1:
-        firsts = [members[0] for members in apps.values()]
-        compare_internal_ports([workload.deployment for workload, _ in firsts], modules[firsts[0][1].module].findings)
-    for members in apps.values():
-        first = members[0][1]
-        deployments = [workload.deployment for workload, _ in members]
-        services = services_for(deployments, modules[first.module].findings, first.spec.dapr)
-        yield from ((each, any(service.spec.dapr.adopt for _, service in members)) for each in services)
-
-
-def _check_objects(parts: Parts, findings: Findings) -> None:
-    manifests = [*parts.extra, *parts.data, *parts.services, *(each for each, _ in (*parts.routes, *parts.dapr))]
-    manifests += (*parts.claims, *parts.dapr_resources)
-    for workload in parts.workloads:
-        manifests += (workload.deployment, *workload.companions)
-    for each in parts.jobs.values():
-        runs = (each.marking, each.database, *(each.login or ()), *each.before, each.migration, *each.after)
-        manifests += (*each.cron, *(run.job for run in runs if run and run.job))
+def _check_objects(manifests: Sequence[Manifest], findings: Findings) -> None:
     for manifest in manifests:
         if manifest["kind"] != "Secret" and holds_secret(manifest):
             findings.error(
@@ -266,3 +181,54 @@ def _check_objects(parts: Parts, findings: Findings) -> None:
                 f"{count} objects would be the {identity}",
                 "Rename a module, service, config, secret or extra object, so that the names differ.",
             )
+
+
+def _outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | None) -> dict[str, Any]:
+    outputs: dict[str, Any] = {
+        "namespace": stack.namespace,
+        "disabled": stack.spec.disabled,
+        "light": stack.spec.light,
+        "modules": {},
+        "services": {},
+    }
+    for name, module in modules.items():
+        database = module.spec.database and stack.database_name(module)
+        outputs["modules"][name] = non_empty(version=module.version, database=database, **stack.links.get(name, {}))
+        outputs["services"] |= {service.name: _service_outputs(stack, service) for service in module.services}
+    return outputs | non_empty(url=stack.public_url, broker=broker and broker.outputs)
+
+
+def _service_outputs(stack: Stack, service: Service) -> dict[str, Any]:
+    http, app_id = service.spec.http, service.app_id
+    ports = {name: extra.service_port or extra.port for name, extra in service.extra_ports if extra.service}
+    if http and service.service_port:
+        ports["http"] = service.service_port
+    host = f"{service.name}.{stack.namespace}.svc"
+    return non_empty(
+        module=service.module,
+        host=host if ports else None,
+        ports=ports,
+        url=http and f"http://{host}:{service.service_port}",
+        publicUrl=concat(stack.public_url, http.path) if http and http.path and stack.public_url else None,
+        dapr=app_id and {"appId": app_id, "host": f"{service_name(app_id)}.{stack.namespace}.svc"},
+    )
+
+
+def secret_outputs(modules: Mapping[str, Module]) -> dict[str, Any]:
+    clients = [service.client for module in modules.values() for service in module.services if service.client]
+    return non_empty(clients={client.id: client.secret for client in clients})
+
+
+def _graph(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Box | Arrow]:
+    """Draws the modules and their routes for `eventstack graph`."""
+    boxes = module_boxes(modules)
+    yield from boxes.values()
+    for name, module in modules.items():
+        for dependency in module.spec.depends_on:
+            if dependency in boxes:
+                yield Arrow(boxes[name], boxes[dependency], "depends on", "-.->")
+        for service in module.services:
+            if service.spec.http and (paths := service.spec.http.published):
+                rows = [concat(host, each.path) for each in paths for host in each.hosts or [stack.spec.host or ""]]
+                route = Box("route", service.name, tuple(rows))
+                yield Arrow(route, boxes[name], service.name if service.name != name else "")

@@ -1,4 +1,4 @@
-"""The ConfigMaps and Secrets of a stack: declared, generated, copied and derived."""
+"""Plans a stack's ConfigMaps and Secrets, and the volumes by which pods read them."""
 
 import base64
 import posixpath
@@ -17,32 +17,40 @@ from eventstack.stack.database import postgres
 from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.generated import GeneratedKey, encrypting_annotation, generated_value
-from eventstack.stack.names import title_of
 from eventstack.stack.objects import encoded, stack_object
 from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings
-from eventstack.stack.spec.service import ConfigSpec, SecretSpec, ServiceSpec
+from eventstack.stack.spec.service import ConfigSpec, ServiceSpec
 from eventstack.stack.spec.values import DATA_KEY, Generate
 
 SOURCE_LABEL = "stacks.formance.cloud/partof-configuration"
-_RENAME = "stacks.formance.cloud/referenced-by-name"
+_COPY_NAME = "stacks.formance.cloud/referenced-by-name"
 _COPY_LABEL = "stack.formance.cloud/copied-secret"
 
-
-def declared_data(owner: str, spec: ServiceSpec) -> Iterator[tuple[str, str, ConfigSpec | SecretSpec]]:
-    """The key, object name and spec of each config and secret of a module or a service."""
-    for specs in (spec.configs, spec.secrets):
-        for key in sorted(specs):
-            yield key, specs[key].name or f"{owner}-{key}", specs[key]
+Json = dict[str, Any]
+DataOwners = Sequence[tuple[str, ServiceSpec]]
+"""A pod gets the configs and secrets of its module and of its service. Each of the two comes with its name."""
 
 
-def derived_name(module: str | None) -> str:
+def derived_secret_name(module: str | None) -> str:
     return f"{module}-eventstack" if module else "eventstack"
+
+
+def module_secrets(module: Module) -> Iterator[tuple[str, Mapping[str, Value | Generate]]]:
+    """Yields the name and the data of each Secret that the module declares, those of its OAuth clients included."""
+    for owner, spec in [(module.name, module.spec), *((each.name, each.spec) for each in module.services)]:
+        for key, secret in sorted(spec.secrets.items()):
+            yield secret.object_name(owner, key), secret.data
+    clients = {service.client.id: service.client for service in module.services if service.client}
+    for client in clients.values():
+        yield client.secret.secret, {"id": client.id, "secret": client.spec.secret or Generate(generate="uuid")}
 
 
 @dataclass
 class DataObjects:
+    """Collects the declared ConfigMaps and Secrets, and the sensitive values that planning the pods turns up."""
+
     stack: Stack
     generated: dict[str, GeneratedKey] = field(default_factory=dict)
     _declared: list[Manifest] = field(default_factory=list)
@@ -50,100 +58,52 @@ class DataObjects:
     _suffix: str = ""
 
     def for_administrator(self) -> "DataObjects":
-        """The same, but what it keeps goes into a Secret that the module's own pods do not read."""
+        """Returns a view that stores values in a Secret that the module's own pods do not read."""
         return replace(self, _suffix="-admin")
 
     def add_module(self, module: Module) -> None:
-        """A disabled module leaves no object, but its generated values are kept."""
+        """A disabled module gets no object, but its generated values are kept."""
         enabled = module.declared.enabled
-        owners: list[tuple[str, ServiceSpec, Findings]] = [(module.name, module.spec, module.findings)]
-        owners += ((each.name, each.spec, module.findings.at("services", each.key)) for each in module.services)
-        entries = [
-            (name, spec, place.at("configs", key))
-            for owner, holder, place in owners
-            for key, name, spec in declared_data(owner, holder)
-        ]
-        clients = {service.client.id: service.client for service in module.services if service.client}
-        secrets: list[tuple[str, Mapping[str, Value | Generate]]] = [
-            *((name, spec.data) for name, spec, _ in entries if isinstance(spec, SecretSpec)),
-            *(
-                (each.secret.secret, {"id": each.id, "secret": each.spec.secret or Generate(generate="uuid")})
-                for each in clients.values()
-            ),
-        ]
-        objects = [
-            self._object("ConfigMap", name, module.name, **config_content(spec, place))
-            for name, spec, place in entries
-            if enabled and isinstance(spec, ConfigSpec)
-        ]
-        sources = tuple((home.namespace, title_of(home.names[-1])) for home in self.stack.lineage.homes(module.name))
-        for name, data in secrets:
-            values = {key: self._value(f"{name}/{key}", value, enabled, sources) for key, value in data.items()}
-            objects.append(self._object("Secret", name, module.name, data=encoded(values)))
+        if enabled:
+            self._add_configs(module, module.name, module.spec, module.findings)
+            for service in module.services:
+                self._add_configs(module, service.name, service.spec, module.findings.at("services", service.key))
+        for name, data in module_secrets(module):
+            values = {key: self._value(f"{name}/{key}", value, enabled) for key, value in data.items()}
+            if enabled:
+                self._declared.append(self._secret(name, module.name, values))
         if role := own_role(self.stack, module):
             self.generated[role.password_id] = GeneratedKey("password", in_use=enabled)
-        if enabled:
-            self._declared += objects
 
-    def keep(self, module: str | None, key: str, value: Value) -> FromSecret:
-        """Where pods find a value: in the user's own Secret if they can, or else in one that is derived."""
+    def store(self, module: str | None, key: str, value: Value) -> FromSecret:
+        """Returns where pods find a value: in the user's own Secret if they can read that, or else in a derived one."""
         if isinstance(value, FromSecret) and value.namespace in (None, self.stack.namespace):
             return value
-        name = derived_name(module) + self._suffix
+        name = derived_secret_name(module) + self._suffix
         self._derived.setdefault((name, module), {})[key] = value
         return FromSecret.model_construct(secret=name, key=key)
 
     def manifests(self) -> list[Manifest]:
-        derived = [
-            self._object("Secret", name, module, data=encoded(values))
-            for (name, module), values in self._derived.items()
-        ]
-        return self._declared + derived
+        return self._declared + [self._secret(name, module, values) for (name, module), values in self._derived.items()]
 
-    def _value(self, id_: str, value: Value | Generate, in_use: bool, sources: tuple[tuple[str, str], ...]) -> Value:
+    def _add_configs(self, module: Module, owner: str, spec: ServiceSpec, findings: Findings) -> None:
+        for key, config in sorted(spec.configs.items()):
+            name, content = config.object_name(owner, key), _config_content(config, findings.at("configs", key))
+            self._declared.append(stack_object(self.stack, "v1", "ConfigMap", name, module.name, **content))
+
+    def _value(self, id_: str, value: Value | Generate, in_use: bool) -> Value:
         if not isinstance(value, Generate):
             return value
-        self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use, sources)
+        self.generated[id_] = GeneratedKey(value.generate, value.encrypts, in_use)
         return generated_value(id_, value.generate)
 
-    def _object(self, kind: str, name: str, module: str | None, **content: Mapping[str, Value]) -> Manifest:
-        marks = encrypting_annotation(name, content.get("data", {}), self.generated) if kind == "Secret" else {}
-        return stack_object(self.stack, "v1", kind, name, module, annotations=marks, **non_empty(**content))
+    def _secret(self, name: str, module: str | None, values: Mapping[str, Value]) -> Manifest:
+        marks, content = encrypting_annotation(name, sorted(values), self.generated), non_empty(data=encoded(values))
+        return stack_object(self.stack, "v1", "Secret", name, module, annotations=marks, **content)
 
 
-def copy_secrets(stack: Stack, sources: Sequence[Manifest], findings: Findings) -> list[Manifest]:
-    copies: dict[str, Manifest] = {}
-    origins: dict[str, str] = {}
-    for source in sorted(sources, key=lambda source: (source["metadata"]["namespace"], source["metadata"]["name"])):
-        namespace, name = source["metadata"]["namespace"], source["metadata"]["name"]
-        origin, target = f"{namespace}/{name}", annotation(source, _RENAME) or name
-        if not is_dns_subdomain(target):
-            findings.error(f"the Secret {origin} asks for the invalid name {target!r}", f"Correct its `{_RENAME}`.")
-        elif origins.setdefault(target, origin) != origin:
-            findings.error(
-                f"the Secrets {origins[target]} and {origin} would both be copied as `{target}`",
-                f"Remove the label from one, or rename it with the annotation `{_RENAME}`.",
-            )
-        elif (namespace, name) != (stack.namespace, target):
-            data = {key: Given(value, True, f"secret {origin}") for key, value in (source.get("data") or {}).items()}
-            copies[target] = stack_object(
-                stack,
-                "v1",
-                "Secret",
-                target,
-                labels={_COPY_LABEL: "true"},
-                annotations={
-                    "stack.formance.cloud/original-secret-namespace": namespace,
-                    "stack.formance.cloud/original-secret-name": name,
-                },
-                type=source.get("type", "Opaque"),
-                **non_empty(data=data),
-            )
-    return list(copies.values())
-
-
-def config_content(spec: ConfigSpec, findings: Findings) -> dict[str, dict[str, Value]]:
-    """The fields `data` and `binaryData`."""
+def _config_content(spec: ConfigSpec, findings: Findings) -> Json:
+    """Returns a ConfigMap's `data` and `binaryData`. Files go in byte for byte."""
     text: dict[str, Value] = dict(spec.data)
     binary: dict[str, Value] = {}
     room = MAX_FILE_BYTES - sum(len(value.encode()) for value in text.values() if isinstance(value, str))
@@ -166,12 +126,12 @@ def config_content(spec: ConfigSpec, findings: Findings) -> dict[str, dict[str, 
                         binary[file.name] = base64.b64encode(content).decode()
         except OSError as error:
             place.error(f"cannot read {error.filename}: {error.strerror}", "Check the path.")
-    return {"data": dict(sorted(text.items())), "binaryData": dict(sorted(binary.items()))}
+    return non_empty(data=dict(sorted(text.items())), binaryData=dict(sorted(binary.items())))
 
 
 def _list_files(path: Path, findings: Findings) -> Iterator[Path]:
-    entries = [path]
-    if path.is_dir() and not (entries := sorted(each for each in path.iterdir() if each.name[0] != ".")):
+    entries = sorted(each for each in path.iterdir() if each.name[0] != ".") if path.is_dir() else [path]
+    if not entries:
         findings.error(f"the folder {path} has no files", "Check the path.")
     for entry in entries:
         if entry.is_file():
@@ -182,43 +142,86 @@ def _list_files(path: Path, findings: Findings) -> Iterator[Path]:
             findings.error(f"there is no file {entry}", "Write its path from the project's folder.")
 
 
-Json = dict[str, Any]
-Holders = Sequence[tuple[str, ServiceSpec]]
-"""The module and the service whose configs and secrets a pod gets, each with its name."""
+def copy_secrets(stack: Stack, sources: Sequence[Manifest] | None, findings: Findings) -> list[Manifest]:
+    """`sources` is None if the cluster was not asked."""
+    if stack.spec.secret_copy is None:
+        return []
+    if sources is None:
+        findings.assume("the sources were not listed, so their copies are left out")
+        return []
+    copies: dict[str, Manifest] = {}
+    origins: dict[str, str] = {}
+    for source in sorted(sources, key=lambda source: (source["metadata"]["namespace"], source["metadata"]["name"])):
+        namespace, name = source["metadata"]["namespace"], source["metadata"]["name"]
+        origin, target = f"{namespace}/{name}", annotation(source, _COPY_NAME) or name
+        if not is_dns_subdomain(target):
+            findings.error(f"the Secret {origin} asks for the invalid name {target!r}", f"Correct its `{_COPY_NAME}`.")
+        elif origins.setdefault(target, origin) != origin:
+            findings.error(
+                f"the Secrets {origins[target]} and {origin} would both be copied as `{target}`",
+                f"Remove the label from one, or rename it with the annotation `{_COPY_NAME}`.",
+            )
+        elif (namespace, name) != (stack.namespace, target):
+            data = {key: Given(value, True, f"secret {origin}") for key, value in (source.get("data") or {}).items()}
+            copies[target] = stack_object(
+                stack,
+                "v1",
+                "Secret",
+                target,
+                labels={_COPY_LABEL: "true"},
+                annotations={
+                    "stack.formance.cloud/original-secret-namespace": namespace,
+                    "stack.formance.cloud/original-secret-name": name,
+                },
+                type=source.get("type", "Opaque"),
+                **non_empty(data=data),
+            )
+    return list(copies.values())
 
 
 class Volume(NamedTuple):
     key: str
-    """What the user calls it."""
+    """A sidecar's `volumeMounts` asks for the volume by this name."""
     path: str | None
     manifest: Json
     is_read_only: bool = True
 
 
-def data_volumes(holders: Holders) -> Iterator[Volume]:
-    """A module's `storage` is its main service's, and reaches no Job. Such a volume's source is a claim template."""
-    for owner, holder in holders:
-        for key, name, data in declared_data(owner, holder):
-            is_config = isinstance(data, ConfigSpec)
-            folder = "config" if is_config else "secret"
-            source: Json = {"configMap": {"name": name}} if is_config else {"secret": {"secretName": name}}
-            path = data.mount_path or (f"/{folder}/{key}" if data.mount else None)
-            yield Volume(key, path, {"name": fit_name(folder, key), **source})
-        for key in sorted(holder.storage) if not isinstance(holder, ModuleSpec) else ():
-            yield Volume(key, holder.storage[key].mount_path, {"name": key}, is_read_only=False)
+def data_volumes(owners: DataOwners) -> Iterator[Volume]:
+    for owner, spec in owners:
+        for key, config in sorted(spec.configs.items()):
+            source = {"name": fit_name("config", key), "configMap": {"name": config.object_name(owner, key)}}
+            yield Volume(key, config.mounted_at(f"/config/{key}"), source)
+        for key, secret in sorted(spec.secrets.items()):
+            source = {"name": fit_name("secret", key), "secret": {"secretName": secret.object_name(owner, key)}}
+            yield Volume(key, secret.mounted_at(f"/secret/{key}"), source)
+        if not isinstance(spec, ModuleSpec):  # a module's `storage` is its main service's, and reaches no Job
+            for key, storage in sorted(spec.storage.items()):  # a claim template is the source of these
+                yield Volume(key, storage.mount_path, {"name": key}, is_read_only=False)
 
 
-def file_volumes(data: DataObjects, module: Module, user: str, spec: ContainerSettings) -> Iterator[Volume]:
-    for folder, files in _files(data.stack, module, spec).items():
-        kept = {name: data.keep(module.name, f"{user}.{fit_name(folder, name)}", files[name]) for name in files}
-        items = [{"name": at.secret, "items": [{"key": at.key, "path": name}]} for name, at in kept.items()]
-        source = {"projected": {"sources": [{"secret": item} for item in items]}}
-        yield Volume(folder, folder, {"name": fit_name(*folder.strip("/").split("/")), **source})
+def credential_volumes(data: DataObjects, module: Module, prefix: str, spec: ContainerSettings) -> list[Volume]:
+    """Returns a volume for each folder of the certificates and credentials that variables point to."""
+    stack, files = data.stack, {}
+    if (server := postgres.server_of(stack, module)) and server.ca:
+        files[postgres.CA_FILE] = server.ca
+    if stack.broker and uses_broker(module) and spec.groups.get("broker", True):
+        files |= stack.broker.files
+    folders: dict[str, list[Json]] = {}
+    for path in sorted(files):
+        folder, name = posixpath.split(path)
+        stored = data.store(module.name, f"{prefix}.{fit_name(folder, name)}", files[path])
+        source = {"secret": {"name": stored.secret, "items": [{"key": stored.key, "path": name}]}}
+        folders.setdefault(folder, []).append(source)
+    return [
+        Volume(folder, folder, {"name": fit_name(*folder.strip("/").split("/")), "projected": {"sources": sources}})
+        for folder, sources in folders.items()
+    ]
 
 
-def mounted(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Json], list[Json]]:
-    """The volumes and mounts of those that have a path, and of the `/tmp` that a read-only root needs."""
-    by_name: Mapping[str, Volume] = {each.manifest["name"]: each for each in offered if each.path}
+def mount_volumes(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Json], list[Json]]:
+    """Returns the volumes that have a path and their mounts, with the `/tmp` that a read-only root needs."""
+    by_name = {each.manifest["name"]: each for each in offered if each.path}
     volumes = [each.manifest for each in by_name.values()]
     mounts: list[Json] = [
         non_empty(name=name, mountPath=each.path, readOnly=each.is_read_only or None) for name, each in by_name.items()
@@ -228,16 +231,3 @@ def mounted(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[list[Js
         mounts.append({"name": "eventstack-tmp", "mountPath": "/tmp"})
         volumes.append({"name": "eventstack-tmp", "emptyDir": {}})
     return volumes, mounts
-
-
-def _files(stack: Stack, module: Module, spec: ContainerSettings) -> dict[str, dict[str, Value]]:
-    """The certificates and credentials that variables point to, by folder."""
-    files: dict[str, Value] = {}
-    if (server := postgres.server_of(stack, module)) and server.ca:
-        files[postgres.CA_FILE] = server.ca
-    if stack.broker and uses_broker(module) and spec.groups.get("broker", True):
-        files |= stack.broker.files
-    folders: dict[str, dict[str, Value]] = {}
-    for path in sorted(files):
-        folders.setdefault(posixpath.dirname(path), {})[posixpath.basename(path)] = files[path]
-    return folders

@@ -1,7 +1,11 @@
-"""A container's variables: each name once, in an order that `$(VAR)` can expand, and no secret among them."""
+"""Works out a container's variables, from the built-in groups, those of catalogs, and its own `env`.
+
+Each name appears once, in an order in which `$(VAR)` expands, and a sensitive value only as a reference to a Secret.
+"""
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +16,7 @@ from eventstack.model.order import depth_first
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.model.sensitive import FromSecret
 from eventstack.stack.database.postgres import postgres_variables
-from eventstack.stack.definition import Catalog, ContainerContext, Module, Stack, VariableGroup
+from eventstack.stack.definition import ContainerContext, Module, Stack, VariableGroup
 from eventstack.stack.spec.module import Urls
 from eventstack.stack.spec.pods import EnvSource
 from eventstack.stack.spec.stack import Exporter
@@ -59,7 +63,7 @@ def telemetry_variables(context: ContainerContext) -> Mapping[str, Variable]:
         if exporter is not None:
             values |= _exporter_variables(signal, exporter)
     attributes = sorted(telemetry.resource_attributes.items())
-    # The specification's escapes, for the characters that would end a pair.
+    # OpenTelemetry prescribes these escapes for the characters that would end a pair.
     escapes = str.maketrans({"%": "%25", ",": "%2C", "=": "%3D"})
     values["OTEL_RESOURCE_ATTRIBUTES"] = ",".join(f"{key}={value.translate(escapes)}" for key, value in attributes)
     values["OTEL_SERVICE_NAME"] = context.service.name if context.service else context.module.name
@@ -67,10 +71,7 @@ def telemetry_variables(context: ContainerContext) -> Mapping[str, Variable]:
 
 
 def _exporter_variables(signal: str, exporter: Exporter) -> dict[str, Value]:
-    def part(name: str) -> Value:
-        value: Value = derive(_collector_part, exporter.url, exporter.insecure, name)
-        return value
-
+    part = partial(derive, _collector_part, exporter.url, exporter.insecure)
     return {
         f"OTEL_{signal}": "true",
         f"OTEL_{signal}_EXPORTER": "otlp",
@@ -152,12 +153,10 @@ def escape(text: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
-def collect_variables(
-    context: ContainerContext, catalogs: Mapping[str, Catalog], findings: Findings
-) -> dict[str, Variable]:
+def collect_variables(context: ContainerContext, findings: Findings) -> dict[str, Variable]:
     settings = context.settings
     values: dict[str, Variable | None] = {}
-    for group in _chosen_groups(context, catalogs, findings):
+    for group in _chosen_groups(context, findings):
         values |= group(context)
     values |= sorted(settings.env.items())
     prefix = settings.env_prefix or ""
@@ -176,10 +175,8 @@ def collect_variables(
     return {name: named[name] for name in ordered}
 
 
-def _chosen_groups(
-    context: ContainerContext, catalogs: Mapping[str, Catalog], findings: Findings
-) -> list[VariableGroup]:
-    known = {f"{name}/{key}": group for name, catalog in catalogs.items() for key, group in catalog.groups.items()}
+def _chosen_groups(context: ContainerContext, findings: Findings) -> list[VariableGroup]:
+    known = {f"{one.name}/{key}": group for one in context.stack.catalogs.values() for key, group in one.groups.items()}
     known |= BUILT_IN_GROUPS
     if catalog := context.module.declared.catalog:
         known |= catalog.groups
@@ -198,15 +195,15 @@ def env_from_entry(source: EnvSource) -> dict[str, Any]:
     return non_empty(prefix=source.prefix) | {"secretRef" if source.secret else "configMapRef": reference}
 
 
-def env_entry(name: str, value: Variable, keep: Callable[[str, Value], FromSecret]) -> dict[str, Any]:
-    """`keep` gives the place in the namespace's Secrets where a sensitive value is found."""
+def env_entry(name: str, value: Variable, store: Callable[[str, Value], FromSecret]) -> dict[str, Any]:
+    """`store` returns the key of a Secret in the namespace that holds a sensitive value."""
     if isinstance(value, FromField):
         return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": value.field}}}
     if isinstance(value, FromConfigMap):
         return {"name": name, "valueFrom": {"configMapKeyRef": {"name": value.config_map, "key": value.key}}}
     if isinstance(value, Opaque) and value.is_secret:
-        kept = keep(name, value)
-        return {"name": name, "valueFrom": {"secretKeyRef": {"name": kept.secret, "key": kept.key}}}
+        stored = store(name, value)
+        return {"name": name, "valueFrom": {"secretKeyRef": {"name": stored.secret, "key": stored.key}}}
     if not isinstance(value, str):
         value = derive(escape, value.text if isinstance(value, Verbatim) else value)
     # The API server drops an empty `value`, which a refresh would then report as drift.

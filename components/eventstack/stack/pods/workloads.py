@@ -1,4 +1,4 @@
-"""Workloads, one for each service or one for all, with their autoscalers and disruption budgets."""
+"""Plans a workload for each service, or one for all in light mode, with its autoscaler and disruption budget."""
 
 import hashlib
 import hmac
@@ -17,17 +17,16 @@ from eventstack.model.kubernetes.names import LAYOUT_LABEL, NAME_LABEL
 from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_used_by
 from eventstack.model.opaque import derive, opaque_parts
 from eventstack.model.problems import Findings
-from eventstack.stack.definition import Module, Service, Stack
+from eventstack.stack.definition import Module, Service, Stack, service_findings
 from eventstack.stack.generated import SALT
-from eventstack.stack.modules.inheritance import inherit
-from eventstack.stack.objects import layout, pod_selector, stack_labels, stack_object
+from eventstack.stack.objects import pod_selector, stack_labels, stack_object
 from eventstack.stack.plan.lag import scaled_object
-from eventstack.stack.pods.builder import Containers, PodBuilder, distinct
+from eventstack.stack.pods.builder import PodBuilder, PodPart, distinct_sidecars
 from eventstack.stack.pods.storage import as_stateful_set, check_storage
-from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS, PodSettings, WorkloadSettings
+from eventstack.stack.spec.pods import WorkloadSettings, inherit
 from eventstack.stack.spec.values import seconds
 
-_PUSHED_ON = "eventstack.dev/deliver-subject"
+_DELIVER_SUBJECT = "eventstack.dev/deliver-subject"
 _ROLLOUT_TIMEOUT = "10m"
 _ONE_FOR_THE_POD = (
     "affinity",
@@ -41,15 +40,12 @@ _MERGED_FOR_THE_POD = ("labels", "annotations", "pod_annotations", "node_selecto
 
 @dataclass(frozen=True)
 class Workload:
-    deployment: Manifest
-    """Or a StatefulSet."""
+    manifest: Manifest
+    """It is a Deployment or a StatefulSet."""
     companions: list[Manifest]
+    """These are its autoscaler and its disruption budget."""
     services: tuple[Service, ...]
     timeout: int
-
-
-def service_findings(module: Module, service: Service) -> Findings:
-    return module.findings.at("services", service.key) if module.spec.services else module.findings
 
 
 def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
@@ -62,7 +58,9 @@ def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
     if pods.stack.spec.light and services:
         _check_light(services, parts)
         settings = _light_settings(pods.stack, parts, findings.at("light"))
-        _check_range(settings, findings.at("deployments" if pods.stack.spec.deployments.autoscaler else "workloads"))
+        _check_autoscaler(
+            settings, findings.at("deployments" if pods.stack.spec.deployments.autoscaler else "workloads")
+        )
         return [_workload(pods, pods.stack.name, None, [service for _, service in services], parts, settings)]
     workloads = []
     for (module, service), part in zip(services, parts, strict=True):
@@ -76,19 +74,20 @@ def _workload(
     name: str,
     module: str | None,
     services: Sequence[Service],
-    parts: Sequence[Containers],
+    parts: Sequence[PodPart],
     settings: WorkloadSettings,
 ) -> Workload:
     stack, selector = pods.stack, pod_selector(pods.stack, services[0])
     template = pods.template(parts, settings, selector)
     template["metadata"]["labels"] |= {NAME_LABEL: name, **stack_labels(stack, module), **selector}
+    annotations = dict(template["metadata"].get("annotations", {}))
     for service in services:
         if service.spec.dapr is not None:
-            dapr = pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
-            template["metadata"]["annotations"] = {**template["metadata"].get("annotations", {}), **dapr}
+            annotations |= pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
             template["metadata"]["labels"][APP_ID] = service.app_id
     if subjects := _moved_subjects(pods, services):
-        template["metadata"]["annotations"] = {**template["metadata"].get("annotations", {}), _PUSHED_ON: subjects}
+        annotations[_DELIVER_SUBJECT] = subjects
+    template["metadata"] |= non_empty(annotations=annotations)
     single = any(service.spec.single for service in services)
     strategy: dict[str, Any] = {"type": "Recreate"}
     if not single and all(each.strategy == "RollingUpdate" for each in (settings, *(s.spec for s in services))):
@@ -102,7 +101,7 @@ def _workload(
         progressDeadlineSeconds=timeout if settings.timeout else None,
         template=template,
     )
-    labels = {**selector, **settings.labels, NAME_LABEL: name, LAYOUT_LABEL: layout(stack)}
+    labels = {**selector, **settings.labels, NAME_LABEL: name, LAYOUT_LABEL: stack.layout}
     deployment = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
@@ -149,12 +148,7 @@ def _companions(
     return [stack_object(stack, *kind, name, module, labels=settings.labels, spec=spec) for kind, spec in specs.items()]
 
 
-def _ports(service: Service) -> list[tuple[int, str]]:
-    extra = [(port.port, port.protocol) for _, port in service.further_ports]
-    return [(service.port, "TCP"), *extra] if service.port else list(extra)
-
-
-def _check_range(settings: WorkloadSettings, findings: Findings) -> None:
+def _check_autoscaler(settings: WorkloadSettings, findings: Findings) -> None:
     if (scaler := settings.autoscaler) and (scaler.max_replicas or 0) < (least := max(scaler.min_replicas, 1)):
         cause = "is missing" if scaler.max_replicas is None else "is below `minReplicas`"
         findings.at("autoscaler").error(f"`maxReplicas` {cause}", f"Set it to {least} or more.")
@@ -164,15 +158,16 @@ def _check_range(settings: WorkloadSettings, findings: Findings) -> None:
 
 def _check_service(service: Service, findings: Findings) -> None:
     spec = service.spec
-    _check_range(spec, findings)
+    _check_autoscaler(spec, findings)
     if spec.selector and spec.selector.items() <= spec.labels.items():
         findings.at("selector").warn(
             "`labels` has these too, so the Service also selects the pods of any Job that inherits them",
             "Remove them from `labels`: the service's pods get them anyway.",
         )
-    if len(set(_ports(service))) < len(_ports(service)):
+    ports = [(service.port, "TCP"), *((port.port, port.protocol) for _, port in service.extra_ports)]
+    if len(set(ports)) < len(ports):
         findings.at("ports").error("two ports have the same number", "Change one.")
-    if len(dict(service.further_ports)) < len(service.further_ports):
+    if len(dict(service.extra_ports)) < len(service.extra_ports):
         findings.at("sidecars").error("two ports of the pod have the same name", "Rename one.")
     if spec.single and (spec.autoscaler or (spec.replicas or 0) > 1):
         findings.error("this service must never run twice", "Remove its `replicas` or `autoscaler`.")
@@ -181,8 +176,7 @@ def _check_service(service: Service, findings: Findings) -> None:
         findings.at("autoscaler").error(
             "its target is a share of the CPU request, and there is none", "Add `resources: {requests: {cpu: 100m}}`."
         )
-    grace = spec.termination_grace_period_seconds
-    if spec.http and spec.drain_seconds > (DEFAULT_GRACE_SECONDS if grace is None else grace):
+    if spec.http and spec.drain_seconds > spec.grace_seconds:
         findings.at("drainSeconds").error(
             f"{spec.drain_seconds} seconds is more than the pod has to stop",
             "Lower `drainSeconds`, or raise `terminationGracePeriodSeconds`.",
@@ -193,8 +187,8 @@ def _check_service(service: Service, findings: Findings) -> None:
             findings.at("volumeMounts").error(f"there is no volume `{mount['name']}`", "Add it to `volumes`.")
 
 
-def _check_light(services: Sequence[tuple[Module, Service]], parts: Sequence[Containers]) -> None:
-    running = distinct([sidecar for part in parts for sidecar in part.sidecars])
+def _check_light(services: Sequence[tuple[Module, Service]], parts: Sequence[PodPart]) -> None:
+    running = distinct_sidecars(parts)
     holders: dict[tuple[int, str], str] = {}
     for (module, service), part in zip(services, parts, strict=True):
         containers = [part.main, *(each.container for each in part.sidecars if each in running)]
@@ -217,15 +211,15 @@ def _check_light(services: Sequence[tuple[Module, Service]], parts: Sequence[Con
         )
 
 
-def _light_settings(stack: Stack, parts: Sequence[Containers], findings: Findings) -> WorkloadSettings:
-    """Scaling is the stack's own. What services ask of their pod is combined, and must not conflict."""
-    asked: list[tuple[str, PodSettings]] = [(part.main["name"], part.settings) for part in parts]
+def _light_settings(stack: Stack, parts: Sequence[PodPart], findings: Findings) -> WorkloadSettings:
+    """Combines what the services ask of their shared pod, which must not conflict. The stack alone sets its scale."""
+    asked = {part.main["name"]: part.settings for part in parts}
 
     def agreed(key: str, values: Mapping[str, Any], shared: Any) -> Any:
         own = {name: value for name, value in values.items() if value and value != shared}
-        if rivals := [name for name, value in own.items() if value != next(iter(own.values()))]:
+        if others := [name for name, value in own.items() if value != next(iter(own.values()))]:
             findings.error(
-                f"{next(iter(own))} and {rivals[0]} would share a pod, but differ in `{key}`",
+                f"{next(iter(own))} and {others[0]} would share a pod, but differ in `{key}`",
                 "Give them the same value, or turn `light` off.",
             )
         return next(iter(own.values()), shared)
@@ -233,41 +227,45 @@ def _light_settings(stack: Stack, parts: Sequence[Containers], findings: Finding
     base = inherit(stack.spec.deployments, stack.spec.workloads)
     update: dict[str, Any] = {}
     for field in _ONE_FOR_THE_POD:
-        update[field] = agreed(to_camel(field), {n: getattr(s, field) for n, s in asked}, getattr(base, field))
+        values = {name: getattr(settings, field) for name, settings in asked.items()}
+        update[field] = agreed(to_camel(field), values, getattr(base, field))
     for field in _MERGED_FOR_THE_POD:
-        keys = sorted({key for _, settings in asked for key in getattr(settings, field)})
+        keys = sorted({key for settings in asked.values() for key in getattr(settings, field)})
         update[field] = {
             key: agreed(
                 f"{to_camel(field)}.{key}",
-                {name: getattr(settings, field).get(key) for name, settings in asked},
+                {name: getattr(settings, field).get(key) for name, settings in asked.items()},
                 getattr(base, field).get(key, ""),
             )
             for key in keys
         }
-    tolerations = [toleration for _, settings in asked for toleration in settings.tolerations]
+    tolerations = [toleration for settings in asked.values() for toleration in settings.tolerations]
     update["tolerations"] = [each for index, each in enumerate(tolerations) if each not in tolerations[:index]]
-    graces = [settings.termination_grace_period_seconds for _, settings in asked]
-    if any(grace is not None for grace in graces):
-        update["termination_grace_period_seconds"] = max(DEFAULT_GRACE_SECONDS if g is None else g for g in graces)
-    if any(getattr(settings, "single", False) for _, settings in asked):
+    if any(settings.termination_grace_period_seconds is not None for settings in asked.values()):
+        update["termination_grace_period_seconds"] = max(settings.grace_seconds for settings in asked.values())
+    if any(getattr(settings, "single", False) for settings in asked.values()):
         update |= {"replicas": 1, "autoscaler": None, "disruption_budget": None}
     return base.model_copy(update=update)
 
 
-PlannedData = Mapping[tuple[str, str], Manifest]
-"""The planned ConfigMaps and Secrets, by kind and name."""
+DataSources = Mapping[tuple[str, str], Manifest]
+"""Holds the planned ConfigMaps and Secrets by kind and name."""
 
 
-def with_values_hash(workload: Manifest, planned: PlannedData) -> Manifest:
-    return with_hash(workload, VALUES_HASH, keys_used_by(workload), planned)
+def with_values_hash(workload: Manifest, sources: DataSources) -> Manifest:
+    """Makes the pods restart when a value that they read changes."""
+    return with_hash(workload, VALUES_HASH, keys_used_by(workload), sources)
 
 
 def with_hash(
-    workload: Manifest, key: str, uses: Sequence[UsedKeys], planned: PlannedData, further: Sequence[Any] = ()
+    workload: Manifest, key: str, uses: Sequence[UsedKeys], sources: DataSources, extra: Sequence[Any] = ()
 ) -> Manifest:
     """The hash is keyed with a generated salt wherever a secret goes in, so that it cannot be used to guess one."""
-    values = [use.pick(planned[use.kind, use.name]) if (use.kind, use.name) in planned else use for use in uses]
-    if not (values := [*values, *further]):
+    values: list[Any] = [
+        use.pick(sources[use.kind, use.name]) if (use.kind, use.name) in sources else use for use in uses
+    ]
+    values += extra
+    if not values:
         return workload
     is_public = all(use.kind == "ConfigMap" for use in uses) and not any(opaque_parts(values))
     digest = derive(_digest, "" if is_public else SALT, values, conceals=True)

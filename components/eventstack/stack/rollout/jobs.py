@@ -1,224 +1,205 @@
-"""A module's Jobs: its database, its hooks, its migration and its CronJobs."""
+"""Plans a module's Jobs: those that manage its database, its hooks, its migration and its CronJobs."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL, STEP_LABEL, fit_name
 from eventstack.model.opaque import Value, concat, derive
-from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
 from eventstack.model.versions import at_least, parse_version
-from eventstack.stack.database import marks, postgres, roles
+from eventstack.stack.database import postgres, roles
 from eventstack.stack.definition import Module
-from eventstack.stack.modules.inheritance import inherit
-from eventstack.stack.names import title_of
-from eventstack.stack.objects import stack_labels, stack_object
+from eventstack.stack.objects import Patcher, stack_labels, stack_object
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.variables import BUILT_IN_GROUPS
-from eventstack.stack.rollout.run import CREATE_LOGIN, MARK_DATABASE, RETIRE_LOGINS, Run
-from eventstack.stack.spec.module import Hook, JobSpec
-from eventstack.stack.spec.pods import DEFAULT_GRACE_SECONDS
+from eventstack.stack.rollout.run import CREATE_LOGIN, EPHEMERAL_SUFFIX, RETIRE_LOGINS, Run
+from eventstack.stack.spec.module import CRON_JOB_NAME_LIMIT, Hook, JobSpec
+from eventstack.stack.spec.pods import inherit
 from eventstack.stack.spec.values import seconds
 
 _JOB_TIMEOUT = "30m"
 
 
-def database_run(pods: PodBuilder, module: Module) -> Run | None:
-    stack = pods.stack
-    if (server := postgres.server_of(stack, module)) is None:
-        return None
-    run, use = Run(module.name, "create-database"), postgres.use_of(stack, module)
-    if module.declared.enabled:
-        run = replace(run, database=_database(pods, module))
-    if not postgres.creates_database(server):
-        return run
+@dataclass(frozen=True)
+class ModuleSteps:
+    """A step that is not due, like each step of a disabled module, has no Job and only keeps its record."""
 
-    once_for = _database_id(pods, module)
-    if use == "alone":
-        once_for = concat(once_for, marks.ALONE)
-        role = roles.own_role(stack, module)
-        sql = marks.DROP_SQL + (roles.DROP_SQL if role else "")
-        run = replace(run, on_delete=_psql(pods, module, "drop-database", sql, {"ROLE": role.owner} if role else {}))
-    if not module.declared.enabled:
-        return run
-    timeout = _timeout(_inherit(pods, module, JobSpec()))
-    job = _psql(pods, module, "create-database", marks.CREATE_SQL, {})
-    return replace(run, job=job, once_for=once_for, timeout=timeout)
+    database: Sequence[Run]
+    login: Sequence[Run]
+    pre_upgrade: Sequence[Run]
+    migration: Run | None
+    migrates_concurrently: bool
+    post_upgrade: Sequence[Run]
+    cron_jobs: Sequence[Manifest]
+    retire_logins: Sequence[Run]
+    """This ends the module's earlier logins, once no pod has them."""
+    stops: Sequence[Run] = ()
+    """These stop pods that must not run beside the module's new ones."""
+    routes_wait_for_pods: bool = False
+    """If true, other pods take the module's outside traffic until its own are ready."""
 
-
-def marking_run(pods: PodBuilder, module: Module) -> Run | None:
-    """After a rename, the step that puts the present owner in the comments of the database and of its roles."""
-    stack, lineage = pods.stack, pods.stack.lineage
-    server, role = postgres.server_of(stack, module), roles.own_role(stack, module)
-    homes = [] if postgres.use_of(stack, module) == "shared" else lineage.homes(module.name)
-    titles = list(map(title_of, (*lineage.former_names, *(name for home in homes for name in home.names))))
-    environments = list(lineage.relatives.former_environments)
-    if not (server and (postgres.creates_database(server) or role) and (titles or environments)):
-        return None
-    if not module.declared.enabled:
-        return Run(module.name, MARK_DATABASE)
-    variables = {"FORMER_MARKS": derive(marks.former_marks, OWNER, environments, titles)}
-    variables |= {"ROLE": role.owner} if role else {}
-    return Run(
-        module.name,
-        MARK_DATABASE,
-        job=_psql(pods, module, MARK_DATABASE, marks.MARK_ANEW_SQL, variables),
-        once_for=concat(OWNER, " on ", _database_id(pods, module)),
-        timeout=_timeout(_inherit(pods, module, JobSpec())),
-    )
+    def manifests(self) -> list[Manifest]:
+        runs = (*self.database, *self.login, *self.retire_logins, *self.pre_upgrade, self.migration, *self.post_upgrade)
+        return [*self.cron_jobs, *(run.job for run in runs if run and run.job)]
 
 
-def role_runs(pods: PodBuilder, module: Module) -> tuple[Run, Run] | None:
-    """The step that makes the module's login, and the one that ends its earlier logins once no pod has them."""
-    if not (postgres.server_of(pods.stack, module) and (role := roles.own_role(pods.stack, module))):
-        return None
-    graces = (service.spec.termination_grace_period_seconds for service in module.services)
-    variables = role.variables(max((DEFAULT_GRACE_SECONDS if each is None else each for each in graces), default=0))
+class JobPlanner:
+    def __init__(self, pods: PodBuilder, module: Module, patch: Patcher) -> None:
+        self.pods, self.stack, self.module, self.patch = pods, pods.stack, module, patch
+        self.server = postgres.server_of(self.stack, module)
+        self.role = roles.own_role(self.stack, module) if self.server else None
 
-    def run(step: str, sql: str) -> Run:
-        if not module.declared.enabled:
-            return Run(module.name, step)
-        once_for = concat(role.login_in_clear, " in ", _database_id(pods, module))
-        timeout = _timeout(_inherit(pods, module, JobSpec()))
-        return Run(module.name, step, job=_psql(pods, module, step, sql, variables), once_for=once_for, timeout=timeout)
-
-    return run(CREATE_LOGIN, roles.GRANT_SQL), run(RETIRE_LOGINS, roles.RETIRE_SQL)
-
-
-def _psql(pods: PodBuilder, module: Module, step: str, sql: str, further: Mapping[str, Value]) -> Manifest:
-    stack, server = pods.stack, postgres.server_of(pods.stack, module)
-    assert server is not None
-    use = postgres.use_of(stack, module)
-    own = JobSpec.model_validate(postgres.psql_container(stack, server, stack.database_name(module), sql, use, further))
-    # It runs where the module runs, but it is another program: it takes none of the module's variables.
-    kept = {"env": own.env, "env_prefix": None, "groups": dict.fromkeys(BUILT_IN_GROUPS, False)}
-    spec = _inherit(pods, module, own).model_copy(update=kept)
-    plain = replace(module, declared=replace(module.declared, catalog=None))
-    if roles.own_role(stack, module):
-        pods = replace(pods, data=pods.data.for_administrator())
-    return _job(pods, plain, step, fit_name(module.name, step), step, spec, module.findings, shares_data=False)
-
-
-def migration_run(pods: PodBuilder, module: Module) -> Run | None:
-    if module.spec.database is None or (declared := module.spec.database.migrate) is None:
-        return None
-    if not module.declared.enabled:
-        return Run(module.name, "migrate")
-    spec = _inherit(pods, module, declared)
-    if not spec.command and "args" not in spec.model_fields_set:
-        spec = spec.model_copy(update={"args": ("migrate",)})
-    name = fit_name(module.name, module.version, "db-migration")
-    job = _job(pods, module, "migrate", name, "migrate", spec, module.findings.at("database", "migrate"))
-    # In light mode the module's pods are the stack's one pod.
-    own_pods = f"{STACK_LABEL}={pods.stack.name}" + (
-        "" if pods.stack.spec.light else f",{MODULE_LABEL}={module.first_name}"
-    )
-    return Run(
-        module.name,
-        "migrate",
-        job=job,
-        once_for=concat(_release(pods, module), " in ", _database_id(pods, module)),
-        stop=own_pods if declared.shutdown else None,
-        version=module.version,
-        allow_downgrade=declared.allow_downgrade,
-        database=_database(pods, module),
-        timeout=_timeout(spec),
-    )
-
-
-def hook_runs(pods: PodBuilder, module: Module, phase: str, hooks: Sequence[Hook]) -> Iterator[Run]:
-    """By threshold, then those for each version. One that is not due keeps its record, but has no Job."""
-    key = "preUpgrade" if phase == "pre-upgrade" else "postUpgrade"
-    by_threshold = sorted(
-        enumerate(hooks), key=lambda entry: (entry[1].since is None, parse_version(entry[1].since or "v0"))
-    )
-    steps = set()
-    for index, hook in by_threshold:
-        step = fit_name(phase, *([hook.since.replace(".", "-")] if hook.since else []), hook.name)
-        findings = module.findings.at(key, index)
-        if step in steps:
-            findings.error(f"another hook is named `{hook.name}` too", "Rename one.")
-        elif not module.declared.enabled or (hook.since and not at_least(module.version, hook.since)):
-            yield Run(module.name, step)
-        else:
-            spec = _inherit(pods, module, hook)
-            name = fit_name(module.name, hook.since or module.version, phase, hook.name)
-            job = _job(pods, module, step, name, hook.name, spec, findings)
-            yield Run(module.name, step, job=job, once_for=hook.since or _release(pods, module), timeout=_timeout(spec))
-        steps.add(step)
-
-
-def cron_jobs(pods: PodBuilder, module: Module) -> Iterator[Manifest]:
-    for key, cron in sorted(module.spec.cron_jobs.items()):
-        spec = _inherit(pods, module, cron)
-        # Kubernetes adds eleven characters to name each Job.
-        name = cron.name or fit_name(module.name, key, limit=52)
-        job = _job(pods, module, fit_name("cron", key), name, key, spec, module.findings.at("cronJobs", key))
-        body = non_empty(
-            schedule=cron.schedule,
-            timeZone=cron.time_zone,
-            suspend=cron.suspend or pods.stack.spec.disabled,
-            concurrencyPolicy=cron.concurrency_policy,
-            jobTemplate={"spec": job["spec"]},
+    def plan(self) -> ModuleSteps:
+        spec = self.module.spec
+        database, migration = self._create_database(), self._migrate()
+        return ModuleSteps(
+            database=database,
+            login=self._login_step(CREATE_LOGIN, roles.GRANT_SQL),
+            retire_logins=self._login_step(RETIRE_LOGINS, roles.RETIRE_SQL),
+            pre_upgrade=list(self._hooks("pre-upgrade", "preUpgrade", spec.pre_upgrade)),
+            migration=migration,
+            migrates_concurrently=bool(spec.database and spec.database.migrate and spec.database.migrate.concurrent),
+            post_upgrade=list(self._hooks("post-upgrade", "postUpgrade", spec.post_upgrade)),
+            cron_jobs=list(self._cron_jobs()) if self.module.declared.enabled else [],
         )
-        yield job | {"kind": "CronJob", "spec": body}
 
+    @property
+    def database_id(self) -> Value:
+        """It changes with the server's address and the database's name, so that the Jobs run for a new one too."""
+        url = self.server.url if self.server else "postgresql://none"
+        id_: Value = derive(_database_digest, url, self.stack.database_name(self.module), conceals=True)
+        return id_
 
-def _inherit(pods: PodBuilder, module: Module, spec: JobSpec) -> JobSpec:
-    return inherit(spec, module.spec, pods.stack.spec.jobs, pods.stack.spec.workloads)
+    def sql_step(self, step: str, sql: str, variables: Mapping[str, Value], once_for: Value) -> Run:
+        if not self.module.declared.enabled:
+            return Run(self.module.name, step)
+        job, timeout = self._psql_job(step, sql, variables), _timeout(self._inherit(JobSpec()))
+        return Run(self.module.name, step, job=job, once_for=once_for, timeout=timeout)
+
+    def _create_database(self) -> list[Run]:
+        if self.server is None:
+            return []
+        run = Run(self.module.name, "create-database")
+        if postgres.creates_database(self.server):
+            once_for, drop = self.database_id, None
+            if postgres.database_use(self.stack, self.module) == "alone":
+                once_for = concat(once_for, EPHEMERAL_SUFFIX)
+                sql = postgres.DROP_SQL + (roles.DROP_SQL if self.role else "")
+                drop = self._psql_job("drop-database", sql, {"ROLE": self.role.owner} if self.role else {})
+            run = replace(self.sql_step(run.step, postgres.CREATE_SQL, {}, once_for), on_delete=drop)
+        return [replace(run, database=self._describe_database()) if self.module.declared.enabled else run]
+
+    def _login_step(self, step: str, sql: str) -> list[Run]:
+        if self.role is None:
+            return []
+        grace = max((service.spec.grace_seconds for service in self.module.services), default=0)
+        once_for = concat(self.role.login_in_clear, " in ", self.database_id)
+        return [self.sql_step(step, sql, self.role.variables(grace), once_for)]
+
+    def _migrate(self) -> Run | None:
+        module = self.module
+        if module.spec.database is None or (migration := module.spec.database.migrate) is None:
+            return None
+        if not module.declared.enabled:
+            return Run(module.name, "migrate")
+        spec = self._inherit(migration)
+        if not spec.command and "args" not in spec.model_fields_set:
+            spec = spec.model_copy(update={"args": ("migrate",)})
+        name = fit_name(module.name, module.version, "db-migration")
+        job = self._job("migrate", name, "migrate", spec, module.findings.at("database", "migrate"))
+        # In light mode the module's pods are the stack's one pod.
+        own_pods = f"{STACK_LABEL}={self.stack.name}" + (
+            "" if self.stack.spec.light else f",{MODULE_LABEL}={module.data_name}"
+        )
+        return Run(
+            module.name,
+            "migrate",
+            job=self.patch(job),
+            once_for=concat(self._release(), " in ", self.database_id),
+            stop=own_pods if migration.shutdown else None,
+            version=module.version,
+            allow_downgrade=migration.allow_downgrade,
+            database=self._describe_database(),
+            timeout=_timeout(spec),
+        )
+
+    def _hooks(self, phase: str, config_key: str, hooks: Sequence[Hook]) -> Iterator[Run]:
+        """Hooks with a threshold run first, lowest first, and those for every version last."""
+        module, seen = self.module, set()
+        ordered = sorted(enumerate(hooks), key=lambda each: (not each[1].since, parse_version(each[1].since or "v0")))
+        for index, hook in ordered:
+            step = fit_name(phase, *([hook.since.replace(".", "-")] if hook.since else []), hook.name)
+            findings = module.findings.at(config_key, index)
+            if step in seen:
+                findings.error(f"another hook is named `{hook.name}` too", "Rename one.")
+            elif not module.declared.enabled or (hook.since and not at_least(module.version, hook.since)):
+                yield Run(module.name, step)
+            else:
+                spec = self._inherit(hook)
+                name = fit_name(module.name, hook.since or module.version, phase, hook.name)
+                job = self.patch(self._job(step, name, hook.name, spec, findings))
+                yield Run(module.name, step, job=job, once_for=hook.since or self._release(), timeout=_timeout(spec))
+            seen.add(step)
+
+    def _cron_jobs(self) -> Iterator[Manifest]:
+        module = self.module
+        for key, cron in sorted(module.spec.cron_jobs.items()):
+            # A CronJob is named like data, so that a module never has two that run side by side.
+            name = cron.name or fit_name(module.data_name, key, limit=CRON_JOB_NAME_LIMIT)
+            job = self._job(fit_name("cron", key), name, key, self._inherit(cron), module.findings.at("cronJobs", key))
+            spec = non_empty(
+                schedule=cron.schedule,
+                timeZone=cron.time_zone,
+                suspend=cron.suspend or self.stack.spec.disabled,
+                concurrencyPolicy=cron.concurrency_policy,
+                jobTemplate={"spec": job["spec"]},
+            )
+            yield self.patch(job | {"kind": "CronJob", "spec": spec})
+
+    def _psql_job(self, step: str, sql: str, variables: Mapping[str, Value]) -> Manifest:
+        own = postgres.psql_job_spec(self.stack, self.module, sql, variables)
+        # It runs where the module runs, but it is another program, and gets none of the module's variables.
+        isolated = {"env": own.env, "env_prefix": None, "groups": dict.fromkeys(BUILT_IN_GROUPS, False)}
+        spec = self._inherit(own).model_copy(update=isolated)
+        module = replace(self.module, declared=replace(self.module.declared, catalog=None))
+        pods = replace(self.pods, data=self.pods.data.for_administrator()) if self.role else self.pods
+        planner, name = JobPlanner(pods, module, self.patch), fit_name(module.name, step)
+        return self.patch(planner._job(step, name, step, spec, module.findings, shares_data=False))
+
+    def _job(
+        self, step: str, name: str, container: str, spec: JobSpec, findings: Findings, *, shares_data: bool = True
+    ) -> Manifest:
+        if not (spec.image or self.module.spec.image):
+            findings.error("this Job has no image", "Add `image` here or to the module.")
+        part = self.pods.for_job(self.module, step, container, spec, findings, shares_data=shares_data)
+        labels = {**stack_labels(self.stack, self.module.name), STEP_LABEL: step}
+        template = self.pods.template([part], part.settings, labels)
+        template["spec"]["restartPolicy"] = "Never"
+        body = {"backoffLimit": spec.backoff_limit, "template": template}
+        return stack_object(
+            self.stack, "batch/v1", "Job", name, labels=spec.labels | labels, annotations=spec.annotations, spec=body
+        )
+
+    def _inherit(self, spec: JobSpec) -> JobSpec:
+        return inherit(spec, self.module.spec, self.stack.spec.jobs, self.stack.spec.workloads)
+
+    def _release(self) -> Value:
+        """Under a tag that is not a version, a new digest is a new release."""
+        version, digest = self.module.version, self.pods.image(self.module).digest
+        return concat(version, "@", digest) if digest and parse_version(version) is None else version
+
+    def _describe_database(self) -> dict[str, Value] | None:
+        """A server whose URL may be a secret is described by the reference to that URL."""
+        if self.server is None or (url := self.server.url) is None:
+            return None
+        server = postgres.location(url, "").rstrip("/") if isinstance(url, str) else f"the server from {url.label}"
+        return {"id": self.database_id, "name": self.stack.database_name(self.module), "server": server}
 
 
 def _timeout(spec: JobSpec) -> int:
     return seconds(spec.timeout or _JOB_TIMEOUT)
-
-
-def _job(
-    pods: PodBuilder,
-    module: Module,
-    step: str,
-    name: str,
-    container: str,
-    spec: JobSpec,
-    findings: Findings,
-    *,
-    shares_data: bool = True,
-) -> Manifest:
-    if not (spec.image or module.spec.image):
-        findings.error("this Job has no image", "Add `image` here or to the module.")
-    part = pods.for_job(module, step, container, spec, findings, shares_data=shares_data)
-    labels = {**stack_labels(pods.stack, module.name), STEP_LABEL: step}
-    template = pods.template([part], part.settings, labels)
-    template["spec"]["restartPolicy"] = "Never"
-    body: dict[str, Any] = {"backoffLimit": spec.backoff_limit, "template": template}
-    return stack_object(
-        pods.stack, "batch/v1", "Job", name, labels=spec.labels | labels, annotations=spec.annotations, spec=body
-    )
-
-
-def _release(pods: PodBuilder, module: Module) -> Value:
-    """Under a tag that is not a version, a new digest is a new release."""
-    digest = pods.image(module, None).digest
-    return concat(module.version, "@", digest) if digest and parse_version(module.version) is None else module.version
-
-
-def _database(pods: PodBuilder, module: Module) -> dict[str, Value] | None:
-    """A server whose URL may be a secret goes by its reference."""
-    server = postgres.server_of(pods.stack, module)
-    if server is None or (url := server.url) is None:
-        return None
-    where = postgres.location(url, "").rstrip("/") if isinstance(url, str) else f"the server from {url.label}"
-    return {"id": _database_id(pods, module), "name": pods.stack.database_name(module), "server": where}
-
-
-def _database_id(pods: PodBuilder, module: Module) -> Value:
-    """Changes with the server's address or the database's name, so that the Jobs run for the new one too."""
-    server = postgres.server_of(pods.stack, module)
-    url = server.url if server else "postgresql://none"
-    id_: Value = derive(_database_digest, url, pods.stack.database_name(module), conceals=True)
-    return id_
 
 
 def _database_digest(url: str, database: str) -> str:

@@ -1,11 +1,12 @@
 """Puts a stack's objects and Jobs in order.
 
-For each module: database, login, pre-upgrade hooks, migration, workloads. Once all are ready, post-upgrade hooks.
+Each module gets its database, its login, its pre-upgrade hooks, its migration and then its workloads. Post-upgrade
+hooks and CronJobs follow once the workloads of all modules are ready.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from eventstack.dapr.operator import plan_dapr_service
 from eventstack.model.differences import dig
@@ -15,14 +16,13 @@ from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
 from eventstack.model.order import depth_first
 from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
-from eventstack.stack.dapr import read_by, secrets_of
+from eventstack.stack.dapr import resources_read_by, secrets_of
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.namespace import NAMESPACE
-from eventstack.stack.objects import layout
-from eventstack.stack.pods.data import derived_name
+from eventstack.stack.pods.data import derived_secret_name
 from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.pods.workloads import Workload
-from eventstack.stack.renames import former_stops, with_record
+from eventstack.stack.rollout.jobs import ModuleSteps
 from eventstack.stack.rollout.resume import plan_cron_resume, plan_resume
 from eventstack.stack.rollout.run import Run
 
@@ -30,223 +30,229 @@ _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}
 
 
 @dataclass(frozen=True)
-class ModuleJobs:
-    marking: Run | None
-    database: Run | None
-    login: tuple[Run, Run] | None
-    """The steps that make its own login, and that end the earlier ones."""
-    before: list[Run]
-    migration: Run | None
-    after: list[Run]
-    cron: list[Manifest]
+class StackParts:
+    """Holds a stack's objects and Jobs before they are ordered."""
 
-
-@dataclass(frozen=True)
-class Parts:
-    """A stack's objects and Jobs, not yet ordered."""
-
-    extra: list[Manifest]
-    """What any pod may need: the user's own objects, service accounts, network policies and copied Secrets."""
+    prerequisites: list[Manifest]
+    """Any pod may need these: the user's own objects, service accounts and network policies."""
     data: list[Manifest]
     claims: list[Manifest]
     services: list[Manifest]
-    dapr: list[tuple[Manifest, bool]]
-    """Each Dapr Service, with whether it may be taken over."""
+    dapr_services: list[tuple[Manifest, bool]]
+    """Each comes with whether it may be adopted."""
     dapr_resources: list[Manifest]
     routes: list[tuple[Manifest, str]]
-    """Each with the name of its Service."""
+    """Each comes with the name of its Service."""
     workloads: list[Workload]
-    jobs: Mapping[str, ModuleJobs]
-    broker: tuple[str, ...]
-    """The keys that whatever publishes waits for: an interest stream drops what no consumer covers yet."""
+    steps: Mapping[str, ModuleSteps]
+    broker_keys: tuple[str, ...]
+    """Publishers wait for these entries, because an interest stream drops what no consumer covers yet."""
     producers: tuple[str, ...]
 
+    def manifests(self) -> list[Manifest]:
+        found = [*self.prerequisites, *self.data, *self.services]
+        found += (manifest for manifest, _ in (*self.routes, *self.dapr_services))
+        found += (*self.claims, *self.dapr_resources)
+        for workload in self.workloads:
+            found += (workload.manifest, *workload.companions)
+        for steps in self.steps.values():
+            found += steps.manifests()
+        return found
 
-def schedule(stack: Stack, modules: Mapping[str, Module], parts: Parts) -> list[Planned]:
-    """Each step stands after all that it waits for."""
+
+class Schedule(NamedTuple):
+    entries: list[Planned]
+    """Each stands after all that it waits for."""
+    ready: Mapping[str, Sequence[str]]
+    """Each module serves once the entries with these keys are done."""
+
+
+def schedule(stack: Stack, modules: Mapping[str, Module], parts: StackParts) -> Schedule:
     return _Scheduler(stack, modules, parts).run()
 
 
-@dataclass
 class _Scheduler:
-    stack: Stack
-    modules: Mapping[str, Module]
-    parts: Parts
-    steps: dict[str, Planned] = field(default_factory=dict)
-    ready: dict[str, list[str]] = field(default_factory=dict)
-    """For each module, what its dependants wait for."""
-    held_back: dict[str, Manifest] = field(default_factory=dict)
-    """By module, the Secret with its login. A pod that restarts must not find one there that does not work yet."""
-    claims: dict[str | None, list[str]] = field(default_factory=dict)
-    """By service."""
-    stopping: list[Run] = field(default_factory=list)
-    resumed: list[Workload] = field(default_factory=list)
+    """Its methods add entries and return the keys that later entries wait for."""
 
-    def run(self) -> list[Planned]:
-        parts = self.parts
-        self.base = [self.apply(each, [NAMESPACE, *self.role_of(each)]) for each in parts.extra] or [NAMESPACE]
-        with_login = {derived_name(module): module for module, jobs in parts.jobs.items() if jobs.login}
-        for manifest in parts.data:
-            if manifest["kind"] == "Secret" and (holder := with_login.get(manifest["metadata"]["name"])):
-                self.held_back[holder] = manifest
-            else:
-                self.apply(manifest, [NAMESPACE])
-        for manifest in parts.claims:
-            self.claims.setdefault(manifest["metadata"]["labels"].get(NAME_LABEL), []).append(
-                self.apply(manifest, self.base)
-            )
-        other_layout = f"{STACK_LABEL}={self.stack.name},{LAYOUT_LABEL}!={layout(self.stack)}"
-        self.stopping.append(Run(None, "stop-other-layout", stop=other_layout))
-        self.gate = self.add(self.stopping[0].planned(self.stack.namespace, self.base, False))
-        for manifest in (each for each in parts.services if not self.is_switched(each)):
-            self.apply(manifest, [self.gate])
-        for manifest, adopts in parts.dapr:
-            self.add(plan_dapr_service(manifest, self.stack.namespace, [self.gate], adopts, _HOW_TO_ADOPT))
-        for manifest in parts.dapr_resources:
-            self.apply(manifest, [self.gate, *parts.broker, *self.holders_of(secrets_of(manifest))])
-        for manifest, service in (each for each in parts.routes if not self.is_switched(each[0])):
-            self.apply(manifest, [f"Service {self.stack.namespace}/{service}"])
+    def __init__(self, stack: Stack, modules: Mapping[str, Module], parts: StackParts) -> None:
+        self.stack, self.modules, self.parts = stack, modules, parts
+        self.workloads = [] if stack.spec.disabled else parts.workloads
+        self.entries: dict[str, Planned] = {}
+        self.installed: dict[str, list[str]] = {}  # what the dependants of each module wait for
+        self.claims: dict[str | None, list[str]] = {}  # by StatefulSet
+        self.login_secrets: dict[str, Manifest] = {}
+        self.concurrent_migrations: list[str] = []
+        self.stops: list[Run] = []
+        self.resumed: list[Workload] = []
+        # After a switch to or from light mode, the pods of the other layout must not run beside the new ones.
+        self.layout_stop = Run(
+            None, "stop-other-layout", stop=f"{STACK_LABEL}={stack.name},{LAYOUT_LABEL}!={stack.layout}"
+        )
+        self.deferred = {modules[name].data_name: name for name, one in parts.steps.items() if one.routes_wait_for_pods}
+
+    def run(self) -> Schedule:
+        parts, is_light = self.parts, self.stack.spec.light
+        self.prerequisites = [self.add_object(each, [NAMESPACE, *self.role_key(each)]) for each in parts.prerequisites]
+        self.prerequisites = self.prerequisites or [NAMESPACE]
+        self.add_data()
+        self.layout_stopped = self.add(self.layout_stop.planned(self.stack.namespace, self.prerequisites, False))
+        self.add_traffic()
         for module in self.modules.values():
-            self.ready[module.name] = self.install(module)
-        everything = [key for keys in self.ready.values() for key in keys]
-        if self.stack.spec.light:
-            everything += [self.roll_out(workload, everything) for workload in parts.workloads]
-        everything += self.concurrent_migrations()
+            self.installed[module.name] = self.install(module)
+        everything = [key for keys in self.installed.values() for key in keys]
+        if is_light:
+            everything += [self.roll_out(workload, everything) for workload in self.workloads]
         covered = set(map(id, self.resumed))
-        rest = [each for each in parts.workloads if id(each) not in covered]
-        resumed = self.resume(None, rest, self.stopping[1:] if self.stack.spec.light else [], everything)
-        self.switch_traffic(resumed)
+        rest = [workload for workload in self.workloads if id(workload) not in covered]
+        resumed = self.resume(None, rest, self.stops if is_light else [], everything + self.concurrent_migrations)
+        ready = {name: [resumed] if is_light else [self.layout_stopped, *keys] for name, keys in self.installed.items()}
+        self.add_deferred_traffic(ready)
         for module in self.modules.values():
             self.finish(module, resumed)
-        return list(self.steps.values())
+        return Schedule(list(self.entries.values()), ready)
 
     def add(self, entry: Planned) -> str:
-        self.steps[key := entry.key] = entry
-        return key
+        self.entries[entry.key] = entry
+        return entry.key
 
-    def apply(self, manifest: Manifest, after: Iterable[str], timeout: int | None = None) -> str:
+    def add_object(self, manifest: Manifest, after: Iterable[str], timeout: int | None = None) -> str:
         return self.add(planned_object(manifest, self.stack.namespace, after, timeout))
 
-    @cached_property
-    def renamed(self) -> dict[str, str]:
-        """The present names of the renamed modules, by their labels."""
-        return {self.modules[name].first_name: name for name in self.stack.lineage.modules}
+    def add_runs(self, runs: Iterable[Run], after: Sequence[str]) -> list[str]:
+        """Adds the steps one after the other."""
+        for run in runs:
+            needs = [*after, *self.data_keys(run.job, run.on_delete), *([self.layout_stopped] if run.stop else [])]
+            if self.stack.spec.disabled:  # a disabled stack runs nothing, but remembers what has run
+                run = replace(run, job=None, once_for=None, stop=None)
+            if run.stop:
+                self.stops.append(run)
+            after = [self.add(run.planned(self.stack.namespace, needs, bool(self.parts.producers)))]
+        return list(after)
 
-    def is_switched(self, manifest: Manifest) -> bool:
-        """Whether it takes traffic from outside to a renamed module, and so must not lead there before its pods do."""
-        is_inside = manifest["kind"] == "Service" and manifest["spec"].get("type") in (None, "ClusterIP")
-        return not is_inside and dig(manifest, "metadata", "labels", MODULE_LABEL) in self.renamed
+    def add_data(self) -> None:
+        with_login = {derived_secret_name(name): name for name, steps in self.parts.steps.items() if steps.login}
+        for manifest in self.parts.data:
+            # The Secret with a login waits for that login, or a pod that restarts would read one that does not work.
+            if manifest["kind"] == "Secret" and (module := with_login.get(manifest["metadata"]["name"])):
+                self.login_secrets[module] = manifest
+            else:
+                self.add_object(manifest, [NAMESPACE])
+        for manifest in self.parts.claims:
+            key = self.add_object(manifest, self.prerequisites)
+            self.claims.setdefault(manifest["metadata"]["labels"].get(NAME_LABEL), []).append(key)
 
-    def switch_traffic(self, resumed: str) -> None:
-        for manifest, service in (*((each, None) for each in self.parts.services), *self.parts.routes):
-            if self.is_switched(manifest):
-                module = self.renamed[manifest["metadata"]["labels"][MODULE_LABEL]]
-                serving = [resumed] if self.stack.spec.light else [self.gate, *self.ready[module]]
-                self.apply(manifest, [*serving, *([f"Service {self.stack.namespace}/{service}"] if service else [])])
+    def add_traffic(self) -> None:
+        parts, namespace, after = self.parts, self.stack.namespace, [self.layout_stopped]
+        for manifest in parts.services:
+            if not self.deferring_module(manifest):
+                self.add_object(manifest, after)
+        for manifest, adopts in parts.dapr_services:
+            self.add(plan_dapr_service(manifest, namespace, after, adopts, _HOW_TO_ADOPT))
+        for manifest in parts.dapr_resources:
+            self.add_object(manifest, [*after, *parts.broker_keys, *self.source_keys(secrets_of(manifest))])
+        for manifest, service in parts.routes:
+            if not self.deferring_module(manifest):
+                self.add_object(manifest, [f"Service {namespace}/{service}"])
 
-    def role_of(self, manifest: Manifest) -> list[str]:
-        """The API server lets only an administrator bind a Role that does not exist yet."""
+    def add_deferred_traffic(self, ready: Mapping[str, Sequence[str]]) -> None:
+        for manifest in self.parts.services:
+            if module := self.deferring_module(manifest):
+                self.add_object(manifest, ready[module])
+        for manifest, service in self.parts.routes:
+            if module := self.deferring_module(manifest):
+                self.add_object(manifest, [*ready[module], f"Service {self.stack.namespace}/{service}"])
+
+    def deferring_module(self, manifest: Manifest) -> str | None:
+        """Returns the module whose pods must be ready before this object leads outside traffic to them."""
+        if manifest["kind"] == "Service" and manifest["spec"].get("type") in (None, "ClusterIP"):
+            return None
+        return self.deferred.get(dig(manifest, "metadata", "labels", MODULE_LABEL))
+
+    def role_key(self, manifest: Manifest) -> list[str]:
+        """A binding waits for its Role, because the API server lets only an administrator bind a missing one."""
         name = dig(manifest, "roleRef", "name")
-        return [key] if isinstance(name, str) and (key := f"Role {self.stack.namespace}/{name}") in self.steps else []
+        key = f"Role {self.stack.namespace}/{name}" if isinstance(name, str) else ""
+        return [key] if key in self.entries else []
 
-    def data_for(self, *manifests: Manifest | None) -> list[str]:
-        return self.holders_of(use for manifest in manifests if manifest for use in keys_used_by(manifest))
+    def data_keys(self, *manifests: Manifest | None) -> list[str]:
+        return self.source_keys(used for manifest in manifests if manifest for used in keys_used_by(manifest))
 
-    def holders_of(self, uses: Iterable[UsedKeys]) -> list[str]:
-        keys = [f"{use.kind} {self.stack.namespace}/{use.name}" for use in uses]
-        return [key for key in keys if key in self.steps]
-
-    def add_run(self, run: Run, after: Sequence[str]) -> list[str]:
-        needs = [*after, *self.data_for(run.job, run.on_delete), *([self.gate] if run.stop else [])]
-        if self.stack.spec.disabled:  # it runs nothing, but remembers what has run
-            run = replace(run, job=None, once_for=None, stop=None)
-        self.stopping += [run] if run.stop else []
-        run = with_record(self.stack.lineage, run)
-        return [self.add(run.planned(self.stack.namespace, needs, bool(self.parts.producers)))]
-
-    def concurrent_migrations(self) -> list[str]:
-        return [f"Run {self.modules[name].first_name}/migrate" for name in self.parts.jobs if self.overlaps(name)]
-
-    def overlaps(self, module: str) -> bool:
-        database = self.modules[module].spec.database
-        return bool(database and database.migrate and database.migrate.concurrent)
+    def source_keys(self, used: Iterable[UsedKeys]) -> list[str]:
+        keys = [f"{each.kind} {self.stack.namespace}/{each.name}" for each in used]
+        return [key for key in keys if key in self.entries]
 
     def install(self, module: Module) -> list[str]:
-        jobs = self.parts.jobs[module.name]
-        before = self.add_run(jobs.marking, self.base) if jobs.marking else [*self.base]
-        before = self.add_run(jobs.database, before) if jobs.database else before
-        if jobs.login:
-            before = self.add_run(jobs.login[0], before)
-            if secret := self.held_back.get(module.name):
-                self.apply(secret, before)
-        before += (key for dependency in module.spec.depends_on for key in self.ready.get(dependency, ()))
-        before += self.parts.broker if uses_broker(module) else ()
-        for hook in jobs.before:
-            before = self.add_run(hook, before)
-        if jobs.migration:
-            migrated = self.add_run(jobs.migration, before)
-            before = before if self.overlaps(module.name) else migrated
-        former = list(former_stops(self.stack, module))
-        for stop in former:
-            before = self.add_run(stop, before)
-        if self.stack.spec.light:
+        steps = self.parts.steps[module.name]
+        before = self.add_runs([*steps.database, *steps.login], self.prerequisites)
+        if secret := self.login_secrets.get(module.name):
+            self.add_object(secret, before)
+        for dependency in module.spec.depends_on:
+            before += self.installed.get(dependency, ())
+        if uses_broker(module):
+            before += self.parts.broker_keys
+        before = self.add_runs(steps.pre_upgrade, before)
+        if steps.migration and steps.migrates_concurrently:
+            self.concurrent_migrations += self.add_runs([steps.migration], before)
+        elif steps.migration:
+            before = self.add_runs([steps.migration], before)
+        before = self.add_runs(steps.stops, before)
+        return before if self.stack.spec.light else self.roll_out_module(module, steps, before)
+
+    def roll_out_module(self, module: Module, steps: ModuleSteps, before: list[str]) -> list[str]:
+        workloads = {each.services[0].key: each for each in self.workloads if each.services[0].module == module.name}
+        if not workloads:
             return before
-        workloads = {
-            each.services[0].key: each for each in self.parts.workloads if each.services[0].module == module.name
-        }
-        stopping = [jobs.migration] if jobs.migration and jobs.migration.stop else []
-        stopping += former
-        if module.spec.stop_removed_services and workloads:
+        stops = [run for run in (steps.migration, *steps.stops) if run and run.stop]
+        if module.spec.stop_removed_services:
             kept = ",".join(service.workload for service in module.services)
-            selector = f"{STACK_LABEL}={self.stack.name},{MODULE_LABEL}={module.first_name},{NAME_LABEL} notin ({kept})"
-            stopping.append(Run(module.name, "stop-removed-services", stop=selector))
-            before = self.add_run(stopping[-1], before)
-        rolled: dict[str, str] = {}
-        for key in depth_first({key: workload.services[0].spec.after for key, workload in workloads.items()})[0]:
-            earlier = [rolled[other] for other in workloads[key].services[0].spec.after if other in rolled]
-            rolled[key] = self.roll_out(workloads[key], [*before, *earlier])
-        if stopping and rolled:
-            return [self.resume(module.name, list(workloads.values()), stopping, rolled.values())]
-        return list(rolled.values()) or before
+            pods = f"{STACK_LABEL}={self.stack.name},{MODULE_LABEL}={module.data_name},{NAME_LABEL} notin ({kept})"
+            stops.append(Run(module.name, "stop-removed-services", stop=pods))
+            before = self.add_runs(stops[-1:], before)
+        graph = {key: workload.services[0].spec.after for key, workload in workloads.items()}
+        rolled_out: dict[str, str] = {}
+        for key in depth_first(graph)[0]:
+            earlier = [rolled_out[other] for other in graph[key] if other in rolled_out]
+            rolled_out[key] = self.roll_out(workloads[key], [*before, *earlier])
+        if stops:
+            return [self.resume(module.name, list(workloads.values()), stops, rolled_out.values())]
+        return list(rolled_out.values())
 
     def roll_out(self, workload: Workload, after: Sequence[str]) -> str:
-        needs = [self.gate, *(key for key in after if key not in self.base), *self.data_for(workload.deployment)]
-        needs += (str(identify(each)) for each in read_by(workload.deployment, self.parts.dapr_resources))
+        needs = [self.layout_stopped, *(key for key in after if key not in self.prerequisites)]
+        needs += self.data_keys(workload.manifest)
+        needs += (str(identify(each)) for each in resources_read_by(workload.manifest, self.parts.dapr_resources))
         if (service := workload.services[0]).spec.storage:
+            needs += self.claims.get(service.workload, ())
             # The Deployment that it was before it had `storage` has the same name, and would serve beside it.
-            former = f"{STACK_LABEL}={self.stack.name},{NAME_LABEL}={service.name},{STATEFUL}!=true"
-            stop = Run(service.module, fit_name("stop-stateless", service.key), stop=former)
-            needs = [*needs, *self.claims.get(service.workload, ())]
-            needs += self.add_run(stop, needs)
-        key = self.apply(workload.deployment, needs, workload.timeout)
+            pods = f"{STACK_LABEL}={self.stack.name},{NAME_LABEL}={service.name},{STATEFUL}!=true"
+            needs += self.add_runs([Run(service.module, fit_name("stop-stateless", service.key), stop=pods)], needs)
+        key = self.add_object(workload.manifest, needs, workload.timeout)
         for companion in workload.companions:
-            self.apply(companion, [key])
+            self.add_object(companion, [key])
         return key
 
     def resume(
-        self, module: str | None, workloads: Sequence[Workload], stopping: Sequence[Run], after: Iterable[str]
+        self, module: str | None, workloads: Sequence[Workload], stops: Sequence[Run], after: Iterable[str]
     ) -> str:
-        deployments = [workload.deployment for workload in workloads]
-        timeout = max((workload.timeout for workload in workloads), default=0)
         self.resumed += workloads
-        stops = [self.stopping[0], *stopping]
+        manifests = [workload.manifest for workload in workloads]
+        timeout = max((workload.timeout for workload in workloads), default=0)
         disabled = () if module else self.disabled_deployments()
-        after = [self.gate, *after]
-        return self.add(plan_resume(self.stack.namespace, module, deployments, stops, timeout, after, disabled))
+        stops, after = [self.layout_stop, *stops], [self.layout_stopped, *after]
+        return self.add(plan_resume(self.stack.namespace, module, manifests, stops, timeout, after, disabled))
 
     def disabled_deployments(self) -> list[str]:
-        stack = self.stack
-        modules = (each for each in self.modules.values() if stack.spec.disabled or not each.declared.enabled)
-        names = [service.name for module in modules for service in module.services]
-        return sorted({*names, *([stack.name] if stack.spec.disabled and stack.spec.light else [])})
+        spec = self.stack.spec
+        names = {self.stack.name} if spec.disabled and spec.light else set()
+        for module in self.modules.values():
+            if spec.disabled or not module.declared.enabled:
+                names.update(service.name for service in module.services)
+        return sorted(names)
 
     def finish(self, module: Module, resumed: str) -> None:
-        after = [resumed]
-        jobs = self.parts.jobs[module.name]
-        for hook in jobs.after:
-            after = self.add_run(hook, after)
-        written = [self.apply(cron, [*after, *self.data_for(cron)]) for cron in jobs.cron]
-        if jobs.login:
-            self.add_run(jobs.login[1], [*after, *written])
-        if written and jobs.migration and jobs.migration.stop:
-            self.add(plan_cron_resume(self.stack.namespace, jobs.migration, jobs.cron, written))
+        steps = self.parts.steps[module.name]
+        after = self.add_runs(steps.post_upgrade, [resumed])
+        cron_keys = [self.add_object(cron, [*after, *self.data_keys(cron)]) for cron in steps.cron_jobs]
+        self.add_runs(steps.retire_logins, [*after, *cron_keys])
+        if cron_keys and steps.migration and steps.migration.stop:
+            self.add(plan_cron_resume(self.stack.namespace, steps.migration, steps.cron_jobs, cron_keys))

@@ -1,1 +1,1 @@
-"""The config of a stack."""
+"""Defines the config of a stack."""

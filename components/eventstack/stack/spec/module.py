@@ -1,25 +1,28 @@
-"""A module: services that share a version, a database and a place in the order."""
+"""Defines a module: services that share a version, a database and a place in the order."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from eventstack.broker.spec import ConsumerName, Traffic
 from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
 from eventstack.model.kubernetes.names import DnsLabel
-from eventstack.model.merge import Options
+from eventstack.model.merge import Options, merge
 from eventstack.model.opaque import Opaque
 from eventstack.model.owner import one_or_more
 from eventstack.model.problems import InvalidError
 from eventstack.model.sensitive import REFERENCES, FromEnv, Text
 from eventstack.model.spec import Count, Spec
 from eventstack.model.urls import PublicUrl
-from eventstack.stack.spec.pods import PodSettings, Program
+from eventstack.stack.spec.pods import SCALING_KEYS, PodSettings, Program, WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec
 from eventstack.stack.spec.service import ServiceSpec
 from eventstack.stack.spec.values import ExtraObject, Tag, Threshold, matching
+
+CRON_JOB_NAME_LIMIT = 52  # Kubernetes adds eleven characters to name each of its Jobs
 
 _DatabaseName = Annotated[
     str, matching(r"[a-zA-Z0-9_][-a-zA-Z0-9_]{0,62}", "a database name", "Use up to 63 letters, digits, `_` and `-`.")
@@ -49,7 +52,7 @@ class Migration(JobSpec):
     )
 
     @model_validator(mode="after")
-    def _one_order(self) -> Self:
+    def _check_order(self) -> Self:
         if self.shutdown and self.concurrent:
             raise InvalidError("a migration cannot both stop the pods and run beside them", "Set `concurrent: false`.")
         return self
@@ -69,7 +72,7 @@ class Database(Spec):
     rotation: Count = Field(default=0, description="Change it to give `role: own` a new password.")
 
     @model_validator(mode="after")
-    def _one_owner(self) -> Self:
+    def _check_role(self) -> Self:
         if self.shared and self.role == "own":
             raise InvalidError("a shared database cannot be handed to one module's role", "Remove `shared` or `role`.")
         if self.rotation and self.role != "own":
@@ -86,7 +89,9 @@ class Hook(JobSpec):
 
 class CronJobSpec(JobSpec):
     schedule: _Schedule = Field(description="As in a CronJob.")
-    name: DnsLabel | None = Field(default=None, max_length=52, description="By default `<module>-<key>`.")
+    name: DnsLabel | None = Field(
+        default=None, max_length=CRON_JOB_NAME_LIMIT, description="By default `<module>-<key>`."
+    )
     suspend: bool = Field(default=False, description="As in a CronJob.")
     time_zone: str | None = Field(default=None, description="As in a CronJob.")
     concurrency_policy: Literal["Allow", "Forbid", "Replace"] = Field(default="Forbid", description="As in a CronJob.")
@@ -115,7 +120,7 @@ def _digest(digest: str | Opaque) -> str | Opaque:
     return digest
 
 
-def _not_a_source(value: Any) -> Any:
+def _refuse_reference(value: Any) -> Any:
     if isinstance(value, Mapping) and value.keys() & REFERENCES:
         raise InvalidError(
             "this cannot be read from there",
@@ -124,7 +129,7 @@ def _not_a_source(value: Any) -> Any:
     return value
 
 
-_READ_EARLIER = BeforeValidator(_not_a_source, json_schema_input_type=str | FromEnv)
+_READ_BEFORE_VALIDATION = BeforeValidator(_refuse_reference, json_schema_input_type=str | FromEnv)
 
 
 class ModuleSpec(ServiceSpec, Traffic):
@@ -133,10 +138,10 @@ class ModuleSpec(ServiceSpec, Traffic):
     origin: str | None = Field(default=None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")
     definition: SkipJsonSchema[Any] = Field(default=None, description="In Python: a ModuleDefinition, or one function.")
     options: Options = Field(default={}, description="The definition's own options.")
-    version: Annotated[Tag, _READ_EARLIER] | None = Field(
+    version: Annotated[Tag, _READ_BEFORE_VALIDATION] | None = Field(
         default=None, description="The image's tag, or `{env: NAME}`. By default from `image`, or `versionSet`."
     )
-    digest: Annotated[Text, AfterValidator(_digest), _READ_EARLIER] | None = Field(
+    digest: Annotated[Text, AfterValidator(_digest), _READ_BEFORE_VALIDATION] | None = Field(
         default=None, description="Pins the module's image. It may be `{env: NAME}` too."
     )
     versions: "dict[Threshold, ModuleSpec]" = Field(
@@ -166,3 +171,30 @@ class ModuleSpec(ServiceSpec, Traffic):
     )
     provides: Urls | None = Field(default=None, description="URLs that this module gives the whole stack.")
     objects: tuple[ExtraObject, ...] = Field(default=(), description="Like the stack's, while the module is enabled.")
+
+
+_INHERITED_KEYS = frozenset(map(to_camel, WorkloadSettings.model_fields))
+
+
+def merge_over_definition(definition: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
+    """Merges a module's config over what its definition returned.
+
+    Module-wide settings are merged into the definition's services and migration too. Those would otherwise win over
+    the config, because they are nearer.
+    """
+    shared = config.keys() & _INHERITED_KEYS
+
+    def overridden(part: Any) -> Any:
+        if not isinstance(part, Mapping):
+            return part
+        keys = set(part) | (SCALING_KEYS if part.keys() & SCALING_KEYS else set())
+        if part.get("single"):
+            keys -= {*SCALING_KEYS, "strategy"}
+        return merge(part, {key: config[key] for key in keys & shared}, WorkloadSettings)
+
+    base = dict(definition)
+    if shared and base.get("services"):
+        base["services"] = {key: overridden(service) for key, service in base["services"].items()}
+    if shared and (base.get("database") or {}).get("migrate"):
+        base["database"] = {**base["database"], "migrate": overridden(base["database"]["migrate"])}
+    return merge(base, config, ModuleSpec)

@@ -1,12 +1,13 @@
-"""The settings of containers and pods. A stack passes them down to its modules, and a module to its services."""
+"""Defines the settings of containers and pods, which pass from a stack to its modules and on to their services."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, model_validator
 
 from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName
+from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import wrap_outputs
 from eventstack.model.problems import InvalidError, did_you_mean
 from eventstack.model.sensitive import Text
@@ -14,12 +15,13 @@ from eventstack.model.spec import Count, Port, Shape, Spec, wrong_type
 from eventstack.model.urls import refuse_secret
 from eventstack.stack.spec.values import Duration, ImageName, Resources, VariableName, VariableValue, matching
 
-PROBE_PATHS = {"default": "/_healthcheck", "legacy": "/_health"}
+_DEFAULT_GRACE_SECONDS = 30
+_PROBE_PATHS = {"default": "/_healthcheck", "legacy": "/_health"}
 PROBE_FORMS = "Write `default`, `legacy`, `tcp`, `off`, a path, a URL, or a Kubernetes probe."
 
 
 def _probe(value: Any) -> Any:
-    if value is False:  # what some YAML readers make of `off`
+    if value is False:  # some YAML readers turn `off` into this
         return "off"
     request = value.get("httpGet") if isinstance(value, Mapping) else {"path": value}
     if isinstance(request, Mapping):
@@ -33,9 +35,19 @@ def _probe(value: Any) -> Any:
             urlsplit(value).port  # noqa: B018
         except ValueError:
             raise InvalidError("the URL's port is not valid", "Use a number from 1 to 65535.") from None
-    elif not value.startswith("/") and value not in (kinds := (*PROBE_PATHS, "tcp", "off")):
+    elif not value.startswith("/") and value not in (kinds := (*_PROBE_PATHS, "tcp", "off")):
         raise InvalidError(f"{value!r} is not a kind of probe", did_you_mean(value, kinds) or PROBE_FORMS)
     return value
+
+
+def uses_own_port(probe: object) -> bool:
+    return isinstance(probe, str) and probe != "off" and "://" not in probe
+
+
+def probe_path(probe: object) -> str | None:
+    """Returns the path that a probe in short form asks for on the service's own port."""
+    path = _PROBE_PATHS.get(probe, probe) if isinstance(probe, str) else ""
+    return path if path.startswith("/") else None
 
 
 Probe = Annotated[
@@ -59,9 +71,9 @@ class ExtraPort(Spec):
     service: bool = Field(default=True, description="Whether the Service has it too.")
 
 
-DEFAULT_GRACE_SECONDS = 30
-
-_Share = Count | Annotated[str, matching(r"[0-9]{1,3}%", "a count or a percentage", "Write it like `1` or `50%`.")]
+_CountOrPercentage = (
+    Count | Annotated[str, matching(r"[0-9]{1,3}%", "a count or a percentage", "Write it like `1` or `50%`.")]
+)
 
 
 class EnvSource(Spec):
@@ -75,7 +87,7 @@ class EnvSource(Spec):
     optional: bool = Field(default=False, description="Whether it may be missing.")
 
     @model_validator(mode="after")
-    def _has_source(self) -> Self:
+    def _check_source(self) -> Self:
         if not (self.secret or self.config_map):
             raise InvalidError("this names no source", "Write `{secret: NAME}` or `{configMap: NAME}`.")
         return self
@@ -124,7 +136,7 @@ class Sidecar(Program):
     liveness: Probe | None = Field(default=None, description="Like a service's.")
 
     @model_validator(mode="after")
-    def _mounts_are_whole(self) -> Self:
+    def _check_mounts(self) -> Self:
         if not all(isinstance(mount.get("name"), str) and "mountPath" in mount for mount in self.volume_mounts):
             raise InvalidError("an entry of `volumeMounts` lacks its `name` or `mountPath`", "Add it.")
         return self
@@ -158,10 +170,15 @@ class PodSettings(ContainerSettings):
     )
 
     @model_validator(mode="after")
-    def _volumes_are_named(self) -> Self:
+    def _check_volume_names(self) -> Self:
         if not all(isinstance(volume.get("name"), str) for volume in (*self.volumes, *self.volume_mounts)):
             raise InvalidError("an entry of `volumes` or `volumeMounts` has no name", "Add `name` to it.")
         return self
+
+    @property
+    def grace_seconds(self) -> int:
+        written = self.termination_grace_period_seconds
+        return _DEFAULT_GRACE_SECONDS if written is None else written
 
 
 class Autoscaler(Spec):
@@ -186,13 +203,15 @@ class Autoscaler(Spec):
 class DisruptionBudget(Spec):
     exclusive_fields = ("min_available", "max_unavailable")
 
-    min_available: _Share | None = Field(default=None, description="A count or a percentage.")
-    max_unavailable: _Share | None = Field(default=None, description="A count or a percentage. With neither key, 1.")
+    min_available: _CountOrPercentage | None = Field(default=None, description="A count or a percentage.")
+    max_unavailable: _CountOrPercentage | None = Field(
+        default=None, description="A count or a percentage. With neither key, 1."
+    )
 
 
 class RollingUpdate(Spec):
-    max_surge: _Share = Field(default=1, description="Extra pods during a rollout.")
-    max_unavailable: _Share = Field(default=0, description="Missing pods during a rollout.")
+    max_surge: _CountOrPercentage = Field(default=1, description="Extra pods during a rollout.")
+    max_unavailable: _CountOrPercentage = Field(default=0, description="Missing pods during a rollout.")
 
 
 class WorkloadSettings(PodSettings):
@@ -221,3 +240,21 @@ class WorkloadSettings(PodSettings):
 
 class InitContainer(Program):
     name: DnsLabel | None = Field(default=None, description="By default `init-<service>`, then numbered.")
+
+
+_SettingsT = TypeVar("_SettingsT", bound=ContainerSettings)
+SCALING_KEYS = frozenset({"replicas", "autoscaler"})
+
+
+def inherit(child: _SettingsT, *parents: ContainerSettings) -> _SettingsT:
+    """Merges the child's settings over those of `parents`, which go from the nearest to the farthest."""
+    names = WorkloadSettings.model_fields.keys() & set().union(*(parent.model_fields_set for parent in parents))
+    if names & SCALING_KEYS:  # setting one of them unsets the other
+        names |= SCALING_KEYS
+    if getattr(child, "single", False):
+        names -= {*SCALING_KEYS, "disruption_budget", "strategy"}
+    names &= type(child).model_fields.keys()
+    if not names:
+        return child
+    merged = merge_specs(WorkloadSettings, *reversed(parents), child, only=names)
+    return child.model_copy(update={name: getattr(merged, name) for name in names})

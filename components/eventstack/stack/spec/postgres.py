@@ -1,4 +1,4 @@
-"""A PostgreSQL server, and its URL."""
+"""Defines a PostgreSQL server, and parses its URL."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -41,7 +41,7 @@ def parse_url(url: str) -> PostgresUrl:
     return PostgresUrl(parts.hostname, port, unquote(parts.username or ""), password, parameters, parts.path.strip("/"))
 
 
-def _url(url: str | Opaque) -> str | Opaque:
+def _check_url(url: str | Opaque) -> str | Opaque:
     if isinstance(url, str):
         parsed = parse_url(url)
         if parsed.password:
@@ -59,7 +59,7 @@ def _url(url: str | Opaque) -> str | Opaque:
 
 
 class PostgresSpec(Spec):
-    url: Annotated[TextOrSensitive, AfterValidator(_url)] | None = Field(
+    url: Annotated[TextOrSensitive, AfterValidator(_check_url)] | None = Field(
         default=None, description="The server, without a database. Its parameters are passed on."
     )
     username: TextOrSensitive | None = Field(default=None, description="Wins over the user in the URL.")

@@ -1,4 +1,4 @@
-"""A service: one Deployment or StatefulSet, and the ways to reach it."""
+"""Defines a service: one Deployment or StatefulSet, and the ways to reach it."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
@@ -67,7 +67,7 @@ class PublishedPath(Spec):
     tls: Tls | None = Field(default=None, description="Merged over that of `ingress`.")
 
     @model_validator(mode="after")
-    def _is_literal(self) -> Self:
+    def _check_plain_path(self) -> Self:
         is_odd = "//" in self.path or {".", ".."} & set(self.path.split("/")) or set(self.path) & set("*()[]|^$?#")
         if is_odd and self.path_type != "ImplementationSpecific":
             raise InvalidError(
@@ -76,11 +76,11 @@ class PublishedPath(Spec):
         return self
 
 
-def _path_alone(value: Any) -> Any:
+def _expand_path(value: Any) -> Any:
     return {"path": value} if isinstance(value, str) else value
 
 
-_Path = Annotated[PublishedPath, BeforeValidator(_path_alone, json_schema_input_type=str | PublishedPath)]
+_Path = Annotated[PublishedPath, BeforeValidator(_expand_path, json_schema_input_type=str | PublishedPath)]
 
 
 class Http(Spec):
@@ -106,26 +106,34 @@ class Http(Spec):
         return (PublishedPath.model_construct(path=self.path), *self.paths) if self.path else self.paths
 
 
-class _Data(Spec):
+class _Mountable(Spec):
     name: ObjectName | None = Field(default=None, description="The object's name. By default `<service>-<key>`.")
     mount: bool = Field(default=False, description="Mounts it read-only at `/config/<key>` or `/secret/<key>`.")
     mount_path: AbsolutePath | None = Field(default=None, description="Mounts it here instead.")
 
+    def object_name(self, owner: str, key: str) -> str:
+        return self.name or f"{owner}-{key}"
 
-def _not_a_file(value: Any) -> Any:
+    def mounted_at(self, default: str) -> str | None:
+        return self.mount_path or (default if self.mount else None)
+
+
+def _refuse_file_reference(value: Any) -> Any:
     if isinstance(value, dict) and "file" in value:
         raise InvalidError("`{file: …}` is a sensitive value", "List the file under `files`, or move it to `secrets`.")
     return value
 
 
-class ConfigSpec(_Data):
-    data: dict[DataKey, Annotated[Text, BeforeValidator(_not_a_file)]] = Field(default={}, description="Text by key.")
+class ConfigSpec(_Mountable):
+    data: dict[DataKey, Annotated[Text, BeforeValidator(_refuse_file_reference)]] = Field(
+        default={}, description="Text by key."
+    )
     files: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
         default=(), description="Files or folders of them, relative to the project. Each file's name is its key."
     )
 
 
-class SecretSpec(_Data):
+class SecretSpec(_Mountable):
     data: dict[DataKey, SecretEntry] = Field(default={}, description="Sensitive values, given or generated.")
 
 
@@ -160,8 +168,8 @@ class OAuthClient(ClientSettings):
     )
 
 
-def _http_switch(value: Any, validate: Callable[[Any], Http | None]) -> Any:
-    """`false` is kept, so that it wins over the layers below. A planned service has None in its place."""
+def _parse_http(value: Any, validate: Callable[[Any], Http | None]) -> Any:
+    """`false` is kept, so that it wins over the layers below. Resolving the service turns it into None."""
     return value if value is False else validate({} if value is True else value)
 
 
@@ -170,7 +178,7 @@ class ServiceSpec(WorkloadSettings, Program):
         default={}, description="The labels that select its pods, for one that is adopted with others."
     )
     container_name: DnsLabel | None = Field(default=None, description="By default the service's name.")
-    http: Annotated[Http | None, WrapValidator(_http_switch, json_schema_input_type=Http | bool | None)] = Field(
+    http: Annotated[Http | None, WrapValidator(_parse_http, json_schema_input_type=Http | bool | None)] = Field(
         default=None, description="Gives it the port `http` and a Service. `false` makes a worker, which has neither."
     )
     service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = Field(

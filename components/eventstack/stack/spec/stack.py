@@ -1,4 +1,4 @@
-"""A stack: modules in one namespace, and what they share."""
+"""Defines a stack: modules in one namespace, and what they share."""
 
 import os
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ class DaprComponent(Spec):
     ignore_errors: bool | None = Field(default=None, description="As in a Component.")
 
     @model_validator(mode="after")
-    def _has_type(self) -> Self:
+    def _check_type(self) -> Self:
         if not (self.origin or self.type):
             raise InvalidError("this component has no type", "Add `type`, or `from: broker`.")
         return self
@@ -79,7 +79,7 @@ class DaprSubscription(Spec):
     metadata: dict[str, str] = Field(default={}, description="As in a Subscription.")
 
     @model_validator(mode="after")
-    def _has_route(self) -> Self:
+    def _check_route(self) -> Self:
         if not (self.route or self.rules):
             raise InvalidError("its events have nowhere to go", "Add `route`, such as `route: /events`.")
         return self
@@ -228,33 +228,40 @@ class StackSpec(Stores):
     patches: tuple[Patch, ...] = Field(default=(), description="Changes to generated objects, in order.")
 
 
-STAND_INS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
+VERSION_PLACEHOLDERS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
 
 
 def with_versions_read(stack: Any, findings: Findings, *, offline: bool = False) -> Any:
-    """`stack` is a stack's config. What has the wrong shape is left for validation to report."""
+    """Reads each `version: {env: NAME}` and `digest: {env: NAME}` in a stack's config.
+
+    They decide what is planned, so this comes before validation, which reports whatever has the wrong shape.
+    """
     if not (isinstance(stack, Mapping) and isinstance(modules := stack.get("modules"), Mapping)):
         return stack
     read = {
-        name: _module(module, findings.at("modules", name), offline) if isinstance(module, Mapping) else module
+        name: _read_module_version(module, findings.at("modules", name), offline)
+        if isinstance(module, Mapping)
+        else module
         for name, module in modules.items()
     }
     return {**stack, "modules": read}
 
 
-def _module(module: Mapping[str, Any], findings: Findings, offline: bool) -> Mapping[str, Any]:
+def _read_module_version(module: Mapping[str, Any], findings: Findings, offline: bool) -> Mapping[str, Any]:
     disabled = module.get("disabled")
     is_off = module.get("optIn") if disabled is None else disabled
-    for key, stand_in in STAND_INS.items():
+    for key, placeholder in VERSION_PLACEHOLDERS.items():
         source = module.get(key)
         if not (isinstance(source, Mapping) and len(source) == 1 and isinstance(name := source.get("env"), str)):
             continue
         if not (value := os.environ.get(name)) and not is_off:
             if offline:
-                findings.at(key).assume(f"the environment variable {name} is not set, so it is taken to be {stand_in}")
+                findings.at(key).assume(
+                    f"the environment variable {name} is not set, so it is taken to be {placeholder}"
+                )
             else:
                 findings.at(key).error(
                     f"the environment variable {name} is not set", "Export it before you run pulumi."
                 )
-        module = {**module, key: value or stand_in}
+        module = {**module, key: value or placeholder}
     return module

@@ -1,4 +1,4 @@
-"""The values of variables, configs and secrets, and other small types of a stack's config."""
+"""Defines the values of variables, configs and secrets, and the other small types of a stack's config."""
 
 import re
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class UrlEncoded(Spec):
     url_encoded: TextOrSensitive = Field(description="A value to percent-encode, such as the password in a URL.")
 
 
-def _part(value: Any) -> Value:
+def _parse_part(value: Any) -> Value:
     if isinstance(value, Mapping) and "urlEncoded" in value:
         encoded: Value = derive(_percent_encode, UrlEncoded.model_validate(value).url_encoded)
         return encoded
@@ -44,14 +44,14 @@ def _percent_encode(text: str) -> str:
     return quote(as_bytes(text), safe="")
 
 
-_Part = Annotated[Value, PlainValidator(_part, json_schema_input_type=str | AnyReference | UrlEncoded)]
+_Part = Annotated[Value, PlainValidator(_parse_part, json_schema_input_type=str | AnyReference | UrlEncoded)]
 
 
 class Composed(Spec):
     concat: tuple[_Part, ...] = Field(description="Text and sensitive values, joined as they are.")
 
     @model_validator(mode="after")
-    def _has_a_secret(self) -> Self:
+    def _check_has_secret(self) -> Self:
         if not holds_secret(self.concat):
             raise InvalidError("no part of this is a sensitive value", "Add a reference, such as `{config: NAME}`.")
         return self
@@ -180,7 +180,7 @@ SecretEntry = Annotated[
 ]
 
 
-class _Data(BaseModel):
+class _TextData(BaseModel):
     data: dict[StrictStr, AnyText] | None = None
 
 
@@ -197,7 +197,7 @@ def _manifest(manifest: dict[str, Any]) -> dict[str, Any]:
             raise InvalidError(f"this object has no `{key}`", "Give it one, as plain text.")
     manifest = manifest | {"metadata": checked_metadata(manifest)}
     if manifest["kind"] in ("Secret", "ConfigMap"):
-        _Data.model_validate(manifest)
+        _TextData.model_validate(manifest)
     if manifest["kind"] == "Secret" and "stringData" in manifest:
         manifest = manifest | {"stringData": _SecretData.model_validate(manifest).stringData}
     wrapped: dict[str, Any] = wrap_outputs(manifest)
@@ -208,5 +208,5 @@ ExtraObject = Annotated[dict[str, Any], AfterValidator(_manifest)]
 
 
 def verbatim(value: Value) -> Variable:
-    """A variable that reaches the program exactly as it is."""
+    """Returns a variable that reaches the program exactly as it is, even if it holds `$(VAR)`."""
     return Verbatim.model_construct(text=value) if isinstance(value, str) and "$" in value else value
