@@ -11,7 +11,7 @@ from eventstack.model.plan import OutputOf, Plan, Planned
 from eventstack.model.problems import Findings
 from eventstack.program.config import load_environment
 from eventstack.program.plan import plan_environment
-from eventstack.stack.kinds.generated.handler import generate
+from eventstack.stack.generated_handler import generate
 
 _MODULES = "gateway auth ledger payments wallets webhooks orchestration reconciliation transactionplane".split()  # noqa: SIM905
 PASSWORD = "benchmark"

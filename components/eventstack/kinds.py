@@ -31,7 +31,7 @@ DYNAMIC_KINDS = {
         "broker.nats.copy.handler:DeadLetterCopyHandler",
         "broker.nats.status:read_stream",
     ),
-    "Generated": _Parts("stack.generated:KIND", "stack.kinds.generated.handler:GeneratedHandler"),
+    "Generated": _Parts("stack.generated:KIND", "stack.generated_handler:GeneratedHandler"),
     "Guard": _Parts("guard.resources:GUARD", "guard.resources:GuardHandler"),
     "Inventory": _Parts("guard.resources:INVENTORY", "guard.resources:InventoryHandler"),
     "Keeper": _Parts("objects.keeper:KIND", "objects.keeper:KeeperHandler"),
@@ -42,16 +42,16 @@ DYNAMIC_KINDS = {
     ),
     "Namespace": _Parts(
         "stack.namespace:KIND",
-        "stack.kinds.namespace.handler:NamespaceHandler",
-        "stack.namespace_live:namespace_status",
+        "stack.namespace_handler:NamespaceHandler",
+        "stack.namespace_handler:namespace_status",
     ),
     "OperatorPause": _Parts(
         "formance.takeover.pause.kind:KIND", "formance.takeover.pause.handler:OperatorPauseHandler"
     ),
     "Pin": _Parts("emqx.kind:PIN", "emqx.kinds.pin.handler:PinHandler"),
     "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishers.handler:PublishersHandler"),
-    "Resume": _Parts("stack.rollout.resume:KIND", "stack.kinds.resume.handler:ResumeHandler"),
-    "Run": _Parts("stack.rollout.run:KIND", "stack.kinds.run.handler:RunHandler", "stack.rollout.status:run_status"),
+    "Resume": _Parts("stack.rollout.resume:KIND", "stack.rollout.handlers:ResumeHandler"),
+    "Run": _Parts("stack.rollout.run:KIND", "stack.rollout.handlers:RunHandler", "stack.rollout.status:run_status"),
     "Stream": _Parts(
         "broker.nats.streams:STREAM_KIND", "broker.nats.stream.handler:StreamHandler", "broker.nats.status:read_stream"
     ),
@@ -60,7 +60,7 @@ DYNAMIC_KINDS = {
 # These Kubernetes objects hold data, so the guard asks a handler about them.
 _OBJECT_HANDLERS = {"PersistentVolumeClaim": "objects.handler:ClaimHandler"}
 _OBJECT_KIND = "objects.plan:object_kind"
-_OBJECT_STATUS = "objects.status:object_status"
+_OBJECT_STATUS = "objects.handler:object_status"
 _OBJECT_STATUS_BY_TYPE = {
     "kubernetes:apps/v1:Deployment": "stack.rollout.status:workload_status",
     "kubernetes:apps/v1:StatefulSet": "stack.rollout.status:workload_status",

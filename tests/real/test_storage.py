@@ -13,7 +13,7 @@ def looping(first):
     return {"image": images.BUSYBOX, "command": ["sh", "-c", f"trap exit TERM; {first}; sleep 3600 & wait"]}
 
 
-def test_data_outlives_an_upgrade_a_disable_and_a_refused_destroy(
+def test_data_outlives_an_upgrade_a_new_key_a_disable_and_a_refused_destroy(
     project, cluster, namespace, postgres, tool, tmp_path
 ):
     folder = Path("/var/lib", namespace)
@@ -58,10 +58,18 @@ def test_data_outlives_an_upgrade_a_disable_and_a_refused_destroy(
     [second] = logins()
     assert (starts(), second != first) == (2, True)
 
+    logs = Path("/var/lib", f"{namespace}-logs")
+    logs.mkdir()
+    cluster.apply(volume(f"{namespace}-logs", logs))
+    storage = orders["services"]["cache"]["storage"]
+    storage["logs"] = {"mountPath": "/logs", "size": "1Gi", "storageClassName": f"{namespace}-logs"}
+    deployment.up(preview=True)
+    assert starts() == 3
+
     stack["disabled"] = True
     deployment.up()
     assert cluster.names("statefulsets", namespace) == []
     assert f"loss refused: {namespace}/data-orders-cache-0:" in deployment.destroy(check=False).text
     stack["disabled"] = False
     deployment.up()
-    assert (starts(), logins()) == (3, [second])
+    assert (starts(), logins()) == (4, [second])

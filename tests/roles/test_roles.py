@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from eventstack.stack.kinds.namespace.handler import NamespaceHandler
+from eventstack.stack.namespace_handler import NamespaceHandler
 from sandbox import SandboxError
 from tests.dapr.builders import injected, workload
 from tests.faults.shop import Shop

@@ -23,7 +23,7 @@ def test_an_application_is_deployed_at_the_commit_and_follows_its_files_and_secr
         "serviceAccounts": {"web": {"rules": [{"resources": ["configmaps"], "verbs": ["list"]}]}},
         "modules": {"web": web, "mail": module(http=False, envFrom=[{"secret": "partner"}], args=["{stack}"])},
     }
-    deployment = project({"stacks": {namespace: stack}}, files={"site/index.html": "one\r\n"})
+    deployment = project({"stacks": {namespace: stack}}, files={"site/index.html": "one\r\n"}, cold=True)
     refused = deployment.preview(check=False)
     assert "modules.web.version: the environment variable GIT_SHA is not set" in refused.text
     assert "Traceback" not in refused.text
@@ -42,8 +42,8 @@ def test_an_application_is_deployed_at_the_commit_and_follows_its_files_and_secr
 
     deployment.write("site/index.html", "two")
     cluster.apply(secret("partner", KEY="two"), namespace=namespace)
-    deployment.config["stacks"][namespace]["modules"]["web"]["serviceType"] = "LoadBalancer"
+    deployment.config["stacks"][namespace]["modules"]["web"] |= {"serviceType": "LoadBalancer", "strategy": "Recreate"}
     address = cluster.get("service", "web", namespace)["spec"]["clusterIP"]
-    updated = {each for each in changed(deployment.up()) if "ConfigMap" not in each}
+    updated = {each for each in changed(deployment.up(preview=True)) if "ConfigMap" not in each}
     assert updated == {"update Deployment web", "update Deployment mail", "update Service web"}
     assert cluster.get("service", "web", namespace)["spec"]["clusterIP"] == address

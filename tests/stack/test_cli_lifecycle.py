@@ -23,27 +23,48 @@ def test_light_mode_and_disabling_lose_nothing_and_never_run_both_layouts(
 
     with pod_history(cluster, tool("kubectl"), name, tmp_path) as history:
         stack["light"] = True
-        deployment.up()
+        deployment.up(preview=True)
         assert cluster.names("deployments", name) == [name]
         [endpoints] = cluster.get("endpoints", "orders", name)["subsets"]
         assert endpoints["ports"][0]["port"] == 10003
         stack["light"] = False
         del stack["modules"]["mail"]["services"]["old"]
-        deployment.up()
+        deployment.up(preview=True)
     layouts = [{labels["app.kubernetes.io/name"] == name for labels in alive} for alive in history]
     assert ({True} in layouts, {False} in layouts, {True, False} in layouts) == (True, True, False)
     assert cluster.names("deployments", name) == cluster.names("services", name) == ["mail-api", "orders"]
 
     cluster.kubectl("scale", "deployment/mail-api", "--replicas=3", namespace=name)
     stack["disabled"] = True
-    removed = {change for change in changed(deployment.up()) if not change.startswith("update")}
+    removed = {change for change in changed(deployment.up(preview=True)) if not change.startswith("update")}
     assert removed == {"delete Deployment mail-api", "delete Deployment orders"}
     wait_until(lambda: cluster.names("pods", name) == [], "no pods")
     stack["disabled"] = False
-    deployment.up()
+    deployment.up(preview=True)
     assert cluster.get("deployment", "mail-api", name)["status"]["availableReplicas"] == 3
     assert (replicas(cluster, "orders", name), cluster.names("jobs", name)) == (1, [])
     assert secret_data(cluster, f"auth-client-{name}-orders", name) == client
+
+    orders = stack["modules"]["orders"]
+
+    def jobs_after(**database):
+        cluster.kubectl("delete", "jobs", "--all", namespace=name)
+        orders["database"] = {"migrate": {}, **database}
+        result = deployment.up(preview=True)
+        return {job["metadata"]["labels"]["eventstack.dev/step"] for job in cluster.items("jobs", name)}, result.text
+
+    stack["modules"]["mail"]["disabled"] = True
+    assert jobs_after(role="own")[0] == {"create-login", "retire-logins"}
+    assert cluster.names("deployments", name) == ["orders"]
+    stack["modules"]["mail"] |= {"disabled": False, "replicas": 2}
+    assert jobs_after(role="own", rotation=1)[0] == {"create-login", "retire-logins"}
+    stack["ephemeral"] = True
+    stack["modules"]["mail"] |= {"replicas": None, "autoscaler": {"maxReplicas": 3}}
+    stack["modules"]["mail"]["resources"] = {"requests": {"cpu": "10m"}}
+    steps, text = jobs_after(name="other")
+    assert (steps, "the data stays behind" in text) == ({"create-database", "migrate"}, True)
+    del stack["modules"]["orders"], stack["modules"]["mail"]["consumes"]
+    assert {"delete Run orders/create-database", "delete Deployment orders"} <= changed(deployment.up(preview=True))
 
 
 def test_every_kind_of_object_is_accepted_at_the_restricted_level_and_then_stays_put(project, cluster, unique):

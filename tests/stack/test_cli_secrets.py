@@ -193,11 +193,11 @@ def test_a_key_that_encrypts_kept_data_goes_only_with_consent(project, cluster, 
     deployment.config["stacks"][namespace]["modules"]["vault"]["secrets"]["keys"]["data"]["key"] = {"config": "next"}
     assert advice in deployment.preview(check=False).text
     deployment.config["allowLoss"] = ["vault-keys/key"]
-    assert "loss allowed: vault-keys/key" in deployment.up().text
+    assert "loss allowed: vault-keys/key" in deployment.up(preview=True).text
     assert secret_data(cluster, "vault-keys", namespace)["key"] == "the next key"
 
     deployment.config = {"stacks": {namespace: {}}}
-    deployment.up()
+    deployment.up(preview=True)
     assert cluster.names("secrets", namespace) == []
 
 

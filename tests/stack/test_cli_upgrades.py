@@ -89,7 +89,7 @@ def test_a_shutdown_migration_stops_the_pods_is_retried_and_brings_them_back(pro
     assert down in deployment.preview().text
 
     orders["version"] = "v1.0.0"
-    deployment.up()
+    deployment.up(preview=True)
     assert (counts(), jobs.running(name), is_suspended()) == ([3, 2, 1], [], False)
 
     orders["version"] = "v1.1.0"

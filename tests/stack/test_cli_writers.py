@@ -74,6 +74,6 @@ def test_a_rollout_that_cannot_finish_fails_with_its_cause_and_leaves_no_other_m
         assert cluster.names("deployments", name) == ["orders", "web"]
 
     p.config["stacks"][name]["modules"]["web"] = module()
-    p.up()
+    p.up(preview=True)
     assert [each["status"].get("readyReplicas") for each in cluster.items("deployments", name)] == [1, 1, 1]
     assert not p.preview().changes

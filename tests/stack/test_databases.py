@@ -3,7 +3,8 @@
 import pytest
 
 from eventstack.model.opaque import evaluate
-from eventstack.stack.kinds.run.handler import RunHandler
+from eventstack.stack.rollout.handlers import RunHandler
+from eventstack.stack.rollout.run import RunProperties
 from tests.program.test_config import planned
 from tests.stack.planning import POSTGRES, Planned, check, module
 
@@ -13,14 +14,14 @@ def stack(*, ephemeral=True, postgres=POSTGRES, **database):
 
 
 def run_inputs(config):
-    return evaluate(Planned(config).steps["orders/create-database"].inputs, lambda leaf: leaf.label)
+    return RunProperties.load(evaluate(Planned(config).steps["orders/create-database"].inputs, lambda leaf: leaf.label))
 
 
 def as_released(inputs):
     """What 0.1.1 stored for an ephemeral stack."""
     variables = [{"name": "MARK", "value": "Made by Eventstack for the stack acme in the namespace acme"}]
     drop = inputs["onDelete"] | {"spec": {"template": {"spec": {"containers": [{"env": variables}]}}}}
-    return inputs | {"onceFor": run_inputs(stack(ephemeral=False))["onceFor"], "onDelete": drop}
+    return RunProperties.load(inputs | {"onceFor": run_inputs(stack(ephemeral=False))["onceFor"], "onDelete": drop})
 
 
 def test_a_shared_database_is_never_dropped_and_may_be_another_stacks():
@@ -43,10 +44,10 @@ def test_an_upgrade_runs_no_job_but_another_database_does():
     assert RunHandler().check(olds, other) == other
 
 
-def test_the_drop_job_that_an_earlier_release_stored_is_not_run(kube_env, namespace, capsys):
-    props = as_released(run_inputs(stack())) | {"cluster": {}, "namespace": namespace}
+def test_the_drop_job_that_an_earlier_release_stored_is_not_run(kube_env, namespace, caplog):
+    props = as_released(run_inputs(stack())).replace(cluster={}, namespace=namespace)
     RunHandler().delete(props)
-    assert f"the database of `orders` in {namespace} is kept" in capsys.readouterr().err
+    assert f"the database of `orders` in {namespace} is kept" in caplog.text
 
 
 def test_without_the_job_an_ephemeral_stack_must_be_told_that_the_database_is_shared():

@@ -1,11 +1,19 @@
 """`storage`: what is planned, and how the real API server takes a change."""
 
+import json
+from unittest.mock import ANY
+
 import pytest
 
+from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.model.kubernetes.ownership import owner_of
 from eventstack.model.kubernetes.workloads import pod_spec
+from eventstack.stack.rollout.stopping import stop_workloads
+from tests.loss import runs
 from tests.loss.manifests import storage_class
 from tests.stack.live import changed, pod_history
 from tests.stack.planning import POSTGRES, Planned, errors, module
+from tests.support import wait_until
 from tests.support.volumes import volume
 
 DATA = {"mountPath": "/data", "size": "1Gi"}
@@ -77,36 +85,64 @@ def test_mistakes(config, message):
     assert error.startswith(f"modules.cache.{message}")
 
 
-def test_claims_grow_in_place_and_go_only_with_consent(project, cluster, namespace, unique, tool, tmp_path):
+def test_each_change_passes_the_preview_and_claims_go_only_with_consent(
+    project, cluster, namespace, unique, tool, tmp_path
+):
     slow, fast = unique("slow"), unique("fast")
-    cluster.apply(*(each for name in (slow, fast) for each in (storage_class(name), volume(name), volume(name))))
-    deployment = project({"stacks": {namespace: {"modules": {"cache": module(replicas=2)}}}})
+    cluster.apply(storage_class(slow), storage_class(fast), *(volume(name) for name in [slow] * 5 + [fast]))
+    # Under this policy, Kubernetes itself deletes the claims of a StatefulSet that is replaced or scaled down.
+    policy = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Delete"}}
+    patches = [{"kind": "StatefulSet", "patch": {"spec": policy}}]
+    deployment = project({"stacks": {namespace: {"modules": {"cache": module(replicas=2)}, "patches": patches}}})
     settings = deployment.config["stacks"][namespace]["modules"]["cache"]
 
     def claims():
         found = cluster.items("persistentvolumeclaims", namespace)
-        return [(each["metadata"]["uid"], each["spec"]["storageClassName"]) for each in found]
+        assert not any("deletionTimestamp" in each["metadata"] for each in found)
+        return {each["metadata"]["name"]: (each["metadata"]["uid"], each["spec"]["storageClassName"]) for each in found}
+
+    def up_losing(*names):
+        return changed(deployment.up(preview=True, env=runs.consenting(*(f"{namespace}/{name}" for name in names))))
 
     deployment.up()
     settings["storage"] = {"data": (data := DATA | {"storageClassName": slow})}
     with pod_history(cluster, tool("kubectl"), namespace, tmp_path) as history:
-        deployment.up()
+        up_losing()
     assert max(len({"pod-template-hash" in labels for labels in alive}) for alive in history) == 1
     first = claims()
 
     data["size"] = "2Gi"
     pods = cluster.items("pods", namespace)
-    assert {each.partition(" ")[0] for each in changed(deployment.up())} == {"update"}
+    assert {each.partition(" ")[0] for each in up_losing()} == {"update"}
     assert (claims(), cluster.items("pods", namespace)) == (first, pods)
     assert cluster.get("pvc", "data-cache-1", namespace)["spec"]["resources"]["requests"]["storage"] == "2Gi"
-    assert not deployment.preview().changes
+
+    settings["storage"]["logs"] = {"mountPath": "/logs", "size": "1Gi", "storageClassName": slow}
+    review = json.loads(deployment.run("eventstack", "review", "--stack=test", "--json", check=False).stdout)
+    assert (review["errors"], review["totals"]["replace"]) == ([], 1)
+    assert "replace StatefulSet cache" in up_losing()
+    both = claims()
+    assert (len(both), first.items() <= both.items()) == (4, True)
 
     settings["replicas"] = 1
     data |= {"storageClassName": fast, "size": "1Gi"}
-    refused = deployment.up(check=False)
-    assert [f"loss refused: {namespace}/data-cache-{number}:" in refused.text for number in (0, 1)] == [True, True]
-    assert (claims(), cluster.items("pods", namespace)) == (first, pods)
+    lost, before = ["data-cache-0", "data-cache-1", "logs-cache-1"], cluster.items("pods,statefulsets", namespace)
+    assert runs.refusal(deployment.up(check=False)) == [f"{namespace}/{name}" for name in lost]
+    assert (claims(), cluster.items("pods,statefulsets", namespace)) == (both, before)
+    up_losing(*lost)
+    replaced = claims()
+    assert replaced == {"data-cache-0": (ANY, fast), "logs-cache-0": both["logs-cache-0"]}
 
-    deployment.up(env={"EVENTSTACK_ALLOW_LOSS": f"{namespace}/data-cache-0,{namespace}/data-cache-1"})
-    assert [name for _, name in claims()] == [fast]
-    assert cluster.get("statefulset", "cache", namespace)["status"]["availableReplicas"] == 1
+    del settings["storage"]["logs"]
+    assert "replace StatefulSet cache" in up_losing("logs-cache-0")
+    wait_until(lambda: cluster.names("pvc", namespace) == ["data-cache-0"], "the removed claim to go")
+    assert claims() == {"data-cache-0": replaced["data-cache-0"]}
+    live = cluster.get("statefulset", "cache", namespace)
+    assert (live["status"]["availableReplicas"], policy.items() <= live["spec"].items()) == (1, True)
+    assert not deployment.preview().changes
+
+    stop_workloads(cluster_from({"kubeconfig": str(cluster.kubeconfig)}), namespace, owner_of(live), "", 60)
+    assert claims() == {"data-cache-0": replaced["data-cache-0"]}
+
+    del settings["storage"]
+    assert {"create Deployment cache", "delete StatefulSet cache"} <= up_losing("data-cache-0")

@@ -10,8 +10,9 @@ from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import annotated, identify
 from eventstack.model.problems import EventstackError
-from eventstack.stack.kinds.resume.handler import ResumeHandler
-from eventstack.stack.kinds.run.handler import RunHandler
+from eventstack.stack.rollout.handlers import ResumeHandler, RunHandler
+from eventstack.stack.rollout.resume import ResumeProperties
+from eventstack.stack.rollout.run import RunProperties
 from tests.stack.live import replicas, secret
 from tests.stack.planning import POSTGRES, Planned, module
 from tests.support import pods, wait_until
@@ -47,7 +48,8 @@ def planned(namespace, migrate=None, patches=(), **settings):
 def migrate(namespace, settings=None, *, version="v1.0.0", timeout=60, olds=None, patches=(), **more):
     job = planned(namespace, settings, patches, version=version).job("orders/migrate")
     props = {"namespace": namespace, "owner": OWNER, "module": "orders", "step": "migrate", "job": job, **more}
-    return RunHandler().update(olds or {}, props | {"onceFor": version, "version": version, "timeout": timeout})
+    news = RunProperties(props, onceFor=version, version=version, timeout=timeout)
+    return RunHandler().update(RunProperties.load(olds), news)
 
 
 def refusal(action, *arguments, **options):
@@ -147,7 +149,7 @@ def test_a_shutdown_migration_waits_for_cron_jobs_and_its_failure_says_what_is_d
     assert "set its version back to v1.0.0" in said
     assert (is_suspended(), replicas(cluster, "orders", namespace)) == (True, 0)
 
-    resume = {"namespace": namespace, "deployments": [], "cronJobs": {"orders-tidy": False}, "stops": [], "timeout": 9}
+    resume = ResumeProperties(namespace=namespace, deployments=[], cronJobs={"orders-tidy": False}, stops=[], timeout=9)
     assert ResumeHandler().diff(resume, resume).changes
     ResumeHandler().create(resume)
     assert not is_suspended()

@@ -5,26 +5,19 @@ import json
 import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.guard import consent
-from eventstack.stack.kinds.resume.handler import ResumeHandler
-from eventstack.stack.kinds.run.handler import RunHandler
+from eventstack.stack.rollout.handlers import ResumeHandler, RunHandler
 from eventstack.stack.rollout.resume import KIND as RESUME
+from eventstack.stack.rollout.resume import ResumeProperties
+from eventstack.stack.rollout.run import RunProperties
 from eventstack.stack.rollout.stopping import stop_workloads
 from tests.stack.planning import check, module
 
-RUN = {"namespace": "shop", "module": "orders", "step": "migrate"}
-
-
-@pytest.fixture
-def said(monkeypatch):
-    warnings = []
-    monkeypatch.setattr(consent, "current", consent.Consent(outlet=warnings.append))
-    return warnings
+RUN = RunProperties(namespace="shop", module="orders", step="migrate")
 
 
 def migration(version, name="one"):
     database = {"id": f"{name}-0123abcd", "name": name, "server": "db:5432"}
-    return RUN | {"job": {}, "version": version, "onceFor": f"{version} in {database['id']}", "database": database}
+    return RUN.replace(job={}, version=version, once_for=f"{version} in {database['id']}", database=database)
 
 
 @pytest.mark.parametrize(
@@ -37,19 +30,21 @@ def migration(version, name="one"):
         (["abc1234", "def5678"], "0123abc", None),
     ],
 )
-def test_a_version_behind_its_schema_is_told(said, ran, wanted, schema):
+def test_a_version_behind_its_schema_is_told(caplog, ran, wanted, schema):
     done = [migration("v9.0.0", "another")["onceFor"], *(migration(each)["onceFor"] for each in ran)]
-    RunHandler().diff(migration(ran[-1]) | {"done": done}, migration(wanted))
-    assert said == ([f"shop: the schema of orders stays at {schema}, and {wanted} has to work with it"] * bool(schema))
+    RunHandler().diff(migration(ran[-1]).replace(done=done), migration(wanted))
+    assert caplog.messages == (
+        [f"shop: the schema of orders stays at {schema}, and {wanted} has to work with it"] * bool(schema)
+    )
 
 
-def test_a_move_is_told_after_the_module_was_disabled_and_from_a_released_state(said):
+def test_a_move_is_told_after_the_module_was_disabled_and_from_a_released_state(caplog):
     handler = RunHandler()
     handler.check(handler.check(migration("v1.0.0"), RUN), migration("v1.0.0", "two"))
-    released = {key: value for key, value in migration("v1.0.0").items() if key != "database"}
+    released = RunProperties.load({key: value for key, value in migration("v1.0.0").items() if key != "database"})
     handler.check(released, migration("v1.1.0"))
     handler.check(released, migration("v1.0.0", "two"))
-    assert said == [
+    assert caplog.messages == [
         f"shop: moves orders from the database one on {server} to two on db:5432: the data stays behind"
         for server in ("db:5432", "its former server")
     ]
@@ -59,7 +54,7 @@ def test_a_disabled_modules_scale_returns_unless_the_config_sets_one(kube_env, n
     def resume(**settings):
         modules = {name: module(**settings) for name in ("manual", "stopped", "declared", "pinned")}
         [entry] = [each for each in check({"modules": modules})[0].resources if each.kind is RESUME]
-        return entry.inputs | {"cluster": {}, "namespace": namespace}
+        return ResumeProperties(entry.inputs, cluster={}, namespace=namespace)
 
     def deploy(name, **spec):
         pod = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app"}]}}

@@ -15,7 +15,7 @@ from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, owner_of
-from eventstack.stack.namespace_live import contents_of
+from eventstack.stack.namespace_handler import contents_of
 
 _RUN_UP = "Run `pulumi up` with `adopt: true`."
 

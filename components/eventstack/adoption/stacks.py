@@ -20,7 +20,7 @@ from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.opaque import substitute
 from eventstack.model.plan import Planned
 from eventstack.model.wording import listed
-from eventstack.stack.namespace_live import is_locked
+from eventstack.stack.namespace_handler import is_locked
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
 from eventstack.stack.rollout.run import DONE_BEFORE, MUST_EXIST, is_upgrade_step

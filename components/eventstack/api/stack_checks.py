@@ -21,7 +21,7 @@ from eventstack.model.problems import Findings
 from eventstack.model.sensitive import references_in
 from eventstack.model.spec import to_data
 from eventstack.stack.names import Relatives
-from eventstack.stack.namespace_live import refuse_other_owner
+from eventstack.stack.namespace_handler import refuse_other_owner
 from eventstack.stack.plan.stack import ObservedStack, StackPlan
 from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec

@@ -8,7 +8,7 @@ from eventstack.model.differences import dig
 from eventstack.model.health import ResourceStatus, StatusIssue, StatusTable, note
 from eventstack.model.kubernetes.manifests import Manifest, has_labels, identify
 from eventstack.model.plan import Planned
-from eventstack.objects.status import presence_issues
+from eventstack.objects.handler import presence_issues
 
 _SERVICES = StatusTable("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, sort_key=6)
 

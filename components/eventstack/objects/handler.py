@@ -1,33 +1,30 @@
-"""Tells the guard what would become of a claim. No other Kubernetes object holds data of its own."""
+"""The live side of Kubernetes objects: their status, and for a claim, which alone holds data, what would be lost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_address, cluster_from
-from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, delete_exactly, is_terminating
-from eventstack.model.differences import dig
-from eventstack.model.handler import (
-    Assessment,
-    Deletion,
-    GuardedChange,
-    Handler,
-    Props,
-    has_unknowns,
+from eventstack.clients.kubernetes.deletion import (
+    await_deletion,
+    delete_all,
+    delete_exactly,
+    deletions_of,
+    is_terminating,
+    retain_claims,
 )
+from eventstack.engine.status import StatusContext
+from eventstack.model.differences import dig
+from eventstack.model.handler import Assessment, Deletion, GuardedChange, Handler, Props, has_unknowns
+from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import STATEFUL
-from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.kubernetes.ownership import is_ours, rival
 from eventstack.model.loss import Loss
 from eventstack.model.options import is_protected, is_retained
 from eventstack.model.owner import component_owner
+from eventstack.model.plan import Planned
 from eventstack.model.problems import EventstackError
 from eventstack.objects.claim import CLAIM, claim_loss, differing_fields
-
-
-def deletions_of(cluster: Cluster, objects: Iterable[Manifest]) -> list[Deletion]:
-    """A protected object is left to Pulumi, which refuses to delete it for as long as it is protected."""
-    allowed = (live for live in objects if not is_protected(live))
-    return [Deletion(str(identify(live)), partial(delete_exactly, cluster, live)) for live in allowed]
 
 
 class ClaimHandler(Handler):
@@ -39,7 +36,7 @@ class ClaimHandler(Handler):
 
     def assess(self, change: GuardedChange) -> Assessment:
         name, context = change.name, change.context
-        if "cluster" not in context:  # state format 1 does not say where it is
+        if "cluster" not in context:  # state format 1 does not say where the claim is
             return Assessment([claim_loss(name)])
         cluster, (namespace, _, claim) = cluster_from(context["cluster"]), name.partition("/")
         live = cluster.get(ObjectId("v1", CLAIM, namespace, claim))
@@ -59,18 +56,18 @@ class ClaimHandler(Handler):
                 f"the {CLAIM} {name} has to be replaced for its {differing[0]}, but it has the option `protect` or "
                 "`retain_on_delete`. Undo the change, or first deploy the removal of that Pulumi option"
             )
-        make_way = Deletion(change.key, partial(_make_way, cluster, live), precedes_replacement=True)
-        return Assessment([claim_loss(name, differing)], [make_way])
+        deletion = Deletion(change.key, partial(_delete_for_replacement, cluster, live), precedes_replacement=True)
+        return Assessment([claim_loss(name, differing)], [deletion])
 
 
-def _make_way(cluster: Cluster, claim: Manifest) -> None:
+def _delete_for_replacement(cluster: Cluster, claim: Manifest) -> None:
     """Kubernetes keeps a claim while a pod has it. The pods that take their place wait for the new one."""
     namespace, name = claim["metadata"]["namespace"], claim["metadata"]["name"]
     pods = [pod for pod in cluster.select("v1", "Pod", namespace) if name in _claims_of(pod)]
     # A StatefulSet would make the claim again at once, from its old template. Its own step starts it again.
-    if makers := _stateful_sets_for(cluster, claim):
-        for maker in makers:
-            cluster.patch(identify(maker), {"spec": {"replicas": 0}}, "scale")
+    for stateful_set in _stateful_sets_for(cluster, claim):
+        retain_claims(cluster, stateful_set, "whenScaled")
+        cluster.patch(identify(stateful_set), {"spec": {"replicas": 0}}, "scale")
         await_deletion(cluster, [pod for pod in pods if name.endswith(f"-{pod['metadata']['name']}")])
     delete_exactly(cluster, claim)
     delete_all(cluster, pods)
@@ -91,3 +88,17 @@ def _stateful_sets_for(cluster: Cluster, claim: Manifest) -> list[Manifest]:
         for template in each["spec"]["volumeClaimTemplates"]
         if stem == f"{template['metadata']['name']}-{each['metadata']['name']}"
     ]
+
+
+def object_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
+    yield ResourceStatus(entry.kind.noun, entry.name, list(presence_issues(entry, context, brief=True)))
+
+
+def presence_issues(entry: Planned, context: StatusContext, *, brief: bool = False) -> Iterator[StatusIssue]:
+    live = context.get_object(identify(entry.inputs), brief=brief)
+    if live is None:
+        yield context.not_found()
+    elif other := rival(live, context.component.owner):
+        yield context.owned_by(other)
+    elif is_terminating(live):
+        yield StatusIssue("being deleted", f"Once it is gone, run {context.up_command}.")

@@ -9,6 +9,7 @@ from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import Given
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
 from eventstack.model.properties import Properties, stored_as
 
@@ -37,12 +38,12 @@ class GeneratedKey(NamedTuple):
 
 
 class GeneratedProperties(Properties):
-    """The guard's lists keep only `namespace`, the keys and `secrets`, beside the component's context."""
+    """The guard's inventory keeps `namespace`, the keys and `secrets` of these, beside the component's context."""
 
     cluster: Inputs | None = None
     namespace: str = ""
-    """This is empty in the guard's list of state format 1."""
-    owner: str
+    """This is empty in an inventory of state format 1."""
+    owner: Owner
     component: str
     ephemeral: bool
     stored_keys: Mapping[str, Inputs] = stored_as("keys", MappingProxyType({}))
@@ -64,7 +65,7 @@ class GeneratedKind(Kind):
 
     def possible_losses(self, change: Change) -> Iterable[Loss]:
         before, after = GeneratedProperties.load(change.live), GeneratedProperties.load(change.wanted)
-        return key_losses(dict(before.stored_keys), dict(after.stored_keys))
+        return key_losses(before.generated_keys, after.generated_keys)
 
 
 KIND = GeneratedKind("Generated")
@@ -103,18 +104,18 @@ def encrypting_annotation(secret: str, keys: Iterable[str], generated: Mapping[s
     return {_ENCRYPTS: ",".join(pairs)} if pairs else {}
 
 
-def encrypting_keys(secret: Manifest) -> Inputs:
+def encrypting_keys(secret: Manifest) -> dict[str, GeneratedKey]:
     """Reads back what `encrypting_annotation` wrote."""
     pairs = (pair.partition("=") for pair in (annotation(secret, _ENCRYPTS) or "").split(",") if pair)
-    return {f"{secret['metadata']['name']}/{key}": {"type": type_, "encrypts": True} for key, _, type_ in pairs}
+    return {f"{secret['metadata']['name']}/{key}": GeneratedKey(type_, encrypts=True) for key, _, type_ in pairs}
 
 
-def key_losses(old_keys: Inputs, keys: Inputs) -> list[Loss]:
+def key_losses(old_keys: Mapping[str, GeneratedKey], keys: Mapping[str, GeneratedKey]) -> list[Loss]:
     """An encrypting key is lost if it is removed, or made anew as another type."""
     return [
         Loss(id_, f"removing the generated key {id_} leaves the data that it encrypts unreadable", "key")
         for id_, old in sorted(old_keys.items())
-        if old.get("encrypts") and (id_ not in keys or old.get("type") not in (None, keys[id_]["type"]))
+        if old.encrypts and (id_ not in keys or old.type not in ("", keys[id_].type))
     ]
 
 

@@ -15,6 +15,7 @@ from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object
 from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_half_taken, taking_of, warn_of_owners
 from eventstack.model.loss import Loss
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
@@ -30,7 +31,7 @@ RENAME_ANNOTATIONS = (_STACK_NAMES, _RENAMED_MODULES)
 class NamespaceProperties(Properties):
     cluster: Inputs | None = None
     name: str
-    owner: str
+    owner: Owner
     labels: dict[str, str]
     annotations: dict[str, str]
     ephemeral: bool = False
@@ -40,8 +41,8 @@ class NamespaceProperties(Properties):
         return ObjectId("v1", "Namespace", None, self.name)
 
 
-class NamespaceHoldings(Properties):
-    """The guard keeps this of a namespace, to find what a run would lose in it."""
+class NamespaceItem(Properties):
+    """The guard's inventory keeps this of a namespace, to find what a run would lose in it."""
 
     name: str
     claims: Sequence[str] = ()

@@ -1,11 +1,14 @@
 """Deletes exactly the objects that were read, and keeps a StatefulSet from taking its claims along."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.differences import dig
+from eventstack.model.handler import Deletion
 from eventstack.model.kubernetes.manifests import Manifest, controlled_by, identify
+from eventstack.model.options import is_protected
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 
@@ -16,6 +19,12 @@ _RETENTION_POLICY = "persistentVolumeClaimRetentionPolicy"
 
 def is_terminating(live: Manifest) -> bool:
     return "deletionTimestamp" in live["metadata"]
+
+
+def deletions_of(cluster: Cluster, objects: Iterable[Manifest]) -> list[Deletion]:
+    """A protected object is left to Pulumi, which refuses to delete it for as long as it is protected."""
+    allowed = (live for live in objects if not is_protected(live))
+    return [Deletion(str(identify(live)), partial(delete_exactly, cluster, live)) for live in allowed]
 
 
 def delete_all(cluster: Cluster, objects: Iterable[Manifest]) -> None:

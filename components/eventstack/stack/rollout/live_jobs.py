@@ -13,6 +13,7 @@ from eventstack.model.kubernetes.manifests import Manifest, annotated, annotatio
 from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER, STEP_LABEL
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
 from eventstack.model.kubernetes.workloads import condition, container_statuses, is_alive
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 
@@ -154,7 +155,7 @@ class StepJobs:
 
     cluster: Cluster
     namespace: str
-    owner: str
+    owner: Owner
     module: str
     step: str
     timeout: int
@@ -162,9 +163,8 @@ class StepJobs:
     """The Jobs are labelled with the module's first name."""
 
     def existing(self) -> list[Manifest]:
-        listed = self.cluster.select(
-            "batch/v1", "Job", self.namespace, f"{MODULE_LABEL}={self.label},{STEP_LABEL}={self.step}"
-        )
+        selector = f"{MODULE_LABEL}={self.label},{STEP_LABEL}={self.step}"
+        listed = self.cluster.select("batch/v1", "Job", self.namespace, selector)
         return [job for job in listed if is_ours(job, self.owner)]
 
     def unfinished(self) -> list[Manifest]:
@@ -194,13 +194,13 @@ class StepJobs:
                 + failure.describe()
             )
 
-    def notes(self) -> list[str]:
-        """Returns the termination messages of the containers that succeeded."""
+    def termination_messages(self) -> list[str]:
+        """Only the containers that succeeded count."""
         pods = (pod for job in self.existing() for pod in LiveJob(self.cluster, job).pods())
         ends = [each["state"].get("terminated", {}) for pod in pods for each in container_statuses(pod)]
         return [end["message"].strip() for end in ends if end.get("exitCode") == 0 and end.get("message")]
 
-    def mark_anew(self) -> None:
+    def update_owner_mark(self) -> None:
         """A finished Job keeps its name taken, so it has to be ours after a rename too."""
         for job in self.existing():
             if owner_of(job) != self.owner:

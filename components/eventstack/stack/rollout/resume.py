@@ -104,7 +104,7 @@ def plan_cron_resume(namespace: str, migration: Run, cron_jobs: Sequence[Manifes
     return replace(entry, inputs=entry.inputs | {"cronJobs": declared})
 
 
-def describe_downtime(workloads: Iterable[Manifest], namespace_metadata: Inputs | None = None) -> list[str]:
+def describe_downtime(workloads: Iterable[Manifest], namespace_metadata: Inputs | None) -> list[str]:
     """Returns a sentence for each module whose pods a Run has stopped."""
     present_names = present_module_names(namespace_metadata)
     stopped: dict[tuple[str, str], list[str]] = defaultdict(list)

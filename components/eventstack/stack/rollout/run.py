@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from eventstack.model.changes import Change, Effect, Job, Preview
-from eventstack.model.differences import dig, inline
+from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import taking_of
 from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.opaque import Value, derive, leaves
-from eventstack.model.owner import with_title, without_organization
+from eventstack.model.owner import Owner, with_title, without_organization
 from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
@@ -44,7 +44,7 @@ class DatabaseProperties(Properties):
 class RunProperties(Properties):
     cluster: Inputs | None = None
     namespace: str
-    owner: str
+    owner: Owner
     step: str
     timeout: int
     module: str = ""
@@ -100,8 +100,6 @@ class Run:
     timeout: int = 600
     database: Inputs | None = None
     """A preview compares this database's `id`, `name` and `server` with the last ones, to warn of a move."""
-    first_name: str | None = None
-    aliases: tuple[str, ...] = ()
     elsewhere: tuple[str, str] | None = None
     """If the pods to stop are in another stack, these are its namespace and its title."""
 
@@ -113,7 +111,6 @@ class Run:
             owner=derive(without_organization, owner),
             namespace=self.elsewhere[0] if self.elsewhere else namespace,
             module=None if self.elsewhere else self.module,
-            firstName=self.first_name,
             step=self.step,
             job=self.job,
             onceFor=self.once_for,
@@ -127,8 +124,8 @@ class Run:
         if self.job and awaits_producers:
             # This input holds the Run back until every Secret and ConfigMap that its Job reads exists.
             inputs["ready"] = derive(lambda *_: True, *keys_used_by(self.job), conceals=True)
-        name = f"{self.first_name or self.module}/{self.step}" if self.module else self.step
-        return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)), aliases=self.aliases)
+        name = f"{self.module}/{self.step}" if self.module else self.step
+        return Planned(KIND, name, inputs, tuple(dict.fromkeys(after)))
 
 
 class RunKind(Kind):
@@ -140,6 +137,16 @@ class RunKind(Kind):
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         return replace(entry, taking=taking_of(live, None, owner, findings, adopts=entry.adopts))
+
+    def why_not_hand_back(self, inputs: Inputs, original: Inputs, live: Inputs) -> str | None:
+        """Handing a workload back to its earlier image is a downgrade like any other."""
+        run, images = RunProperties.load(inputs), _images(original)
+        if run.step != "migrate" or dig(live, "metadata", "labels", MODULE_LABEL) != run.module_label:
+            return None
+        has_migrated_version = any(f":{run.version}@" in f"{image}@" for image in images)
+        if run.allow_downgrade or not images or images == _images(live) or has_migrated_version:
+            return None
+        return f"{downgrade_refusal(run.module, run.version, images[0])}, and run `pulumi up` first."
 
     def stored(self, inputs: Inputs) -> Inputs:
         """Stores the Job's `spec` as JSON text, which a preview still prints as a tree.
@@ -194,9 +201,8 @@ class DatabaseMove(NamedTuple):
     """An address that is hidden or not known yet may still be the same."""
 
 
-def database_move(olds: Inputs, news: Inputs) -> DatabaseMove | None:
+def database_move(before: RunProperties, after: RunProperties) -> DatabaseMove | None:
     """Words a module's move to another database, so that `pulumi preview` and a review say the same."""
-    before, after = RunProperties.load(olds), RunProperties(news)
     old, new = before.database, after.database
     if not (old and new) or old.id == new.id:
         return None
@@ -206,14 +212,6 @@ def database_move(olds: Inputs, news: Inputs) -> DatabaseMove | None:
         source += " as it was before"
     text = f"moves {after.module} from the database {source} to {target}: the data stays behind"
     return DatabaseMove(text if is_certain else f"if the server's address differs, {text}", is_certain)
-
-
-def database_of(inputs: Inputs) -> DatabaseProperties | None:
-    return RunProperties.load(inputs).database
-
-
-def schema_ahead(inputs: Inputs, migrated: list[str]) -> str | None:
-    return newer_schema_warning(inputs["module"], inputs["version"], migrated)
 
 
 def split_once_for(once_for: str) -> tuple[str, str]:
@@ -237,6 +235,17 @@ def newer_schema_warning(module: str, version: str, migrated: list[str]) -> str 
     if newest == version:
         return None
     return f"the schema of {module} stays at {newest}, and {version} has to work with it"
+
+
+def downgrade_refusal(module: str, migrated_to: str | None, program: str | None) -> str:
+    return (
+        f"the database of `{module}` was migrated to {migrated_to}, which {program} may not be able to use. "
+        "To go back anyway, set the module's `database.migrate.allowDowngrade: true`"
+    )
+
+
+def _images(workload: Manifest) -> list[str]:
+    return [each.get("image", "") for each in mappings_at(workload, "spec", "template", "spec", "containers")]
 
 
 def _reported_job(change: Change, manifest: Manifest, step: str) -> Job:

@@ -26,7 +26,7 @@ from eventstack.model.kubernetes.workloads import (
 from eventstack.model.opaque import with_labels
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.wording import counted
-from eventstack.objects.status import presence_issues
+from eventstack.objects.handler import presence_issues
 from eventstack.stack.modules.images import split_image
 from eventstack.stack.namespace import present_module_names
 from eventstack.stack.rollout.live_jobs import COMPLETE, FAILED, ONCE_FOR, LiveJob, job_outcome

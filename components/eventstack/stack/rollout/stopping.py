@@ -25,6 +25,7 @@ from eventstack.model.kubernetes.workloads import (
     is_alive,
     is_rolled_out,
 )
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 from eventstack.stack.rollout.live_jobs import LiveJob, job_outcome
@@ -35,7 +36,7 @@ _KEDA_PAUSED_FROM = "eventstack.dev/paused-keda-from"
 
 
 def stop_workloads(
-    cluster: Cluster, namespace: str, owner: str, selector: str, timeout: int, purpose: str | None = None
+    cluster: Cluster, namespace: str, owner: Owner, selector: str, timeout: int, purpose: str | None = None
 ) -> bool:
     """Scales our Deployments and StatefulSets to zero, and waits for their pods to end. Tells if there were any."""
     listed = cluster.select("apps/v1", "Deployment", namespace, selector)
@@ -105,7 +106,7 @@ def restore_counts(cluster: Cluster, namespace: str, counts: Mapping[str, int], 
         await_rollout(cluster, identify(live), timeout, warn)
 
 
-def suspend_cron_jobs(cluster: Cluster, namespace: str, owner: str, module_label: str) -> list[Manifest]:
+def suspend_cron_jobs(cluster: Cluster, namespace: str, owner: Owner, module_label: str) -> list[Manifest]:
     listed = cluster.select("batch/v1", "CronJob", namespace, f"{MODULE_LABEL}={module_label}", metadata_only=True)
     ours = [cron_job for cron_job in listed if is_ours(cron_job, owner)]
     for cron_job in ours:

@@ -1,1 +1,0 @@
-"""The step that starts again what a Run stopped."""

@@ -1,0 +1,203 @@
+"""The live side of Run, which stops pods and runs a Job once, and of Resume, which starts those pods again.
+
+Neither has a `read`. Pulumi's state is the record of what has run, so a Job that is cleaned up changes nothing.
+"""
+
+import json
+
+from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.model import diagnostics
+from eventstack.model.diagnostics import warn
+from eventstack.model.differences import dig
+from eventstack.model.handler import Diff, Handler, Props, has_unknowns
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import MODULE_LABEL, STEP_LABEL
+from eventstack.model.owner import is_same_owner
+from eventstack.model.problems import EventstackError
+from eventstack.model.versions import parse_version
+from eventstack.stack.rollout import stopping
+from eventstack.stack.rollout.live_jobs import StepJobs
+from eventstack.stack.rollout.resume import ResumeProperties, describe_downtime
+from eventstack.stack.rollout.run import (
+    EPHEMERAL_SUFFIX,
+    KIND,
+    MARK_DATABASE,
+    RunProperties,
+    database_move,
+    downgrade_refusal,
+    migrated_versions,
+    newer_schema_warning,
+)
+
+_DEFAULT_ROLLOUT_SECONDS = 600
+
+
+class RunHandler(Handler[RunProperties]):
+    properties = RunProperties
+
+    def check(self, olds: RunProperties, news: RunProperties) -> Props:
+        if move := database_move(olds, news):
+            if move.is_certain and _comes_from_another_stack(olds, news):
+                raise EventstackError(
+                    f"this {move.text}. Give the module the `postgres` that it had, and its `database`"
+                )
+            _warn_of_effect(news.namespace, move.text)
+        if olds.database and not news.database:
+            news = news.replace(database=olds.database)  # it is needed when the module is enabled again
+        if news.job is None:
+            # Nothing runs, so the version that last ran is carried on.
+            has_version = olds.version is not None or news.version is not None
+            return news.replace(version=olds.version or "") if has_version else news
+        if olds.on_delete and news.once_for == f"{olds.once_for}{EPHEMERAL_SUFFIX}":
+            # Releases up to 0.1.1 stored no suffix, and an upgrade of Eventstack must run no Job.
+            return news.replace(once_for=olds.once_for)
+        before, after = parse_version(olds.version or ""), parse_version(news.version or "")
+        if not news.allow_downgrade and before is not None and after is not None and after < before:
+            raise EventstackError(downgrade_refusal(news.module, olds.version, news.version))
+        return news
+
+    def diff(self, olds: RunProperties, news: RunProperties) -> Diff:
+        if not KIND.differs(olds, news):
+            # An abandoned upgrade may have left its migration running, and the pods must not come back beside it.
+            return Diff(changes=bool(news.stop and news.job and _jobs_of(news).unfinished()))
+        if news.job is not None and news.version:
+            migrated = migrated_versions(olds.done, news.database)
+            if warning := newer_schema_warning(news.module, news.version, migrated):
+                _warn_of_effect(news.namespace, warning)
+        return Diff(changes=True)
+
+    def create(self, props: RunProperties) -> tuple[str, Props]:
+        return props.step, self.update(RunProperties(), props)
+
+    def update(self, olds: RunProperties, news: RunProperties) -> Props:
+        if news.module and not (olds.module and olds.owner == news.owner):
+            _jobs_of(news).update_owner_mark()
+        has_moved = _comes_from_another_stack(olds, news)
+        is_due = news.job is not None and news.once_for not in olds.done
+        if has_moved:  # no selector in the new namespace finds what the module has in the former one
+            _jobs_of(olds).await_others(None)
+            if is_due and news.stop:
+                _stop_workloads(olds.replace(version=news.version))
+        done = list(olds.done)
+        if news.job is None or news.once_for is None:
+            _stop_workloads(news)
+            if olds.once_for:
+                _jobs_of(news).await_others(None)
+                _jobs_of(news).remove()
+        elif is_due:
+            _jobs_of(news).await_others(news.once_for)
+            if not news.done_before:
+                _stop_and_run(news, _with_parsed_spec(news.job), news.once_for, olds.version)
+            # A stack may get an earlier name back, and its database is then marked again.
+            done = [news.once_for] if news.step == MARK_DATABASE else [*done, news.once_for]
+        else:
+            _jobs_of(news).await_others(None)
+        if has_moved:
+            _jobs_of(olds).remove()
+        return {key: value for key, value in news.replace(done=done).items() if key != "job"}
+
+    def delete(self, props: RunProperties) -> None:
+        if not props.module:
+            return
+        _jobs_of(props).remove()
+        if props.has_unsafe_drop_job:
+            warn(
+                f"the database of `{props.module}` in {props.namespace} is kept, because its comment does not "
+                "say which environment made it. If nobody uses it, drop it by hand."
+            )
+        elif props.on_delete:
+            jobs = _jobs_of(props.replace(step=props.on_delete["metadata"]["labels"][STEP_LABEL]))
+            jobs.run(props.on_delete, "removal")
+            for message in jobs.termination_messages():
+                warn(message)
+            jobs.remove()
+
+
+class ResumeHandler(Handler[ResumeProperties]):
+    properties = ResumeProperties
+
+    def check(self, olds: ResumeProperties, news: ResumeProperties) -> Props:
+        """Pulumi deletes last, so the Deployments that this run disables are still there to be counted."""
+        counts = {name: count for name, count in olds.counts.items() if name in news.disabled}
+        if olds and not has_unknowns(news.cluster):
+            newly_disabled = set(news.disabled) - set(olds.disabled)
+            counts |= stopping.manual_counts(cluster_from(news.cluster), news.namespace, newly_disabled)
+        return news.replace(counts=counts) if counts else news
+
+    def diff(self, olds: ResumeProperties, news: ResumeProperties) -> Diff:
+        if has_unknowns([news.cluster, news.deployments]):
+            return Diff(changes=True)
+        cluster = cluster_from(news.cluster)
+        stopped = stopping.stopped_workloads(cluster, news.namespace, news.declared_replicas)
+        if stopped and self.run.is_preview:  # in `up`, this very run may have stopped them
+            workloads = filter(None, (cluster.get(identify(each)) for each in stopped))
+            namespace = cluster.get(ObjectId("v1", "Namespace", None, news.namespace))
+            for text in describe_downtime(workloads, dig(namespace, "metadata")):
+                _warn_of_effect(news.namespace, text)
+        if olds.stops != news.stops or olds.counts != news.counts or has_unknowns(news):
+            return Diff(changes=True)
+        # Only the live annotations tell of a run that failed and was then reverted.
+        return Diff(changes=bool(stopped or stopping.suspended_cron_jobs(cluster, news.namespace, news.cron_jobs)))
+
+    def create(self, props: ResumeProperties) -> tuple[str, Props]:
+        return "resume", self.update(ResumeProperties(), props)
+
+    def update(self, olds: ResumeProperties, news: ResumeProperties) -> Props:
+        cluster = cluster_from(news.cluster)
+        stopping.resume_workloads(cluster, news.namespace, news.declared_replicas, news.timeout)
+        stopping.resume_cron_jobs(cluster, news.namespace, news.cron_jobs)
+        returning = {name: count for name, count in olds.counts.items() if name not in news.counts}
+        stopping.restore_counts(cluster, news.namespace, returning, news.timeout or _DEFAULT_ROLLOUT_SECONDS)
+        return news
+
+
+def _warn_of_effect(namespace: str, text: str) -> None:
+    """A review leaves this warning out if a kind words the same effect."""
+    warning = f"{namespace}: {text}"
+    warn(diagnostics.message(warning, diagnostics.Record("effect", {"text": text, "message": warning})))
+
+
+def _jobs_of(run: RunProperties) -> StepJobs:
+    cluster = cluster_from(run.cluster)
+    return StepJobs(cluster, run.namespace, run.owner, run.module, run.step, run.timeout, run.module_label)
+
+
+def _comes_from_another_stack(olds: RunProperties, news: RunProperties) -> bool:
+    if not (olds.module and news.first_name):
+        return False
+    return olds.namespace != news.namespace and not is_same_owner(olds.owner, news.owner)
+
+
+def _with_parsed_spec(job: Manifest) -> Manifest:
+    return job | {"spec": json.loads(job["spec"])} if isinstance(job["spec"], str) else job
+
+
+def _stop_workloads(run: RunProperties) -> bool:
+    """Tells whether there was anything to stop."""
+    if not run.stop:
+        return False
+    purpose = f"the migration of {run.module} to {run.version}" if run.step == "migrate" else "new pods to take over"
+    return stopping.stop_workloads(cluster_from(run.cluster), run.namespace, run.owner, run.stop, run.timeout, purpose)
+
+
+def _stop_and_run(run: RunProperties, job: Manifest, once_for: str, last_version: str | None) -> None:
+    """If that fails, the error also says what stays stopped."""
+    jobs, stopped = _jobs_of(run), []
+    try:
+        if run.stop:
+            # The CronJobs come first, so that the module serves for as long as their last runs take.
+            if cron_jobs := stopping.suspend_cron_jobs(jobs.cluster, run.namespace, run.owner, run.module_label):
+                stopped.append(f"The CronJobs of `{run.module}` are suspended")
+                stopping.await_cron_runs(jobs.cluster, cron_jobs, run.timeout)
+            if _stop_workloads(run):
+                what = f"The module `{run.module}`" if MODULE_LABEL in run.stop else "The whole stack"
+                stopped.insert(0, f"{what} is down: its pods were stopped for this migration")
+        jobs.run(job, once_for)
+    except EventstackError as error:
+        if not stopped:
+            raise
+        can_go_back = last_version and last_version != run.version
+        way_back = f", or until you set its version back to {last_version} and run that" if can_go_back else ""
+        raise EventstackError(
+            f"{error}\n{'. '.join(stopped)}. This lasts until a `pulumi up` gets past the migration{way_back}."
+        ) from None
