@@ -43,6 +43,7 @@ from tests.formance.operator_input import (
         (resource("Ledgers"), "Did you mean `Ledger`?"),
         (resource("Ledger", locking={"redis": "hush"}), "`spec.locking`"),
         (resource("Gateway", ingress={"host": "a.example", "path": "/"}), "`spec.ingress.path`"),
+        (resource("Ledger", auth={"check_scopes": True}), "`spec.auth.check_scopes`"),
         (resource("Ledger", "second"), "has the ledger acme too"),
         (resource("Ledger", "x", stack="acmee"), "Did you mean `acme`?"),
         (resource("Ledger", version="v3.0.0"), "Raft"),

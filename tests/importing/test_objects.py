@@ -161,6 +161,7 @@ def test_each_namespace_becomes_a_stack():
     [
         ("", "there is nothing to import"),
         (manifest("service", "web"), "kind: this is not a kind. Did you mean `Service`?"),
+        (deployment("Web Shop"), "Deployment/Web Shop: metadata.name: this is not a valid Kubernetes name"),
         ("replicaCount: 2", "in.yaml:1: this is not a Kubernetes object"),
         (deployment(env=variables(A=1)), "containers[0].env[0].value: expected text, but YAML read a number or"),
         (deployment(image=None), "Deployment/web: spec.template.spec.containers[0].image: this key is required"),

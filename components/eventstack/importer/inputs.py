@@ -13,6 +13,7 @@ from eventstack.importer.output import ImportLog
 from eventstack.model.differences import dig
 from eventstack.model.documents import MAX_BYTES, Document, read_content
 from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.kubernetes.names import is_dns_subdomain
 from eventstack.model.problems import ConfigPath, Problem, did_you_mean, format_path
 from eventstack.model.spec import wrong_type
 
@@ -100,6 +101,8 @@ _BODIES: dict[str, Any] = {
     **{kind: {"spec!": spec} for kind, spec in _SPECS.items()},
 }
 _OBJECT = {"metadata!": {"name!": str, "namespace": str, "ownerReferences": [dict], **_METADATA}}
+_DNS_NAMED = {*_SPECS, "v1 ConfigMap", "v1 Secret", "v1 ServiceAccount"} - {"policy/v1 PodDisruptionBudget"}
+"""Other kinds, such as Role, allow more names."""
 _KIND = re.compile("[A-Z][A-Za-z0-9]*")
 _TYPE_NAMES = {dict: "a mapping", list: "a list", str: "text", int: "a whole number", bool: "true or false"}
 
@@ -188,7 +191,7 @@ def count_kinds(kinds: Iterable[str]) -> str:
 
 
 def read_objects(documents: Iterable[Document], namespace: str | None, log: ImportLog) -> list[InputObject]:
-    """Gives `namespace` to objects that name none. Of two with one name the later counts, as with kubectl."""
+    """Gives `namespace` to objects that name none. If two have one name, the later counts, as with kubectl."""
     valid = list(_valid_objects(documents, log))
     services = {
         manifest["metadata"]["name"]
@@ -277,6 +280,10 @@ def _object_errors(manifest: Manifest) -> Iterator[Problem]:
     kind, known = manifest["kind"], [each.split()[1] for each in _BODIES]
     if not _KIND.fullmatch(kind) or (kind not in known and kind.lower() in map(str.lower, known)):
         yield Problem(("kind",), "this is not a kind", did_you_mean(kind, known) or "Write it like `Deployment`.")
+    name = dig(manifest, "metadata", "name")
+    if name and isinstance(name, str) and type_of(manifest) in _DNS_NAMED and not is_dns_subdomain(name):
+        fix = "Use lower-case letters, digits, `-` and `.`."
+        yield Problem(("metadata", "name"), "this is not a valid Kubernetes name", fix)
     yield from shape_errors(manifest, _OBJECT | _BODIES.get(type_of(manifest), {}))
 
 

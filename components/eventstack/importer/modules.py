@@ -24,7 +24,7 @@ _CLAIM = "v1 PersistentVolumeClaim"
 _AUTOSCALER = "autoscaling/v2 HorizontalPodAutoscaler"
 _CRON_JOB_KEYS = ("schedule", "timeZone", "suspend")
 _DATA_KINDS = {"ConfigMap": ("configs", "data", "config"), "Secret": ("secrets", "stringData", "secret")}
-
+"""Each kind has a key in a module, a field in its manifest, and a prefix for its volume's name."""
 _FEW_PODS = 3
 """Up to this many pods, Kubernetes' default rolling update comes to the same as ours."""
 
@@ -73,9 +73,8 @@ def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
         containerName=None if main["name"] == name else main["name"],
         selector=None if selector == {NAME_LABEL: name} else selector,
     )
-    config = (
-        {"image": config["image"]} | identity | _scaling(name, workload, objects) | network | probes_of(main) | config
-    )
+    scaling = _scaling(name, workload, objects)
+    config = {"image": config["image"]} | identity | scaling | network | probes_of(main) | config
     if workload["kind"] == "StatefulSet":
         config = _with_storage(name, workload, objects, config)
     return valid_keys(ModuleSpec, config)
@@ -133,7 +132,7 @@ def _mount_paths(workload: Manifest) -> dict[str, str]:
 
 
 def _with_storage(name: str, workload: Manifest, objects: Objects, config: Config) -> Config:
-    """A claim may have grown differing_entries its template, and there may be more of them than pods."""
+    """A claim may have grown beyond its template, and there may be more of them than pods."""
     paths, storage = _mount_paths(workload), {}
     for template in mappings_at(workload, "spec", "volumeClaimTemplates"):
         key, spec = template["metadata"]["name"], template["spec"]
@@ -196,12 +195,8 @@ def _port_pairs(listed: list[Manifest], offered: list[Manifest]) -> list[tuple[M
     pairs = []
     for port in offered:
         target, protocol = port.get("targetPort", port["port"]), port.get("protocol")
-        own = [
-            each
-            for each in listed
-            if target in (each.get("name"), each["containerPort"])
-            if each.get("protocol") == protocol
-        ]
+        candidates = [each for each in listed if each.get("protocol") == protocol]
+        own = [each for each in candidates if target in (each.get("name"), each["containerPort"])]
         if own or isinstance(target, int):
             pairs.append((own[0] if own else non_empty(containerPort=target, protocol=protocol), port))
     return pairs
@@ -266,9 +261,8 @@ def _mount_path(pod: Manifest, kind: str, name: str, key: str) -> Config:
     renamed = fit_name(_DATA_KINDS[kind][2], key)
     if volume is None or "initContainers" in pod:
         return {}
-    mounts = [
-        each for one in containers_of(pod) for each in one.get("volumeMounts", ()) if each["name"] == volume["name"]
-    ]
+    all_mounts = [mount for container in containers_of(pod) for mount in container.get("volumeMounts", ())]
+    mounts = [mount for mount in all_mounts if mount["name"] == volume["name"]]
     is_plain = len(mounts) == 1 and mounts[0].keys() <= {"name", "mountPath", "readOnly"}
     is_free = all(each is volume or each["name"] != renamed for each in pod["volumes"])
     if not (is_plain and is_free and mounts[0] in pod["containers"][0].get("volumeMounts", ())):

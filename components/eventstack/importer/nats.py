@@ -5,7 +5,7 @@ In between they are held as `wire`, the form in which JetStream's API takes and 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from pydantic.alias_generators import to_camel, to_snake
 
@@ -26,7 +26,7 @@ from eventstack.model.differences import dig, inline
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError, InvalidError, format_path
-from eventstack.model.spec import Spec, config_keys
+from eventstack.model.spec import Spec, fields_by_key
 from eventstack.model.units import nanoseconds
 
 _NAME_FIELDS = ("name", "durable_name")
@@ -210,6 +210,35 @@ def _login(account: InputObject) -> Config:
 
 def _add_nack_object(streams: dict[str, ImportedStream], found: InputObject, log: ImportLog) -> None:
     spec = _NACK_DEFAULTS.get(found.kind, {}) | found.manifest["spec"]
+    if (wire := _nack_settings(found, spec, log)) is None:
+        return
+    if spec.get("preventUpdate"):
+        log.note(found.place, "with `preventUpdate` the server may have other settings. Import them with `--nats`.")
+    if found.kind == "Consumer":
+        if spec["ackWait"] == "1ns" and spec["ackPolicy"] != "none" and not spec.get("backoff"):
+            log.note(found.place, "NACK's default for `ackWait` is 1ns, which is kept. You may want a longer one.")
+        streams.setdefault(spec["streamName"], ImportedStream()).consumers[spec["durableName"]] = wire
+        return
+    is_copy = bool(wire.keys() & {"mirror", "sources"})
+    if found.kind == "Stream":
+        name = spec["name"]
+        if not is_copy:
+            wire.setdefault("subjects", [name])
+    elif is_copy:
+        cause = "a bucket that copies another can only be read from the server, with `--nats`"
+        log.unsupported(found.place, cause, f"{found.kind}/{found.name}")
+        return
+    else:
+        is_store = found.kind == "ObjectStore"
+        name = stream_names_of_bucket(spec["bucket"])[is_store]
+        wire = bucket_config(spec["bucket"], BucketSpec(type="objectStore" if is_store else "keyValue")) | wire
+        if "subject_delete_marker_ttl" in wire:
+            wire["allow_msg_ttl"] = True
+    stream = streams.setdefault(name, ImportedStream())
+    stream.wire, stream.keep_on_delete = wire, bool(spec.get("preventDelete"))
+
+
+def _nack_settings(found: InputObject, spec: Config, log: ImportLog) -> Config | None:
     fields = CONSUMER if found.kind == "Consumer" else STREAM
     settings = {key: value for key, value in spec.items() if key not in (*_CONNECTION_KEYS, *_OBJECT_KEYS)}
     try:
@@ -218,34 +247,12 @@ def _add_nack_object(streams: dict[str, ImportedStream], found: InputObject, log
     except (TypeError, ValueError) as error:
         cause = error.cause if isinstance(error, InvalidError) else "this is not a time"
         log.error(found.place, f"one of its durations or times is wrong: {cause}", "Correct it in the input.")
-        return
+        return None
     for key in [key for key in wire if key not in fields.since]:
         written = next(each for each in spec if _WIRE_NAMES.get(each, to_snake(each)) == key)
         log.unsupported(found.place, f"the field `spec.{written}` has no equivalent", f"{found.kind}.{written}")
         del wire[key]
-    if spec.get("preventUpdate"):
-        log.note(found.place, "with `preventUpdate` the server may have other settings. Import them with `--nats`.")
-    if found.kind == "Consumer":
-        if spec["ackWait"] == "1ns" and spec["ackPolicy"] != "none" and not spec.get("backoff"):
-            log.note(found.place, "NACK's default for `ackWait` is 1ns, which is kept. You may want a longer one.")
-        stream = streams.setdefault(spec["streamName"], ImportedStream())
-        stream.consumers[spec["durableName"]] = wire
-        return
-    name = spec.get("name", "")
-    if found.kind != "Stream":
-        is_store = found.kind == "ObjectStore"
-        kind: Literal["keyValue", "objectStore"] = "objectStore" if is_store else "keyValue"
-        name = stream_names_of_bucket(spec["bucket"])[is_store]
-        wire = bucket_config(spec["bucket"], BucketSpec(type=kind)) | wire
-        if wire.keys() & {"mirror", "sources"}:
-            cause = "a bucket that copies another can only be read from the server, with `--nats`"
-            log.unsupported(found.place, cause, f"{found.kind}/{found.name}")
-            return
-        wire |= {"allow_msg_ttl": True} if "subject_delete_marker_ttl" in wire else {}
-    elif not wire.keys() & {"mirror", "sources"}:
-        wire.setdefault("subjects", [name])
-    stream = streams.setdefault(name, ImportedStream())
-    stream.wire, stream.keep_on_delete = wire, bool(spec.get("preventDelete"))
+    return wire
 
 
 def _wire_fields(spec: Config) -> Config:
@@ -295,7 +302,7 @@ def _settings_config(model: type[Spec], fields: Fields, wire: Config, ours: Conf
     keys = [key for key in dict.fromkeys((*ours, *wire)) if key not in _NAME_FIELDS]
     differing = fields.differing(wire, base, keys) + (["max_age"] if wire.get("max_age") else [])
     own = {key: wire.get(key) or fields.defaults.get(key) for key in keys if key in differing}
-    known, human = config_keys(model), in_human_units(non_empty(**own))
+    known, human = fields_by_key(model), in_human_units(non_empty(**own))
     config = {config_key(key): _config_value(key, value) for key, value in human.items() if config_key(key) in known}
     return config | non_empty(extra={key: own[key] for key in human if config_key(key) not in known})
 

@@ -70,7 +70,7 @@ def _is_derived(metadata: _MetadataFields) -> bool:
 
 
 def read_operator_objects(documents: Iterable[Document], log: ImportLog) -> list[OperatorObject]:
-    """Of two objects with one name the later counts, as with `kubectl apply`."""
+    """If two objects have one name, the later one counts, as with `kubectl apply`."""
     found: dict[tuple[str, str, str], OperatorObject] = {}
     ignored = []
     for raw in objects_in(documents, log):
@@ -139,5 +139,4 @@ def _unknown_fields(value: Any, given: Any, prefix: str) -> Iterator[tuple[str, 
     elif isinstance(value, BaseModel):
         yield from ((f"{prefix}{name}", given[name]) for name in value.model_extra or ())
         for name, declared in type(value).model_fields.items():
-            written = given.get(declared.alias) or given.get(name)
-            yield from _unknown_fields(getattr(value, name), written, f"{prefix}{declared.alias}.")
+            yield from _unknown_fields(getattr(value, name), given.get(declared.alias), f"{prefix}{declared.alias}.")

@@ -56,11 +56,9 @@ def _lift(
     for path in dict.fromkeys(path for member in members for path in member):
         # A variable that a member lacks is one that it must not get. Other keys it lacks do not apply to it.
         concerned = [member for member in members if path in member or path[0] == "env"]
-        if (
-            concerned[0].get(path) is not None
-            and may_lift(path)
-            and (shared := take_shared(concerned, [path], least=least))
-        ):
+        if concerned[0].get(path) is None or not may_lift(path):
+            continue
+        if shared := take_shared(concerned, [path], least=least):
             node = config
             for part in (*place, *path[:-1]):
                 node = node.setdefault(part, {})
