@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.broker.stack_spec import BY_SERVICE
+from eventstack.broker.spec import BY_SERVICE
 from eventstack.clients.nats.jetstream import JetStream
 from tests.broker.support import Driver, on_both, refusal
 from tests.program.test_config import planned

@@ -2,28 +2,41 @@
 
 import pytest
 
+from eventstack.broker.layout import Layout
 from eventstack.broker.observe import existing_mode
-from eventstack.broker.site import ObservedBroker, site_of
-from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
-from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec
+from eventstack.broker.plan import ObservedBroker, choose_broker, destination_of
+from eventstack.broker.spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec, StreamsAndBuckets
+from eventstack.broker.wiring import MessagingConfig, Subscription
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.model.broker_url import parse_url
 from eventstack.model.opaque import evaluate, holds_secret
+from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from tests.broker.support import Driver, Nats
 
 
 def wire(url="nats://nats.infra.svc:4222", *, observed=None, versions=(), findings=None, **keys):
     spec = StackBrokerSpec.model_validate({"url": url, **keys})
-    return wiring_for("acme", spec, observed, versions, findings or Findings())
+    return choose_broker("acme", spec, observed, versions, findings or Findings())
 
 
-def plan(wiring, publishers=("orders", "ledger"), **subscriptions):
+def reading(*sources, group=None, **settings):
+    return Subscription(sources, ConsumerSettings(**settings), Findings(), group)
+
+
+def resolve(broker, publishers=("orders", "ledger"), streams=None, **subscriptions):
     findings = Findings()
-    planned = plan_stack_broker(
-        site_of("acme", wiring.spec, None, None, False), wiring, publishers, subscriptions, findings
-    )
+    config = MessagingConfig(StreamsAndBuckets(streams=streams), findings, publishers, subscriptions)
+    wiring = broker.resolve(destination_of("acme", broker.spec, None, None, False), config)
     findings.raise_errors()
+    return wiring
+
+
+def plan(broker, publishers=("orders", "ledger"), **subscriptions):
+    wiring = resolve(broker, publishers, **subscriptions)
+    planned = broker.plan(Plan("StackComponent", "acme"), wiring, Layout())
+    for resource in wiring.resources:
+        resource.findings.raise_errors()
     return planned
 
 
@@ -47,7 +60,7 @@ def test_the_mode(versions, existing, chosen, mode):
 
 
 def test_by_stack():
-    planned = plan(wire("nats://n?replicas=3", stream={"maxAge": "7d"}), hooks=Subscription(("orders", "ledger")))
+    planned = plan(wire("nats://n?replicas=3", stream={"maxAge": "7d"}), hooks=reading("orders", "ledger"))
     ((stream,), (consumer,)) = planned.of("Stream"), planned.of("Consumer")
     assert (stream.name, consumer.name) == ("acme", "acme/hooks")
     assert stream.inputs["config"] == {
@@ -72,7 +85,7 @@ def test_by_stack():
 
 
 def test_by_service():
-    planned = plan(wire(mode=BY_SERVICE), hooks=Subscription(("orders", "ledger")))
+    planned = plan(wire(mode=BY_SERVICE), hooks=reading("orders", "ledger"))
     assert planned.outputs["streams"] == {name: {"subjects": [name]} for name in ("acme-ledger", "acme-orders")}
     consumers = planned.outputs["consumers"]
     assert [(key, *each["filterSubjects"], each["deliverSubject"]) for key, each in consumers.items()] == [
@@ -81,9 +94,31 @@ def test_by_service():
     ]
 
 
+@pytest.mark.parametrize(
+    ("mode", "stream", "stored", "topic"),
+    [(BY_STACK, "acme", "acme.*", "acme.ledger"), (BY_SERVICE, "acme-ledger", "acme-ledger", "acme-ledger")],
+)
+def test_the_short_forms_plan_what_their_long_form_does(mode, stream, stored, topic):
+    short = plan(wire(mode=mode), ["ledger"], hooks=reading("ledger", dead_letters=True))
+    consumer = {
+        "filterSubjects": [topic],
+        "deliverSubject": "acme-hooks",
+        "deliverGroup": "hooks",
+        "deliverPolicy": "all",
+        "replayPolicy": "instant",
+        "maxAckPending": 1024,
+        "deadLetters": True,
+    }
+    settings = {"subjects": [stored], "retention": "interest", "allowDirect": False, "consumers": {"hooks": consumer}}
+    long = plan(wire(mode=mode), (), streams={stream: settings})
+    record, *entries = short.resources
+    assert (record.name, len(entries)) == ("mode", 4)
+    assert [(each.key, each.inputs) for each in entries] == [(each.key, each.inputs) for each in long.resources]
+
+
 def test_a_consumers_settings_and_group_can_be_overridden():
-    pulled = Subscription(("ledger",), ConsumerSettings(pull=True, ack_wait="1m", max_deliver=5))
-    planned = plan(wire(), a=pulled, audit_eu=Subscription(("ledger",), group="audit"), idle=Subscription(()))
+    pulled = reading("ledger", pull=True, ack_wait="1m", max_deliver=5)
+    planned = plan(wire(), a=pulled, audit_eu=reading("ledger", group="audit"), idle=reading())
     first, second = (each.inputs["config"] for each in planned.of("Consumer"))
     assert (first["deliver_subject"], first["ack_wait"], first["max_deliver"]) == ("", "1m", 5)
     assert (second["deliver_subject"], second["deliver_group"]) == ("acme-audit_eu", "audit")
@@ -91,7 +126,7 @@ def test_a_consumers_settings_and_group_can_be_overridden():
 
 def test_no_publisher_or_kafka_means_no_stream():
     assert not plan(wire(), ()).resources
-    kafka = plan(wire("kafka://k"), hooks=Subscription(("ledger",)))
+    kafka = plan(wire("kafka://k"), hooks=reading("ledger"))
     assert ([each.name for each in kafka.resources], kafka.outputs["subjects"]["ledger"]) == (["mode"], "acme.ledger")
 
 

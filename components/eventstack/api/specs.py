@@ -21,11 +21,12 @@ from eventstack.broker.spec import (
     BrokerSpec,
     ConsumerSpec,
     ModuleConsumerSpec,
+    Monitoring,
+    StackBrokerSpec,
     StackTopicsSpec,
     StreamSpec,
     SubscriptionSpec,
 )
-from eventstack.broker.stack_spec import Monitoring, StackBrokerSpec
 from eventstack.dapr.spec import DaprSettings, DaprSpec
 from eventstack.emqx.spec import EmqxApi, EmqxSpec, ListenerChoice, PortTemplate, ServiceTemplate, UdpServiceTemplate
 from eventstack.model.sensitive import FromConfig, FromEnv, FromFile, FromSecret

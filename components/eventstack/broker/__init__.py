@@ -1,5 +1,5 @@
-"""JetStream streams and consumers, alone or as the broker of a stack.
+"""Plans what stacks and brokers have on NATS or Kafka.
 
-The specs say what can be set. plan.py and stack_plan.py turn them into entries of the kinds under kinds/, whose
-handlers reach the server through client/.
+plan.py chooses the `Broker` (interface.py) by the URL's scheme. It resolves the config's short forms into a `Wiring`
+(wiring.py), and then plans that. nats/ and kafka.py implement it.
 """

@@ -1,20 +1,21 @@
-"""Where a broker is, and how to log in."""
+"""Where a broker is, how to log in, and the inputs by which providers reach it."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from eventstack.broker.nats.subjects import LiteralSubject, Name
 from eventstack.model.broker_url import parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.opaque import Value, with_labels
-from eventstack.model.plan import WHOSE, Inputs
+from eventstack.model.plan import CLUSTER, WHOSE, Inputs
 from eventstack.model.problems import InvalidError
-from eventstack.model.sensitive import Sensitive, TextOrSensitive
-from eventstack.model.spec import Spec
+from eventstack.model.sensitive import FromSecret, Sensitive, TextOrSensitive, references_in
+from eventstack.model.spec import Spec, to_data
 
-_OUT_OF_THE_URL = (
+_SECRET_IN_URL_FIX = (
     "Take it out and set `password` or `token` to a reference such as `{config: NAME}`, "
     "or make the whole `url` a reference."
 )
@@ -32,14 +33,14 @@ class TlsSpec(Spec):
     handshake_first: StrictBool = Field(default=False, description="For a server with `handshake_first: true`.")
 
     @model_validator(mode="after")
-    def _whole_pair(self) -> Self:
+    def _cert_and_key_together(self) -> Self:
         if (self.cert is None) != (self.key is None):
             raise InvalidError("`cert` and `key` go together", "Set both, or neither.")
         return self
 
     @field_validator("ca", "cert")
     @classmethod
-    def _public_pem(cls, value: Value | None) -> Value | None:
+    def _only_certificates(cls, value: Value | None) -> Value | None:
         if isinstance(value, str) and ("BEGIN CERTIFICATE" not in value or "PRIVATE KEY" in value):
             raise InvalidError("text here must be certificates in PEM, with no key", "Write `{file: PATH}` for a file.")
         return value
@@ -63,11 +64,11 @@ class ConnectionSpec(Spec):
 
     @field_validator("url")
     @classmethod
-    def _literal_without_secret(cls, url: Value) -> Value:
+    def _no_password_in_url(cls, url: Value) -> Value:
         if isinstance(url, str):
             parsed = parse_url(url)
             if parsed.password is not None or "saslPassword" in parsed.parameters:
-                raise InvalidError("the URL holds a password, which the state would keep in clear", _OUT_OF_THE_URL)
+                raise InvalidError("the URL holds a password, which the state would keep in clear", _SECRET_IN_URL_FIX)
         return url
 
     @model_validator(mode="after")
@@ -80,31 +81,46 @@ class ConnectionSpec(Spec):
         if isinstance(self.url, str):
             url = parse_url(self.url)
             if url.username and self.password is None:
-                raise InvalidError("the URL holds a token, which the state would keep in clear", _OUT_OF_THE_URL)
+                raise InvalidError("the URL holds a token, which the state would keep in clear", _SECRET_IN_URL_FIX)
             if self.password is not None and self.username is None and not url.username and url.scheme != "kafka":
                 raise InvalidError("`password` needs a `username`", "Add one.")
         return self
 
 
-Server = tuple[str, ...]
-"""Its addresses, each with the domain."""
+def server_settings(spec: ConnectionSpec) -> Inputs:
+    """Returns the connection's keys, and `cluster` if the address or a credential may be in the cluster."""
+    keys = set(map(to_camel, ConnectionSpec.model_fields))
+    settings = {key: value for key, value in to_data(spec).items() if key in keys}
+    may_tunnel = not spec.direct and (
+        not isinstance(spec.url, str) or any(service_address(host) for host, _ in parse_url(spec.url).addresses)
+    )
+    if may_tunnel or any(isinstance(reference, FromSecret) for _, reference in references_in(settings)):
+        settings["cluster"] = CLUSTER
+    return settings
+
+
+ServerAddresses = tuple[str, ...]
+"""Each address is followed by the JetStream domain."""
 
 
 class Account(NamedTuple):
-    server: Server
+    """Tells, from the config alone, which connections lead to the same streams."""
+
+    server: ServerAddresses
     login: str
     """Another login may lead to another account, which has streams of its own."""
 
     @property
-    def doors(self) -> list[str]:
-        """Two connections that have one in common surely share their subjects."""
+    def connection_keys(self) -> list[str]:
+        """Two connections that have a key in common certainly share their subjects."""
         return [f"{address} {self.login}" for address in self.server]
 
     def stream_group(self, stream: str) -> str:
-        """For `Planned.groups`: the stream alone."""
+        """Names the group by which another component's entries wait for the stream."""
         return f"{self} {stream}"
 
     def readers_group(self, stream: str) -> str:
+        """Names the group by which they wait for the stream's consumers."""
         return f"{self} readers of {stream}"
 
 
@@ -113,10 +129,8 @@ def account_of(server: Inputs) -> Account:
     addresses, user = {str(settings["url"])}, settings.get("username")
     if isinstance(server["url"], str):
         url = parse_url(server["url"])
-        addresses, user = (
-            {f"{service_address(host) or host}:{port}" for host, port in url.addresses},
-            user or url.username,
-        )
+        addresses = {f"{service_address(host) or host}:{port}" for host, port in url.addresses}
+        user = user or url.username
     login = [user, *map(settings.get, ("token", "nkey", "creds")), settings.get("tls", {}).get("cert")]
     return Account(tuple(f"{address} {settings.get('domain')}" for address in sorted(addresses)), str(login))
 

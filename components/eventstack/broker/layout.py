@@ -1,13 +1,12 @@
-"""What the components of an environment have on their servers, for each of them to find the others' streams."""
+"""What the components of an environment have on their servers, so that each can find the others' streams."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from eventstack.broker.connection import Account, Server
+from eventstack.broker.connection import Account, ServerAddresses
 from eventstack.broker.nats.fields import Config
-from eventstack.broker.nats.subjects import SubjectIndex, overlap
+from eventstack.broker.nats.subjects import SubjectIndex, covers, overlap
 from eventstack.model.problems import ConfigPath
 
 
@@ -18,97 +17,103 @@ class KnownStream:
     """The title of the component that declares it."""
     account: Account
     config: Config
-    """Of an external one, at most its subjects."""
+    """An external stream's config has at most its subjects."""
     is_external: bool = False
     path: ConfigPath | None = None
-    """Where it stands, if among a stack's `streams`."""
+    """It is set if a stack declares the stream under `streams` or `buckets`."""
 
     @property
     def subjects(self) -> Sequence[str]:
         subjects: Sequence[str] = self.config.get("subjects", ())
         return subjects
 
-    def stores(self, subject: str) -> bool:
-        """Whether it takes any of it."""
+    def stores_any_of(self, subject: str) -> bool:
         return any(overlap(subject, stored) for stored in self.subjects)
 
+    def stores_all_of(self, subject: str) -> bool:
+        return any(covers(stored, subject) for stored in self.subjects)
+
     @property
-    def keeps_its_subjects(self) -> bool:
-        """Whether all that it stores is known to have one of its `subjects`."""
+    def stores_only_its_subjects(self) -> bool:
+        """Copied and transformed messages may have other subjects."""
         return bool(self.subjects) and not any(map(self.config.get, ("mirror", "sources", "subject_transform")))
 
 
-class Reader(NamedTuple):
+@dataclass(frozen=True)
+class KnownConsumer:
     name: str
     home: str
     account: Account
     stream: str | None
-    """None where it was not found."""
+    """It is None if no stream was found."""
     filters: tuple[str, ...]
     path: ConfigPath | None = None
-    """Where it stands, if among a module's `consumers`."""
+    """It is set if a module declares the consumer under `consumers`."""
 
 
 @dataclass(frozen=True)
-class Presence:
-    """One component's part of the layout."""
+class BrokerUsage:
+    """What one component has on its server."""
 
     home: str
     account: Account
-    streams: Sequence[KnownStream] = ()
-    readers: Sequence[Reader] = ()
-    published: Sequence[str] = ()
+    streams: list[KnownStream]
+    consumers: list[KnownConsumer]
+    published: list[str]
 
 
 class Layout:
-    """Each question comes from one component, and is about the others on its server."""
+    """Answers one component's questions about the others on its server."""
 
-    def __init__(self, presences: Iterable[Presence] = ()) -> None:
+    def __init__(self, usages: Iterable[BrokerUsage] = ()) -> None:
         self.was_asked = False
-        self._named: dict[tuple[Server, str], list[KnownStream]] = defaultdict(list)
-        self._stored: dict[Server, SubjectIndex] = defaultdict(SubjectIndex)
-        self._published: dict[Server, SubjectIndex] = defaultdict(SubjectIndex)
-        self._readers: dict[tuple[Server, str | None], list[Reader]] = defaultdict(list)
-        for presence in presences:
-            server = presence.account.server
-            for stream in presence.streams:
+        self._named: dict[tuple[ServerAddresses, str], list[KnownStream]] = defaultdict(list)
+        self._stored: dict[ServerAddresses, SubjectIndex] = defaultdict(SubjectIndex)
+        self._published: dict[ServerAddresses, SubjectIndex] = defaultdict(SubjectIndex)
+        self._consumers: dict[tuple[ServerAddresses, str | None], list[KnownConsumer]] = defaultdict(list)
+        for usage in usages:
+            server = usage.account.server
+            for stream in usage.streams:
                 self._named[server, stream.name].append(stream)
                 for subject in stream.subjects:
                     self._stored[server].add(stream.name, subject)
-            for subject in presence.published:
-                self._published[server].add(presence.home, subject)
-            for reader in presence.readers:
-                self._readers[server, reader.stream].append(reader)
+            for subject in usage.published:
+                self._published[server].add(usage.home, subject)
+            for consumer in usage.consumers:
+                self._consumers[server, consumer.stream].append(consumer)
 
-    def named(self, asker: Presence, name: str) -> list[KnownStream]:
-        return self._nearest(asker, self._named[asker.account.server, name])
+    def streams_named(self, asker: BrokerUsage, name: str) -> list[KnownStream]:
+        return self._best_matches(asker, self._named[asker.account.server, name])
 
-    def storing(self, asker: Presence, subject: str) -> list[KnownStream]:
+    def streams_storing(self, asker: BrokerUsage, subject: str) -> list[KnownStream]:
         server = asker.account.server
-        names = sorted(self._stored[server].holders_of(subject))
-        namesakes = (each for name in names for each in self._named[server, name])
-        return self._nearest(asker, (each for each in namesakes if each.stores(subject)))
+        streams: list[KnownStream] = []
+        for name in sorted(self._stored[server].holders_of(subject)):
+            streams += (stream for stream in self._named[server, name] if stream.stores_any_of(subject))
+        return self._best_matches(asker, streams)
 
-    def is_published(self, asker: Presence, subject: str) -> bool:
+    def is_published(self, asker: BrokerUsage, subject: str) -> bool:
         self.was_asked = True
         return bool(self._published[asker.account.server].holders_of(subject) - {asker.home})
 
-    def readers(self, asker: Presence, stream: str) -> list[Reader]:
-        """With those that are yet to find their stream."""
-        self.was_asked, server = True, asker.account.server
-        found = (*self._readers[server, stream], *self._readers[server, None])
-        return [reader for reader in found if reader.home != asker.home]
+    def consumers_of(self, asker: BrokerUsage, stream: str) -> list[KnownConsumer]:
+        """The answer includes the consumers whose stream is not found yet."""
+        self.was_asked = True
+        server = asker.account.server
+        found = (*self._consumers[server, stream], *self._consumers[server, None])
+        return [consumer for consumer in found if consumer.home != asker.home]
 
-    def _nearest(self, asker: Presence, streams: Iterable[KnownStream]) -> list[KnownStream]:
-        """Those under the same login come first, and one that is declared before a mention of it as external."""
+    def _best_matches(self, asker: BrokerUsage, streams: Iterable[KnownStream]) -> list[KnownStream]:
+        """Streams under the asker's own login win over the rest."""
         self.was_asked = True
         others = [stream for stream in streams if stream.home != asker.home]
-        others = [stream for stream in others if stream.account == asker.account] or others
-        return declared_first(others)
+        with_same_login = [stream for stream in others if stream.account == asker.account]
+        return prefer_declared(with_same_login or others)
 
 
-def declared_first(streams: Sequence[KnownStream]) -> list[KnownStream]:
-    """Without the mentions as external of a stream that is there already."""
+def prefer_declared(streams: Sequence[KnownStream]) -> list[KnownStream]:
+    """Keeps one external stream of each name, and none if a component declares a stream of that name."""
     declared = [stream for stream in streams if not stream.is_external]
     names = {stream.name for stream in declared}
-    return [*declared, *{each.name: each for each in streams if each.name not in names}.values()]
+    external = {stream.name: stream for stream in streams if stream.name not in names}
+    return [*declared, *external.values()]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import pulumi
 
-from eventstack.broker.connection import ConnectionSpec
-from eventstack.broker.plan import plan_broker
-from eventstack.broker.site import ObservedBroker, server_settings
+from eventstack.broker.connection import ConnectionSpec, server_settings
+from eventstack.broker.plan import BROKERS, ObservedBroker, plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.engine.component import Component
@@ -38,8 +37,8 @@ def ask_broker(
         raise EventstackError(f"the broker's `url`: {error}") from None
     if server is None or not observer.prerequisites_exist:
         findings.assume("the checks against NATS wait until `pulumi up` has made what the connection depends on")
-        return ObservedBroker(url, is_coming=True)
-    if topics is None or (url and url.scheme == "kafka"):
+        return ObservedBroker(url, awaits_prerequisites=True)
+    if topics is None or (url and not BROKERS[url.scheme].has_streams):
         return ObservedBroker(url, reached=True)
     from eventstack.clients.nats.access import jetstream_for  # the client is slow to import
 
@@ -59,8 +58,8 @@ def observe_broker(
         raise EventstackError(f"the broker's `url`: {error}") from None
     if server is pulumi.UNKNOWN or not component.prerequisites_exist:
         findings.assume("the checks against NATS wait until `pulumi up` has made what the connection depends on")
-        return ObservedBroker(url, is_coming=True)
-    if topics is None or (url and url.scheme == "kafka"):
+        return ObservedBroker(url, awaits_prerequisites=True)
+    if topics is None or (url and not BROKERS[url.scheme].has_streams):
         return ObservedBroker(url, reached=True)
     from eventstack.clients.nats.access import jetstream_for
 

@@ -1,43 +1,122 @@
-"""Plans the streams and consumers of a BrokerComponent."""
+"""Chooses a component's broker by the URL's scheme, and plans a BrokerComponent."""
 
-from eventstack.broker.connection import ConnectionSpec, Destination, account_of
-from eventstack.broker.layout import Presence
-from eventstack.broker.nats.dead_letters import one_copy_each
-from eventstack.broker.site import ObservedBroker, broker_outputs, known_url, site_of
-from eventstack.broker.spec import BrokerSpec, StackTopicsSpec, Stores
-from eventstack.broker.stack_plan import Subscription, plan_stack_broker, wiring_for
-from eventstack.broker.stack_spec import StackBrokerSpec
-from eventstack.broker.stores import plan_stores, presence_of
-from eventstack.model.plan import Plan
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from eventstack.broker.connection import ConnectionSpec, Destination, account_of, server_settings
+from eventstack.broker.interface import Broker, BrokerPlan
+from eventstack.broker.kafka import KafkaBroker
+from eventstack.broker.layout import Layout
+from eventstack.broker.nats.broker import NatsBroker
+from eventstack.broker.spec import BY_SERVICE, BY_STACK, BrokerSpec, Mode, StackBrokerSpec, StackTopicsSpec
+from eventstack.broker.wiring import MessagingConfig, Subscription
+from eventstack.model.broker_url import BrokerUrl, parse_url
+from eventstack.model.opaque import Value, derive
+from eventstack.model.plan import KNOWN_IN_UP, Plan
 from eventstack.model.problems import Findings
+from eventstack.model.sensitive import with_plain_references
+from eventstack.model.versions import at_least
+
+BROKERS: dict[str, type[Broker]] = {"nats": NatsBroker, "tls": NatsBroker, "kafka": KafkaBroker}
+
+_FIRST_VERSION_BY_STACK = "v2.0.0-rc.27"
+_ASSUMED_URL = BrokerUrl("nats", ())
+_URL_ASSUMPTION = "the URL is not known yet, so it is taken for NATS with no parameters"
 
 
-def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, findings: Findings) -> Plan:
-    url, site = known_url(spec.url, observed), site_of(name, spec, observed, None, expendable=spec.ephemeral)
-    declares = any(getattr(spec, key) for key in Stores.model_fields)
-    if url and url.scheme == "kafka" and (declares or not spec.stack):
-        findings.at("url").error(f"the streams of `{name}` need NATS, and the URL is Kafka's", "Use a `nats://` URL.")
-    if url is None and observed is None and declares:
-        findings.at("url").assume("the URL is not known yet, so it is taken for NATS with no parameters")
-    topics = _plan_stack(site, spec, spec.stack, observed, findings.at("stack")) if spec.stack else Plan("", name)
-    entries = one_copy_each(plan_stores(site, spec, topics.resources, "stack", findings))
-    entries = [entry.kind.adopting(entry) for entry in entries] if spec.adopt else entries
-    outputs = broker_outputs(spec, entries, topics.outputs.get("mode"), topics.outputs.get("subjects", {}))
-    return Plan("BrokerComponent", name, entries, outputs, site.context)
+@dataclass(frozen=True)
+class ObservedBroker:
+    url: BrokerUrl | None = None
+    """It has no credentials. It is None while a preview cannot know it."""
+    mode: Mode | None = None
+    """The mode that the stack's existing streams are in."""
+    reached: bool = False
+    """Whether the server was asked, or did not have to be."""
+    awaits_prerequisites: bool = False
+    """Whether the connection depends on something that `up` has yet to make."""
+
+    def confirms(self, url: Value, mode: Mode | None) -> bool:
+        """Tells whether a plan that was made offline, for this URL and with this mode, is still right."""
+        is_as_assumed = self.url is not None and replace(self.url, addresses=()) == _ASSUMED_URL
+        return (isinstance(url, str) or is_as_assumed) and self.reached and self.mode in (None, mode)
 
 
-def broker_presence(spec: BrokerSpec, plan: Plan) -> Presence:
-    return presence_of(plan, account_of(plan.context["server"]), spec)
+def choose_broker(
+    stack: str,
+    spec: StackBrokerSpec,
+    observed: ObservedBroker | None,
+    formance_versions: Sequence[str],
+    findings: Findings,
+) -> Broker:
+    """Chooses a stack's broker and its mode. A version that is not semver, such as `latest`, counts as new."""
+    url = _known_url(spec, observed)
+    if url is None:
+        findings.at("url").assume(_URL_ASSUMPTION)
+        url = _ASSUMED_URL
+    are_new = all(at_least(version, _FIRST_VERSION_BY_STACK) for version in formance_versions)
+    existing = observed.mode if observed else None
+    mode = spec.mode or existing or (BY_STACK if are_new else BY_SERVICE)
+    is_mode_assumed = spec.mode is None and not (observed and observed.reached)
+    broker = BROKERS[url.scheme](stack, spec, url, mode, is_mode_assumed)
+    broker.check_stack_settings(findings)
+    if formance_versions and (spec.creds or (spec.tls and (spec.tls.ca or spec.tls.cert))):
+        findings.warn(
+            "Formance's modules have no setting for a creds file, a client certificate or a private authority",
+            "They get the files, but log in by password or token (some by nkey), and trust their image's authorities.",
+        )
+    if existing not in (None, mode):
+        findings.at("mode").warn(
+            f"the server has this stack's streams in the mode {existing}, which its modules will not use",
+            "Remove `mode` to keep using them.",
+        )
+    return broker
 
 
-def _plan_stack(
-    site: Destination, spec: BrokerSpec, stack: StackTopicsSpec, observed: ObservedBroker | None, findings: Findings
-) -> Plan:
-    connection = {key: getattr(spec, key) for key in ConnectionSpec.model_fields}
-    broker = StackBrokerSpec(**connection, mode=stack.mode, stream=stack.stream)
-    subscriptions = {module: Subscription(each.sources, each) for module, each in stack.consumers.items()}
-    for module, subscription in subscriptions.items():
-        if unknown := sorted(set(subscription.sources) - set(stack.publishers)):
-            findings.at("consumers", module).error(f"`{unknown[0]}` does not publish", "Add it to `publishers`.")
-    wiring = wiring_for(stack.name, broker, observed, stack.versions, findings)
-    return plan_stack_broker(site, wiring, stack.publishers, subscriptions, findings)
+def destination_of(
+    name: str, spec: ConnectionSpec, observed: ObservedBroker | None, namespace: str | None, expendable: bool
+) -> Destination:
+    server = with_plain_references(server_settings(spec), namespace)
+    account = account_of(server)
+    if observed and observed.awaits_prerequisites:
+        server |= {"url": KNOWN_IN_UP}
+    replicas = None
+    if url := _known_url(spec, observed):
+        replicas = url.replicas
+    elif observed:
+        replicas = derive(lambda text: parse_url(text).replicas, spec.url, conceals=True)
+    return Destination(name, server, account, replicas, expendable)
+
+
+def _known_url(spec: ConnectionSpec, observed: ObservedBroker | None) -> BrokerUrl | None:
+    if isinstance(spec.url, str):
+        return parse_url(spec.url)
+    return observed.url if observed else None
+
+
+def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, findings: Findings) -> BrokerPlan:
+    url = _known_url(spec, observed)
+    if url is None and observed is None and (spec.streams or spec.buckets):
+        findings.at("url").assume(_URL_ASSUMPTION)
+    connection = StackBrokerSpec.model_construct(**{key: getattr(spec, key) for key in ConnectionSpec.model_fields})
+    if stack := spec.stack:
+        config = MessagingConfig(spec, findings, stack.publishers, _subscriptions(stack, findings.at("stack")))
+        settings = connection.model_copy(update={"mode": stack.mode, "stream": stack.stream})
+        broker = choose_broker(stack.name, settings, observed, stack.versions, findings.at("stack"))
+    else:
+        config, url = MessagingConfig(spec, findings), url or _ASSUMED_URL
+        broker = BROKERS[url.scheme](name, connection, url)
+    wiring = broker.resolve(destination_of(name, spec, observed, None, spec.ephemeral), config)
+    plan = broker.plan(Plan("BrokerComponent", name), wiring, Layout())
+    if spec.adopt:
+        plan = replace(plan, resources=[entry.kind.adopting(entry) for entry in plan.resources])
+    return plan if stack else replace(plan, outputs=plan.outputs | {"mode": None})
+
+
+def _subscriptions(stack: StackTopicsSpec, findings: Findings) -> dict[str, Subscription]:
+    subscriptions = {}
+    for module, settings in stack.consumers.items():
+        place = findings.at("consumers", module)
+        if unknown := sorted(set(settings.sources) - set(stack.publishers)):
+            place.error(f"`{unknown[0]}` does not publish", "Add it to `publishers`.")
+        subscriptions[module] = Subscription(settings.sources, settings, place)
+    return subscriptions

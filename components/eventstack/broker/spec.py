@@ -1,19 +1,73 @@
-"""The config of one server's streams and consumers, under a broker, a stack or a module."""
+"""The config of a broker, and the keys by which stacks and modules use it."""
 
 import re
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, TypeAdapter, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection import ConnectionSpec
 from eventstack.broker.nats.buckets import BucketName, BucketSpec
 from eventstack.broker.nats.settings import DeliverySettings, Source, StreamSettings, Transform
-from eventstack.broker.nats.subjects import Filled, LiteralSubject, ModuleSubject, Name, Subject
-from eventstack.broker.stack_spec import ConsumerSettings, Mode, or_its_sources
+from eventstack.broker.nats.subjects import LiteralSubject, ModuleSubject, Name, NoPlaceholders, Subject
 from eventstack.model.problems import InvalidError
 from eventstack.model.spec import Spec, satisfying, wrong_type
+
+Mode = Literal["OneStreamByStack", "OneStreamByService"]
+BY_STACK: Mode = "OneStreamByStack"
+BY_SERVICE: Mode = "OneStreamByService"
+DELIVER_SUFFIX = ".deliver"
+"""It is added to a deliver subject that would otherwise be the module's own topic."""
+
+
+class ConsumerSettings(DeliverySettings):
+    pull: StrictBool = Field(default=False, description="Makes a pull consumer. By default it pushes to a queue group.")
+    deliver_subject: LiteralSubject | None = Field(
+        default=None, description="Where it pushes. By default `<stack>-<module>`."
+    )
+
+    @model_validator(mode="after")
+    def _pulled_or_pushed(self) -> Self:
+        if self.pull and self.deliver_subject:
+            raise InvalidError("a pull consumer has no `deliverSubject`", "Remove one of them.")
+        return self
+
+
+def list_as_sources(model: type[ConsumerSettings]) -> BeforeValidator:
+    """Lets `[a, b]` stand for `{from: [a, b]}`."""
+    return BeforeValidator(
+        lambda value: {"from": value} if isinstance(value, list | tuple) else value,
+        json_schema_input_type=list[str] | model,
+    )
+
+
+_MonitoringUrl = Annotated[
+    str,
+    satisfying(
+        re.compile(r"https?://[-\w.]+(:[0-9]{1,5})?/?").fullmatch,
+        "a monitoring address",
+        "Write it like `http://nats.infra.svc:8222`.",
+    ),
+]
+
+
+class Monitoring(Spec):
+    url: _MonitoringUrl | None = Field(
+        default=None,
+        description="NATS' monitoring port, as KEDA reaches it. By default 8222 on the first host of `url`.",
+    )
+    account: str = Field(default="$G", min_length=1, description="The NATS account that has the streams.")
+
+
+class StackBrokerSpec(ConnectionSpec):
+    monitoring: Monitoring = Field(default=Monitoring.model_construct(), description="Where `autoscaler.lag` is read.")
+    mode: Mode | None = Field(
+        default=None, description="By default, what the server has, or else what the versions need."
+    )
+    stream: StreamSettings | None = Field(
+        default=None, description="Settings for the stack's stream, or for each of them."
+    )
 
 
 class NamedConsumerSettings(DeliverySettings):
@@ -31,7 +85,7 @@ class ConsumerSpec(NamedConsumerSettings):
 
 class ModuleConsumerSpec(NamedConsumerSettings):
     subjects: tuple[ModuleSubject, ...] = Field(default=(), description="What it reads. With `stream`, by default all.")
-    stream: Annotated[Name, Filled] | None = Field(
+    stream: Annotated[Name, NoPlaceholders] | None = Field(
         default=None, description="By default, the one that stores `subjects`."
     )
 
@@ -59,7 +113,7 @@ class SubscriptionSpec(ConsumerSettings):
     sources: tuple[Name, ...] = Field(alias="from", min_length=1, description="The modules to read.")
 
 
-_Subscription = Annotated[SubscriptionSpec, or_its_sources(SubscriptionSpec)]
+_Subscription = Annotated[SubscriptionSpec, list_as_sources(SubscriptionSpec)]
 
 
 class StackTopicsSpec(Spec):
@@ -77,7 +131,7 @@ class StackTopicsSpec(Spec):
     )
 
 
-def _publishes(value: Any) -> bool | tuple[str, ...]:
+def _subjects_or_switch(value: Any) -> bool | tuple[str, ...]:
     if isinstance(value, list | tuple):
         return tuple(_adapter(tuple[ModuleSubject, ...]).validate_python(value))
     try:
@@ -93,13 +147,15 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 ConsumerName = Annotated[
     str,
-    Filled,
+    NoPlaceholders,
     satisfying(re.compile(r"[-a-zA-Z0-9_]{1,128}").fullmatch, "a consumer's name", "Use letters, digits, `_` and `-`."),
 ]
-_Publishes = Annotated[bool | tuple[str, ...], PlainValidator(_publishes, json_schema_input_type=bool | list[str])]
+_Publishes = Annotated[
+    bool | tuple[str, ...], PlainValidator(_subjects_or_switch, json_schema_input_type=bool | list[str])
+]
 
 
-class Traffic(Spec):
+class MessagingSettings(Spec):
     """The keys by which a module names what it uses on the broker."""
 
     publishes: _Publishes = Field(default=False, description="The subjects that it publishes, or `true` for one topic.")
@@ -117,19 +173,19 @@ class Traffic(Spec):
         return () if isinstance(self.publishes, bool) else self.publishes
 
     @property
-    def is_wired(self) -> bool:
-        """Whether it names anything, beyond asking for a topic."""
+    def uses_streams_or_buckets(self) -> bool:
+        """Whether it names subjects, consumers or buckets. `publishes: true` names none."""
         return bool(self.subjects or self.consumers or self.buckets)
 
 
-class Stores(Spec):
+class StreamsAndBuckets(Spec):
     """What a stack or a broker declares by name."""
 
     streams: dict[Name, StreamSpec] = Field(default={}, description="Streams, by name.")
     buckets: dict[BucketName, BucketSpec] = Field(default={}, description="Key-value and object stores, by name.")
 
 
-class BrokerSpec(Stores, ConnectionSpec):
+class BrokerSpec(StreamsAndBuckets, ConnectionSpec):
     ephemeral: StrictBool = Field(default=False, description="Allows every loss of its data in advance.")
     adopt: StrictBool = Field(
         default=False, description="Takes over the streams, consumers and buckets that have its names."

@@ -13,7 +13,7 @@ MAX_REPLICAS = 5
 
 _DEFAULT_PORTS = {"nats": 4222, "tls": 4222, "kafka": 9092}
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))(?::([0-9]{1,5}))?/?", re.ASCII)
-_FORM = "Write it like `nats://host:4222`, with commas between servers, and percent-encode any credentials."
+_FORM_FIX = "Write it like `nats://host:4222`, with commas between servers, and percent-encode any credentials."
 
 
 class Address(NamedTuple):
@@ -30,18 +30,22 @@ class BrokerUrl:
     addresses: tuple[Address, ...]
     parameters: Mapping[str, str] = field(default_factory=dict, repr=False)
     username: str | None = field(default=None, repr=False)
-    """To NATS, a name without a password is a token."""
+    """NATS takes a name without a password for a token."""
     password: str | None = field(default=None, repr=False)
 
     @property
     def hosts(self) -> str:
         return ",".join(map(str, self.addresses))
 
+    @property
+    def replicas(self) -> int | None:
+        return int(self.parameters["replicas"]) if "replicas" in self.parameters else None
+
     def is_on(self, parameter: str) -> bool:
         return self.parameters.get(parameter) == "true"
 
     def without_credentials(self) -> "BrokerUrl":
-        """A SASL credential leaves its key, so that a plan knows that there is one."""
+        """Keeps the key of a SASL credential with an empty value, so that a plan knows that there is one."""
         blanks = {key: "" for key in ("saslUsername", "saslPassword") if key in self.parameters}
         return replace(self, parameters={**self.parameters, **blanks}, username=None, password=None)
 
@@ -57,8 +61,8 @@ def parse_url(text: str) -> BrokerUrl:
     for server in servers.split(","):
         user_info, _, address = server.strip().removeprefix(f"{scheme}://").rpartition("@")
         if user_info and addresses and not credentials:
-            # Most likely a password with a comma, whose first half would be taken for a host.
-            raise InvalidError("the URL has credentials only after a comma", _FORM)
+            # This is most likely a password with a comma, whose first half would be taken for a host.
+            raise InvalidError("the URL has credentials only after a comma", _FORM_FIX)
         credentials |= {user_info} - {""}
         addresses.append(_address(address, _DEFAULT_PORTS[scheme]))
     if len(credentials) > 1:
@@ -78,11 +82,11 @@ def parse_url(text: str) -> BrokerUrl:
 def _address(text: str, default_port: int) -> Address:
     match = _ADDRESS.fullmatch(text)
     if not match or not 0 < (port := int(match[3] or default_port)) < 65536:
-        raise InvalidError("the URL has no valid host and port", _FORM)
+        raise InvalidError("the URL has no valid host and port", _FORM_FIX)
     return Address((match[1] or match[2]).lower(), port)
 
 
-def _switch(value: str) -> str:
+def _boolean(value: str) -> str:
     if value.lower() not in ("1", "true", "0", "false"):
         raise InvalidError("this is neither true nor false", "Write `true` or `false`.")
     return "true" if value.lower() in ("1", "true") else "false"
@@ -98,12 +102,12 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 _Checks = dict[str, Callable[[str], str]]
-_BREAKER: _Checks = {"circuitBreakerEnabled": _switch, "circuitBreakerOpenInterval": go_duration}
-_NATS: _Checks = {**_BREAKER, "replicas": _one_of(*map(str, range(1, MAX_REPLICAS + 1)))}
-_KAFKA: _Checks = {
-    **_BREAKER,
-    "tls": _switch,
-    "saslEnabled": _switch,
+_BREAKER_PARAMETERS: _Checks = {"circuitBreakerEnabled": _boolean, "circuitBreakerOpenInterval": go_duration}
+_NATS_PARAMETERS: _Checks = {**_BREAKER_PARAMETERS, "replicas": _one_of(*map(str, range(1, MAX_REPLICAS + 1)))}
+_KAFKA_PARAMETERS: _Checks = {
+    **_BREAKER_PARAMETERS,
+    "tls": _boolean,
+    "saslEnabled": _boolean,
     "saslUsername": str,
     "saslPassword": str,
     "saslMechanism": str,
@@ -112,7 +116,7 @@ _KAFKA: _Checks = {
 
 
 def _parameters(scheme: str, query: str) -> dict[str, str]:
-    checks = _KAFKA if scheme == "kafka" else _NATS
+    checks = _KAFKA_PARAMETERS if scheme == "kafka" else _NATS_PARAMETERS
     parameters: dict[str, str] = {}
     for pair in filter(None, query.split("&")):
         key, equals, value = pair.partition("=")

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from eventstack.api.catalogs import built_in_catalogs
-from eventstack.broker.connection import ConnectionSpec
-from eventstack.broker.plan import plan_broker
-from eventstack.broker.site import ObservedBroker, server_settings
+from eventstack.broker.connection import ConnectionSpec, server_settings
+from eventstack.broker.plan import ObservedBroker, plan_broker
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.mode import existing_mode
 from eventstack.clients.pulumi_cli import decrypted_json

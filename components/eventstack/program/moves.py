@@ -6,9 +6,9 @@ from dataclasses import replace
 from eventstack.model.problems import Findings
 from eventstack.program.config import ConfigEntry, Environment
 from eventstack.stack.definition import Catalog, Module
+from eventstack.stack.messaging import uses_topics
 from eventstack.stack.modules.resolve import declare_stack, resolve_modules
 from eventstack.stack.names import FormerStack, StackNames, TopicHost, resolve_names
-from eventstack.stack.pods.variables import uses_topics
 from eventstack.stack.spec.stack import StackSpec
 
 _Entries = Mapping[str, ConfigEntry[StackSpec]]

@@ -6,9 +6,10 @@ from functools import partial
 from typing import TypeVar
 
 from eventstack.api.catalogs import built_in_catalogs
-from eventstack.broker.layout import Layout, Presence
-from eventstack.broker.nats.conflicts import check_sharing, find_clashes
-from eventstack.broker.plan import broker_presence, plan_broker
+from eventstack.broker.interface import BrokerPlan
+from eventstack.broker.layout import BrokerUsage, Layout
+from eventstack.broker.nats.conflicts import check_deliver_subjects, check_sharing
+from eventstack.broker.plan import plan_broker
 from eventstack.dapr.plan import plan_dapr
 from eventstack.emqx.plan import plan_emqx
 from eventstack.model.differences import dig
@@ -30,7 +31,7 @@ PlanT = TypeVar("PlanT", bound=Plan)
 @dataclass(frozen=True)
 class EnvironmentPlan:
     stacks: dict[str, StackPlan]
-    brokers: dict[str, Plan]
+    brokers: dict[str, BrokerPlan]
     emqx: dict[str, Plan]
     dapr: Plan | None
 
@@ -68,26 +69,24 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
     stacks = {e.name: planned_stack(e) for e in environment.stacks}
     brokers = {e.name: planned(plan_broker, e) for e in environment.brokers}
     emqx = {e.name: planned(plan_emqx, e) for e in environment.emqx}
-    standalone = [broker_presence(e.spec, brokers[e.name]) for e in environment.brokers]
+    standalone = [plan.usage for plan in brokers.values() if plan.usage]
 
-    def presences() -> list[Presence]:
-        return [*standalone, *(plan.presence for plan in stacks.values() if plan.presence)]
+    def usages() -> list[BrokerUsage]:
+        return [*standalone, *(plan.broker_usage for plan in stacks.values() if plan.broker_usage)]
 
     # A stack that looked beyond its own streams is planned again, now that the others' are known.
-    if len(everyone := presences()) > 1 and (
-        asking := [e for e in environment.stacks if stacks[e.name].others.was_asked]
-    ):
+    if len(everyone := usages()) > 1 and (asking := [e for e in environment.stacks if stacks[e.name].others.was_asked]):
         layout = Layout(everyone)
         stacks |= {e.name: planned_stack(e, layout) for e in asking}
     findings.include(*reports.values())
     findings.assumptions.extend(each for report in reports.values() for each in report.assumptions)
-    check_sharing(presences(), findings)
+    check_sharing(usages(), findings)
     _check_namespaces_and_databases(environment.stacks, stacks, findings)
     with_streams = [
         *((e.path, stacks[e.name]) for e in environment.stacks),
         *((e.path, brokers[e.name]) for e in environment.brokers),
     ]
-    find_clashes(with_streams, findings)
+    check_deliver_subjects(with_streams, findings)
     dapr = None
     if entry := environment.dapr:
         workloads = deployments_of(stacks.values())

@@ -16,7 +16,6 @@ from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.objects import stack_object
-from eventstack.stack.plan.dapr_broker import JETSTREAM, broker_component, durable_reader
 from eventstack.stack.pods.data import DataObjects
 from eventstack.stack.pods.workloads import DataSources, Workload, with_hash
 from eventstack.stack.spec.stack import DaprComponent, DaprSubscription
@@ -111,8 +110,8 @@ class _ResourcePlanner:
     ) -> Manifest:
         settings: dict[str, Value] = {}
         type_, place = component.type, self.findings.at("components", key, "from")
-        if component.origin and (wiring := self.data.stack.broker):
-            type_, settings = broker_component(wiring, place)
+        if component.origin and (broker := self.data.stack.broker):
+            type_, settings = broker.dapr_component(place)
         elif component.origin:
             place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
         entries: list[dict[str, Any]] = []
@@ -132,10 +131,10 @@ class _ResourcePlanner:
         stack, pubsub = self.data.stack, subscription.pubsub
         component = stack.spec.dapr.components.get(pubsub)
         self._check(subscription, component, scopes, findings)
-        if component and component.origin and stack.broker and stack.broker.scheme == "nats":
-            # Dapr gives a JetStream component one durable name, and a consumer of that name reads one topic.
+        topic_metadata = stack.broker.dapr_topic_metadata(subscription.topic) if stack.broker else {}
+        if component and component.origin and topic_metadata:
             pubsub = fit_name(pubsub, name)
-            yield self._component(pubsub, subscription.pubsub, component, scopes, durable_reader(subscription.topic))
+            yield self._component(pubsub, subscription.pubsub, component, scopes, topic_metadata)
             self._check_streams(subscription, findings)
         bulk = subscription.bulk_subscribe
         spec = non_empty(
@@ -155,7 +154,7 @@ class _ResourcePlanner:
         if component is None:
             guess = did_you_mean(name, self.data.stack.spec.dapr.components)
             place.warn(f"the stack has no component `{name}`", guess or "Add it, unless something else deploys it.")
-        elif not (component.type or JETSTREAM).startswith("pubsub."):
+        elif component.type and not component.type.startswith("pubsub."):
             place.error(f"`{name}` is not a pub/sub component", "Name one that is.")
         for app_id in scopes:
             app = self.apps[app_id]

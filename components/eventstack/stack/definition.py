@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eventstack.adoption.predecessor import Predecessor
-from eventstack.broker.stack_plan import Wiring
-from eventstack.broker.wiring import Links
+from eventstack.broker.interface import Broker
+from eventstack.broker.wiring import ModuleWiring
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.opaque import Value, concat
@@ -176,16 +176,18 @@ class Stack:
     declarations: Mapping[str, Declaration]
     catalogs: Mapping[str, Catalog]
     catalog_options: Mapping[str, Any]
-    broker: Wiring | None
+    broker: Broker | None
     guests: Mapping[str, Module]
     """These modules run in other stacks, and this one keeps their topics and consumers."""
     unreadable_sources: Mapping[str, tuple[str, str]]
     """`consumes` cannot use these names. Each comes with the cause and the fix."""
     lineage: Any
-    links: Mapping[str, Links] = field(default_factory=dict)
-    """By module, for those with subjects of their own. A definition does not see these yet."""
-    consumers: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By module, as `stream/name`, with those that `consumes` makes."""
+    messaging: Mapping[str, ModuleWiring] = field(default_factory=dict)
+    """Each module that uses the broker has an entry. A definition does not see these yet."""
+
+    @property
+    def consumers(self) -> dict[str, Sequence[str]]:
+        return {name: wiring.consumers for name, wiring in self.messaging.items()}
 
     @property
     def namespace(self) -> str:

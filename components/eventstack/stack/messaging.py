@@ -1,161 +1,132 @@
-"""A stack's part of its broker: its modules' topics, its own streams, and the consumers on these or on others'."""
+"""Gathers what a stack and its modules ask of their broker, and has the broker resolve and plan it."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
-from eventstack.broker.layout import Layout, Presence
+from eventstack.broker.connection import Account
+from eventstack.broker.interface import Broker, BrokerPlan
+from eventstack.broker.layout import Layout
 from eventstack.broker.nats.conflicts import check_sharing
-from eventstack.broker.nats.dead_letters import one_copy_each
-from eventstack.broker.nats.publishing import ELSEWHERE
-from eventstack.broker.site import ObservedBroker, broker_outputs, site_of
-from eventstack.broker.spec import Stores, Traffic
-from eventstack.broker.stack_plan import Subscription, plan_stack_broker
-from eventstack.broker.stores import places_of, plan_stores, presence_of
-from eventstack.broker.wiring import Links, Party, wire
-from eventstack.model.plan import Box, Plan, Planned
+from eventstack.broker.plan import ObservedBroker, destination_of
+from eventstack.broker.spec import ConsumerSettings
+from eventstack.broker.wiring import BrokerClient, MessagingConfig, ModuleWiring, Subscription, UsedNames
+from eventstack.model.plan import Box, Plan
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.pods.variables import uses_broker
-from eventstack.stack.spec.module import Consumption
-
-_NEEDS_NATS = (*Stores.model_fields, "publishes")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Messaging(Plan):
-    presence: Presence | None = None
-    links: Mapping[str, Links] = field(default_factory=dict)
-    consumers: Mapping[str, list[str]] = field(default_factory=dict)
-    readers: tuple[str, ...] = ()
-    """The groups that have the other components' readers of what this stack publishes."""
-
-    def ahead_of(self, steps: Iterable[Planned]) -> list[Planned]:
-        """Whatever waits for the stack's own streams and consumers waits for those readers too."""
-        last = self.resources[-1].key if self.resources else None
-        return [replace(step, after_groups=self.readers) if last in step.after else step for step in steps]
 
 
 def plan_messaging(
     stack: Stack, modules: Mapping[str, Module], observed: ObservedBroker | None, others: Layout, findings: Findings
-) -> Messaging | None:
-    """A disabled module keeps its topic, so that what it published still reaches its readers."""
-    enabled = {name: module for name, module in modules.items() if module.declared.enabled}
-    members = _members(stack, modules, findings)
-    subscriptions = _subscriptions(stack, members, findings)
-    own_keys = [findings.at(key) for key in _NEEDS_NATS if getattr(stack.spec, key)]
-    if (wiring := stack.broker) is None:
-        needy = [module.findings for module in enabled.values() if uses_broker(module)] or own_keys
-        for place in needy or ([findings.at("consumers")] if stack.spec.consumers else []):
-            place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
-        return None
-    site, boxes = (
-        site_of(stack.name, wiring.spec, observed, stack.namespace, stack.spec.ephemeral),
-        module_boxes(enabled),
-    )
-    publishers = [name for name, module in members.items() if module.spec.has_topic]
-    topics = plan_stack_broker(site, wiring, publishers, subscriptions, findings.at("broker"), boxes)
-    parties = {
-        name: Party(each.spec, each.findings, boxes[name]) for name, each in enabled.items() if each.spec.is_wired
+) -> tuple[BrokerPlan | None, dict[str, ModuleWiring]]:
+    """Returns the broker's part of the stack's plan, and the wiring of each module that uses the broker."""
+    config = _messaging_config(stack, modules, findings)
+    users = [module for module in modules.values() if uses_topics(module) or module.spec.uses_streams_or_buckets]
+    broker = stack.broker
+    if broker is None:
+        _require_broker(stack, users, findings)
+        return None, {}
+    destination = destination_of(stack.name, broker.spec, observed, stack.namespace, stack.spec.ephemeral)
+    plan = broker.plan(Plan("StackComponent", stack.component_name), broker.resolve(destination, config), others)
+    if plan.usage:
+        check_sharing([plan.usage], findings)
+    wirings = {
+        module.name: _module_wiring(stack, broker, destination.account, module, plan.used_names.get(module.name))
+        for module in users
     }
-    if wiring.scheme == "kafka":
-        for place in (*own_keys, *(party.findings for party in parties.values())):
-            place.error(
-                "subjects, streams and buckets need NATS, and the URL is Kafka's",
-                "Use `publishes: true` and `consumes`.",
-            )
-        return Messaging("", stack.name, topics.resources, topics.outputs, topics.context)
-    _check_names(map(wiring.first, subscriptions), parties)
-    if stack.spec.publishes:
-        parties[ELSEWHERE] = Party(
-            Traffic(publishes=stack.spec.publishes), findings, Box("consumer", ELSEWHERE, (ELSEWHERE,))
-        )
-    entries = plan_stores(site, stack.spec, topics.resources, "broker", findings)
-    paths = places_of(stack.spec, findings)
-    own = presence_of(
-        Plan("StackComponent", stack.lineage.present, entries, topics.outputs), site.account, stack.spec, paths
-    )
-    wired = wire(site, entries, own, others, parties)
-    check_sharing([wired.presence], findings)
-    entries = one_copy_each(wired.entries)
-    outputs = broker_outputs(wiring.spec, entries, wiring.mode, topics.outputs["subjects"])
-    readers = (*(site.account.readers_group(each.name) for each in topics.of("Stream")), *wired.readers)
-    consumers = {name: list(wired.links.get(name, {}).get("consumers", ())) for name in enabled}
-    for name, module in enabled.items():
-        home = wiring.elsewhere.get(name, wiring)
-        streams = sorted(set(map(home.stream, module.spec.consumes.sources if module.spec.consumes else ())))
-        consumers[name] += (f"{stream}/{module.first_name}" for stream in streams)
-    return Messaging(
-        "",
-        stack.name,
-        entries,
-        outputs,
-        site.context,
-        presence=wired.presence,
-        links=wired.links,
-        consumers=consumers,
-        readers=readers,
-    )
-
-
-def _members(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> dict[str, Module]:
-    """The modules whose topics and consumers this stack keeps: those that began here, wherever they run."""
-    guests = {
-        name: replace(guest, findings=replace(findings, path=guest.findings.path))
-        for name, guest in stack.lineage.relatives.guests.items()
-    }
-    return guests | {name: module for name, module in modules.items() if stack.lineage.first(name).home is None}
-
-
-def _subscriptions(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> dict[str, Subscription]:
-    readers = [
-        (name, module.spec.consumes, module.findings.at("consumes"))
-        for name, module in modules.items()
-        if module.declared.enabled and module.spec.consumes and module.spec.consumes.sources
-    ]
-    readers += ((name, reader, findings.at("consumers", name)) for name, reader in stack.spec.consumers.items())
-    subscriptions: dict[str, Subscription] = {}
-    for name, consumption, place in readers:
-        if name in stack.spec.consumers and name in (*subscriptions, *_first_names(stack, subscriptions)):
-            place.error("a module's own consumer has this name", "Rename it.")
-        _check_sources(stack, consumption, modules, place)
-        group = getattr(consumption, "group", None)
-        subscriptions[name] = Subscription(consumption.sources, consumption, group=group, findings=place)
-    return subscriptions
-
-
-def _first_names(stack: Stack, modules: Iterable[str]) -> Iterable[str]:
-    return map(stack.broker.first, modules) if stack.broker else ()
-
-
-def _check_sources(stack: Stack, consumption: Consumption, modules: Mapping[str, Module], findings: Findings) -> None:
-    present = {each.name: name for name, formers in stack.lineage.modules.items() for each in formers}
-    for source in consumption.sources:
-        if source not in modules and (home := stack.lineage.first(source).home):
-            findings.error(
-                f"the topic of `{source}` stays with the stack `{home.names[-1]}`",
-                "Read it by its subject, with `consumers: {NAME: {subjects: […]}}` on a module.",
-            )
-        elif source not in modules and source in present:
-            findings.error(f"the module `{source}` is now called `{present[source]}`", "Write that name.")
-        elif source not in modules:
-            findings.error(f"there is no module `{source}`", choose_from(source, modules))
-        elif subjects := modules[source].spec.subjects:
-            findings.error(
-                f"`{source}` publishes subjects of its own, and has no topic",
-                f"Read them with `consumers: {{NAME: {{subjects: [{subjects[0]}]}}}}` on a module.",
-            )
-        elif modules[source].services and not modules[source].spec.has_topic:
-            findings.error(f"`{source}` publishes nothing", f"Add `publishes: true` to the module `{source}`.")
-
-
-def _check_names(subscriptions: Iterable[str], parties: Mapping[str, Party]) -> None:
-    """A consumer's name means one thing in a stack, whatever its stream."""
-    holders = dict.fromkeys(subscriptions, "`consumes`, or the stack's own `consumers`,")
-    for module, party in parties.items():
-        for name in party.traffic.consumers:
-            if (holder := holders.setdefault(name, f"the module `{module}`")) != f"the module `{module}`":
-                party.findings.at("consumers", name).error(f"{holder} has a consumer of this name too", "Rename one.")
+    return plan, wirings
 
 
 def module_boxes(modules: Mapping[str, Module]) -> dict[str, Box]:
     return {name: Box("module", name, (name, module.version)) for name, module in modules.items()}
+
+
+def _sources(module: Module) -> tuple[str, ...]:
+    return module.spec.consumes.sources if module.spec.consumes else ()
+
+
+def uses_topics(module: Module) -> bool:
+    return module.spec.has_topic or bool(_sources(module))
+
+
+def _subscription(module: Module) -> Subscription:
+    return Subscription(_sources(module), module.spec.consumes or ConsumerSettings(), module.findings.at("consumes"))
+
+
+def _require_broker(stack: Stack, users: list[Module], findings: Findings) -> None:
+    """Reports at the modules that need a broker, or else at the stack's own keys."""
+    places = [module.findings for module in users if module.declared.enabled]
+    if not places:
+        places = [findings.at(key) for key in ("streams", "buckets", "publishes") if getattr(stack.spec, key)]
+    if not places and stack.spec.consumers:
+        places = [findings.at("consumers")]
+    for place in places:
+        place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
+
+
+def _messaging_config(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> MessagingConfig:
+    # A stack keeps the topics and consumers of the modules that began in it, wherever they run.
+    members = {
+        name: replace(guest, findings=replace(findings, path=guest.findings.path))
+        for name, guest in stack.guests.items()
+    }
+    members |= {name: module for name, module in modules.items() if module.data_stack == stack.name}
+    # A disabled module keeps its topic, so that what it published still reaches its readers.
+    publishers = [name for name, module in members.items() if module.spec.has_topic]
+    enabled = {name: module for name, module in modules.items() if module.declared.enabled}
+    boxes = module_boxes(enabled)
+    clients = {
+        name: BrokerClient(module.spec, module.findings, boxes[name])
+        for name, module in enabled.items()
+        if module.spec.uses_streams_or_buckets
+    }
+    subscriptions = _subscriptions(stack, members, findings)
+    return MessagingConfig(stack.spec, findings, publishers, subscriptions, clients, stack.spec.publishes, boxes)
+
+
+def _subscriptions(stack: Stack, members: Mapping[str, Module], findings: Findings) -> dict[str, Subscription]:
+    subscriptions = {}
+    for name, module in members.items():
+        if module.declared.enabled and _sources(module):
+            subscriptions[name] = _subscription(module)
+            _check_sources(stack, subscriptions[name], members)
+    for name, consumer in stack.spec.consumers.items():
+        place = findings.at("consumers", name)
+        data_names = map(stack.broker.data_name, subscriptions) if stack.broker else ()
+        if name in subscriptions or name in data_names:
+            place.error("a module's own consumer has this name", "Rename it.")
+        subscriptions[name] = Subscription(consumer.sources, consumer, place, consumer.group)
+        _check_sources(stack, subscriptions[name], members)
+    return subscriptions
+
+
+def _check_sources(stack: Stack, subscription: Subscription, members: Mapping[str, Module]) -> None:
+    findings = subscription.findings
+    for source in subscription.sources:
+        module = members.get(source)
+        if module is None:
+            unknown = (f"there is no module `{source}`", choose_from(source, members))
+            findings.error(*stack.unreadable_sources.get(source, unknown))
+        elif module.spec.subjects:
+            findings.error(
+                f"`{source}` publishes subjects of its own, and has no topic",
+                f"Read them with `consumers: {{NAME: {{subjects: [{module.spec.subjects[0]}]}}}}` on a module.",
+            )
+        elif module.services and not module.spec.has_topic:
+            findings.error(f"`{source}` publishes nothing", f"Add `publishes: true` to the module `{source}`.")
+
+
+def _module_wiring(
+    stack: Stack, broker: Broker, account: Account, module: Module, used: UsedNames | None
+) -> ModuleWiring:
+    wiring = ModuleWiring()
+    if uses_topics(module):
+        aws_iam = stack.spec.aws_service_account is not None
+        wiring = broker.resolve_module(
+            module.name, account, _subscription(module), publishes=module.spec.has_topic, aws_iam=aws_iam
+        )
+    if not module.declared.enabled:
+        return replace(wiring, consumers=())
+    if used is None:
+        return wiring
+    variables = {**wiring.variables, **broker.client_variables(used)}
+    return replace(wiring, variables=variables, outputs=used, consumers=[*used["consumers"], *wiring.consumers])

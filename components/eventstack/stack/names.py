@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from eventstack.broker.stack_spec import Mode
+from eventstack.broker.spec import Mode
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module

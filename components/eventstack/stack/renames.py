@@ -7,7 +7,6 @@ generated keys, and the namespace's record. No other planner knows that anything
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from eventstack.broker.connection import Account
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotated
 from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL, STACK_LABEL, fit_name
@@ -79,14 +78,12 @@ class Renames:
             {name: renamed(keys) for name, keys in schedule.ready.items()},
         )
 
-    def wait_for_hosts(self, account: Account, steps: Sequence[Planned]) -> Iterator[Planned]:
+    def wait_for_hosts(self, steps: Sequence[Planned]) -> Iterator[Planned]:
         """A moved module's pods and Jobs wait for the topics and consumers that its first stack keeps for it."""
         groups: dict[str | None, tuple[str, ...]] = {}
-        for name, host in self.stack.broker.elsewhere.items() if self.stack.broker else ():
-            spec, data_name = self.modules[name].spec, self.modules[name].data_name
-            used = (*([data_name] if spec.has_topic else ()), *(spec.consumes.sources if spec.consumes else ()))
-            streams = sorted(set(map(host.stream, used)))
-            groups[data_name] = (*map(account.stream_group, streams), *map(account.readers_group, streams))
+        for name in self.names.hosts:
+            if wiring := self.stack.messaging.get(name):
+                groups[self.modules[name].data_name] = wiring.after_groups
         if self.stack.spec.light:
             groups[None] = tuple(group for each in groups.values() for group in each)
         for step in steps:

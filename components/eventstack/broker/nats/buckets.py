@@ -20,7 +20,7 @@ from eventstack.broker.nats.settings import (
     declared_config,
 )
 from eventstack.broker.nats.streams import StreamKind
-from eventstack.broker.nats.subjects import Filled
+from eventstack.broker.nats.subjects import NoPlaceholders
 from eventstack.broker.nats.validation import stream_mistakes
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import inline
@@ -35,7 +35,7 @@ _BUCKET_KEYS = {"maxAge": "ttl", "maxMsgsPerSubject": "history", "maxMsgSize": "
 
 BucketName = Annotated[
     str,
-    Filled,
+    NoPlaceholders,
     satisfying(re.compile(r"[-a-zA-Z0-9_]{1,250}").fullmatch, "a bucket's name", "Use letters, digits, `_` and `-`."),
 ]
 

@@ -1,33 +1,39 @@
-"""Finds what a stack's own streams and consumers cannot share with others on their server."""
+"""Finds what the components of one environment cannot share on a server: names, subjects and deliver subjects."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from eventstack.broker.connection import Account, account_of
-from eventstack.broker.layout import KnownStream, Presence, Reader
-from eventstack.broker.nats.subjects import SubjectIndex
-from eventstack.broker.nats.validation import filters_overlap
-from eventstack.model.plan import Plan
+from eventstack.broker.layout import BrokerUsage, KnownConsumer, KnownStream
+from eventstack.broker.nats.subjects import SubjectIndex, filters_overlap
+from eventstack.model.plan import Plan, Planned
 from eventstack.model.problems import ConfigPath, Findings, format_path
 
+OWN_SUBJECT_FIX = "Give one of them a `deliverSubject` of its own."
 
-def check_sharing(presences: Iterable[Presence], findings: Findings) -> None:
-    """Reports at the places that streams and readers have, and leaves the others to their own checks."""
-    root = Findings((), findings.errors, findings.warnings, findings.assumptions)
+
+def check_sharing(usages: Iterable[BrokerUsage], findings: Findings) -> None:
+    """Reports at the streams and consumers that have a `path`. The others have checks of their own."""
+    root = replace(findings, path=())
+    declared: list[KnownStream] = []
+    consumers: dict[tuple[Account, str | None], list[KnownConsumer]] = defaultdict(list)
+    for usage in usages:
+        declared += (stream for stream in usage.streams if not stream.is_external)
+        for consumer in usage.consumers:
+            consumers[consumer.account, consumer.stream].append(consumer)
     streams: dict[Account, dict[str, KnownStream]] = defaultdict(dict)
     stored: dict[Account, SubjectIndex] = defaultdict(SubjectIndex)
-    readers: dict[tuple[Account, str | None], list[Reader]] = defaultdict(list)
-    declared: list[KnownStream] = []
-    for presence in presences:
-        declared += (stream for stream in presence.streams if not stream.is_external)
-        for reader in presence.readers:
-            readers[reader.account, reader.stream].append(reader)
-    for stream in sorted(declared, key=lambda each: each.path is not None):
+    # A conflict is reported at the later of two, so those with a path come last.
+    for stream in sorted(declared, key=_has_path):
         _check_stream(stream, streams[stream.account], stored[stream.account], root)
-    for (account, name), sharing in readers.items():
+    for (account, name), sharing in consumers.items():
         if name is not None:
-            _check_readers(streams[account].get(name), sorted(sharing, key=lambda each: each.path is not None), root)
+            _check_consumers(streams[account].get(name), sorted(sharing, key=_has_path), root)
+
+
+def _has_path(known: KnownStream | KnownConsumer) -> bool:
+    return known.path is not None
 
 
 def _check_stream(stream: KnownStream, earlier: dict[str, KnownStream], stored: SubjectIndex, root: Findings) -> None:
@@ -39,86 +45,96 @@ def _check_stream(stream: KnownStream, earlier: dict[str, KnownStream], stored: 
         )
         return
     for subject in stream.subjects:
-        if (other := stored.add(stream.name, subject)) and stream.path and earlier[other[0]].home != stream.home:
+        other = stored.add(stream.name, subject)
+        if other and stream.path and earlier[other.holder].home != stream.home:
             root.at(*stream.path, "subjects").error(
-                f"`{subject}` overlaps `{other[1]}` of the stream {other[0]}, which the {earlier[other[0]].home} has",
+                f"`{subject}` overlaps `{other.subject}` of the stream {other.holder}, "
+                f"which the {earlier[other.holder].home} has",
                 "Give each subject to one stream; the other can copy it with `sources`.",
             )
 
 
-def _check_readers(stream: KnownStream | None, readers: Sequence[Reader], root: Findings) -> None:
+def _check_consumers(stream: KnownStream | None, consumers: Sequence[KnownConsumer], root: Findings) -> None:
     config = stream.config if stream else {}
-    named: dict[str, Reader] = {}
-    for count, reader in enumerate(readers):
-        first, place = named.setdefault(reader.name, reader), root.at(*reader.path or ())
-        if reader.path is None:
+    by_name: dict[str, KnownConsumer] = {}
+    for index, consumer in enumerate(consumers):
+        first = by_name.setdefault(consumer.name, consumer)
+        if consumer.path is None:
             continue
-        if first is not reader:
-            if first.home != reader.home or first.path is None:  # two of a stack's modules have their own error
+        place = root.at(*consumer.path)
+        if first is not consumer:
+            if first.home != consumer.home or first.path is None:  # Two modules of one stack get another error.
                 place.error(
-                    f"the {first.home} has another consumer of this name on the stream {reader.stream}",
+                    f"the {first.home} has another consumer of this name on the stream {consumer.stream}",
                     "Rename one, for example with `{stack}`.",
                 )
         elif config.get("retention") == "workqueue":
-            for other in (each for each in readers[:count] if filters_overlap(each.filters, reader.filters)):
-                place.error(
-                    f"on a work queue, it cannot share subjects with `{other.name}` of the {other.home}",
-                    "Give each its own `subjects`.",
-                )
-        if 0 < config.get("max_consumers", 0) <= count:
-            place.error(f"the stream {reader.stream} would have more consumers than its `maxConsumers`", "Raise that.")
+            for other in consumers[:index]:
+                if filters_overlap(other.filters, consumer.filters):
+                    cause = f"on a work queue, it cannot share subjects with `{other.name}` of the {other.home}"
+                    place.error(cause, "Give each its own `subjects`.")
+        if 0 < config.get("max_consumers", 0) <= index:
+            cause = f"the stream {consumer.stream} would have more consumers than its `maxConsumers`"
+            place.error(cause, "Raise that.")
 
 
-OWN_SUBJECT = "Give one of them a `deliverSubject` of its own."
-
-
-class _Push(NamedTuple):
+@dataclass(frozen=True)
+class _PushConsumer:
     path: ConfigPath
     key: str
     subject: str
     group: str
     module: str | None
-    """The reader, where a stack's wiring made the consumer."""
+    """The module that reads it. It is known only on a stream of topics, where a consumer has its module's name."""
 
-    def has_reader_of(self, other: "_Push") -> bool:
+    def has_same_reader(self, other: "_PushConsumer") -> bool:
         if self.module and other.module:
             return (self.path, self.module) == (other.path, other.module)
         return self.group == other.group
 
 
-def find_clashes(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -> None:
-    """Standalone consumers may feed one reader, or another stream, on purpose."""
-    streams: dict[str, SubjectIndex] = defaultdict(SubjectIndex)
-    pushes: dict[tuple[str, str], list[_Push]] = defaultdict(list)
+def check_deliver_subjects(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -> None:
+    """Reports pushes that would reach the wrong reader. Consumers may feed one reader, or a stream, on purpose."""
+    stored: dict[str, SubjectIndex] = defaultdict(SubjectIndex)
+    pushes: dict[tuple[str, str], list[_PushConsumer]] = defaultdict(list)
     for path, plan in plans:
-        accounts = account_of(plan.context["server"]).doors if "server" in plan.context else []
-        # Among a stack's `objects`, NACK's have these kinds too.
-        own, consumers = (
-            [each for each in plan.of(kind) if "stream" in each.inputs] for kind in ("Stream", "Consumer")
-        )
-        for stream in own:
-            for account in accounts:
+        connections = account_of(plan.context["server"]).connection_keys if "server" in plan.context else []
+        for connection in connections:
+            for stream in _jetstream_entries(plan, "Stream"):
                 for subject in stream.inputs["config"]["subjects"]:
-                    streams[account].add(f"{stream.name} of {format_path(path)}", subject)
-        wired = {each.key for each in own if each.after}  # a stack's streams come after its mode
-        for consumer in (each for each in consumers if each.inputs["config"]["deliver_subject"]):
-            config = consumer.inputs["config"]
-            module = consumer.inputs["consumer"] if wired.intersection(consumer.after) else None
-            push = _Push(path, consumer.name, config["deliver_subject"], config["deliver_group"], module)
-            for account in accounts:
-                pushes[account, push.subject].append(push)
-    for (account, subject), sharing in pushes.items():
+                    stored[connection].add(f"{stream.name} of {format_path(path)}", subject)
+        for push in _push_consumers(path, plan):
+            for connection in connections:
+                pushes[connection, push.subject].append(push)
+    for (connection, subject), sharing in pushes.items():
         first = next((push for push in sharing if push.module), sharing[0])
-        for push in (push for push in sharing if not push.has_reader_of(first)):
-            findings.at(*push.path).error(
-                f"the consumer {push.key} is pushed to on `{subject}`, and so is {first.key} of "
-                f"{format_path(first.path)}: each reader would get the other's events",
-                OWN_SUBJECT,
-            )
-        storing = min(streams[account].holders_of(subject), default=None) if first.group else None
-        if storing and not storing.startswith(f"{first.key.partition('/')[0]} of "):  # that has its own error
+        for push in sharing:
+            if not push.has_same_reader(first):
+                findings.at(*push.path).error(
+                    f"the consumer {push.key} is pushed to on `{subject}`, and so is {first.key} of "
+                    f"{format_path(first.path)}: each reader would get the other's events",
+                    OWN_SUBJECT_FIX,
+                )
+        storing = min(stored[connection].holders_of(subject), default=None) if first.group else None
+        # A consumer that pushes into its own stream gets another error.
+        if storing and not storing.startswith(f"{first.key.partition('/')[0]} of "):
             findings.at(*first.path).error(
                 f"the consumer {first.key} is pushed to on `{subject}`, which the stream {storing} stores: "
                 "each side would get the other's events",
                 "Give the consumer another `deliverSubject`.",
             )
+
+
+def _jetstream_entries(plan: Plan, kind: str) -> list[Planned]:
+    """Leaves out NACK's objects among a stack's `objects`, whose kinds have the same names."""
+    return [entry for entry in plan.of(kind) if "stream" in entry.inputs]
+
+
+def _push_consumers(path: ConfigPath, plan: Plan) -> Iterator[_PushConsumer]:
+    # Only the streams of topics wait for anything, namely for the record of the mode.
+    topic_streams = {entry.key for entry in _jetstream_entries(plan, "Stream") if entry.after}
+    for entry in _jetstream_entries(plan, "Consumer"):
+        config = entry.inputs["config"]
+        if config["deliver_subject"]:
+            module = entry.inputs["consumer"] if topic_streams.intersection(entry.after) else None
+            yield _PushConsumer(path, entry.name, config["deliver_subject"], config["deliver_group"], module)

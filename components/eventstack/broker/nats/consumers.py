@@ -9,8 +9,8 @@ from eventstack.broker.nats.fields import CONSUMER, Config, fixed_in_consumer
 from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.settings import DeliverySettings, declared_config
 from eventstack.broker.nats.streams import link_to
-from eventstack.broker.nats.subjects import passes
-from eventstack.broker.nats.validation import consumer_mistakes, pairing_mistakes, report
+from eventstack.broker.nats.subjects import matches_filters
+from eventstack.broker.nats.validation import consumer_mistakes, pairing_mistakes, report_mistakes
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import UNKNOWN, FieldChange, dig, inline
 from eventstack.model.kubernetes.manifests import non_empty
@@ -44,7 +44,7 @@ class ConsumerKind(JetStreamKind):
 
     def narrowings(self, change: Change, was: Config, target: Config) -> Iterator[str]:
         yield from super().narrowings(change, was, target)
-        if not all(passes(target["filter_subjects"], subject) for subject in was["filter_subjects"] or [">"]):
+        if not all(matches_filters(target["filter_subjects"], subject) for subject in was["filter_subjects"] or [">"]):
             yield "narrows filterSubjects"
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
@@ -85,8 +85,8 @@ def plan_consumer(
     """`stream` is an entry if the same component manages it. `reader` is the box that the graph's arrow leads to."""
     config = _consumer_config(settings, base, findings)
     link = link_to(destination, stream)
-    report(consumer_mistakes(config), findings)
-    report(pairing_mistakes(config, link.config), findings)
+    report_mistakes(consumer_mistakes(config), findings)
+    report_mistakes(pairing_mistakes(config, link.config), findings)
     holds = {"stream": link.name, "consumer": name, "keepOnDelete": link.is_kept}
     holds |= {"isExternal": True} if link.is_external else {}
     reader = reader or Box("consumer", f"{link.name}/{name}", (name,))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from eventstack.adoption.former import Former
-from eventstack.broker.nats.fields import Config, Fields, config_key, merged, to_wire, unsupported
+from eventstack.broker.nats.fields import Config, Fields, config_key, merge_config, to_wire, unsupported_settings
 from eventstack.broker.nats.holding import HoldingHandler
 from eventstack.broker.nats.kind import asset_key
 from eventstack.clients.nats.access import jetstream_for
@@ -197,7 +197,7 @@ class JetStreamHandler(HoldingHandler):
         declared, formerly = props["config"], olds.get("config", {})
         if live is None:
             return Change(jetstream, None, to_wire(declared), tuple(declared))
-        target = merged(live.config, declared, formerly)
+        target = merge_config(live.config, declared, formerly)
         released = self.fields.differing(live.config, target, {"metadata", *(formerly.keys() - declared.keys())})
         change = Change(jetstream, live, target, tuple(sorted({*self.fields.drift(declared, live.config), *released})))
         if fixed := self.fixed_fields(change):
@@ -210,7 +210,9 @@ class JetStreamHandler(HoldingHandler):
             if change.fixed and props.get("adopt") and _is_taken(olds, props, change.live):
                 self._refuse_replacement(props, change.fixed, change.live)
         obstacles = [
-            *unsupported(self.fields, props["config"], change.jetstream.version, is_lone=change.jetstream.is_lone),
+            *unsupported_settings(
+                self.fields, props["config"], change.jetstream.version, is_lone=change.jetstream.is_lone
+            ),
             *self.obstacles(props, change),
         ]
         if obstacles:

@@ -1,4 +1,4 @@
-"""JetStream's config fields: their units, defaults and first versions.
+"""JetStream's config fields: their units, their defaults, and the server versions that have or can change them.
 
 A *declared* config has the API's names and human units, and only the fields that we manage. It is what the state
 holds and a preview shows. A *wire* config is what the server takes and gives.
@@ -36,13 +36,13 @@ _UNORDERED = {"subjects", "filter_subjects"}
 @dataclass(frozen=True)
 class Fields:
     since: Mapping[str, Version]
-    """Every field that a server up to NEWEST_KNOWN has, with the version that brought it."""
+    """Maps each field that a server up to NEWEST_KNOWN has to the version that added it."""
     defaults: Config
-    """What the server makes of an absent, zero or empty value, where that is something else."""
+    """The server uses these values in place of an absent, zero or empty one."""
 
     def effective(self, config: Config, key: str) -> Any:
-        """A wire field in a form that is equal whenever the server would treat it the same."""
-        value = _normal(key, config.get(key))
+        """Returns a wire field in a form that is equal whenever the server would treat it the same."""
+        value = _normalize(key, config.get(key))
         if key == "duplicate_window" and not value:
             return min(config.get("max_age") or 120 * SECOND, 120 * SECOND)
         return value or self.defaults.get(key)
@@ -51,7 +51,7 @@ class Fields:
         return [key for key in sorted(keys) if self.effective(one, key) != self.effective(other, key)]
 
     def drift(self, declared: Config, live: Config) -> Config:
-        """The server's value, in declared form, of each declared field that it does not agree with."""
+        """Returns the server's value, in declared form, of each declared field that differs."""
         ours = {key: (live.get("metadata") or {}).get(key, "") for key in declared.get("metadata", ())}
         live = {**live, "metadata": ours}
         # A zero leaves these to the server, whose choice depends on its version and its limits.
@@ -116,7 +116,7 @@ CONSUMER = Fields(
 
 
 def config_key(field: str) -> str:
-    """How the config spells a field."""
+    """Returns the config's spelling of a field."""
     return "replicas" if field == "num_replicas" else to_camel(field)
 
 
@@ -125,15 +125,15 @@ def to_wire(declared: Config) -> Config:
 
 
 def in_human_units(wire: Config) -> Config:
-    """The reverse of `to_wire`."""
+    """Reverses `to_wire`."""
     return {key: _from_wire(key, value, "") if key in _DURATIONS | _SIZES else value for key, value in wire.items()}
 
 
-def merged(live: Config, declared: Config, formerly: Config) -> Config:
-    """The live config with ours over it. What we declared formerly, and no longer do, returns to its default."""
+def merge_config(live: Config, declared: Config, formerly: Config) -> Config:
+    """Lays the declared config over the live one. A field that only `formerly` has returns to its default."""
     dropped = formerly.keys() - declared.keys()
     if ("backoff" in declared or "backoff" in dropped) and "ack_wait" not in declared:
-        dropped.add("ack_wait")  # the server copies it from `backoff`
+        dropped.add("ack_wait")  # The server copies it from `backoff`.
     metadata = {
         key: value for key, value in live.get("metadata", {}).items() if key not in formerly.get("metadata", ())
     }
@@ -163,13 +163,13 @@ def _from_wire(key: str, value: Any, declared: Any) -> Any:
     return value or type(declared)()
 
 
-def _normal(key: str, value: Any) -> Any:
-    """Without the empty parts, which the server leaves out or adds as it likes."""
+def _normalize(key: str, value: Any) -> Any:
+    """Drops the empty parts, which the server leaves out or adds as it likes."""
     if isinstance(value, Mapping):
-        parts = {name: item if key == "metadata" else _normal(name, item) for name, item in value.items()}
+        parts = {name: item if key == "metadata" else _normalize(name, item) for name, item in value.items()}
         return {name: item for name, item in parts.items() if item}
     if isinstance(value, list):
-        return sorted(value) if key in _UNORDERED else [_normal("", item) for item in value]
+        return sorted(value) if key in _UNORDERED else [_normalize("", item) for item in value]
     return datetime.fromisoformat(value) if key in TIMES and value else value
 
 
@@ -189,8 +189,8 @@ _FIXED_IN_CONSUMER = (
 )
 
 
-def unsupported(fields: Fields, declared: Config, version: Version, *, is_lone: bool) -> Iterator[str]:
-    """What this server would refuse, drop without a word, or accept and fail on after a restart."""
+def unsupported_settings(fields: Fields, declared: Config, version: Version, *, is_lone: bool) -> Iterator[str]:
+    """Describes what this server would refuse, drop silently, or accept and fail on after a restart."""
     running = ".".join(map(str, version))
     for feature, first in _features(fields, declared):
         if version < first:
@@ -217,6 +217,8 @@ def _features(fields: Fields, declared: Config) -> Iterator[tuple[str, Version]]
 
 
 def fixed_in_stream(changed: Iterable[str], live: Config, target: Config, version: Version) -> tuple[str, ...]:
+    """Returns the changed fields that this server version cannot change in place."""
+
     def is_fixed(field: str) -> bool:
         if field == "mirror":
             return bool(target.get("mirror")) or version < (2, 12)
@@ -231,7 +233,8 @@ def fixed_in_stream(changed: Iterable[str], live: Config, target: Config, versio
 
 
 def fixed_in_consumer(changed: Iterable[str], live: Config, target: Config) -> tuple[str, ...]:
-    is_same_kind = all(CONSUMER.effective(config, "deliver_subject") for config in (live, target))
+    """Returns the changed fields that no server can change in place."""
+    stays_pushed = all(CONSUMER.effective(config, "deliver_subject") for config in (live, target))
     return tuple(
-        field for field in changed if field in _FIXED_IN_CONSUMER or (field == "deliver_subject" and not is_same_kind)
+        field for field in changed if field in _FIXED_IN_CONSUMER or (field == "deliver_subject" and not stays_pushed)
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
 from eventstack.broker.nats.fields import CONSUMER, STREAM, Config
-from eventstack.broker.nats.subjects import passes
+from eventstack.broker.nats.subjects import matches_filters
 from eventstack.clients.nats.live import Live
 from eventstack.model.loss import Loss
 from eventstack.model.units import SECOND, format_duration, format_size
@@ -52,8 +52,10 @@ def consumer_update_losses(live: Live, target: Config, counts: SubjectCounts) ->
 
 def _consumer_drops(live: Live, target: Config, counts: SubjectCounts) -> Iterator[tuple[str, int]]:
     filters = CONSUMER.effective(target, "filter_subjects") or ()
-    narrowed = [old for old in live.config["filter_subjects"] or [">"] if not passes(filters, old)]
-    left_out = sum(count for old in narrowed for subject, count in counts(old).items() if not passes(filters, subject))
+    narrowed = [old for old in live.config["filter_subjects"] or [">"] if not matches_filters(filters, old)]
+    left_out = sum(
+        count for old in narrowed for subject, count in counts(old).items() if not matches_filters(filters, subject)
+    )
     if left_out:
         yield "narrows filterSubjects", min(left_out, live.messages)
     if limit := _lowered(live, target, "inactive_threshold"):

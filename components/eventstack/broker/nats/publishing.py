@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from eventstack.broker.connection import Destination
-from eventstack.broker.nats.subjects import covers
-from eventstack.broker.nats.validation import filters_overlap
+from eventstack.broker.nats.subjects import covers, filters_overlap
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Kind

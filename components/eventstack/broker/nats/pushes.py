@@ -6,7 +6,7 @@ A clash that this run would bring about is refused. One that is there already is
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from eventstack.broker.nats.conflicts import OWN_SUBJECT
+from eventstack.broker.nats.conflicts import OWN_SUBJECT_FIX
 from eventstack.broker.nats.declarations import Declarations, Push, Pushes
 from eventstack.broker.nats.subjects import covers
 from eventstack.clients.nats.jetstream import JetStream
@@ -28,7 +28,7 @@ def consumer_clashes(
     is_new = live is None or live.config.get("deliver_subject") != subject
     clashes = [
         f"it is pushed to on `{subject}`, and so is the consumer {name} of {other.owner or 'someone else'}: "
-        f"each reader gets the other's events. {OWN_SUBJECT}"
+        f"each reader gets the other's events. {OWN_SUBJECT_FIX}"
         for name, other in pushes.by_subject[subject].items()
         if other.stream != props["stream"] and other.group != group
     ]

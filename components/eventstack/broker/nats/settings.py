@@ -14,7 +14,7 @@ from eventstack.model.problems import Findings, InvalidError
 from eventstack.model.spec import Spec, to_data, wrong_type
 from eventstack.model.units import Duration, Size
 
-_EXACT_IN_STATE = 2**53  # Pulumi keeps numbers as floats
+_EXACT_IN_STATE = 2**53  # Pulumi keeps numbers as floats.
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
@@ -35,13 +35,13 @@ def _adopt(value: Any) -> bool | str:
     raise wrong_type(value, "true or an owner", "Write `true`, or the present owner as `project/stack`.")
 
 
-def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+def _extra_fields(fields: dict[str, Any]) -> dict[str, Any]:
     if (opaque := next(opaque_parts(wrap_outputs(fields)), None)) is not None:
         raise wrong_type(opaque, "a plain value", "")
     for key, value in fields.items():
         if isinstance(value, int) and (abs(value) >= 2**63 or float(value) != value):
             raise InvalidError(f"`{key}` has more digits than Pulumi's state keeps", "Round it.")
-    to_wire(fields)
+    to_wire(fields)  # It raises if a duration or a size is invalid.
     return fields | {key: _time_in_extra(key, fields[key]) for key in TIMES if fields.get(key)}
 
 
@@ -62,7 +62,7 @@ def _user_metadata(metadata: dict[str, str]) -> dict[str, str]:
 
 
 def _description(text: str) -> str:
-    if len(text.encode()) > 3800:  # the server's 4 KiB, less room for the owner's mark on NATS 2.9
+    if len(text.encode()) > 3800:  # The server takes 4 KiB, and on NATS 2.9 the owner's mark needs some.
         raise InvalidError("the description is longer than the limit of 3,800 bytes", "Shorten it.")
     return text
 
@@ -72,7 +72,7 @@ Positive = Annotated[int, Field(strict=True, ge=1, le=_EXACT_IN_STATE)]
 Replicas = Annotated[int, Field(strict=True, ge=1, le=MAX_REPLICAS)]
 Instant = Annotated[str, PlainValidator(_instant, json_schema_input_type=str)]
 Adopt = Annotated[bool | str, PlainValidator(_adopt, json_schema_input_type=bool | str)]
-Extra = Annotated[dict[str, Any], AfterValidator(_plain)]
+Extra = Annotated[dict[str, Any], AfterValidator(_extra_fields)]
 Metadata = Annotated[dict[str, str], AfterValidator(_user_metadata)]
 Description = Annotated[str, AfterValidator(_description)]
 
@@ -159,12 +159,13 @@ class DeadLetterSettings(Spec):
     max_bytes: Size | None = Field(default=None, description="The most that each of the streams that keep them holds.")
 
 
-def _switch(value: Any) -> Any:
+def _boolean_as_settings(value: Any) -> Any:
     return {} if value is True else None if value is False else value
 
 
 DeadLetters = Annotated[
-    DeadLetterSettings | None, BeforeValidator(_switch, json_schema_input_type=bool | DeadLetterSettings | None)
+    DeadLetterSettings | None,
+    BeforeValidator(_boolean_as_settings, json_schema_input_type=bool | DeadLetterSettings | None),
 ]
 
 
@@ -211,6 +212,7 @@ _OWN_KEYS = {"subjects", "filter_subjects", "deliver_subject", "deliver_group"}
 
 
 def declared_config(settings: StreamSettings | DeliverySettings, fields: Fields, findings: Findings) -> Config:
+    """Returns the fields that the settings manage, under the API's names."""
     typed = {"num_replicas" if name == "replicas" else name: value for name, value in settings}
     for key in settings.extra:
         if key in _RESERVED or (key in _OWN_KEYS and key not in typed):

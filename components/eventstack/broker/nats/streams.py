@@ -9,7 +9,7 @@ from eventstack.broker.layout import KnownStream
 from eventstack.broker.nats.fields import NEWEST_KNOWN, STREAM, Config, fixed_in_stream
 from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.settings import StreamSettings, declared_config
-from eventstack.broker.nats.validation import report, stream_mistakes
+from eventstack.broker.nats.validation import report_mistakes, stream_mistakes
 from eventstack.model.changes import Change
 from eventstack.model.differences import dig
 from eventstack.model.loss import Loss
@@ -77,7 +77,7 @@ def plan_stream(
     """`base` has the defaults that the settings may override. A default of None is left out."""
     config = {key: value for key, value in base.items() if value is not None}
     config |= declared_config(settings, STREAM, findings)
-    report(stream_mistakes(name, config), findings)
+    report_mistakes(stream_mistakes(name, config), findings)
     box = Box("stream", name, (name, *config["subjects"]))
     origins = filter(None, (config.get("mirror"), *config.get("sources", ())))
     shows = (box, *(Arrow(stream_box(origin["name"]), box, "copies", "==>") for origin in origins))

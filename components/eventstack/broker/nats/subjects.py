@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator
 
 from eventstack.model.problems import InvalidError
 
 _MAX_NAME_BYTES = 255
-_MAX_SUBJECT_BYTES = 1024  # the server drops a client whose protocol line passes 4 KiB
+_MAX_SUBJECT_BYTES = 1024  # The server drops a client whose protocol line passes 4 KiB.
 
 
 def overlap(one: str, other: str) -> bool:
@@ -35,23 +35,32 @@ def covers(wide: str, narrow: str) -> bool:
     return len(first) == len(second)
 
 
-def passes(filters: Iterable[str], subject: str) -> bool:
+def matches_filters(filters: Iterable[str], subject: str) -> bool:
     """A consumer without filters takes everything."""
     return any(covers(wide, subject) for wide in tuple(filters) or (">",))
 
 
+def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
+    return any(overlap(left, right) for left in one or (">",) for right in other or (">",))
+
+
+class Overlap(NamedTuple):
+    holder: str
+    subject: str
+
+
 class SubjectIndex:
-    """A tree of tokens, which finds overlaps among many holders without comparing every pair."""
+    """Finds overlaps among the subjects of many holders, such as streams, without comparing every pair."""
 
     def __init__(self) -> None:
         self._children: dict[str, SubjectIndex] = defaultdict(SubjectIndex)
         self._entries: dict[str, str] = {}
 
-    def add(self, holder: str, subject: str) -> tuple[str, str] | None:
-        """Gives another holder, and its subject, that this one overlaps."""
+    def add(self, holder: str, subject: str) -> Overlap | None:
+        """Adds the subject, and returns another holder's subject that overlaps it."""
         tokens = subject.split(".")
         entries = (entry for node in self._overlapping(tokens) for entry in node._entries.items())
-        found = next((entry for entry in entries if entry[0] != holder), None)
+        found = next((Overlap(*entry) for entry in entries if entry[0] != holder), None)
         node = self
         for token in tokens:
             node = node._children[token]
@@ -59,7 +68,7 @@ class SubjectIndex:
         return found
 
     def holders_of(self, subject: str) -> set[str]:
-        """Those with a subject that overlaps it."""
+        """Returns the holders that have a subject which overlaps this one."""
         return {holder for node in self._overlapping(subject.split(".")) for holder in node._entries}
 
     def _overlapping(self, tokens: list[str]) -> Iterator["SubjectIndex"]:
@@ -73,7 +82,7 @@ class SubjectIndex:
 
 
 def _children(nodes: list[SubjectIndex], tokens: tuple[str, ...] | None) -> list[SubjectIndex]:
-    """Those under these tokens, or all."""
+    """Returns the children under these tokens, or all of them."""
     return [node._children[key] for node in nodes for key in tokens or node._children if key in node._children]
 
 
@@ -111,7 +120,7 @@ def _whole_wildcards(subject: str) -> str:
     return subject
 
 
-def _filled(text: str) -> str:
+def _no_placeholders(text: str) -> str:
     if found := re.search(r"\{\w+\}", text):
         raise InvalidError(
             f"`{found[0]}` is not filled in",
@@ -120,8 +129,8 @@ def _filled(text: str) -> str:
     return text
 
 
-Filled = AfterValidator(_filled)
+NoPlaceholders = AfterValidator(_no_placeholders)
 Name = Annotated[str, AfterValidator(check_name)]
 Subject = Annotated[str, AfterValidator(check_subject)]
-ModuleSubject = Annotated[str, AfterValidator(_whole_wildcards), Filled]
+ModuleSubject = Annotated[str, AfterValidator(_whole_wildcards), NoPlaceholders]
 LiteralSubject = Annotated[str, AfterValidator(_literal_subject)]

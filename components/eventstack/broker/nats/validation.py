@@ -1,7 +1,7 @@
-"""What any server would refuse, found without asking one."""
+"""Finds what any server would refuse, without asking one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 
 from eventstack.broker.nats.fields import CONSUMER, STREAM, Config, config_key, to_wire
@@ -18,7 +18,7 @@ _PUSH_ONLY = ("deliver_group", "idle_heartbeat", "flow_control", "rate_limit_bps
 _PULL_ONLY = ("max_waiting", "priority_groups")
 
 
-def report(mistakes: Iterator[Mistake], findings: Findings) -> None:
+def report_mistakes(mistakes: Iterable[Mistake], findings: Findings) -> None:
     for field, cause, fix in mistakes:
         findings.at(config_key(field)).error(cause, fix)
 
@@ -118,7 +118,7 @@ def _start_mistakes(config: Config) -> Iterator[Mistake]:
 
 
 def pairing_mistakes(consumer: Config, stream: Config) -> Iterator[Mistake]:
-    """What a consumer cannot be on this stream."""
+    """Yields the consumer's settings that do not suit this stream."""
     retention = stream.get("retention")
     if retention == "workqueue":
         if consumer["ack_policy"] != "explicit":
@@ -135,20 +135,16 @@ def pairing_mistakes(consumer: Config, stream: Config) -> Iterator[Mistake]:
         yield "num_replicas", cause, "Remove it."
 
 
-def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
-    return any(overlap(left, right) for left in one or (">",) for right in other or (">",))
-
-
 def subject_list_mistakes(field: str, subjects: Sequence[str]) -> Iterator[Mistake]:
     index = SubjectIndex()
     for position, subject in enumerate(subjects):
         if earlier := index.add(str(position), subject):
-            yield field, f"`{earlier[1]}` and `{subject}` overlap", "Keep the wider one."
+            yield field, f"`{earlier.subject}` and `{subject}` overlap", "Keep the wider one."
             return
 
 
 _NUMBER = r" *[+-]?[0-9]+ *"
-_STAR = rf"(?P<stars>{_NUMBER})"  # counts the `*`s of `src` from 1
+_STAR = rf"(?P<stars>{_NUMBER})"  # It counts the `*`s of `src` from 1.
 _CUTS = ("left", "right", "splitFromLeft", "splitFromRight", "sliceFromLeft", "sliceFromRight")
 _FUNCTIONS = {
     "wildcard": (_STAR, "1"),
@@ -157,14 +153,14 @@ _FUNCTIONS = {
     "split": (rf"{_STAR},\s*[^ ,]*", "1,-"),
     **dict.fromkeys(_CUTS, (rf"{_STAR},{_NUMBER}", "1,3")),
 }
-"""The pattern of each one's arguments, and an example."""
+"""Maps each function of a transform's `dest` to the pattern of its arguments and an example."""
 _SPELLINGS = {
     name: re.sub("^.|[A-Z]", lambda first: f"[{first[0].lower()}{first[0].upper()}]", name) for name in _FUNCTIONS
 }
 
 
 def transform_mistakes(transform: Config) -> Iterator[tuple[str, str]]:
-    """Each with its fix. Only under `extra` can either key be missing."""
+    """Yields each cause with its fix. `src` or `dest` can be missing only under `extra`."""
     if not (dest := transform.get("dest")):
         return
     source, tokens = (transform.get("src") or ">").split("."), dest.split(".")
@@ -194,6 +190,7 @@ def _token_mistake(token: str, source: list[str]) -> tuple[str, str] | None:
         return f"`{token}` has the wrong arguments", f"Write it like `{{{{{name}({example})}}}}`."
     wanted = max(map(int, re.findall(_NUMBER, parsed["stars"])), default=0)
     has_wildcard = "*" in source or source[-1] == ">"
-    if wanted > source.count("*") if has_wildcard else name not in ("partition", "random"):
+    is_valid = wanted <= source.count("*") if has_wildcard else name in ("partition", "random")
+    if not is_valid:
         return f"`{token}` refers to a `*` that `src` does not have", "Count the `*`s of `src` from 1."
     return None

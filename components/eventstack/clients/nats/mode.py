@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK, Mode
+from eventstack.broker.spec import BY_SERVICE, BY_STACK, Mode
 
 if TYPE_CHECKING:
     from eventstack.clients.nats.jetstream import JetStream

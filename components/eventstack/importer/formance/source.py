@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventstack.broker.stack_spec import BY_SERVICE, BY_STACK
+from eventstack.broker.spec import BY_SERVICE, BY_STACK
 from eventstack.formance.catalog import CATALOG, VERSION_SETS
 from eventstack.formance.crds import MODULE_KINDS, SecretKeyFields
 from eventstack.importer.formance.objects import OperatorObject

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from eventstack.broker.stack_spec import BY_SERVICE
+from eventstack.broker.spec import BY_SERVICE
 from eventstack.formance.catalog import CATALOG, VERSION_SETS
 from eventstack.formance.crds import StackMemberFields
 from eventstack.formance.module_parts import CONSUMERS, PUBLISHERS

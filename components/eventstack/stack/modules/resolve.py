@@ -11,8 +11,8 @@ from typing import Any, NoReturn, TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.site import ObservedBroker
-from eventstack.broker.stack_plan import Wiring, wiring_for
+from eventstack.broker.interface import Broker
+from eventstack.broker.plan import ObservedBroker, choose_broker
 from eventstack.model.kubernetes.names import fit_name, is_dns_label
 from eventstack.model.merge import merge, with_model
 from eventstack.model.opaque import substitute, wrap_outputs
@@ -86,7 +86,7 @@ def declare_stack(
 
 def _broker(
     names: StackNames, spec: StackSpec, modules: Iterable[Declaration], seen: ObservedBroker | None, findings: Findings
-) -> Wiring | None:
+) -> Broker | None:
     if spec.broker is None:
         return None
     versions = [
@@ -94,12 +94,12 @@ def _broker(
         for each in modules
         if each.enabled and each.catalog and each.origin in each.catalog.broker_mode_modules
     ]
-    broker = wiring_for(names.data_name, spec.broker, seen, versions, findings)
+    broker = choose_broker(names.data_name, spec.broker, seen, versions, findings)
     elsewhere = {
-        name: replace(broker, stack=names.data_stack(name), mode=host.mode, first_names=host.data_names)
+        name: replace(broker, stack=names.data_stack(name), mode=host.mode, data_names=host.data_names)
         for name, host in names.hosts.items()
     }
-    return replace(broker, first_names=names.topic_names, elsewhere=elsewhere)
+    return replace(broker, data_names=names.topic_names, elsewhere=elsewhere)
 
 
 def _declare(

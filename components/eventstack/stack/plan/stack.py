@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.broker.layout import Layout, Presence
-from eventstack.broker.site import ObservedBroker
+from eventstack.broker.layout import BrokerUsage, Layout
+from eventstack.broker.plan import ObservedBroker
 from eventstack.dapr.service import service_name
 from eventstack.model.kubernetes.manifests import Manifest, identify, non_empty
 from eventstack.model.opaque import concat, holds_secret
@@ -43,7 +43,7 @@ class StackPlan(Plan):
     all_modules: Mapping[str, Module]
     ready: Mapping[str, Sequence[str]]
     """Each module serves once the entries with these keys are done."""
-    presence: Presence | None
+    broker_usage: BrokerUsage | None
     others: Layout
     """The plan was told this of the other components on its broker."""
 
@@ -75,8 +75,8 @@ def plan_stack(
     stack = declare_stack(names, spec, observed.broker, catalogs, findings)
     all_modules = resolve_modules(stack, names, findings)
     modules = {name: module for name, module in all_modules.items() if module.declared.enabled}
-    if broker := plan_messaging(stack, all_modules, observed.broker, others, findings):
-        stack = replace(stack, links=broker.links, consumers=broker.consumers)
+    broker, messaging = plan_messaging(stack, all_modules, observed.broker, others, findings)
+    stack = replace(stack, messaging=messaging)
     check_databases(stack, all_modules)
 
     renames, patch = Renames(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))
@@ -88,9 +88,7 @@ def plan_stack(
 
     steps, ready = renames.add_aliases(schedule(stack, all_modules, parts))
     if broker:
-        steps = broker.ahead_of(steps)
-    if broker and broker.presence:
-        steps = list(renames.wait_for_hosts(broker.presence.account, steps))
+        steps = list(renames.wait_for_hosts(broker.ahead_of(steps)))
     resources = [
         plan_namespace(namespace, spec.ephemeral, steps, tuple(_graph(stack, modules))),
         plan_generated(stack.namespace, renames.add_key_sources(pods.data.generated), spec.ephemeral, steps),
@@ -110,7 +108,7 @@ def plan_stack(
         modules=modules,
         all_modules=all_modules,
         ready=ready,
-        presence=broker.presence if broker else None,
+        broker_usage=broker.usage if broker else None,
         others=others,
     )
 
@@ -193,7 +191,8 @@ def _outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | None) -
     }
     for name, module in modules.items():
         database = module.spec.database and stack.database_name(module)
-        outputs["modules"][name] = non_empty(version=module.version, database=database, **stack.links.get(name, {}))
+        used = stack.messaging[name].outputs if name in stack.messaging else {}
+        outputs["modules"][name] = non_empty(version=module.version, database=database, **used)
         outputs["services"] |= {service.name: _service_outputs(stack, service) for service in module.services}
     return outputs | non_empty(url=stack.public_url, broker=broker and broker.outputs)
 

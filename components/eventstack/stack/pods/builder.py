@@ -12,7 +12,7 @@ from eventstack.stack.database import postgres
 from eventstack.stack.definition import ContainerContext, Module, Service, Stack
 from eventstack.stack.modules.images import Image, mirrored, split_image
 from eventstack.stack.pods.data import DataObjects, DataOwners, Json, credential_volumes, data_volumes, mount_volumes
-from eventstack.stack.pods.variables import BUILT_IN_GROUPS, collect_variables, env_entry, env_from_entry, uses_broker
+from eventstack.stack.pods.variables import BUILT_IN_GROUPS, collect_variables, env_entry, env_from_entry
 from eventstack.stack.spec.module import JobSpec
 from eventstack.stack.spec.pods import PodSettings, Program, Sidecar, inherit, probe_path, uses_own_port
 from eventstack.stack.spec.service import ServiceSpec
@@ -215,7 +215,8 @@ class PodBuilder:
 
     def _with_account(self, module: Module, spec: PodSettings) -> PodSettings:
         server, broker = postgres.server_of(self.stack, module), self.stack.broker
-        needs_aws = (server and server.aws_iam) or (broker and broker.scheme == "kafka" and uses_broker(module))
+        broker_needs_aws = broker and broker.supports_aws_iam and module.name in self.stack.messaging
+        needs_aws = (server and server.aws_iam) or broker_needs_aws
         if spec.service_account_name or not needs_aws:
             return spec
         return spec.model_copy(update={"service_account_name": self.stack.spec.aws_service_account})

@@ -18,7 +18,6 @@ from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.generated import GeneratedKey, encrypting_annotation, generated_value
 from eventstack.stack.objects import encoded, stack_object
-from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings
 from eventstack.stack.spec.service import ConfigSpec, ServiceSpec
@@ -205,7 +204,7 @@ def credential_volumes(data: DataObjects, module: Module, prefix: str, spec: Con
     stack, files = data.stack, {}
     if (server := postgres.server_of(stack, module)) and server.ca:
         files[postgres.CA_FILE] = server.ca
-    if stack.broker and uses_broker(module) and spec.groups.get("broker", True):
+    if stack.broker and module.name in stack.messaging and spec.groups.get("broker", True):
         files |= stack.broker.files
     folders: dict[str, list[Json]] = {}
     for path in sorted(files):

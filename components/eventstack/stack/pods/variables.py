@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from eventstack.broker.variables import client_settings
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.opaque import Opaque, Value, concat, derive
 from eventstack.model.order import depth_first
@@ -98,29 +97,9 @@ def _collector_part(url: str, insecure: bool, name: str) -> str:
     }[name]
 
 
-def uses_broker(module: Module) -> bool:
-    return uses_topics(module) or module.spec.is_wired
-
-
-def uses_topics(module: Module) -> bool:
-    return module.spec.has_topic or bool(module.spec.consumes and module.spec.consumes.sources)
-
-
 def broker_variables(context: ContainerContext) -> Mapping[str, Variable]:
-    wiring, spec = context.stack.broker, context.module.spec
-    if wiring is None or not uses_broker(context.module):
-        return {}
-    values: dict[str, Value] = {}
-    if uses_topics(context.module):
-        values |= wiring.variables(
-            context.module.name,
-            publishes=spec.has_topic,
-            consumes=spec.consumes.sources if spec.consumes else (),
-            aws_iam=context.stack.spec.aws_service_account is not None,
-        )
-    if context.module.name in context.stack.links:
-        values |= client_settings(wiring.spec, context.stack.links[context.module.name])
-    return {name: verbatim(value) for name, value in values.items()}
+    wiring = context.stack.messaging.get(context.module.name)
+    return {name: verbatim(value) for name, value in wiring.variables.items()} if wiring else {}
 
 
 def client_variables(context: ContainerContext) -> Mapping[str, Variable]:

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from eventstack.broker.stack_plan import Subscription
 from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
@@ -20,8 +19,8 @@ from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack, service_findings
 from eventstack.stack.generated import SALT
 from eventstack.stack.objects import pod_selector, stack_labels, stack_object
-from eventstack.stack.plan.lag import scaled_object
 from eventstack.stack.pods.builder import PodBuilder, PodPart, distinct_sidecars
+from eventstack.stack.pods.lag import scaled_object
 from eventstack.stack.pods.storage import as_stateful_set, check_storage
 from eventstack.stack.spec.pods import WorkloadSettings, inherit
 from eventstack.stack.spec.values import seconds
@@ -116,14 +115,11 @@ def _workload(
 
 def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
     """A client subscribes once, so its pods restart when its consumer is pushed to elsewhere."""
-    wiring, specs = pods.stack.broker, {service.module: pods.modules[service.module].spec for service in services}
-    subjects = (
-        wiring.moved_subject(name, Subscription(spec.consumes.sources, spec.consumes), publishes=spec.has_topic)
-        for name, spec in sorted(specs.items())
-        if wiring and spec.consumes
-    )
-    named = (each.deliver_subject for name in sorted(specs) for _, each in sorted(specs[name].consumers.items()))
-    return " ".join(filter(None, (*subjects, *named)))
+    names = sorted({service.module for service in services} & pods.stack.messaging.keys())
+    subjects = [pods.stack.messaging[name].moved_subject for name in names]
+    for name in names:
+        subjects += (each.deliver_subject for _, each in sorted(pods.modules[name].spec.consumers.items()))
+    return " ".join(filter(None, subjects))
 
 
 def _companions(

@@ -20,7 +20,6 @@ from eventstack.stack.dapr import resources_read_by, secrets_of
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.namespace import NAMESPACE
 from eventstack.stack.pods.data import derived_secret_name
-from eventstack.stack.pods.variables import uses_broker
 from eventstack.stack.pods.workloads import Workload
 from eventstack.stack.rollout.jobs import ModuleSteps
 from eventstack.stack.rollout.resume import plan_cron_resume, plan_resume
@@ -188,7 +187,7 @@ class _Scheduler:
             self.add_object(secret, before)
         for dependency in module.spec.depends_on:
             before += self.installed.get(dependency, ())
-        if uses_broker(module):
+        if module.name in self.stack.messaging:
             before += self.parts.broker_keys
         before = self.add_runs(steps.pre_upgrade, before)
         if steps.migration and steps.migrates_concurrently:

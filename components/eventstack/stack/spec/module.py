@@ -7,8 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
-from eventstack.broker.spec import ConsumerName, Traffic
-from eventstack.broker.stack_spec import ConsumerSettings, or_its_sources
+from eventstack.broker.spec import ConsumerName, ConsumerSettings, MessagingSettings, list_as_sources
 from eventstack.model.kubernetes.names import DnsLabel
 from eventstack.model.merge import Options, merge
 from eventstack.model.opaque import Opaque
@@ -105,8 +104,8 @@ class OutsideConsumption(Consumption):
     group: ConsumerName | None = Field(default=None, description="The queue group. By default the consumer's name.")
 
 
-Consumes = Annotated[Consumption, or_its_sources(Consumption)]
-OutsideConsumes = Annotated[OutsideConsumption, or_its_sources(OutsideConsumption)]
+Consumes = Annotated[Consumption, list_as_sources(Consumption)]
+OutsideConsumes = Annotated[OutsideConsumption, list_as_sources(OutsideConsumption)]
 
 
 class Urls(Spec):
@@ -132,7 +131,7 @@ def _refuse_reference(value: Any) -> Any:
 _READ_BEFORE_VALIDATION = BeforeValidator(_refuse_reference, json_schema_input_type=str | FromEnv)
 
 
-class ModuleSpec(ServiceSpec, Traffic):
+class ModuleSpec(ServiceSpec, MessagingSettings):
     """Without `services` it is itself one HTTP service. With them, its settings are their defaults."""
 
     origin: str | None = Field(default=None, alias="from", description="`<catalog>`, or `<catalog>/<module>`.")

@@ -7,9 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from eventstack.broker.nats.subjects import Filled, ModuleSubject, Name
-from eventstack.broker.spec import ConsumerName, Stores, StreamSpec
-from eventstack.broker.stack_spec import StackBrokerSpec
+from eventstack.broker.nats.subjects import ModuleSubject, Name, NoPlaceholders
+from eventstack.broker.spec import ConsumerName, StackBrokerSpec, StreamsAndBuckets, StreamSpec
 from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
 from eventstack.model.merge import Options
 from eventstack.model.opaque import Opaque, Value
@@ -165,7 +164,7 @@ class Patch(Spec):
     patch: Shape = Field(description="Mappings and lists of named items merge, other lists replace, `null` removes.")
 
 
-class StackSpec(Stores):
+class StackSpec(StreamsAndBuckets):
     namespace: DnsLabel | None = Field(default=None, description="By default the stack's name.")
     renamed_from: Annotated[tuple[DnsLabel, ...], one_or_more(DnsLabel)] = Field(
         default=(), description="Its former name, which its namespace and its data keep. Several go from the first on."
@@ -191,7 +190,9 @@ class StackSpec(Stores):
     dev: bool = Field(default=False, description="Sets `DEV`.")
     postgres: PostgresSpec | None = Field(default=None, description="The server for modules with a `database`.")
     broker: StackBrokerSpec | None = Field(default=None, description="The broker for modules that publish or consume.")
-    streams: dict[Annotated[Name, Filled], StreamSpec] = Field(default={}, description="Its own streams, by name.")
+    streams: dict[Annotated[Name, NoPlaceholders], StreamSpec] = Field(
+        default={}, description="Its own streams, by name."
+    )
     publishes: tuple[ModuleSubject, ...] = Field(default=(), description="Subjects that programs elsewhere publish.")
     consumers: dict[ConsumerName, OutsideConsumes] = Field(
         default={}, description="Consumers for programs that run elsewhere."

@@ -10,9 +10,9 @@ from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in
 from eventstack.broker.nats.kind import asset_key
 from eventstack.broker.nats.losses import consumer_update_losses
 from eventstack.broker.nats.pushes import consumer_clashes
-from eventstack.broker.nats.subjects import overlap, passes
-from eventstack.broker.nats.validation import filters_overlap, pairing_mistakes
-from eventstack.broker.stack_spec import OFF_TOPIC
+from eventstack.broker.nats.subjects import filters_overlap, matches_filters, overlap
+from eventstack.broker.nats.validation import pairing_mistakes
+from eventstack.broker.spec import DELIVER_SUFFIX
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
 from eventstack.clients.nats.live import Live, Mark
@@ -34,7 +34,7 @@ class ConsumerHandler(JetStreamHandler):
     def resembles(self, declared: Config, live: Live) -> bool:
         keys = ["deliver_subject"] if declared["deliver_subject"] else ["deliver_subject", "filter_subjects"]
         # An operator leaves a module on its own topic.
-        as_operator = declared | {"deliver_subject": declared["deliver_subject"].removesuffix(OFF_TOPIC)}
+        as_operator = declared | {"deliver_subject": declared["deliver_subject"].removesuffix(DELIVER_SUFFIX)}
         return any(not CONSUMER.differing(config, live.config, keys) for config in (declared, as_operator))
 
     def fixed_fields(self, change: Change) -> tuple[str, ...]:
@@ -58,7 +58,9 @@ class ConsumerHandler(JetStreamHandler):
         if CONSUMER.effective(live.config, "max_deliver") < 0:
             # It gives up on nothing, but may be the last to cover what another one did.
             others = [each for each in jetstream.consumers(live.stream) if each.consumer != live.consumer]
-            covered = {key for key in counts if any(passes(other.config["filter_subjects"], key) for other in others)}
+            covered = {
+                key for key in counts if any(matches_filters(other.config["filter_subjects"], key) for other in others)
+            }
             counts = {key: count for key, count in counts.items() if key not in covered}
         return replace(live, given_up=max(0, sum(counts.values()) - live.messages))
 

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from eventstack.broker.nats.subjects import covers
-from eventstack.broker.nats.validation import filters_overlap
+from eventstack.broker.nats.subjects import covers, filters_overlap
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import (
