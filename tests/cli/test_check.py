@@ -222,6 +222,22 @@ config:
     assert values["eventstack:replaced"] == {"a": 3}
 
 
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        (SHOP.replace("      modules", "\tmodules"), "4: not valid YAML: the line is indented with a tab"),
+        (f"encryptionsalt:\xa0v1\n{SHOP}", "1: not valid YAML: the line has a no-break space"),
+        (f"{SHOP}      debug:\xa0true\n      host: a\n", "6: not valid YAML: the line has a no-break space"),
+        (f"```yaml\n{SHOP}```\n", "1: not valid YAML: the line is a Markdown code fence"),
+        (f"{SHOP}  - a\n", "6: not valid YAML: did not find expected key"),
+    ],
+)
+def test_a_pasted_file_that_is_not_yaml_is_told_why(eventstack, folder, text, error):
+    (folder / "Pulumi.dev.yaml").write_text(text, encoding="utf-8")
+    code, _, err = eventstack("check", "--config", "Pulumi.dev.yaml")
+    assert (code, err.startswith(f"error: Pulumi.dev.yaml:{error}")) == (1, True), err
+
+
 def test_the_offline_commands_import_neither_pulumi_nor_a_client():
     script = (
         "import sys; from eventstack.cli.main import main\n"

@@ -1,6 +1,8 @@
 """`eventstack repair` through the real CLI, in a real git repository. The tests run in order on one environment."""
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -9,6 +11,7 @@ import yaml
 from eventstack.engine.state import last_deploy, repair_variables
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn
 from tests.broker.support import Nats
+from tests.cli.test_review_comment import DEPLOYMENT, deployment, refresh, said, step
 from tests.cli.test_workflows import script
 from tests.dapr.builders import injected, workload
 from tests.stack.live import replicas, secret_data
@@ -152,3 +155,28 @@ def test_it_checks_the_commit_and_the_state_before_it_runs_any_code(shop):
     latest["pending_operations"] = [{"resource": latest["resources"][-1], "type": "updating"}]
     shop.project.state_file.write_text(json.dumps(state))
     assert "under way, or was killed" in shop.repair(2)
+
+
+@pytest.mark.parametrize(("warning", "code"), [("slow", 0), ("loss allowed: a: deletes 3 messages of stream a", 3)])
+def test_it_applies_no_loss_that_an_earlier_release_reports(eventstack, folder, monkeypatch, warning, code):
+    """Such a program writes no structured diagnostics, and may apply a loss that its config allows."""
+    (folder / "Pulumi.yaml").write_text("name: p\nruntime: python\n")
+    for arguments in (("init",), ("add", "."), ("commit", "--message=First")):
+        subprocess.run(["git", *AUTHOR, *arguments], check=True, capture_output=True)
+    git = {"git.head": subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip(), "git.dirty": "false"}
+    history = [{"kind": "update", "message": "First", "result": "succeeded", "startTime": "", "environment": git}]
+    events = [
+        refresh(DEPLOYMENT, "a", deployment(), deployment(replicas=5)),
+        step("update", DEPLOYMENT, "a", deployment(replicas=5), deployment()),
+        said("warning", f"warning: {warning}\n"),
+    ]
+    (folder / "history").write_text(json.dumps(history))
+    (folder / "export").write_text('{"deployment": {}}')
+    (folder / "events").write_text("\n".join(map(json.dumps, events)))
+    (folder / "pulumi").write_text(
+        f"#!/bin/sh\ncd {folder}\ncase $1 in stack) cat $2;; preview) cat events;; up) touch applied;; esac\n"
+    )
+    (folder / "pulumi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setattr("sys.stderr", sys.__stderr__)  # the `up` writes to its file descriptor
+    assert (eventstack("repair", "--stack=dev").code, (folder / "applied").exists()) == (code, code == 0)

@@ -1,5 +1,6 @@
 """From the engine's events to the comment. The events have the shape that test_review_live.py meets for real."""
 
+import json
 import re
 
 import pytest
@@ -41,6 +42,10 @@ def refresh(*arguments, **more):
 
 def said(severity, message):
     return {"diagnosticEvent": {"severity": severity, "message": message}}
+
+
+def record(subject, **data):
+    return said("warning", f"warning: {json.dumps({'eventstack': subject, 'data': data})}\n")
 
 
 def review(*events, code=0, stderr=""):
@@ -110,7 +115,7 @@ def test_a_replacement_is_one_change_with_the_field_that_forces_it():
 
 def test_a_job_that_has_run_before_is_not_announced():
     def run(version):
-        return {"module": "a", "step": "migrate", "onceFor": version, "job": named("job")}
+        return {"namespace": "shop", "module": "a", "step": "migrate", "onceFor": version, "job": named("job")}
 
     back, on = (
         step("update", f"{OWN}Run", "r", run("v2"), run(to), outputs={"done": ["v1", "v2"]}) for to in ("v1", "v3")
@@ -120,10 +125,41 @@ def test_a_job_that_has_run_before_is_not_announced():
     assert [effect.text for effect in review(on).effects] == ["runs the a migration"]
 
 
+def test_text_that_reads_like_a_loss_or_a_takeover_is_only_a_warning():
+    texts = ["the label says loss allowed: a: deletes it", "takes over ConfigMap shop/a from nobody"]
+    found = review(step("create", CONFIG_MAP, "a", None, named("a")), *(said("warning", text) for text in texts))
+    assert (found.outcome, found.totals["create"], found.preview.warnings) == ("changed", 1, texts)
+
+
+def test_a_loss_keeps_a_name_with_a_colon_and_a_space_in_it():
+    found = review(record("loss", name="a: b", effect="deletes stream a: b", isAllowed=False))
+    assert list(map(str, found.destructive)) == [
+        "deletes stream a: b (refused until `eventstack:allowLoss` names a: b)"
+    ]
+    assert found.preview.warnings == []
+
+
+def test_a_takeover_turns_a_creation_into_an_update_of_the_live_object():
+    report = {"title": "ConfigMap shop/a", "former": "Helm", "effects": [], "fields": [["data.a", "1", "2"]]}
+    found = review(step("create", CONFIG_MAP, "a", None, named("a")), record("takeover", **report))
+    assert (found.totals["update"], found.preview.warnings) == (1, [])
+    assert "@@ take over ConfigMap shop/a @@\n- data.a: 1\n+ data.a: 2" in to_markdown(found)
+
+
+def test_a_warning_is_left_out_only_if_an_effect_says_the_same():
+    texts = ("restarts a: image v1 → v2", "the database is ahead")
+    found = review(
+        step("update", DEPLOYMENT, "a", deployment(), deployment(image="a:v2")),
+        *(record("effect", text=text, message=f"shop: {text}") for text in texts),
+    )
+    assert found.preview.warnings == ["shop: the database is ahead"]
+
+
 def test_a_refused_loss_is_a_failure_that_says_what_would_go():
     refusal = "loss refused: acme: deletes stream acme, 1,204 messages\nTo allow it, set it"
     found = review(
         step("create", CONFIG_MAP, "a", None, named("a")),
+        record("loss", name="acme", effect="deletes stream acme, 1,204 messages", isAllowed=False),
         said("error", f"{OWN}Guard resource 'eventstack' has a problem: {refusal}"),
         said("error", "Resource monitor has terminated, shutting down\n"),
         code=1,
@@ -165,7 +201,10 @@ def many(deleted, created, losses=1):
     return [
         *(step("delete", CONFIG_MAP, f"old-{n}", named(f"old-{n}"), None) for n in range(deleted)),
         *(step("create", CONFIG_MAP, f"n{n}", None, named(f"n{n}", data={"a": "é" * 500})) for n in range(created)),
-        *(said("warning", f"loss allowed: s{n}: deletes stream s{n}, 1,204 messages") for n in range(losses)),
+        *(
+            record("loss", name=f"s{n}", effect=f"deletes stream s{n}, 1,204 messages", isAllowed=True)
+            for n in range(losses)
+        ),
         step("update", DEPLOYMENT, "a", deployment(), deployment(image="a:v2")),
     ]
 

@@ -25,7 +25,7 @@ def test_the_shop_delivers_events_repairs_drift_and_leaves_nothing(project, clus
     dev = yaml.safe_load((REPOSITORY / "Pulumi.dev.yaml").read_text())["config"]
     assert dev["kubernetes:context"] == cluster.context
     url = start_nats().url
-    shop = project(dev, env={"NATS_URL": url, "EMQX_API_URL": emqx_url, "EMQX_API_SECRET": "sandbox"})
+    shop = project(dev, cold=True, env={"NATS_URL": url, "EMQX_API_URL": emqx_url, "EMQX_API_SECRET": "sandbox"})
     shop.set_secret("db-password", "secret")
     promised = shop.preview()
     assert set(shop.up().changes) == set(promised.changes)

@@ -3,7 +3,6 @@ import json
 import pytest
 import yaml
 
-from eventstack.guard import consent
 from tests.broker.conftest import _own_provider_process, driver, name, old_nats_url, server, url  # noqa: F401
 from tests.cli.conftest import eventstack, folder  # noqa: F401
 from tests.emqx.conftest import emqx  # noqa: F401
@@ -22,7 +21,6 @@ class Configured:
         (self._directory / "Pulumi.test.yaml").write_text(yaml.safe_dump({"config": config}))
 
     def __call__(self, *arguments):
-        consent.current = consent.Consent()
         return self._run(*arguments)
 
     def status(self, *arguments):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, read_reference
 from eventstack.model.opaque import Opaque, evaluate
+from eventstack.model.owner import Owner, with_title
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT, OWNER, Plan
 from eventstack.model.problems import EventstackError, Findings
 from eventstack.model.sensitive import FromConfig, Reference, with_plain_references
@@ -20,11 +21,11 @@ class Observer(Protocol):
     def findings(self) -> Findings: ...
 
     @property
-    def environment(self) -> str:
+    def environment(self) -> Owner:
         """Streams carry this owner mark. It names the Pulumi organization, project and stack."""
 
     @property
-    def owner(self) -> str:
+    def owner(self) -> Owner:
         """Kubernetes objects carry this owner mark. It names the environment and the component."""
 
     @property
@@ -47,7 +48,7 @@ class LiveComponent:
     """Gives a command, which runs outside Pulumi, a component's plan and access to what it deployed."""
 
     plan: Plan
-    environment: str
+    environment: Owner
     cluster_settings: Callable[[], Mapping[str, Any]]
     config_secret: Callable[[FromConfig], str] | None = None
     """A plan from the state needs none, because it has every value in it."""
@@ -64,8 +65,8 @@ class LiveComponent:
         return f"{self.plan.component_kind}/{self.plan.name}"
 
     @property
-    def owner(self) -> str:
-        return f"{self.environment}/{self.title}"
+    def owner(self) -> Owner:
+        return with_title(self.environment, self.title)
 
     @property
     def cluster(self) -> Cluster:

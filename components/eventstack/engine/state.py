@@ -13,8 +13,9 @@ from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.observer import LiveComponent
 from eventstack.guard.checks import REPAIR_VARIABLE
 from eventstack.kinds import kind_of
+from eventstack.model.kind import OWN_TYPE
 from eventstack.model.opaque import substitute
-from eventstack.model.owner import environment_mark
+from eventstack.model.owner import Owner, Renames, environment_mark
 from eventstack.model.plan import Inputs, Plan, Planned
 from eventstack.model.problems import EventstackError
 
@@ -30,8 +31,11 @@ _PAGE_SIZE = 20
 def recorded_components(resources: Sequence[Inputs], organization: str | None) -> Iterator[LiveComponent]:
     """`resources` are those of `pulumi stack export --show-secrets`."""
     current = {each["urn"]: each for each in revealed(resources) if not each.get("delete")}
-    children = defaultdict(list)
+    children, renames = defaultdict(list), Renames()
     for resource in current.values():
+        if resource["type"] == f"{OWN_TYPE}Inventory":
+            # A rename whose `up` failed has left some of the former marks in place.
+            renames.recall(resource.get("inputs", {}).get("renames", {}))
         if resource["custom"]:
             children[resource.get("parent")].append(resource)
     for urn, resource in current.items():
@@ -40,7 +44,7 @@ def recorded_components(resources: Sequence[Inputs], organization: str | None) -
             entries = [entry_of(name, each) for each in children[urn]]
             plan = Plan(resource["type"].removeprefix(_COMPONENT_TYPE), name, entries, resource.get("outputs", {}))
             settings = _cluster_settings(children[urn], current)
-            yield LiveComponent(plan, environment_mark(organization, project, stack), settings.copy)
+            yield LiveComponent(plan, Owner(environment_mark(organization, project, stack), renames), settings.copy)
 
 
 def entry_of(component: str, resource: Inputs) -> Planned:

@@ -19,6 +19,12 @@ MAX_VALUES = 1_000_000
 _TAG = "tag:yaml.org,2002:"
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_PASTED_MISTAKES = (
+    (re.compile(rb" *\t\s*[^\s#]"), "the line is indented with a tab. Indent it with spaces."),
+    (re.compile(rb"( *-?|[^#'\"]*:)\xc2\xa0"), "the line has a no-break space. Replace it with an ordinary one."),
+    (re.compile(rb"```"), "the line is a Markdown code fence. Delete it."),
+)
+"""An editor hides these, or a paste brings them along, and the parser's own message does not name them."""
 
 
 class _TextLoader(yaml.CSafeLoader):
@@ -52,11 +58,11 @@ class Document:
     data: Any
     node: yaml.Node
     is_first: bool = True
-    """False after an empty document too."""
+    """This is false after an empty document too."""
     _children: dict[yaml.Node, dict[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def line_of(self, path: ConfigPath = ()) -> int:
-        """The line of the longest part of `path` that the document has."""
+        """Returns the line of the longest part of `path` that the document has."""
         node, line = self.node, self.node.start_mark.line
         for part in map(str, path):
             if node not in self._children:
@@ -75,12 +81,12 @@ def _children_of(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
 
 
 def read_documents(path: str | Path, *, as_written: bool = False) -> list[Document]:
-    """The file's documents, without the empty ones. With `as_written`, numbers and booleans stay text."""
+    """Returns the file's documents, except empty ones. With `as_written`, numbers and booleans stay text."""
     return load_documents(io.BytesIO(read_content(path)), str(path), as_written=as_written)
 
 
 def read_content(path: str | Path) -> bytes:
-    """No more of it than shows that it is over the limit."""
+    """Reads only one byte past the limit, which is enough to refuse the file."""
     try:
         with Path(path).open("rb") as file:
             return file.read(MAX_BYTES + 1)
@@ -106,16 +112,27 @@ def load_documents(
                 documents.append(Document(source, data, node, is_first))
             is_first = False
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise EventstackError(f"{source}:{line}: not valid YAML: {error.problem}. Correct that line.") from None
+        line, explanation = _explain(error, content)
+        raise EventstackError(f"{source}:{line}: not valid YAML: {explanation}") from None
     except (yaml.YAMLError, ValueError) as error:
         reason = getattr(error, "reason", "a value does not fit its tag")
         raise EventstackError(f"{source}: not readable as YAML: {reason}. Save it as YAML in UTF-8.") from None
     return documents
 
 
+def _explain(error: yaml.MarkedYAMLError, content: bytes) -> tuple[int, str]:
+    """Returns the line and the explanation. The parser may stumble only on the line after the mistake."""
+    reported = error.problem_mark.line if error.problem_mark else 0
+    lines = content.splitlines()
+    for index in (reported, error.context_mark.line if error.context_mark else reported, reported - 1):
+        for pattern, explanation in _PASTED_MISTAKES:
+            if 0 <= index < len(lines) and pattern.match(lines[index]):
+                return index + 1, explanation
+    return reported + 1, f"{error.problem}. Correct that line."
+
+
 def _join_surrogates(escape: re.Match[bytes]) -> bytes:
-    """The one thing in JSON that libyaml does not read: an emoji, say, written as two escapes."""
+    """JSON may write a character such as an emoji as two escapes, which libyaml cannot read."""
     return rb"\U%08x" % ord(json.loads(b'"%s"' % escape[1])) if escape[1] else escape[0]
 
 

@@ -15,7 +15,7 @@ from eventstack.emqx.spec import EmqxSpec
 from eventstack.model.documents import Document
 from eventstack.model.merge import merge
 from eventstack.model.problems import ConfigPath, Findings, did_you_mean
-from eventstack.model.spec import config_keys, type_at
+from eventstack.model.spec import fields_by_key, type_at
 from eventstack.program.config import PREFIX, RESOURCE_SECTIONS, SECTION_KEYS, Environment, Sections, is_unconfigured
 from eventstack.program.project import ConfigFiles, Project, key_text
 from eventstack.stack.spec.stack import StackSpec
@@ -253,10 +253,9 @@ def _may_be_set(variable: str, levels: list[Any]) -> bool:
 def _is_collection(kind: Any, path: _Keys) -> bool:
     for key in path[:-1]:
         kind = type_at(kind, key)
-    keys = config_keys(kind)
-    fields = (field for name, field in kind.model_fields.items() if keys[name] == keys.get(path[-1])) if keys else ()
+    field = fields_by_key(kind).get(path[-1])
     # Without `services` a module is one service, and with an empty mapping it is none.
-    return path[-1] != "services" and any(get_origin(field.annotation) in (dict, tuple) for field in fields)
+    return path[-1] != "services" and field is not None and get_origin(field.annotation) in (dict, tuple)
 
 
 def check_size(files: ConfigFiles, findings: Findings) -> None:

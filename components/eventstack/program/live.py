@@ -1,46 +1,58 @@
-"""Opens the environment that a command's options name: from its config, or else from Pulumi's state."""
+"""Opens a running environment for a command: from its config, or else from Pulumi's state."""
 
 import json
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from eventstack.api.catalogs import built_in_catalogs
-from eventstack.broker.connection import ConnectionSpec, server_settings
-from eventstack.broker.plan import ObservedBroker, plan_broker
-from eventstack.clients.nats.access import jetstream_for
-from eventstack.clients.nats.mode import existing_mode
+from eventstack.broker.observe import observe_and_plan_broker
 from eventstack.clients.pulumi_cli import decrypted_json
-from eventstack.dapr.observe import list_workloads, namespaces_of
-from eventstack.dapr.plan import declared_workloads, plan_dapr
+from eventstack.dapr.observe import observe_and_plan_dapr
+from eventstack.dapr.plan import declared_workloads
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.engine.observer import LiveComponent
 from eventstack.engine.state import CLUSTER_KEYS, recorded_components
-from eventstack.model.broker_url import parse_url
+from eventstack.engine.status import RequestCache
 from eventstack.model.documents import read_documents
-from eventstack.model.owner import environment_mark
-from eventstack.model.plan import Plan
-from eventstack.model.problems import EventstackError, Findings, InvalidError, choose_from
+from eventstack.model.owner import (
+    Owner,
+    Renames,
+    environment_mark,
+    former_environment,
+    with_title,
+    without_organization,
+)
+from eventstack.model.problems import EventstackError, Findings, choose_from
 from eventstack.model.sensitive import FromConfig
 from eventstack.program.config import PREFIX, is_unconfigured
 from eventstack.program.offline import CheckResult, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
-from eventstack.program.project import Project, Target, find_project, find_target, only_mapping, read_config
-from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
+from eventstack.program.project import (
+    ConfigFiles,
+    Project,
+    Target,
+    find_project,
+    find_target,
+    only_mapping,
+    read_config,
+)
+from eventstack.stack.definition import Catalog
+from eventstack.stack.observe import observe_and_plan_stack
+from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.spec.stack import VERSION_PLACEHOLDERS
-from eventstack.stack.topics import topics_of
 
 
 @dataclass(frozen=True)
 class LiveEnvironment:
     name: str
     components: Sequence[LiveComponent]
-    """As planned offline, or as the state has them. Making these asks neither the cluster nor a broker."""
+    """These have their offline plans, or the state's. Neither the cluster nor a broker has been asked yet."""
     observed: Callable[[LiveComponent], LiveComponent] = lambda component: component
-    """The component as `up` would plan it, after asking its broker, EMQX or cluster. Raises if that fails."""
+    """This observes and plans a component as `up` would. It raises if a server cannot be asked."""
     is_from_state: bool = False
     assumed_values: Sequence[str] = ()
     """The plans have these in place of a version or digest whose variable is not set."""
@@ -48,7 +60,7 @@ class LiveEnvironment:
     """A suggested `pulumi` or `eventstack` command needs these options to mean the same environment."""
 
     def narrowed_to(self, names: Sequence[str]) -> "LiveEnvironment":
-        """The components with these names, or with none given all."""
+        """Keeps the components with these names, or all of them if no name is given."""
         known = {component.plan.name for component in self.components}
         if wrong := [name for name in names if name not in known]:
             raise EventstackError(f"{self.name} has no stack or broker `{wrong[0]}`. {choose_from(wrong[0], known)}")
@@ -70,28 +82,23 @@ def open_environment(
     return replace(environment, command_options={"pulumi": pulumi_options, "eventstack": own_options})
 
 
-def _open(stack: str | None, config: str | None, catalogs: Sequence[str], deployed: bool) -> LiveEnvironment:
-    project, name = None if config else find_project(Path.cwd()), stack and stack.rpartition("/")[2]
-    files = project.config_files() if project else {}
-    if project and ((deployed or name not in files) if name else not files):
-        return _from_state(project, stack)
-    target = find_target(stack, config)
-    config_files = read_config(target.project, only_mapping(read_documents(target.file)), str(target.file), Findings())
-    if deployed or config_files.imports_environments or is_unconfigured(config_files.values):
-        return _from_state(target.project, stack or target.environment)
-    checked = check_target(target, catalogs)
-    if checked.errors:
-        raise EventstackError("\n".join(["the config has mistakes:", *map(str, checked.errors)]))
-    os.chdir(target.project.program_folder)
-    others = {
-        key.replace(":config:", ":", 1): value for key, value in config_files.other_keys.items()
-    }  # the older spelling
-    return _Configured(target, stack or target.environment, checked, others, catalogs).opened()
-
-
 def organization_of(stack: str | None) -> str | None:
     """Without one, the mark of any organization counts as ours."""
     return stack.partition("/")[0] if stack and "/" in stack else None
+
+
+def _open(stack: str | None, config: str | None, catalogs: Sequence[str], deployed: bool) -> LiveEnvironment:
+    if not config and (project := find_project(Path.cwd())):
+        names = project.config_files()
+        has_file = stack.rpartition("/")[2] in names if stack else bool(names)
+        if not has_file or (deployed and stack):
+            return _from_state(project, stack)
+    target = find_target(stack, config)
+    stack = stack or target.environment
+    files = read_config(target.project, only_mapping(read_documents(target.file)), str(target.file), Findings())
+    if deployed or files.imports_environments or is_unconfigured(files.values):
+        return _from_state(target.project, stack)
+    return _from_config(target, stack, files, catalogs)
 
 
 def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
@@ -103,100 +110,82 @@ def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
     return LiveEnvironment(components[0].environment.rpartition("/")[2], components, is_from_state=True)
 
 
-class _Configured:
-    def __init__(
-        self, target: Target, stack: str, checked: CheckResult, others: dict[str, Any], catalogs: Sequence[str]
-    ):
-        self._target, self._stack, self._checked, self._others = target, stack, checked, others
-        self._catalogs = catalogs
-        self._decrypted: dict[str, Any] | EventstackError | None = None
-        self._decrypting = threading.Lock()
+def _from_config(target: Target, stack: str, files: ConfigFiles, catalog_names: Sequence[str]) -> LiveEnvironment:
+    checked = check_target(target, catalog_names)
+    if checked.errors:
+        raise EventstackError("\n".join(["the config has mistakes:", *map(str, checked.errors)]))
+    os.chdir(target.project.program_folder)
+    values = _ConfigValues(target, stack, files)
+    mark = _owner(target, organization_of(stack), checked)
+    components = [LiveComponent(plan, mark, values.cluster_settings, values.secret) for plan in checked.plan.components]
+    catalogs = [*built_in_catalogs(), *load_catalogs(Path.cwd(), catalog_names)]
+    observed = partial(_observe_and_plan, checked, catalogs)
+    return LiveEnvironment(target.environment, components, observed, assumed_values=[*VERSION_PLACEHOLDERS.values()])
 
-    def opened(self) -> LiveEnvironment:
-        mark = environment_mark(organization_of(self._stack), self._target.project.name, self._target.environment)
-        components = [
-            LiveComponent(plan, mark, self._cluster_settings, self._secret) for plan in self._checked.plan.components
-        ]
-        return LiveEnvironment(
-            self._target.environment, components, self._observed, assumed_values=[*VERSION_PLACEHOLDERS.values()]
-        )
 
-    def _value(self, key: str) -> Any:
-        """Pulumi is started only for an encrypted value that is needed, and once."""
-        with self._decrypting:
-            if self._decrypted is None:
-                arguments = ("config", "--json", f"--config-file={self._target.file}")
-                try:
-                    self._decrypted = decrypted_json(self._target.project.folder, self._stack, "decrypt", *arguments)
-                except EventstackError as error:
-                    self._decrypted = error
-        if isinstance(self._decrypted, EventstackError):
-            raise self._decrypted
-        return self._decrypted[key].get("objectValue") or self._decrypted[key]["value"]
+def _owner(target: Target, organization: str | None, checked: CheckResult) -> Owner:
+    """Returns the environment's mark. As in the program, the marks under each `renamedFrom` count as ours too."""
+    mark, renames = environment_mark(organization, target.project.name, target.environment), Renames()
+    key = without_organization(mark)
+    renames.declare(
+        {key: [former_environment(each, organization) for each in checked.environment.sections.renamed_from]}
+    )
+    for plan in checked.plan.components:
+        former_titles = [f"{plan.component_kind}/{name}" for name in plan.former_names]
+        renames.declare({with_title(key, f"{plan.component_kind}/{plan.name}"): former_titles})
+    return Owner(mark, renames)
 
-    def _secret(self, reference: FromConfig) -> str:
-        written = self._checked.environment.sections.secrets[reference.config]
-        return written if isinstance(written, str) else str(self._value(f"{PREFIX}secrets")[reference.config])
 
-    def _cluster_settings(self) -> dict[str, str]:
+def _observe_and_plan(checked: CheckResult, catalogs: Sequence[Catalog], component: LiveComponent) -> LiveComponent:
+    environment, plan = checked.environment, component.plan
+    observer = replace(component, findings=Findings())
+    if isinstance(plan, StackPlan):
+        plan = observe_and_plan_stack(observer, plan.name, plan.stack.spec, catalogs, offline_plan=plan)
+    elif plan.component_kind == "BrokerComponent":
+        broker = next(entry.spec for entry in environment.brokers if entry.name == plan.name)
+        plan = observe_and_plan_broker(observer, plan.name, broker, plan)
+    elif plan.component_kind == "EmqxListener":
+        # In the program a resource asks EMQX, because only its provider sees the last known listeners.
+        from eventstack.emqx.observe import current_listeners  # httpx is slow to import
+
+        emqx = next(entry.spec for entry in environment.emqx if entry.name == plan.name)
+        _, selection = current_listeners(observer.resolve(plan.of("Listeners")[0].inputs))
+        plan = plan_emqx(plan.name, emqx, EmqxObserved(selection.exposed), observer.findings)
+    elif dapr := environment.dapr:
+        observer = replace(observer, findings=Findings(dapr.path))
+        declared = declared_workloads(dapr.spec, (), observer.findings)
+        stack_workloads = deployments_of(checked.plan.stacks.values())
+        plan = observe_and_plan_dapr(observer, dapr.name, dapr.spec, declared, stack_workloads)
+    observer.findings.raise_errors()
+    return replace(component, plan=plan)
+
+
+class _ConfigValues:
+    """Reads the config's secrets and cluster settings. It starts Pulumi only for an encrypted one, and only once."""
+
+    def __init__(self, target: Target, stack: str, files: ConfigFiles) -> None:
+        self._target, self._stack, self._files = target, stack, files
+        self._cache = RequestCache()
+
+    def secret(self, reference: FromConfig) -> str:
+        key = f"{PREFIX}secrets"
+        written = self._files.values[key][reference.config]
+        return written if isinstance(written, str) else str(self._decrypted(key)[reference.config])
+
+    def cluster_settings(self) -> dict[str, str]:
+        # Pulumi still accepts the older spelling `kubernetes:config:context`.
+        written = {key.replace(":config:", ":", 1): value for key, value in self._files.other_keys.items()}
         settings = {}
         for key in CLUSTER_KEYS:
-            value = self._others.get(f"kubernetes:{key}")
-            if isinstance(value, dict):  # encrypted, or declared in Pulumi.yaml
-                value = value.get("value") or value.get("default") or self._value(f"kubernetes:{key}")
+            value = written.get(f"kubernetes:{key}")
+            if isinstance(value, dict):  # it is encrypted, or declared in Pulumi.yaml
+                value = value.get("value") or value.get("default") or self._decrypted(f"kubernetes:{key}")
             if value:
                 settings[key] = json.dumps(value) if isinstance(value, dict) else str(value)
         return settings
 
-    def _observed(self, component: LiveComponent) -> LiveComponent:
-        plan, findings = component.plan, Findings()
-        if isinstance(plan, StackPlan) and (wiring := plan.stack.broker):
-            spec, relatives = plan.stack.spec, plan.stack.lineage.relatives
-            seen = _ask_broker(component, wiring.spec, topics_of(plan.name, spec, relatives))
-            if not seen.confirms(wiring.spec.url, wiring.mode):
-                catalogs = [*built_in_catalogs(), *load_catalogs(Path.cwd(), self._catalogs)]
-                plan = plan_stack(plan.name, spec, ObservedStack(seen), findings, catalogs, plan.others, relatives)
-        elif plan.component_kind == "BrokerComponent":
-            plan = self._observed_broker(component, findings)
-        elif plan.component_kind == "EmqxListener":
-            plan = self._observed_emqx(component, findings)
-        elif plan.component_kind == "DaprService":
-            plan = self._observed_dapr(component, findings)
-        findings.raise_errors()
-        return replace(component, plan=plan)
-
-    def _observed_broker(self, component: LiveComponent, findings: Findings) -> Plan:
-        plan = component.plan
-        spec = next(entry.spec for entry in self._checked.environment.brokers if entry.name == plan.name)
-        seen = _ask_broker(component, spec, (spec.stack.name, spec.stack.publishers) if spec.stack else None)
-        return plan if seen.confirms(spec.url, plan.outputs["mode"]) else plan_broker(plan.name, spec, seen, findings)
-
-    def _observed_emqx(self, component: LiveComponent, findings: Findings) -> Plan:
-        from eventstack.emqx.observe import current_listeners  # httpx is slow to import
-
-        plan = component.plan
-        spec = next(entry.spec for entry in self._checked.environment.emqx if entry.name == plan.name)
-        _, selection = current_listeners(component.resolve(plan.of("Listeners")[0].inputs))
-        return plan_emqx(plan.name, spec, EmqxObserved(selection.exposed), findings)
-
-    def _observed_dapr(self, component: LiveComponent, findings: Findings) -> Plan:
-        entry = self._checked.environment.dapr
-        assert entry is not None
-        findings = findings.at(*entry.path)
-        declared = declared_workloads(entry.spec, (), findings)
-        seen = list_workloads(component.cluster, namespaces_of(entry.spec, declared, findings), declared, findings)
-        of_stacks = deployments_of(self._checked.plan.stacks.values())
-        return plan_dapr(entry.name, entry.spec, seen, findings, declared=declared, stack_workloads=of_stacks)
-
-
-def _ask_broker(
-    component: LiveComponent, spec: ConnectionSpec, topics: tuple[str, Sequence[str]] | None
-) -> ObservedBroker:
-    try:
-        url = parse_url(component.resolve(spec.url)).without_credentials()
-    except InvalidError as error:
-        raise EventstackError(f"the broker's `url`: {error}") from None
-    if topics is None or url.scheme == "kafka":
-        return ObservedBroker(url, reached=True)
-    jetstream = jetstream_for(component.resolve(server_settings(spec)))
-    return ObservedBroker(url, existing_mode(jetstream, *topics, component.environment), reached=True)
+    def _decrypted(self, key: str) -> Any:
+        arguments = ("config", "--json", f"--config-file={self._target.file}")
+        decrypt = partial(decrypted_json, self._target.project.folder, self._stack, "decrypt", *arguments)
+        entry = self._cache.once("config", decrypt)[key]
+        return entry.get("objectValue") or entry["value"]

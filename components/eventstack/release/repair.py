@@ -4,6 +4,7 @@ It finds the last deploy, previews that commit, and applies it only if every ste
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from eventstack.review.explain import EXIT_CODES, Outcome, Review, review_of
 from eventstack.review.git import REQUIREMENTS, check_out, git
 from eventstack.review.preview import run_preview
 
+_LOSS_LINE = re.compile(r"\bloss (allowed|refused): ")
 _ANY = ((),)
 _LIVE_FIELDS: dict[tuple[str, str], tuple[tuple[str, ...], ...]] = {
     ("DaprService", "Adoption"): _ANY,
@@ -87,7 +89,7 @@ def _why_not_repairable(folder: Path, stack: str, deploy: Deploy | None) -> str 
 
 
 def _refuse_unless_only_drift(review: Review, without_refresh: Callable[[], Review]) -> RepairResult | None:
-    if review.destructive:
+    if review.destructive or _has_loss_line(review):
         return _refusal("destructive", "a destructive step needs a person. Review it, and run `pulumi up`.", review)
     if review.outcome == "failed":
         return _refusal("failed", "the preview failed.", review)
@@ -99,6 +101,11 @@ def _refuse_unless_only_drift(review: Review, without_refresh: Callable[[], Revi
             review,
         )
     return None
+
+
+def _has_loss_line(review: Review) -> bool:
+    """The deployed commit may run an earlier release, which reports a loss only by the documented line."""
+    return any(map(_LOSS_LINE.search, (*review.preview.warnings, *review.preview.errors)))
 
 
 def _refusal(outcome: Outcome, reason: str, review: Review | None = None) -> RepairResult:

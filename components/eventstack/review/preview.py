@@ -15,11 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eventstack.guard.consent import reported_losses
 from eventstack.kinds import kind_of
-from eventstack.model.adoption import TakeoverReport, reports_in
+from eventstack.model.adoption import TakeoverReport
 from eventstack.model.changes import Action, Change, Preview
+from eventstack.model.diagnostics import STRUCTURED_VARIABLE, read_record
 from eventstack.model.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
+from eventstack.model.loss import Loss
 from eventstack.model.plan import Inputs
 from eventstack.model.printing import hide_secrets
 from eventstack.model.problems import EventstackError
@@ -58,7 +59,12 @@ def run_preview(
     command = [program, "preview", f"--stack={stack}", "--json", "--non-interactive", "--color=never"]
     command.append("--refresh" if refresh else "--refresh=false")
     # Only the stream of events has what the refresh found; the plain JSON form leaves it out.
-    variables = {**os.environ, **(variables or {}), "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
+    variables = {
+        **os.environ,
+        **(variables or {}),
+        "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true",
+        STRUCTURED_VARIABLE: "1",
+    }
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         ended = subprocess.run(
             [*command, *([f"--config-file={config}"] if config else [])],
@@ -103,22 +109,32 @@ def read_events(events: Iterable[Event], exit_code: int = 0, stderr: str = "") -
         if _is_reviewed(step)
     ]
     printed = "".join(messages.get("info#err", ()))
-    warnings = [*messages.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
-    reports = reports_in(_without_prefixes(warnings))
-    return Preview(
-        [
-            _taken_over(each, reports[each.title]) if each.wanted and each.title in reports else each
-            for each in resources
-        ],
-        reported_losses("\n".join((*warnings, *messages.get("error", ())))),
-        [text for text in _without_prefixes(warnings) if not (reported_losses(text) or TakeoverReport.parse(text))],
-        _errors(messages.get("error", []), printed + stderr, exit_code),
-    )
+    logged = [*messages.get("warning", ()), *re.findall(r"^warning: .*", printed, re.MULTILINE)]
+    return _with_warnings(resources, logged, _errors(messages.get("error", []), printed + stderr, exit_code))
+
+
+def _with_warnings(resources: list[Change], logged: Iterable[str], errors: list[str]) -> Preview:
+    """Sorts the run's warnings into Eventstack's structured records and ordinary text."""
+    losses: dict[Loss, bool] = {}
+    takeovers: dict[str, TakeoverReport] = {}
+    warnings: list[str] = []
+    for text in _without_prefixes(logged):
+        match read_record(text):
+            case ("loss", data):
+                losses[Loss(data["name"], data["effect"])] = data["isAllowed"]
+            case ("takeover", data):
+                takeovers[data["title"]] = TakeoverReport.from_data(data)
+            case ("effect", data):
+                warnings.append(data["message"])
+            case _:
+                warnings.append(text)
+    changes = [_taken_over(each, takeovers[each.title]) if each.title in takeovers else each for each in resources]
+    return Preview(changes, losses, warnings, errors)
 
 
 def _taken_over(change: Change, report: TakeoverReport) -> Change:
     """The engine sees a creation, because its state lacks the object. The run in fact updates the live one."""
-    if change.action == "replace":
+    if change.action == "replace" or not change.wanted:
         return change
     return replace(
         change,
