@@ -15,8 +15,8 @@ class _Parts(NamedTuple):
 
 
 DYNAMIC_KINDS = {
-    "Adopted": _Parts("adoption.closing:KIND", "adoption.closing_handler:AdoptedHandler"),
-    "Adoption": _Parts("adoption.step:KIND", "adoption.step_handler:AdoptionHandler"),
+    "Adopted": _Parts("adoption.adopted:KIND", "adoption.adopted:AdoptedHandler"),
+    "Adoption": _Parts("adoption.take:KIND", "adoption.take:AdoptionHandler"),
     "BrokerMode": _Parts("broker.mode:BROKER_MODE_KIND", "broker.nats.mode.handler:BrokerModeHandler"),
     "Bucket": _Parts(
         "broker.nats.buckets:BUCKET_KIND", "broker.nats.bucket.handler:BucketHandler", "broker.nats.status:read_bucket"
@@ -45,9 +45,7 @@ DYNAMIC_KINDS = {
         "stack.namespace_handler:NamespaceHandler",
         "stack.namespace_handler:namespace_status",
     ),
-    "OperatorPause": _Parts(
-        "formance.takeover.pause.kind:KIND", "formance.takeover.pause.handler:OperatorPauseHandler"
-    ),
+    "OperatorPause": _Parts("formance.pause:KIND", "formance.pause:OperatorPauseHandler"),
     "Pin": _Parts("emqx.kind:PIN", "emqx.kinds.pin.handler:PinHandler"),
     "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishers.handler:PublishersHandler"),
     "Resume": _Parts("stack.rollout.resume:KIND", "stack.rollout.handlers:ResumeHandler"),

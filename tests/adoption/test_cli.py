@@ -2,7 +2,8 @@
 
 import json
 
-from eventstack.adoption.former import Former, record_of
+from eventstack.adoption.owners import record_of
+from eventstack.adoption.owners.helm import HelmRelease
 from eventstack.model.adoption import ADOPTING
 from tests.adoption import former
 from tests.adoption.former import PASSWORD, SELECTOR
@@ -84,7 +85,7 @@ def test_a_release_is_taken_over_in_place_though_the_first_run_is_killed(project
     assert PASSWORD not in json.dumps(ours)
     assert (spec["clusterIP"], spec["ports"][0]["nodePort"]) == (address["clusterIP"], address["ports"][0]["nodePort"])
     assert secret_data(cluster, "orders-keys", name) == {"token": PASSWORD}
-    assert record_of(ours).former == Former("helm", "shop", name)
+    assert record_of(ours).former == HelmRelease("shop", name)
     assert ADOPTING not in ours["metadata"]["annotations"]
 
     stack["modules"]["orders"]["adopt"] = True

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from eventstack.adoption.stacks import requiring_database
+from eventstack.adoption.stack import requiring_database
 from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
 from tests.stack.planning import Planned, module
 

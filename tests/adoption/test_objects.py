@@ -5,47 +5,42 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.adoption import steps as adopting
-from eventstack.adoption.former import former_of
-from eventstack.adoption.step_handler import AdoptionHandler
-from eventstack.api.stack_checks import check_cluster
+from eventstack.adoption.plan import AdoptionContext
+from eventstack.adoption.stack import adopt_stack
+from eventstack.adoption.take import AdoptionHandler, AdoptionProperties
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.engine.component import Component
-from eventstack.model.adoption import TakeoverReport
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from tests.adoption import former
 from tests.adoption.former import PASSWORD, SELECTOR
 from tests.stack.live import secret
 from tests.stack.planning import POSTGRES, check, errors, module
 
-US = "shop/prod/StackComponent/acme"
+US = Owner("shop/prod/StackComponent/acme")
 
 
 @pytest.fixture
-def preview(cluster, namespace, monkeypatch):
+def preview(cluster, namespace):
     """Vets a stack as the program would, without Pulumi's engine."""
 
     def run(modules, user=cluster, **stack):
         settings = {"kubeconfig": str(user.kubeconfig)}
-        said = []
-        monkeypatch.setattr(adopting.pulumi.log, "warn", lambda text, _: said.append(text))
         plan, planning = check({"namespace": namespace, "adopt": True, "modules": modules, **stack})
         assert not planning.errors
-        reveal = SimpleNamespace(reveal=lambda value: value)
-        component = SimpleNamespace(
-            cluster=cluster_from(settings), owner=US, findings=planning, prerequisites_exist=True, sources=reveal
-        )
-        component.vetted = lambda *args, **keys: Component.vetted(component, *args, **keys)
-        steps = {entry.key: entry for entry in check_cluster(component, plan).resources}
+        reports = []
+        context = AdoptionContext(lambda: cluster_from(settings), US, planning, lambda value: value, reports.append)
+        steps = {
+            entry.key: entry for entry in adopt_stack(context, plan, cluster.get("namespace", namespace)).resources
+        }
         return SimpleNamespace(
             steps=steps,
-            reports={report.title.replace(f"{namespace}/", ""): report for report in map(TakeoverReport.parse, said)},
+            reports={report.title.replace(f"{namespace}/", ""): report for report in reports},
             errors="\n".join(map(str, planning.errors)),
             warnings="\n".join(map(str, planning.warnings)),
             take=lambda: AdoptionHandler().create(
-                steps["Adoption adoption"].inputs | {"cluster": settings, "owner": US}
+                AdoptionProperties(steps["Adoption adoption"].inputs, cluster=settings, owner=US)
             ),
         )
 
@@ -91,7 +86,9 @@ def test_a_user_who_may_only_read_gets_the_same_difference(cluster, namespace, p
 
     found = [preview(orders(), user).reports for user in (cluster, cluster.as_service_account("reader", namespace))]
 
-    names = [{title: {field.name for field in each[title].fields if not field.new} for title in each} for each in found]
+    names = [
+        {title: {field.name for field in each[title].fields if field.new is None} for title in each} for each in found
+    ]
     assert names[0] == names[1]
     assert "spec.template.spec.containers[proxy].image" in names[1]["Deployment orders"]
 
@@ -147,8 +144,9 @@ def test_overwriting_a_secret_or_giving_up_an_address_needs_consent(cluster, nam
 
     found = preview(orders(), objects=[secret("keys", same="a", other="b")])
 
+    inputs = AdoptionProperties(found.steps["Adoption adoption"].inputs, component="StackComponent/acme")
     with pytest.raises(EventstackError) as refusal:
-        AdoptionHandler().check({}, found.steps["Adoption adoption"].inputs | {"component": "StackComponent/acme"})
+        AdoptionHandler().check(AdoptionProperties(), inputs)
     assert [line for line in str(refusal.value).splitlines() if line.startswith("loss")] == [
         f"loss refused: {namespace}/keys: overwrites `other` in Secret {namespace}/keys",
         f"loss refused: {namespace}/keys: removes `extra` in Secret {namespace}/keys",
@@ -234,27 +232,3 @@ def test_the_old_pods_stay_reachable_until_ours_are_ready(cluster, namespace, pr
     assert f"Deployment {namespace}/orders" in found.steps[f"NetworkPolicy {namespace}/default-deny-ingress"].after
     order = list(found.steps)
     assert all(order.index(key) < order.index(each.key) for each in found.steps.values() for key in each.after)
-
-
-@pytest.mark.parametrize(
-    ("labels", "annotations", "words", "way_to_stop"),
-    [
-        ({}, {"meta.helm.sh/release-name": "shop"}, "the Helm release shop", None),
-        (
-            {},
-            {"argocd.argoproj.io/tracking-id": "shop:/Service:a/b"},
-            "the Argo CD application shop",
-            "argocd app set shop",
-        ),
-        (
-            {"helm.toolkit.fluxcd.io/name": "shop", "helm.toolkit.fluxcd.io/namespace": "flux"},
-            {"meta.helm.sh/release-name": "shop"},
-            "Flux's HelmRelease flux/shop",
-            "flux suspend helmrelease shop --namespace flux",
-        ),
-    ],
-)
-def test_a_former_owner_is_told_by_its_marks(labels, annotations, words, way_to_stop):
-    found = former_of({"kind": "Service", "metadata": {"labels": labels, "annotations": annotations}})
-    assert str(found) == words
-    assert way_to_stop in found.how_to_stop if way_to_stop else found.how_to_stop is None

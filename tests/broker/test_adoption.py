@@ -4,14 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.adoption.brokers import with_former_owners
-from eventstack.adoption.former import Former
+from eventstack.adoption.plan import AdoptionContext, plan_adoption
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.nats.live import Live
-from eventstack.guard import consent
-from eventstack.model.adoption import reports_in
+from eventstack.model.adoption import OwnerRecord
+from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from tests.broker.support import refusal
 from tests.stack.live import crd
@@ -28,24 +27,25 @@ def theirs(server, name, driver):
 
 
 @pytest.mark.parametrize("url", ["2.15", "2.9"], indirect=True)
-def test_a_preview_tells_the_difference_and_up_records_the_takeover(theirs):
+def test_a_preview_tells_the_difference_and_up_records_the_takeover(theirs, caplog):
     streams = {theirs.name: theirs.config}
     theirs.driver.preview(streams, adopt=True)
-    reports = reports_in(consent.current.said)
-    assert str(reports[f"stream {theirs.name}"]).splitlines() == [
+    stream, consumer = dict.fromkeys(text for text in caplog.messages if text.startswith("takes over"))
+    assert stream.splitlines() == [
         f"takes over stream {theirs.name} from whoever made it",
         f"  * stream {theirs.name} has 100 messages",
         f'  - subjects: ["{theirs.name}.>"]',
         f'  + subjects: ["{theirs.name}.*"]',
     ]
-    assert f"consumer {theirs.name}/mail" in reports
+    assert consumer.startswith(f"takes over consumer {theirs.name}/mail from")
     assert Live.from_info(theirs.nats.info(theirs.name)).owner is None
 
     theirs.driver.up(streams, adopt=True)
+    caplog.clear()
     theirs.driver.up({theirs.name: theirs.config | {"maxMsgs": 1000}})
     live = Live.from_info(theirs.nats.info(theirs.name))
-    assert (live.messages, Former.parse(live.adopted_from)) == (100, Former("other"))
-    assert not reports_in(consent.current.said)
+    assert (live.messages, live.adopted_from) == (100, '{"sort":"other"}')
+    assert "takes over" not in caplog.text
 
 
 def test_it_is_never_replaced_and_not_narrowed_without_consent(theirs):
@@ -66,9 +66,10 @@ def test_nacks_object_is_named_with_how_to_stop_it(cluster, namespace, unique):
     keeper = {"apiVersion": "jetstream.nats.io/v1beta2", "kind": "Stream", "metadata": {"name": "events"}}
     cluster.apply(keeper | {"spec": {"name": stream}}, namespace=namespace)
     spec = BrokerSpec.model_validate({"url": "nats://nats.infra.svc", "adopt": True, "streams": {stream: {}}})
-    component = SimpleNamespace(cluster=cluster_from({"kubeconfig": str(cluster.kubeconfig)}), findings=Findings())
+    api, findings = cluster_from({"kubeconfig": str(cluster.kubeconfig)}), Findings()
+    context = AdoptionContext(lambda: api, Owner("shop/test/BrokerComponent/b"), findings, str, print)
 
-    [entry] = with_former_owners(component, plan_broker("b", spec, None, Findings())).of("Stream")
+    [entry] = plan_adoption(context, plan_broker("b", spec, None, Findings())).of("Stream")
 
-    assert str(Former.parse(entry.inputs["former"])) == f"NACK's Stream {namespace}/events"
-    assert "`spec.preventDelete: true`" in str(component.findings.warnings[0])
+    assert str(OwnerRecord.parse(entry.inputs["former"])) == f"NACK's Stream {namespace}/events"
+    assert "`spec.preventDelete: true`" in str(findings.warnings[0])

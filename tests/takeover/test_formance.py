@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from eventstack.formance.crds import API_VERSION
-from eventstack.formance.takeover.records import POLICIES
+from eventstack.formance.operator import POLICIES
 from eventstack.model.kubernetes.manifests import identify
 from tests.broker.support import Nats
 from tests.formance.test_operator_cases import sourced

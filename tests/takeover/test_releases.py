@@ -6,10 +6,10 @@ import json
 
 import pytest
 
-from eventstack.adoption import ending, undo
+from eventstack.adoption import finish, undo
 from eventstack.adoption.owners import nack
+from eventstack.cli import takeover
 from eventstack.cli.main import main
-from eventstack.cli.takeover.scope import Scope
 from tests.adoption import former
 from tests.broker.support import Nats
 from tests.stack.planning import module
@@ -117,9 +117,9 @@ def test_each_way_can_be_interrupted_and_repeated(project, cluster, namespace, t
     waits = []
     monkeypatch.setattr(nack, "sleep", waits.append)
     # The broker goes first, and one of its NACK objects is also part of the stack's Helm release.
-    found = Scope.components
-    monkeypatch.setattr(Scope, "components", lambda *given: sorted(found(*given), key=lambda each: each.title))
-    with interrupted_at(ending, "_remove", 2):
+    found = takeover.merge_components
+    monkeypatch.setattr(takeover, "merge_components", lambda *given: sorted(found(*given), key=lambda each: each.title))
+    with interrupted_at(finish, "_remove", 2):
         assert run_here(p, "finish", "--yes")[0] == 130
     assert "`finish` has begun" in run_here(p, "undo", name, "--yes")[1]
     code, said = run_here(p, "undo", "events", "--yes")

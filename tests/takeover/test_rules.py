@@ -9,18 +9,18 @@ import pytest
 
 from eventstack.adoption import originals
 from eventstack.adoption import state as state_module
-from eventstack.adoption.ending import Ending
-from eventstack.adoption.former import Former
+from eventstack.adoption.finish import remove_records
 from eventstack.adoption.owners import nack
+from eventstack.adoption.owners.base import Cleanup
 from eventstack.adoption.state import State
-from eventstack.adoption.step import with_adoption
-from eventstack.adoption.undo import _downgrades
+from eventstack.adoption.take import with_adoption_step
 from eventstack.formance.catalog import CATALOG
-from eventstack.formance.takeover import records
-from eventstack.formance.takeover.predecessor import Operator
+from eventstack.formance.operator import POLICIES, FormanceOperator, check_pause_holds, find_records
+from eventstack.kinds import kind_of
 from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER
+from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from eventstack.model.spec import require
 from eventstack.stack.plan.stack import plan_stack
@@ -36,7 +36,7 @@ def stack(crds, api, cluster, shared_data, unique):
     name = cluster.create_namespace(unique("acme"))
     made = RecordedStack(api, shared_data / "formance-operator", name, "nats://nats", only_records=True)
     yield made
-    records.ending(api, name, []).carry_out(api)
+    remove_records(api, Cleanup(find_records(api, name)))
 
 
 def planned(stack, findings, url=SERVER, **modules):
@@ -45,12 +45,12 @@ def planned(stack, findings, url=SERVER, **modules):
     config["postgres"] = {"url": url, "password": {"env": "PASSWORD"}}
     plan = plan_stack(stack.name, require(StackSpec, config, findings), None, findings, [CATALOG])
     first, *rest = plan.resources
-    return with_adoption(replace(plan, resources=[replace(first, taking=AdoptionProgress(Former("other"))), *rest]), [])
+    return with_adoption_step(replace(plan, resources=[replace(first, taking=AdoptionProgress()), *rest]), [])
 
 
 def problems(stack, **modules):
     findings = Findings()
-    Operator().prepare(stack.api, planned(stack, findings, **modules), findings)
+    FormanceOperator().plan_stop(stack.api, planned(stack, findings, **modules), findings)
     return "\n".join(map(str, findings.errors)), "\n".join(map(str, findings.warnings))
 
 
@@ -72,7 +72,7 @@ def test_a_config_that_would_lock_clients_out_or_go_back_a_version_is_told_what_
 
 def test_the_record_of_migrations_counts_only_for_the_same_database(stack):
     def migrated(**config):
-        return Operator().migrated(stack.api, planned(stack, Findings(), **config))
+        return FormanceOperator().migrated_versions(stack.api, planned(stack, Findings(), **config))
 
     assert migrated() == {"auth": "v2.5.0", "ledger": "v2.4.12"}
     assert migrated(ledger={"database": {"name": "other"}}) == {"auth": "v2.5.0", "ledger": ""}
@@ -81,11 +81,11 @@ def test_the_record_of_migrations_counts_only_for_the_same_database(stack):
 
 def test_our_policies_have_other_names_only_while_the_stack_exists(stack):
     def contested(name):
-        plan = Operator().out_of_its_way(stack.api, planned(SimpleNamespace(name=name), Findings()))
+        plan = FormanceOperator().rename_contested_objects(stack.api, planned(SimpleNamespace(name=name), Findings()))
         assert {key for each in plan.resources for key in each.after} <= {each.key for each in plan.resources}
-        return {each.name for each in plan.of("NetworkPolicy")} & set(records.POLICIES)
+        return {each.name for each in plan.of("NetworkPolicy")} & set(POLICIES)
 
-    assert (contested(stack.name), contested("another")) == (set(), set(records.POLICIES))
+    assert (contested(stack.name), contested("another")) == (set(), set(POLICIES))
 
 
 def test_a_pause_that_would_not_hold_is_refused(stack):
@@ -96,7 +96,8 @@ def test_a_pause_that_would_not_hold_is_refused(stack):
     )
     live = stack.now("Stack")
     live["metadata"] |= {"labels": {"formance.com/created-by-agent": "true"}, "deletionTimestamp": "now"}
-    causes = [cause for cause, _ in records.hindrances(stack.api, live)]
+    check_pause_holds(stack.api, live, findings := Findings())
+    causes = [problem.cause for problem in findings.errors]
     stack.api.delete(identify(job))
     assert [word in cause for word, cause in zip(("deleted", "agent", "has not ended"), causes, strict=True)] == [
         True
@@ -104,10 +105,10 @@ def test_a_pause_that_would_not_hold_is_refused(stack):
 
 
 def test_records_go_before_their_owners_and_not_while_the_operator_is_at_work(stack):
-    ending = records.ending(stack.api, stack.name, [])
-    assert "is not paused" in ending.obstacles[0]
-    order = [each["metadata"]["uid"] for each in ending.records]
-    for place, each in enumerate(ending.records):
+    cleanup = FormanceOperator().plan_cleanup(SimpleNamespace(cluster=stack.api, namespace=stack.name))
+    assert "is not paused" in cleanup.obstacles[0]
+    order = [each["metadata"]["uid"] for each in cleanup.records]
+    for place, each in enumerate(cleanup.records):
         assert all(order.index(owner["uid"]) > place for owner in each["metadata"].get("ownerReferences", ()))
     assert len(order) >= len(stack.records) - 1
 
@@ -127,7 +128,7 @@ def test_a_finalizer_that_is_put_back_is_removed_again_and_never_runs(api, uniqu
         return real(method, path, *arguments, **options)
 
     monkeypatch.setattr(api, "request", request)
-    Ending([broker]).carry_out(api)
+    remove_records(api, Cleanup([broker]))
     assert (returns, api.get(identify(broker))) == ([], None)
 
 
@@ -138,14 +139,14 @@ def test_an_object_is_not_handed_to_an_owner_that_is_gone(api, namespace):
     owner = api.create(config_map("owner"))
     live = api.create(owned(config_map("owned"), owner) | {"data": {"key": "theirs"}})
     for _ in range(2):
-        originals.save(api, api.get(identify(live)), "a/b")
+        originals.save_original(api, api.get(identify(live)), Owner("a/b"), '{"sort":"other"}')
         api.patch(
             identify(live),
             {"metadata": {"ownerReferences": None, "annotations": {OWNER: "a/b"}}, "data": {"key": "ours"}},
         )
     api.delete(identify(owner))
-    assert originals.originals_in(api, namespace, "a/c") == []
-    originals.restore(api, *originals.originals_in(api, namespace, "a/b"), "a/b")
+    assert originals.originals_in(api, namespace, Owner("a/c")) == []
+    originals.restore(api, *originals.originals_in(api, namespace, Owner("a/b")), Owner("a/b"))
     live = api.get(identify(live))
     assert (live["data"], live["metadata"].keys() & {"ownerReferences", "annotations"}) == ({"key": "theirs"}, set())
 
@@ -157,12 +158,9 @@ def test_an_object_is_not_handed_to_an_owner_that_is_gone(api, namespace):
 def test_pods_do_not_go_back_to_before_a_migration(version, is_allowed, is_refused):
     live = former.deployment(image=f"mirror.example.com/app:{version}")
     live["metadata"]["labels"] = {MODULE_LABEL: "orders"}
-    runs = {"Run orders/migrate": {"version": version, "allowDowngrade": is_allowed}}
-    state, takeover = (
-        SimpleNamespace(inputs_of=lambda _, key: runs[key]),
-        SimpleNamespace(component=SimpleNamespace(title="")),
-    )
-    assert any(_downgrades(takeover, state, SimpleNamespace(manifest=former.deployment()), live)) == is_refused
+    inputs = {"module": "orders", "step": "migrate", "version": version, "allowDowngrade": is_allowed}
+    reason = kind_of("pulumi-python:dynamic/eventstack:Run").why_not_hand_back(inputs, former.deployment(), live)
+    assert (reason is not None) == is_refused
 
 
 @pytest.mark.parametrize(
@@ -192,5 +190,5 @@ def test_a_list_in_the_state_keeps_its_form_and_stays_secret(monkeypatch, tmp_pa
         state_module, "decrypted_json", lambda *_: {"deployment": {"resources": [inventory("Stream a", "Stream b")]}}
     )
     state = State(tmp_path, None)
-    state.forget("BrokerComponent/b", {"Stream a"})
+    state.remove("BrokerComponent/b", {"Stream a"})
     assert state.resources == [inventory("Stream b")]

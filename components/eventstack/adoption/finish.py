@@ -1,144 +1,137 @@
-"""Keeps what was taken over for good."""
+"""Keeps what was taken over for good, by removing the former owners' records so that none of their clean-up runs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
-from eventstack.adoption.ending import Ending
-from eventstack.adoption.former import Former, former_of, helm_release_of, shields
-from eventstack.adoption.open import Takeover
-from eventstack.adoption.originals import Original, mark_finishing
-from eventstack.adoption.owners import helm, nack
-from eventstack.adoption.proposal import Proposal, by_kind
-from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.adoption.originals import Original
+from eventstack.adoption.owners import former_owner_of, parse_owner
+from eventstack.adoption.owners.base import Cleanup, FormerOwner, Takeover
+from eventstack.adoption.takeover import Proposal
+from eventstack.clients.kubernetes.cluster import Cluster, retry_on_conflict
 from eventstack.clients.kubernetes.deletion import await_deletion
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import ADOPTED_FROM
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, owner_of
-from eventstack.stack.namespace_handler import contents_of
 
 _RUN_UP = "Run `pulumi up` with `adopt: true`."
 
 
 def propose_finish(takeovers: Sequence[Takeover]) -> Proposal:
     proposal = Proposal("the takeover cannot be finished")
-    keepers = [_nack_keepers(each, proposal) for each in takeovers]
-    going = {identify(keeper)[1:] for found in keepers for keeper in found}
-    releases = [release for each in takeovers for release in each.releases]
+    cleanups = [{owner: owner.plan_cleanup(takeover) for owner in takeover.involved} for takeover in takeovers]
+    all_cleanups = [cleanup for by_owner in cleanups for cleanup in by_owner.values()]
+    # One object can be served in several API versions, so the comparison leaves the version out.
+    removed = {identify(record)[1:] for cleanup in all_cleanups for record in cleanup.records}
+    ended = {owner for takeover in takeovers for owner in takeover.involved}
+    proposal.lines += filter(None, (cleanup.warning for cleanup in all_cleanups))
     proposal.steps.append(partial(_rule_out_undo, takeovers))
-    for takeover, own_keepers in zip(takeovers, keepers, strict=True):
-        proposal.lines.append(f"{takeover}:")
-        proposal.obstacles += _still_theirs(takeover)
-        endings = [Ending(own_keepers)] if own_keepers else []
-        endings += (_helm_ending(takeover.component.cluster, release, going) for release in takeover.releases)
-        endings += _operator_endings(takeover)
-        _describe(proposal, endings, nack.seconds_to_wait(own_keepers))
-        proposal.steps.append(partial(_finish, takeover, own_keepers, endings))
-        proposal.afterwards.append(f"The takeover of {takeover.component.plan.title} is finished.")
-        proposal.lines += (f"  {line}" for line in dict.fromkeys(_comebacks(takeover, endings, releases)))
+    for takeover, by_owner in zip(takeovers, cleanups, strict=True):
+        proposal.obstacles += _unfinished_adoptions(takeover)
+        for cleanup in by_owner.values():
+            proposal.obstacles += cleanup.obstacles
+            proposal.obstacles += (text for each, text in cleanup.unadopted.items() if each[1:] not in removed)
+        _describe(proposal, takeover, by_owner.values(), ended)
+        proposal.steps.append(partial(_finish, takeover, by_owner))
+        proposal.closing_lines.append(f"The takeover of {takeover.component.plan.title} is finished.")
     proposal.lines.append("No pod, stream or database changes. After this there is no `undo`.")
-    proposal.afterwards.append("Remove `adopt` from the config, and run `pulumi up`.")
+    proposal.closing_lines.append("Remove `adopt` from the config, and run `pulumi up`.")
     return proposal
 
 
-def _describe(proposal: Proposal, endings: Sequence[Ending], wait: float) -> None:
-    proposal.obstacles += (obstacle for each in endings for obstacle in each.obstacles)
-    records, collected, released = (
-        [identify(live) for each in endings for live in getattr(each, part)]
-        for part in ("records", "collected", "released")
-    )
-    proposal.show("removes, without their finalizers", by_kind(records))
-    proposal.show("Kubernetes then deletes these, which nothing needs", by_kind(collected))
-    proposal.show("leaves these with no owner, as they are not in the config", by_kind(released))
-    if wait:
-        proposal.lines.append(
-            f"  first sets `preventDelete`, and waits up to {nack.NOTICE_SECONDS} s for NACK to see it"
-        )
+def _unfinished_adoptions(takeover: Takeover) -> Iterator[str]:
+    for original in takeover.originals:
+        if (live := takeover.cluster.get(original.identity)) is None:
+            continue
+        if owner_of(live) is None or is_taken_back(live, None, adopts=False):
+            yield f"{original.identity} belongs to {former_owner_of(live)} again. {_RUN_UP} Or run `undo`."
+        elif is_half_taken(live, takeover.component.owner):
+            yield f"the last `pulumi up` of {takeover.component.plan.title} did not get to its end. Run it again."
+    for resource in takeover.marked:
+        if not resource.is_ours:
+            yield f"{resource.title} is not marked as ours. {_RUN_UP}"
+
+
+def _describe(
+    proposal: Proposal, takeover: Takeover, cleanups: Collection[Cleanup], ended: Collection[FormerOwner]
+) -> None:
+    records = [record for cleanup in cleanups for record in cleanup.records]
+    collected = [live for cleanup in cleanups for live in cleanup.collected]
+    orphaned = [live for cleanup in cleanups for live in cleanup.orphaned]
+    proposal.lines.append(f"{takeover}:")
+    proposal.add_objects("removes, without their finalizers", map(identify, records))
+    proposal.add_objects("Kubernetes then deletes these, which nothing needs", map(identify, collected))
+    proposal.add_objects("leaves these with no owner, as they are not in the config", map(identify, orphaned))
+    proposal.lines += (f"  {cleanup.preparation}" for cleanup in cleanups if cleanup.preparation)
     proposal.lines.append("  removes the marks of the takeover, and any saved originals")
+    deployers = (*takeover.former_owners, *map(former_owner_of, records))
+    for name in dict.fromkeys(str(owner) for owner in deployers if owner.redeploys and owner not in ended):
+        proposal.lines.append(
+            f"  warning: {name} brings back whatever is still in its source, so take these objects out of that"
+        )
 
 
 def _rule_out_undo(takeovers: Sequence[Takeover]) -> None:
-    """For all at once: one takeover's records may be part of another's, as NACK's objects are of a Helm release."""
+    """All are marked first, because one takeover's records may be another's objects, as NACK's are in a chart."""
     for takeover in takeovers:
         for original in takeover.originals:
-            mark_finishing(takeover.component.cluster, original)
+            original.mark_finishing(takeover.cluster)
 
 
-def _finish(takeover: Takeover, keepers: Sequence[Manifest], endings: Sequence[Ending]) -> None:
-    component = takeover.component
-    if keepers:
-        nack.protect(component.cluster, keepers)
-    for ending in endings:
-        ending.carry_out(component.cluster)
-        await_deletion(component.cluster, ending.collected)  # the next `up` may want their names
+def _finish(takeover: Takeover, cleanups: Mapping[FormerOwner, Cleanup]) -> None:
+    for owner, cleanup in cleanups.items():
+        if cleanup.records:  # A broker without NACK needs no cluster.
+            owner.before_cleanup(takeover.cluster, cleanup)
+            remove_records(takeover.cluster, cleanup)
     for original in takeover.originals:
-        _unmark(component.cluster, original, component.owner)
-    for each in takeover.on_broker:
-        each.mark(component.environment, is_kept=True)
+        _unmark(takeover.cluster, original, takeover.component.owner)
+    for resource in takeover.marked:
+        resource.handler.keep_adopted(resource.props)
     for original in takeover.originals:
-        component.cluster.delete(identify(original.holder))
+        original.discard(takeover.cluster)
 
 
 def _unmark(cluster: Cluster, original: Original, owner: str) -> None:
-    """Argo CD and Flux have no record that we could remove, so what keeps them from pruning stays."""
     if is_ours(cluster.get(original.identity), owner):
-        own = original.manifest["metadata"].get("annotations") or {}
-        needless = shields(original.former).keys() - own.keys() if original.former.sort == "helm" else ()
+        former = parse_owner(original.owner_record)
+        had_before = original.manifest["metadata"].get("annotations") or {}
+        needless = () if former.keeps_protection else former.protection.keys() - had_before.keys()
         cluster.patch(original.identity, {"metadata": {"annotations": dict.fromkeys((ADOPTED_FROM, *needless))}})
 
 
-def _still_theirs(takeover: Takeover) -> Iterator[str]:
-    component = takeover.component
-    for original in takeover.originals:
-        if (live := component.cluster.get(original.identity)) is None:
-            continue
-        if owner_of(live) is None or is_taken_back(live, None, adopts=False):
-            yield f"{original.identity} belongs to {former_of(live)} again. {_RUN_UP} Or run `undo`."
-        elif is_half_taken(live, component.owner):
-            yield f"the last `pulumi up` of {component.plan.title} did not get to its end. Run it again."
-    for each in takeover.on_broker:
-        if each.live.owner is None:
-            yield f"{each.title} is not marked as ours. {_RUN_UP}"
+def remove_records(cluster: Cluster, cleanup: Cleanup) -> None:
+    uids = {record["metadata"]["uid"] for record in cleanup.records}
+    for live in cleanup.orphaned:
+        retry_on_conflict(partial(_orphan, cluster, live, uids))
+    for record in cleanup.records:
+        retry_on_conflict(partial(_remove, cluster, record))
+    await_deletion(cluster, cleanup.collected)  # The next `up` may want their names.
 
 
-def _nack_keepers(takeover: Takeover, proposal: Proposal) -> list[Manifest]:
-    """A run that could not list them has recorded no former owner, and then the name decides."""
-    formers = {each.entry.name: each.former for each in takeover.on_broker if each.former}
+def _orphan(cluster: Cluster, seen: Manifest, owner_uids: set[str]) -> None:
+    if live := _read_again(cluster, seen):
+        staying = [each for each in live["metadata"].get("ownerReferences") or () if each["uid"] not in owner_uids]
+        metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "ownerReferences": staying or None}
+        cluster.patch(identify(live), {"metadata": metadata})
+
+
+def _remove(cluster: Cluster, seen: Manifest) -> None:
+    """A controller puts its finalizer back at once. The deletion then meets a conflict, and the caller retries."""
+    if (live := _read_again(cluster, seen)) is None:
+        return
+    path, version = str(cluster.path(*identify(live))), live["metadata"]["resourceVersion"]
     try:
-        found = list(nack.nack_objects(takeover.component.cluster)) if formers else []
+        if live["metadata"].get("finalizers"):
+            bare = cluster.request("PATCH", path, body={"metadata": {"resourceVersion": version, "finalizers": None}})
+            version = bare["metadata"]["resourceVersion"]
+        options = {"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}}
+        cluster.request("DELETE", path, body=options)
     except ClusterError as error:
-        if error.status not in (None, 403) or any(each.sort == "nack" for each in formers.values()):
+        if error.status != 404:
             raise
-        proposal.lines.append(f"If NACK keeps these streams, its objects stay, because they cannot be listed: {error}")
-        return []
-    return [
-        keeper
-        for name, keeper in found
-        if name in formers and (formers[name].sort != "nack" or formers[name] == nack.as_former(keeper))
-    ]
 
 
-def _helm_ending(cluster: Cluster, release: Former, going: Collection[tuple[object, ...]]) -> Ending:
-    ending = Ending(helm.records(cluster, release))  # the newest goes last, so a second attempt still has its list
-    for live in helm.live_objects(cluster, release):
-        if helm_release_of(live) == release and identify(live)[1:] not in going:
-            ending.obstacles.append(
-                f"{identify(live)} still belongs to {release}. Add it to the config and run `pulumi up`, delete it, "
-                "or remove its annotation `meta.helm.sh/release-name` to leave it to nobody."
-            )
-    return ending
-
-
-def _operator_endings(takeover: Takeover) -> Iterator[Ending]:
-    for predecessor in takeover.predecessors:
-        cluster, name = takeover.component.cluster, takeover.namespace
-        contents = [*filter(None, [cluster.get(ObjectId("v1", "Namespace", None, name))]), *contents_of(cluster, name)]
-        yield predecessor.ending(cluster, name, contents)
-
-
-def _comebacks(takeover: Takeover, endings: Sequence[Ending], ended: Collection[Former]) -> Iterator[str]:
-    """Whatever deployed a record or an object would deploy it again."""
-    deployers = [*takeover.formers, *(former_of(record) for each in endings for record in each.records)]
-    for each in deployers:
-        if each.sort in ("argocd", "flux") or (each.sort == "helm" and each not in ended):
-            yield f"warning: {each} brings back whatever is still in its source, so take these objects out of that"
+def _read_again(cluster: Cluster, seen: Manifest) -> Manifest | None:
+    """A new object under the same name does not count."""
+    live = cluster.get(identify(seen))
+    return live if live and live["metadata"]["uid"] == seen["metadata"]["uid"] else None

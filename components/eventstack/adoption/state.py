@@ -1,7 +1,7 @@
-"""Takes what is handed back out of Pulumi's state, in one write, and holds it out."""
+"""Takes what `undo` hands back out of Pulumi's state, in one write, and keeps later runs from adopting it again."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,17 @@ from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
 from eventstack.engine.state import entry_of, is_secret, revealed
 from eventstack.model.adoption import HANDED_BACK
 from eventstack.model.kind import OWN_TYPE
-from eventstack.model.plan import Inputs
+from eventstack.model.plan import Inputs, Planned
 
 _COMPONENT = "eventstack:index:"
 _INVENTORY, _GUARD, _KEEPER, _ADOPTION = (OWN_TYPE + name for name in ("Inventory", "Guard", "Keeper", "Adoption"))
 
 
 class State:
-    """Its secrets are in clear, so it stays in memory. Pulumi encrypts them again as it imports."""
+    """The exported state has its secrets in clear, so it stays in memory. Pulumi encrypts them again as it imports.
+
+    A `title` is a component's type and name, such as `StackComponent/shop`.
+    """
 
     def __init__(self, folder: Path, stack: str | None) -> None:
         self._folder, self._stack = folder, stack
@@ -34,63 +37,59 @@ class State:
             run_pulumi(self._folder, self._stack, "write the state", "stack", "import", stdin=text)
             self._saved = text
 
-    def forget(self, title: str, keys: Collection[str]) -> None:
-        """Drops these entries of a component, and every mention by which a run would get at them."""
-        children = self._children(title)
-        name = title.partition("/")[2]
-        urns = {each["urn"] for each in children if entry_of(name, revealed(each)).key in keys}
+    def entries(self, title: str) -> dict[str, Planned]:
+        """Returns a component's resources by their URNs."""
+        kind, _, name = title.partition("/")
+        components = (each["urn"] for each in self.resources if each["type"] == _COMPONENT + kind)
+        parents = {urn for urn in components if urn.split("::", 3)[3] == name}
+        children = (each for each in self.resources if each["custom"] and each.get("parent") in parents)
+        return {child["urn"]: entry_of(name, revealed(child)) for child in children}
+
+    def remove(self, title: str, keys: Collection[str]) -> None:
+        """Drops these entries of a component, and every mention of them by which a run could delete them."""
+        entries = self.entries(title)
+        urns = {urn for urn, entry in entries.items() if entry.key in keys}
         self.resources[:] = [each for each in self.resources if each["urn"] not in urns]
         for resource in self.resources:
-            _drop_edges(resource, urns)
+            by_property = resource.get("propertyDependencies") or {}
+            for dependencies in filter(None, (resource.get("dependencies"), *by_property.values())):
+                dependencies[:] = [urn for urn in dependencies if urn not in urns]
             paths: list[tuple[str, ...]] = []
             if resource["type"] in (_INVENTORY, _GUARD):
                 paths = [("components", title, "items")]
-            elif resource["type"] == _KEEPER and resource in children:
+            elif resource["type"] == _KEEPER and resource["urn"] in entries:
                 paths = [("objects",), ("leftovers",), ("items",)]
             for side, path in product(("inputs", "outputs"), paths):
-                resource.update(_edited(resource, (side, *path), keys))
+                resource.update(_without_keys(resource, (side, *path), keys))
 
-    def inputs_of(self, title: str, key: str) -> Inputs:
-        entries = (entry_of(title.partition("/")[2], revealed(each)) for each in self._children(title))
-        return next((each.inputs for each in entries if each.key == key), {})
-
-    def hold(self, title: str, keys: Collection[str]) -> None:
-        """A run that would take one of these again is then refused."""
-        for inputs in self._holders():
+    def forbid_adoption(self, title: str, keys: Collection[str]) -> None:
+        for inputs in self._checking_inputs():
             if title == inputs.get("component") or title in revealed(inputs.get("components", {})):
-                held = inputs.setdefault(HANDED_BACK, {})
-                held[title] = sorted({*held.get(title, ()), *keys})
+                forbidden = inputs.setdefault(HANDED_BACK, {})
+                forbidden[title] = sorted({*forbidden.get(title, ()), *keys})
 
-    @property
-    def held(self) -> list[str]:
-        return list(dict.fromkeys(title for inputs in self._holders() for title in inputs.get(HANDED_BACK, ())))
+    def allow_adoption(self, names: Collection[str]) -> list[str]:
+        """Lifts the refusal for the components of these names, or for all, and returns the names that had one."""
+        allowed = {}
+        for inputs in self._checking_inputs():
+            for title in list(inputs.get(HANDED_BACK, ())):
+                name = title.partition("/")[2]
+                if not names or name in names:
+                    del inputs[HANDED_BACK][title]
+                    allowed[title] = name
+        return list(allowed.values())
 
-    def release(self, title: str) -> None:
-        for inputs in self._holders():
-            inputs.get(HANDED_BACK, {}).pop(title, None)
-
-    def _holders(self) -> list[Inputs]:
+    def _checking_inputs(self) -> list[Inputs]:
+        """Returns the stored inputs of the resources whose `check` refuses what was handed back."""
         return [each["inputs"] for each in self.resources if each["type"] in (_INVENTORY, _ADOPTION)]
 
-    def _children(self, title: str) -> list[Inputs]:
-        kind, _, name = title.partition("/")
-        own = (each for each in self.resources if each["type"] == _COMPONENT + kind)
-        parents = {each["urn"] for each in own if each["urn"].split("::", 3)[3] == name}
-        return [each for each in self.resources if each["custom"] and each.get("parent") in parents]
 
-
-def _drop_edges(resource: Inputs, urns: Collection[str]) -> None:
-    edges: Mapping[str, list[str] | None] = resource.get("propertyDependencies") or {}
-    for listed in filter(None, (resource.get("dependencies"), *edges.values())):
-        listed[:] = [urn for urn in listed if urn not in urns]
-
-
-def _edited(tree: Any, path: tuple[str, ...], keys: Collection[str]) -> Any:
-    """Without these keys at the end of the path. A secret stays one, and so does a mapping that is stored as text."""
+def _without_keys(tree: Any, path: tuple[str, ...], keys: Collection[str]) -> Any:
+    """Removes the keys from the mapping at the path. A secret stays a secret, and JSON text stays text."""
     if is_secret(tree):
-        return tree | {"plaintext": json.dumps(_edited(json.loads(tree["plaintext"]), path, keys))}
+        return tree | {"plaintext": json.dumps(_without_keys(json.loads(tree["plaintext"]), path, keys))}
     if isinstance(tree, str):
-        return json.dumps(_edited(json.loads(tree), path, keys), separators=(",", ":"))
+        return json.dumps(_without_keys(json.loads(tree), path, keys), separators=(",", ":"))
     if not path:
         return {key: value for key, value in tree.items() if key not in keys}
-    return tree | {path[0]: _edited(tree[path[0]], path[1:], keys)} if path[0] in tree else tree
+    return tree | {path[0]: _without_keys(tree[path[0]], path[1:], keys)} if path[0] in tree else tree

@@ -1,145 +1,126 @@
 """Hands what was taken over back to its former owner.
 
-The state goes first. From then on neither `up` nor `destroy` gets at the objects, however far this command comes.
+Pulumi's state is edited first. From then on neither `up` nor `destroy` touches the objects, however far `undo` gets.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from eventstack.adoption.former import images_of
-from eventstack.adoption.open import OnBroker, Takeover
-from eventstack.adoption.originals import Original, restore
-from eventstack.adoption.owners import helm
-from eventstack.adoption.proposal import Proposal, by_kind
+from eventstack.adoption.originals import Original, images_of, restore
+from eventstack.adoption.owners.base import MarkedResource, Takeover
 from eventstack.adoption.state import State
-from eventstack.adoption.step import ADOPTION
-from eventstack.clients.kubernetes.cluster import retry_on_conflict
+from eventstack.adoption.take import ADOPTION
+from eventstack.adoption.takeover import Proposal
 from eventstack.clients.kubernetes.deletion import delete_all
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.names import MODULE_LABEL
-from eventstack.model.kubernetes.ownership import is_ours, owner_of
+from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.objects.kind import ObjectKind
+
+LiveOriginals = Sequence[tuple[Original, Manifest | None]]
 
 
 def propose_undo(takeovers: Sequence[Takeover], state: State) -> Proposal:
     proposal = Proposal("the takeover cannot be undone")
-    proposal.steps.append(partial(_let_go, takeovers, state))
+    undone_owners = [takeover.component.owner for takeover in takeovers]
+    proposal.steps.append(partial(_remove_from_state, takeovers, state))
     for takeover in takeovers:
-        title = takeover.component.plan.title
-        lives = [(each, takeover.component.cluster.get(each.identity)) for each in takeover.originals]
-        proposal.lines.append(f"{takeover}:")
-        proposal.show("hands back as they were, which rolls their pods", by_kind(each.identity for each, _ in lives))
-        proposal.show("of which", (line for each, live in lives for line in _reversals(each, live)))
-        proposal.show("hands back with their data and present settings", (each.title for each in _taken(takeover)))
-        proposal.show(
-            "deletes, since they may shut out the former pods", map(str, map(identify, _added_policies(takeover)))
-        )
-        proposal.show("gives back their records", map(str, takeover.releases))
-        proposal.show("ends the pause of", (f"the {each.group} operator" for each in takeover.predecessors))
-        if any(each.is_finishing for each in takeover.originals):
-            proposal.obstacles.append(f"`finish` has begun for {title}. Run it again to complete it.")
-        proposal.obstacles += (line for each, live in lives for line in _downgrades(takeover, state, each, live))
-        proposal.obstacles += _exposed(takeover, takeovers)
-        proposal.obstacles += _left_to_nobody(takeover)
-        for each in takeover.predecessors:
-            proposal.obstacles += each.reasons_to_stay(takeover.component.cluster, takeover.namespace)
+        objects = [(original, takeover.cluster.get(original.identity)) for original in takeover.originals]
+        _describe(proposal, takeover, objects)
+        proposal.obstacles += _obstacles(takeover, state, objects)
+        for owner in takeover.involved:
+            proposal.obstacles += owner.why_not_hand_back(takeover, undone_owners)
         proposal.steps.append(partial(_hand_back, takeover))
-        proposal.afterwards.append(f"What {title} had taken over is handed back.")
-    if any(each.sort in ("nack", "argocd", "flux") for takeover in takeovers for each in takeover.formers):
-        proposal.afterwards.append("If you stopped NACK, Argo CD or Flux for the takeover, start it again.")
-    proposal.afterwards += (
+        proposal.closing_lines.append(f"What {takeover.component.plan.title} had taken over is handed back.")
+    if any(owner.is_stopped_by_user for takeover in takeovers for owner in takeover.former_owners):
+        proposal.closing_lines.append("If you stopped NACK, Argo CD or Flux for the takeover, start it again.")
+    proposal.closing_lines += (
         "`pulumi up` refuses to take it again. Remove it from the config, and `up` deletes what Eventstack had added.",
         "For another attempt, run `eventstack takeover retry`.",
     )
     return proposal
 
 
-def _taken(takeover: Takeover) -> list[OnBroker]:
-    """With those whose mark the former owner has erased since."""
-    return [each for each in takeover.on_broker if each.former or each.live.owner is None]
+def _describe(proposal: Proposal, takeover: Takeover, objects: LiveOriginals) -> None:
+    identities = [original.identity for original in takeover.originals]
+    titles = [resource.title for resource in _adopted(takeover)]
+    added = [str(identify(live)) for live in _added_isolation(takeover)]
+    proposal.lines.append(f"{takeover}:")
+    proposal.add_objects("hands back as they were, which rolls their pods", identities)
+    proposal.add_section("of which", _reversals(objects))
+    proposal.add_section("hands back with their data and present settings", titles)
+    proposal.add_section("deletes, since they may shut out the former pods", added)
+    owners = defaultdict(list)
+    for owner in takeover.involved:
+        if owner.hand_back_heading:
+            owners[owner.hand_back_heading].append(str(owner))
+    for heading, names in owners.items():
+        proposal.add_section(heading, names)
 
 
-def _added_policies(takeover: Takeover) -> list[Manifest]:
-    """Those that deny come first."""
-    component, saved = takeover.component, [each.holder["metadata"]["creationTimestamp"] for each in takeover.originals]
-    planned = {identify(each.inputs) for each in component.plan.of("NetworkPolicy")}
-    namespaces = {each.namespace for each in planned} if saved else ()
-    taken = {each.identity for each in takeover.originals}
-    added = [
-        live
-        for namespace in namespaces
-        for live in component.cluster.select("networking.k8s.io/v1", "NetworkPolicy", namespace)
-        if identify(live) in planned - taken
-        and is_ours(live, component.owner)
-        and live["metadata"]["creationTimestamp"] >= min(saved)
-    ]
-    return sorted(added, key=lambda each: ("ingress" in each["spec"], each["metadata"]["name"]))
+def _reversals(objects: LiveOriginals) -> Iterator[str]:
+    """Points out what someone may have changed on purpose since the adoption."""
+    for original, live in objects:
+        was, identity = original.manifest, original.identity
+        if live is None:
+            fate = "is made again" if original.kind.is_restorable else "cannot be made again"
+            yield f"{identity} is gone, and {fate}"
+        elif images_of(live) != images_of(was):
+            yield f"{identity} goes back from {', '.join(images_of(live))} to {', '.join(images_of(was))}"
+        elif original.kind.holds_credentials and live.get("data") != was.get("data"):
+            yield f"{identity} gets its former values"
 
 
-def _exposed(takeover: Takeover, undone: Sequence[Takeover]) -> Iterator[str]:
-    """Once a release has its manifest back, `helm uninstall` deletes all that it lists."""
-    for release in takeover.releases:
-        for live in helm.live_objects(takeover.component.cluster, release):
-            if owner_of(live) and not any(is_ours(live, each.component.owner) for each in undone):
-                yield (
-                    f"{release} would get {identify(live)} back too, which {owner_of(live)} has taken over. "
-                    "Undo both in one command, or finish both."
-                )
+def _obstacles(takeover: Takeover, state: State, objects: LiveOriginals) -> Iterator[str]:
+    if any(original.is_finishing for original in takeover.originals):
+        yield f"`finish` has begun for {takeover.component.plan.title}. Run it again to complete it."
+    for entry in state.entries(takeover.component.title).values():
+        for original, live in objects:
+            if live and (reason := entry.kind.why_not_hand_back(entry.inputs, original.manifest, live)):
+                yield reason
 
 
-def _left_to_nobody(takeover: Takeover) -> Iterator[str]:
-    """NACK's objects are not saved, and a `finish` that was interrupted may have removed some."""
-    for each in takeover.on_broker:
-        former = each.former
-        if former and former.sort == "nack":
-            keeper = ObjectId(former.api_version, former.kind, former.namespace, former.name)
-            if takeover.component.cluster.get(keeper) is None:
-                yield f"{former} is gone, so nothing would keep {each.title}. Run `finish`, or apply that object again."
+def _adopted(takeover: Takeover) -> list[MarkedResource]:
+    """A resource whose mark the former owner has erased since the adoption counts too."""
+    return [resource for resource in takeover.marked if resource.former or not resource.is_ours]
 
 
-def _let_go(takeovers: Sequence[Takeover], state: State) -> None:
+def _added_isolation(takeover: Takeover) -> list[Manifest]:
+    """Finds the objects that we have added since the adoption and that may cut the former pods off."""
+    if not takeover.originals:
+        return []
+    began = min(original.secret["metadata"]["creationTimestamp"] for original in takeover.originals)
+    entries = takeover.component.plan.resources
+    planned = {
+        identify(each.inputs) for each in entries if isinstance(each.kind, ObjectKind) and each.kind.isolates_pods
+    }
+    planned -= {original.identity for original in takeover.originals}
+    added = []
+    for live in filter(None, map(takeover.cluster.get, planned)):
+        if is_ours(live, takeover.component.owner) and live["metadata"]["creationTimestamp"] >= began:
+            added.append(live)
+    # Those that allow traffic go last, or there would be a moment in which all of it is denied.
+    return sorted(added, key=lambda live: ("ingress" in live["spec"], live["metadata"]["name"]))
+
+
+def _remove_from_state(takeovers: Sequence[Takeover], state: State) -> None:
     for takeover in takeovers:
-        on_broker, title = [each.entry.key for each in _taken(takeover)], takeover.component.title
-        state.forget(title, {*on_broker, *(str(each.identity) for each in takeover.originals)})
-        state.hold(title, [*on_broker, ADOPTION])
+        marked = [resource.entry.key for resource in _adopted(takeover)]
+        objects = [str(original.identity) for original in takeover.originals]
+        state.remove(takeover.component.title, {*marked, *objects})
+        state.forbid_adoption(takeover.component.title, [*marked, ADOPTION])
     state.save()
 
 
 def _hand_back(takeover: Takeover) -> None:
-    component = takeover.component
-    delete_all(component.cluster, _added_policies(takeover))
-    # What a pod reads comes before the pod.
+    delete_all(takeover.cluster, _added_isolation(takeover))
+    # What a pod reads is restored before the pod's workload.
     for original in sorted(takeover.originals, key=lambda each: dig(each.manifest, "spec", "template") is not None):
-        restore(component.cluster, original, component.owner)
-    for each in _taken(takeover):
-        each.mark(component.environment, is_kept=False)
-    for release in takeover.releases:
-        retry_on_conflict(partial(helm.rearm, component.cluster, release))
-    for predecessor in takeover.predecessors:
-        predecessor.resume(component.cluster, takeover.namespace)
+        restore(takeover.cluster, original, takeover.component.owner)
+    for resource in _adopted(takeover):
+        resource.handler.hand_back(resource.props)
+    for owner in takeover.involved:
+        owner.hand_back(takeover)
     for original in takeover.originals:
-        component.cluster.delete(identify(original.holder))
-
-
-def _reversals(original: Original, live: Manifest | None) -> Iterator[str]:
-    """What may have been changed on purpose since."""
-    was, identity = original.manifest, original.identity
-    if live is None:
-        yield f"{identity} is gone, and " + ("is made again" if original.can_be_remade else "cannot be made again")
-    elif images_of(live) != images_of(was):
-        yield f"{identity} goes back from {', '.join(images_of(live))} to {', '.join(images_of(was))}"
-    elif identity.kind == "Secret" and live.get("data") != was.get("data"):
-        yield f"{identity} gets its former values"
-
-
-def _downgrades(takeover: Takeover, state: State, original: Original, live: Manifest | None) -> Iterator[str]:
-    if live is None or not (images := images_of(original.manifest)) or images == images_of(live):
-        return
-    module = dig(live, "metadata", "labels", MODULE_LABEL)
-    migration = state.inputs_of(takeover.component.title, f"Run {module}/migrate")
-    version = migration.get("version")
-    if not migration.get("allowDowngrade", True) and not any(f":{version}@" in f"{image}@" for image in images):
-        yield (
-            f"the database of `{module}` was migrated to {version}, which {images[0]} may not be able to use. To go "
-            "back anyway, set the module's `database.migrate.allowDowngrade: true`, and run `pulumi up` first."
-        )
+        original.discard(takeover.cluster)

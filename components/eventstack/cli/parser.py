@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 from eventstack.cli import import_, schema
 from eventstack.cli.arguments import add_command, add_environment_options, add_live_options
-from eventstack.cli.takeover import command as takeover
 from eventstack.model.problems import InvalidError
 
 _CONSUMER_HELP = "as `eventstack status` names it"
@@ -39,7 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
         _add_dead_letters,
         _add_replay,
         import_.add_parser,
-        takeover.add_parser,
+        _add_takeover,
         schema.add_parser,
     ):
         add_parser(subparsers)
@@ -224,6 +223,42 @@ def _add_replay(subparsers: Any) -> None:
     start.add_argument("--from-time", metavar="TIME", type=_instant, help="2026-01-31T08:00:00Z, or 2h for so long ago")
     parser.add_argument("--recreate", action="store_true", help="make the consumer again where NATS cannot move it")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _add_takeover(subparsers: Any) -> None:
+    summary = "Ends what `adopt: true` began: keeps the objects for good, or hands them back."
+    group = subparsers.add_parser("takeover", help=summary, description=summary)
+    actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    finish = add_command(
+        actions,
+        "finish",
+        _on_demand("eventstack.cli.takeover:finish"),
+        "Removes the former owner's records, so that none of its clean-up ever runs.",
+        "Those are a Helm release's revisions, NACK's objects, or the objects of Formance's operator. "
+        "It refuses while anything is still theirs. There is no `undo` after it.",
+        "eventstack takeover finish --stack prod",
+    )
+    undo = add_command(
+        actions,
+        "undo",
+        _on_demand("eventstack.cli.takeover:undo"),
+        "Hands the objects back as they were, and takes them out of Pulumi's state.",
+        "`pulumi up` then refuses to take them again, and `pulumi destroy` leaves them alone.",
+        "eventstack takeover undo shop --stack prod",
+    )
+    retry = add_command(
+        actions,
+        "retry",
+        _on_demand("eventstack.cli.takeover:retry"),
+        "Lets `pulumi up` take over again what `undo` has handed back.",
+        "It changes only Pulumi's state.",
+        "eventstack takeover retry --stack prod",
+    )
+    for parser in (finish, undo, retry):
+        parser.add_argument("names", nargs="*", metavar="NAME", help="stacks or brokers of the config; by default all")
+        add_environment_options(parser)
+    for parser in (finish, undo):
+        parser.add_argument("-y", "--yes", action="store_true", help="does not ask")
 
 
 def _seconds(duration: str) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from eventstack.model.diagnostics import Record, message
 from eventstack.model.differences import FieldChange, Hidden, inline
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.problems import EventstackError
@@ -100,6 +101,10 @@ class TakeoverReport:
         for name, old, new in data["fields"]:
             lines += (f"{sign} {name}: {value}" for sign, value in (("-", old), ("+", new)) if value is not None)
         return "\n  ".join((self.heading, *lines))
+
+    def as_message(self) -> str:
+        """Returns what to log: the text for a person, or the data if a command reads the run."""
+        return message(str(self), Record("takeover", self.to_data()))
 
     def to_data(self) -> dict[str, Any]:
         """Returns JSON data in which each value is one short line of text."""

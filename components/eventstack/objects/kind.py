@@ -1,7 +1,7 @@
-"""What all Kubernetes objects have in common."""
+"""The kind of any Kubernetes object: how it is marked, vetted against the live object, adopted and handed back."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from eventstack.model.adoption import APPLIED_ON_ADOPTION, AdoptionProgress
 from eventstack.model.changes import Change
@@ -10,29 +10,36 @@ from eventstack.model.kind import Kind
 from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.fields import FIELD_MANAGER, managers_of
 from eventstack.model.kubernetes.manifests import annotated, annotation, identify
-from eventstack.model.kubernetes.ownership import is_ours, taking_of, warn_of_owners
+from eventstack.model.kubernetes.ownership import is_ours, is_taken_back, taking_of, warn_of_owners
+from eventstack.model.kubernetes.replacement import changed_replacing_paths, may_be_replaced
 from eventstack.model.opaque import derive
 from eventstack.model.plan import KNOWN_IN_UP, OWNER, Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.objects.clashes import KINDS_WITH_CLASHES, find_clashes
 
 _MARKS = {
-    # The default manager is random for each create, and would conflict with our former self.
+    # The default manager is random for each create, so it would conflict with our own earlier applies.
     "pulumi.com/patchFieldManager": FIELD_MANAGER,
     # A field that was edited by hand has another manager, and `up` is to repair it.
     "pulumi.com/patchForce": "true",
     names.OWNER: OWNER,
 }
-# Readiness is the Deployment's. The plugin would wait for an address, which no controller may ever give, and for a
-# claim of a class that waits for its first consumer to be pending, which a bound one never is again.
+# The workloads decide whether a stack is ready. Pulumi's provider would wait for an address that no controller may ever
+# give, or for a claim whose class waits for its first consumer to be pending, which a bound claim never is again.
 _NEVER_AWAITED = ("Service", "Ingress", "HTTPRoute", "PersistentVolumeClaim")
-_IMMUTABLE = {
-    "Deployment": ["spec.selector"],
-    "DaemonSet": ["spec.selector"],
-    "StatefulSet": ["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"],
-    "Job": ["spec.template", "spec.selector"],
-    "Secret": ["type"],
-    "Service": ["spec.clusterIP"],
+_ADDRESSES = (
+    *("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "externalIPs"),
+    *("loadBalancerIP", "loadBalancerClass", "healthCheckNodePort"),
+)
+_KEPT_ON_ADOPTION: dict[str, tuple[tuple[str, ...], ...]] = {
+    "Deployment": (("spec", "replicas"),),
+    "StatefulSet": (("spec", "replicas"), ("spec", "podManagementPolicy")),
+    "Service": tuple(("spec", key) for key in _ADDRESSES),
+    "PersistentVolumeClaim": (("spec",),),
+    "Job": (("spec",),),
+    "ServiceAccount": (("secrets",),),
+    "Secret": (("type",), ("immutable",)),
+    "ConfigMap": (("immutable",),),
 }
 
 
@@ -42,6 +49,8 @@ class ObjectKind(Kind):
 
     is_bookkeeping = False
     wiring = ()
+    checks_ownership: ClassVar[bool] = True
+    """A run refuses or adopts a live object of the same name that is not ours."""
 
     @property
     def type(self) -> str:
@@ -53,7 +62,7 @@ class ObjectKind(Kind):
 
     @property
     def vets_spec(self) -> bool:
-        return self._may_clash
+        return self._may_clash or self.name == "Secret"  # A Secret's `type` may force a replacement.
 
     @property
     def _may_clash(self) -> bool:
@@ -69,36 +78,72 @@ class ObjectKind(Kind):
         return entry.inputs
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        taking = taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
-        if taking and not taking.is_applied:
-            return self.taken(entry, live, taking)
+        entry = replace(
+            entry, taking=entry.taking or taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
+        )
+        if entry.taking and not entry.taking.is_applied:
+            # An unknown value turns off the provider's dry run, which would still meet the former owner's fields.
+            version = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
+            return replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: version}))
         if not is_ours(live, owner):
             return entry
-        if written := annotation(live, APPLIED_ON_ADOPTION):
-            entry = replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: written}), taking=taking)
+        if applied := annotation(live, APPLIED_ON_ADOPTION):
+            entry = replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: applied}))
         warn_of_owners(live, findings, entry.inputs)
-        found = find_clashes(entry.inputs, live) if self._may_clash else []
-        for clash in found:
+        clashes = find_clashes(entry.inputs, live) if self._may_clash else []
+        for clash in clashes:
             by = " and ".join(managers_of(live, clash.path)) or "someone"
             findings.warn(
                 f"{identify(live)} has `{clash.place}` from {by}, which cannot stand beside what the config sets",
                 "`up` removes it.",
             )
-        return replace(entry, takes=tuple(clash.path for clash in found))
+        paths = tuple(clash.path for clash in clashes)
+        return replace(entry, takes=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
 
     def taken(self, entry: Planned, live: Inputs, taking: AdoptionProgress) -> Planned:
-        # An unknown value turns off the plugin's dry run, which would still meet the former owner's fields.
-        written = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
-        return replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: written}), taking=taking)
+        return ObjectKind.vet(self, replace(entry, taking=taking), live, "", Findings())
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")
         return annotated(inputs, _MARKS | ({"pulumi.com/skipAwait": "true"} if is_skipped else {}))
 
     def foreseen(self, change: Change) -> Change:
-        paths = [path.split(".") for path in _IMMUTABLE.get(self.name, ())]
-        forced_by = [".".join(path) for path in paths if dig(change.live, *path) != dig(change.wanted, *path)]
-        return replace(change, forced_by=forced_by)
+        return replace(change, forced_by=changed_replacing_paths(change.live or {}, change.wanted or {}))
 
     def name_of(self, inputs: Inputs) -> Any:
         return dig(inputs, "metadata", "name")
+
+    def is_taken_back(self, entry: Planned, live: Inputs) -> bool:
+        """Tells whether the live object counts as foreign although it has our mark."""
+        return is_taken_back(live, entry.inputs, adopts=entry.adopts)
+
+    def refuse_foreign(self, entry: Planned, live: Inputs, findings: Findings) -> bool:
+        """Lets a kind refuse a foreign object in its own words. Returns whether it did."""
+        return False
+
+    @property
+    def kept_on_adoption(self) -> tuple[tuple[str, ...], ...]:
+        """An adoption leaves the fields at these paths as they are, unless the config sets them."""
+        return _KEPT_ON_ADOPTION.get(self.name, ())
+
+    @property
+    def is_restorable(self) -> bool:
+        """If this is false, `undo` restores only the metadata, because the rest holds data or cannot be changed."""
+        return self.name not in ("Namespace", "PersistentVolumeClaim", "Job")
+
+    @property
+    def holds_credentials(self) -> bool:
+        """`undo` points out that it restores such data, which may have been rotated since."""
+        return self.name == "Secret"
+
+    @property
+    def isolates_pods(self) -> bool:
+        """`undo` deletes such an object if we added it, because it may shut the former pods out."""
+        return self.name == "NetworkPolicy"
+
+    def without_assigned_fields(self, original: Inputs) -> Inputs:
+        """Prepares a deleted object for `undo` to make it again. Another Service may have its address by then."""
+        if self.name != "Service" or original["spec"].get("clusterIP") == "None":
+            return original
+        spec = {key: value for key, value in original["spec"].items() if not key.startswith("clusterIP")}
+        return original | {"spec": spec}

@@ -26,7 +26,7 @@ def with_adopt(
         for key in _keys_of(stack, module, entries):
             users.setdefault(key, []).append(module.name)
 
-    by_label = {module.first_name: name for name, module in modules.items()}
+    by_label = {module.data_name: name for name, module in modules.items()}
 
     def adopts(entry: Planned) -> bool:
         labelled = dig(entry.kind.manifest(entry), "metadata", "labels", MODULE_LABEL)

@@ -1,82 +1,120 @@
-"""Makes a Helm release's records harmless.
+"""A Helm release keeps a record of each revision in the cluster.
 
-Helm 3's `uninstall` deletes whatever the record lists and runs its hooks, and looks at no mark on a live object. So the
-manifest and the hooks are moved to a key of the record that Helm does not read.
+Helm 3's `uninstall` deletes whatever the record lists and runs its hooks, and looks at no mark on a live object. So an
+adoption moves the manifest and the hooks to a key of the record that Helm does not read.
 """
 
 import base64
 import gzip
 import json
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterator
+from typing import ClassVar, Self
 
 import yaml
 
-from eventstack.adoption.former import Former
-from eventstack.model.kubernetes.manifests import Manifest, identify
+from eventstack.adoption.owners.base import Cleanup, FormerOwner, Takeover
+from eventstack.clients.kubernetes.cluster import Cluster, retry_on_conflict
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.ownership import is_ours, owner_of
 from eventstack.model.problems import EventstackError
 
-if TYPE_CHECKING:
-    from eventstack.clients.kubernetes.cluster import Cluster
-
-_ASIDE = "setAsideByEventstack"
-_HARMLESS = {"manifest": "", "hooks": []}
-
-
-def records(cluster: "Cluster", release: Former) -> list[Manifest]:
-    """One for each revision, oldest first, from either of the two drivers that keep them in the cluster."""
-    labels = f"owner=helm,name={release.name}"
-    found = cluster.select("v1", "Secret", release.namespace, labels) or cluster.select(
-        "v1", "ConfigMap", release.namespace, labels
-    )
-    return sorted(found, key=lambda each: int(each["metadata"]["labels"]["version"]))
+KEEP_IN_HELM = {"helm.sh/resource-policy": "keep"}
+_RELEASE, _NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
+_SET_ASIDE = "setAsideByEventstack"
+_EMPTY = {"manifest": "", "hooks": []}
 
 
-def live_objects(cluster: "Cluster", release: Former) -> Iterator[Manifest]:
-    """Those that its newest revision lists, whoever has them now."""
-    for record in records(cluster, release)[-1:]:
-        documents = filter(None, yaml.load_all(manifest_of(record), yaml.CSafeLoader))
-        lists = (each.get("items") or () if "name" not in each.get("metadata", {}) else [each] for each in documents)
-        for identity in (identify(each) for listed in lists for each in listed):
-            if live := cluster.get(identity._replace(namespace=identity.namespace or release.namespace)):
-                yield live
+class HelmRelease(FormerOwner):
+    sort = "helm"
+    tracking_marks: ClassVar = {"annotations": (_RELEASE, _NAMESPACE)}
+    redeploys = True
+    keeps_protection = False
+    hand_back_heading = "gives back their records"
+
+    @classmethod
+    def detect(cls, live: Manifest) -> Self | None:
+        name, namespace = annotation(live, _RELEASE), annotation(live, _NAMESPACE)
+        return cls(name, namespace or live["metadata"].get("namespace", "")) if name else None
+
+    def __str__(self) -> str:
+        return f"the Helm release {self.name}"
+
+    @property
+    def protection(self) -> dict[str, str]:
+        return KEEP_IN_HELM
+
+    def stop(self, cluster: Cluster) -> None:
+        retry_on_conflict(lambda: self._rewrite_records(cluster, _set_aside))
+
+    @classmethod
+    def involved_in(cls, takeover: Takeover) -> Iterator[Self]:
+        return filter(None, (cls.detect(original.manifest) for original in takeover.originals))
+
+    def plan_cleanup(self, takeover: Takeover) -> Cleanup:
+        # The newest record goes last, so a second attempt still has its list of objects.
+        cleanup = Cleanup(self._records(takeover.cluster))
+        for live in self._live_objects(takeover.cluster):
+            if self.detect(live) == self:
+                cleanup.unadopted[identify(live)] = (
+                    f"{identify(live)} still belongs to {self}. Add it to the config and run `pulumi up`, delete it, "
+                    f"or remove its annotation `{_RELEASE}` to leave it to nobody."
+                )
+        return cleanup
+
+    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[str]) -> Iterator[str]:
+        """Once the release has its manifest back, `helm uninstall` deletes all that it lists."""
+        for live in self._live_objects(takeover.cluster):
+            if owner_of(live) and not any(is_ours(live, owner) for owner in undone_owners):
+                yield (
+                    f"{self} would get {identify(live)} back too, which {owner_of(live)} has taken over. "
+                    "Undo both in one command, or finish both."
+                )
+
+    def hand_back(self, takeover: Takeover) -> None:
+        retry_on_conflict(lambda: self._rewrite_records(takeover.cluster, _put_back))
+
+    def _records(self, cluster: Cluster) -> list[Manifest]:
+        """Returns them oldest first. Helm keeps them in Secrets or in ConfigMaps, depending on its driver."""
+        labels = f"owner=helm,name={self.name}"
+        found = cluster.select("v1", "Secret", self.namespace, labels)
+        found = found or cluster.select("v1", "ConfigMap", self.namespace, labels)
+        return sorted(found, key=lambda record: int(record["metadata"]["labels"]["version"]))
+
+    def _live_objects(self, cluster: Cluster) -> Iterator[Manifest]:
+        """Yields the objects that the newest revision lists, whoever owns them."""
+        records = self._records(cluster)
+        content = _decode(records[-1]) if records else {}
+        rendered = content.get(_SET_ASIDE, content).get("manifest") or ""
+        for document in filter(None, yaml.load_all(rendered, yaml.CSafeLoader)):
+            is_list = "name" not in document.get("metadata", {})
+            for identity in map(identify, (document.get("items") or ()) if is_list else [document]):
+                if live := cluster.get(identity._replace(namespace=identity.namespace or self.namespace)):
+                    yield live
+
+    def _rewrite_records(self, cluster: Cluster, change: Callable[[Manifest], Manifest]) -> None:
+        for record in self._records(cluster):
+            content = _decode(record)
+            if (changed := change(content)) != content:
+                stored = base64.b64encode(gzip.compress(json.dumps(changed).encode()))
+                stored = base64.b64encode(stored) if record["kind"] == "Secret" else stored
+                version = {"resourceVersion": record["metadata"]["resourceVersion"]}
+                cluster.patch(identify(record), {"metadata": version, "data": {"release": stored.decode()}})
 
 
-def manifest_of(record: Manifest) -> str:
-    """As Helm rendered it."""
-    content = _content(record)
-    return str(content.get(_ASIDE, content).get("manifest") or "")
+def _set_aside(content: Manifest) -> Manifest:
+    """A second call keeps what the first has set aside."""
+    return {_SET_ASIDE: {key: content.get(key, empty) for key, empty in _EMPTY.items()}, **content, **_EMPTY}
 
 
-def disarm(cluster: "Cluster", release: Former) -> None:
-    def set_aside(content: Manifest) -> Manifest:
-        return {_ASIDE: {key: content.get(key, empty) for key, empty in _HARMLESS.items()}, **content, **_HARMLESS}
-
-    _rewrite(cluster, release, set_aside)
+def _put_back(content: Manifest) -> Manifest:
+    return {key: value for key, value in (content | content.get(_SET_ASIDE, {})).items() if key != _SET_ASIDE}
 
 
-def rearm(cluster: "Cluster", release: Former) -> None:
-    def put_back(content: Manifest) -> Manifest:
-        return {key: value for key, value in (content | content.get(_ASIDE, {})).items() if key != _ASIDE}
-
-    _rewrite(cluster, release, put_back)
-
-
-def _rewrite(cluster: "Cluster", release: Former, change: Callable[[Manifest], Manifest]) -> None:
-    for record in records(cluster, release):
-        if (changed := change(content := _content(record))) != content:
-            stored = base64.b64encode(gzip.compress(json.dumps(changed).encode()))
-            stored = base64.b64encode(stored) if record["kind"] == "Secret" else stored
-            version = {"resourceVersion": record["metadata"]["resourceVersion"]}
-            cluster.patch(identify(record), {"metadata": version, "data": {"release": stored.decode()}})
-
-
-def _content(record: Manifest) -> Manifest:
+def _decode(record: Manifest) -> Manifest:
     try:
         stored = base64.b64decode(record["data"]["release"])
-        content: Manifest = json.loads(
-            gzip.decompress(base64.b64decode(stored) if record["kind"] == "Secret" else stored)
-        )
+        stored = base64.b64decode(stored) if record["kind"] == "Secret" else stored
+        content: Manifest = json.loads(gzip.decompress(stored))
     except (KeyError, ValueError, OSError, EOFError):
         raise EventstackError(
             f"{identify(record)} is labelled as a record of Helm, but cannot be read as one. Repair or delete it"

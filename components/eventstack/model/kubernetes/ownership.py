@@ -1,4 +1,4 @@
-"""Tells whose a live object is. Only this module reads the owner mark."""
+"""Tells whose a live Kubernetes object is. Only this module reads the owner mark."""
 
 from collections.abc import Iterable
 
@@ -28,32 +28,50 @@ def is_ours(live: Manifest | None, owner: str) -> bool:
 
 
 def rival(live: Manifest, owner: str) -> str | None:
-    """The owner that its mark names, if that is another."""
+    """Returns the owner that the object's mark names, unless that is us."""
     return None if is_ours(live, owner) else owner_of(live)
 
 
-def is_our_original(holder: Manifest, owner: str) -> bool:
+def is_our_original(secret: Manifest, owner: str) -> bool:
     """A namespace has only one stack, so a stack also owns the originals that it saved under an earlier name."""
     stack = "/StackComponent/"
-    return is_ours(holder, owner) or (stack in owner and stack in (owner_of(holder) or ""))
+    return is_ours(secret, owner) or (stack in owner and stack in (owner_of(secret) or ""))
 
 
-def former_owner_records(holders: Iterable[Manifest], owner: str) -> list[str]:
+def former_owner_records(secrets: Iterable[Manifest], owner: str) -> list[str]:
     """Reads the former owners from the Secrets that hold the originals of an open takeover."""
-    return [annotation(holder, ORIGINAL_OWNER) for holder in holders if is_our_original(holder, owner)]
+    return [annotation(secret, ORIGINAL_OWNER) for secret in secrets if is_our_original(secret, owner)]
 
 
 def is_half_taken(live: Manifest, owner: str) -> bool:
-    """Whether it was adopted by a run that did not finish."""
+    """Tells whether a run adopted the object and then did not get to its end."""
     return is_ours(live, owner) and annotation(live, ADOPTING) is not None
 
 
 def is_taken_back(live: Manifest, wanted: Manifest | None, *, adopts: bool) -> bool:
-    """Whether a controller has made itself the owner of one that has our mark. Otherwise `warn_of_owners` applies."""
-    owners = () if dig(wanted, "metadata", "ownerReferences") else live["metadata"].get("ownerReferences") or ()
+    """Tells whether another controller has become the owner of an object with our mark, so that it counts as foreign.
+
+    If the object was never adopted and `adopt` is off, a new owner only earns a warning.
+    """
+    owners = _undeclared_owners(live, wanted)
     if annotation(live, ADOPTED_FROM):
         return bool(owners)
-    return adopts and any(each.get("controller") for each in owners)
+    return adopts and any(owner.get("controller") for owner in owners)
+
+
+def warn_of_owners(live: Manifest, findings: Findings, wanted: Manifest | None = None) -> None:
+    """Kubernetes deletes an object together with its owners, so the user should know of each."""
+    what = "the namespace and all that is in it" if live["kind"] == "Namespace" else "it"
+    for other in _undeclared_owners(live, wanted):
+        findings.warn(
+            f"{identify(live)} is owned by the {other['kind']} `{other['name']}` ({other['apiVersion']}). "
+            f"Deleting that deletes {what}" + (", and its controller may undo `up`" if other.get("controller") else ""),
+            "Unless this is meant, have that controller let go, and remove `metadata.ownerReferences`.",
+        )
+
+
+def _undeclared_owners(live: Manifest, wanted: Manifest | None) -> list[Manifest]:
+    return [] if dig(wanted, "metadata", "ownerReferences") else live["metadata"].get("ownerReferences") or []
 
 
 def taking_of(
@@ -85,15 +103,3 @@ def taking_of(
     else:
         return AdoptionProgress(former_of(live))
     return None
-
-
-def warn_of_owners(live: Manifest, findings: Findings, wanted: Manifest | None = None) -> None:
-    """Names each object that has become an owner of one that we use. Kubernetes deletes it with them."""
-    declared = dig(wanted, "metadata", "ownerReferences")
-    for other in () if declared else live["metadata"].get("ownerReferences") or ():
-        what = "the namespace and all that is in it" if live["kind"] == "Namespace" else "it"
-        findings.warn(
-            f"{identify(live)} is owned by the {other['kind']} `{other['name']}` ({other['apiVersion']}). "
-            f"Deleting that deletes {what}" + (", and its controller may undo `up`" if other.get("controller") else ""),
-            "Unless this is meant, have that controller let go, and remove `metadata.ownerReferences`.",
-        )

@@ -1,0 +1,174 @@
+"""Decides whose each planned object is, reports what a run takes over, and adds the steps that take it.
+
+Components call `vet_plan` and then `plan_adoption`. Both run in previews, so they only read.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from eventstack.adoption import preview
+from eventstack.adoption.adopted import with_adopted_step
+from eventstack.adoption.owners import UnknownOwner, former_owner_of, record_of
+from eventstack.adoption.owners.base import FormerOwner
+from eventstack.adoption.owners.nack import Nack, is_suspended, nack_objects
+from eventstack.adoption.owners.operators import CatalogOperator
+from eventstack.adoption.take import AnyPlan, with_adoption_step
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.model.adoption import APPLIED_ON_ADOPTION, HOW_TO_END, AdoptionProgress, OwnerRecord, TakeoverReport
+from eventstack.model.changes import Change, Preview
+from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, rival
+from eventstack.model.loss import Loss
+from eventstack.model.owner import rename_hint
+from eventstack.model.plan import Planned
+from eventstack.model.problems import Findings, format_path
+from eventstack.objects.kind import ObjectKind
+
+_LISTINGS_IN_FLIGHT = 8
+
+
+@dataclass(frozen=True)
+class AdoptionContext:
+    """What planning an adoption needs of its component."""
+
+    connect: Callable[[], Cluster | None]
+    """This returns None in a preview that has yet to create the cluster. A broker may never call it."""
+    owner: str
+    findings: Findings
+    reveal: Callable[[Any], Any]
+    report: Callable[[TakeoverReport], None]
+
+
+def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | None = None) -> AnyPlan:
+    """Checks each entry against the live object that has its name, with one listing for each kind and namespace."""
+    groups: dict[tuple[str, str, str], dict[str, Planned]] = defaultdict(dict)
+    for entry in plan.resources:
+        if manifest := entry.kind.manifest(entry):
+            api_version, kind, namespace, name = identify(manifest)
+            if namespace and namespace != absent_namespace:
+                groups[api_version, kind, namespace][name] = entry
+    if not groups or (cluster := context.connect()) is None:
+        return plan
+
+    def list_objects(group: tuple[str, str, str]) -> list[Manifest]:
+        needs_spec = any(entry.kind.vets_spec for entry in groups[group].values())
+        return cluster.select(*group, metadata_only=not needs_spec)
+
+    with ThreadPoolExecutor(_LISTINGS_IN_FLIGHT) as pool:
+        listings = list(pool.map(list_objects, groups))
+    vetted = {}
+    for entries, listing in zip(groups.values(), listings, strict=True):
+        for live in listing:
+            if named := entries.get(live["metadata"]["name"]):
+                named = replace(named, taking=check_ownership(context, named, live))
+                vetted[named.key] = named.kind.vet(named, live, context.owner, context.findings)
+    return replace(plan, resources=[vetted.get(entry.key, entry) for entry in plan.resources])
+
+
+def check_ownership(context: AdoptionContext, entry: Planned, live: Manifest) -> AdoptionProgress | None:
+    """Returns the progress if this run adopts the object, and None if that is ours already or is refused."""
+    identity, owner, findings = identify(live), context.owner, context.findings
+    kind = entry.kind if isinstance(entry.kind, ObjectKind) else None
+    if kind and not kind.checks_ownership:
+        return None
+    is_lost = kind.is_taken_back(entry, live) if kind else is_taken_back(live, None, adopts=entry.adopts)
+    if other := rival(live, owner):
+        fix = "Remove it there and deploy that first, or choose another name or namespace."
+        findings.error(f"{identity} belongs to {other}", fix + rename_hint(other, owner))
+    elif is_ours(live, owner) and not is_lost:
+        if record := record_of(live):
+            findings.warn(f"the takeover from {record.former.summary_name} is open", HOW_TO_END)
+        if is_half_taken(live, owner):
+            return AdoptionProgress(is_begun=True, is_applied=annotation(live, APPLIED_ON_ADOPTION) is not None)
+    elif kind and kind.refuse_foreign(entry, live, findings):
+        return None
+    elif not entry.adopts:
+        fix = "To take it over as it runs, set `adopt: true`. Or choose another name or namespace."
+        findings.error(f"{identity} {former_owner_of(live).conflict}", fix)
+    elif "deletionTimestamp" in live["metadata"]:
+        findings.error(f"{identity} is being deleted, so it cannot be taken over", "Wait until it is gone.")
+    else:
+        return AdoptionProgress()
+    return None
+
+
+def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[CatalogOperator] = ()) -> AnyPlan:
+    """Adds the steps to a vetted plan that lacks them. The `operators` get no warning, because `up` pauses them."""
+    if plan.of("Adopted") or not any(entry.adopts or entry.taking for entry in plan.resources):
+        return plan
+    plan = _with_nack_owners(context, plan)
+    reports: list[TakeoverReport] = []
+    losses: list[Loss] = []
+    for entry in plan.resources:
+        if entry.taking is None or entry.taking.is_applied:
+            continue
+        cluster, wanted = context.connect(), entry.kind.manifest(entry)
+        assert cluster and wanted
+        if (live := cluster.get(identify(wanted))) is None:
+            continue
+        if entry.taking.is_begun:
+            former = record.former if (record := record_of(live)) else UnknownOwner()
+        else:
+            former = former_owner_of(live)
+            if not any(operator.is_same_as(former) for operator in operators):
+                _warn_of_controller(former, context.findings)
+        reports.append(_report(context, cluster, entry, live, former, losses))
+    if not context.findings.errors:
+        for report in reports:
+            context.report(report)
+    has_looked = not plan.manifests or context.connect() is not None
+    place = format_path(context.findings.path) if has_looked else ""
+    return with_adopted_step(with_adoption_step(plan, losses), place)
+
+
+def _warn_of_controller(former: FormerOwner, findings: Findings) -> None:
+    if fix := former.how_to_stop:
+        findings.warn(f"while {former} is reconciled, it will undo what `up` changes in its objects", fix)
+
+
+def _with_nack_owners(context: AdoptionContext, plan: AnyPlan) -> AnyPlan:
+    """Tells the handler of each stream, consumer or bucket that may be adopted which of NACK's objects manages it."""
+    keys = {entry.key for entry in plan.resources if entry.adopts and entry.kind.locating_keys}
+    try:
+        cluster = context.connect() if keys else None
+        objects = dict(nack_objects(cluster)) if cluster else {}
+    except ClusterError:  # A broker needs no cluster, and a deployer need not be allowed to list these.
+        return plan
+
+    def with_owner(entry: Planned) -> Planned:
+        if entry.key not in keys or entry.name not in objects:
+            return entry
+        former = Nack.from_object(objects[entry.name])
+        if not is_suspended(objects[entry.name]):
+            _warn_of_controller(former, context.findings)
+        return replace(entry, inputs=entry.inputs | {"former": OwnerRecord(former.record, str(former)).as_input()})
+
+    return replace(plan, resources=list(map(with_owner, plan.resources)))
+
+
+def _report(
+    context: AdoptionContext, cluster: Cluster, entry: Planned, live: Manifest, former: FormerOwner, losses: list[Loss]
+) -> TakeoverReport:
+    """Also refuses an object that cannot be made to match, and adds what the adoption destroys to `losses`."""
+    identity, wanted, findings = identify(live), entry.inputs, context.findings
+    report = TakeoverReport(
+        f"namespace {identity.name}" if identity.kind == "Namespace" else str(identity), str(former)
+    )
+    if not isinstance(entry.kind, ObjectKind) or preview.refuse_immutable_fields(wanted, live, findings):
+        return report
+    before, after = preview.before_and_after(cluster, wanted, live, context.reveal, findings)
+    fields = preview.printable_differences(before, after)
+    if live.get("immutable") and any(not field.is_under("metadata") for field in fields):
+        findings.error(
+            f"{identity} cannot be taken over: it is immutable, and the config gives it other data",
+            "Give it the data that it has, or choose another `name`.",
+        )
+    losses += preview.find_losses(live, before, after)
+    before, after = (side | {"metadata": wanted["metadata"]} for side in (before, after))
+    change = Change(entry.kind, entry.name, "update", recorded=before, live=before, wanted=after, changed=fields)
+    effects = [(str(effect), effect.destructive) for effect in entry.kind.effects(change, Preview([change]))]
+    return replace(report, effects=effects, fields=fields)

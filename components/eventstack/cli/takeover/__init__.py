@@ -1,1 +1,0 @@
-"""`eventstack takeover`: ends an adoption, one way or the other."""

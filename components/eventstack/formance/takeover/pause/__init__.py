@@ -1,1 +1,0 @@
-"""Pauses the operator for one stack, before any of its objects is taken."""
