@@ -17,18 +17,18 @@ class _Parts(NamedTuple):
 DYNAMIC_KINDS = {
     "Adopted": _Parts("adoption.adopted:KIND", "adoption.adopted:AdoptedHandler"),
     "Adoption": _Parts("adoption.take:KIND", "adoption.take:AdoptionHandler"),
-    "BrokerMode": _Parts("broker.mode:BROKER_MODE_KIND", "broker.nats.mode.handler:BrokerModeHandler"),
+    "BrokerMode": _Parts("broker.mode:BROKER_MODE_KIND", "broker.nats.publishing_handlers:BrokerModeHandler"),
     "Bucket": _Parts(
-        "broker.nats.buckets:BUCKET_KIND", "broker.nats.bucket.handler:BucketHandler", "broker.nats.status:read_bucket"
+        "broker.nats.buckets:BUCKET_KIND", "broker.nats.stream_handlers:BucketHandler", "broker.nats.status:read_bucket"
     ),
     "Consumer": _Parts(
         "broker.nats.consumers:CONSUMER_KIND",
-        "broker.nats.consumer.handler:ConsumerHandler",
+        "broker.nats.consumer_handler:ConsumerHandler",
         "broker.nats.status:read_consumer",
     ),
     "DeadLetterCopy": _Parts(
         "broker.nats.streams:DEAD_LETTER_COPY_KIND",
-        "broker.nats.copy.handler:DeadLetterCopyHandler",
+        "broker.nats.stream_handlers:DeadLetterCopyHandler",
         "broker.nats.status:read_stream",
     ),
     "Generated": _Parts("stack.generated:KIND", "stack.generated_handler:GeneratedHandler"),
@@ -47,11 +47,11 @@ DYNAMIC_KINDS = {
     ),
     "OperatorPause": _Parts("formance.pause:KIND", "formance.pause:OperatorPauseHandler"),
     "Pin": _Parts("emqx.kind:PIN", "emqx.kinds.pin.handler:PinHandler"),
-    "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishers.handler:PublishersHandler"),
+    "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishing_handlers:PublishersHandler"),
     "Resume": _Parts("stack.rollout.resume:KIND", "stack.rollout.handlers:ResumeHandler"),
     "Run": _Parts("stack.rollout.run:KIND", "stack.rollout.handlers:RunHandler", "stack.rollout.status:run_status"),
     "Stream": _Parts(
-        "broker.nats.streams:STREAM_KIND", "broker.nats.stream.handler:StreamHandler", "broker.nats.status:read_stream"
+        "broker.nats.streams:STREAM_KIND", "broker.nats.stream_handlers:StreamHandler", "broker.nats.status:read_stream"
     ),
 }
 

@@ -16,6 +16,7 @@ from eventstack.kinds import handler_class
 from eventstack.model.handler import RunMemory
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import evaluate
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT
 from eventstack.model.problems import EventstackError, Findings
 from eventstack.model.spec import require
@@ -124,6 +125,7 @@ class Driver:
     def call(self, kind, method, *props):
         """Calls a handler as the provider does, within the latest run."""
         handler = handler_class(kind)(self.run)
+        props = [each | {"owner": Owner(each["owner"])} if "owner" in each else each for each in props]
         return getattr(handler, method)(*map(handler.properties.load, props))
 
     def up(self, streams, allow=(), *, preview=False, **keys):

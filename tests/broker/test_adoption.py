@@ -8,7 +8,7 @@ from eventstack.adoption.plan import AdoptionContext, plan_adoption
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.kubernetes.cluster import cluster_from
-from eventstack.clients.nats.live import Live
+from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.adoption import OwnerRecord
 from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
@@ -38,12 +38,12 @@ def test_a_preview_tells_the_difference_and_up_records_the_takeover(theirs, capl
         f'  + subjects: ["{theirs.name}.*"]',
     ]
     assert consumer.startswith(f"takes over consumer {theirs.name}/mail from")
-    assert Live.from_info(theirs.nats.info(theirs.name)).owner is None
+    assert LiveAsset.from_info(theirs.nats.info(theirs.name)).owner is None
 
     theirs.driver.up(streams, adopt=True)
     caplog.clear()
     theirs.driver.up({theirs.name: theirs.config | {"maxMsgs": 1000}})
-    live = Live.from_info(theirs.nats.info(theirs.name))
+    live = LiveAsset.from_info(theirs.nats.info(theirs.name))
     assert (live.messages, live.adopted_from) == (100, '{"sort":"other"}')
     assert "takes over" not in caplog.text
 

@@ -99,7 +99,7 @@ def test_a_stream_that_moves_to_another_component_is_never_deleted(deployment, n
     born = server.info(empty)["created"]
 
     p.config["brokers"] = {"new": {"url": f"nats://localhost:{nats_server.port}", "streams": moving}}
-    moved = p.up()
+    moved = p.up(preview=True)
     assert ("delete", f"old/{full}") in changes(moved) and not reported_losses(moved.text)
     assert server.info(f"{full}/r")["num_pending"] == server.info(f"{kept}/r")["num_pending"] == 3
     assert (server.info(empty)["created"], server.consumers(empty)) == (born, ["r"])
@@ -125,7 +125,7 @@ def test_rotated_credentials_and_a_moved_server_lock_nobody_out(deployment, star
     p.set_secret("pw", second)
     p.config["brokers"]["t"]["url"] = moved.url
     del p.config["brokers"]["t"]["streams"]["s0"]
-    result = p.up()
+    result = p.up(preview=True)
     assert sum("keeps its state unrefreshed" in warning for warning in result.warnings) == 1
     assert {op for op, _ in changes(result)} == {"update", "delete"}
     assert moved.monitor("jsz")["streams"] == 49
@@ -158,7 +158,7 @@ def test_a_stacks_mode_is_found_and_kept(deployment, url, server, name):
     assert server.info(name) is None
 
     p.config["allowLoss"] = [f"{name}.mode", f"{name}-ledger"]
-    p.up()
+    p.up(preview=True)
     assert (server.consumers(name), server.info(f"{name}-ledger")) == (["webhooks"], None)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.broker.nats.consumer.handler import ConsumerHandler
+from eventstack.broker.nats.consumer_handler import ConsumerHandler
 from eventstack.guard.consent import reported_losses
 from eventstack.model.loss import Loss
 from tests.broker.support import Driver, on_both, refusal

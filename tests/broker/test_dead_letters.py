@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from eventstack.guard import consent
 from tests.broker.support import on_both, refusal
 from tests.support import wait_until
 
@@ -29,10 +28,10 @@ def found(server, driver, name, count):
 
 @on_both
 @pytest.mark.parametrize("retention", ["limits", "interest"])
-def test_what_is_terminated_or_given_up_on_is_found_with_its_body(driver, server, name, retention):
+def test_what_is_terminated_or_given_up_on_is_found_with_its_body(driver, server, name, caplog, retention):
     driver.up(stream(name, retention))
     is_unsure = retention == "interest" and "metadata" not in server.config(name)
-    assert any("before NATS 2.14" in each for each in consent.current.said) == is_unsure
+    assert ("before NATS 2.14" in caplog.text) == is_unsure
     terminate(server, name, b"poison")
     for body in (b"too hard", b"fine"):
         server.request(f"{name}.a", body)

@@ -5,11 +5,10 @@ from collections import Counter
 import pytest
 
 from eventstack.clients.nats.connection import Connection
-from eventstack.clients.nats.jetstream import FEWEST_NAMES
-from eventstack.kinds import handler_class
+from eventstack.clients.nats.jetstream import FEWEST_NAMES_TO_LIST
 from tests.broker.support import Driver, on_both, refusal
 
-MANY = 3 * FEWEST_NAMES
+MANY = 3 * FEWEST_NAMES_TO_LIST
 
 
 @pytest.fixture
@@ -51,9 +50,11 @@ def test_what_came_after_the_listing_is_neither_lost_nor_overwritten(driver, ser
     driver.preview(streams)
     server.publish(f"{name}.0", 3)
     server.edit(first, max_consumers=-1, description="by hand")
-    handler, olds = handler_class("Stream")(), driver.state[first]
-    assert "2 messages" in refusal(handler.check, olds, olds | {"config": olds["config"] | {"max_msgs": 1}})
-    handler.converge(olds, olds, "another")
+    olds = driver.state[first]
+    assert "2 messages" in refusal(
+        driver.call, "Stream", "check", olds, olds | {"config": olds["config"] | {"max_msgs": 1}}
+    )
+    driver.call("Stream", "update", olds | {"claim": "another"}, olds)
     assert server.config(first)["description"] == "by hand"
 
 

@@ -91,7 +91,7 @@ def test_only_a_module_that_was_pushed_to_on_its_own_topic_moves(mode, publishes
 
 
 @on_both
-def test_a_clash_with_another_environment_is_found_on_the_server(url, driver, server, name, capsys):
+def test_a_clash_with_another_environment_is_found_on_the_server(url, driver, server, name, caplog):
     first, other = topics(name, "eu-mail"), Driver(url, owner="shop/other")
     driver.up({}, stack=first)
     refused = refusal(other.preview, {}, stack=topics(f"{name}-eu", "mail"))
@@ -105,7 +105,7 @@ def test_a_clash_with_another_environment_is_found_on_the_server(url, driver, se
 
     server.add(f"{name}-audit/late", deliver_subject=f"{name}-eu-mail", deliver_group="late")
     assert driver.up({}, stack=first) == {}
-    assert f"and so is the consumer {name}-audit/late of someone else" in capsys.readouterr().err
+    assert f"and so is the consumer {name}-audit/late of someone else" in caplog.text
 
 
 @on_both
@@ -168,7 +168,7 @@ def test_up_takes_a_module_off_its_own_topic_and_refuses_a_namesake(project, nat
     assert read(server, f"{own_topic}.deliver", "mail", 2) == [2, 3]
 
     deployment.config["stacks"][name]["modules"]["mail"]["consumes"]["deliverSubject"] = f"{name}-eu-mail"
-    assert changed(deployment.up()) >= {f"update Consumer {key}", "update Deployment mail"}
+    assert changed(deployment.up(preview=True)) >= {f"update Consumer {key}", "update Deployment mail"}
     assert server.config(key)["deliver_policy"] == "all"
 
     tenant = {"url": nats_url, "stack": topics(f"{name}-eu", "mail", mode=BY_SERVICE)}

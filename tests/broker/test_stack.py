@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.broker.layout import Layout
-from eventstack.broker.observe import existing_mode
+from eventstack.broker.nats.publishing_handlers import detect_mode
 from eventstack.broker.plan import ObservedBroker, choose_broker, destination_of
 from eventstack.broker.spec import BY_SERVICE, BY_STACK, ConsumerSettings, StackBrokerSpec, StreamsAndBuckets
 from eventstack.broker.wiring import MessagingConfig, Subscription
@@ -203,22 +203,22 @@ def test_similar_names_are_never_touched(start_nats, mode):
             server.add(name, subjects=[subject])
         before = {name: server.config(name) for name in neighbours}
         for name in ("dev", "acme"):
-            assert existing_mode(jetstream_for({"url": url}), name, ["ledger", "prod", "dev"], "shop/test") is None
+            assert detect_mode(jetstream_for({"url": url}), name, ["ledger", "prod", "dev"], "shop/test") is None
             driver = Driver(url)
             driver.up({}, stack={"name": name, "mode": mode, "publishers": ["ledger"]})
-            assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == mode
-            assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/other") is None
+            assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == mode
+            assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/other") is None
             driver.destroy()
         assert {name: server.config(name) for name in server.api("STREAM.NAMES")["streams"]} == before
 
 
 def test_per_service_streams_decide_only_until_we_have(url, driver, server, name):
     server.add(name, subjects=[f"{name}.*"])
-    assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
+    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
     server.add(f"{name}-ledger")
-    assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_SERVICE
+    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_SERVICE
     driver.up({}, stack={"name": name, "mode": BY_STACK, "publishers": ["ledger"]})
-    assert existing_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
+    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
 
 
 @pytest.mark.parametrize("mode", [BY_STACK, BY_SERVICE])

@@ -4,11 +4,10 @@ import time
 
 import pytest
 
-from eventstack.broker.nats.stream.handler import StreamHandler
-from eventstack.guard.consent import reported_losses
+from eventstack.clients.nats.jetstream import JetStream
 from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
 from eventstack.model.loss import Loss
-from tests.broker.support import Driver, Nats, new_provider_process, on_both, on_old, refusal
+from tests.broker.support import Driver, Nats, new_provider_process, on_both, on_old, refusal, reported_losses
 from tests.support import wait_until
 
 HOUR = 3600 * 10**9
@@ -101,7 +100,7 @@ def test_drift_is_shown_and_repaired(driver, server, name):
     driver.up(streams)
     # As a careless tool does it: without the fields that hold our mark.
     server.api(f"STREAM.UPDATE.{name}", {"name": name, "subjects": [f"{name}.b"], "max_age": 99 * HOUR})
-    seen = StreamHandler().read(name, driver.state[name]).inputs
+    seen = driver.call("Stream", "read", driver.state[name]).inputs
     assert seen["config"] == {"subjects": [f"{name}.b"], "max_age": "99h"}
     assert driver.up(streams) == {name: "update"}
     assert (server.config(name)["subjects"], server.config(name)["max_age"]) == ([f"{name}.a"], 72 * HOUR)
@@ -134,7 +133,7 @@ def test_a_memory_stream_is_made_again_after_a_restart(start_nats):
         (None, "deletes stream NAME, 10 messages", None),
     ],
 )
-def test_a_loss_needs_consent_by_name(driver, server, name, capsys, change, effect, left):
+def test_a_loss_needs_consent_by_name(driver, server, name, caplog, change, effect, left):
     driver.up({name: {"subjects": [f"{name}.*"]}})
     server.publish(f"{name}.a", 5)
     server.publish(f"{name}.b", 5)
@@ -149,7 +148,7 @@ def test_a_loss_needs_consent_by_name(driver, server, name, capsys, change, effe
     assert server.messages(name) == 10
 
     driver.up(streams, allow=[name])
-    assert reported_losses(capsys.readouterr().err) == {loss: True}
+    assert reported_losses(caplog.text) == {loss: True}
     wait_until(lambda: (server.info(name) and server.messages(name)) == left, "the messages to go")
 
 
@@ -165,8 +164,8 @@ def test_delete_looks_again_and_destroy_takes_consent_from_the_environment(drive
     driver.up({name: {}})
     assert driver.preview({}) == {name: "delete"}
     server.publish(name)
-    new_provider_process()
-    assert f"deletes stream {name}, 1 message\n" in refusal(StreamHandler().delete, driver.state[name])
+    driver.run = new_provider_process()
+    assert f"deletes stream {name}, 1 message\n" in refusal(driver.call, "Stream", "delete", driver.state[name])
     assert f"{ALLOW_LOSS_VARIABLE}={name}" in refusal(driver.destroy)
     monkeypatch.setenv(ALLOW_LOSS_VARIABLE, f"other, {name}")
     driver.destroy()
@@ -310,9 +309,9 @@ def test_a_create_whose_answer_was_lost_is_safe_to_repeat(url, driver, server, n
 def test_of_two_stacks_that_create_at_once_the_later_is_refused(url, driver, name, monkeypatch):
     Driver(url, owner="shop/other").up({name: {}})
     props = driver.plan({name: {}})[0][name]
-    find, blind = StreamHandler.find, iter([True])
-    monkeypatch.setattr(StreamHandler, "find", lambda *args: None if next(blind, False) else find(*args))
-    assert "belongs to the Pulumi stack shop/other" in refusal(StreamHandler().create, props)
+    find, blind = JetStream.find, iter([True])
+    monkeypatch.setattr(JetStream, "find", lambda *args: None if next(blind, False) else find(*args))
+    assert "belongs to the Pulumi stack shop/other" in refusal(driver.call, "Stream", "create", props)
 
 
 @on_both
@@ -354,17 +353,21 @@ def test_a_move_to_another_server_needs_consent_and_deletes_nothing(old_nats_url
 
 def test_two_components_cannot_share_a_stream_or_a_subject(driver, name):
     props = driver.plan({name: {}})[0][name]
-    StreamHandler().check({}, props)
+    driver.call("Stream", "check", {}, props)
     other = {**props, "component": "StackComponent/acme"}
-    assert "declared by both BrokerComponent/b and StackComponent/acme" in refusal(StreamHandler().check, {}, other)
-    assert f"overlaps `{name}` of the stream {name}" in refusal(StreamHandler().check, {}, {**other, "stream": "other"})
+    assert "declared by both BrokerComponent/b and StackComponent/acme" in refusal(
+        driver.call, "Stream", "check", {}, other
+    )
+    assert f"overlaps `{name}` of the stream {name}" in refusal(
+        driver.call, "Stream", "check", {}, {**other, "stream": "other"}
+    )
 
 
-def test_deleting_a_stream_warns_of_other_peoples_consumers(driver, server, name, capsys):
+def test_deleting_a_stream_warns_of_other_peoples_consumers(driver, server, name, caplog):
     driver.up({name: {"consumers": {"ours": {}}}})
     server.add(f"{name}/theirs")
     driver.preview({})
-    assert "that are not ours: theirs\n" in capsys.readouterr().err
+    assert "that are not ours: theirs\n" in caplog.text
 
 
 @pytest.mark.parametrize("odd", ["é:$@%", "__proto__", "a'b\"c"])

@@ -78,3 +78,18 @@ def test_a_listing_is_read_to_its_last_page(kubeconfig, namespace):
         metadata = {"name": f"c{number}", "namespace": namespace, "labels": {"mine": "yes"}}
         client.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
     assert len(client.select("v1", "ConfigMap", namespace, "mine=yes", metadata_only=True)) == 501
+
+
+def test_a_dry_run_names_the_refused_field_and_writes_nothing(kubeconfig, namespace):
+    client = Cluster(ClusterSettings(json.dumps(kubeconfig)))
+    identity = ObjectId("v1", "ConfigMap", namespace, "frozen")
+    metadata = {"name": "frozen", "namespace": namespace}
+    frozen = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "data": {"a": "1"}}
+    client.dry_run(frozen, as_new=True)
+    assert client.get(identity) is None
+    client.create(frozen)
+    client.dry_run(frozen | {"metadata": metadata | {"labels": {"new": "yes"}}}, as_new=False)
+    assert "labels" not in client.get(identity)["metadata"]
+    with pytest.raises(ClusterError) as refused:
+        client.dry_run(frozen | {"data": {"a": "2"}}, as_new=False)
+    assert (refused.value.status, [cause["field"] for cause in refused.value.causes]) == (422, ["data"])

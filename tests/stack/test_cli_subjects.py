@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.broker.nats.publishers.handler import PublishersHandler
+from eventstack.broker.nats.publishing_handlers import PublishersHandler
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.stack.rollout.stopping import resume_workloads, stop_workloads
 from tests.broker.support import Nats, new_provider_process, refusal

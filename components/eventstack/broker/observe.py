@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pulumi
 
 from eventstack.broker.connection import ConnectionSpec, server_settings
+from eventstack.broker.nats.publishing_handlers import detect_mode
 from eventstack.broker.plan import BROKERS, ObservedBroker, plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.clients.nats.mode import existing_mode
 from eventstack.engine.component import Component
 from eventstack.engine.observer import Observer
 from eventstack.model.broker_url import parse_url
@@ -42,7 +42,7 @@ def ask_broker(
         return ObservedBroker(url, reached=True)
     from eventstack.clients.nats.access import jetstream_for  # the client is slow to import
 
-    return ObservedBroker(url, existing_mode(jetstream_for(server), *topics, observer.environment), reached=True)
+    return ObservedBroker(url, detect_mode(jetstream_for(server), *topics, observer.environment), reached=True)
 
 
 def observe_broker(
@@ -63,4 +63,4 @@ def observe_broker(
         return ObservedBroker(url, reached=True)
     from eventstack.clients.nats.access import jetstream_for
 
-    return ObservedBroker(url, existing_mode(jetstream_for(server), *topics, component.environment), reached=True)
+    return ObservedBroker(url, detect_mode(jetstream_for(server), *topics, component.environment), reached=True)

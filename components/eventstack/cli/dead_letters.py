@@ -7,7 +7,7 @@ import sys
 from itertools import islice
 from typing import Any
 
-from eventstack.broker.nats.replay import DeadLetter, remove
+from eventstack.broker.nats.replay import DeadLetter, remove_dead_letters
 from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Block, Grid, Line, show
 from eventstack.clients.nats.jetstream import Message
@@ -111,5 +111,5 @@ def _dismiss(consumer: NamedConsumer, args: argparse.Namespace) -> None:
     if dismissed:
         show([Line(f"This takes {amount} off the list of {consumer.name}, for good and without a replay.")])
         confirm("Dismiss?", args.yes)
-        remove(consumer.jetstream, consumer.dead_letter_streams["stream"], letters, dismissed)
+        remove_dead_letters(consumer.jetstream, consumer.dead_letter_streams["stream"], letters, dismissed)
     show([Line(f"Dismissed {amount}.")])

@@ -4,11 +4,10 @@ import argparse
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from eventstack.broker.nats.replay import DeadLetter, Replay, remove, why_gone
+from eventstack.broker.nats.replay import DeadLetter, Replay, remove_dead_letters, sequence_at, why_gone
 from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Line, show
-from eventstack.clients.nats.jetstream import sequence_at
-from eventstack.clients.nats.live import Live
+from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.problems import EventstackError
 from eventstack.model.wording import counted, listed
 from eventstack.program.live import open_environment
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     show([Line(f"{consumer.name} reads again from number {replay.start}.", "green")])
     if held:
         try:
-            remove(jetstream, consumer.dead_letter_streams["stream"], letters, held)
+            remove_dead_letters(jetstream, consumer.dead_letter_streams["stream"], letters, held)
         except EventstackError as error:
             raise EventstackError(f"the replay has started, but its dead letters are still listed: {error}") from None
     return 0
@@ -61,7 +60,7 @@ def _describe(consumer: NamedConsumer, replay: Replay, letters: int) -> Iterator
         yield "It is paused, so they wait until it resumes."
 
 
-def _describe_gaps(args: argparse.Namespace, stream: Live) -> str:
+def _describe_gaps(args: argparse.Namespace, stream: LiveAsset) -> str:
     state = stream.info["state"]
     is_earlier = (args.from_sequence and args.from_sequence < state["first_seq"]) or (
         args.from_time and state["first_seq"] > 1 and args.from_time < datetime.fromisoformat(state["first_ts"])
@@ -72,7 +71,7 @@ def _describe_gaps(args: argparse.Namespace, stream: Live) -> str:
     return f"The stream holds only some of what it has read{why_gone(stream)}." if has_gaps else ""
 
 
-def _describe_gone(consumer: NamedConsumer, stream: Live, letters: Sequence[DeadLetter]) -> str:
+def _describe_gone(consumer: NamedConsumer, stream: LiveAsset, letters: Sequence[DeadLetter]) -> str:
     if not letters:
         return ""
     numbers, first = listed([str(each.sequence) for each in letters]), str(letters[0].sequence)

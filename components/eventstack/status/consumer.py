@@ -7,7 +7,7 @@ from eventstack.broker.nats.replay import DeadLetter, dead_letters
 from eventstack.broker.nats.status import consumers_by_name
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream, Message
-from eventstack.clients.nats.live import Live
+from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext
 from eventstack.model.plan import Planned
 from eventstack.model.problems import EventstackError, choose_from
@@ -19,7 +19,7 @@ class NamedConsumer:
     name: str
     entry: Planned
     jetstream: JetStream
-    live: Live
+    live: LiveAsset
     context: StatusContext
 
     @property
@@ -27,7 +27,7 @@ class NamedConsumer:
         """Names the streams that keep its dead letters' advisories and bodies. It is empty without `deadLetters`."""
         return dict(self.entry.inputs.get("deadLetters", {}))
 
-    def stream(self, name: str) -> Live:
+    def stream(self, name: str) -> LiveAsset:
         if (found := self.jetstream.stream(name)) is None:
             raise EventstackError(f"{self.jetstream.name} has no stream {name}. Run {self.context.up_command}.")
         return found
@@ -59,7 +59,7 @@ def find_consumer(full_name: str, environment: LiveEnvironment) -> NamedConsumer
             jetstream = jetstream_for(component.resolve(entry.inputs["server"]))
             if (live := jetstream.consumer(entry.inputs["stream"], entry.inputs["consumer"])) is None:
                 raise EventstackError(f"{jetstream.name} has no consumer {entry.name}. Run {context.up_command}.")
-            if other := live.rival(component.environment):
+            if other := live.other_owner(component.environment):
                 raise EventstackError(f"the consumer {live.key} belongs to the Pulumi stack {other}. Run this there.")
             return NamedConsumer(full_name, entry, jetstream, live, context)
     fix = choose_from(wanted, known) if known else "It has none."

@@ -1,5 +1,6 @@
 """NATS JetStream as a broker.
 
 `kind`, `streams`, `consumers`, `buckets` and `publishing` plan resources and describe their changes without a server.
-The modules whose names end in `handler` create, update and delete those resources on the server.
+`handler` and the modules with that word in their names create, update and delete those resources on the server, and
+`removal` tells the guard what deleting one would lose.
 """

@@ -11,6 +11,7 @@ from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.loss import Loss
+from eventstack.model.owner import Owner
 from eventstack.model.plan import Inputs, Planned
 from eventstack.model.properties import Properties, stored_as
 
@@ -22,7 +23,7 @@ class AssetProperties(Properties):
     """
 
     server: Inputs
-    owner: str
+    owner: Owner
     """The environment's mark: the Pulumi organization, project and stack."""
     component: str
     stream: str
@@ -35,6 +36,8 @@ class AssetProperties(Properties):
     expendable: bool = False
     is_external: bool = False
     """Whether someone else manages a consumer's stream. Only the guard's records have this."""
+    address: str | None
+    """Identifies the server that the asset was on. Only the guard's records have this."""
     dead_letters: dict[str, str] | None = None
     """Names the `stream` with a consumer's advisories, and the one with the `bodies` of its dead letters."""
 
@@ -52,6 +55,11 @@ class AssetProperties(Properties):
         """Whether this environment manages the stream that a consumer or a mirror reads."""
         return "streamId" in self
 
+    @property
+    def has_outputs(self) -> bool:
+        """`check` gets only the old inputs, whereas `diff` and `update` get the old outputs."""
+        return "claim" in self
+
     def inputs_only(self) -> Inputs:
         return {key: value for key, value in self.items() if key not in ("claim", "created")}
 
@@ -64,6 +72,7 @@ def asset_key(inputs: Inputs) -> str:
 class JetStreamKind(Kind):
     is_bookkeeping = False
     takes_consent = True
+    locating_keys = ("server", "stream", "consumer")
     wiring = (*Kind.wiring, "streamId", "adopt")
     options: ClassVar = {"delete_before_replace": True}
     limits: ClassVar[tuple[str, ...]]

@@ -9,6 +9,7 @@ from eventstack.broker.nats.subjects import covers, filters_overlap
 from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Kind
+from eventstack.model.owner import Owner
 from eventstack.model.plan import Arrow, Inputs, Planned
 from eventstack.model.properties import Properties
 from eventstack.model.wording import listed
@@ -32,7 +33,7 @@ class PublishedSubjects(Properties):
     """What the guard records for a Publishers or a BrokerMode resource."""
 
     server: Inputs
-    owner: str
+    owner: Owner
     component: str
     subjects: Mapping[str, str]
     """The stream that stores each subject."""

@@ -1,4 +1,8 @@
-"""A consumer's dead letters, from the server's advisories. One is removed when it is replayed or dismissed."""
+"""Lists a consumer's dead letters, and has a consumer read again from an earlier message.
+
+A dead letter is known from the server's advisory, which is deleted when the letter is replayed or dismissed. A replay
+publishes nothing, so no other consumer notices it.
+"""
 
 import json
 import secrets
@@ -9,28 +13,27 @@ from itertools import takewhile
 
 from eventstack.broker.nats import position
 from eventstack.clients.nats.connection import DeniedError
-from eventstack.clients.nats.jetstream import JetStream, Message, RefusedError, all_messages, message_at, next_message
-from eventstack.clients.nats.live import Live, Mark
-from eventstack.guard import consent
+from eventstack.clients.nats.jetstream import JetStream, Message, RefusedError
+from eventstack.clients.nats.live import LiveAsset
+from eventstack.guard.checks import names_from_environment
 from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
 from eventstack.model.problems import EventstackError
 from eventstack.model.units import SECOND
 from eventstack.model.wording import counted
 
-_ALREADY_DELETED = (10043, 10057)
+_RESET_SINCE = (2, 14)
 
 
 @dataclass(frozen=True)
 class DeadLetter:
-    record: int
-    """The number of its advisory."""
+    advisory_sequence: int
     sequence: int
-    """The number of its message."""
+    """The message has this number in the consumer's stream."""
     time: str
     deliveries: int
     is_terminated: bool
     reason: str
-    """What its reader said, if anything."""
+    """The reader may give a reason when it terminates a message."""
 
     @property
     def fate(self) -> str:
@@ -39,54 +42,68 @@ class DeadLetter:
         return f"reached `maxDeliver` ({self.deliveries})"
 
     def message_in(self, jetstream: JetStream, stream: str) -> Message | None:
-        """A newer one under its number is another: the stream was made again since."""
-        message = message_at(jetstream, stream, self.sequence)
+        """Ignores a message that is newer than the advisory, because then the stream was recreated in between."""
+        message = jetstream.message_at(stream, self.sequence)
         return message if message and message.instant <= datetime.fromisoformat(self.time) else None
 
 
-def dead_letters(jetstream: JetStream, records: Live) -> Iterator[DeadLetter]:
-    """In the order in which the consumer gave up."""
-    for record in all_messages(jetstream, records):
+def dead_letters(jetstream: JetStream, advisories: LiveAsset) -> Iterator[DeadLetter]:
+    """Yields them in the order in which the consumer gave up, as far as the stream went when it was looked up."""
+    start, last = 1, advisories.last_sequence
+    while start <= last:
+        record = jetstream.next_message(advisories.stream, start)
+        if record is None or record.sequence > last:
+            return
         advisory = json.loads(record.body)
         is_terminated, reason = ".MSG_TERMINATED." in record.subject, advisory.get("reason", "")
         yield DeadLetter(
             record.sequence, advisory["stream_seq"], record.time, advisory["deliveries"], is_terminated, reason
         )
+        start = record.sequence + 1
 
 
-def remove(jetstream: JetStream, records: str, letters: Sequence[DeadLetter], going: Collection[DeadLetter]) -> None:
-    """`letters` are all that were there. Any that has come since stays."""
-    first_ones = list(takewhile(going.__contains__, letters))
-    if first_ones:
-        jetstream.look_up(f"STREAM.PURGE.{records}", {"seq": first_ones[-1].record + 1})
-    for letter in filter(going.__contains__, letters[len(first_ones) :]):
-        try:
-            jetstream.look_up(f"STREAM.MSG.DELETE.{records}", {"seq": letter.record, "no_erase": True})
-        except RefusedError as error:
-            if error.code not in _ALREADY_DELETED or message_at(jetstream, records, letter.record):
-                raise
+def remove_dead_letters(
+    jetstream: JetStream, advisories: str, listed: Sequence[DeadLetter], removed: Collection[DeadLetter]
+) -> None:
+    """`listed` are all that the stream had when it was read. Any that has arrived since then stays."""
+    leading = list(takewhile(lambda letter: letter in removed, listed))
+    if leading:
+        jetstream.purge_before(advisories, leading[-1].advisory_sequence + 1)
+    for letter in listed[len(leading) :]:
+        if letter in removed:
+            jetstream.delete_message(advisories, letter.advisory_sequence)
 
 
-_RESET_SINCE = (2, 14)
+def sequence_at(jetstream: JetStream, stream: LiveAsset, instant: datetime) -> int:
+    """Finds the first sequence number from which no message is older. Only NATS 2.11 and later could tell directly."""
+    low, high = max(stream.first_sequence, 1), stream.last_sequence + 1
+    while low < high:
+        middle = (low + high) // 2
+        message = jetstream.next_message(stream.stream, middle)
+        if message and message.instant < instant:
+            low = message.sequence + 1
+        else:
+            high = middle
+    return low
 
 
 @dataclass(frozen=True)
 class Replay:
     jetstream: JetStream
-    live: Live
-    stream: Live
+    live: LiveAsset
+    stream: LiveAsset
     start: int
 
     @classmethod
-    def starting_at(cls, jetstream: JetStream, live: Live, stream: Live, sequence: int) -> "Replay":
-        """From the first message of the consumer's that the stream holds from there on."""
-        delivered = live.info["delivered"]["stream_seq"]
+    def starting_at(cls, jetstream: JetStream, live: LiveAsset, stream: LiveAsset, sequence: int) -> "Replay":
+        """Starts at the first stored message from `sequence` on that passes the consumer's filters."""
+        delivered = live.last_delivered
         if sequence > delivered:
             raise EventstackError(
                 f"the consumer {live.key} has read only as far as number {delivered}, so from there it has nothing "
                 "to read again. Choose an earlier start."
             )
-        first = next_message(jetstream, live.stream, sequence, live.config["filter_subjects"])
+        first = jetstream.next_message(live.stream, sequence, live.filters)
         if first is None or first.sequence > delivered:
             raise EventstackError(
                 f"the stream {live.stream} no longer holds any message that {live.consumer} has read from there on"
@@ -96,20 +113,20 @@ class Replay:
         replay._refuse_to_skip(live)
         return replay
 
-    def _refuse_to_skip(self, live: Live) -> None:
-        if (waiting := position.first_waiting(self.jetstream, live)) and waiting.sequence < self.start:
+    def _refuse_to_skip(self, live: LiveAsset) -> None:
+        if (waiting := position.oldest_waiting_message(self.jetstream, live)) and waiting.sequence < self.start:
             raise EventstackError(
                 f"starting at number {self.start} would skip number {waiting.sequence}, which {live.consumer} may "
                 f"not have acknowledged. Wait until it has, or pass `--from-sequence {waiting.sequence}`."
             )
 
     def refuse_losses(self) -> None:
-        """Unless limits alone decide, a stream keeps what a consumer gave up on only while that remembers it."""
+        """An interest stream or a work queue keeps a message that was given up on only until the consumer is reset."""
         live = self.live
-        if self.stream.config["retention"] == "limits" or live.config.get("max_deliver", -1) <= 0:
+        if self.stream.retention == "limits" or live.config.get("max_deliver", -1) <= 0:
             return
-        first = next_message(self.jetstream, live.stream, 1, live.config["filter_subjects"])
-        if first and first.sequence < self.start and live.key not in consent.current.names:
+        first = self.jetstream.next_message(live.stream, 1, live.filters)
+        if first and first.sequence < self.start and live.key not in names_from_environment():
             raise EventstackError(
                 f"a replay from number {self.start} lets {live.stream} drop any earlier message that {live.consumer} "
                 f"gave up on. To replay those too, pass `--from-sequence {first.sequence}`. To let them go, set "
@@ -117,25 +134,25 @@ class Replay:
             )
 
     def amount(self) -> str:
-        """Of the messages that it gets again, without those that it is yet to get."""
-        filters, exact = self.live.config["filter_subjects"], self._count_by_probe()
+        """Says how many messages the consumer gets again. Those that it has yet to get do not count."""
+        filters, exact = self.live.filters, self._count_exactly()
         if exact is not None:
             return counted(exact)
         held = sum(sum(self.jetstream.subject_counts(self.live.stream, each).values()) for each in filters or [">"])
-        span = self.live.info["delivered"]["stream_seq"] - self.start + 1
-        most = max(min(held - self.live.info["num_pending"], span), 1)
+        span = self.live.last_delivered - self.start + 1
+        most = max(min(held - self.live.undelivered, span), 1)
         return counted(most) if most == 1 else f"up to {counted(most)}"
 
-    def _count_by_probe(self) -> int | None:
-        """Only a consumer tells how many follow a sequence. Under another retention, one would affect what is kept."""
-        if self.stream.config["retention"] != "limits":
+    def _count_exactly(self) -> int | None:
+        """Counts with a temporary consumer, which only a stream with `limits` retention takes without side effects."""
+        if self.stream.retention != "limits":
             return None
         config = {
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": self.start,
             "ack_policy": "explicit",
-            "filter_subjects": self.live.config["filter_subjects"],
-            "inactive_threshold": min(30 * SECOND, position.longest_inactivity(self.stream.config) or 30 * SECOND),
+            "filter_subjects": self.live.filters,
+            "inactive_threshold": min(30 * SECOND, position.inactivity_limit(self.stream.config) or 30 * SECOND),
         }
         name = f"eventstack-count-{secrets.token_hex(6)}"
         try:
@@ -143,56 +160,56 @@ class Replay:
             self.jetstream.delete(probe)
         except (RefusedError, DeniedError):
             return None
-        return max(int(probe.info["num_pending"] - self._current().info["num_pending"]), 1)
+        return max(int(probe.undelivered - self._current().undelivered), 1)
 
     def why_not_in_place(self) -> str | None:
-        """Why the server cannot move the consumer back, which then has to be made again."""
+        """Says why the server cannot reset the consumer, which then has to be recreated."""
         real, version = self.live.info["config"], self.jetstream.version
         if version < _RESET_SINCE:
             return f"NATS {'.'.join(map(str, version))} cannot move a consumer back, as 2.14 and later can"
+        if real["deliver_policy"] == "all":
+            return None
         if real["deliver_policy"] == "by_start_time":
-            first = next_message(self.jetstream, self.live.stream, self.start)
+            first = self.jetstream.next_message(self.live.stream, self.start)
             is_allowed = first is not None and first.instant >= datetime.fromisoformat(real["opt_start_time"])
         elif real["deliver_policy"] == "by_start_sequence":
             is_allowed = self.start >= real["opt_start_seq"]
-        elif not (is_allowed := real["deliver_policy"] == "all"):
+        else:
             return f"NATS cannot move a consumer with `deliverPolicy: {real['deliver_policy']}` back"
         return None if is_allowed else "NATS cannot move a consumer back beyond the point at which it started"
 
     def reset(self) -> None:
-        self._refuse_to_skip(live := self._current())
-        if self.jetstream.look_up(f"CONSUMER.RESET.{live.stream}.{live.consumer}", {"seq": self.start}) is None:
-            raise self._gone()
+        live = self._current()
+        self._refuse_to_skip(live)
+        if not self.jetstream.reset(live, self.start):
+            raise self._deleted_error()
 
     def recreate(self) -> None:
         """The placeholder keeps the position, so the next `up` finishes this if it is cut short."""
         jetstream, live = self.jetstream, self._current()
         self._refuse_to_skip(live)
-        if self.stream.config["retention"] == "workqueue" or not position.hold(
-            jetstream, live, self.stream, self.start
-        ):
+        is_queue = self.stream.retention == "workqueue"
+        if is_queue or not position.create_placeholder(jetstream, live, self.stream, self.start):
             raise EventstackError(
                 f"the stream {live.stream} takes no second consumer to keep the position while {live.consumer} is "
                 "made again: it is a work queue, or at its `maxConsumers`. Nothing was changed."
             )
         jetstream.delete(live)
-        mark = Mark(live.owner, live.claim) if live.owner and live.claim else None
-        jetstream.write(
-            live.stream, live.consumer, position.taken_up(jetstream, live.key, live.config), mark, is_new=True
-        )
-        if placeholder := position.placeholder(jetstream, live.key):
-            jetstream.delete(placeholder)
+        config = position.with_saved_position(jetstream, live.key, live.config)
+        jetstream.write(live.stream, live.consumer, config, live.mark, is_new=True)
+        position.delete_placeholder(jetstream, live.key)
 
-    def _current(self) -> Live:
+    def _current(self) -> LiveAsset:
         if (live := self.jetstream.consumer(self.live.stream, str(self.live.consumer))) is None:
-            raise self._gone()
+            raise self._deleted_error()
         return live
 
-    def _gone(self) -> EventstackError:
+    def _deleted_error(self) -> EventstackError:
         return EventstackError(f"the consumer {self.live.key} was deleted meanwhile. Run `pulumi up`.")
 
 
-def why_gone(stream: Live) -> str:
-    if (retention := stream.config["retention"]) != "limits":
-        return f": with `retention: {retention}`, it drops a message once that is acknowledged or terminated"
-    return f": it now starts at number {stream.info['state']['first_seq']}" if stream.messages else ": it is empty"
+def why_gone(stream: LiveAsset) -> str:
+    """Returns the end of a sentence that says why a stream lacks a message."""
+    if stream.retention != "limits":
+        return f": with `retention: {stream.retention}`, it drops a message once that is acknowledged or terminated"
+    return f": it now starts at number {stream.first_sequence}" if stream.messages else ": it is empty"

@@ -270,11 +270,6 @@ def cluster_address(settings: Mapping[str, Any] | None) -> str:
     return cluster_from(settings).server
 
 
-def component_owner_mark(context: Mapping[str, Any]) -> str:
-    """Returns the owner mark of a component's objects, from a resource's `owner` and `component` inputs."""
-    return f"{context['owner']}/{context['component']}"
-
-
 def read_reference(value: Any, cluster: Mapping[str, Any] | None) -> Any:
     """Reads a stored reference to a variable, a file or a Secret's key. Any other value is returned as it is."""
     if not isinstance(value, Mapping):

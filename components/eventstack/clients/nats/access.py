@@ -1,4 +1,4 @@
-"""From a resource's `server` input to a client."""
+"""Turns a resource's `server` input, whose credentials may be references, into a client."""
 
 import json
 import threading
@@ -13,23 +13,23 @@ from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.problems import EventstackError, InvalidError
 
-_by_input: dict[str, JetStream] = {}
-_by_connection: dict[tuple[Connection, str | None], JetStream] = {}
-_revealing = threading.Lock()
+_client_by_input: dict[str, JetStream] = {}
+_client_by_connection: dict[tuple[Connection, str | None], JetStream] = {}
+_lock = threading.Lock()
 
 
 def jetstream_for(server: Mapping[str, Any]) -> JetStream:
-    """The same object for the same server and login. References are read again unless that login works."""
+    """Returns the same object for the same server and login. While that is not connected, it reads references anew."""
     key = json.dumps(server, sort_keys=True)
-    with _revealing:
-        if key not in _by_input or not _by_input[key].connection.is_open:
+    with _lock:
+        if key not in _client_by_input or not _client_by_input[key].connection.is_open:
             target = (connection_for(_login(server)), server.get("domain"))
-            _by_input[key] = _by_connection.setdefault(target, JetStream(*target))
-        return _by_input[key]
+            _client_by_input[key] = _client_by_connection.setdefault(target, JetStream(*target))
+        return _client_by_input[key]
 
 
 def address_of(server: Mapping[str, Any]) -> str:
-    """Where it leads, without credentials. A Service's address means another server on another cluster."""
+    """Identifies the server without credentials. It includes the cluster where the address is a Service's."""
     url = _url(server)
     parts = ["kafka" if url.scheme == "kafka" else "nats", *sorted(map(str, url.addresses)), server.get("domain", "")]
     return " ".join([*parts, cluster_address(server.get("cluster")) if _is_tunnelled(server, url) else ""])
@@ -55,7 +55,7 @@ def _login(server: Mapping[str, Any]) -> Login:
         raise EventstackError("the broker's `url` is Kafka's, and streams need NATS. Use a `nats://` URL.")
     tls = server.get("tls", {} if url.scheme == "tls" else None)
     if tls is not None:
-        ca, cert, key = (value(tls, name) for name in ("ca", "cert", "key"))
+        ca, cert, key = value(tls, "ca"), value(tls, "cert"), value(tls, "key")
         tls = Tls(ca, cert, key, tls.get("serverName"), tls.get("handshakeFirst", False))
     username, password = value(server, "username") or url.username, value(server, "password") or url.password
     token = value(server, "token") or (None if password else url.username)
@@ -63,12 +63,12 @@ def _login(server: Mapping[str, Any]) -> Login:
         raise EventstackError("the broker's `password` needs a `username`. Add one.")
     return Login(
         url.addresses,
-        None if token else username,
-        None if token else password,
-        token,
-        value(server, "nkey"),
-        value(server, "creds"),
-        tls,
-        server.get("inboxPrefix"),
-        ClusterSettings(**server.get("cluster", {})) if _is_tunnelled(server, url) else None,
+        username=None if token else username,
+        password=None if token else password,
+        token=token,
+        nkey=value(server, "nkey"),
+        creds=value(server, "creds"),
+        tls=tls,
+        inbox_prefix=server.get("inboxPrefix"),
+        cluster=ClusterSettings(**server.get("cluster", {})) if _is_tunnelled(server, url) else None,
     )

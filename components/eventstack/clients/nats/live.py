@@ -1,119 +1,174 @@
-"""A stream or consumer as the server has it, and the mark by which we know ours."""
+"""A stream or a consumer as the server has it, and the mark on it by which we recognise ours."""
 
 import json
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from eventstack.broker.nats.fields import Config
 from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.owner import is_same_owner
 
-OWNER = "eventstack.dev/owner"
-CLAIM = "eventstack.dev/claim"
+Json = dict[str, Any]
 
+# These are keys of an asset's metadata. They are on users' servers, so never rename them.
+_OWNER = "eventstack.dev/owner"
+_INSTANCE_ID = "eventstack.dev/claim"
 # NATS 2.9 has no metadata, so there the mark ends the description.
-_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)(?: from=(\S+))?\]$")
+_MARK_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)(?: from=(\S+))?\]$")
 
 RESUMED_AT = "resumed_at"
-"""Our own field in a consumer's config: the sequence at which it was made again, whatever start it declares."""
-_START = ("deliver_policy", "opt_start_seq", "opt_start_time")
-_DECLARED_START = re.compile(r" ?\[eventstack resumed (\{.*\})\]$")
+"""Our own field in a consumer's config. It has the sequence at which a recreated consumer really started."""
+_START_FIELDS = ("deliver_policy", "opt_start_seq", "opt_start_time")
+_START_IN_DESCRIPTION = re.compile(r" ?\[eventstack resumed (\{.*\})\]$")
 
 
-def with_real_start(config: Config) -> Config:
-    """The declared start goes into the description, which every version of NATS has."""
-    if RESUMED_AT not in config:
-        return config
-    note = f"[eventstack resumed {json.dumps({key: config[key] for key in _START if key in config})}]"
-    return {key: value for key, value in config.items() if key not in (*_START, RESUMED_AT)} | {
-        "deliver_policy": "by_start_sequence",
-        "opt_start_seq": config[RESUMED_AT],
-        "description": " ".join(filter(None, (config.get("description"), note))),
-    }
-
-
-class Mark(NamedTuple):
+class AssetMark(NamedTuple):
     owner: str
     """The Pulumi organization, project and stack."""
-    claim: str
-    """Drawn by the resource that last made or adopted it. Only that resource deletes it."""
+    instance_id: str
+    """A random id of the Pulumi resource that last created or adopted the asset. Only that resource deletes it."""
     adopted_from: str | None = None
-    """The `text` of its former owner, until the takeover is finished."""
+    """The record of the former owner, which stays until the takeover is finished."""
 
-    def put_on(self, config: Config, *, has_metadata: bool) -> Config:
+    def put_on(self, config: Json, *, has_metadata: bool) -> Json:
         if has_metadata:
-            marks = {OWNER: self.owner, CLAIM: self.claim} | (
-                {ADOPTED_FROM: self.adopted_from} if self.adopted_from else {}
-            )
-            return {**config, "metadata": {**config.get("metadata", {}), **marks}}
+            metadata = {**config.get("metadata", {}), _OWNER: self.owner, _INSTANCE_ID: self.instance_id}
+            if self.adopted_from:
+                metadata[ADOPTED_FROM] = self.adopted_from
+            return {**config, "metadata": metadata}
         former = f" from={self.adopted_from}" if self.adopted_from else ""
-        text = f"[eventstack owner={self.owner} claim={self.claim}{former}]"
-        return {**config, "description": " ".join(filter(None, (config.get("description"), text)))}
+        return _with_note(config, f"[eventstack owner={self.owner} claim={self.instance_id}{former}]")
+
+
+def with_real_start(config: Json) -> Json:
+    """Starts a consumer at its `RESUMED_AT`, and notes the declared start in the description so that it reads back."""
+    if RESUMED_AT not in config:
+        return config
+    declared = {key: config[key] for key in _START_FIELDS if key in config}
+    real = {key: value for key, value in config.items() if key not in (*_START_FIELDS, RESUMED_AT)}
+    real |= {"deliver_policy": "by_start_sequence", "opt_start_seq": config[RESUMED_AT]}
+    return _with_note(real, f"[eventstack resumed {json.dumps(declared)}]")
+
+
+def _with_note(config: Json, note: str) -> Json:
+    return {**config, "description": " ".join(filter(None, (config.get("description"), note)))}
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveAsset:
+    """A stream or a consumer. NATS calls both assets."""
+
     stream: str
     consumer: str | None
-    config: Config
-    """Without the mark and the server's own metadata, and with a consumer's filters always as a list."""
+    config: Json
+    """It lacks the mark and the server's own metadata, and always has a consumer's filters as a list."""
+    info: Json
+    """The server's whole answer."""
     owner: str | None
-    claim: str | None
-    info: dict[str, Any]
+    instance_id: str | None
+    adopted_from: str | None
     given_up: int = 0
-    """At most so many messages are still kept for a consumer that no longer delivers them."""
-    adopted_from: str | None = None
+    """The stream keeps up to this many messages that the consumer gave up on. The server's info does not tell."""
 
     @classmethod
-    def from_info(cls, info: dict[str, Any]) -> Self:
+    def from_info(cls, info: Json) -> Self:
         config = dict(info["config"])
         metadata = {key: value for key, value in config.get("metadata", {}).items() if not key.startswith("_nats.")}
-        owner, claim, former = (metadata.pop(key, None) for key in (OWNER, CLAIM, ADOPTED_FROM))
+        owner, instance_id, former = (metadata.pop(key, None) for key in (_OWNER, _INSTANCE_ID, ADOPTED_FROM))
         config["metadata"] = metadata
-        if written := _IN_DESCRIPTION.search(config.get("description", "")):
+        if written := _MARK_IN_DESCRIPTION.search(config.get("description", "")):
             config["description"] = config["description"][: written.start()]
-            owner, claim, former = owner or written[1], claim or written[2], former or written[3]
+            owner, instance_id, former = owner or written[1], instance_id or written[2], former or written[3]
         if "stream_name" not in info:
-            return cls(config["name"], None, config, owner, claim, info, adopted_from=former)
-        if "opt_start_seq" in config and (note := _DECLARED_START.search(config.get("description", ""))):
+            return cls(config["name"], None, config, info, owner, instance_id, former)
+        if "opt_start_seq" in config and (note := _START_IN_DESCRIPTION.search(config.get("description", ""))):
             config[RESUMED_AT] = config.pop("opt_start_seq")
             config |= {"deliver_policy": "all", **json.loads(note[1]), "description": note.string[: note.start()]}
         single = config.pop("filter_subject", "")
         config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
-        return cls(info["stream_name"], info["name"], config, owner, claim, info, adopted_from=former)
+        return cls(info["stream_name"], info["name"], config, info, owner, instance_id, former)
+
+    @property
+    def mark(self) -> AssetMark | None:
+        """Returns the mark without its record of a former owner."""
+        return AssetMark(self.owner, self.instance_id) if self.owner and self.instance_id else None
+
+    @property
+    def claim(self) -> str | None:
+        return self.instance_id
 
     def is_ours(self, owner: str) -> bool:
-        """By its mark."""
         return is_same_owner(self.owner, owner)
 
-    def rival(self, owner: str) -> str | None:
-        """The owner that its mark names, if that is another."""
+    def other_owner(self, owner: str) -> str | None:
+        """Returns the owner that the mark names, unless that is `owner`. An asset without a mark has none."""
         return None if self.is_ours(owner) else self.owner
 
     @property
     def key(self) -> str:
-        """The name by which its loss is allowed."""
+        """Returns `stream` or `stream/consumer`, which is the name by which users allow its loss."""
         return f"{self.stream}/{self.consumer}" if self.consumer else self.stream
 
     @property
-    def feeds_a_stream(self) -> bool:
-        """Whether it is a consumer that the server made for a mirror or a source."""
-        return bool(self.config.get("sourcing"))
-
-    @property
     def identity(self) -> tuple[str, str]:
-        """The same under each of a server's addresses, and different for a namesake on another server."""
-        return self.key, self.claim or self.created
+        """The identity is the same under each address of one server, and differs for a namesake on another."""
+        return self.key, self.instance_id or self.created
 
     @property
     def created(self) -> str:
-        """Proves sameness only: a restart can change it."""
+        """Equal times prove that two assets are the same. Different ones prove nothing: a restart can change it."""
         return str(self.info["created"])
 
     @property
     def messages(self) -> int:
-        """Stored in a stream, or not acknowledged by a consumer."""
+        """Counts what a stream stores, or what a consumer has yet to acknowledge."""
         if self.consumer:
-            return int(self.info["num_pending"] + self.info["num_ack_pending"] + self.given_up)
+            return self.undelivered + self.unacknowledged + self.given_up
         return int(self.info["state"]["messages"])
+
+    # Only a stream has these.
+
+    @property
+    def subjects(self) -> list[str]:
+        return list(self.config.get("subjects", ()))
+
+    @property
+    def retention(self) -> str:
+        return str(self.config["retention"])
+
+    @property
+    def first_sequence(self) -> int:
+        return int(self.info["state"]["first_seq"])
+
+    @property
+    def last_sequence(self) -> int:
+        return int(self.info["state"]["last_seq"])
+
+    # Only a consumer has these.
+
+    @property
+    def filters(self) -> list[str]:
+        """An empty list lets every subject pass."""
+        return list(self.config["filter_subjects"])
+
+    @property
+    def feeds_a_stream(self) -> bool:
+        """Tells whether the server made the consumer for a mirror or a source."""
+        return bool(self.config.get("sourcing"))
+
+    @property
+    def last_delivered(self) -> int:
+        """Returns the stream's sequence number of the newest message that was delivered."""
+        return int(self.info["delivered"]["stream_seq"])
+
+    @property
+    def undelivered(self) -> int:
+        return int(self.info["num_pending"])
+
+    @property
+    def unacknowledged(self) -> int:
+        return int(self.info["num_ack_pending"])
+
+    @property
+    def redelivered(self) -> int:
+        return int(self.info["num_redelivered"])

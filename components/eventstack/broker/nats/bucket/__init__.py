@@ -1,1 +1,0 @@
-"""A key-value bucket or an object store."""

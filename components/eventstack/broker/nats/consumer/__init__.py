@@ -1,1 +1,0 @@
-"""A durable consumer of a stream."""

@@ -1,1 +1,0 @@
-"""The mirror that keeps the bodies of dead letters."""

@@ -1,1 +1,0 @@
-"""A stack's broker mode, which decides the names of its topics and is chosen once."""

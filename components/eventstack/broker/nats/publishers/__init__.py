@@ -1,1 +1,0 @@
-"""The record of the subjects that a stack publishes."""

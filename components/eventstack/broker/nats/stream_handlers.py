@@ -1,0 +1,230 @@
+"""The handlers of the three kinds that are streams on the server: Stream, Bucket and DeadLetterCopy."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from eventstack.broker.nats.buckets import BUCKET_KIND, bucket_name_of, in_bucket_terms, is_object_store
+from eventstack.broker.nats.deliver_subjects import conflicts_of_stream_subject
+from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, to_wire
+from eventstack.broker.nats.handler import AssetHandler, Comparison
+from eventstack.broker.nats.kind import AssetProperties, lowered_limit
+from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND, NO_DEAD_LETTERS_ON_WORK_QUEUE, STREAM_KIND
+from eventstack.clients.nats.jetstream import JetStream
+from eventstack.clients.nats.live import AssetMark, LiveAsset
+from eventstack.model.diagnostics import warn
+from eventstack.model.handler import Diff, has_unknowns
+from eventstack.model.loss import Container, Loss
+from eventstack.model.units import SECOND, format_duration, format_size
+from eventstack.model.waiting import attempts
+from eventstack.model.wording import counted
+
+_MOST_OVERLAPS_NAMED = 5
+# A deleted key or object leaves a marker, and only reading it tells it from a value. Beyond this many, we estimate.
+_MOST_ENTRIES_READ = 200
+_DELETE_MARKER = re.compile(rb"^(KV-Operation: ?(DEL|PURGE)|Nats-Marker-Reason:)", re.MULTILINE)
+_DURABLE_MIRRORS_SINCE = (2, 14)
+_CATCH_UP_SECONDS = 60
+
+
+class StreamHandler(AssetHandler):
+    kind = STREAM_KIND
+    fields = STREAM
+
+    def is_equivalent(self, declared: Config, live: LiveAsset) -> bool:
+        # A stream without subjects is recognised by what it copies.
+        keys = ["subjects"] if declared["subjects"] else ["subjects", "mirror", "sources"]
+        return not STREAM.differing(declared, live.config, keys)
+
+    def immutable_fields(self, comparison: Comparison, live: LiveAsset) -> tuple[str, ...]:
+        return fixed_in_stream(comparison.changed, live.config, comparison.target, comparison.jetstream.version)
+
+    def is_kept(self, jetstream: JetStream, props: AssetProperties, live: LiveAsset) -> bool:
+        return props.keep_on_delete or live.identity in self.memory.external_streams
+
+    def find_conflicts(self, props: AssetProperties, comparison: Comparison) -> Iterator[str]:
+        jetstream, name, target = comparison.jetstream, props.stream, comparison.target
+        self.memory.stream_configs[jetstream, name] = target
+        live_subjects = comparison.live.subjects if comparison.live else []
+        for subject in props.config["subjects"]:
+            if declared := self.memory.subjects[jetstream].add(name, subject):
+                stream, theirs = declared
+                yield f"`{subject}` overlaps `{theirs}` of the stream {stream}. Give each subject to one stream."
+            elif subject not in live_subjects:
+                names = [other for other in jetstream.streams_on(subject) if other != name]
+                others = map(jetstream.stream, names[:_MOST_OVERLAPS_NAMED])
+                yield from (_describe_overlap(props, subject, other) for other in others if other)
+                yield from conflicts_of_stream_subject(self.run, jetstream, props.owner, subject)
+        if comparison.creates:
+            if target.get("sealed"):
+                yield "a stream cannot be made sealed. Deploy it first, and seal it after."
+            if target.get("max_bytes", 0) <= 0 and jetstream.account_limits.get("max_bytes_required"):
+                yield "this account requires a size for each stream. Set `maxBytes`."
+
+    def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
+        jetstream, live = comparison.jetstream, comparison.live
+        if live and comparison.immutable:
+            # Even an empty stream counts: its publishers fail meanwhile, and other people's consumers go with it.
+            yield from self.removal_losses(jetstream, live, "replaces", if_empty=counted(0))
+        elif live and live.messages:
+            noun, name = self.kind.noun, self.display_name(live.key)
+            for change, dropped in _dropped_by_update(jetstream, live, comparison.target):
+                yield Loss(name, f"{change} on {noun} {name}, dropping {dropped}", noun)
+
+
+def _describe_overlap(props: AssetProperties, subject: str, other: LiveAsset) -> str:
+    cause = f"`{subject}` overlaps the stream {other.stream} ({', '.join(other.subjects)})"
+    if not other.is_ours(props.owner):
+        return f"{cause}, which belongs to {other.owner or 'someone else'}. Choose other subjects."
+    return (
+        f"{cause}, which holds {counted(other.messages)}. A rename, or a move of a subject, takes two steps: "
+        f"first run `pulumi up` with {other.stream} removed, or on other subjects to keep its messages; "
+        f"then run it again with {props.stream} on `{subject}`."
+    )
+
+
+def _dropped_by_update(jetstream: JetStream, live: LiveAsset, target: Config) -> Iterator[tuple[str, str]]:
+    """Yields each change that makes the server drop stored messages, with how many it drops."""
+    state, everything = live.info["state"], counted(live.messages)
+    if STREAM.effective(target, "retention") == "interest" != live.retention:
+        yield "sets retention to interest", f"up to {everything}"
+    limit = lowered_limit(live.config, target, "max_msgs")
+    if limit and limit < live.messages:
+        yield f"lowers maxMsgs to {limit:,}", counted(live.messages - limit)
+    limit = lowered_limit(live.config, target, "max_bytes")
+    if limit and limit < state["bytes"]:
+        excess = live.messages - live.messages * limit // state["bytes"]
+        yield f"lowers maxBytes to {format_size(limit)}", f"about {counted(excess)}"
+    limit = lowered_limit(live.config, target, "max_age")
+    if limit and _age_in_nanoseconds(state["first_ts"]) > limit:
+        drops_all = _age_in_nanoseconds(state["last_ts"]) > limit
+        yield f"lowers maxAge to {format_duration(limit)}", everything if drops_all else f"up to {everything}"
+    limit = lowered_limit(live.config, target, "max_msgs_per_subject")
+    if limit:
+        excess = sum(max(0, count - limit) for count in jetstream.subject_counts(live.stream, ">").values())
+        if excess:
+            yield f"lowers maxMsgsPerSubject to {limit:,}", counted(excess)
+
+
+def _age_in_nanoseconds(timestamp: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds() * SECOND
+
+
+class BucketHandler(StreamHandler):
+    """Counts keys or objects where a stream's handler counts messages."""
+
+    kind = BUCKET_KIND
+
+    def display_name(self, key: str) -> str:
+        return bucket_name_of(key)
+
+    def describe_contents(self, jetstream: JetStream, live: LiveAsset) -> str:
+        return _describe_objects(jetstream, live) if is_object_store(live.stream) else _describe_keys(jetstream, live)
+
+    def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
+        for loss in super().update_losses(olds, props, comparison):
+            effect = in_bucket_terms(loss.effect)
+            if is_object_store(props.stream):  # An object is many messages, and is broken without any one of them.
+                effect = re.sub("dropping .*", "dropping objects or parts of them", effect)
+            yield replace(loss, effect=effect)
+
+
+def _describe_keys(jetstream: JetStream, live: LiveAsset) -> str:
+    subject_count = live.info["state"].get("num_subjects", 0)
+    if subject_count > _MOST_ENTRIES_READ:
+        return f"up to {counted(subject_count, 'key')}"
+    present = deleted_with_history = 0
+    for subject, count in jetstream.subject_counts(live.stream, ">").items():
+        last = jetstream.last_message(live.stream, subject)
+        if last is None or not _DELETE_MARKER.search(last.headers):
+            present += 1
+        elif count > 1:
+            deleted_with_history += 1
+    if deleted_with_history:
+        return f"{counted(present, 'key')} and the history of {counted(deleted_with_history, 'deleted key')}"
+    return counted(present, "key") if present else ""
+
+
+def _describe_objects(jetstream: JetStream, live: LiveAsset) -> str:
+    records = jetstream.subject_counts(live.stream, f"$O.{bucket_name_of(live.stream)}.M.>")
+    if len(records) > _MOST_ENTRIES_READ:
+        return f"up to {counted(len(records), 'object')}"
+    present = 0
+    for subject in records:
+        last = jetstream.last_message(live.stream, subject)
+        if last is None or not json.loads(last.body or "{}").get("deleted"):
+            present += 1
+    if present:
+        return counted(present, "object")
+    return "an unfinished upload" if live.messages > sum(records.values()) else ""
+
+
+class DeadLetterCopyHandler(StreamHandler):
+    """A sequence number must mean the same message in the mirror as in its origin, so the two are replaced together."""
+
+    kind = DEAD_LETTER_COPY_KIND
+
+    def diff(self, olds: AssetProperties, news: AssetProperties) -> Diff:
+        """The origin's id is unknown just when the preview has to show that the mirror is replaced with it."""
+        known = AssetProperties({key: value for key, value in news.items() if key != "streamId"})
+        return super().diff(olds, known if has_unknowns(news) and not has_unknowns(known) else news)
+
+    def compare(self, olds: AssetProperties, props: AssetProperties) -> Comparison:
+        comparison = super().compare(olds, props)
+        live = comparison.live
+        # A mirror that is ahead would skip the origin's next messages, and show old ones under their numbers.
+        if live and self._last_sequence_after_run(comparison.jetstream, _origin(props)) < live.last_sequence:
+            return replace(comparison, target=to_wire(props.config), changed=("mirror",), immutable=("mirror",))
+        return comparison
+
+    def _last_sequence_after_run(self, jetstream: JetStream, stream: str) -> int:
+        """Returns 0 for a stream that this run creates or replaces."""
+        live = jetstream.stream(stream)
+        if live is None:
+            return 0
+        target = self.memory.stream_configs.get((jetstream, stream)) or live.config
+        changed = STREAM.differing(live.config, target, live.config | target)
+        return 0 if fixed_in_stream(changed, live.config, target, jetstream.version) else live.last_sequence
+
+    def write(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
+        """Waits for the mirror to connect, because it misses any message that is terminated until then."""
+        written = super().write(props, comparison, mark)
+        for _ in attempts(_CATCH_UP_SECONDS):
+            progress = (comparison.jetstream.stream(written.stream) or written).info.get("mirror", {})
+            if progress.get("active", -1) >= 0 and not progress.get("lag"):
+                return written
+        warn(f"{written.stream} has not caught up after {_CATCH_UP_SECONDS} s, so it may miss dead letters for now.")
+        return written
+
+    def replacement_advice(self, props: AssetProperties, comparison: Comparison) -> str:
+        if comparison.immutable == ("mirror",):
+            return f"The stream {_origin(props)} starts its numbers anew, so its copy of dead letters has to as well."
+        return super().replacement_advice(props, comparison)
+
+    def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
+        """Consent to replace the origin covers the mirror too."""
+        for loss in super().update_losses(olds, props, comparison):
+            yield replace(loss, container=Container("stream", _origin(props))) if comparison.immutable else loss
+
+    def find_conflicts(self, props: AssetProperties, comparison: Comparison) -> Iterator[str]:
+        yield from super().find_conflicts(props, comparison)
+        jetstream, name = comparison.jetstream, _origin(props)
+        origin = self.memory.stream_configs.get((jetstream, name))
+        if origin is None and (live_origin := jetstream.stream(name)):
+            origin = live_origin.config
+        if origin is None:
+            if not props.reads_managed_stream:
+                yield f"{jetstream.name} has no stream {name}. Have its owner make it first."
+        elif origin.get("retention") == "workqueue":
+            yield f"{NO_DEAD_LETTERS_ON_WORK_QUEUE}. Remove `deadLetters` from the consumers of {name}."
+        elif origin.get("retention") == "interest" and jetstream.version < _DURABLE_MIRRORS_SINCE:
+            warn(
+                f"before NATS 2.14, {props.stream} misses the dead letters of {name} that arise while it "
+                "reconnects. Upgrade the server, or give the stream `retention: limits`."
+            )
+
+
+def _origin(props: AssetProperties) -> str:
+    return str(props.config["mirror"]["name"])
