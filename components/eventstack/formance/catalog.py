@@ -14,7 +14,6 @@ from eventstack.formance.small_modules import (
     WALLETS,
     WEBHOOKS,
 )
-from eventstack.formance.takeover.predecessor import Operator
 from eventstack.stack.definition import Catalog
 
 _V2_2 = {
@@ -63,7 +62,7 @@ CATALOG = Catalog(
     version_sets=VERSION_SETS,
     options=StackOptions,
     groups=GROUPS,
-    predecessor=Operator(),
+    former_operator="eventstack.formance.operator:FormanceOperator",
     unavailable={
         "search": "Formance has retired it, and its operator deploys nothing for it since v3.0.0",
         "mcp": "the catalog does not cover it. Declare it as a module of your own, with `image`",
