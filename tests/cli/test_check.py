@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from eventstack.cli.parser import build_parser
+from eventstack.cli.main import build_parser
 from eventstack.model.documents import read_documents
 from eventstack.model.problems import Findings
 from eventstack.program.offline import check_text

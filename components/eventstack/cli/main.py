@@ -1,13 +1,19 @@
-"""The console script runs one command, and turns its failure into a message and an exit code."""
+"""Declares the commands and their arguments, and runs one. Only then is its module imported, so `--help` is quick."""
 
+import argparse
 import os
+import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, NoReturn
 
-from eventstack.cli.parser import build_parser
-from eventstack.model.problems import EventstackError
+from eventstack.cli import import_, schema
+from eventstack.cli.arguments import add_command, add_environment_options, add_live_options
+from eventstack.model.problems import EventstackError, InvalidError
 
 _INTERRUPTED = 130
+_CONSUMER_HELP = "as `eventstack status` names it"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,3 +31,279 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     return code
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # argparse would exit with 2, which `review` uses for "there are changes".
+        self.exit(1, f"{self.format_usage()}{self.prog}: error: {message}\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="eventstack",
+        description="Checks and reviews an Eventstack project, and shows how it runs. `pulumi up` deploys it.",
+        epilog="example:\n  eventstack check --stack prod",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for add_parser in (
+        _add_init,
+        _add_check,
+        _add_render,
+        _add_graph,
+        _add_review,
+        _add_repair,
+        _add_status,
+        _add_dead_letters,
+        _add_replay,
+        import_.add_parser,
+        _add_takeover,
+        schema.add_parser,
+    ):
+        add_parser(subparsers)
+    return parser
+
+
+def _on_demand(function: str) -> Callable[[argparse.Namespace], int]:
+    return lambda args: pkgutil.resolve_name(function)(args)
+
+
+def _add_init(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "init",
+        _on_demand("eventstack.cli.init:run"),
+        "Writes a new project.",
+        "The project installs Eventstack from where this copy came from. No file is ever overwritten.",
+        "eventstack init shop && cd shop && pulumi install && pulumi stack init dev && pulumi up",
+        "eventstack init --stack staging --workflows",
+    )
+    parser.add_argument("folder", nargs="?", default=".", help="by default the current one")
+    parser.add_argument("--name", help="the Pulumi project's name; by default the folder's")
+    parser.add_argument("-s", "--stack", metavar="NAME", default="dev", help="the first environment; by default dev")
+    parser.add_argument(
+        "--workflows", action="store_true", help="also write GitHub workflows; in an existing project, only those"
+    )
+    parser.add_argument("--requirement", help="the line of requirements.txt that installs Eventstack")
+
+
+def _add_check(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "check",
+        _on_demand("eventstack.cli.offline:check"),
+        "Validates the config, offline.",
+        "It gives the file and line of each mistake, and says what it assumed in place of a look-up. "
+        "It exits with 1 if there is a mistake.",
+        "eventstack check",
+        "eventstack check --stack prod",
+        "eventstack check --stack pr-12 --config Pulumi.pr.yaml",
+    )
+    add_environment_options(parser, "all of the project's")
+
+
+def _add_render(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "render",
+        _on_demand("eventstack.cli.offline:render"),
+        "Prints the manifests, Jobs included, offline.",
+        "A label such as <config db-password> stands for each value that is secret or needs a look-up.",
+        "eventstack render --stack prod > prod.yaml",
+        "eventstack render --stack prod --streams",
+    )
+    add_environment_options(parser)
+    parser.add_argument("--streams", action="store_true", help="print the streams and consumers instead")
+    parser.add_argument("--format", choices=("yaml", "json"), default="yaml", help="json is one List; by default yaml")
+
+
+def _add_graph(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "graph",
+        _on_demand("eventstack.cli.offline:graph"),
+        "Draws modules, streams and routes as Mermaid, offline.",
+        "GitHub shows the result as a picture inside a `mermaid` code block.",
+        "eventstack graph --stack prod > prod.mmd",
+    )
+    add_environment_options(parser)
+
+
+def _add_review(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "review",
+        _on_demand("eventstack.cli.review:review"),
+        "Prints a preview as a pull-request comment.",
+        "It exits with 0 for no change, 1 for a failure, 2 for a change and 3 for a destructive change.",
+        "eventstack review --stack prod > comment.md",
+        "eventstack review --stack prod --base origin/main    # no credentials, no cluster",
+        "eventstack review --stack prod --format json",
+    )
+    add_environment_options(parser)
+    parser.add_argument("--base", metavar="REF", help="compare offline with a git revision, and run no preview")
+    parser.add_argument(
+        "--format", choices=("markdown", "terminal", "json"), help="by default terminal on one, and markdown elsewhere"
+    )
+    parser.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
+    parser.add_argument("--full", metavar="FILE", help="also write the Markdown there, with nothing left out")
+    parser.add_argument("--json-file", metavar="FILE", help="also write the JSON form there")
+    parser.add_argument("--commit", metavar="SHA", default="", help="the commit to name in the comment")
+    parser.add_argument("--link", metavar="URL", default="", help="where the comment says the full review is")
+
+
+def _add_repair(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "repair",
+        _on_demand("eventstack.cli.review:repair"),
+        "Undoes drift, from the commit that was last deployed.",
+        "It also follows new EMQX listeners and Dapr workloads. If `up` would do anything else, it does nothing. It "
+        "exits with 0 if all is in order now, 1 for a failure, 2 if a deploy has to come first, and 3 if the repair "
+        "would be destructive.",
+        "eventstack repair --stack prod --dry-run",
+        "eventstack repair --stack prod --commit-env GIT_SHA    # with `version: {env: GIT_SHA}`",
+    )
+    parser.add_argument("-s", "--stack", metavar="NAME", help="the Pulumi stack; by default the project's only one")
+    parser.add_argument(
+        "--commit-env", metavar="NAME", action="append", default=[], help="a variable to set to the deployed commit"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only say what would be repaired, and exit with 2 if any"
+    )
+
+
+def _add_status(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "status",
+        _on_demand("eventstack.cli.status:run"),
+        "Shows what runs, and how far behind each consumer is.",
+        "It only reads. It exits with 0 if all is well, 2 for a problem or a source that cannot be reached, and 1 if "
+        "it cannot start.",
+        "eventstack status --stack prod",
+        "eventstack status --stack prod mall depot    # only these stacks",
+        "eventstack status --stack prod --watch",
+        "eventstack status --stack prod --json",
+    )
+    parser.add_argument("names", metavar="NAME", nargs="*", help="a stack, a broker, an EMQX Service or `dapr`")
+    add_live_options(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON; with --watch, one line each time")
+    parser.add_argument("-w", "--watch", action="store_true", help="look again and again, until Ctrl-C")
+    for flag, default, meaning in (
+        ("--interval", "5s", "the pause between two looks of --watch"),
+        ("--max-lag", "1m", "how long a message may wait"),
+        ("--timeout", "8s", "how long to wait while nothing answers"),
+    ):
+        parser.add_argument(
+            flag, metavar="TIME", type=_seconds, default=default, help=f"{meaning}; by default {default}"
+        )
+
+
+def _add_dead_letters(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "dead-letters",
+        _on_demand("eventstack.cli.dead_letters:run"),
+        "Lists what a consumer gave up on, or shows one.",
+        "Only --dismiss changes anything.",
+        "eventstack dead-letters mall/orders-baskets",
+        "eventstack dead-letters mall/orders-baskets 1204",
+        "eventstack dead-letters mall/orders-baskets 1204 --raw > body.bin",
+        "eventstack dead-letters mall/orders-baskets 1204 --dismiss",
+    )
+    parser.add_argument("consumer", metavar="STACK/CONSUMER", help=_CONSUMER_HELP)
+    parser.add_argument("number", metavar="NUMBER", nargs="?", type=_number, help="a message's number in its stream")
+    add_live_options(parser)
+    parser.add_argument("--limit", metavar="N", type=_number, default=50, help="list so many; by default 50")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--raw", action="store_true", help="write only the body of NUMBER, byte for byte")
+    form.add_argument("--dismiss", action="store_true", help="take NUMBER, or all, off the list without a replay")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _add_replay(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "replay",
+        _on_demand("eventstack.cli.replay:run"),
+        "Has one consumer read again.",
+        "It reads every message of its own from the start on, by default from its first dead letter. The command says "
+        "how many, and asks.",
+        "eventstack replay mall/orders-baskets",
+        "eventstack replay mall/orders-baskets --from-time 2h",
+        "eventstack replay mall/orders-baskets --from-sequence 1204 --yes",
+    )
+    parser.add_argument("consumer", metavar="STACK/CONSUMER", help=_CONSUMER_HELP)
+    add_live_options(parser)
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--from-sequence", metavar="NUMBER", type=_number, help="a message's number in its stream")
+    start.add_argument("--from-time", metavar="TIME", type=_instant, help="2026-01-31T08:00:00Z, or 2h for so long ago")
+    parser.add_argument("--recreate", action="store_true", help="make the consumer again where NATS cannot move it")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _add_takeover(subparsers: Any) -> None:
+    summary = "Ends what `adopt: true` began: keeps the objects for good, or hands them back."
+    group = subparsers.add_parser("takeover", help=summary, description=summary)
+    actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    finish = add_command(
+        actions,
+        "finish",
+        _on_demand("eventstack.cli.takeover:finish"),
+        "Removes the former owner's records, so that none of its clean-up ever runs.",
+        "Those are a Helm release's revisions, NACK's objects, or the objects of Formance's operator. "
+        "It refuses while anything is still theirs. There is no `undo` after it.",
+        "eventstack takeover finish --stack prod",
+    )
+    undo = add_command(
+        actions,
+        "undo",
+        _on_demand("eventstack.cli.takeover:undo"),
+        "Hands the objects back as they were, and takes them out of Pulumi's state.",
+        "`pulumi up` then refuses to take them again, and `pulumi destroy` leaves them alone.",
+        "eventstack takeover undo shop --stack prod",
+    )
+    retry = add_command(
+        actions,
+        "retry",
+        _on_demand("eventstack.cli.takeover:retry"),
+        "Lets `pulumi up` take over again what `undo` has handed back.",
+        "It changes only Pulumi's state.",
+        "eventstack takeover retry --stack prod",
+    )
+    for parser in (finish, undo, retry):
+        parser.add_argument("names", nargs="*", metavar="NAME", help="stacks or brokers of the config; by default all")
+        add_environment_options(parser)
+    for parser in (finish, undo):
+        parser.add_argument("-y", "--yes", action="store_true", help="does not ask")
+
+
+def _seconds(duration: str) -> float:
+    from eventstack.model.units import SECOND, nanoseconds  # it imports Pydantic
+
+    try:
+        total = nanoseconds(duration)
+    except InvalidError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not total:
+        raise argparse.ArgumentTypeError("it must be more than 0.")
+    return total / SECOND
+
+
+def _number(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**63):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 on.")
+    return int(text)
+
+
+def _instant(text: str) -> datetime:
+    try:
+        instant = datetime.fromisoformat(text) if "-" in text else datetime.now(UTC) - timedelta(seconds=_seconds(text))
+    except (ValueError, argparse.ArgumentTypeError):
+        instant = None
+    if instant is None or instant.tzinfo is None:
+        raise argparse.ArgumentTypeError("write a time with its zone, as 2026-01-31T08:00:00Z, or an age, as 2h.")
+    return instant

@@ -22,6 +22,7 @@ from eventstack.stack.spec.stack import StackSpec, with_versions_read
 
 PREFIX = "eventstack:"
 MAX_STACKS = 1000
+
 _ENVIRONMENT_PLACEHOLDER = re.compile(r"\{(environment)\}")
 # `${stack}` and `{{stack}}` belong to a shell or a template.
 _ANY_PLACEHOLDER = re.compile(r"(?<![${])\{(environment|stack)\}")
@@ -96,7 +97,7 @@ class Environment:
         layers: dict[ConfigPath, Any] = {(): self.config}
         stack = None
         if path[:1] == (f"{PREFIX}stacks",) and len(path) > 2:
-            stack = _first_name(str(path[1]), self.sections.stacks.get(str(path[1])), self.name)
+            stack = _data_name(str(path[1]), self.sections.stacks.get(str(path[1])), self.name)
             layers = {
                 path[:2]: self.sections.stacks.get(str(path[1])),
                 (f"{PREFIX}environmentDefaults",): self.sections.environment_defaults,
@@ -119,9 +120,8 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *
             place = findings.at(PREFIX + section, key)
             entry_name = _fill_placeholders(key, place, name)
             if section == "stacks":
-                data = _fill_placeholders(
-                    merge(sections.all_defaults, data, StackSpec), place, name, _first_name(key, data, name)
-                )
+                merged = merge(sections.all_defaults, data, StackSpec)
+                data = _fill_placeholders(merged, place, name, _data_name(key, data, name))
                 data = with_versions_read(data, place, offline=offline)
             else:
                 data = _fill_placeholders(data, place, name)
@@ -140,7 +140,7 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *
     return Environment(name, ours, sections, stacks, brokers, emqx, entry)
 
 
-def _first_name(key: str, stack: Any, environment: str) -> str:
+def _data_name(key: str, stack: Any, environment: str) -> str:
     """Returns what `{stack}` stands for. That names streams and subjects, so a rename leaves it as it was."""
     name: str = _fill_placeholders((*written_names(stack), key)[0], Findings(), environment)
     return name
@@ -150,15 +150,15 @@ def _parse_sections(config: Mapping[str, Any], findings: Findings) -> Sections:
     known = [PREFIX + key for key in SECTION_KEYS]
     valid = {}
     for key, value in config.items():
-        report = Findings()
+        own = Findings()
         if key not in known:
             findings.at(key).error("unknown key", choose_from(key, known))
         elif key != f"{PREFIX}secrets" and (encrypted := list(places_in(value, _is_encrypted, (key,)))):
             for path, _ in encrypted:
                 refuse_encrypted(findings.at(*path))
-        elif parse(Sections, {key.removeprefix(PREFIX): value}, report) is not None:
+        elif parse(Sections, {key.removeprefix(PREFIX): value}, own) is not None:
             valid[key.removeprefix(PREFIX)] = value
-        findings.errors.extend(replace(problem, path=(key, *problem.path[1:])) for problem in report.errors)
+        findings.errors.extend(replace(problem, path=(key, *problem.path[1:])) for problem in own.errors)
     # A null in the defaults is kept, for a catalog's definition below them.
     with_nulls = {
         "defaults": valid.get("defaults") or {},
@@ -196,10 +196,8 @@ def _fill_placeholders(data: Any, findings: Findings, environment: str, stack: s
     text = repr(data)
     if "{environment}" not in text and "{stack}" not in text:
         return data
-    pattern, names = (
-        _ENVIRONMENT_PLACEHOLDER if stack is None else _ANY_PLACEHOLDER,
-        {"environment": environment, "stack": stack or ""},
-    )
+    pattern = _ENVIRONMENT_PLACEHOLDER if stack is None else _ANY_PLACEHOLDER
+    names = {"environment": environment, "stack": stack or ""}
 
     def fill(value: Any, kind: Any, path: ConfigPath) -> Any:
         if isinstance(value, str):

@@ -12,12 +12,11 @@ import yaml
 from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
-from eventstack.model.documents import Document
 from eventstack.model.merge import merge
 from eventstack.model.problems import ConfigPath, Findings, did_you_mean
 from eventstack.model.spec import fields_by_key, type_at
 from eventstack.program.config import PREFIX, RESOURCE_SECTIONS, SECTION_KEYS, Environment, Sections, is_unconfigured
-from eventstack.program.project import ConfigFiles, Project, key_text
+from eventstack.program.project import ConfigFiles, key_text
 from eventstack.stack.spec.stack import StackSpec
 
 _NAMESPACE = PREFIX.removesuffix(":")
@@ -29,10 +28,11 @@ _REWRITTEN = {
     ),
     "a number": re.compile(r"[-+]?0([oO][0-7_]+|[bB][01_]+|X[0-9a-fA-F_]+)"),
 }
-_Keys = tuple[str, ...]
 
+_Keys = tuple[str, ...]
 _SECTIONS_WITHOUT_DEFAULTS = {"brokers": dict[str, BrokerSpec], "emqx": dict[str, EmqxSpec], "dapr": DaprSpec}
 _SET_BY_A_GROUP = re.compile(r"(POSTGRES|PG|OTEL|PUBLISHER|NATS|STACK).*|AUTH_ISSUER|BROKER|DEBUG|DEV|PORT|TOPICS")
+
 MAX_CONFIG_BYTES = 128 * 1024
 _WARNING_SHARE = 0.9
 _ENCRYPTION_OVERHEAD_BYTES = 16
@@ -113,19 +113,15 @@ def _check_namespace(key: str, value: Any, ours: Mapping[str, Any], findings: Fi
     elif (section := _SECTIONS.get(re.sub(rf"^{_NAMESPACE}[-_./]", "", name))) and PREFIX + section not in ours:
         # A project's own name may begin with ours, and a key of this name may well be for its own code.
         is_typo = name != section.lower() or difflib.get_close_matches(namespace, [_NAMESPACE], cutoff=0.85)
-        report = (
-            findings.error if is_typo or (section in RESOURCE_SECTIONS and is_unconfigured(ours)) else findings.warn
-        )
+        leaves_nothing = section in RESOURCE_SECTIONS and is_unconfigured(ours)
+        report = findings.error if is_typo or leaves_nothing else findings.warn
         report(cause, f"Did you mean `{PREFIX}{section}`?")
 
 
 def _is_only_section(path: ConfigPath, environment: Environment) -> bool:
     """Tells whether this section was to say what the environment holds, and no other does."""
-    return (
-        len(path) == 1
-        and str(path[0]).removeprefix(PREFIX) in RESOURCE_SECTIONS
-        and is_unconfigured(environment.config)
-    )
+    is_section = len(path) == 1 and str(path[0]).removeprefix(PREFIX) in RESOURCE_SECTIONS
+    return is_section and is_unconfigured(environment.config)
 
 
 def _report_null(written: _YamlEntry | None, is_harmless: bool, findings: Findings) -> None:
@@ -195,14 +191,11 @@ def _unused_nulls(environment: Environment) -> Iterator[_UnusedNull]:
 
     shared = environment.sections.all_defaults
     merged = {name: merge(shared, own, StackSpec) for name, own in stacks.items() if isinstance(own, Mapping)}
+    every_stack = [shared, *merged.values()]
+    # Each layer has its place, its data, the layer below it, and the merged stacks that it is part of.
     layers: list[tuple[_Keys, Any, Any, list[Any]]] = [
-        ((f"{PREFIX}defaults",), config.get("defaults"), {}, [shared, *merged.values()]),
-        (
-            (f"{PREFIX}environmentDefaults",),
-            config.get("environmentDefaults"),
-            config.get("defaults"),
-            [shared, *merged.values()],
-        ),
+        ((f"{PREFIX}defaults",), config.get("defaults"), {}, every_stack),
+        ((f"{PREFIX}environmentDefaults",), config.get("environmentDefaults"), config.get("defaults"), every_stack),
         *(((f"{PREFIX}stacks", name), stacks[name], shared, [stack]) for name, stack in merged.items()),
     ]
     for place, layer, below, results in layers:
@@ -227,9 +220,9 @@ def _is_inherited(stack: Mapping[str, Any], path: _Keys) -> bool:
     """Tells whether an outer level of the stack, a definition or a built-in default may give this key a value."""
     outer = [stack.get("workloads")]
     modules = stack.get("modules")
-    in_reach = list(modules.values()) if isinstance(modules, Mapping) else []
+    enclosed = list(modules.values()) if isinstance(modules, Mapping) else []
     if path[0] == "modules" and len(path) > 2:
-        in_reach = [module := _at(stack, path[:2])]
+        enclosed = [module := _at(stack, path[:2])]
         if _at(module, ("from",)):
             return True
         outer += [stack, stack.get("deployments"), stack.get("jobs"), module, _at(module, ("services", path[1]))]
@@ -240,14 +233,15 @@ def _is_inherited(stack: Mapping[str, Any], path: _Keys) -> bool:
     kind: Any = StackSpec
     for depth, key in enumerate(path[:-1]):
         if key in getattr(kind, "keeps_nulls", ()):
-            return key != "env" or _may_be_set(path[depth + 1], [*outer, *in_reach, _at(stack, path[:depth])])
+            return key != "env" or _may_be_set(path[depth + 1], [*outer, *enclosed, _at(stack, path[:depth])])
         kind = type_at(kind, key)
     return False
 
 
 def _may_be_set(variable: str, levels: list[Any]) -> bool:
-    choosers = (_at(level, (key,)) for level in levels for key in ("from", "groups", "listen"))
-    return bool(_SET_BY_A_GROUP.fullmatch(variable)) or any(choosers)
+    """Tells whether a group of variables or a definition may set this variable, so that a `null` removes it."""
+    sources = (_at(level, (key,)) for level in levels for key in ("from", "groups", "listen"))
+    return bool(_SET_BY_A_GROUP.fullmatch(variable)) or any(sources)
 
 
 def _is_collection(kind: Any, path: _Keys) -> bool:
@@ -260,7 +254,7 @@ def _is_collection(kind: Any, path: _Keys) -> bool:
 
 def check_size(files: ConfigFiles, findings: Findings) -> None:
     """Pulumi hands a program its whole config in one environment variable, which Linux limits."""
-    values = _other_values(files.project, files.document) | files.values
+    values = _other_values(files) | files.values
     texts = {key: _as_text(_with_secrets_padded(value)) for key, value in values.items()}
     size = len(f"PULUMI_CONFIG={_as_go_writes(texts)}\0".encode(errors="replace"))
     if size < MAX_CONFIG_BYTES * _WARNING_SHARE:
@@ -274,15 +268,14 @@ def check_size(files: ConfigFiles, findings: Findings) -> None:
     )
 
 
-def _other_values(project: Project, document: Document | None) -> dict[str, Any]:
-    """Returns the values of providers, and of the project's own code."""
-    declared, own = ((each and each.data.get("config")) or {} for each in (project.document, document))
-    defaults = {
-        key: item.get("default", item.get("value")) if isinstance(item, dict) else item
-        for key, item in declared.items()
-    }
-    full = {key if ":" in str(key) else f"{project.name}:{key}": item for key, item in (defaults | own).items()}
-    return {key: item for key, item in full.items() if not key.startswith(PREFIX)}
+def _other_values(files: ConfigFiles) -> dict[str, Any]:
+    """Returns the values of providers, and of the project's own code, by their full keys."""
+    values = {}
+    for key, value in files.other_keys.items():
+        if isinstance(value, dict) and files.origins[key].document is files.project.document:
+            value = value.get("default", value.get("value"))
+        values[key if ":" in key else f"{files.project.name}:{key}"] = value
+    return values
 
 
 def _with_secrets_padded(value: Any) -> Any:

@@ -20,6 +20,7 @@ from eventstack.program.project import ConfigFiles, Project, Target, only_mappin
 from eventstack.stack.definition import Catalog
 
 _Severity = Literal["error", "undecided", "warning", "assumed"]
+"""An undecided problem is an error unless Pulumi ESC supplies a value."""
 
 # Pulumi ESC merges its values under a file's, so it may supply what is missing but mends nothing that is written.
 _CAUSES_DESPITE_ESC = ("unknown key", "expected ")

@@ -56,55 +56,56 @@ def deployments_of(plans: Iterable[Plan]) -> list[Manifest]:
 def plan_environment(environment: Environment, findings: Findings, catalogs: Iterable[Catalog] = ()) -> EnvironmentPlan:
     """Afterwards each finding points at the key that the user wrote, in the defaults if it stands there."""
     known = [*built_in_catalogs(), *catalogs] if environment.stacks else []
-
-    def planned(planner: Callable[[str, SpecT, None, Findings], PlanT], entry: ConfigEntry[SpecT]) -> PlanT:
-        reports[entry.path] = report = Findings(entry.path)
-        return replace(planner(entry.name, entry.spec, None, report), warnings=report.warnings)
-
-    def planned_stack(entry: ConfigEntry[StackSpec], others: Layout | None = None) -> StackPlan:
-        return planned(partial(plan_stack, catalogs=known, others=others, names=names[entry.name]), entry)
-
-    reports: dict[ConfigPath, Findings] = {}
     names = resolve_environment_names(environment, known, findings)
-    stacks = {e.name: planned_stack(e) for e in environment.stacks}
-    brokers = {e.name: planned(plan_broker, e) for e in environment.brokers}
-    emqx = {e.name: planned(plan_emqx, e) for e in environment.emqx}
-    standalone = [plan.usage for plan in brokers.values() if plan.usage]
+    # Each entry has findings of its own, so that planning it again replaces them.
+    entry_findings: dict[ConfigPath, Findings] = {}
 
-    def usages() -> list[BrokerUsage]:
-        return [*standalone, *(plan.broker_usage for plan in stacks.values() if plan.broker_usage)]
+    def plan_entry(planner: Callable[[str, SpecT, None, Findings], PlanT], entry: ConfigEntry[SpecT]) -> PlanT:
+        own = entry_findings[entry.path] = Findings(entry.path)
+        return replace(planner(entry.name, entry.spec, None, own), warnings=own.warnings)
 
-    # A stack that looked beyond its own streams is planned again, now that the others' are known.
-    if len(everyone := usages()) > 1 and (asking := [e for e in environment.stacks if stacks[e.name].others.was_asked]):
-        layout = Layout(everyone)
-        stacks |= {e.name: planned_stack(e, layout) for e in asking}
-    findings.include(*reports.values())
-    findings.assumptions.extend(each for report in reports.values() for each in report.assumptions)
-    check_sharing(usages(), findings)
+    def plan_stack_entry(entry: ConfigEntry[StackSpec], others: Layout | None = None) -> StackPlan:
+        return plan_entry(partial(plan_stack, catalogs=known, others=others, names=names[entry.name]), entry)
+
+    stacks = {entry.name: plan_stack_entry(entry) for entry in environment.stacks}
+    brokers = {entry.name: plan_entry(plan_broker, entry) for entry in environment.brokers}
+    emqx = {entry.name: plan_entry(plan_emqx, entry) for entry in environment.emqx}
+
+    # A stack that needs another's streams is planned again, now that those are known.
+    usages = _broker_usages(stacks, brokers)
+    dependent = [entry for entry in environment.stacks if stacks[entry.name].others.was_asked]
+    if len(usages) > 1 and dependent:
+        layout = Layout(usages)
+        stacks |= {entry.name: plan_stack_entry(entry, layout) for entry in dependent}
+    for own in entry_findings.values():
+        findings.include(own)
+        findings.assumptions.extend(own.assumptions)
+
+    stack_plans: list[tuple[ConfigPath, Plan]] = [(entry.path, stacks[entry.name]) for entry in environment.stacks]
+    broker_plans = [(entry.path, brokers[entry.name]) for entry in environment.brokers]
+    emqx_plans = [(entry.path, emqx[entry.name]) for entry in environment.emqx]
+    check_sharing(_broker_usages(stacks, brokers), findings)
     _check_namespaces_and_databases(environment.stacks, stacks, findings)
-    with_streams = [
-        *((e.path, stacks[e.name]) for e in environment.stacks),
-        *((e.path, brokers[e.name]) for e in environment.brokers),
-    ]
-    check_deliver_subjects(with_streams, findings)
+    check_deliver_subjects([*stack_plans, *broker_plans], findings)
     dapr = None
     if entry := environment.dapr:
         workloads = deployments_of(stacks.values())
         dapr = plan_dapr(entry.name, entry.spec, None, findings.at(*entry.path), stack_workloads=workloads)
-    makers = [
-        *((e.path, stacks[e.name].manifests) for e in environment.stacks),
-        *((e.path, emqx[e.name].manifests) for e in environment.emqx),
-    ]
-    _check_duplicate_objects(makers, findings)
+    _check_duplicate_objects([*stack_plans, *emqx_plans], findings)
     for problems in (findings.errors, findings.warnings, findings.assumptions):
         problems[:] = dict.fromkeys(map(environment.locate, problems))
     return EnvironmentPlan(stacks, brokers, emqx, dapr)
 
 
-def _check_duplicate_objects(makers: Iterable[tuple[ConfigPath, Iterable[Manifest]]], findings: Findings) -> None:
+def _broker_usages(stacks: dict[str, StackPlan], brokers: dict[str, BrokerPlan]) -> list[BrokerUsage]:
+    usages = [*(plan.usage for plan in brokers.values()), *(plan.broker_usage for plan in stacks.values())]
+    return list(filter(None, usages))
+
+
+def _check_duplicate_objects(plans: Iterable[tuple[ConfigPath, Plan]], findings: Findings) -> None:
     first: dict[ObjectId, ConfigPath] = {}
-    for path, manifests in makers:
-        for identity in map(identify, manifests):
+    for path, plan in plans:
+        for identity in map(identify, plan.manifests):
             if identity.kind != "Namespace" and first.setdefault(identity, path) != path:
                 findings.at(*path).error(f"{format_path(first[identity])} makes the {identity} too", "Rename one.")
                 break

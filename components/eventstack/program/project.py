@@ -85,6 +85,7 @@ def relative_to_cwd(file: Path) -> Path:
 
 
 def only_mapping(documents: list[Document]) -> Document | None:
+    """Returns the one document that Pulumi would read, or None for an empty file."""
     if not documents:
         return None
     first, *others = documents
@@ -118,12 +119,14 @@ def read_config(project: Project, document: Document | None, source: str, findin
             if not key.startswith(PREFIX):
                 others[str(written)], origins[str(written)] = value, Origin(file, path)
             elif file is document:
-                overridden |= {key: values[key]} if key in values else {}
+                if key in values:
+                    overridden[key] = values[key]
                 values[key], origins[key] = as_handed_over(value), Origin(file, path)
             else:
                 declared, inner = _declared_value(value, findings.at(key))
                 origins[key] = Origin(file, (*path, *inner))
-                values |= {} if declared is None else {key: as_handed_over(declared)}
+                if declared is not None:
+                    values[key] = as_handed_over(declared)
     if document:
         for key in map(str, document.data):
             origins.setdefault(key, Origin(document, (key,)))

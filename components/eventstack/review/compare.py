@@ -24,13 +24,12 @@ def compare(base: CheckResult, head: CheckResult) -> Preview:
         earlier: dict[str, Change] = {}
         aliases = {entry.key: entry.former_logical_names(plan.former_names) for entry in plan.resources}
         for key, creation in _creations(plan, head, earlier):
-            names = (creation.logical_name, *aliases[key])
-            found_under = next((each for name in names if (each := (*creation.key[:2], name)) in before), ())
-            earlier[key] = _step(before.pop(found_under, None), creation)
+            candidates = ((*creation.key[:2], name) for name in (creation.logical_name, *aliases[key]))
+            old = next((before.pop(each) for each in candidates if each in before), None)
+            earlier[key] = _step(old, creation)
         steps += earlier.values()
-    steps += (
-        replace(old, action="delete", recorded=old.wanted, live=old.wanted, wanted=None) for old in before.values()
-    )
+    for removed in before.values():
+        steps.append(replace(removed, action="delete", recorded=removed.wanted, live=removed.wanted, wanted=None))
     warnings = [str(finding) for finding in head.findings if finding.severity == "warning"]
     for former in head.environment.sections.renamed_from:
         if former not in base.environment.sections.renamed_from:

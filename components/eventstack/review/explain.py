@@ -65,13 +65,12 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
     effects: list[Effect] = []
     for members in preview.components.values():
         for change in sorted(members, key=lambda each: each.kind.sort_key(each)):
-            own: list[Loss] = []
-            if (noun := change.kind.loss_noun) and change.action != "same" and (change.live or change.recorded):
-                thing = Asset(f"{change.component_kind}/{change.component}", noun, change.full_name)
-                own = [loss for name in thing.names for loss in losses.pop(name, ())]
-                lost |= {(change.component, change.full_name)} if own else set()
-            effects += (_loss_effect(loss, preview, change) for loss in own)
-            effects += _effects(change, preview) if change.takeover or not own else ()
+            own = [loss for name in _loss_names(change) for loss in losses.pop(name, ())]
+            if own:
+                lost.add((change.component, change.full_name))
+                effects += (_loss_effect(loss, preview, change) for loss in own)
+            if change.takeover or not own:
+                effects += _effects(change, preview)
         shown = (each for each in members if each.action != "same" and not each.kind.is_bookkeeping)
         changes += sorted(shown, key=lambda each: (each.kind.name, each.full_name))
     effects += (_loss_effect(loss, preview, None) for unmatched in losses.values() for loss in unmatched)
@@ -82,6 +81,13 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
     told = {effect.text for effect in effects}
     preview = replace(preview, warnings=[each for each in preview.warnings if each.partition(": ")[2] not in told])
     return Review(project, stack, preview, changes, list(dict.fromkeys(effects)))
+
+
+def _loss_names(change: Change) -> Sequence[str]:
+    """Returns the names under which the guard may report a loss of this resource's data."""
+    if not change.kind.loss_noun or change.action == "same" or not (change.live or change.recorded):
+        return ()
+    return Asset(f"{change.component_kind}/{change.component}", change.kind.loss_noun, change.full_name).names
 
 
 def _own_and_parent_names(change: Change) -> set[tuple[str, str]]:

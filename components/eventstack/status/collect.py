@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from eventstack.adoption.former import Former, in_words
+from eventstack.adoption.owners import name_recorded_owners
 from eventstack.engine.status import RequestCache, StatusContext
 from eventstack.kinds import status_reader
 from eventstack.model.health import ResourceStatus, StatusIssue
@@ -43,11 +43,7 @@ def collect_status(environment: LiveEnvironment, max_lag: float, timeout: float)
             report.add(offline.plan, _unknown(offline.plan.title.partition(" ")[0], offline.plan.name, component))
             component = offline
         options, assumed = environment.command_options, environment.assumed_values
-        requests += _requests(
-            StatusContext(
-                component, max_lag, options, assumed, cache, lambda records: in_words(map(Former.parse, records))
-            )
-        )
+        requests += _requests(StatusContext(component, max_lag, options, assumed, cache, name_recorded_owners))
     results = _run_concurrently([(each.group, each.run) for each in requests], timeout)
     for request, result in zip(requests, results, strict=True):
         if isinstance(result, EventstackError):
