@@ -12,7 +12,8 @@ from eventstack.clients.kubernetes.deletion import await_deletion
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.kubernetes.manifests import Manifest, identify
-from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, owner_of
+from eventstack.model.kubernetes.ownership import is_ours, is_partly_adopted, is_taken_back, owner_of
+from eventstack.model.owner import Owner
 
 _RUN_UP = "Run `pulumi up` with `adopt: true`."
 
@@ -45,7 +46,7 @@ def _unfinished_adoptions(takeover: Takeover) -> Iterator[str]:
             continue
         if owner_of(live) is None or is_taken_back(live, None, adopts=False):
             yield f"{original.identity} belongs to {former_owner_of(live)} again. {_RUN_UP} Or run `undo`."
-        elif is_half_taken(live, takeover.component.owner):
+        elif is_partly_adopted(live, takeover.component.owner):
             yield f"the last `pulumi up` of {takeover.component.plan.title} did not get to its end. Run it again."
     for resource in takeover.marked:
         if not resource.is_ours:
@@ -91,7 +92,7 @@ def _finish(takeover: Takeover, cleanups: Mapping[FormerOwner, Cleanup]) -> None
         original.discard(takeover.cluster)
 
 
-def _unmark(cluster: Cluster, original: Original, owner: str) -> None:
+def _unmark(cluster: Cluster, original: Original, owner: Owner) -> None:
     if is_ours(cluster.get(original.identity), owner):
         former = parse_owner(original.owner_record)
         had_before = original.manifest["metadata"].get("annotations") or {}

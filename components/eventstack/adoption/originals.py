@@ -24,6 +24,7 @@ from eventstack.model.kubernetes.manifests import (
 )
 from eventstack.model.kubernetes.names import OWNER, fit_name
 from eventstack.model.kubernetes.ownership import is_our_original, is_ours
+from eventstack.model.owner import Owner
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import object_kind
 
@@ -73,7 +74,7 @@ def images_of(workload: Manifest) -> list[str]:
     return [each.get("image", "") for each in mappings_at(workload, "spec", "template", "spec", "containers")]
 
 
-def save_original(cluster: Cluster, live: Manifest, owner: str, former_record: str) -> None:
+def save_original(cluster: Cluster, live: Manifest, owner: Owner, former_record: str) -> None:
     """The first copy stays, because an object that its operator has taken back still has our content."""
     identity, uid = identify(live), live["metadata"]["uid"]
     name = fit_name("eventstack-original", identity.kind.lower(), identity.name)
@@ -91,17 +92,17 @@ def save_original(cluster: Cluster, live: Manifest, owner: str, former_record: s
             cluster.patch(place, secret)
 
 
-def originals_in(cluster: Cluster, namespace: str, owner: str) -> list[Original]:
+def originals_in(cluster: Cluster, namespace: str, owner: Owner) -> list[Original]:
     secrets = cluster.select("v1", "Secret", namespace, ORIGINAL_LABEL)
     return [Original(secret) for secret in secrets if is_our_original(secret, owner)]
 
 
-def restore(cluster: Cluster, original: Original, owner: str) -> None:
+def restore(cluster: Cluster, original: Original, owner: Owner) -> None:
     """An object that is not ours is left as it is."""
     retry_on_conflict(partial(_restore, cluster, original, owner))
 
 
-def _restore(cluster: Cluster, original: Original, owner: str) -> None:
+def _restore(cluster: Cluster, original: Original, owner: Owner) -> None:
     was, live = original.manifest, cluster.get(original.identity)
     if live is None and original.kind.is_restorable:
         metadata = {key: was["metadata"].get(key) for key in ("name", "namespace", "labels", "annotations")}

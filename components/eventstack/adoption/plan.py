@@ -21,9 +21,9 @@ from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import APPLIED_ON_ADOPTION, HOW_TO_END, AdoptionProgress, OwnerRecord, TakeoverReport
 from eventstack.model.changes import Change, Preview
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
-from eventstack.model.kubernetes.ownership import is_half_taken, is_ours, is_taken_back, rival
+from eventstack.model.kubernetes.ownership import is_ours, is_partly_adopted, is_taken_back, other_owner_of
 from eventstack.model.loss import Loss
-from eventstack.model.owner import rename_hint
+from eventstack.model.owner import Owner, rename_hint
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings, format_path
 from eventstack.objects.kind import ObjectKind
@@ -37,7 +37,7 @@ class AdoptionContext:
 
     connect: Callable[[], Cluster | None]
     """This returns None in a preview that has yet to create the cluster. A broker may never call it."""
-    owner: str
+    owner: Owner
     findings: Findings
     reveal: Callable[[Any], Any]
     report: Callable[[TakeoverReport], None]
@@ -76,13 +76,13 @@ def check_ownership(context: AdoptionContext, entry: Planned, live: Manifest) ->
     if kind and not kind.checks_ownership:
         return None
     is_lost = kind.is_taken_back(entry, live) if kind else is_taken_back(live, None, adopts=entry.adopts)
-    if other := rival(live, owner):
+    if other := other_owner_of(live, owner):
         fix = "Remove it there and deploy that first, or choose another name or namespace."
         findings.error(f"{identity} belongs to {other}", fix + rename_hint(other, owner))
     elif is_ours(live, owner) and not is_lost:
         if record := record_of(live):
             findings.warn(f"the takeover from {record.former.summary_name} is open", HOW_TO_END)
-        if is_half_taken(live, owner):
+        if is_partly_adopted(live, owner):
             return AdoptionProgress(is_begun=True, is_applied=annotation(live, APPLIED_ON_ADOPTION) is not None)
     elif kind and kind.refuse_foreign(entry, live, findings):
         return None

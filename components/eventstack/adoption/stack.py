@@ -12,17 +12,18 @@ from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import MODULE_LABEL
-from eventstack.model.kubernetes.ownership import is_half_taken, warn_of_owners
+from eventstack.model.kubernetes.ownership import is_partly_adopted, warn_of_owners
 from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.opaque import substitute
-from eventstack.model.plan import Planned
+from eventstack.model.plan import Inputs, Planned
 from eventstack.model.problems import Findings
 from eventstack.model.wording import listed
 from eventstack.stack.definition import service_findings
+from eventstack.stack.generated import GeneratedProperties
 from eventstack.stack.namespace_handler import is_locked
 from eventstack.stack.plan.stack import StackPlan
 from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
-from eventstack.stack.rollout.run import DONE_BEFORE, MUST_EXIST, is_upgrade_step
+from eventstack.stack.rollout.run import RunProperties, is_upgrade_step
 
 _POD = ("spec", "template")
 _REQUIRE_DATABASE = r"""SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, HINT = %L; END',
@@ -77,7 +78,7 @@ def _module_label(entry: Planned) -> str | None:
 def _vet_namespace(context: AdoptionContext, plan: StackPlan, live: Manifest) -> StackPlan:
     """A namespace that nothing would delete or prune is not adopted. It is used as it is, and outlives the stack."""
     namespace, *rest = plan.resources
-    if is_half_taken(live, context.owner) or (namespace.adopts and former_owner_of(live).prunes):
+    if is_partly_adopted(live, context.owner) or (namespace.adopts and former_owner_of(live).prunes):
         namespace = replace(namespace, taking=check_ownership(context, namespace, live))
     if namespace.taking is None:
         warn_of_owners(live, context.findings)
@@ -115,23 +116,27 @@ def _ran_this_version(entry: Planned, live: Manifest, unfinished_images: Collect
 def _carry_over(cluster: Cluster, plan: StackPlan, upgraded: Collection[str], findings: Findings) -> StackPlan:
     """Keeps the generated values that are in adopted Secrets, and skips the Jobs that the former owner has run."""
     secrets = [entry.name for entry in plan.of("Secret") if entry.taking and not entry.taking.is_applied]
-    done = [run for run in plan.of("Run") if "job" in run.inputs and _is_done(cluster, run, upgraded, findings)]
+    done = [run for run in plan.of("Run") if _is_done(cluster, run, upgraded, findings)]
     if done:
         names = listed([run.name for run in done])
         findings.warn(f"the former owner has finished {names} for this version, so that does not run")
-    added: dict[str, Manifest] = {run.key: {DONE_BEFORE: True} for run in done}
-    added |= {entry.key: {"adopted": secrets} for entry in plan.of("Generated")}
-    entries = [replace(entry, inputs=entry.inputs | added.get(entry.key, {})) for entry in plan.resources]
+    inputs: dict[str, Inputs] = {run.key: RunProperties(run.inputs).replace(done_before=True) for run in done}
+    for entry in plan.of("Generated"):
+        inputs[entry.key] = GeneratedProperties(entry.inputs).replace(adopted=secrets)
+    entries = [replace(entry, inputs=dict(inputs.get(entry.key, entry.inputs))) for entry in plan.resources]
     return replace(plan, resources=entries)
 
 
 def _is_done(cluster: Cluster, run: Planned, upgraded: Collection[str], findings: Findings) -> bool:
-    if run.taking and (job := cluster.get(identify(run.inputs["job"]))):
+    props = RunProperties(run.inputs)
+    if props.job is None:
+        return False
+    if run.taking and (job := cluster.get(identify(props.job))):
         if job_outcome(job) != COMPLETE:
             cause = f"{identify(job)}, from {former_owner_of(job)}, has not succeeded"
             findings.error(cause, "Wait until it has, or delete the Job.")
         return True
-    return is_upgrade_step(run.inputs["step"]) and run.inputs["module"] in upgraded
+    return is_upgrade_step(props.step) and props.module in upgraded
 
 
 def _require_databases(plan: StackPlan, workloads: Sequence[Planned]) -> StackPlan:
@@ -145,12 +150,13 @@ def _require_databases(plan: StackPlan, workloads: Sequence[Planned]) -> StackPl
 
 def requiring_database(run: Planned) -> Planned:
     """Makes the step that creates a database fail instead if there is none."""
+    props = RunProperties(run.inputs)
     job = substitute(
-        run.inputs["job"],
+        props.job,
         lambda variable: variable | {"value": _REQUIRE_DATABASE + variable["value"]},
         lambda part: isinstance(part, dict) and part.get("name") == "SQL",
     )
-    return replace(run, inputs=run.inputs | {"job": job, MUST_EXIST: True})
+    return replace(run, inputs=dict(props.replace(job=job, must_exist=True)))
 
 
 def _order_cutover(plan: StackPlan, running: Running, findings: Findings) -> StackPlan:

@@ -21,8 +21,9 @@ from eventstack.model.kind import Kind
 from eventstack.model.kubernetes import fields, names
 from eventstack.model.kubernetes.fields import FieldPath, Fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.ownership import is_half_taken, rival
+from eventstack.model.kubernetes.ownership import is_partly_adopted, other_owner_of
 from eventstack.model.loss import Loss
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, COMPONENT, GIVEN, OWNER, Inputs, Plan, Planned
 from eventstack.model.problems import EventstackError
 from eventstack.model.properties import Properties, stored_as
@@ -48,7 +49,7 @@ class ObjectToTake(Properties):
 
 class AdoptionProperties(Properties):
     cluster: Props | None = None
-    owner: str
+    owner: Owner
     component: str
     takes: list[Props]
     losses: list[list[str]]
@@ -65,7 +66,7 @@ class GuardedObjects(Properties):
     """The step's item in the guard's inventory."""
 
     cluster: Props | None = None
-    owner: str
+    owner: Owner
     objects: list[list[str]]
 
 
@@ -147,7 +148,7 @@ class AdoptionHandler(Handler[AdoptionProperties]):
         if has_unknowns(settings):
             return Assessment()
         for identity in (ObjectId(*parts) for parts in was.objects if parts not in staying):
-            if (live := cluster_from(settings).get(identity)) and is_half_taken(live, was.owner):
+            if (live := cluster_from(settings).get(identity)) and is_partly_adopted(live, was.owner):
                 effect = f"deletes what an unfinished adoption has taken over, such as {identity}"
                 advice = (
                     "Run `pulumi up` to finish the adoption, or `eventstack takeover undo` to hand the objects back."
@@ -156,14 +157,14 @@ class AdoptionHandler(Handler[AdoptionProperties]):
         return Assessment()
 
 
-def _take(cluster: Cluster, take: ObjectToTake, owner: str) -> None:
+def _take(cluster: Cluster, take: ObjectToTake, owner: Owner) -> None:
     identity = ObjectId(*take.object)
     if (live := cluster.get(identity)) is None:
         return
-    if other := rival(live, owner):
+    if other := other_owner_of(live, owner):
         raise EventstackError(f"{identity} was taken over by {other} meanwhile. Remove it from one of the two configs")
     references = live["metadata"].get("ownerReferences") or []
-    if is_half_taken(live, owner) and not references:
+    if is_partly_adopted(live, owner) and not references:
         return  # A patch whose answer was lost is sent again, meets a conflict, and ends up here.
     former = former_owner_of(live)
     save_original(cluster, live, owner, former.record)

@@ -26,7 +26,7 @@ from eventstack.dapr.workloads import (
 )
 from eventstack.engine.observer import Observer
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.ownership import rival
+from eventstack.model.kubernetes.ownership import other_owner_of
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from eventstack.model.wording import listed
@@ -95,7 +95,7 @@ def leave_to_operator(observer: Observer, plan: Plan, log: Callable[[str], None]
         else:
             is_reconciled = live is not None and not entry.adopts and _shows_a_reconciler(cluster, live)
         # Not even the operator can make a Service headless, and another environment's Service is still refused.
-        is_refused = live and (live["spec"].get("clusterIP") != "None" or rival(live, observer.owner))
+        is_refused = live and (live["spec"].get("clusterIP") != "None" or other_owner_of(live, observer.owner))
         if is_reconciled and not is_refused:
             kept_by_operator[entry.key] = live
     names = {entry.key: entry.key.removeprefix("Service ") for entry, _ in services}

@@ -15,7 +15,7 @@ from eventstack.dapr.workloads import WORKLOAD_KINDS, read_workload
 from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
-from eventstack.model.kubernetes.ownership import owner_of, rival
+from eventstack.model.kubernetes.ownership import other_owner_of, owner_of
 from eventstack.model.plan import Inputs, Plan, Planned
 from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
@@ -89,7 +89,7 @@ class DaprServiceKind(ServiceKind):
         controller = next(
             (each for each in live["metadata"].get("ownerReferences") or () if each["kind"] in WORKLOAD_KINDS), None
         )
-        if rival(live, owner) or (owner_of(live) and not controller):
+        if other_owner_of(live, owner) or (owner_of(live) and not controller):
             return super().vet(entry, live, owner, findings)
         if live["spec"].get("clusterIP") != "None":
             findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")

@@ -14,6 +14,7 @@ from eventstack.formance.module_parts import origin_of
 from eventstack.formance.pause import end_pause, find_stack, is_paused, is_paused_by_us, objects_of_stack, plan_pause
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.model.owner import Owner
 from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.model.versions import parse_version
@@ -88,7 +89,7 @@ class FormanceOperator(CatalogOperator):
         _sort_dependents(cluster, [*filter(None, [namespace]), *contents_of(cluster, name)], cleanup)
         return cleanup
 
-    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[str]) -> Iterator[str]:
+    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[Owner]) -> Iterator[str]:
         name = str(takeover.namespace)
         stack = find_stack(takeover.cluster, name)
         if stack is None or "deletionTimestamp" in stack["metadata"]:

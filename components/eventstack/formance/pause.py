@@ -13,6 +13,7 @@ from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, OWNER, Planned
 from eventstack.model.properties import Properties
 from eventstack.model.waiting import attempts
@@ -25,7 +26,7 @@ _SECONDS = 30
 
 class OperatorPauseProperties(Properties):
     cluster: Props | None = None
-    owner: str
+    owner: Owner
     stack: str
     is_needed: bool = False
 

@@ -1,8 +1,7 @@
 """The marks and plain data of an adoption, for the packages that `adoption` itself builds on."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -120,23 +119,6 @@ class TakeoverReport:
         effects = [(text, is_destructive) for text, is_destructive in data["effects"]]
         fields = [FieldChange((name,), old and Hidden(old), new and Hidden(new)) for name, old, new in data["fields"]]
         return cls(data["title"], data["former"], effects, fields)
-
-    @classmethod
-    def parse(cls, text: str) -> Self | None:
-        first, *lines = map(str.strip, text.split("\n"))
-        if (heading := re.fullmatch(r"takes over (\S+ \S+) from (.+)", first)) is None:
-            return None
-        values: dict[str, dict[str, Hidden]] = {}
-        for line in (line for line in lines if line.startswith(("- ", "+ "))):
-            name, _, value = line[2:].partition(": ")
-            values.setdefault(name, {})[line[0]] = Hidden(value)
-        effects = [(line[2:], line[0] == "!") for line in lines if line.startswith(("* ", "! "))]
-        fields = [FieldChange((name,), sides.get("-"), sides.get("+")) for name, sides in values.items()]
-        return cls(heading[1], heading[2], effects, fields)
-
-
-def reports_in(messages: Iterable[str]) -> dict[str, TakeoverReport]:
-    return {report.title: report for report in map(TakeoverReport.parse, messages) if report}
 
 
 def handed_back_error(title: str) -> EventstackError:

@@ -18,7 +18,7 @@ from eventstack.model.handler import Assessment, Deletion, GuardedChange, Handle
 from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import STATEFUL
-from eventstack.model.kubernetes.ownership import is_ours, rival
+from eventstack.model.kubernetes.ownership import is_ours, other_owner_of
 from eventstack.model.loss import Loss
 from eventstack.model.options import is_protected, is_retained
 from eventstack.model.owner import component_owner
@@ -98,7 +98,7 @@ def presence_issues(entry: Planned, context: StatusContext, *, brief: bool = Fal
     live = context.get_object(identify(entry.inputs), brief=brief)
     if live is None:
         yield context.not_found()
-    elif other := rival(live, context.component.owner):
+    elif other := other_owner_of(live, context.component.owner):
         yield context.owned_by(other)
     elif is_terminating(live):
         yield StatusIssue("being deleted", f"Once it is gone, run {context.up_command}.")

@@ -13,7 +13,7 @@ from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Kind
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL, STACK_LABEL
-from eventstack.model.kubernetes.ownership import is_half_taken, taking_of, warn_of_owners
+from eventstack.model.kubernetes.ownership import is_partly_adopted, taking_of, warn_of_owners
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
@@ -62,7 +62,7 @@ class NamespaceKind(Kind):
         """A namespace that nothing would delete or prune is used as it is, and stays when the stack goes."""
         is_kept_by_another = former_of(live).sort not in ("kubectl", "other")
         taking = None
-        if is_half_taken(live, owner) or (entry.adopts and is_kept_by_another):
+        if is_partly_adopted(live, owner) or (entry.adopts and is_kept_by_another):
             taking = taking_of(live, None, owner, findings, adopts=entry.adopts)
         if taking is None:
             warn_of_owners(live, findings)

@@ -17,7 +17,7 @@ from eventstack.model.handler import Assessment, Diff, GuardedChange, Handler, P
 from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object
 from eventstack.model.kubernetes.names import MANAGED_BY, OWNER
-from eventstack.model.kubernetes.ownership import former_owner_records, is_ours, owner_of, rival
+from eventstack.model.kubernetes.ownership import former_owner_records, is_ours, other_owner_of, owner_of
 from eventstack.model.options import is_retained
 from eventstack.model.owner import Owner, component_owner, rename_hint
 from eventstack.model.plan import Planned
@@ -67,7 +67,7 @@ class NamespaceHandler(Handler[NamespaceProperties]):
         for job in cluster.select("batch/v1", "Job", props.name, metadata_only=True):
             if is_ours(job, props.owner) and not is_retained(job):
                 cluster.delete(identify(job))
-        if not rival(live, props.owner):
+        if not other_owner_of(live, props.owner):
             _patch_metadata(cluster, live, annotations=dict.fromkeys(RENAME_ANNOTATIONS))
         if not is_ours(live, props.owner):
             _unlock_namespace(cluster, live, props.owner)
@@ -143,7 +143,7 @@ def is_locked(cluster: Cluster, namespace: Manifest) -> bool:
 
 def refuse_other_owner(cluster: Cluster, namespace: Manifest, owner: Owner) -> None:
     lease, fix = _lease_id(namespace), "Give this stack another `namespace`"
-    if other := rival(namespace, owner):
+    if other := other_owner_of(namespace, owner):
         raise EventstackError(f"Namespace {lease.namespace} belongs to {other}. {fix}.{rename_hint(other, owner)}")
     if owner_of(namespace) is None and (live := cluster.get(lease)) and not is_ours(live, owner):
         holder = owner_of(live)
@@ -191,7 +191,9 @@ def contents_of(cluster: Cluster, namespace: str, *, skip_forbidden: bool = Fals
 
 def _is_foreign(cluster: Cluster, live: Manifest, namespace: NamespaceProperties) -> bool:
     if namespace.ephemeral:  # it goes with all that is in it, unless a claim there is plainly someone else's
-        return live["kind"] == CLAIM and bool(rival(live, namespace.owner) or _has_outside_owner(cluster, live))
+        return live["kind"] == CLAIM and bool(
+            other_owner_of(live, namespace.owner) or _has_outside_owner(cluster, live)
+        )
     if live["metadata"].get("ownerReferences"):
         return _has_outside_owner(cluster, live)  # an owner inside the namespace is judged by itself
     is_our_job = live["kind"] == "Job" and is_ours(live, namespace.owner)

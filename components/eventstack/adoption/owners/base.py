@@ -11,6 +11,7 @@ from eventstack.engine.observer import LiveComponent
 from eventstack.model.handler import Handler, Props
 from eventstack.model.kubernetes.fields import managed_fields_of
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.owner import Owner
 from eventstack.model.plan import Planned
 
 
@@ -91,7 +92,7 @@ class FormerOwner:
     def before_cleanup(self, cluster: Cluster, cleanup: "Cleanup") -> None:
         """Makes it safe to remove the records."""
 
-    def why_not_hand_back(self, takeover: "Takeover", undone_owners: Collection[str]) -> Iterable[str]:
+    def why_not_hand_back(self, takeover: "Takeover", undone_owners: Collection[Owner]) -> Iterable[str]:
         """Returns the reasons to refuse `undo`. `undone_owners` has the mark of each component that it covers."""
         return ()
 

@@ -16,6 +16,7 @@ from eventstack.adoption.owners.base import Cleanup, FormerOwner, Takeover
 from eventstack.clients.kubernetes.cluster import Cluster, retry_on_conflict
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 
 KEEP_IN_HELM = {"helm.sh/resource-policy": "keep"}
@@ -61,7 +62,7 @@ class HelmRelease(FormerOwner):
                 )
         return cleanup
 
-    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[str]) -> Iterator[str]:
+    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[Owner]) -> Iterator[str]:
         """Once the release has its manifest back, `helm uninstall` deletes all that it lists."""
         for live in self._live_objects(takeover.cluster):
             if owner_of(live) and not any(is_ours(live, owner) for owner in undone_owners):

@@ -10,6 +10,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.owner import Owner
 
 _API_VERSION = "jetstream.nats.io/v1beta2"
 # A prefix and these keys of an object's `spec` make up the name of the entry in a plan.
@@ -77,7 +78,7 @@ class Nack(FormerOwner):
                 cluster.patch(identify(record), {"spec": {"preventDelete": True}})
         sleep(seconds_to_wait(cleanup.records))
 
-    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[str]) -> Iterator[str]:
+    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[Owner]) -> Iterator[str]:
         """NACK's objects are not saved, and an interrupted `finish` may have removed some."""
         for resource in takeover.marked:
             former = resource.former

@@ -27,7 +27,7 @@ def is_ours(live: Manifest | None, owner: str) -> bool:
     return live is not None and is_same_owner(owner_of(live), owner)
 
 
-def rival(live: Manifest, owner: str) -> str | None:
+def other_owner_of(live: Manifest, owner: str) -> str | None:
     """Returns the owner that the object's mark names, unless that is us."""
     return None if is_ours(live, owner) else owner_of(live)
 
@@ -43,7 +43,7 @@ def former_owner_records(secrets: Iterable[Manifest], owner: str) -> list[str]:
     return [annotation(secret, ORIGINAL_OWNER) for secret in secrets if is_our_original(secret, owner)]
 
 
-def is_half_taken(live: Manifest, owner: str) -> bool:
+def is_partly_adopted(live: Manifest, owner: str) -> bool:
     """Tells whether a run adopted the object and then did not get to its end."""
     return is_ours(live, owner) and annotation(live, ADOPTING) is not None
 
@@ -79,7 +79,7 @@ def taking_of(
 ) -> AdoptionProgress | None:
     """Decides what becomes of an object that has a planned name. None if it is ours already, or is refused."""
     identity = identify(live)
-    if other := rival(live, owner):
+    if other := other_owner_of(live, owner):
         findings.error(
             f"{identity} belongs to {other}",
             f"Remove it there and deploy that first, or choose another name or namespace.{rename_hint(other, owner)}",
@@ -87,7 +87,7 @@ def taking_of(
     elif is_ours(live, owner) and not is_taken_back(live, wanted, adopts=adopts):
         if record := record_of(live):
             findings.warn(f"the takeover from {in_words([record.former])} is open", HOW_TO_END)
-        if is_half_taken(live, owner):
+        if is_partly_adopted(live, owner):
             former = (record or Record(Former("other"))).former
             return AdoptionProgress(former, is_begun=True, is_applied=annotation(live, APPLIED_ON_ADOPTION) is not None)
     elif not adopts:
