@@ -71,7 +71,7 @@ def test_one_up_marks_everything_anew_and_restarts_nothing(project, cluster, uni
     assert "set `eventstack:renamedFrom: eventstack/test`" in deployment.up(check=False).text
 
     deployment.config["eventstack:renamedFrom"] = "eventstack/test"
-    renamed = deployment.up()
+    renamed = deployment.up(preview=True)
     assert {step.op for step in renamed.changes} == {"update"}
     assert list(map(str, review_of(read_events(renamed.events), "platform", "prod").effects)) == [
         "marks what eventstack/test has as platform/prod's (that restarts nothing)"

@@ -144,6 +144,22 @@ def test_a_moved_module_keeps_its_topic_and_its_consumer_in_its_first_stack():
     assert set(consumer.groups) <= set(after["mall"].of("Deployment")[0].after_groups)
 
 
+def test_a_moved_module_waits_for_its_consumer_even_where_its_new_stack_has_streams():
+    stacks = moved()
+    stacks["mall"]["modules"]["tills"] = module(publishes=True)
+    plans = checked(stacks).plan.stacks
+    [consumer] = (each for each in plans["shop"].of("Consumer") if each.name == "shop/orders")
+    [deployment] = (each for each in plans["mall"].of("Deployment") if each.name == "orders")
+    assert consumer.groups
+    assert set(consumer.groups) <= set(deployment.after_groups)
+
+
+def test_a_renamed_module_serves_after_steps_that_the_plan_has():
+    plan = Planned(shop("sales", renamedFrom="orders") | {"disabled": True}).plan
+    assert "Run orders/migrate" in plan.ready["sales"]
+    assert set(plan.ready["sales"]) <= {entry.key for entry in plan.resources}
+
+
 @pytest.mark.parametrize(
     ("before", "after", "told"),
     [

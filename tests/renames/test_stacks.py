@@ -44,6 +44,7 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
     del billing["configs"]  # a removal in the same run still goes through the keeper
     modules = {"sales": orders | {"renamedFrom": "orders"}, "billing": billing}
     deployment.config["stacks"] = {mall: servers | {"renamedFrom": shop, "modules": modules}}
+    deployment.preview()
     with pod_history(cluster, tool("kubectl"), shop, tmp_path) as history:
         run = deployment.start_up()
         run.wait_for(lambda result: "update Secret orders-keys" in changed(result), "the rename to be under way")
@@ -65,7 +66,7 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
 
     sales = modules.pop("sales") | {"renamedFrom": [f"{shop}/orders", f"{mall}/sales"]}
     deployment.config["stacks"][depot] = servers | {"modules": {"sales": sales}}
-    move = deployment.up()
+    move = deployment.up(preview=True)
     review = review_of(read_events(move.events), "eventstack", "test")
     assert [job.step for job in review.jobs] == ["mark-database"]
     assert f"stops {shop}/sales before the new pods start" in map(str, review.effects)

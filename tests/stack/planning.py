@@ -7,7 +7,7 @@ from eventstack.model.kubernetes.workloads import pod_spec
 from eventstack.model.opaque import Given, evaluate
 from eventstack.model.problems import Findings
 from eventstack.model.spec import parse
-from eventstack.stack.plan.stack import plan_stack
+from eventstack.stack.plan import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 
 POSTGRES = {"url": "postgresql://app@db.data.svc:5432", "password": {"config": "db"}}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from eventstack.model.kubernetes.used_keys import VALUES_HASH
 from eventstack.model.kubernetes.workloads import pod_spec
-from eventstack.stack.plan.stack import ObservedStack
+from eventstack.stack.plan import ObservedStack
 from eventstack.stack.pods.variables import escape
 from tests.stack.planning import NATS, POSTGRES, Planned, effective_env, errors, expand, module
 

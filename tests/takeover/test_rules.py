@@ -23,7 +23,7 @@ from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER
 from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from eventstack.model.spec import require
-from eventstack.stack.plan.stack import plan_stack
+from eventstack.stack.plan import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 from tests.adoption import former
 from tests.takeover.recorded import RecordedStack, owned, record

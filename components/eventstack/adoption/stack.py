@@ -21,7 +21,7 @@ from eventstack.model.wording import listed
 from eventstack.stack.definition import service_findings
 from eventstack.stack.generated import GeneratedProperties
 from eventstack.stack.namespace_handler import is_locked
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.plan import StackPlan
 from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
 from eventstack.stack.rollout.run import RunProperties, is_upgrade_step
 

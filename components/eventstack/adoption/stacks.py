@@ -3,7 +3,7 @@ from typing import Any
 from eventstack.adoption.stack import adopt_stack
 from eventstack.adoption.steps import context_of
 from eventstack.model.kubernetes.manifests import ObjectId
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.plan import StackPlan
 
 
 def with_adoption(component: Any, cluster: Any, plan: StackPlan) -> StackPlan:

@@ -14,7 +14,7 @@ from eventstack.model.problems import ConfigPath
 from eventstack.model.spec import require
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import Relatives, written_names
-from eventstack.stack.plan.stack import StackPlan, plan_stack, secret_outputs
+from eventstack.stack.plan import StackPlan, plan_stack, secret_outputs
 from eventstack.stack.spec.stack import StackSpec, with_versions_read
 
 

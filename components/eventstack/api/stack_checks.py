@@ -22,7 +22,7 @@ from eventstack.model.sensitive import references_in
 from eventstack.model.spec import to_data
 from eventstack.stack.names import Relatives
 from eventstack.stack.namespace_handler import refuse_other_owner
-from eventstack.stack.plan.stack import ObservedStack, StackPlan
+from eventstack.stack.plan import ObservedStack, StackPlan
 from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec
 from eventstack.stack.spec.values import seconds

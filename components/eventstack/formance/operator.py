@@ -21,7 +21,7 @@ from eventstack.model.versions import parse_version
 from eventstack.stack.database import postgres
 from eventstack.stack.definition import Module
 from eventstack.stack.namespace_handler import contents_of
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.plan import StackPlan
 from eventstack.stack.rollout.live_jobs import job_outcome
 
 POLICIES = ("default-deny-ingress", "allow-gateway-ingress", "allow-from-gateway")

@@ -42,7 +42,7 @@ from eventstack.program.project import (
 )
 from eventstack.stack.definition import Catalog
 from eventstack.stack.observe import observe_and_plan_stack
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.plan import StackPlan
 from eventstack.stack.spec.stack import VERSION_PLACEHOLDERS
 
 

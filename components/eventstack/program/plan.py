@@ -22,7 +22,7 @@ from eventstack.program.config import ConfigEntry, Environment
 from eventstack.program.moves import resolve_environment_names
 from eventstack.stack.database import postgres
 from eventstack.stack.definition import Catalog
-from eventstack.stack.plan.stack import StackPlan, plan_stack
+from eventstack.stack.plan import StackPlan, plan_stack
 from eventstack.stack.spec.stack import StackSpec
 
 PlanT = TypeVar("PlanT", bound=Plan)

@@ -16,8 +16,8 @@ from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.objects import stack_object
-from eventstack.stack.pods.data import DataObjects
-from eventstack.stack.pods.workloads import DataSources, Workload, with_hash
+from eventstack.stack.pods.data import DataObjects, DataSources, with_hash
+from eventstack.stack.pods.workloads import Workload
 from eventstack.stack.spec.stack import DaprComponent, DaprSubscription
 
 

@@ -98,6 +98,7 @@ class Service:
     spec: ServiceSpec
     """It includes all that the service inherits."""
     client: Client | None
+    findings: Findings = field(compare=False)
     port: int | None = None
 
     @property
@@ -163,7 +164,7 @@ class Module:
 
 
 def service_findings(module: Module, service: Service) -> Findings:
-    return module.findings.at("services", service.key) if module.spec.services else module.findings
+    return service.findings
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,8 @@ _RBAC = "rbac.authorization.k8s.io"
 
 def stack_labels(stack: Stack, module: str | None = None) -> dict[str, str]:
     """The labels have the data names, which never change, so that a selector finds all the pods of a module."""
-    return (
-        {STACK_LABEL: stack.name, MODULE_LABEL: stack.declarations[module].data_name}
-        if module
-        else {STACK_LABEL: stack.name}
-    )
+    data_name = module and stack.declarations[module].data_name
+    return {STACK_LABEL: stack.name, MODULE_LABEL: data_name} if data_name else {STACK_LABEL: stack.name}
 
 
 def pod_selector(stack: Stack, service: Service) -> dict[str, str]:

@@ -7,7 +7,7 @@ from eventstack.engine.observer import Observer
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import possible_topics, resolve_names
-from eventstack.stack.plan.stack import ObservedStack, StackPlan, plan_stack
+from eventstack.stack.plan import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec
 

@@ -9,37 +9,40 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.wording import listed
 from eventstack.stack.names import StackNames
 from eventstack.stack.namespace import module_origins, renamed_from_advice, stack_names
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.plan import StackPlan
 
 _LABELLED = (("apps/v1", "Deployment"), ("batch/v1", "Job"), ("v1", "Service"), ("v1", "Secret"))
 _AFRESH = "To start afresh instead, deploy its removal first."
+_BEGIN_WITH_IT = f"Begin with that name, or remove the key. {_AFRESH}"
 
 
 def refuse_stranding(
-    cluster: Cluster, plan: StackPlan, namespace: Manifest | None, owner: str, findings: Findings
+    cluster: Cluster, plan: StackPlan, namespace: Manifest | None, owner: Owner, findings: Findings
 ) -> None:
     stack, names, live = plan.stack, plan.names, _LiveModules(cluster)
     metadata = namespace["metadata"] if namespace else {}
     history = stack_names(metadata)
     if history and history[0] != stack.name:
         cause = f"the data of this stack has the name {history[0]}, and would be left behind"
-        return findings.error(cause, f"{renamed_from_advice(names.name, history)} {_AFRESH}")
+        findings.error(cause, f"{renamed_from_advice(names.name, history)} {_AFRESH}")
+        return
     if names.former_names and not history:
         for place in dict.fromkeys(stack.spec.namespace or name for name in names.history):
             used = {each["metadata"]["labels"][STACK_LABEL] for each in live.objects(place) if is_ours(each, owner)}
             if others := sorted(used - {stack.name}):
                 cause = f"this stack runs as {others[0]} already, with data under that name"
-                return findings.at("renamedFrom").error(cause, f"Begin with that name, or remove the key. {_AFRESH}")
+                findings.at("renamedFrom").error(cause, _BEGIN_WITH_IT)
+                return
     recorded = module_origins(metadata)
     for name in stack.declarations:
         is_newly_renamed = name in names.modules and name not in recorded
         if _keeps_origin(live, names, name, recorded, findings.at("modules", name)) and is_newly_renamed:
             _check_new_rename(live, plan, name, findings.at("modules", name, "renamedFrom"))
-    return None
 
 
 class _LiveModules:
@@ -47,11 +50,10 @@ class _LiveModules:
         self._cluster, self.objects = cluster, cache(self._objects)
 
     def _objects(self, namespace: str) -> list[Manifest]:
-        return [
-            each
-            for kind in _LABELLED
-            for each in self._cluster.select(*kind, namespace, STACK_LABEL, metadata_only=True)
-        ]
+        found: list[Manifest] = []
+        for api_version, kind in _LABELLED:
+            found += self._cluster.select(api_version, kind, namespace, STACK_LABEL, metadata_only=True)
+        return found
 
     def modules(self, namespace: str, *kinds: str) -> set[str]:
         """Returns the data names of the modules that have an object there, of one of `kinds` if any are given."""
@@ -65,7 +67,8 @@ class _LiveModules:
 def _keeps_origin(
     live: _LiveModules, names: StackNames, name: str, recorded: dict[str, str], findings: Findings
 ) -> bool:
-    known = {"": recorded.get(name)}
+    """Reports an error unless the module's data keeps the name that is recorded under any of the module's names."""
+    known = {"": recorded.get(name)}  # by the former name as the user would write it
     for stack, former in names.modules.get(name, ()) if name not in recorded else ():
         written = f"{stack.name}/{former}" if stack else former
         known[written] = (live.origins(stack.namespace) if stack else recorded).get(former)
@@ -85,10 +88,7 @@ def _check_new_rename(live: _LiveModules, plan: StackPlan, name: str, findings: 
     stack, names = plan.stack, plan.names
     first, own = names.first(name), {name, *names.local_names(name)}
     if taken := sorted(live.modules(stack.namespace) & (own if first.stack else own - {first.name})):
-        findings.error(
-            f"the module `{taken[0]}` runs here already, with data under that name",
-            f"Begin with that name, or remove the key. {_AFRESH}",
-        )
+        findings.error(f"the module `{taken[0]}` runs here already, with data under that name", _BEGIN_WITH_IT)
         return
     planned = {stack.namespace: {module.data_name for module in plan.all_modules.values()}}
     planned |= {former.namespace: set(former.modules) for former in names.former_stacks(name)}

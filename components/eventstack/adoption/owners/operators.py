@@ -9,7 +9,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Catalog
-from eventstack.stack.plan.stack import StackPlan
+from eventstack.stack.plan import StackPlan
 
 
 class Operator(FormerOwner):

@@ -29,7 +29,7 @@ from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.spec import parse
 from eventstack.stack.definition import Module
-from eventstack.stack.plan.stack import plan_stack
+from eventstack.stack.plan import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 
 _SKIP_CHECK = "check"

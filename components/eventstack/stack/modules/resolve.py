@@ -286,7 +286,7 @@ def _resolve_module(
     if not spec.image and not (spec.services and all(service.image for service in spec.services.values())):
         report.error("the module has no image", "Add `image` and `version`, or `from: <catalog>`.")
     services = [
-        _resolve_service(stack, declared, spec, key, names.service_data_name(declared.name, key), service)
+        _resolve_service(stack, names, Module(declared, spec, (), findings), key, service)
         for key, service in _service_specs(declared.name, spec, report).items()
     ]
     dependency_order({each.key: each.spec.after for each in services}, report.at("services"), "after", "service")
@@ -340,22 +340,21 @@ def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping
     return module.services
 
 
-def _resolve_service(
-    stack: Stack, declared: Declaration, module: ModuleSpec, key: str, data_name: str, spec: ServiceSpec
-) -> Service:
-    client = None
-    if oauth := spec.oauth_client or module.oauth_client:
-        holder = data_name if spec.oauth_client else declared.data_name
-        secret = FromSecret(secret=f"auth-client-{declared.data_stack}-{holder}", key="secret")
+def _resolve_service(stack: Stack, names: StackNames, module: Module, key: str, spec: ServiceSpec) -> Service:
+    name = module.name if key == module.name else fit_name(module.name, key)
+    data_name, client = names.service_data_name(module.name, key), None
+    if oauth := spec.oauth_client or module.spec.oauth_client:
+        holder = data_name if spec.oauth_client else module.data_name
+        secret = FromSecret(secret=f"auth-client-{module.data_stack}-{holder}", key="secret")
         client = Client(oauth.id or holder, secret, oauth)
-    settings = inherit(spec, module, stack.spec.deployments, stack.spec.workloads)
+    settings = inherit(spec, module.spec, stack.spec.deployments, stack.spec.workloads)
     if spec.storage:  # a stack's default must not add pods, since each would get a volume with data of its own
-        own = inherit(spec, module)
+        own = inherit(spec, module.spec)
         settings = settings.model_copy(update={field: getattr(own, field) for field in _NOT_INHERITED_WITH_STORAGE})
     if settings.http is not None and not settings.http:
         settings = settings.model_copy(update={"http": None})
-    name = declared.name if key == declared.name else fit_name(declared.name, key)
-    return Service(name, data_name, key, declared.name, settings, client)
+    findings = module.findings.at("services", key) if module.spec.services else module.findings
+    return Service(name, data_name, key, module.name, settings, client, findings)
 
 
 def _listens(spec: ServiceSpec) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Value
-from eventstack.stack.definition import Module, Service, Stack, service_findings
+from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.objects import stack_object
 from eventstack.stack.spec.service import Http, IngressSpec, PublishedPath
 
@@ -25,6 +26,10 @@ class _PathGroup:
     certificate: str
     paths: list[PublishedPath]
 
+    @property
+    def hosts_or_any(self) -> Sequence[Value | None]:
+        return self.hosts or [None]
+
 
 def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[tuple[Manifest, str]]:
     """Yields each object with the name of its Service."""
@@ -33,13 +38,14 @@ def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[tuple[M
         for service in module.services:
             if (http := service.spec.http) is None:
                 continue
-            findings = service_findings(module, service).at("http")
+            findings = service.findings.at("http")
             for group in _path_groups(stack, service, http):
                 ingress = group.ingress
-                for request in _matched_requests(group, http):
-                    if taken.setdefault(request, group.name) != group.name:
-                        findings.at("path" if request[1] == http.path else "paths").error(
-                            f"{taken[request]} has the same path and host", "Change one of them."
+                methods = http.methods if ingress.parent_refs else ()  # an Ingress cannot tell methods apart
+                for each, host, method in product(group.paths, group.hosts_or_any, methods or ["*"]):
+                    if (other := taken.setdefault((host, each.path, each.path_type, method), group.name)) != group.name:
+                        findings.at("path" if each.path == http.path else "paths").error(
+                            f"{other} has the same path and host", "Change one of them."
                         )
                 if ingress.tls and not group.hosts:
                     findings.error("TLS needs a host", "Add `host` to the stack.")
@@ -73,23 +79,12 @@ def _path_groups(stack: Stack, service: Service, http: Http) -> list[_PathGroup]
     return list(found.values())
 
 
-def _matched_requests(group: _PathGroup, http: Http) -> Iterator[tuple[object, ...]]:
-    methods = http.methods if group.ingress.parent_refs else ()
-    for each in group.paths:
-        for host in _hosts_or_any(group.hosts):
-            yield from ((host, each.path, each.path_type, method) for method in methods or ["*"])
-
-
-def _hosts_or_any(hosts: Sequence[Value]) -> Sequence[Value | None]:
-    return hosts or [None]
-
-
 def _ingress(service: Service, group: _PathGroup) -> dict[str, Any]:
     ingress, hosts = group.ingress, group.hosts
     backend = {"service": {"name": service.name, "port": {"name": "http"}}}
     paths = [{"path": each.path, "pathType": each.path_type, "backend": backend} for each in group.paths]
     tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or group.certificate}]
-    rules = [non_empty(host=host, http={"paths": paths}) for host in _hosts_or_any(hosts)]
+    rules = [non_empty(host=host, http={"paths": paths}) for host in group.hosts_or_any]
     return non_empty(ingressClassName=ingress.class_name, tls=tls, rules=rules)
 
 

@@ -7,8 +7,7 @@ from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL
 from eventstack.model.merge import without_nulls
-from eventstack.model.problems import Findings
-from eventstack.stack.definition import Module, Service, Stack, service_findings
+from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.objects import pod_selector, stack_object
 from eventstack.stack.pods.storage import headless_name
 from eventstack.stack.spec.service import Http
@@ -18,9 +17,9 @@ def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manif
     for module in modules.values():
         for service in module.services:
             ports = _service_ports(stack, service)
-            _check_ports(service, ports, service_findings(module, service))
+            _check_ports(service, ports)
             if service.spec.storage:
-                yield _headless(stack, service)
+                yield _headless_service(stack, service)
             if ports:
                 yield from _services(stack, service, ports)
 
@@ -44,7 +43,7 @@ def _services(stack: Stack, service: Service, ports: Sequence[Mapping[str, Any]]
         yield named(service.name, {}, None, [without_nulls({**port, "nodePort": None}) for port in ports])
 
 
-def _headless(stack: Stack, service: Service) -> Manifest:
+def _headless_service(stack: Stack, service: Service) -> Manifest:
     """Lets a StatefulSet's pods find each other even before they are ready, as the members of a cluster must."""
     ports = [{"name": "http", "port": service.port, "protocol": "TCP"}] if service.port else []
     ports += ({"name": name, "port": each.port, "protocol": each.protocol} for name, each in service.extra_ports)
@@ -72,7 +71,8 @@ def _service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
     return ports
 
 
-def _check_ports(service: Service, ports: Sequence[Mapping[str, Any]], findings: Findings) -> None:
+def _check_ports(service: Service, ports: Sequence[Mapping[str, Any]]) -> None:
+    findings = service.findings
     if service.spec.service_type and not ports:
         findings.at("serviceType").error("without a port there is no Service", "Add `http` or `ports`.")
     if any("nodePort" in port for port in ports) and not service.is_exposed:
@@ -100,7 +100,7 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
             if ports := [{"port": number, "protocol": protocol} for number, protocol in opened]:
                 yield policy(f"allow-{service.name}-ingress", service, {"ports": ports})
             if service.spec.calls_all:
-                yield policy(f"allow-from-{service.name}", None, {"from": [_pods(pod_selector(stack, service))]})
+                yield policy(f"allow-from-{service.name}", None, {"from": [_pod_peer(pod_selector(stack, service))]})
             if peers := _peers(stack, module, service, modules):
                 yield policy(f"allow-to-{service.name}", service, {"from": peers})
 
@@ -109,7 +109,7 @@ def _is_public(http: Http) -> bool:
     return bool(http.published) or http.public
 
 
-def _pods(labels: dict[str, str]) -> dict[str, Any]:
+def _pod_peer(labels: dict[str, str]) -> dict[str, Any]:
     return {"podSelector": {"matchLabels": labels}}
 
 
@@ -117,17 +117,17 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
     """A service admits its own module, those that depend on it, other Dapr apps, and whoever the config names."""
     peers = list(service.spec.allow_from)
     if service.spec.storage:
-        peers.append(_pods(pod_selector(stack, service)))
+        peers.append(_pod_peer(pod_selector(stack, service)))
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
     http = service.spec.http
     is_open_to_all = bool(http and _is_public(http))
-    if not any(port["name"] != "http" or not is_open_to_all for port in _service_ports(stack, service)):
-        return peers
+    if all(port["name"] == "http" and is_open_to_all for port in _service_ports(stack, service)):
+        return peers  # it has no port that its callers cannot reach already
     callers = [other.data_name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:
         callers.append(module.data_name)
-    peers += (_pods({MODULE_LABEL: caller}) for caller in sorted(callers))
+    peers += (_pod_peer({MODULE_LABEL: caller}) for caller in sorted(callers))
     if stack.spec.light and callers:
-        peers.append(_pods({NAME_LABEL: stack.name}))
+        peers.append(_pod_peer({NAME_LABEL: stack.name}))
     return peers

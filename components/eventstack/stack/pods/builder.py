@@ -66,8 +66,9 @@ class PodBuilder:
     modules: Mapping[str, Module]
     data: DataObjects
 
-    def for_service(self, module: Module, service: Service, findings: Findings) -> PodPart:
-        spec, light = service.spec, self.stack.spec.light
+    def for_service(self, service: Service) -> PodPart:
+        module, spec, findings = self.modules[service.module], service.spec, service.findings
+        light = self.stack.spec.light
         context = ContainerContext(self.stack, self.modules, module, service, spec, is_main=True)
         owners = [(module.name, module.spec), (service.name, spec)]
         volumes, mounts = self._volumes(context, service.key, spec, owners)

@@ -1,6 +1,9 @@
-"""Plans a stack's ConfigMaps and Secrets, and the volumes by which pods read them."""
+"""Plans a stack's ConfigMaps and Secrets, the volumes by which pods read them, and the restarts when they change."""
 
 import base64
+import hashlib
+import hmac
+import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +11,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
+from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, non_empty
 from eventstack.model.kubernetes.names import fit_name, is_dns_subdomain
-from eventstack.model.opaque import Given, Value
+from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_used_by
+from eventstack.model.opaque import Given, Value, derive, opaque_parts
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import MAX_FILE_BYTES, FromSecret
 from eventstack.stack.database import postgres
 from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Stack
-from eventstack.stack.generated import GeneratedKey, encrypting_annotation, generated_value
+from eventstack.stack.generated import SALT, GeneratedKey, encrypting_annotation, generated_value
 from eventstack.stack.objects import encoded, stack_object
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.pods import ContainerSettings
@@ -230,3 +234,32 @@ def mount_volumes(offered: Sequence[Volume], spec: ContainerSettings) -> tuple[l
         mounts.append({"name": "eventstack-tmp", "mountPath": "/tmp"})
         volumes.append({"name": "eventstack-tmp", "emptyDir": {}})
     return volumes, mounts
+
+
+DataSources = Mapping[tuple[str, str], Manifest]
+"""Holds the planned ConfigMaps and Secrets by kind and name."""
+
+
+def with_values_hash(workload: Manifest, sources: DataSources) -> Manifest:
+    """Makes the pods restart when a value that they read changes."""
+    return with_hash(workload, VALUES_HASH, keys_used_by(workload), sources)
+
+
+def with_hash(
+    workload: Manifest, key: str, uses: Sequence[UsedKeys], sources: DataSources, extra: Sequence[Any] = ()
+) -> Manifest:
+    """The hash is keyed with a generated salt wherever a secret goes in, so that it cannot be used to guess one."""
+    values: list[Any] = [
+        use.pick(sources[use.kind, use.name]) if (use.kind, use.name) in sources else use for use in uses
+    ]
+    values += extra
+    if not values:
+        return workload
+    is_public = all(use.kind == "ConfigMap" for use in uses) and not any(opaque_parts(values))
+    digest = derive(_digest, "" if is_public else SALT, values, conceals=True)
+    template = annotated(workload["spec"]["template"], {key: digest})
+    return {**workload, "spec": {**workload["spec"], "template": template}}
+
+
+def _digest(salt: str, values: list[dict[str, Any]]) -> str:
+    return hmac.new(salt.encode(), json.dumps(values, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:32]

@@ -1,8 +1,5 @@
 """Plans a workload for each service, or one for all in light mode, with its autoscaler and disruption budget."""
 
-import hashlib
-import hmac
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +10,14 @@ from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
 from eventstack.model.kubernetes.names import LAYOUT_LABEL, NAME_LABEL
-from eventstack.model.kubernetes.used_keys import VALUES_HASH, UsedKeys, keys_used_by
-from eventstack.model.opaque import derive, opaque_parts
+from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_BY, SCALED_OBJECT
 from eventstack.model.problems import Findings
-from eventstack.stack.definition import Module, Service, Stack, service_findings
-from eventstack.stack.generated import SALT
+from eventstack.stack.definition import Service, Stack
 from eventstack.stack.objects import pod_selector, stack_labels, stack_object
 from eventstack.stack.pods.builder import PodBuilder, PodPart, distinct_sidecars
-from eventstack.stack.pods.lag import scaled_object
+from eventstack.stack.pods.data import Json
 from eventstack.stack.pods.storage import as_stateful_set, check_storage
-from eventstack.stack.spec.pods import WorkloadSettings, inherit
+from eventstack.stack.spec.pods import Autoscaler, WorkloadSettings, inherit
 from eventstack.stack.spec.values import seconds
 
 _DELIVER_SUBJECT = "eventstack.dev/deliver-subject"
@@ -48,23 +43,22 @@ class Workload:
 
 
 def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
-    services = [(module, service) for module in pods.modules.values() for service in module.services]
-    parts = [pods.for_service(module, service, service_findings(module, service)) for module, service in services]
-    for module, service in services:
-        _check_service(service, service_findings(module, service))
+    stack = pods.stack
+    services = [service for module in pods.modules.values() for service in module.services]
+    parts = list(map(pods.for_service, services))
+    for service in services:
+        _check_service(service)
         if service.spec.storage:
-            check_storage(pods.stack, service, service_findings(module, service))
-    if pods.stack.spec.light and services:
+            check_storage(stack, service, service.findings)
+    if stack.spec.light and services:
         _check_light(services, parts)
-        settings = _light_settings(pods.stack, parts, findings.at("light"))
-        _check_autoscaler(
-            settings, findings.at("deployments" if pods.stack.spec.deployments.autoscaler else "workloads")
-        )
-        return [_workload(pods, pods.stack.name, None, [service for _, service in services], parts, settings)]
+        settings = _light_settings(stack, parts, findings.at("light"))
+        _check_autoscaler(settings, findings.at("deployments" if stack.spec.deployments.autoscaler else "workloads"))
+        return [_workload(pods, stack.name, None, services, parts, settings)]
     workloads = []
-    for (module, service), part in zip(services, parts, strict=True):
+    for service, part in zip(services, parts, strict=True):
         assert isinstance(part.settings, WorkloadSettings)
-        workloads.append(_workload(pods, service.workload, module.name, [service], [part], part.settings))
+        workloads.append(_workload(pods, service.workload, service.module, [service], [part], part.settings))
     return workloads
 
 
@@ -90,8 +84,7 @@ def _workload(
     single = any(service.spec.single for service in services)
     strategy: dict[str, Any] = {"type": "Recreate"}
     if not single and all(each.strategy == "RollingUpdate" for each in (settings, *(s.spec for s in services))):
-        pace = settings.rolling_update
-        strategy = {"type": "RollingUpdate", "rollingUpdate": pace.model_dump(by_alias=True)}
+        strategy = {"type": "RollingUpdate", "rollingUpdate": settings.rolling_update.model_dump(by_alias=True)}
     timeout = seconds(settings.timeout or _ROLLOUT_TIMEOUT)
     spec = non_empty(
         replicas=1 if single and settings.replicas is None else settings.replicas,
@@ -101,16 +94,24 @@ def _workload(
         template=template,
     )
     labels = {**selector, **settings.labels, NAME_LABEL: name, LAYOUT_LABEL: stack.layout}
-    deployment = stack_object(
+    manifest = stack_object(
         stack, "apps/v1", "Deployment", name, module, labels=labels, annotations=settings.annotations, spec=spec
     )
     if module and services[0].spec.storage:
-        deployment = as_stateful_set(stack, services[0], deployment)
-    companions = _companions(stack, name, module, settings, selector)
-    if settings.autoscaler and settings.autoscaler.lag:
-        place = service_findings(pods.modules[services[0].module], services[0]).at("autoscaler")
-        companions.append(scaled_object(stack, deployment, module, settings, place))
-    return Workload(deployment, companions, tuple(services), timeout)
+        manifest = as_stateful_set(stack, services[0], manifest)
+    specs: dict[tuple[str, str], Json] = {}
+    if (scaler := settings.autoscaler) and not scaler.lag:
+        specs["autoscaling/v2", "HorizontalPodAutoscaler"] = _autoscaler_spec(name, scaler)
+    if budget := settings.disruption_budget:
+        bound = non_empty(minAvailable=budget.min_available, maxUnavailable=budget.max_unavailable)
+        pods_covered = {"selector": {"matchLabels": selector}}
+        specs["policy/v1", "PodDisruptionBudget"] = pods_covered | (bound or {"maxUnavailable": 1})
+    if scaler and scaler.lag:
+        manifest = annotated(manifest, {SCALED_BY: "keda"})
+        place = services[0].findings.at("autoscaler")
+        specs[KEDA_API_VERSION, SCALED_OBJECT] = _scaled_object_spec(stack, manifest, module, scaler, place)
+    companions = [stack_object(stack, *kind, name, module, labels=settings.labels, spec=specs[kind]) for kind in specs]
+    return Workload(manifest, companions, tuple(services), timeout)
 
 
 def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
@@ -122,26 +123,44 @@ def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
     return " ".join(filter(None, subjects))
 
 
-def _companions(
-    stack: Stack, name: str, module: str | None, settings: WorkloadSettings, selector: dict[str, str]
-) -> list[Manifest]:
-    specs = {}
-    if (scaler := settings.autoscaler) and not scaler.lag:
-        cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": scaler.cpu}}
-        specs["autoscaling/v2", "HorizontalPodAutoscaler"] = non_empty(
-            scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
-            minReplicas=scaler.min_replicas,
-            maxReplicas=scaler.max_replicas,
-            metrics=list(scaler.metrics) or [{"type": "Resource", "resource": cpu}],
-            behavior=scaler.behavior,
-        )
-    if budget := settings.disruption_budget:
-        bound = non_empty(minAvailable=budget.min_available, maxUnavailable=budget.max_unavailable)
-        specs["policy/v1", "PodDisruptionBudget"] = {
-            "selector": {"matchLabels": selector},
-            **(bound or {"maxUnavailable": 1}),
-        }
-    return [stack_object(stack, *kind, name, module, labels=settings.labels, spec=spec) for kind, spec in specs.items()]
+def _autoscaler_spec(deployment: str, scaler: Autoscaler) -> Json:
+    cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": scaler.cpu}}
+    return non_empty(
+        scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment},
+        minReplicas=scaler.min_replicas,
+        maxReplicas=scaler.max_replicas,
+        metrics=list(scaler.metrics) or [{"type": "Resource", "resource": cpu}],
+        behavior=scaler.behavior,
+    )
+
+
+def _scaled_object_spec(
+    stack: Stack, workload: Manifest, module: str | None, scaler: Autoscaler, findings: Findings
+) -> Json:
+    """KEDA scales by the backlog of the module's consumers, or of all consumers for the one pod of light mode."""
+    if scaler.metrics:
+        findings.at("metrics").error("KEDA takes no `metrics` beside `lag`", "Remove them, or set `cpu`.")
+    consumers: list[str] = []
+    for name, wiring in stack.messaging.items():
+        consumers += wiring.consumers if module in (None, name) else ()
+    place = findings.at("lag")
+    triggers = stack.broker.lag_triggers(consumers, str(scaler.lag), stack.namespace, place) if stack.broker else []
+    if not triggers:
+        place.error("there is no NATS consumer to be behind", "Add `consumers`, or set `lag: null` on this module.")
+    if scaler.follows_cpu:
+        triggers.append({"type": "cpu", "metricType": "Utilization", "metadata": {"value": str(scaler.cpu)}})
+    advanced = non_empty(
+        horizontalPodAutoscalerConfig=non_empty(behavior=scaler.behavior),
+        # Nothing else scales up from zero, so KEDA must not leave it there when it is removed.
+        restoreToOriginalReplicaCount=scaler.min_replicas == 0 or None,
+    )
+    return non_empty(
+        scaleTargetRef={"apiVersion": "apps/v1", "kind": workload["kind"], "name": workload["metadata"]["name"]},
+        minReplicaCount=scaler.min_replicas,
+        maxReplicaCount=scaler.max_replicas,
+        advanced=advanced,
+        triggers=triggers,
+    )
 
 
 def _check_autoscaler(settings: WorkloadSettings, findings: Findings) -> None:
@@ -152,8 +171,8 @@ def _check_autoscaler(settings: WorkloadSettings, findings: Findings) -> None:
         findings.at("autoscaler", "minReplicas").error("only `lag` can scale up from 0", "Add `lag`, or set this to 1.")
 
 
-def _check_service(service: Service, findings: Findings) -> None:
-    spec = service.spec
+def _check_service(service: Service) -> None:
+    spec, findings = service.spec, service.findings
     _check_autoscaler(spec, findings)
     if spec.selector and spec.selector.items() <= spec.labels.items():
         findings.at("selector").warn(
@@ -183,26 +202,26 @@ def _check_service(service: Service, findings: Findings) -> None:
             findings.at("volumeMounts").error(f"there is no volume `{mount['name']}`", "Add it to `volumes`.")
 
 
-def _check_light(services: Sequence[tuple[Module, Service]], parts: Sequence[PodPart]) -> None:
+def _check_light(services: Sequence[Service], parts: Sequence[PodPart]) -> None:
     running = distinct_sidecars(parts)
     holders: dict[tuple[int, str], str] = {}
-    for (module, service), part in zip(services, parts, strict=True):
+    for service, part in zip(services, parts, strict=True):
         containers = [part.main, *(each.container for each in part.sidecars if each in running)]
         listed = [port for container in containers for port in container.get("ports", ())]
         for port in ((each["containerPort"], each.get("protocol", "TCP")) for each in listed):
             if holders.setdefault(port, service.name) != service.name:
-                service_findings(module, service).error(
+                service.findings.error(
                     f"in light mode {service.name} and {holders[port]} share a pod, and both use port {port[0]}",
                     "Give one another `port`, or remove `port` and set `listen`, so that it is given one.",
                 )
-    for module, service in (each for each in services if each[1].spec.selector):
-        service_findings(module, service).at("selector").error(
+    for service in (each for each in services if each.spec.selector):
+        service.findings.at("selector").error(
             "in light mode a service has no pods of its own to select", "Remove this, or turn `light` off."
         )
-    with_dapr = [(module, service) for module, service in services if service.spec.dapr is not None]
-    for module, service in with_dapr[1:]:
-        service_findings(module, service).at("dapr").error(
-            f"a pod has one Dapr sidecar, and in light mode {with_dapr[0][1].name} already uses it",
+    with_dapr = [service for service in services if service.spec.dapr is not None]
+    for service in with_dapr[1:]:
+        service.findings.at("dapr").error(
+            f"a pod has one Dapr sidecar, and in light mode {with_dapr[0].name} already uses it",
             "Keep `dapr` on one service, or turn `light` off.",
         )
 
@@ -226,15 +245,10 @@ def _light_settings(stack: Stack, parts: Sequence[PodPart], findings: Findings) 
         values = {name: getattr(settings, field) for name, settings in asked.items()}
         update[field] = agreed(to_camel(field), values, getattr(base, field))
     for field in _MERGED_FOR_THE_POD:
-        keys = sorted({key for settings in asked.values() for key in getattr(settings, field)})
-        update[field] = {
-            key: agreed(
-                f"{to_camel(field)}.{key}",
-                {name: getattr(settings, field).get(key) for name, settings in asked.items()},
-                getattr(base, field).get(key, ""),
-            )
-            for key in keys
-        }
+        update[field] = {}
+        for key in sorted({key for settings in asked.values() for key in getattr(settings, field)}):
+            values = {name: getattr(settings, field).get(key) for name, settings in asked.items()}
+            update[field][key] = agreed(f"{to_camel(field)}.{key}", values, getattr(base, field).get(key, ""))
     tolerations = [toleration for settings in asked.values() for toleration in settings.tolerations]
     update["tolerations"] = [each for index, each in enumerate(tolerations) if each not in tolerations[:index]]
     if any(settings.termination_grace_period_seconds is not None for settings in asked.values()):
@@ -242,32 +256,3 @@ def _light_settings(stack: Stack, parts: Sequence[PodPart], findings: Findings) 
     if any(getattr(settings, "single", False) for settings in asked.values()):
         update |= {"replicas": 1, "autoscaler": None, "disruption_budget": None}
     return base.model_copy(update=update)
-
-
-DataSources = Mapping[tuple[str, str], Manifest]
-"""Holds the planned ConfigMaps and Secrets by kind and name."""
-
-
-def with_values_hash(workload: Manifest, sources: DataSources) -> Manifest:
-    """Makes the pods restart when a value that they read changes."""
-    return with_hash(workload, VALUES_HASH, keys_used_by(workload), sources)
-
-
-def with_hash(
-    workload: Manifest, key: str, uses: Sequence[UsedKeys], sources: DataSources, extra: Sequence[Any] = ()
-) -> Manifest:
-    """The hash is keyed with a generated salt wherever a secret goes in, so that it cannot be used to guess one."""
-    values: list[Any] = [
-        use.pick(sources[use.kind, use.name]) if (use.kind, use.name) in sources else use for use in uses
-    ]
-    values += extra
-    if not values:
-        return workload
-    is_public = all(use.kind == "ConfigMap" for use in uses) and not any(opaque_parts(values))
-    digest = derive(_digest, "" if is_public else SALT, values, conceals=True)
-    template = annotated(workload["spec"]["template"], {key: digest})
-    return {**workload, "spec": {**workload["spec"], "template": template}}
-
-
-def _digest(salt: str, values: list[dict[str, Any]]) -> str:
-    return hmac.new(salt.encode(), json.dumps(values, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:32]

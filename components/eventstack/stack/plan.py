@@ -25,9 +25,9 @@ from eventstack.stack.network.routes import plan_routes
 from eventstack.stack.network.services import plan_network_policies, plan_services
 from eventstack.stack.objects import Patcher, namespace_object, plan_accounts, plan_extra_objects
 from eventstack.stack.pods.builder import PodBuilder
-from eventstack.stack.pods.data import DataObjects, copy_secrets
+from eventstack.stack.pods.data import DataObjects, copy_secrets, with_values_hash
 from eventstack.stack.pods.storage import plan_claims
-from eventstack.stack.pods.workloads import plan_workloads, with_values_hash
+from eventstack.stack.pods.workloads import plan_workloads
 from eventstack.stack.renames import Renames
 from eventstack.stack.rollout.jobs import JobPlanner
 from eventstack.stack.rollout.schedule import StackParts, schedule
