@@ -6,10 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from eventstack.guard.consent import reported_losses
 from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
 from eventstack.model.loss import Loss
-from tests.broker.support import Nats
+from tests.broker.support import Nats, reported_losses
 
 STEP_EVENTS = ("resourcePreEvent", "resOutputsEvent")
 PROGRAM = """

@@ -3,9 +3,8 @@
 import pytest
 
 from eventstack.broker.nats.consumer_handler import ConsumerHandler
-from eventstack.guard.consent import reported_losses
 from eventstack.model.loss import Loss
-from tests.broker.support import Driver, on_both, refusal
+from tests.broker.support import Driver, on_both, refusal, reported_losses
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 """The private parts of Pulumi's SDK: they stay in one module, and leave the process as it was."""
 
 import asyncio
-import gc
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import pulumi
 import pytest
 
 import eventstack
-from eventstack.engine import collector, sdk
+from eventstack.engine import sdk
 from eventstack.model.problems import EventstackError
 
 
@@ -29,14 +27,11 @@ def test_an_sdk_that_lacks_a_part_gets_a_clear_message(monkeypatch):
 
 def test_what_a_program_changes_is_undone_when_it_ends():
     def hooks():
-        in_sdk = pulumi.log.debug, pulumi.runtime.rpc.resolve_outputs
-        return sys.excepthook, sys.unraisablehook, *in_sdk, gc.get_threshold()
+        return sys.excepthook, sys.unraisablehook, pulumi.runtime.settings.grpc_error_to_exception
 
     async def program():
         for _ in range(2):
             sdk.end_quietly_when_interrupted()
-            sdk.lighten()
-            collector.relax()
         return hooks()
 
     before, loop = hooks(), asyncio.new_event_loop()
@@ -44,15 +39,6 @@ def test_what_a_program_changes_is_undone_when_it_ends():
     loop.close()
     assert not set(before) & set(during)
     assert hooks() == before
-
-
-def test_the_nats_client_brings_aiohttp_in_only_for_a_websocket():
-    script = """
-import sys, eventstack.broker.client.library, nats.aio.transport as transport
-assert "aiohttp" not in sys.modules
-assert transport.aiohttp.ClientSession is sys.modules["aiohttp"].ClientSession
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("later", ["asyncio.current_task().add_done_callback", "atexit.register"])

@@ -45,7 +45,7 @@ def planned(stack, findings, url=SERVER, **modules):
     config["postgres"] = {"url": url, "password": {"env": "PASSWORD"}}
     plan = plan_stack(stack.name, require(StackSpec, config, findings), None, findings, [CATALOG])
     first, *rest = plan.resources
-    return with_adoption_step(replace(plan, resources=[replace(first, taking=AdoptionProgress()), *rest]), [])
+    return with_adoption_step(replace(plan, resources=[replace(first, adoption=AdoptionProgress()), *rest]), [])
 
 
 def problems(stack, **modules):

@@ -24,7 +24,7 @@ class AdoptedProperties(Properties):
 
 
 def with_adopted_step(plan: AnyPlan, place: str) -> AnyPlan:
-    objects = [stored_identity(entry) for entry in plan.resources if entry.taking]
+    objects = [stored_identity(entry) for entry in plan.resources if entry.adoption]
     inputs: Inputs = {"component": COMPONENT, "objects": objects, "place": place}
     if objects:
         inputs["cluster"] = CLUSTER

@@ -64,7 +64,7 @@ def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | No
     for entries, listing in zip(groups.values(), listings, strict=True):
         for live in listing:
             if named := entries.get(live["metadata"]["name"]):
-                named = replace(named, taking=check_ownership(context, named, live))
+                named = replace(named, adoption=check_ownership(context, named, live))
                 vetted[named.key] = named.kind.vet(named, live, context.owner, context.findings)
     return replace(plan, resources=[vetted.get(entry.key, entry) for entry in plan.resources])
 
@@ -98,19 +98,19 @@ def check_ownership(context: AdoptionContext, entry: Planned, live: Manifest) ->
 
 def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[CatalogOperator] = ()) -> AnyPlan:
     """Adds the steps to a vetted plan that lacks them. The `operators` get no warning, because `up` pauses them."""
-    if plan.of("Adopted") or not any(entry.adopts or entry.taking for entry in plan.resources):
+    if plan.of("Adopted") or not any(entry.adopts or entry.adoption for entry in plan.resources):
         return plan
     plan = _with_nack_owners(context, plan)
     reports: list[TakeoverReport] = []
     losses: list[Loss] = []
     for entry in plan.resources:
-        if entry.taking is None or entry.taking.is_applied:
+        if entry.adoption is None or entry.adoption.is_applied:
             continue
         cluster, wanted = context.connect(), entry.kind.manifest(entry)
         assert cluster and wanted
         if (live := cluster.get(identify(wanted))) is None:
             continue
-        if entry.taking.is_begun:
+        if entry.adoption.is_begun:
             former = record.former if (record := record_of(live)) else UnknownOwner()
         else:
             former = former_owner_of(live)

@@ -46,8 +46,8 @@ def adopt_stack(context: AdoptionContext, plan: StackPlan, live_namespace: Manif
     if live_namespace:
         plan = _vet_namespace(context, plan, live_namespace)
     plan = vet_plan(context, plan, absent_namespace=None if live_namespace else plan.stack.namespace)
-    if any(entry.taking for entry in plan.resources):
-        workloads = [entry for entry in _workloads(plan) if entry.taking]
+    if any(entry.adoption for entry in plan.resources):
+        workloads = [entry for entry in _workloads(plan) if entry.adoption]
         running = {entry.key: live for entry in workloads if (live := cluster.get(identify(entry.inputs)))}
         migrated: dict[str, str] = {}
         for operator in operators:
@@ -56,7 +56,7 @@ def adopt_stack(context: AdoptionContext, plan: StackPlan, live_namespace: Manif
         plan = _require_databases(plan, workloads)
         plan = _order_cutover(plan, running, context.findings)
         _refuse_scaling_down(plan, running)
-        if live_namespace and not plan.resources[0].taking and not is_locked(cluster, live_namespace):
+        if live_namespace and not plan.resources[0].adoption and not is_locked(cluster, live_namespace):
             title = f"namespace {plan.stack.namespace}"
             effect = f"{title} is used as it is, and stays when the stack goes"
             context.report(TakeoverReport(title, str(former_owner_of(live_namespace)), [(effect, False)]))
@@ -79,8 +79,8 @@ def _vet_namespace(context: AdoptionContext, plan: StackPlan, live: Manifest) ->
     """A namespace that nothing would delete or prune is not adopted. It is used as it is, and outlives the stack."""
     namespace, *rest = plan.resources
     if is_partly_adopted(live, context.owner) or (namespace.adopts and former_owner_of(live).prunes):
-        namespace = replace(namespace, taking=check_ownership(context, namespace, live))
-    if namespace.taking is None:
+        namespace = replace(namespace, adoption=check_ownership(context, namespace, live))
+    if namespace.adoption is None:
         warn_of_owners(live, context.findings)
     return replace(plan, resources=[namespace, *rest])
 
@@ -106,16 +106,16 @@ def _upgraded_modules(
 
 def _ran_this_version(entry: Planned, live: Manifest, unfinished_images: Collection[str]) -> bool:
     """Without a record of migrations, a finished rollout of the same image is the proof."""
-    assert entry.taking is not None
-    record = record_of(live) if entry.taking.is_begun else None
+    assert entry.adoption is not None
+    record = record_of(live) if entry.adoption.is_begun else None
     image, former_images = images_of(entry.inputs)[0], record.images if record else images_of(live)
-    has_rolled_out = entry.taking.is_applied or has_finished_rollout(live)
+    has_rolled_out = entry.adoption.is_applied or has_finished_rollout(live)
     return image in former_images and image not in unfinished_images and has_rolled_out
 
 
 def _carry_over(cluster: Cluster, plan: StackPlan, upgraded: Collection[str], findings: Findings) -> StackPlan:
     """Keeps the generated values that are in adopted Secrets, and skips the Jobs that the former owner has run."""
-    secrets = [entry.name for entry in plan.of("Secret") if entry.taking and not entry.taking.is_applied]
+    secrets = [entry.name for entry in plan.of("Secret") if entry.adoption and not entry.adoption.is_applied]
     done = [run for run in plan.of("Run") if _is_done(cluster, run, upgraded, findings)]
     if done:
         names = listed([run.name for run in done])
@@ -131,7 +131,7 @@ def _is_done(cluster: Cluster, run: Planned, upgraded: Collection[str], findings
     props = RunProperties(run.inputs)
     if props.job is None:
         return False
-    if run.taking and (job := cluster.get(identify(props.job))):
+    if run.adoption and (job := cluster.get(identify(props.job))):
         if job_outcome(job) != COMPLETE:
             cause = f"{identify(job)}, from {former_owner_of(job)}, has not succeeded"
             findings.error(cause, "Wait until it has, or delete the Job.")
@@ -164,14 +164,14 @@ def _order_cutover(plan: StackPlan, running: Running, findings: Findings) -> Sta
     # The old pods lack the labels by which our policies would let them in.
     waits = {policy.key: list(running) for policy in plan.of("NetworkPolicy") if running}
     for service in plan.of("Service"):
-        if service.taking is None:
+        if service.adoption is None:
             continue
         selected = [workload.key for workload in _workloads(plan) if _selects(service.inputs, workload.inputs)]
         old_workloads = [running[key] for key in selected if key in running]
         if selected and not old_workloads:
             # The old pods run under another name, so the Service leads to them until ours are ready.
             waits[service.key] = selected
-        if not service.taking.is_applied:
+        if not service.adoption.is_applied:
             for live in old_workloads:
                 _check_ports(service, live, findings)
     return replace(plan, resources=list(_postponed(plan.resources, waits)))

@@ -7,7 +7,7 @@ from eventstack.stack.plan import StackPlan
 
 
 def with_adoption(component: Any, cluster: Any, plan: StackPlan) -> StackPlan:
-    if not any(entry.adopts or entry.taking for entry in plan.resources):
+    if not any(entry.adopts or entry.adoption for entry in plan.resources):
         return plan
     return adopt_stack(
         context_of(component), plan, cluster.get(ObjectId("v1", "Namespace", None, plan.stack.namespace))

@@ -79,12 +79,12 @@ KIND = AdoptionKind("Adoption")
 
 def with_adoption_step(plan: AnyPlan, losses: Sequence[Loss]) -> AnyPlan:
     """Every other entry comes after the step, so that none meets an object that still belongs to another."""
-    objects = [entry for entry in plan.resources if (entry.adopts or entry.taking) and entry.kind.manifest(entry)]
+    objects = [entry for entry in plan.resources if (entry.adopts or entry.adoption) and entry.kind.manifest(entry)]
     if not objects:
         return plan
     whose = {"cluster": CLUSTER, "owner": OWNER, "component": COMPONENT}
     inputs = whose | {
-        "takes": [_object_to_take(entry) for entry in objects if entry.taking and not entry.taking.is_begun],
+        "takes": [_object_to_take(entry) for entry in objects if entry.adoption and not entry.adoption.is_begun],
         "losses": [[loss.name, loss.effect, loss.advice] for loss in losses],
     }
     entries = [Planned(KIND, _NAME, inputs, holds=whose | {"objects": list(map(stored_identity, objects))})]

@@ -6,10 +6,10 @@ from typing import Any
 import pulumi
 
 from eventstack.adoption.brokers import with_former_owners
+from eventstack.api.base import Component
 from eventstack.broker.observe import observe_broker
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.engine.component import Component
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath

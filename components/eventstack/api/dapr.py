@@ -6,14 +6,14 @@ from typing import Any
 import pulumi
 from pulumi.output import Unknown
 
+from eventstack.api.base import Component
 from eventstack.dapr.observe import leave_to_operator, list_workloads, namespaces_of
 from eventstack.dapr.plan import declared_workloads, plan_dapr
 from eventstack.dapr.spec import DaprSpec
 from eventstack.dapr.workloads import makes_pods
 from eventstack.engine import sdk
-from eventstack.engine.component import Component
+from eventstack.engine.context import require_namespaces
 from eventstack.engine.loss_guard import LossGuard
-from eventstack.engine.namespaces import require_namespaces
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import Given
 from eventstack.model.problems import ConfigPath, Findings

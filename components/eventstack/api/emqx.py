@@ -6,12 +6,12 @@ from typing import Any
 
 import pulumi
 
+from eventstack.api.base import Component
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.engine import sdk
-from eventstack.engine.component import Component
+from eventstack.engine.context import require_namespaces
 from eventstack.engine.loss_guard import LossGuard
-from eventstack.engine.namespaces import require_namespaces
 from eventstack.engine.sources import unknown
 from eventstack.model.emqx import Listener
 from eventstack.model.kubernetes.manifests import Manifest

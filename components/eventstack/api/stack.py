@@ -6,9 +6,9 @@ from typing import Any
 
 import pulumi
 
+from eventstack.api.base import Component
 from eventstack.api.catalogs import built_in_catalogs
 from eventstack.api.stack_checks import check_cluster, check_references, observe_stack
-from eventstack.engine.component import Component
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.problems import ConfigPath
 from eventstack.model.spec import require

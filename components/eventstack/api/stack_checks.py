@@ -7,10 +7,10 @@ import pulumi
 
 from eventstack.adoption.predecessor import predecessors_of
 from eventstack.adoption.stacks import with_adoption
+from eventstack.api.base import Component
 from eventstack.broker.observe import observe_broker
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.dapr.observe import leave_to_operator
-from eventstack.engine.component import Component
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pulumi
 
+from eventstack.api.base import Component
 from eventstack.broker.connection import ConnectionSpec, server_settings
 from eventstack.broker.nats.publishing_handlers import detect_mode
 from eventstack.broker.plan import BROKERS, ObservedBroker, plan_broker
 from eventstack.broker.spec import BrokerSpec
-from eventstack.engine.component import Component
 from eventstack.engine.observer import Observer
 from eventstack.model.broker_url import parse_url
 from eventstack.model.plan import Plan

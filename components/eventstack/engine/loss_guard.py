@@ -1,95 +1,157 @@
-"""The guard's side in the program."""
+"""The guard's side in the program: it registers the Inventory before the components' resources, and the Guard after."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Iterable
 
 import pulumi
 from pydantic import Field
 
-from eventstack.engine.groups import Groups
-from eventstack.engine.registrar import new_resource
+from eventstack.engine import sdk
+from eventstack.engine.context import ComponentContext, user_errors
+from eventstack.engine.registrar import Registrar, SharedRegistration, new_resource
 from eventstack.guard.inventory import packed
 from eventstack.guard.resources import GUARD, INVENTORY
 from eventstack.model import owner
 from eventstack.model.kind import Kind
-from eventstack.model.plan import Inputs
-from eventstack.model.problems import ConfigError, Findings
+from eventstack.model.plan import Inputs, Plan
+from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, require
 
-if TYPE_CHECKING:
-    from eventstack.engine.component import Component
-
-
-class _Renamed(Spec):
-    renamed_from: owner.FormerEnvironments = Field(default=(), alias="eventstack:renamedFrom")
-
-
-def _former_environments(given: str | Iterable[str]) -> list[str]:
-    config = pulumi.Config("eventstack")
-    text = config.get("renamedFrom") or "[]"
-    written = ([given] if isinstance(given, str) else list(given)) or (
-        config.get_object("renamedFrom", []) if text.startswith("[") else text
-    )
-    try:
-        names = require(_Renamed, {"eventstack:renamedFrom": written}, Findings()).renamed_from if written else ()
-    except ConfigError as error:
-        raise pulumi.RunError(str(error)) from None
-    return [owner.former_environment(name, pulumi.get_organization()) for name in names]
+_TICK_SECONDS, _MOST_TICKS = 0.1, 50
 
 
 class LossGuard:
     """Pass one to several components as `guard=` and call `register` last, and it also notices a removed component."""
 
-    def __init__(self, allow_loss: Iterable[str] = (), *, renamed_from: str | Iterable[str] = ()) -> None:
-        """`renamed_from` takes the place of the config's `eventstack:renamedFrom`."""
+    def __init__(self, allow_loss: str | Iterable[str] = (), *, renamed_from: str | Iterable[str] = ()) -> None:
+        """`allow_loss` adds to `eventstack:allowLoss`, and `renamed_from` replaces `eventstack:renamedFrom`."""
+        self._registration = GuardRegistration(as_names(allow_loss), as_names(renamed_from))
+
+    def register(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
+        with user_errors():
+            self._registration.register_guard(name, opts)
+
+
+def registration_of(guard: LossGuard) -> "GuardRegistration":
+    return guard._registration
+
+
+def as_names(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+class GuardRegistration:
+    def __init__(self, allow_loss: list[str], renamed_from: list[str]) -> None:
         configured = pulumi.Config("eventstack").get_object("allowLoss")
-        self.allow_loss = frozenset((*allow_loss, *(configured if isinstance(configured, list) else ())))
+        self.shared = SharedRegistration({*allow_loss, *(configured if isinstance(configured, list) else ())})
+        self.former_environments = _former_environments(renamed_from)
         self.is_unconfigured = False
         """Whether the program got no config at all, which is more likely a mistake than a wish to remove everything."""
         self.holds_back = False
-        """Whether components wait with their resources until `open`, so that a refused run changes nothing."""
-        self.inventory: pulumi.Resource | None = None
-        self.groups = Groups()
-        self.former_environments = _former_environments(renamed_from)
-        self.former_names: dict[str, Sequence[str]] = {}
-        """For the providers, which take it out of their inputs."""
-        self.renames = owner.Renames()
-        self.carried: list[Inputs] = []
-        self._components: list[Component] = []
+        """Whether plans stay unregistered until `register_inventory`, so that each can wait for any other's entries."""
+        self._registrars: list[Registrar] = []
+        self._inventory: pulumi.Resource | None = None
+        self._coming: _ComingInventory | None = None
 
-    @property
-    def consent(self) -> Inputs:
-        """For the input of that name, which the provider takes out before anything is stored."""
-        carried = {"carried": self.carried} if self.carried else {}
-        return {"names": sorted(self.allow_loss), "isPreview": pulumi.runtime.is_dry_run(), **carried}
+    def declare_names(self, context: ComponentContext) -> None:
+        marks = {context.environment: self.former_environments, context.owner: context.former_titles}
+        self.shared.renames.declare({owner.without_organization(mark): names for mark, names in marks.items()})
 
-    def note_names(self, component: "Component", former_titles: Sequence[str]) -> None:
-        marks = {component.environment: self.former_environments, component.owner: former_titles}
-        names = {owner.without_organization(mark): list(former) for mark, former in marks.items()}
-        self.renames.declare(names)
-        self.former_names |= {mark: former for mark, former in names.items() if former}
+    def add(self, registrar: Registrar, plan: Plan, *, expects_inventory: bool) -> None:
+        self._registrars.append(registrar)
+        registrar.accept(plan, warns_of_lateness=self.holds_back)
+        if self.holds_back:
+            return
+        if expects_inventory and self._inventory is None:
+            if self._coming is None or self._coming.is_settled:
+                self._coming = _ComingInventory()
+            self.shared.inventory = self._coming.expect()
+        registrar.register_all()
 
-    def admit(self, component: "Component") -> None:
-        self._components.append(component)
-        self.groups.add(component, reports_latecomers=self.holds_back)
-        if not self.holds_back:
-            component.release()
+    def release_if_needed_by(self, depends_on: object) -> None:
+        """A component observes only once its prerequisites exist, so those cannot wait for the Inventory."""
+        direct = depends_on if isinstance(depends_on, list | tuple) else [depends_on]
+        if self._coming and any(
+            each is registrar.context.resource for each in direct for registrar in self._registrars
+        ):
+            self._coming.settle(None)
 
-    def open(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
-        """Registers the list of all that is planned so far, and then what was held back."""
-        if self.inventory is None:
-            self.inventory, self.holds_back = self._new(INVENTORY, name, opts), False
-            for component in self._components:
-                component.release()
+    def register_inventory(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
+        """Registers the list of all that is planned so far, and then the plans that were held back."""
+        if self._inventory is not None:
+            return
+        self._inventory = self.shared.inventory = self._new(INVENTORY, name, opts)
+        self.holds_back = False
+        if self._coming:
+            self._coming.settle(self._inventory)
+        for registrar in self._registrars:
+            registrar.register_all()
 
-    def register(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
-        self.open(name, opts)
-        last = [resource for component in self._components for resource in component.registrar.last.values()]
-        after = pulumi.ResourceOptions(depends_on=[*last, *filter(None, [self.inventory])])
+    def register_guard(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
+        self.register_inventory(name, opts)
+        last = [resource for registrar in self._registrars for resource in registrar.last.values()]
+        after = pulumi.ResourceOptions(depends_on=[*last, *filter(None, [self._inventory])])
         self._new(GUARD, name, pulumi.ResourceOptions.merge(opts, after))
 
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
-        components = {component.title: packed(component.holdings()) for component in self._components}
+        components = {registrar.context.title: packed(_inventory_of(registrar)) for registrar in self._registrars}
         inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
-        inputs |= dict.fromkeys(("formerNames", "renames"), self.former_names) if self.former_names else {}
-        return new_resource(kind, name, inputs | {"consent": self.consent}, opts or pulumi.ResourceOptions())
+        if renames := self.shared.renames.as_input():
+            inputs["renames"] = renames
+        inputs |= self.shared.run_inputs(with_consent=True)
+        return new_resource(kind, name, inputs, opts or pulumi.ResourceOptions())
+
+
+class _ComingInventory:
+    """Lets resources wait for an Inventory that is registered after them, when the user calls `register`.
+
+    The program may block on one of those resources before that, or never call `register`. Then they go ahead without
+    it. Timers run only while the program is blocked or has ended, so the ticks count no other time.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_event_loop()
+        self._future: asyncio.Future[pulumi.Resource | None] = self._loop.create_future()
+        self._idle_ticks = 0
+        self._tick()
+
+    @property
+    def is_settled(self) -> bool:
+        return self._future.done()
+
+    def expect(self) -> pulumi.Output[pulumi.Resource | None]:
+        self._idle_ticks = 0
+        return pulumi.Output.from_input(self._future)
+
+    def settle(self, inventory: pulumi.Resource | None) -> None:
+        if not self.is_settled:
+            self._future.set_result(inventory)
+
+    def _tick(self) -> None:
+        self._idle_ticks += 1
+        if self._idle_ticks > _MOST_TICKS:
+            self.settle(None)
+        elif not self.is_settled:
+            self._loop.call_later(_TICK_SECONDS, self._tick)
+
+
+def _inventory_of(registrar: Registrar) -> Inputs:
+    is_protected = sdk.is_protected(registrar.context.resource) or bool(registrar.context.opts.retain_on_delete)
+    context = {**registrar.plan.context, "isProtected": is_protected}
+    resolved: Inputs = registrar.sources.resolve({"context": context, "items": registrar.plan.holds})
+    return resolved
+
+
+class _RenamedFrom(Spec):
+    renamed_from: owner.FormerEnvironments = Field(default=(), alias="eventstack:renamedFrom")
+
+
+def _former_environments(given: list[str]) -> list[str]:
+    config = pulumi.Config("eventstack")
+    text = config.get("renamedFrom") or "[]"
+    written = given or (config.get_object("renamedFrom", []) if text.startswith("[") else text)
+    if not written:
+        return []
+    with user_errors():
+        names = require(_RenamedFrom, {"eventstack:renamedFrom": written}, Findings()).renamed_from
+    return [owner.former_environment(name, pulumi.get_organization()) for name in names]

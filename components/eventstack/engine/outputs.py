@@ -6,89 +6,109 @@ of a resource that registers none. So ours are registered last, and only by a ru
 
 import asyncio
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pulumi
 
 from eventstack.engine import sdk
+from eventstack.engine.context import user_errors
 from eventstack.engine.state import refuse_overtaken_repair
-from eventstack.model.problems import EventstackError
 
 
 class Progress:
-    """Of one run of the program."""
+    """Follows one run of the program, to tell whether it deployed everything."""
 
     def __init__(self, root: pulumi.ComponentResource) -> None:
-        self.owns_exports = False
-        """Whether `--target` holds the exports back too. In another program they may tell of the very targets."""
         self.has_left_out = False
         """Whether the run has passed over a resource, as with `--target` or `--exclude`."""
+        self.held_exports: set[str] = set()
+        """The names of the exports that describe our components. No other export is held back."""
+        self.unblocked_restores: list[Callable[[], bool]] = []
+        """Each tells whether a component is still bringing back pods that a migration stopped."""
         self._steps: list[asyncio.Future[Any]] = []
         self._receipts: list[Path] = []
-        self._seen = 0
-        self._root_urn = root.urn
+        self._receipts_seen = 0
+        self._output_parts: dict[int, object] = {}
+        self._root = root
         self._folder = tempfile.TemporaryDirectory(prefix="eventstack-run-")
-        _defer_outputs(root, self._may_export)
+        vars(root)["register_outputs"] = partial(self._export, root.register_outputs)
 
-    def receipt(self) -> str:
-        """A file for a provider's `check` to make. The engine checks only what it targets, and tells no program."""
+    def new_receipt(self) -> str:
+        """Names a file for a provider's `check` to make. The engine checks only its targets, and tells no program."""
         self._receipts.append(Path(self._folder.name, str(len(self._receipts))))
         return str(self._receipts[-1])
 
     def follow(self, *results: pulumi.Output[Any]) -> None:
-        """In `up`, an unknown one is that of a step that failed or was skipped."""
+        """In `up`, a result stays unknown if its step failed or was skipped."""
         self._steps += (asyncio.ensure_future(each.is_known()) for each in results)
 
     def hold_outputs(self, component: pulumi.ComponentResource) -> None:
-        _defer_outputs(component, self._got_through)
+        register = component.register_outputs
 
-    async def _may_export(self) -> bool:
-        got_through = await self._got_through()
-        # A failure leaves out what comes after it. Only `--target` leaves out what comes first.
-        is_targeted = self.has_left_out and not all(first.exists() for first in self._receipts[:1])
-        if got_through or (is_targeted and not self.owns_exports):
-            return True
-        if self.has_left_out:
-            pulumi.log.warn("this run does not deploy everything, so the outputs stay those of the last full `up`")
-            # Pulumi would keep them anyway, but print them as removed.
-            sdk.register_former_outputs(await self._root_urn.future() or "")
-        return False
+        async def register_if_complete(outputs: Any) -> None:
+            if await self._is_complete():
+                register(outputs)
 
-    async def _got_through(self) -> bool:
+        vars(component)["register_outputs"] = lambda outputs: _before_exit(register_if_complete(outputs))
+
+    def hold_exports_of(self, outputs: Mapping[str, Any]) -> None:
+        """Holds back each export that contains these outputs, or one of the mappings in them."""
+        self._output_parts |= {id(part): part for part in _mappings_in(outputs)}
+
+    def _export(self, register: Callable[[Any], None], exports: dict[str, Any]) -> None:
+        given = vars(self._root)["outputs"]  # The SDK has copied the values in `exports`.
+        ours = (name for name, value in given.items() if self._output_parts.keys() & map(id, _mappings_in(value)))
+        held = self.held_exports.union(ours)
+
+        async def register_when_known() -> None:
+            if await self._is_complete():
+                register(exports)
+            elif self.has_left_out:
+                pulumi.log.warn("this run does not deploy everything, so the outputs stay those of the last full `up`")
+                await sdk.register_exports(await self._root.urn.future() or "", exports, held)
+
+        if held:
+            _before_exit(register_when_known())
+        else:
+            register(exports)
+
+    async def _is_complete(self) -> bool:
         results: list[Any] = []
         while len(results) < len(self._steps):
             results += await asyncio.gather(*self._steps[len(results) :], return_exceptions=True)
         if any(isinstance(each, BaseException) for each in results):
-            return False  # the SDK reports it
-        self.has_left_out |= not all(each.exists() for each in self._receipts[self._seen :])
-        self._seen = len(self._receipts)
+            return False  # The SDK reports it.
+        self.has_left_out |= not all(each.exists() for each in self._receipts[self._receipts_seen :])
+        self._receipts_seen = len(self._receipts)
         return not self.has_left_out and (pulumi.runtime.is_dry_run() or all(results))
 
 
 def progress() -> Progress | None:
-    """None in a unit test."""
+    """Returns None in a unit test."""
     root = pulumi.runtime.get_root_resource()
     if sdk.is_mocked() or not isinstance(root, pulumi.ComponentResource):
         return None
     if "eventstack_progress" not in vars(root):
-        try:
-            refuse_overtaken_repair()  # here, since nothing of ours is registered before this
-        except EventstackError as error:
-            raise pulumi.RunError(str(error)) from None
+        with user_errors():
+            refuse_overtaken_repair()  # Nothing of ours is registered before this point.
         vars(root)["eventstack_progress"] = Progress(root)
     found: Progress = vars(root)["eventstack_progress"]
     return found
 
 
-def _defer_outputs(resource: pulumi.ComponentResource, may_register: Callable[[], Awaitable[bool]]) -> None:
-    register = resource.register_outputs
+def _before_exit(action: Awaitable[None]) -> None:
+    async def run() -> Any:
+        await action
+        await asyncio.sleep(0)  # The SDK counts a call to the engine only once that has begun.
 
-    async def later(outputs: Any) -> Any:
-        if await may_register():
-            register(outputs)
-            await asyncio.sleep(0)  # the SDK counts a call to the engine only once that has begun
+    pulumi.Output.from_input(run())  # A program does not end before all of its Outputs are in.
 
-    # As an Output, because a program does not end before all of those are in.
-    vars(resource)["register_outputs"] = lambda outputs: pulumi.Output.from_input(later(outputs))
+
+def _mappings_in(value: object) -> Iterator[object]:
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        yield from _mappings_in(item)

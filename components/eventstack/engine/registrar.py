@@ -1,24 +1,29 @@
 """Turns the entries of a plan into Pulumi resources. Nothing else registers a component's children."""
 
 import types
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pulumi
 
-from eventstack.engine.applying import Rollouts, with_way_cleared
+from eventstack.clients.kubernetes.cluster import take_over_fields
+from eventstack.engine.context import ComponentContext
 from eventstack.engine.kubernetes import plugin_version
+from eventstack.engine.options import DeletionOptions
 from eventstack.engine.outputs import progress
 from eventstack.engine.provider import provider_class
 from eventstack.engine.replacement import with_replacement_prepared
+from eventstack.engine.rollouts import Rollouts
+from eventstack.engine.sources import Sources, unknown
 from eventstack.model.kind import OWN_TYPE, Kind
+from eventstack.model.kubernetes.manifests import annotated, identify
 from eventstack.model.opaque import Opaque, substitute
-from eventstack.model.plan import GIVEN, KEEPER, Inputs, Planned
+from eventstack.model.owner import Renames
+from eventstack.model.plan import GIVEN, KEEPER, Inputs, Plan, Planned
 from eventstack.model.problems import EventstackError
-
-if TYPE_CHECKING:
-    from eventstack.engine.component import Component
 
 
 @cache
@@ -29,84 +34,173 @@ def _dynamic_class(name: str) -> Any:
 def new_resource(kind: Kind, name: str, inputs: Inputs, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
     run = progress()
     if kind.type.startswith(OWN_TYPE):
-        provider = provider_class(kind.name)()
-        inputs = inputs | {"receipt": run.receipt()} if run else inputs
-        resource: pulumi.CustomResource = _dynamic_class(kind.name)(provider, name, inputs, opts)
+        inputs = inputs | {"receipt": run.new_receipt()} if run else inputs
+        resource: pulumi.CustomResource = _dynamic_class(kind.name)(provider_class(kind.name)(), name, inputs, opts)
     else:
         opts.version = plugin_version()
-        resource = pulumi.CustomResource(kind.type, name, inputs, opts)  # takes half the time of the SDK's classes
+        resource = pulumi.CustomResource(kind.type, name, inputs, opts)  # The SDK's classes take twice as long.
     if run:
         # After a failed update the id may be known, but no output is.
         run.follow(resource.id, vars(resource)["receipt" if "receipt" in inputs else "metadata"])
     return resource
 
 
+@dataclass
+class SharedRegistration:
+    """What the components under one guard have in common."""
+
+    allow_loss: set[str]
+    renames: Renames = field(default_factory=Renames)
+    carried_keys: Sequence[Inputs] = ()
+    inventory: pulumi.Input[Any] | None = None
+    """What a resource with no other dependency waits for. It may resolve to None."""
+    options: DeletionOptions = field(default_factory=DeletionOptions)
+    group_members: dict[str, list[tuple["Registrar", Planned]]] = field(default_factory=lambda: defaultdict(list))
+    """The entries that other components can wait for, by the names in their `groups`."""
+    awaited_groups: dict[str, Plan] = field(default_factory=dict)
+    """The first plan that has waited for each group."""
+
+    def run_inputs(self, *, with_consent: bool) -> Inputs:
+        """Returns the inputs that a provider takes out before anything is stored."""
+        inputs: Inputs = {"formerNames": names} if (names := self.renames.as_input()) else {}
+        if with_consent:
+            inputs["consent"] = {"names": sorted(self.allow_loss), "isPreview": pulumi.runtime.is_dry_run()}
+            inputs["consent"] |= {"carried": self.carried_keys} if self.carried_keys else {}
+        return inputs
+
+
 class Registrar:
-    def __init__(self, component: "Component", given: Sequence[pulumi.Resource]) -> None:
+    def __init__(self, context: ComponentContext, shared: SharedRegistration, after: Sequence[pulumi.Resource]) -> None:
+        self.context, self._shared, self._after = context, shared, after
+        self.sources = Sources(context, self._resource_for)
         self.resources: dict[str, pulumi.CustomResource] = {}
         self.last: dict[str, pulumi.CustomResource] = {}
-        """Those that no other waits for."""
-        self._component, self._given = component, given
-        self._rollouts = Rollouts(component)
+        """The resources that no other waits for."""
+        self._rollouts = Rollouts(context)
+        shared.options.watch(context)
         if run := progress():
-            run.hold_outputs(component)
+            run.hold_outputs(context.resource)
 
-    def register(self, entries: Iterable[Planned]) -> None:
-        for entry in entries:
-            if (key := entry.key) not in self.resources:
-                self.resources[key] = self.last[key] = self._register(entry)
-                self._rollouts.follow(entry, self.resources[key])
+    def accept(self, plan: Plan, *, warns_of_lateness: bool) -> None:
+        """Takes the finished plan, and lets other components wait for its entries."""
+        self.plan = plan
+        for entry in plan.resources:
+            for group in entry.groups:
+                self._shared.group_members[group].append((self, entry))
+                if warns_of_lateness and (early := self._shared.awaited_groups.get(group)):
+                    pulumi.log.warn(
+                        f"{early.title} runs a server that {plan.title} needs, so it does not wait for the "
+                        f"{entry.kind.noun} {entry.name}. Move that server to a stack of its own.",
+                        self.context.resource,
+                    )
 
-    def ahead_of_turn(self, key: str) -> pulumi.CustomResource:
-        """Registers one entry with all that it waits for, because another component waits for it."""
-        if key not in self.resources:
-            for earlier in (each for each in self._entries[key].after if each != GIVEN):
-                self.ahead_of_turn(earlier)
-            self.register([self._entries[key]])
-        return self.resources[key]
+    def register_all(self) -> dict[str, Any]:
+        """Registers the plan unless that is done, and returns its outputs."""
+        return self._outputs
+
+    def register_look_up(self, entry: Planned) -> pulumi.CustomResource:
+        """Registers a resource whose result decides the plan. It changes nothing, so it need not wait for the guard."""
+        self._register(entry, waits_for_inventory=False)
+        return self.resources[entry.key]
+
+    def completion(self, key: str) -> pulumi.Output[pulumi.Resource]:
+        """Resolves once the entry is deployed, and for a workload once its pods have rolled out."""
+        resource = self.resources[key]
+        return self._rollouts.waits[key] if key in self._rollouts.waits else resource.urn.apply(lambda _: resource)
+
+    @cached_property
+    def _outputs(self) -> dict[str, Any]:
+        for entry in self.plan.resources:
+            self._register(entry)
+        outputs: dict[str, Any] = self.sources.resolve(self.plan.outputs)
+        self.context.resource.register_outputs(outputs)
+        if run := progress():
+            run.hold_exports_of(outputs)
+        return outputs
 
     @cached_property
     def _entries(self) -> dict[str, Planned]:
-        return {entry.key: entry for entry in self._component.plan.resources}
+        return {entry.key: entry for entry in self.plan.resources}
 
-    def _register(self, entry: Planned) -> pulumi.CustomResource:
-        component, kind = self._component, entry.kind
+    def _register(self, entry: Planned, *, waits_for_inventory: bool = True) -> None:
+        if entry.key in self.resources:
+            return
+        inputs, depends_on = self._inputs(entry), self._dependencies(entry, waits_for_inventory)
+        if entry.may_be_replaced and self.context.cluster:
+            inputs = with_replacement_prepared(self.context.cluster, inputs, depends_on)
+        prefix, aliases = self.context.name, entry.former_logical_names(self.context.former_names)
+        if entry.key == KEEPER:  # Older engines do not follow an alias in `deleted_with`, and write an invalid state.
+            prefix, aliases = self.context.first_name, []
+        timeout = f"{entry.timeout}s"
+        opts = pulumi.ResourceOptions(
+            parent=self.context.resource,
+            depends_on=depends_on,
+            deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
+            custom_timeouts=pulumi.CustomTimeouts(create=timeout, update=timeout) if entry.timeout else None,
+            aliases=[pulumi.Alias(name=name) for name in aliases] or None,
+            **entry.kind.options,
+        )
+        name = f"{prefix}/{entry.name}"
+        if KEEPER in entry.after:
+            self._shared.options.deleted_by_us[entry.kind.type, name] = self.context
+        self.resources[entry.key] = self.last[entry.key] = resource = new_resource(entry.kind, name, inputs, opts)
+        for key in entry.after:
+            self.last.pop(key, None)
+        self._rollouts.follow(entry, resource)
 
-        def fill(part: Opaque) -> Any:
-            if part.is_secret and not kind.type.startswith(OWN_TYPE) and kind.name != "Secret":
+    def _inputs(self, entry: Planned) -> Inputs:
+        is_dynamic = entry.kind.type.startswith(OWN_TYPE)
+
+        def resolve(part: Opaque) -> Any:
+            if part.is_secret and not is_dynamic and entry.kind.name != "Secret":
                 raise EventstackError(
                     f"{entry.key} would hold a sensitive value in clear. Put the value in a Secret and refer to it"
                 )
-            return component.sources.resolve_part(part)
+            return self.sources.resolve_part(part)
 
-        inputs = substitute(kind.stored(entry.inputs), fill)
-        if entry.takes:
-            inputs = with_way_cleared(component, entry, inputs)
-        if kind.takes_consent:
-            inputs["consent"] = component.guard.consent
-        if component.guard.former_names and kind.type.startswith(OWN_TYPE):
-            inputs["formerNames"] = dict(component.guard.former_names)
-        after: list[pulumi.Input[pulumi.Resource]] = [self.resources[key] for key in entry.after if key != GIVEN]
-        after += [self._rollouts.waits[key] for key in entry.after if key in self._rollouts.waits]
-        after += [*component.prerequisites, *self._given] if GIVEN in entry.after else []
-        for key in entry.after:
-            self.last.pop(key, None)
-        after = after or [*component.prerequisites, *filter(None, [component.guard.inventory])]
-        after += component.guard.groups.elsewhere(component, entry.after_groups)
-        if entry.may_be_replaced and component.cluster:
-            inputs = with_replacement_prepared(component.cluster, inputs, after)
-        holder, aliases = component.component_name, entry.former_logical_names(component.former_names)
-        if entry.key == KEEPER:  # older engines do not follow an alias in `deleted_with`, and write an invalid state
-            holder, aliases = component.first_name, []
-        limit = f"{entry.timeout}s"
-        opts = pulumi.ResourceOptions(
-            parent=component,
-            depends_on=after,
-            deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
-            custom_timeouts=pulumi.CustomTimeouts(create=limit, update=limit) if entry.timeout else None,
-            aliases=[pulumi.Alias(name=name) for name in aliases] or None,
-            **kind.options,
+        inputs: Inputs = substitute(entry.kind.stored(entry.inputs), resolve)
+        if entry.takes and pulumi.runtime.is_dry_run():
+            # An unknown value turns off the provider's dry run, which would still meet the other writer's fields.
+            inputs = annotated(inputs, {"pulumi.com/patchForce": unknown()})
+        elif entry.takes and self.context.cluster:
+            take_over_fields(self.context.cluster, identify(entry.inputs), entry.takes)
+        return inputs | self._shared.run_inputs(with_consent=entry.kind.takes_consent) if is_dynamic else inputs
+
+    def _dependencies(self, entry: Planned, waits_for_inventory: bool) -> list[pulumi.Input[pulumi.Resource]]:
+        earlier = [key for key in entry.after if key != GIVEN]
+        found: list[pulumi.Input[pulumi.Resource]] = [self.resources[key] for key in earlier]
+        found += [self._rollouts.waits[key] for key in earlier if key in self._rollouts.waits]
+        if GIVEN in entry.after or not earlier:
+            found += self.context.prerequisites
+        if GIVEN in entry.after:
+            found += self._after
+        if not earlier and waits_for_inventory and self._shared.inventory is not None:
+            found.append(self._shared.inventory)
+        return [*found, *self._group_members(entry.after_groups)]
+
+    def _group_members(self, groups: Iterable[str]) -> list[pulumi.CustomResource]:
+        """Registers the other components' members now, so that two components can wait for each other's."""
+        members = []
+        for group in groups:
+            self._shared.awaited_groups.setdefault(group, self.plan)
+            members += [(other, entry) for other, entry in self._shared.group_members[group] if other is not self]
+        return [other._register_early(entry.key) for other, entry in members]
+
+    def _register_early(self, key: str) -> pulumi.CustomResource:
+        if key not in self.resources:
+            for earlier in (each for each in self._entries[key].after if each != GIVEN):
+                self._register_early(earlier)
+            self._register(self._entries[key])
+        return self.resources[key]
+
+    def _resource_for(self, key: str) -> pulumi.CustomResource:
+        """Takes the key of an earlier entry, or the name of a group with one member."""
+        if key in self.resources:
+            return self.resources[key]
+        if members := self._group_members([key]):
+            return members[0]
+        raise EventstackError(
+            f"{self.plan.title} reads {key.rpartition(' ')[2]}, which is not there before it: its owner needs a "
+            "server that this stack runs, or has its streams in another mode than the config says. Move that "
+            "server to a stack of its own, or set the owner's `broker.mode`."
         )
-        resource = new_resource(kind, f"{holder}/{entry.name}", inputs, opts)
-        vars(resource)["is_unread"] = not (component.exposes_objects or kind.type.startswith(OWN_TYPE))
-        return resource

@@ -1,13 +1,12 @@
-"""Every use of a private part of Pulumi's SDK. What is only tuning is left out on an SDK that lacks its part."""
+"""Every use of a private part of Pulumi's SDK is here, so that a new SDK can break only this file."""
 
 import asyncio
-import gc
 import pkgutil
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
@@ -16,7 +15,6 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from eventstack.engine.process import has_own_process
 from eventstack.model.problems import EventstackError
 
 _THREADS = 64
@@ -35,7 +33,7 @@ def _private(name: str, holder: object = None) -> Any:
 
 @cache
 def _blocker() -> Callable[[Any], Any]:
-    blocker: Callable[[Any], Any] = _private("sync_await:_sync_await")  # the SDK's own invokes wait with it
+    blocker: Callable[[Any], Any] = _private("sync_await:_sync_await")  # The SDK's own invokes wait with it.
     return blocker
 
 
@@ -50,13 +48,37 @@ def known_parts(output: pulumi.Output[Any]) -> Any:
     return _blocker()(output.future(with_unknowns=True))
 
 
-def expanded(resources: Iterable[pulumi.Resource], dependant: pulumi.Resource) -> list[pulumi.Resource]:
-    """With each component replaced by its children."""
+def expand_components(resources: Iterable[pulumi.Resource], dependant: pulumi.Resource) -> list[pulumi.Resource]:
+    """Replaces each component by its children."""
     return list(_blocker()(_private("rpc:_expand_dependencies")(resources, dependant)).values())
 
 
 def children(component: pulumi.Resource) -> list[pulumi.Resource]:
     return list(_private("_childResources", component))
+
+
+def is_protected(resource: pulumi.Resource) -> bool:
+    """Unlike its options, this includes what it has from a parent or a transformation."""
+    return bool(_private("_protect", resource))
+
+
+def append_transformation(component: pulumi.Resource, transformation: pulumi.ResourceTransformation) -> None:
+    """It runs on each child after all others. One in the component's options would run before the parents'."""
+    _private("_transformations", component).append(transformation)
+
+
+def may_have_transforms(opts: pulumi.ResourceOptions) -> bool:
+    """The SDK starts its callback server for the first transform, and a parent starts it as it is registered."""
+    if is_mocked():
+        return False
+    if opts.parent is not None and isinstance(opts.parent, pulumi.ComponentResource):
+        wait_for(opts.parent.urn)
+    return bool(opts.transforms) or _private("settings:SETTINGS").callbacks is not None
+
+
+def append_transform(transform: pulumi.ResourceTransform) -> None:
+    """The public function first waits for all pending resources, which may be waiting for the Inventory."""
+    _blocker()(_private("settings:_get_callbacks")()).register_stack_transform(transform)
 
 
 def api_names(output_class: type) -> dict[str, str]:
@@ -70,12 +92,15 @@ def is_mocked() -> bool:
     return isinstance(_private("settings:get_monitor")(), _private("mocks:MockMonitor"))
 
 
-def register_former_outputs(urn: str) -> None:
-    """As the engine has them. Read through the SDK, they would lose their nulls."""
+async def register_exports(urn: str, exports: dict[str, Any], kept: Collection[str]) -> None:
+    """The `kept` exports get their former values as the engine has them. The SDK's reader would drop their nulls."""
     monitor = _private("settings:get_monitor")()
     question = _private("proto.resource_pb2:ResourceInvokeRequest")(tok="pulumi:pulumi:getResource", args={"urn": urn})
     former = getattr(monitor.Invoke(question), "return")["state"]
-    request = _private("proto.resource_pb2:RegisterResourceOutputsRequest")(urn=urn, outputs=former)
+    outputs = await _private("rpc:serialize_properties")({key: exports[key] for key in exports if key not in kept}, {})
+    for key in set(kept).intersection(former.keys()):
+        outputs.fields[key].CopyFrom(former.fields[key])
+    request = _private("proto.resource_pb2:RegisterResourceOutputsRequest")(urn=urn, outputs=outputs)
     monitor.RegisterResourceOutputs(request)
 
 
@@ -85,7 +110,7 @@ def config_under(prefix: str) -> dict[str, str]:
 
 
 def log_to_engine(message: str, severity: str) -> None:
-    """For a dynamic provider. There, `pulumi.log` only prints, so a preview would not count or list a warning."""
+    """In a dynamic provider `pulumi.log` only prints, so a preview would neither count nor list a warning."""
     import grpc  # type: ignore[import-untyped, unused-ignore]
 
     # The engine gives every plugin its own address as an argument.
@@ -107,16 +132,20 @@ def prepare_provider_process() -> None:
         return str(error) if isinstance(error := sys.exception(), EventstackError) else traceback.format_exc()
 
     if hasattr(server := sys.modules["__main__"], "DynamicResourceProviderServicer"):
-        gc.set_threshold(50_000)  # the process is short-lived, and most of what it allocates is imports
         vars(server)["traceback"] = SimpleNamespace(**vars(traceback) | {"format_exc": describe})
         with suppress(AttributeError, IndexError, TypeError):
             pool = threading.current_thread()._args[0]()  # type: ignore[attr-defined]
             pool._max_workers = max(pool._max_workers, _THREADS)
 
 
+def _has_own_process() -> bool:
+    """An inline program of the Automation API has none, and its process lives on."""
+    return any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv)
+
+
 def _wrap_for_this_run(target: str, wrap: Callable[[Any], Any]) -> None:
-    """Undone when an inline program of the Automation API ends, since its process lives on. A process of the
-    program's own keeps it: the engine's interrupt may come while that is shutting down.
+    """The wrapper goes when an inline program ends. A program's own process keeps it, because the engine's interrupt
+    may come while that is shutting down.
     """
     module, _, name = target.partition(":")
     with suppress(RuntimeError, ImportError, AttributeError):
@@ -124,7 +153,7 @@ def _wrap_for_this_run(target: str, wrap: Callable[[Any], Any]) -> None:
             holder = pkgutil.resolve_name(module)
             setattr(holder, name, wrap(usual := getattr(holder, name)))
             _patched[program].add(target)
-            if not has_own_process():
+            if not _has_own_process():
                 program.add_done_callback(lambda _: setattr(holder, name, usual))
 
 
@@ -142,30 +171,13 @@ def end_quietly_when_interrupted() -> None:
     _wrap_for_this_run(
         "sys:excepthook", lambda usual: lambda kind, *rest: None if kind is KeyboardInterrupt else usual(kind, *rest)
     )
-    _wrap_for_this_run("sys:unraisablehook", lambda usual: lambda fault: None if _is_echo(fault) else usual(fault))
+    _wrap_for_this_run(
+        "sys:unraisablehook", lambda usual: lambda fault: None if _is_caused_by_interrupt(fault) else usual(fault)
+    )
 
 
-def _is_echo(fault: Any) -> bool:
+def _is_caused_by_interrupt(fault: Any) -> bool:
     """The interrupt may come while Python exits. And the SDK's abandoned main coroutine may yet be collected, whose
     clean-up fails without an event loop.
     """
     return fault.exc_type is KeyboardInterrupt or getattr(fault.object, "__name__", "") == "run_in_stack"
-
-
-def lighten() -> None:
-    """Cuts costs that the SDK has for every resource. It affects the user's own too, so only the program does it."""
-
-    def skip_unread(usual: Any) -> Any:
-        def resolve(resource: Any, inputs: Any, outputs: Any, *rest: Any, **options: Any) -> None:
-            if getattr(resource, "is_unread", False) is True:
-                inputs = outputs = type(outputs)()
-            usual(resource, inputs, outputs, *rest, **options)
-
-        return resolve
-
-    # The call stack of each registration goes into the state, which is rewritten after every step.
-    _wrap_for_this_run("pulumi.runtime.resource:_get_stack_trace", lambda usual: type(usual()))
-    # Each debug line is a blocking call to the engine, whether or not `--debug` is there to show it.
-    _wrap_for_this_run("pulumi.log:debug", lambda _: lambda *_args, **_options: None)
-    # The engine answers each registration with the whole live object, which is over three times its manifest.
-    _wrap_for_this_run("pulumi.runtime.rpc:resolve_outputs", skip_unread)

@@ -4,12 +4,13 @@ import asyncio
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pulumi
 
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine import sdk
+from eventstack.engine.context import ComponentContext
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.used_keys import UsedKeys, from_base64
 from eventstack.model.opaque import Derived, Given, Opaque, derive, evaluate, leaves, substitute
@@ -18,9 +19,6 @@ from eventstack.model.problems import EventstackError, Findings, InvalidError
 from eventstack.model.sensitive import FromConfig, FromEnv, FromFile, FromSecret, Reference, references_in
 from eventstack.model.waiting import attempts
 
-if TYPE_CHECKING:
-    from eventstack.engine.component import Component
-
 
 def unknown() -> pulumi.Output[Any]:
     return pulumi.Output.from_input(pulumi.UNKNOWN)
@@ -28,7 +26,7 @@ def unknown() -> pulumi.Output[Any]:
 
 @dataclass(frozen=True)
 class _Produced(Opaque):
-    """Content that one of the plan's `producers` is yet to bring about."""
+    """Stands for content that one of the plan's `producers` has yet to create."""
 
     use: UsedKeys
     holder: ObjectId
@@ -39,12 +37,12 @@ class _Produced(Opaque):
 
 
 class Sources:
-    def __init__(self, component: "Component") -> None:
+    def __init__(self, context: ComponentContext, resource_for: Callable[[str], pulumi.CustomResource]) -> None:
         self.namespace: str | None = None
-        """Where a Secret without a namespace is looked up."""
+        """A Secret that names no namespace is looked up in this one."""
         self.patience = 300
-        """The seconds that the producers get."""
-        self._component = component
+        """The producers get this many seconds."""
+        self._context, self._resource_for = context, resource_for
         self._planned: dict[ObjectId, Manifest] = {}
         self._producers: tuple[str, ...] = ()
         self._live: dict[ObjectId, Manifest | None] = {}
@@ -64,7 +62,7 @@ class Sources:
         early = [entry.inputs for entry in plan.resources if entry.key in plan.producers]
         for producers, trees in (((), early), (plan.producers, [*further, *(each.inputs for each in plan.resources)])):
             self._producers = producers
-            # References first, or one that leads nowhere would be reported for each pod that uses it too.
+            # References come first, or one that leads nowhere would be reported for each pod that uses it too.
             for leaf in sorted(leaves(trees), key=lambda each: isinstance(each, UsedKeys)):
                 if isinstance(leaf, Reference | UsedKeys) and leaf not in self._found:
                     self.check(leaf, place_of(leaf))
@@ -76,15 +74,15 @@ class Sources:
         except EventstackError as error:
             if isinstance(error, ClusterError) and error.status is None:
                 raise
-            self._found[leaf] = KNOWN_IN_UP  # so that it is reported once
+            self._found[leaf] = KNOWN_IN_UP  # This keeps it from being reported again.
             findings.error(str(error).rstrip("."))
 
     def resolve(self, tree: Any) -> Any:
-        """The tree with an Output for each opaque value, secret where that is."""
+        """Returns the tree with a value or an Output for each opaque value. A secret becomes a secret Output."""
         return substitute(tree, self.resolve_part)
 
     def reveal(self, tree: Any) -> Any:
-        """The tree with plain values, secrets included, for a look-up; or `pulumi.UNKNOWN`. Never register it."""
+        """Returns the tree with plain values for a look-up, or `pulumi.UNKNOWN`. Never register its secrets."""
         return sdk.wait_for(self.resolve(tree))
 
     def resolve_part(self, part: Opaque) -> Any:
@@ -105,25 +103,27 @@ class Sources:
         return pulumi.Output.unsecret(result) if pending and isinstance(part, Derived) and part.conceals else result
 
     def _value(self, leaf: Opaque) -> Any:
-        """As itself or as an Output."""
-        component = self._component
+        """Returns a plain value or an Output."""
         if isinstance(leaf, Given):
             return leaf.value
         if isinstance(leaf, OutputOf):
-            source = component.registrar.resources.get(leaf.key) or component.guard.groups.only(component, leaf.key)
-            output = getattr(source, leaf.output)
+            output = getattr(self._resource_for(leaf.key), leaf.output)
             return output if leaf.item is None else output[leaf.item]
         if isinstance(leaf, Reference | UsedKeys):
             return self.resolve(self._find(leaf))
         if leaf == CLUSTER:
-            return component.cluster_input
+            return self._context.cluster_input
         if leaf == KNOWN_IN_UP or isinstance(leaf, _Produced):
             return unknown() if pulumi.runtime.is_dry_run() else leaf == KNOWN_IN_UP or self._once_produced(leaf)
-        names: Mapping[Opaque, str] = {ENVIRONMENT: component.environment, COMPONENT: component.title}
-        return component.owner if leaf == OWNER else names[leaf]
+        names: Mapping[Opaque, str] = {
+            ENVIRONMENT: self._context.environment,
+            COMPONENT: self._context.title,
+            OWNER: self._context.owner,
+        }
+        return str(names[leaf])
 
     def _find(self, leaf: Opaque) -> Any:
-        """Its value, or what that is computed from."""
+        """Returns the value, or the opaque value that it is computed from."""
         if leaf in self._following:
             raise EventstackError(f"the {leaf.label} takes its value from itself. Give it another source")
         if leaf not in self._found:
@@ -156,7 +156,7 @@ class Sources:
             for leaf in leaves(content):
                 self._find(leaf)
             return derive(dict, content)
-        may_be_coming, cluster = not self._component.prerequisites_exist, self._component.cluster
+        may_be_coming, cluster = not self._context.prerequisites_exist, self._context.cluster
         if cluster is None:
             return Given(unknown())
         if holder not in self._live:
@@ -168,13 +168,13 @@ class Sources:
                 return Given(unknown())
             if not self._producers or namespace != self.namespace:
                 raise
-        self._component.findings.assume(
+        self._context.findings.assume(
             f"{holder} is missing or incomplete, so `up` will wait for one of `objects` to produce it"
         )
         return _Produced(use, holder)
 
     def _once_produced(self, content: Any) -> pulumi.Output[Any]:
-        cluster, registered = self._component.cluster, self._component.registrar.resources
+        cluster = self._context.cluster
 
         def read() -> dict[str, Any]:
             assert cluster is not None
@@ -185,5 +185,5 @@ class Sources:
                     cause = error
             raise pulumi.RunError(f"none of `objects` produced it within {self.patience} s: {cause}")
 
-        made = pulumi.Output.all(*(registered[key].id for key in self._producers))
+        made = pulumi.Output.all(*(self._resource_for(key).id for key in self._producers))
         return made.apply(lambda _: asyncio.to_thread(read))

@@ -61,7 +61,7 @@ class FormanceOperator(CatalogOperator):
     def plan_stop(self, cluster: Cluster, plan: StackPlan, findings: Findings) -> StackPlan:
         if not any(entry.key == ADOPTION for entry in plan.resources):
             return plan
-        name, is_adopting = plan.stack.namespace, any(entry.taking for entry in plan.resources)
+        name, is_adopting = plan.stack.namespace, any(entry.adoption for entry in plan.resources)
         stack = find_stack(cluster, name) if is_adopting else _visible_stack(cluster, name)
         if stack and is_adopting:
             check_pause_holds(cluster, stack, findings)

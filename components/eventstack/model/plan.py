@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.opaque import Opaque, Value
 from eventstack.model.problems import Problem
 
 if TYPE_CHECKING:
-    from eventstack.model.adoption import AdoptionProgress
     from eventstack.model.kind import Kind
 
 Inputs = dict[str, Any]
@@ -95,7 +95,7 @@ class Planned:
     """Whether its live object may differ in a field that only a replacement can change."""
     adopts: bool = False
     """Whether it may take over something that has its name and no other owner mark."""
-    taking: "AdoptionProgress | None" = None
+    adoption: AdoptionProgress | None = None
     """Once it is vetted: set if it does."""
     aliases: tuple[str, ...] = ()
     """Its logical names in the components that had it before, each after that component's."""

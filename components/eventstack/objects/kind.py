@@ -79,9 +79,9 @@ class ObjectKind(Kind):
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         entry = replace(
-            entry, taking=entry.taking or taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
+            entry, adoption=entry.adoption or taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
         )
-        if entry.taking and not entry.taking.is_applied:
+        if entry.adoption and not entry.adoption.is_applied:
             # An unknown value turns off the provider's dry run, which would still meet the former owner's fields.
             version = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
             return replace(entry, inputs=annotated(entry.inputs, {APPLIED_ON_ADOPTION: version}))
@@ -101,7 +101,7 @@ class ObjectKind(Kind):
         return replace(entry, takes=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
 
     def taken(self, entry: Planned, live: Inputs, taking: AdoptionProgress) -> Planned:
-        return ObjectKind.vet(self, replace(entry, taking=taking), live, "", Findings())
+        return ObjectKind.vet(self, replace(entry, adoption=taking), live, "", Findings())
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")

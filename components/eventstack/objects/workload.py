@@ -33,7 +33,7 @@ class WorkloadKind(ObjectKind):
         entry = super().vet(entry, live, owner, findings)
         if not self.vets_spec:
             return entry
-        if entry.taking and not entry.taking.is_applied:
+        if entry.adoption and not entry.adoption.is_applied:
             # As in later runs, the digests are taken before a StatefulSet's live claim templates go into the spec.
             inputs = annotated(entry.inputs, {APPLIED: spec_digests(entry.inputs)})
             return replace(entry, inputs=inputs, generation=generation_of(live))

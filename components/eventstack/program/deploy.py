@@ -1,7 +1,6 @@
 """The three steps of `__main__.py`."""
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +8,16 @@ from urllib.parse import urlsplit
 
 import pulumi
 
-import eventstack.program.start  # noqa: F401
+from eventstack.api.base import builder_of
 from eventstack.api.broker import BrokerComponent
 from eventstack.api.dapr import DaprService
 from eventstack.api.emqx import EmqxListener
 from eventstack.api.reference import OUTPUTS_VERSION
 from eventstack.api.stack import StackComponent
-from eventstack.engine import collector, sdk
-from eventstack.engine.component import user_errors
+from eventstack.engine import sdk
+from eventstack.engine.context import user_errors
 from eventstack.engine.kubernetes import KubernetesProvider, settings_for
-from eventstack.engine.loss_guard import LossGuard
+from eventstack.engine.loss_guard import LossGuard, registration_of
 from eventstack.engine.outputs import progress
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.order import depth_first
@@ -73,12 +72,11 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
 
 def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> Deployment:
     """`opts` go to every component. Without a provider in them, one is made from the `kubernetes:` config."""
-    collector.relax()
-    if not os.environ.get("EVENTSTACK_SDK_DEBUG"):
-        sdk.lighten()
     environment, guard = config.environment, LossGuard()
-    guard.holds_back, guard.carried = True, carried_keys(config.plan.stacks.values())
-    guard.is_unconfigured = is_unconfigured(environment.config)
+    registration = registration_of(guard)
+    registration.holds_back = True
+    registration.is_unconfigured = is_unconfigured(environment.config)
+    registration.shared.carried_keys = carried_keys(config.plan.stacks.values())
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
         settings = settings_for(manifest for plan in config.plan.emqx.values() for manifest in plan.manifests)
@@ -88,11 +86,12 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     def reaching(*urls: object) -> pulumi.ResourceOptions:
         serving = [stacks[name] for name in _serving(config, urls) if name in stacks]
         for stack in serving:
-            stack.release()  # what it serves cannot be looked at until it runs
+            with user_errors():  # Its server cannot be looked at until it runs, so it cannot wait for the Inventory.
+                builder_of(stack).registrar.register_all()
         return opts.merge(pulumi.ResourceOptions(depends_on=serving))
 
     def namespaces(*names: str) -> list[pulumi.Resource]:
-        return [stack.namespace for stack in stacks.values() if stack.plan.outputs["namespace"] in names]
+        return [stack.namespace for stack in stacks.values() if builder_of(stack).plan.outputs["namespace"] in names]
 
     # A stack that runs another's broker or database goes first.
     entries = {entry.name: entry for entry in environment.stacks}
@@ -119,7 +118,8 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         )
         for e in environment.brokers
     }
-    guard.open()
+    with user_errors():
+        registration.register_inventory()
     emqx = {
         e.name: EmqxListener(
             e.name,
@@ -138,7 +138,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
             environment.dapr.spec,
             opts,
             after=namespaces(*environment.dapr.spec.namespaces, *config.plan.dapr.outputs["apps"]),
-            stack_workloads=deployments_of(stack.plan for stack in stacks.values()),
+            stack_workloads=deployments_of(builder_of(stack).plan for stack in stacks.values()),
             config_path=environment.dapr.path,
             guard=guard,
         )
@@ -175,6 +175,6 @@ def export(deployment: Deployment) -> None:
     if secrets := {name: stack.secret_outputs for name, stack in deployment.stacks.items() if stack.secret_outputs}:
         outputs["secrets"] = pulumi.Output.secret(secrets)
     if run := progress():
-        run.owns_exports = True
+        run.held_exports.update(outputs, ["secrets"])
     for name, value in outputs.items():
         pulumi.export(name, value)

@@ -66,7 +66,7 @@ class NamespaceKind(Kind):
             taking = taking_of(live, None, owner, findings, adopts=entry.adopts)
         if taking is None:
             warn_of_owners(live, findings)
-        return replace(entry, taking=taking)
+        return replace(entry, adoption=taking)
 
     def stored(self, inputs: Inputs) -> Inputs:
         # Our own labels would stay behind on a namespace that we did not make.

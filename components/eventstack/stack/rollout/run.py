@@ -136,7 +136,7 @@ class RunKind(Kind):
         return RunProperties(entry.inputs).job
 
     def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        return replace(entry, taking=taking_of(live, None, owner, findings, adopts=entry.adopts))
+        return replace(entry, adoption=taking_of(live, None, owner, findings, adopts=entry.adopts))
 
     def why_not_hand_back(self, inputs: Inputs, original: Inputs, live: Inputs) -> str | None:
         """Handing a workload back to its earlier image is a downgrade like any other."""
