@@ -44,7 +44,7 @@ def test_a_stream_on_a_dead_node_is_never_taken_for_absent(nodes, monkeypatch):
     first.server["url"] = survivor.url
     first.up({"lonely": {}})
     next(server for server in nodes.servers if server.name == holder).kill()
-    monkeypatch.setattr(client, "CLUSTER_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(client, "CLUSTER_RETRY_SECONDS", 1)
     assert "did not serve STREAM.INFO.lonely" in refusal(first.up, {})
     assert "lonely" in first.state
 

@@ -22,7 +22,7 @@ _PAUSED_INDEFINITELY = "2200-01-01T00:00:00Z"
 
 
 class ConsumerKind(JetStreamKind):
-    limits = ("max_deliver", "inactive_threshold")
+    lossy_limits = ("max_deliver", "inactive_threshold")
 
     def settings(self, entry: Planned) -> Inputs:
         props = AssetProperties.load(entry.inputs)
@@ -39,11 +39,11 @@ class ConsumerKind(JetStreamKind):
             **non_empty(deadLetters=props.dead_letters),
         }
 
-    def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
+    def immutable_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         return fixed_in_consumer(CONSUMER.differing(was, target, was | target), was, target)
 
-    def narrowings(self, change: Change, was: Config, target: Config) -> Iterator[str]:
-        yield from super().narrowings(change, was, target)
+    def lossy_updates(self, change: Change, was: Config, target: Config) -> Iterator[str]:
+        yield from super().lossy_updates(change, was, target)
         if not all(matches_filters(target["filter_subjects"], subject) for subject in was["filter_subjects"] or [">"]):
             yield "narrows filterSubjects"
 

@@ -17,7 +17,6 @@ from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.guard.checks import check_losses_if_guard_missing, is_cleared_for_deletion, require_consent
-from eventstack.model import diagnostics
 from eventstack.model.adoption import HOW_TO_END, UNKNOWN_OWNER, OwnerMark, OwnerRecord, TakeoverReport
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import FieldChange, inline
@@ -312,7 +311,7 @@ class AssetHandler(RemovalHandler):
         former = f"the Pulumi stack {live.owner}" if live.owner else str(self._former_owner(props))
         title = f"{self.kind.noun} {self.display_name(props.key)}"
         report = TakeoverReport(title, former, [(f"{title} has {contents}", False)] if contents else [], fields)
-        warn(diagnostics.message(str(report), diagnostics.Record("takeover", report.to_data())))
+        warn(report.as_message())
 
     def _former_owner(self, props: AssetProperties) -> OwnerRecord:
         return self.memory.former_owners.get((props.component, props.key), UNKNOWN_OWNER)

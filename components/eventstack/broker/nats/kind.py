@@ -75,7 +75,7 @@ class JetStreamKind(Kind):
     locating_keys = ("server", "stream", "consumer")
     wiring = (*Kind.wiring, "streamId", "adopt")
     options: ClassVar = {"delete_before_replace": True}
-    limits: ClassVar[tuple[str, ...]]
+    lossy_limits: ClassVar[tuple[str, ...]]
     """The fields that drop messages when they are lowered."""
 
     @property
@@ -98,13 +98,13 @@ class JetStreamKind(Kind):
         """Returns the name and the value under which the component's outputs list the entry."""
         raise NotImplementedError
 
-    def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
+    def immutable_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         """Returns the changed fields that not even the newest server can change in place."""
         raise NotImplementedError
 
-    def narrowings(self, change: Change, was: Config, target: Config) -> Iterator[str]:
+    def lossy_updates(self, change: Change, was: Config, target: Config) -> Iterator[str]:
         """Describes each update that may drop messages. `was` and `target` are wire configs."""
-        for limit in self.limits:
+        for limit in self.lossy_limits:
             if lowered_limit(was, target, limit):
                 yield f"lowers {config_key(limit)} to {change.inputs['config'][limit]}"
 
@@ -120,12 +120,12 @@ class JetStreamKind(Kind):
     def _replacing_keys(self, change: Change) -> list[str]:
         with suppress(KeyError, AttributeError, ValueError):  # the engine has blanked a part
             was, target = (to_wire(inputs["config"]) for inputs in (change.live or {}, change.wanted or {}))
-            return list(map(config_key, self.fixed_fields(was, target)))
+            return list(map(config_key, self.immutable_fields(was, target)))
         return []
 
     def possible_losses(self, change: Change) -> Iterator[Loss]:
         if change.live and change.action == "update":
-            for what in self.narrowings(change, to_wire(change.live["config"]), to_wire(change.inputs["config"])):
+            for what in self.lossy_updates(change, to_wire(change.live["config"]), to_wire(change.inputs["config"])):
                 yield Loss(change.name, f"{what} on {change.title}, which may drop messages")
 
     def cause(self, change: Change) -> str:
@@ -143,7 +143,8 @@ class JetStreamKind(Kind):
             if successor := next((each for each in staying if each.name == change.name), None):
                 return change.effect(f"moves {change.title} to {successor.component}, with all it holds")
             # A stream that is no longer ours stays for as long as a consumer of ours reads it.
-            if change.inputs.get("keepOnDelete") or (staying and "consumer" not in change.inputs):
+            props = AssetProperties.load(change.inputs)
+            if props.keep_on_delete or (staying and props.consumer is None):
                 return change.effect(f"stops managing {change.title}, which stays on the server")
         effect = super().removal(change, preview)
         if preview.base is None:
@@ -152,19 +153,13 @@ class JetStreamKind(Kind):
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.action == "create":
-            is_moved = any(
-                each.name == change.name for each in _changes_on_same_stream(change, preview) if not each.wanted
-            )
+            leaving = [each.name for each in _changes_on_same_stream(change, preview) if not each.wanted]
             subjects = dig(change.inputs, "config", "subjects") or dig(change.inputs, "config", "filter_subjects")
-            if not (is_moved or change.is_drift):
+            if change.name not in leaving and not change.is_drift:
                 reason = ", ".join(map(inline, subjects)) if isinstance(subjects, list) else ""
                 yield change.effect(f"creates {change.title}", reason)
         elif change.action == "update" and (fields := _config_changes(list(change.changed))):
-            edits = (
-                f"{_config_key_of(field)} {_value_or_default(field.old)} → {_value_or_default(field.new)}"
-                for field in fields
-            )
-            yield change.effect(f"changes {change.title}: {', '.join(edits)}")
+            yield change.effect(f"changes {change.title}: {', '.join(map(_describe_edit, fields))}")
 
 
 def lowered_limit(was: Config, target: Config, field: str) -> int | None:
@@ -188,5 +183,6 @@ def _config_key_of(field: FieldChange) -> str:
     return config_key(field.path[1].removeprefix("."))
 
 
-def _value_or_default(value: object) -> str:
-    return "default" if value is None else inline(value)
+def _describe_edit(field: FieldChange) -> str:
+    old, new = ("default" if value is None else inline(value) for value in (field.old, field.new))
+    return f"{_config_key_of(field)} {old} → {new}"

@@ -121,7 +121,7 @@ class Replay:
             )
 
     def refuse_losses(self) -> None:
-        """An interest stream or a work queue keeps a message that was given up on only until the consumer is reset."""
+        """Unless its retention is `limits`, a stream drops what the consumer gave up on before the new start."""
         live = self.live
         if self.stream.retention == "limits" or live.config.get("max_deliver", -1) <= 0:
             return
@@ -160,7 +160,7 @@ class Replay:
             self.jetstream.delete(probe)
         except (RefusedError, DeniedError):
             return None
-        return max(int(probe.undelivered - self._current().undelivered), 1)
+        return max(probe.undelivered - self._current().undelivered, 1)
 
     def why_not_in_place(self) -> str | None:
         """Says why the server cannot reset the consumer, which then has to be recreated."""

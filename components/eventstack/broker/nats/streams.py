@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eventstack.broker.connection import Destination
 from eventstack.broker.layout import KnownStream
@@ -23,7 +23,7 @@ NO_DEAD_LETTERS_ON_WORK_QUEUE = (
 
 
 class StreamKind(JetStreamKind):
-    limits = ("max_age", "max_bytes", "max_msgs", "max_msgs_per_subject")
+    lossy_limits = ("max_age", "max_bytes", "max_msgs", "max_msgs_per_subject")
 
     def settings(self, entry: Planned) -> Inputs:
         return {"name": entry.name, "config": AssetProperties.load(entry.inputs).config}
@@ -31,12 +31,12 @@ class StreamKind(JetStreamKind):
     def output(self, entry: Planned) -> tuple[str, Inputs]:
         return entry.name, {"subjects": list(AssetProperties.load(entry.inputs).config["subjects"])}
 
-    def fixed_fields(self, was: Config, target: Config) -> tuple[str, ...]:
+    def immutable_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         live = was | {"retention": STREAM.effective(was, "retention")}
         return fixed_in_stream(STREAM.differing(was, target, was | target), live, target, NEWEST_KNOWN)
 
-    def narrowings(self, change: Change, was: Config, target: Config) -> Iterator[str]:
-        yield from super().narrowings(change, was, target)
+    def lossy_updates(self, change: Change, was: Config, target: Config) -> Iterator[str]:
+        yield from super().lossy_updates(change, was, target)
         if target.get("retention") == "interest" != was.get("retention"):
             yield "sets retention to interest"
 
@@ -108,11 +108,6 @@ class StreamLink(NamedTuple):
         """Returns the entry, made to wait for the stream."""
         inputs = entry.inputs | ({} if self.is_external else {"streamId": self.stream_id})
         return replace(entry, inputs=inputs, after=self.after, after_groups=self.after_groups)
-
-    @property
-    def waiting(self) -> dict[str, Any]:
-        wiring = {} if self.is_external else {"streamId": self.stream_id}
-        return {"after": self.after, "after_groups": self.after_groups, "wiring": wiring}
 
 
 def link_to(destination: Destination, stream: Planned | KnownStream) -> StreamLink:

@@ -93,10 +93,6 @@ class LiveAsset:
         """Returns the mark without its record of a former owner."""
         return AssetMark(self.owner, self.instance_id) if self.owner and self.instance_id else None
 
-    @property
-    def claim(self) -> str | None:
-        return self.instance_id
-
     def is_ours(self, owner: str) -> bool:
         return is_same_owner(self.owner, owner)
 
