@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.opaque import evaluate
-from eventstack.model.plan import OutputOf, Plan, Planned
+from eventstack.model.plan import OutputOf, Plan
 from eventstack.model.problems import Findings
 from eventstack.program.config import load_environment
 from eventstack.program.plan import plan_environment

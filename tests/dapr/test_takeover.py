@@ -31,7 +31,7 @@ def test_an_existing_service_is_used_only_if_ours_or_adopted(cluster, service, a
     entry = plan_dapr_service(service, None, (), adopts, "adopt {app_id}.")
     live, findings = cluster.get("service", "cart-dapr", service["metadata"]["namespace"]), Findings()
 
-    entry.kind.vet(entry, live, OURS["eventstack.dev/owner"], findings)
+    entry.kind.fit_to_live(entry, live, OURS["eventstack.dev/owner"], findings)
 
     errors = [str(error) for error in findings.errors]
     assert message in errors[0] if message else not errors

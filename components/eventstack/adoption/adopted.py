@@ -7,9 +7,9 @@ from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.adoption import ADOPTING
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, Handler, Props
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Inputs, Kind, Planned
 from eventstack.model.kubernetes.manifests import ObjectId
-from eventstack.model.plan import CLUSTER, COMPONENT, Inputs, Planned
+from eventstack.model.plan import CLUSTER, COMPONENT
 from eventstack.model.properties import Properties
 
 KIND = Kind("Adopted")

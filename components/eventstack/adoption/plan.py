@@ -19,12 +19,11 @@ from eventstack.adoption.take import AnyPlan, with_adoption_step
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.adoption import APPLIED_ON_ADOPTION, HOW_TO_END, AdoptionProgress, OwnerRecord, TakeoverReport
-from eventstack.model.changes import Change, Preview
+from eventstack.model.kind import Change, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_partly_adopted, is_taken_back, other_owner_of
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner, rename_hint
-from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings, format_path
 from eventstack.objects.kind import ObjectKind
 
@@ -55,7 +54,7 @@ def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | No
         return plan
 
     def list_objects(group: tuple[str, str, str]) -> list[Manifest]:
-        needs_spec = any(entry.kind.vets_spec for entry in groups[group].values())
+        needs_spec = any(entry.kind.needs_live_spec for entry in groups[group].values())
         return cluster.select(*group, metadata_only=not needs_spec)
 
     with ThreadPoolExecutor(_LISTINGS_IN_FLIGHT) as pool:
@@ -65,7 +64,7 @@ def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | No
         for live in listing:
             if named := entries.get(live["metadata"]["name"]):
                 named = replace(named, adoption=check_ownership(context, named, live))
-                vetted[named.key] = named.kind.vet(named, live, context.owner, context.findings)
+                vetted[named.key] = named.kind.fit_to_live(named, live, context.owner, context.findings)
     return replace(plan, resources=[vetted.get(entry.key, entry) for entry in plan.resources])
 
 

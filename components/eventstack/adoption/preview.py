@@ -30,8 +30,7 @@ from eventstack.model.kubernetes.used_keys import to_base64
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import derive, leaves, opaque_parts, substitute
 from eventstack.model.plan import OutputOf
-from eventstack.model.problems import Findings
-from eventstack.model.wording import listed
+from eventstack.model.problems import Findings, listed
 from eventstack.objects.claim import CLAIM, IMMUTABLE_CLAIM_FIELDS
 from eventstack.objects.plan import object_kind
 

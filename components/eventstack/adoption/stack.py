@@ -10,14 +10,13 @@ from eventstack.adoption.plan import AdoptionContext, check_ownership, plan_adop
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import dig, mappings_at
+from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_partly_adopted, warn_of_owners
 from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.opaque import substitute
-from eventstack.model.plan import Inputs, Planned
-from eventstack.model.problems import Findings
-from eventstack.model.wording import listed
+from eventstack.model.problems import Findings, listed
 from eventstack.stack.definition import service_findings
 from eventstack.stack.generated import GeneratedProperties
 from eventstack.stack.namespace_handler import is_locked

@@ -9,8 +9,7 @@ from typing import Any
 from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
 from eventstack.engine.state import entry_of, is_secret, revealed
 from eventstack.model.adoption import HANDED_BACK
-from eventstack.model.kind import OWN_TYPE
-from eventstack.model.plan import Inputs, Planned
+from eventstack.model.kind import OWN_TYPE, Inputs, Planned
 
 _COMPONENT = "eventstack:index:"
 _INVENTORY, _GUARD, _KEEPER, _ADOPTION = (OWN_TYPE + name for name in ("Inventory", "Guard", "Keeper", "Adoption"))

@@ -17,14 +17,14 @@ from eventstack.guard.checks import require_consent
 from eventstack.model.adoption import ADOPTED_FROM, ADOPTING, APPLIED_ON_ADOPTION, HANDED_BACK, handed_back_error
 from eventstack.model.differences import dig
 from eventstack.model.handler import Assessment, Diff, GuardedChange, Handler, Props, has_unknowns
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Inputs, Kind, Planned
 from eventstack.model.kubernetes import fields, names
 from eventstack.model.kubernetes.fields import FieldPath, Fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_partly_adopted, other_owner_of
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
-from eventstack.model.plan import CLUSTER, COMPONENT, GIVEN, OWNER, Inputs, Plan, Planned
+from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, USER_AFTER, Plan
 from eventstack.model.problems import EventstackError
 from eventstack.model.properties import Properties, stored_as
 from eventstack.objects.kind import ObjectKind
@@ -89,7 +89,7 @@ def with_adoption_step(plan: AnyPlan, losses: Sequence[Loss]) -> AnyPlan:
     }
     entries = [Planned(KIND, _NAME, inputs, holds=whose | {"objects": list(map(stored_identity, objects))})]
     for entry in plan.resources:
-        waits_for_another = set(entry.after) - {GIVEN}
+        waits_for_another = set(entry.after) - {USER_AFTER}
         entries.append(entry if waits_for_another else replace(entry, after=(*entry.after, ADOPTION)))
     return replace(plan, resources=entries)
 

@@ -14,9 +14,10 @@ from eventstack.engine.context import require_namespaces
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.engine.sources import unknown
 from eventstack.model.emqx import Listener
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import Given, Opaque
-from eventstack.model.plan import KNOWN_IN_UP, Planned
+from eventstack.model.plan import KNOWN_IN_UP
 from eventstack.model.problems import ConfigPath, Findings, format_path
 from eventstack.model.spec import require, to_data
 

@@ -81,7 +81,7 @@ def check_cluster(component: Component, plan: StackPlan) -> StackPlan:
         refuse_other_owner(cluster, live, component.owner)
         namespace, *rest = plan.resources
         plan = replace(
-            plan, resources=[namespace.kind.vet(namespace, live, component.owner, component.findings), *rest]
+            plan, resources=[namespace.kind.fit_to_live(namespace, live, component.owner, component.findings), *rest]
         )
     refuse_stranding(cluster, plan, live, component.owner, component.findings)
     defined = {dig(each, "spec", "names", "kind") for each in manifests}

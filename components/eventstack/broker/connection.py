@@ -8,9 +8,10 @@ from pydantic.alias_generators import to_camel
 
 from eventstack.broker.nats.subjects import LiteralSubject, Name
 from eventstack.model.broker_url import parse_url
+from eventstack.model.kind import Inputs
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.opaque import Value, with_labels
-from eventstack.model.plan import CLUSTER, WHOSE, Inputs
+from eventstack.model.plan import CLUSTER, OWNER_INPUTS
 from eventstack.model.problems import InvalidError
 from eventstack.model.sensitive import FromSecret, Sensitive, TextOrSensitive, references_in
 from eventstack.model.spec import Spec, to_data
@@ -150,4 +151,4 @@ class Destination:
 
     @property
     def context(self) -> Inputs:
-        return {"server": self.server, **WHOSE, "expendable": self.expendable}
+        return {"server": self.server, **OWNER_INPUTS, "expendable": self.expendable}

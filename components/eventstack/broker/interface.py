@@ -11,8 +11,9 @@ from eventstack.broker.mode import BROKER_MODE_KIND
 from eventstack.broker.spec import BY_STACK, Mode, StackBrokerSpec
 from eventstack.broker.wiring import MessagingConfig, ModuleWiring, Subscription, UsedNames, Wiring
 from eventstack.model.broker_url import BrokerUrl
+from eventstack.model.kind import Arrow, Inputs, Planned
 from eventstack.model.opaque import Value
-from eventstack.model.plan import COMPONENT, Arrow, Inputs, Plan, Planned
+from eventstack.model.plan import COMPONENT, Plan
 from eventstack.model.problems import Findings
 
 DAPR_IN_FULL_FIX = "Write the component in full, with `type` and `metadata`."

@@ -8,9 +8,10 @@ from eventstack.broker.layout import Layout
 from eventstack.broker.spec import BrokerSpec, StreamsAndBuckets
 from eventstack.broker.wiring import MessagingConfig, Wiring
 from eventstack.model.broker_url import parse_url
+from eventstack.model.kind import Arrow, Box
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.opaque import Value, derive
-from eventstack.model.plan import Arrow, Box, Plan
+from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 
 _NATS_ONLY = ("token", "nkey", "creds", "tls", "domain", "inbox_prefix", "stream")

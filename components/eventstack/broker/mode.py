@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-from eventstack.model.changes import Change
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Inputs, Kind
 from eventstack.model.loss import Loss
-from eventstack.model.plan import Inputs
 from eventstack.model.properties import Properties
 
 
@@ -19,7 +17,7 @@ class BrokerModeProperties(Properties):
 
 
 class BrokerModeKind(Kind):
-    deciding = ("stack", "mode")
+    diff_keys = ("stack", "mode")
     takes_consent = True
 
     def possible_losses(self, change: Change) -> Iterable[Loss]:

@@ -108,7 +108,7 @@ def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, fi
     wiring = broker.resolve(destination_of(name, spec, observed, None, spec.ephemeral), config)
     plan = broker.plan(Plan("BrokerComponent", name), wiring, Layout())
     if spec.adopt:
-        plan = replace(plan, resources=[entry.kind.adopting(entry) for entry in plan.resources])
+        plan = replace(plan, resources=[entry.kind.with_adopt(entry) for entry in plan.resources])
     return plan if stack else replace(plan, outputs=plan.outputs | {"mode": None})
 
 

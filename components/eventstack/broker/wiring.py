@@ -12,8 +12,8 @@ from eventstack.broker.connection import Destination
 from eventstack.broker.nats.buckets import BucketSpec
 from eventstack.broker.nats.settings import DeliverySettings, StreamSettings
 from eventstack.broker.spec import BrokerSpec, ConsumerSettings, MessagingSettings, StreamsAndBuckets
+from eventstack.model.kind import Box, Planned
 from eventstack.model.opaque import Value
-from eventstack.model.plan import Box, Planned
 from eventstack.model.problems import ConfigPath, Findings
 
 UsedNames = dict[str, list[str]]

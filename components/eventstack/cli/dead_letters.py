@@ -12,8 +12,7 @@ from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Block, Grid, Line, show
 from eventstack.clients.nats.jetstream import Message
 from eventstack.model.health import rounded_size
-from eventstack.model.problems import EventstackError
-from eventstack.model.wording import counted
+from eventstack.model.problems import EventstackError, counted
 from eventstack.program.live import open_environment
 from eventstack.status.consumer import NamedConsumer, find_consumer
 

@@ -8,11 +8,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 
+from eventstack.model.kind import Arrow, Box
 from eventstack.model.opaque import Value, with_labels
-from eventstack.model.plan import Arrow, Box, Plan
+from eventstack.model.plan import Plan
 from eventstack.model.printing import printable_manifest, to_yaml
-from eventstack.model.problems import EventstackError
-from eventstack.model.wording import counted
+from eventstack.model.problems import EventstackError, counted
 from eventstack.program.offline import CheckResult, check_target
 from eventstack.program.plan import EnvironmentPlan
 from eventstack.program.project import Target, find_target, find_targets

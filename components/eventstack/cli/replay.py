@@ -8,8 +8,7 @@ from eventstack.broker.nats.replay import DeadLetter, Replay, remove_dead_letter
 from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Line, show
 from eventstack.clients.nats.live import LiveAsset
-from eventstack.model.problems import EventstackError
-from eventstack.model.wording import counted, listed
+from eventstack.model.problems import EventstackError, counted, listed
 from eventstack.program.live import open_environment
 from eventstack.status.consumer import NamedConsumer, find_consumer
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from eventstack.cli.arguments import write_file
-from eventstack.model.changes import Preview
+from eventstack.model.kind import Preview
 from eventstack.model.problems import EventstackError
 from eventstack.program.project import find_project, find_target
 from eventstack.release.repair import repair_drift

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from eventstack.cli.display import Block, Grid, Line, live_display, show
 from eventstack.model.health import StatusIssue, StatusTable
-from eventstack.model.wording import counted, listed
+from eventstack.model.problems import counted, listed
 from eventstack.program.live import open_environment
 from eventstack.status.collect import collect_status
 from eventstack.status.report import StatusReport, StatusRow

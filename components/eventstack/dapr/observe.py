@@ -28,8 +28,7 @@ from eventstack.engine.observer import Observer
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import other_owner_of
 from eventstack.model.plan import Plan
-from eventstack.model.problems import Findings
-from eventstack.model.wording import listed
+from eventstack.model.problems import Findings, listed
 
 
 def observe_and_plan_dapr(

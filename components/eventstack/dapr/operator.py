@@ -13,10 +13,11 @@ from eventstack.dapr.service import service_name
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.dapr.workloads import WORKLOAD_KINDS, read_workload
 from eventstack.model.adoption import AdoptionProgress
+from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.kubernetes.ownership import other_owner_of, owner_of
-from eventstack.model.plan import Inputs, Plan, Planned
+from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
 from eventstack.objects.plan import planned_object
@@ -84,13 +85,13 @@ class DaprServiceKind(ServiceKind):
     workloads: tuple[str, ...] = ()
     """These are the kinds of the app's workloads."""
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         identity, app_id = identify(live), annotation(entry.inputs, APP_ID)
         controller = next(
             (each for each in live["metadata"].get("ownerReferences") or () if each["kind"] in WORKLOAD_KINDS), None
         )
         if other_owner_of(live, owner) or (owner_of(live) and not controller):
-            return super().vet(entry, live, owner, findings)
+            return super().fit_to_live(entry, live, owner, findings)
         if live["spec"].get("clusterIP") != "None":
             findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")
         elif not entry.adopts:
@@ -122,7 +123,7 @@ class _OperatorsServiceKind(ServiceKind):
 
     options: ClassVar[Mapping[str, Any]] = {"ignore_changes": ["metadata", "spec"], "retain_on_delete": True}
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         return entry
 
 

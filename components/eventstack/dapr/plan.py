@@ -27,8 +27,9 @@ from eventstack.dapr.workloads import (
     follow_reference,
     read_workload,
 )
+from eventstack.model.kind import Arrow, Box, Planned
 from eventstack.model.kubernetes.manifests import Manifest
-from eventstack.model.plan import GIVEN, Arrow, Box, Plan, Planned
+from eventstack.model.plan import USER_AFTER, Plan
 from eventstack.model.problems import Findings
 
 _HOW_TO_ADOPT = "add `{app_id}` to `adopt`. To leave it as it is, add the id to `exclude`."
@@ -140,7 +141,9 @@ def _check_app_shared_with_stack(sidecars: Sequence[Sidecar], in_stack: Workload
 def _plan_service(service: Manifest, sidecars: Sequence[Sidecar], spec: DaprSpec) -> Planned:
     namespace, app_id = sidecars[0].workload.namespace, sidecars[0].app_id
     adopts = EVERY_APP in spec.adopt or app_id in spec.adopt
-    entry = plan_dapr_service(service, None, [GIVEN], adopts, _HOW_TO_ADOPT, [each.workload.kind for each in sidecars])
+    entry = plan_dapr_service(
+        service, None, [USER_AFTER], adopts, _HOW_TO_ADOPT, [each.workload.kind for each in sidecars]
+    )
     route = Box("route", entry.name, (f"{service_name(app_id)}.{namespace}",))
     workloads = (Box("module", f"{namespace}/{name}", (name,)) for name in _workload_names(sidecars))
     return replace(entry, shows=tuple(Arrow(route, workload) for workload in workloads))

@@ -6,8 +6,8 @@ from eventstack.dapr.sidecar import ENABLED
 from eventstack.engine.status import StatusContext
 from eventstack.model.differences import dig
 from eventstack.model.health import ResourceStatus, StatusIssue, StatusTable, note
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, has_labels, identify
-from eventstack.model.plan import Planned
 from eventstack.objects.handler import presence_issues
 
 _SERVICES = StatusTable("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, sort_key=6)

@@ -10,12 +10,11 @@ from typing import Any, ClassVar
 
 from eventstack.emqx.listeners import why_excluded
 from eventstack.emqx.spec import EmqxSpec, ListenerChoice
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import inline
 from eventstack.model.emqx import Listener
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest
-from eventstack.model.plan import CLUSTER, Inputs, Planned
+from eventstack.model.plan import CLUSTER
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.model.sensitive import with_plain_references
@@ -65,19 +64,19 @@ class PinProperties(Properties):
 
 
 class ListenersKind(Kind):
-    def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:
+    def separate_drift(self, change: Change, preview: Preview) -> Iterator[Change]:
         """Ports that follow a change in EMQX, and not one in the config, are no part of the change under review."""
         followed = set(_changed_in_emqx(change))
-        for service in preview.beside(change, "Service"):
+        for service in preview.siblings(change, "Service"):
             before, after = ports_at(service.live, "spec", "ports"), ports_at(service.wanted, "spec", "ports")
             paths = {port_path(port) for key, port in (*before.items(), *after.items()) if key in followed}
             own = [field for field in service.changed if field.path[:3] not in paths]
             drifted = [*service.drifted, *(field for field in service.changed if field not in own)]
-            yield replace(service, changed=own, drifted=drifted, is_worded=True)
+            yield replace(service, changed=own, drifted=drifted, is_described_elsewhere=True)
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         listeners = ports_at(change.live, "listeners") | ports_at(change.wanted, "listeners")
-        for service in preview.beside(change, "Service"):
+        for service in preview.siblings(change, "Service"):
             if service.action == "same" or service.was_deleted_outside:
                 continue
             ports = ports_at(service.live, "spec", "ports") | ports_at(service.wanted, "spec", "ports")
@@ -123,7 +122,7 @@ class _EndpointsKind(ObjectKind):
     # The API server deletes Endpoints with their Service, and its controller takes them over for a selector.
     options: ClassVar = {"retain_on_delete": True}
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         return entry  # Endpoints belong to whoever owns their Service.
 
 

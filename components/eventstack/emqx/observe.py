@@ -6,7 +6,7 @@ from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.emqx.listeners import Selection, select
 from eventstack.emqx.spec import ListenerChoice, check_url
 from eventstack.model.emqx import Discovery
-from eventstack.model.plan import Inputs
+from eventstack.model.kind import Inputs
 from eventstack.model.problems import EventstackError, InvalidError
 
 

@@ -9,11 +9,12 @@ from eventstack.emqx.kind import plan_listeners, plan_pinned
 from eventstack.emqx.listeners import unused_name, why_excluded
 from eventstack.emqx.spec import EmqxSpec, PortTemplate, ServiceTemplate
 from eventstack.model.emqx import Listener
+from eventstack.model.kind import Arrow, Box, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.kubernetes.names import fit_name, is_dns_label
 from eventstack.model.merge import merge_specs
 from eventstack.model.opaque import Opaque, derive
-from eventstack.model.plan import GIVEN, Arrow, Box, Plan, Planned
+from eventstack.model.plan import USER_AFTER, Plan
 from eventstack.model.problems import Findings
 from eventstack.objects.plan import planned_object
 
@@ -55,7 +56,7 @@ def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings
     for manifest in _services(name, spec, ports, findings) or [_service(name, spec, spec.service, ports)]:
         # Each waits for the one before, so that a node port which moves to the UDP Service is free by then.
         services.append(
-            planned_object(manifest, spec.namespace, [GIVEN, listeners.key, *(each.key for each in services)])
+            planned_object(manifest, spec.namespace, [USER_AFTER, listeners.key, *(each.key for each in services)])
         )
     entries = [listeners, *services]
     if spec.backends == "pinned":
@@ -66,7 +67,7 @@ def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings
             findings.at("selector").warn("no pod with these labels is ready, so the Service has no backend")
         backends = [backend for service in services for backend in pinned_backends(service.inputs, pods)]
         entries += plan_pinned(spec.namespace, services, backends)
-    entries = [entry.kind.adopting(entry) for entry in entries] if spec.adopt else entries
+    entries = [entry.kind.with_adopt(entry) for entry in entries] if spec.adopt else entries
     # The UDP Service is the last, and either may be the only one.
     host, udp_host = (f"{service.name}.{spec.namespace}.svc" for service in (services[0], services[-1]))
     outputs = {"namespace": spec.namespace, "service": services[0].name, "host": host}

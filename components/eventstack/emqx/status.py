@@ -7,9 +7,9 @@ from eventstack.emqx.observe import current_listeners
 from eventstack.engine.status import StatusContext
 from eventstack.model.emqx import Listener
 from eventstack.model.health import ResourceStatus, StatusIssue, StatusTable
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.kubernetes.ownership import is_ours
-from eventstack.model.plan import Planned
 
 _LISTENERS = StatusTable(
     "listeners",

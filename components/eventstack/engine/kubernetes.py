@@ -27,7 +27,7 @@ def plugin_version() -> str:
 
 
 class KubernetesProvider(pulumi.ProviderResource):
-    """A provider with the settings that suit Eventstack, then the `kubernetes:` config, then `settings`.
+    """It has the settings that suit Eventstack. The `kubernetes:` config overrides those, and `settings` override both.
 
     Unlike the SDK's class it leaves KUBECONFIG out of the state, so the path may differ from run to run.
     """
@@ -46,7 +46,7 @@ def settings_for(manifests: Iterable[Manifest]) -> dict[str, Any]:
 
 
 def configured_settings() -> dict[str, Any]:
-    """The `kubernetes:` keys of the config."""
+    """Returns the `kubernetes:` keys of the config."""
     is_secret = pulumi.runtime.is_config_secret
     return {
         key.removeprefix("kubernetes:"): pulumi.Output.secret(value) if is_secret(key) else value

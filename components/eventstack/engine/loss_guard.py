@@ -12,8 +12,8 @@ from eventstack.engine.registrar import Registrar, SharedRegistration, new_resou
 from eventstack.guard.inventory import packed
 from eventstack.guard.resources import GUARD, INVENTORY
 from eventstack.model import owner
-from eventstack.model.kind import Kind
-from eventstack.model.plan import Inputs, Plan
+from eventstack.model.kind import Inputs, Kind
+from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, require
 

@@ -18,11 +18,11 @@ from eventstack.engine.provider import provider_class
 from eventstack.engine.replacement import with_replacement_prepared
 from eventstack.engine.rollouts import Rollouts
 from eventstack.engine.sources import Sources, unknown
-from eventstack.model.kind import OWN_TYPE, Kind
+from eventstack.model.kind import OWN_TYPE, Inputs, Kind, Planned
 from eventstack.model.kubernetes.manifests import annotated, identify
 from eventstack.model.opaque import Opaque, substitute
 from eventstack.model.owner import Renames
-from eventstack.model.plan import GIVEN, KEEPER, Inputs, Plan, Planned
+from eventstack.model.plan import KEEPER, USER_AFTER, Plan
 from eventstack.model.problems import EventstackError
 
 
@@ -167,12 +167,12 @@ class Registrar:
         return inputs | self._shared.run_inputs(with_consent=entry.kind.takes_consent) if is_dynamic else inputs
 
     def _dependencies(self, entry: Planned, waits_for_inventory: bool) -> list[pulumi.Input[pulumi.Resource]]:
-        earlier = [key for key in entry.after if key != GIVEN]
+        earlier = [key for key in entry.after if key != USER_AFTER]
         found: list[pulumi.Input[pulumi.Resource]] = [self.resources[key] for key in earlier]
         found += [self._rollouts.waits[key] for key in earlier if key in self._rollouts.waits]
-        if GIVEN in entry.after or not earlier:
+        if USER_AFTER in entry.after or not earlier:
             found += self.context.prerequisites
-        if GIVEN in entry.after:
+        if USER_AFTER in entry.after:
             found += self._after
         if not earlier and waits_for_inventory and self._shared.inventory is not None:
             found.append(self._shared.inventory)
@@ -188,7 +188,7 @@ class Registrar:
 
     def _register_early(self, key: str) -> pulumi.CustomResource:
         if key not in self.resources:
-            for earlier in (each for each in self._entries[key].after if each != GIVEN):
+            for earlier in (each for each in self._entries[key].after if each != USER_AFTER):
                 self._register_early(earlier)
             self._register(self._entries[key])
         return self.resources[key]

@@ -12,10 +12,10 @@ import pulumi
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.deletion import retain_claims
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.model.kind import Inputs
 from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.replacement import replacing_paths
-from eventstack.model.plan import Inputs
 from eventstack.model.problems import EventstackError
 
 _PATCH_FORCE = "pulumi.com/patchForce"

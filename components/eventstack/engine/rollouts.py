@@ -10,10 +10,10 @@ import pulumi
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.engine.context import ComponentContext
 from eventstack.engine.outputs import progress
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.workloads import generation_of
-from eventstack.model.plan import Planned
 from eventstack.model.problems import EventstackError
 
 _DEFAULT_TIMEOUT = 600
@@ -42,7 +42,7 @@ class Rollouts:
         if not self._waits_behind:
             _once_done(resource, lambda: setattr(self, "_has_begun", True))
         self._waits_behind[key] = {each for earlier in entry.after for each in self._waits_behind.get(earlier, ())}
-        if entry.kind.restores_service:
+        if entry.kind.restarts_stopped_pods:
             self._restoring.add(key)
             _once_done(resource, lambda: self._restoring.discard(key))
         if entry.kind.rolls_out(entry):

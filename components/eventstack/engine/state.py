@@ -13,10 +13,10 @@ from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.observer import LiveComponent
 from eventstack.guard.checks import REPAIR_VARIABLE
 from eventstack.kinds import kind_of
-from eventstack.model.kind import OWN_TYPE
+from eventstack.model.kind import OWN_TYPE, Inputs, Planned
 from eventstack.model.opaque import substitute
 from eventstack.model.owner import Owner, Renames, environment_mark
-from eventstack.model.plan import Inputs, Plan, Planned
+from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError
 
 CLUSTER_KEYS = ("kubeconfig", "context", "cluster")

@@ -13,9 +13,9 @@ from eventstack.formance.crds import API_GROUP, API_VERSION
 from eventstack.formance.module_parts import origin_of
 from eventstack.formance.pause import end_pause, find_stack, is_paused, is_paused_by_us, objects_of_stack, plan_pause
 from eventstack.model.differences import dig
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.owner import Owner
-from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.model.versions import parse_version
 from eventstack.stack.database import postgres

@@ -7,17 +7,16 @@ from collections.abc import Iterator
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
 from eventstack.formance.crds import API_VERSION
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Effect, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.owner import Owner
-from eventstack.model.plan import CLUSTER, OWNER, Planned
+from eventstack.model.plan import CLUSTER, OWNER
+from eventstack.model.problems import listed
 from eventstack.model.properties import Properties
 from eventstack.model.waiting import attempts
-from eventstack.model.wording import listed
 
 _SKIP = "formance.com/skip"
 _PAUSED_BY = "eventstack.dev/paused-by"

@@ -10,14 +10,12 @@ from eventstack.guard import checks
 from eventstack.guard.checks import GuardMemory
 from eventstack.guard.inventory import GuardProperties, Inventory, merged, removed, under_present_titles, with_addresses
 from eventstack.model.adoption import handed_back_error
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, Refreshed
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Effect, Kind, Preview
 from eventstack.model.owner import split_mark
-from eventstack.model.problems import EventstackError
-from eventstack.model.wording import listed
+from eventstack.model.problems import EventstackError, listed
 
 
 class InventoryKind(Kind):

@@ -1,4 +1,4 @@
 """What every other package builds on. Nothing here imports Pulumi or a client.
 
-Start with plan.py, the list of resources in which every plan ends, and kind.py, what its readers ask of an entry.
+Start with plan.py, the list of resources in which every plan ends, then kind.py and handler.py.
 """

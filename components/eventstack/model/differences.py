@@ -22,7 +22,7 @@ SECRET = Hidden("[secret]")
 UNKNOWN = Hidden("[known during up]")
 
 FieldPath = tuple[str, ...]
-"""Each part as it is printed: `.key`, `["dotted.key"]`, `[name]` or `[0]`."""
+"""Each part is in its printed form: `.key`, `["dotted.key"]`, `[name]` or `[0]`."""
 
 _BARE = re.compile(r"[\w-]+")
 
@@ -32,7 +32,7 @@ class FieldChange:
     path: FieldPath
     old: Any
     new: Any
-    """None where the field is absent."""
+    """A side is None where the field is absent."""
 
     @property
     def name(self) -> str:
@@ -64,7 +64,7 @@ def differences(old: Any, new: Any, path: FieldPath = ()) -> Iterator[FieldChang
 
 
 def _children(old: Any, new: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """None for values that are compared whole."""
+    """Returns None for values that are compared whole."""
     if (old is None and isinstance(new, dict) and new) or (new is None and isinstance(old, dict) and old):
         old, new = old or {}, new or {}
     if isinstance(old, dict) and isinstance(new, dict):
@@ -81,7 +81,7 @@ def _has_names(items: list[dict[str, Any]]) -> bool:
 
 
 def dig(tree: Any, *keys: str) -> Any:
-    """None where the path leads nowhere, or into a hidden value."""
+    """Returns the value at a path, or None where that leads nowhere or into a hidden value."""
     for key in keys:
         tree = tree.get(key) if isinstance(tree, dict) else None
     return tree
@@ -93,7 +93,7 @@ def mappings_at(tree: Any, *keys: str) -> list[dict[str, Any]]:
 
 
 def shown(value: Any) -> Any:
-    """Plain data, with labels for what is hidden."""
+    """Returns plain data, with labels for what is hidden."""
     return substitute(value, lambda hidden: hidden.label, lambda part: isinstance(part, Hidden))
 
 

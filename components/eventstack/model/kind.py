@@ -1,40 +1,221 @@
-"""What the readers of a plan ask of each kind of resource. Its live side is the Handler beside it."""
+"""A kind of resource, and the two records that have one: an entry of a plan, and a change that a run makes.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+The three refer to each other. A kind's live side is its Handler.
+"""
 
-from eventstack.model.changes import Change, Effect, Preview
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from eventstack.model.adoption import AdoptionProgress, TakeoverReport
+from eventstack.model.differences import FieldChange, dig, inline
 from eventstack.model.loss import Loss
-from eventstack.model.plan import Inputs, Planned
-from eventstack.model.problems import Findings
-from eventstack.model.wording import listed
+from eventstack.model.opaque import Value
+from eventstack.model.problems import Findings, listed
 
 OWN_TYPE = "pulumi-python:dynamic/eventstack:"
+Inputs = dict[str, Any]
+Action = Literal["create", "update", "replace", "delete", "same"]
+
+
+class Box(NamedTuple):
+    shape: str
+    key: str
+    rows: tuple[Value, ...]
+    home: str | None = None
+    """A box that belongs to another plan has that plan's title here."""
+
+
+class Arrow(NamedTuple):
+    start: Box
+    end: Box
+    label: str = ""
+    style: str = "-->"
+
+
+@dataclass(frozen=True)
+class Planned:
+    kind: "Kind"
+    name: str
+    """The logical name is the component's name, a slash, and this."""
+    inputs: Inputs
+    after: tuple[str, ...] = ()
+    """It depends on the earlier entries with these keys."""
+    holds: Inputs | None = None
+    """The guard lists an entry that holds data with this, so its handler can find the data once the entry is gone."""
+    timeout: int | None = None
+    shows: tuple[Box | Arrow, ...] = ()
+    """`eventstack graph` draws these for it."""
+    takes: tuple[tuple[str, ...], ...] = ()
+    """Another writer has set these fields on the live object, and they cannot stand beside ours."""
+    generation: str | None = None
+    """The live object had this generation before the run."""
+    groups: tuple[str, ...] = ()
+    """The entries of other components can wait for it under these names."""
+    after_groups: tuple[str, ...] = ()
+    """It waits for their members in the components that are registered together with its own."""
+    may_be_replaced: bool = False
+    """The live object may differ in a field that only a replacement can change."""
+    adopts: bool = False
+    """It may take over something that has its name and no other owner's mark."""
+    adoption: AdoptionProgress | None = None
+    """The check of ownership sets this if the run does take something over."""
+    aliases: tuple[str, ...] = ()
+    """It had these full logical names in other components."""
+
+    @property
+    def key(self) -> str:
+        return self.kind.key(self)
+
+    def former_logical_names(self, former_components: Sequence[str]) -> list[str]:
+        """Pulumi derives a child's aliases only in the run that renames its parent, which may be cut short."""
+        return [*self.aliases, *(f"{component}/{self.name}" for component in former_components)]
+
+
+@dataclass(frozen=True)
+class Job:
+    component: str
+    namespace: str
+    name: str
+    module: str
+    step: str
+
+
+@dataclass(frozen=True)
+class Effect:
+    text: str
+    component: str = ""
+    reason: str = ""
+    destructive: bool = False
+    loses_data: bool = False
+    drift: bool = False
+    tally: tuple[str, str, str] | None = None
+    """A review that has no room for each effect sums them up by this verb, noun and name."""
+    job: Job | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.reason})" if self.reason else self.text
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: "Kind"
+    logical_name: str
+    action: Action
+    component: str = ""
+    component_kind: str = ""
+    recorded: Inputs | None = None
+    """These inputs were last deployed."""
+    live: Inputs | None = None
+    wanted: Inputs | None = None
+    changed: Sequence[FieldChange] = ()
+    """The config or the program changes these fields."""
+    drifted: Sequence[FieldChange] = ()
+    """These fields were changed outside Pulumi. Each goes from its live value to the one that `up` gives it."""
+    forced_by: Sequence[str] = ()
+    outputs: Inputs = field(default_factory=dict)
+
+    retained: bool = False
+    is_described_elsewhere: bool = False
+    """Another resource of its component tells its effects."""
+    takeover: TakeoverReport | None = None
+    """The run reports this for a resource that it takes over. The change is then an update of the live resource."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.kind.type, self.component_kind, self.logical_name
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.wanted or self.live or self.recorded or {}
+
+    @property
+    def was_deleted_outside(self) -> bool:
+        return self.action == "create" and self.recorded is not None
+
+    @property
+    def is_drift(self) -> bool:
+        """Tells whether drift is the only reason for the change."""
+        return (self.was_deleted_outside or bool(self.drifted)) and not self.changed
+
+    @cached_property
+    def name(self) -> str:
+        name = self.kind.name_of(self.inputs)
+        return name if isinstance(name, str) else self.logical_name
+
+    @property
+    def full_name(self) -> str:
+        namespace = dig(self.inputs, "metadata", "namespace")
+        return f"{namespace}/{self.name}" if isinstance(namespace, str) else self.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind.noun} {self.full_name}"
+
+    def effect(self, text: str, reason: str = "", **details: Any) -> Effect:
+        return Effect(text, self.component, reason, **details)
+
+
+@dataclass(frozen=True)
+class Preview:
+    resources: Sequence[Change] = ()
+    """The resources are in the order of the steps, and include the unchanged ones."""
+    losses: Mapping[Loss, bool] = field(default_factory=dict)
+    """Each loss comes with whether it is allowed."""
+    warnings: Sequence[str] = ()
+    errors: Sequence[str] = ()
+    base: str | None = None
+    """A comparison without Pulumi's engine has its git revision here."""
+
+    @cached_property
+    def components(self) -> dict[tuple[str, str], list[Change]]:
+        found = defaultdict(list)
+        for change in self.resources:
+            found[change.component, change.component_kind].append(change)
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def _indexes(self) -> dict[str, dict[str, list[Change]]]:
+        return {}
+
+    def by_input(self, key: str) -> dict[str, list[Change]]:
+        """Groups the changes by the value of one input."""
+        if key not in self._indexes:
+            self._indexes[key] = defaultdict(list)
+            for change in self.resources:
+                self._indexes[key][inline(change.inputs.get(key))].append(change)
+        return self._indexes[key]
+
+    def siblings(self, change: Change, *kind_names: str) -> list[Change]:
+        """Returns the changes of these kinds in the same component."""
+        members = self.components[change.component, change.component_kind]
+        return sorted((each for each in members if each.kind.name in kind_names), key=lambda each: each.name)
 
 
 @dataclass(frozen=True)
 class Kind:
     name: str
-    """It is in users' state."""
+    """The name is part of the type token, so it never changes."""
 
     is_bookkeeping: ClassVar[bool] = True
-    """Whether a review leaves its changes out, and tells only their effects."""
-    deciding: ClassVar[tuple[str, ...]] = ()
-    """The inputs in which a change makes an update, if not all."""
+    """A review leaves out the changes of a bookkeeping resource, and tells only their effects."""
+    diff_keys: ClassVar[tuple[str, ...]] = ()
+    """Only a change in these inputs makes an update. Without any, every input counts."""
     wiring: ClassVar[tuple[str, ...]] = ("cluster", "component", "owner")
-    """The inputs that a review does not show."""
+    """A review does not show these inputs."""
     options: ClassVar[Mapping[str, Any]] = {}
-    """For its ResourceOptions."""
-    restores_service: ClassVar[bool] = False
-    """Whether it brings stopped pods back, so that a run lets it finish before failing for another's rollout."""
+    """These are passed to Pulumi's ResourceOptions."""
+    restarts_stopped_pods: ClassVar[bool] = False
+    """It brings stopped pods back, so a run lets it finish before failing for another module's rollout."""
     outlasts_objects: ClassVar[bool] = False
-    """Whether it is made before its component's Kubernetes objects, and deleted after them."""
+    """It is made before its component's Kubernetes objects, and deleted after them."""
     takes_consent: ClassVar[bool] = False
-    """Whether its handler refuses losses, and so has to be told this run's consent."""
+    """Its handler refuses losses, and so has to be told this run's consent."""
 
     locating_keys: ClassVar[tuple[str, ...]] = ()
-    """The inputs that find it live, for a kind that has an owner mark and is no Kubernetes object."""
+    """These inputs find a live resource that has an owner mark and is no Kubernetes object."""
 
     @property
     def type(self) -> str:
@@ -45,13 +226,13 @@ class Kind:
         return self.name.lower()
 
     @property
-    def vets_spec(self) -> bool:
-        """Whether `vet` needs more of the live object than its metadata."""
+    def needs_live_spec(self) -> bool:
+        """Tells whether `fit_to_live` needs more of the live object than its metadata."""
         return False
 
     @property
     def loss_noun(self) -> str | None:
-        """For one that holds data under its own name: what the longest form of that name calls it."""
+        """A resource that holds data under its own name has this noun in `allowLoss`."""
         return None
 
     @property
@@ -62,19 +243,19 @@ class Kind:
         return f"{self.name} {entry.name}"
 
     def manifest(self, entry: Planned) -> Inputs | None:
-        """The Kubernetes object that it makes."""
+        """Returns the Kubernetes object that the entry makes, if any."""
         return None
 
     def settings(self, entry: Planned) -> Inputs | None:
-        """What `render --streams` prints of it."""
+        """Returns what `render --streams` prints for the entry."""
         return None
 
-    def adopting(self, entry: Planned) -> Planned:
-        """The entry under `adopt`."""
+    def with_adopt(self, entry: Planned) -> Planned:
+        """Returns the entry as it is planned under `adopt`."""
         return replace(entry, adopts=True) if self.manifest(entry) else entry
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        """The entry to register, given that its manifest's name is taken by `live`."""
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        """Returns the entry to register, given that the object `live` already has its name."""
         return entry
 
     def why_not_hand_back(self, inputs: Inputs, original: Inputs, live: Inputs) -> str | None:
@@ -82,48 +263,48 @@ class Kind:
         return None
 
     def stored(self, inputs: Inputs) -> Inputs:
-        """The inputs as Pulumi gets them."""
+        """Returns the inputs as Pulumi gets them."""
         return inputs
 
     def rolls_out(self, entry: Planned) -> bool:
-        """Whether the program waits for its pods."""
+        """Tells whether the program waits for the entry's pods."""
         return False
 
     def differs(self, old: Inputs, new: Inputs) -> bool:
-        return any(old.get(key) != new.get(key) for key in self.deciding) if self.deciding else old != new
+        return any(old.get(key) != new.get(key) for key in self.diff_keys) if self.diff_keys else old != new
 
-    def foreseen(self, change: Change) -> Change:
+    def predict_replacement(self, change: Change) -> Change:
         """Adds to a comparison of two plans what the engine would know, such as what forces a replacement."""
         return change
 
     def possible_losses(self, change: Change) -> Iterable[Loss]:
-        """What the guard would name if there were data. Only the live world knows how much."""
+        """Gives the losses that the guard would name if there were data. Only the live world knows how much."""
         return ()
 
     def name_of(self, inputs: Inputs) -> Any:
-        """What users call it, if not by its logical name."""
+        """Returns the name that users know, if that is not the logical name."""
         return None
 
     def sort_key(self, change: Change) -> tuple[Any, ...]:
-        """Where its effects stand in a review, among those of its component."""
+        """Places its effects among those of its component in a review."""
         return (9, self.name, change.full_name)
 
-    def reinterpret(self, change: Change, preview: Preview) -> Iterable[Change]:
-        """Corrected changes of its component, where it can tell drift from the change under review."""
+    def separate_drift(self, change: Change, preview: Preview) -> Iterable[Change]:
+        """Gives corrected changes for its component, where it can tell drift from the change under review."""
         return ()
 
     def effects(self, change: Change, preview: Preview) -> Iterable[Effect]:
-        """What follows from a change, in the user's words. It is asked of an unchanged one too."""
+        """Says in the user's words what follows from a change. An unchanged resource is asked too."""
         return ()
 
     def cause(self, change: Change) -> str:
-        """Why it is deleted or replaced."""
+        """Says why the resource is deleted or replaced."""
         if change.action == "delete":
             return "no longer declared"
         return f"forced by {listed(change.forced_by) or 'what it depends on'}"
 
     def removal(self, change: Change, preview: Preview) -> Effect:
-        """Of one that is deleted or replaced."""
+        """Words the deletion or the replacement of a resource."""
         if change.retained and change.action == "delete":
             return change.effect(f"stops managing {change.title}")
         verb = f"{change.action}s"
@@ -132,7 +313,7 @@ class Kind:
 
 
 class ForeignKind(Kind):
-    """A resource of the user's own program. Its name is its type."""
+    """Stands for a resource of the user's own program. Its name is its type token."""
 
     is_bookkeeping = False
     wiring = ()

@@ -32,9 +32,5 @@ class Loss:
     effect: str
     """One line for the user, such as `deletes stream orders, 1,204 messages`."""
     noun: str = field(default="", compare=False)
-    container: Container | str | None = field(default=None, compare=False)
+    container: Container | None = field(default=None, compare=False)
     advice: str = field(default="", compare=False)
-
-    def __post_init__(self) -> None:
-        if isinstance(self.container, str):
-            object.__setattr__(self, "container", Container("stream", self.container))

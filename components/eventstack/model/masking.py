@@ -17,7 +17,7 @@ _SENSITIVE_NAME = re.compile("pass|pwd|token|secret|key|sig|auth|cred|jwt|seed",
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
-    """Also each line of a secret and each credential inside one, however they are escaped."""
+    """Hides each secret, each of its lines and each credential inside it, however they are escaped."""
     parts = {part for secret in secrets for line in secret.splitlines() for part in _parts(line.strip())}
     hidden = [False] * len(text)
     for part in (part for part in parts if len(part) >= _SHORTEST):
@@ -61,7 +61,7 @@ def _places(text: str, part: str) -> Iterator[tuple[int, int]]:
 
 
 def _spellings(character: str) -> str:
-    """As it is, or as a URL or a quoted string has it."""
+    """Returns a pattern for the character as it is, or as a URL or a quoted string escapes it."""
     if character.isascii() and character.isalnum():
         return character
     encoded = "".join(f"%{byte:02x}" for byte in as_bytes(character))

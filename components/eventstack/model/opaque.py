@@ -10,7 +10,7 @@ class Opaque:
 
     @property
     def label(self) -> str:
-        """What offline commands print in its place."""
+        """Offline commands print this in its place."""
         raise NotImplementedError
 
     @property
@@ -26,7 +26,7 @@ class Opaque:
 
 @dataclass(frozen=True, eq=False)
 class Given(Opaque):
-    """An Output, or a value that was observed and has to stay secret."""
+    """Wraps an Output, or an observed value that has to stay secret."""
 
     value: object = field(repr=False)
     secret: bool = False
@@ -70,7 +70,7 @@ def derive(function: Callable[..., Any], *inputs: Any, conceals: bool = False) -
     return Derived(function, inputs, conceals)
 
 
-def _join(*parts: str) -> str:  # not a lambda, so that equal plans compare equal
+def _join(*parts: str) -> str:  # A lambda would keep equal plans from comparing equal.
     return "".join(parts)
 
 
@@ -91,7 +91,7 @@ def opaque_parts(tree: Any) -> Iterator[Opaque]:
 
 
 def leaves(tree: Any) -> Iterator[Opaque]:
-    """The Outputs and references that a tree is computed from."""
+    """Gives the Outputs and references that a tree is computed from."""
     for part in opaque_parts(tree):
         yield from leaves(part.inputs) if isinstance(part, Derived) else (part,)
 
@@ -127,12 +127,12 @@ def evaluate(tree: Any, leaf_value: Callable[[Opaque], Any]) -> Any:
 
 
 def with_labels(tree: Any) -> Any:
-    """The tree as offline commands print it."""
+    """Returns the tree as offline commands print it."""
     return substitute(tree, lambda part: f"<{part.label}>")
 
 
 def is_output(value: object) -> bool:
-    # By its class's home, because planning does not import Pulumi.
+    # It goes by the class's module, because planning does not import Pulumi.
     return any(base.__name__ == "Output" and base.__module__.startswith("pulumi.") for base in type(value).__mro__)
 
 

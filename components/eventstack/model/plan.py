@@ -2,26 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from eventstack.model.adoption import AdoptionProgress
-from eventstack.model.opaque import Opaque, Value
+from eventstack.model.kind import Inputs, Planned
+from eventstack.model.opaque import Opaque
 from eventstack.model.problems import Problem
 
-if TYPE_CHECKING:
-    from eventstack.model.kind import Kind
-
-Inputs = dict[str, Any]
 _NOUNS = {"StackComponent": "stack", "BrokerComponent": "broker", "EmqxListener": "EMQX", "DaprService": "Dapr"}
-GIVEN = "after"
-"""In `after`: the resources that the user passed to the component as `after`."""
+USER_AFTER = "after"
+"""In an entry's `after`, this stands for the resources that the user passed to the component as `after`."""
 KEEPER = "Keeper keeper"
-"""In `after`: the entry that deletes this one, whenever the two go together."""
+"""An entry that has this in its `after` is deleted by the Keeper whenever the two go together."""
 
 
 @dataclass(frozen=True)
-class Supplied(Opaque):
-    """Something that only a run knows."""
+class RunValue(Opaque):
+    """Stands for something that only a run knows."""
 
     name: str
     is_secret: bool = False
@@ -31,98 +27,44 @@ class Supplied(Opaque):
         return self.name
 
 
-CLUSTER = Supplied("cluster")  # how the component's Kubernetes provider reaches its cluster
-ENVIRONMENT = Supplied("environment")  # the Pulumi organization, project and stack
-COMPONENT = Supplied("component")  # its type and name
-OWNER = Supplied("owner")  # both together
-WHOSE = {"owner": ENVIRONMENT, "component": COMPONENT}
-KNOWN_IN_UP = Supplied("known during up")  # true, but not to a preview
+CLUSTER = RunValue("cluster")  # How the component's Kubernetes provider reaches its cluster.
+ENVIRONMENT = RunValue("environment")  # The Pulumi organization, project and stack.
+COMPONENT = RunValue("component")  # The component's type and name.
+OWNER = RunValue("owner")  # The two above, joined.
+OWNER_INPUTS = {"owner": ENVIRONMENT, "component": COMPONENT}
+KNOWN_IN_UP = RunValue("known during up")  # This is true in `up`, and unknown in a preview.
 
 
 @dataclass(frozen=True)
 class OutputOf(Opaque):
-    """An output of an earlier resource in the list or of a group's one member, or one `item` of that output."""
+    """Stands for an output, or one `item` of it, of an earlier entry or of a group's only member."""
 
     key: str
     output: str = "id"
     item: str | None = None
     is_secret: bool = False
     made_from: str = ""
-    """What it changes with, for a comparison of two plans."""
+    """A comparison of two plans takes the value to change when this does."""
 
     @property
     def label(self) -> str:
         return f"{self.key.rpartition(' ')[2]} {self.item or self.output}"
 
 
-class Box(NamedTuple):
-    shape: str
-    key: str
-    rows: tuple[Value, ...]
-    home: str | None = None
-    """The title of the plan that it belongs to, if that is another."""
-
-
-class Arrow(NamedTuple):
-    start: Box
-    end: Box
-    label: str = ""
-    style: str = "-->"
-
-
-@dataclass(frozen=True)
-class Planned:
-    kind: "Kind"
-    name: str
-    """Its logical name, after the component's."""
-    inputs: Inputs
-    after: tuple[str, ...] = ()
-    """The keys of earlier entries."""
-    holds: Inputs | None = None
-    """For one that holds data: what its handler needs to find that, even when it is no longer planned."""
-    timeout: int | None = None
-    shows: tuple[Box | Arrow, ...] = ()
-    """Its part of `eventstack graph`."""
-    takes: tuple[tuple[str, ...], ...] = ()
-    """The fields of its live object that another writer has put in its way."""
-    generation: str | None = None
-    """Of its live object before this run, as `generation_of` gives it."""
-    groups: tuple[str, ...] = ()
-    """Names under which the entries of other components can wait for it."""
-    after_groups: tuple[str, ...] = ()
-    """It waits for their members in the components that are registered together with its own."""
-    may_be_replaced: bool = False
-    """Whether its live object may differ in a field that only a replacement can change."""
-    adopts: bool = False
-    """Whether it may take over something that has its name and no other owner mark."""
-    adoption: AdoptionProgress | None = None
-    """Once it is vetted: set if it does."""
-    aliases: tuple[str, ...] = ()
-    """Its logical names in the components that had it before, each after that component's."""
-
-    @property
-    def key(self) -> str:
-        return self.kind.key(self)
-
-    def former_logical_names(self, former_components: Sequence[str]) -> list[str]:
-        """Pulumi derives a child's aliases only in the run that renames its parent, which may be cut short."""
-        return [*self.aliases, *(f"{component}/{self.name}" for component in former_components)]
-
-
 @dataclass(frozen=True)
 class Plan:
-    """One component's resources, each after all that it waits for."""
+    """Lists one component's resources, each after all that it waits for."""
 
     component_kind: str
     name: str
     resources: Sequence[Planned] = ()
     outputs: Inputs = field(default_factory=dict)
     context: Mapping[str, Any] = field(default_factory=dict)
-    """What the `holds` of its entries have in common, such as the server."""
+    """The guard's items for its entries have this in common, such as the server."""
     producers: tuple[str, ...] = ()
-    """The keys of the entries that may bring a missing Secret or ConfigMap about."""
+    """The entries with these keys may create a Secret or ConfigMap that is still missing."""
     warnings: Sequence[Problem] = ()
-    """Those of an offline plan, for a component that takes it over instead of planning again."""
+    """An offline plan keeps its warnings, for a component that uses it instead of planning again."""
     former_names: tuple[str, ...] = ()
 
     @property
@@ -138,5 +80,5 @@ class Plan:
 
     @property
     def manifests(self) -> list[Inputs]:
-        """Every Kubernetes object that it makes, Jobs included."""
+        """Returns every Kubernetes object that the plan makes, Jobs included."""
         return [manifest for entry in self.resources if (manifest := entry.kind.manifest(entry))]

@@ -1,14 +1,24 @@
-"""Errors and warnings that name the place, the cause and the fix."""
+"""Errors and warnings that name the place, the cause and the fix, and the pieces that they are worded from."""
 
 import difflib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 ConfigPath = tuple[str | int, ...]
 
 _BARE_KEY = re.compile(r"[\w:{}-]+")
+_MOST_LISTED = 4
+
+
+def counted(number: int, noun: str = "message") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def format_path(path: ConfigPath) -> str:
@@ -23,14 +33,14 @@ def format_path(path: ConfigPath) -> str:
 
 
 def did_you_mean(wrong: str, known: Iterable[str]) -> str:
-    """Suggests the closest known name. Empty if none is close."""
+    """Suggests the closest known name, or returns nothing if none is close."""
     by_lower_case = {name.lower(): name for name in sorted(known)}
     close = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
     return f"Did you mean `{by_lower_case[close[0]]}`?" if close else ""
 
 
 def choose_from(wrong: str, known: Iterable[str]) -> str:
-    """The fix for a name that is not among the known ones."""
+    """Words the fix for a name that is not among the known ones."""
     names = sorted(known)
     return did_you_mean(wrong, names) or (f"Use one of: {', '.join(names)}." if names else "Remove it.")
 
@@ -47,7 +57,7 @@ class Problem:
 
 
 class EventstackError(Exception):
-    """A failure whose message is all that the user needs, so it is shown without a traceback."""
+    """Its message is all that the user needs, so it is shown without a traceback."""
 
 
 class ConfigError(EventstackError):
@@ -60,7 +70,7 @@ class ConfigError(EventstackError):
 
 
 class InvalidError(ValueError):
-    """Raised by a validator of a spec, which does not know where in the config it stands."""
+    """A spec's validator raises this, since it does not know where in the config it stands."""
 
     def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(f"{cause}. {fix}".rstrip())

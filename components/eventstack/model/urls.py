@@ -21,7 +21,7 @@ _LOGS_IN_BY_TOKEN = ("grpc", "http", "https", "nats", "tls", "ws", "wss")
 
 
 def secret_in(text: str) -> str | None:
-    """Words for the first secret in any URL of the text, such as "a password"."""
+    """Names the first secret in any URL of the text, with words such as "a password"."""
     for scheme, user_info, rest in _URL.findall(text) if "://" in text else ():
         user, _, password = user_info.partition(":")
         if not _FILLED_IN_LATER.fullmatch(password):
@@ -47,11 +47,11 @@ def refuse_secret(url: Any, *, fix: str = "Take it out.") -> Any:
 
 
 PublicUrl = Annotated[Text, AfterValidator(refuse_secret)]
-"""A URL that pods get as it is."""
+"""Pods get such a URL as it is, so it may hold no secret."""
 
 
 def warn_of_secrets(data: Any, findings: Findings) -> None:
-    """For a user's own text, such as variables and config files, which may also hold a mere example."""
+    """It only warns, because a user's own variables and config files may hold a mere example."""
     for path, text in places_in(data, lambda part: isinstance(part, str) and secret_in(part) is not None):
         findings.at(*path).warn(
             f"a URL here holds {secret_in(text)}, which is kept in clear in the cluster and in the state",

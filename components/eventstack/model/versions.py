@@ -10,7 +10,7 @@ _SHORT_FORM = re.compile(r"v[0-9]+(\.[0-9]+)?")
 
 @cache
 def parse_version(tag: str) -> semver.Version | None:
-    """None for any other tag. The `v` is required, and `v2` or `v2.1` takes no suffix."""
+    """Returns None for a tag that is no version. The `v` is required, and `v2` or `v2.1` takes no suffix."""
     tag = tag.partition("@")[0]
     if not tag.startswith("v"):
         return None

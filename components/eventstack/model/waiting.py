@@ -1,4 +1,4 @@
-"""Trying again and polling, quickly at first and then once a second."""
+"""Retries and polls, quickly at first and then once a second."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,9 +10,9 @@ T = TypeVar("T")
 Seconds = float | Callable[[], float]
 
 
-def retry(action: Callable[[], T], is_passing: Callable[[Any], bool], seconds: Seconds, tries: int = 1) -> T:
-    """Repeats an action while its error is a passing one, and raises that once both time and tries are used up."""
-    return _policy(seconds, tries, retry=retry_if_exception(is_passing), reraise=True)(action)
+def retry(action: Callable[[], T], is_transient: Callable[[Any], bool], seconds: Seconds, tries: int = 1) -> T:
+    """Repeats an action while its error is transient, and raises that error once both time and tries are used up."""
+    return _policy(seconds, tries, retry=retry_if_exception(is_transient), reraise=True)(action)
 
 
 def attempts(seconds: float) -> Iterator[None]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
 
-from eventstack.model.changes import Change
 from eventstack.model.differences import dig
+from eventstack.model.kind import Change, Inputs, Planned
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import derive, opaque_parts
-from eventstack.model.plan import KNOWN_IN_UP, Inputs, Planned
+from eventstack.model.plan import KNOWN_IN_UP
 from eventstack.model.problems import Findings
 from eventstack.objects.kind import ObjectKind
 
@@ -40,7 +40,7 @@ def differing_fields(fixed: Inputs, live: Inputs) -> list[str]:
 
 class ClaimKind(ObjectKind):
     loss_noun = "claim"
-    vets_spec = True
+    needs_live_spec = True
 
     def holds(self, manifest: Inputs) -> Inputs:
         return {
@@ -49,8 +49,8 @@ class ClaimKind(ObjectKind):
             }
         }
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        entry = super().vet(entry, live, owner, findings)
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        entry = super().fit_to_live(entry, live, owner, findings)
         if not differing_fields(self.holds(entry.inputs)["fixed"], live):
             return replace(entry, kind=_KeptClaimKind(CLAIM), inputs=_with_our_immutable_fields(entry.inputs, live))
         # An unknown value turns off the plugin's dry run, which would still meet the old claim.
@@ -60,7 +60,7 @@ class ClaimKind(ObjectKind):
             entry, kind=_ReplacedClaimKind(CLAIM), inputs=entry.inputs | {"metadata": metadata | {"labels": labels}}
         )
 
-    def foreseen(self, change: Change) -> Change:
+    def predict_replacement(self, change: Change) -> Change:
         differing = differing_fields(self.holds(change.inputs)["fixed"], change.live or {})
         return replace(change, forced_by=[f"spec.{field}" for field in differing])
 

@@ -13,13 +13,13 @@ from eventstack.guard import checks
 from eventstack.guard.inventory import ComponentInventory, load_component
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.loss import Loss
 from eventstack.model.options import is_retained
 from eventstack.model.owner import component_owner
-from eventstack.model.plan import CLUSTER, GIVEN, KEEPER, WHOSE, Plan, Planned
+from eventstack.model.plan import CLUSTER, KEEPER, OWNER_INPUTS, USER_AFTER, Plan
 from eventstack.model.properties import Properties, stored_as
 from eventstack.objects.claim import CLAIM, claim_loss
 from eventstack.objects.kind import ObjectKind
@@ -60,14 +60,14 @@ def with_keeper(plan: Plan) -> Plan:
     if not (planned or outlasting):
         return plan
     inputs = {
-        "context": {**WHOSE, "cluster": CLUSTER, "expendable": plan.context.get("expendable", False)},
+        "context": {**OWNER_INPUTS, "cluster": CLUSTER, "expendable": plan.context.get("expendable", False)},
         "items": {entry.key: entry.holds for entry in (*outlasting, *objects) if entry.holds is not None},
         "objects": {entry.key: entry.inputs["apiVersion"] for entry in objects},
         "retained": [entry.key for entry in planned if entry.kind.is_retained],
     }
     after = [entry.key for entry in outlasting]
-    if any(GIVEN in entry.after for entry in objects):
-        after.append(GIVEN)
+    if any(USER_AFTER in entry.after for entry in objects):
+        after.append(USER_AFTER)
     kept = {id(entry): replace(entry, after=(*entry.after, KEEPER)) for entry in objects}
     rest = [kept.get(id(entry), entry) for entry in plan.resources if not entry.kind.outlasts_objects]
     return replace(plan, resources=[*outlasting, Planned(KIND, "keeper", inputs, tuple(after)), *rest])

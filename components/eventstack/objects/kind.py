@@ -4,16 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from eventstack.model.adoption import APPLIED_ON_ADOPTION, AdoptionProgress
-from eventstack.model.changes import Change
 from eventstack.model.differences import dig
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Inputs, Kind, Planned
 from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.fields import FIELD_MANAGER, managers_of
 from eventstack.model.kubernetes.manifests import annotated, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_taken_back, taking_of, warn_of_owners
 from eventstack.model.kubernetes.replacement import changed_replacing_paths, may_be_replaced
 from eventstack.model.opaque import derive
-from eventstack.model.plan import KNOWN_IN_UP, OWNER, Inputs, Planned
+from eventstack.model.plan import KNOWN_IN_UP, OWNER
 from eventstack.model.problems import Findings
 from eventstack.objects.clashes import KINDS_WITH_CLASHES, find_clashes
 
@@ -61,7 +60,7 @@ class ObjectKind(Kind):
         return self.name
 
     @property
-    def vets_spec(self) -> bool:
+    def needs_live_spec(self) -> bool:
         return self._may_clash or self.name == "Secret"  # A Secret's `type` may force a replacement.
 
     @property
@@ -77,7 +76,7 @@ class ObjectKind(Kind):
     def manifest(self, entry: Planned) -> Inputs:
         return entry.inputs
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         entry = replace(
             entry, adoption=entry.adoption or taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
         )
@@ -101,13 +100,13 @@ class ObjectKind(Kind):
         return replace(entry, takes=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
 
     def taken(self, entry: Planned, live: Inputs, taking: AdoptionProgress) -> Planned:
-        return ObjectKind.vet(self, replace(entry, adoption=taking), live, "", Findings())
+        return ObjectKind.fit_to_live(self, replace(entry, adoption=taking), live, "", Findings())
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")
         return annotated(inputs, _MARKS | ({"pulumi.com/skipAwait": "true"} if is_skipped else {}))
 
-    def foreseen(self, change: Change) -> Change:
+    def predict_replacement(self, change: Change) -> Change:
         return replace(change, forced_by=changed_replacing_paths(change.live or {}, change.wanted or {}))
 
     def name_of(self, inputs: Inputs) -> Any:

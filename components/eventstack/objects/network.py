@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, FieldPath, Hidden, dig, inline, mappings_at
+from eventstack.model.kind import Change, Effect, Preview
 from eventstack.objects.kind import ObjectKind
 
 Port = tuple[str, str]
@@ -14,7 +14,7 @@ _EXPOSED = ("NodePort", "LoadBalancer")
 
 class ServiceKind(ObjectKind):
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
-        if change.action in ("update", "replace") and not change.is_worded:
+        if change.action in ("update", "replace") and not change.is_described_elsewhere:
             yield from (effect for _, effect in port_effects(change))
         before, after = (dig(inputs, "spec", "type") or "ClusterIP" for inputs in (change.live, change.wanted))
         if change.action != "delete" and before != after and not change.is_drift:

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import inline, mappings_at
+from eventstack.model.kind import Change, Effect, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest
-from eventstack.model.plan import Planned
 from eventstack.objects.claim import ClaimKind
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.network import RouteKind, ServiceKind

@@ -5,15 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline, key_part, mappings_at
+from eventstack.model.kind import Change, Effect, Inputs, Planned, Preview
 from eventstack.model.kubernetes.manifests import annotated, annotation
 from eventstack.model.kubernetes.names import APPLIED, STATEFUL
 from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
 from eventstack.model.kubernetes.workloads import generation_of, has_finished_rollout
-from eventstack.model.plan import Inputs, Planned
-from eventstack.model.problems import Findings
-from eventstack.model.wording import listed
+from eventstack.model.problems import Findings, listed
 from eventstack.objects.admission import as_admitted, is_as_wanted, spec_digests
 from eventstack.objects.kind import ObjectKind
 
@@ -29,9 +27,9 @@ class WorkloadKind(ObjectKind):
     has_digests: bool = True
     """An object that an earlier release made gets its digests only when it has to be applied anyway."""
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        entry = super().vet(entry, live, owner, findings)
-        if not self.vets_spec:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        entry = super().fit_to_live(entry, live, owner, findings)
+        if not self.needs_live_spec:
             return entry
         if entry.adoption and not entry.adoption.is_applied:
             # As in later runs, the digests are taken before a StatefulSet's live claim templates go into the spec.
@@ -47,7 +45,7 @@ class WorkloadKind(ObjectKind):
 
     def stored(self, inputs: Inputs) -> Inputs:
         marks = {_WAIT_FOR: _AT_ONCE} if self._is_awaited(inputs) else {}
-        if self.has_digests and self.vets_spec and not annotation(inputs, APPLIED):
+        if self.has_digests and self.needs_live_spec and not annotation(inputs, APPLIED):
             marks[APPLIED] = spec_digests(inputs)
         return annotated(super().stored(inputs), marks)
 
@@ -65,7 +63,7 @@ class WorkloadKind(ObjectKind):
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (5, self.name, change.full_name)
 
-    def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:
+    def separate_drift(self, change: Change, preview: Preview) -> Iterator[Change]:
         """If the values' hash changes and no Secret or ConfigMap of ours does, someone else's has: that is drift."""
         is_hash_alone = len(change.changed) == 1 and _is_hash(change.changed[0])
         if preview.base is None and is_hash_alone and not _changed_source_kinds(change, preview):
@@ -88,8 +86,8 @@ class WorkloadKind(ObjectKind):
 class StatefulSetKind(WorkloadKind):
     """Claim templates cannot change. So for `storage`, whose claims grow by themselves, the live templates are kept."""
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        entry = super().vet(entry, live, owner, findings)
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+        entry = super().fit_to_live(entry, live, owner, findings)
         if not _keeps_templates(entry.inputs, live):
             return entry
         kept = [
@@ -103,8 +101,8 @@ class StatefulSetKind(WorkloadKind):
         ]
         return replace(entry, inputs=entry.inputs | {"spec": entry.inputs["spec"] | {_CLAIM_TEMPLATES: kept}})
 
-    def foreseen(self, change: Change) -> Change:
-        change = super().foreseen(change)
+    def predict_replacement(self, change: Change) -> Change:
+        change = super().predict_replacement(change)
         if not _keeps_templates(change.wanted, change.live):
             return change
         return replace(change, forced_by=[path for path in change.forced_by if path != f"spec.{_CLAIM_TEMPLATES}"])
@@ -143,7 +141,7 @@ def _is_hash(field: FieldChange) -> bool:
 
 def _changed_source_kinds(workload: Change, preview: Preview) -> list[str]:
     """Tells which of Secret and ConfigMap has a change that the workload's pods read."""
-    sources = [each for each in preview.beside(workload, *_RESTART_REASONS) if each.action != "same"]
+    sources = [each for each in preview.siblings(workload, *_RESTART_REASONS) if each.action != "same"]
     with suppress(AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
         used = {(use.kind, use.name) for use in keys_used_by(workload.inputs)}
         sources = [each for each in sources if (each.kind.name, each.name) in used]

@@ -14,12 +14,10 @@ from typing import NamedTuple
 
 from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.state import REPAIR_MESSAGE, Deploy, last_deploy, repair_variables
-from eventstack.model.changes import Change
 from eventstack.model.differences import SECRET
-from eventstack.model.kind import ForeignKind
-from eventstack.model.problems import EventstackError
+from eventstack.model.kind import Change, ForeignKind
+from eventstack.model.problems import EventstackError, listed
 from eventstack.model.sensitive import places_in
-from eventstack.model.wording import listed
 from eventstack.program.project import Project
 from eventstack.review.explain import EXIT_CODES, Outcome, Review, review_of
 from eventstack.review.git import REQUIREMENTS, check_out, git

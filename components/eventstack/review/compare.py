@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.model.adoption import TakeoverReport
-from eventstack.model.changes import Change, Preview
 from eventstack.model.differences import UNKNOWN, Hidden, differences, dig
+from eventstack.model.kind import Change, Preview
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import Derived, Opaque, substitute
 from eventstack.model.plan import OutputOf, Plan
@@ -54,7 +54,9 @@ def _step(old: Change | None, new: Change) -> Change:
     if old is None:
         return new
     changed = list(differences(old.inputs, new.inputs))
-    step = new.kind.foreseen(replace(new, recorded=old.inputs, live=old.inputs, changed=changed, takeover=None))
+    step = new.kind.predict_replacement(
+        replace(new, recorded=old.inputs, live=old.inputs, changed=changed, takeover=None)
+    )
     is_update = new.kind.differs(old.inputs, new.inputs)
     return replace(step, action="replace" if step.forced_by else "update" if is_update else "same")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from eventstack.model.changes import Change
 from eventstack.model.differences import FieldChange, Hidden, inline, shown
+from eventstack.model.kind import Change
 from eventstack.model.printing import to_yaml
 
 _SET_BY_HAND = Hidden("[set by hand]")

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from eventstack.model.changes import Change, Effect, Job, Preview
+from eventstack.model.kind import Change, Effect, Job, Preview
 from eventstack.model.loss import Asset, Loss
-from eventstack.model.wording import listed
+from eventstack.model.problems import listed
 
 Outcome = Literal["unchanged", "changed", "destructive", "failed"]
 EXIT_CODES: dict[Outcome, int] = {"unchanged": 0, "failed": 1, "changed": 2, "destructive": 3}
@@ -55,7 +55,7 @@ class Review:
 
 
 def review_of(preview: Preview, project: str, stack: str) -> Review:
-    corrected = {each.key: each for change in preview.resources for each in change.kind.reinterpret(change, preview)}
+    corrected = {each.key: each for change in preview.resources for each in change.kind.separate_drift(change, preview)}
     preview = replace(preview, resources=[corrected.get(change.key, change) for change in preview.resources])
     losses: dict[str, list[Loss]] = defaultdict(list)
     for loss in preview.losses:

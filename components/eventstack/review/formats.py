@@ -7,9 +7,9 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from eventstack.model.changes import Change, Effect
 from eventstack.model.differences import shown
-from eventstack.model.wording import counted
+from eventstack.model.kind import Change, Effect
+from eventstack.model.problems import counted
 from eventstack.review.diffs import diff_lines, visible_fields
 from eventstack.review.explain import Review
 

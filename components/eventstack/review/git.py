@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from eventstack.model.changes import Preview
+from eventstack.model.kind import Preview
 from eventstack.model.problems import EventstackError
 from eventstack.program.offline import CheckResult, check_target, check_text
 from eventstack.program.project import Project, Target, find_project

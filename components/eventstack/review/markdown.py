@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from urllib.parse import quote
 
-from eventstack.model.changes import Change, Effect
-from eventstack.model.wording import counted
+from eventstack.model.kind import Change, Effect
+from eventstack.model.problems import counted
 from eventstack.review import formats
 from eventstack.review.diffs import diff_lines
 from eventstack.review.explain import Review

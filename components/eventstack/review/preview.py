@@ -17,11 +17,10 @@ from typing import Any
 
 from eventstack.kinds import kind_of
 from eventstack.model.adoption import TakeoverReport
-from eventstack.model.changes import Action, Change, Preview
 from eventstack.model.diagnostics import STRUCTURED_VARIABLE, read_record
 from eventstack.model.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
+from eventstack.model.kind import Action, Change, Inputs, Preview
 from eventstack.model.loss import Loss
-from eventstack.model.plan import Inputs
 from eventstack.model.printing import hide_secrets
 from eventstack.model.problems import EventstackError
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from eventstack.broker.nats.buckets import BUCKET_KIND
 from eventstack.broker.nats.subjects import overlap
 from eventstack.model.differences import dig
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.names import MODULE_LABEL
-from eventstack.model.plan import Planned
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Stack
 
@@ -33,7 +33,7 @@ def with_adopt(
         names = [by_label[label]] if label in by_label else users.get(entry.key)
         return any(is_on[name] for name in names) if names else stack.spec.adopt
 
-    return [entry.kind.adopting(entry) if adopts(entry) else entry for entry in entries]
+    return [entry.kind.with_adopt(entry) if adopts(entry) else entry for entry in entries]
 
 
 def _unlabelled_keys(stack: Stack, module: Module, entries: Iterable[Planned]) -> Iterator[str]:

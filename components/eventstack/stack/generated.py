@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
-from eventstack.model.changes import Change
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Inputs, Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import Given
 from eventstack.model.owner import Owner
-from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, Inputs, OutputOf, Plan, Planned
+from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, OutputOf, Plan
 from eventstack.model.properties import Properties, stored_as
 
 _ENCRYPTS = "eventstack.dev/encrypts"

@@ -10,7 +10,8 @@ from eventstack.broker.nats.conflicts import check_sharing
 from eventstack.broker.plan import ObservedBroker, destination_of
 from eventstack.broker.spec import ConsumerSettings
 from eventstack.broker.wiring import BrokerClient, MessagingConfig, ModuleWiring, Subscription, UsedNames
-from eventstack.model.plan import Box, Plan
+from eventstack.model.kind import Box
+from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from
 from eventstack.stack.definition import Module, Stack
 

@@ -8,15 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from eventstack.adoption.former import former_of
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Arrow, Box, Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_partly_adopted, taking_of, warn_of_owners
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
-from eventstack.model.plan import CLUSTER, OWNER, Arrow, Box, Inputs, Planned
+from eventstack.model.plan import CLUSTER, OWNER
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.objects.claim import CLAIM
@@ -58,7 +57,7 @@ class NamespaceKind(Kind):
         namespace = NamespaceProperties(entry.inputs)
         return new_object(namespace.identity, labels=namespace.labels, annotations=namespace.annotations)
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         """A namespace that nothing would delete or prune is used as it is, and stays when the stack goes."""
         is_kept_by_another = former_of(live).sort not in ("kubectl", "other")
         taking = None
@@ -75,7 +74,7 @@ class NamespaceKind(Kind):
             "labels": {key: value for key, value in labels.items() if key not in (STACK_LABEL, *MANAGED_BY)}
         }
 
-    def foreseen(self, change: Change) -> Change:
+    def predict_replacement(self, change: Change) -> Change:
         is_renamed = any(field.is_under("name") for field in change.changed)
         return replace(change, forced_by=["name"] if is_renamed else [])
 
@@ -181,7 +180,7 @@ def _module_rename_effects(namespace: Change, preview: Preview, first_stack_name
             yield namespace.effect(f"{module} carries on from {source}", "its data keeps the names that it has")
             if has_moved:
                 yield from _empty_claim_effects(namespace, preview, module, first_name)
-    running = {each.name for each in preview.beside(namespace, "Deployment", "StatefulSet", "Service") if each.wanted}
+    running = {each.name for each in preview.siblings(namespace, "Deployment", "StatefulSet", "Service") if each.wanted}
     for module in sorted(running & before.keys()):
         if after.get(module) != before[module]:
             text = f"{module} would leave the data of {before[module]} behind"
@@ -189,6 +188,6 @@ def _module_rename_effects(namespace: Change, preview: Preview, first_stack_name
 
 
 def _empty_claim_effects(namespace: Change, preview: Preview, module: str, label: str) -> Iterator[Effect]:
-    for claim in preview.beside(namespace, CLAIM):
+    for claim in preview.siblings(namespace, CLAIM):
         if claim.action == "create" and inline(dig(claim.inputs, "metadata", "labels", MODULE_LABEL)) == label:
             yield namespace.effect(f"{module} starts with an empty {claim.title}", "a claim cannot change namespaces")

@@ -8,9 +8,10 @@ from typing import Any
 from eventstack.broker.layout import BrokerUsage, Layout
 from eventstack.broker.plan import ObservedBroker
 from eventstack.dapr.service import service_name
+from eventstack.model.kind import Arrow, Box
 from eventstack.model.kubernetes.manifests import Manifest, identify, non_empty
 from eventstack.model.opaque import concat, holds_secret
-from eventstack.model.plan import CLUSTER, WHOSE, Arrow, Box, Plan
+from eventstack.model.plan import CLUSTER, OWNER_INPUTS, Plan
 from eventstack.model.problems import Findings
 from eventstack.stack.adopt import with_adopt
 from eventstack.stack.dapr import plan_dapr_resources, plan_dapr_services, with_dapr_hash
@@ -100,7 +101,7 @@ def plan_stack(
         name,
         with_adopt(stack, all_modules, resources, findings),
         _outputs(stack, modules, broker),
-        {**WHOSE, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})},
+        {**OWNER_INPUTS, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})},
         parts.producers,
         former_names=names.former_names,
         stack=stack,

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eventstack.model.differences import dig
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, annotated
 from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL, STACK_LABEL, fit_name
 from eventstack.model.opaque import concat, derive
 from eventstack.model.owner import former_environment, split_mark, with_title, without_organization
-from eventstack.model.plan import OWNER, Planned
+from eventstack.model.plan import OWNER
 from eventstack.stack.database import postgres
 from eventstack.stack.database.roles import own_role
 from eventstack.stack.definition import Module, Service, Stack

@@ -10,8 +10,7 @@ from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.owner import Owner
-from eventstack.model.problems import Findings, did_you_mean
-from eventstack.model.wording import listed
+from eventstack.model.problems import Findings, did_you_mean, listed
 from eventstack.stack.names import StackNames
 from eventstack.stack.namespace import module_origins, renamed_from_advice, stack_names
 from eventstack.stack.plan import StackPlan

@@ -9,7 +9,7 @@ from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream, Message
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext
-from eventstack.model.plan import Planned
+from eventstack.model.kind import Planned
 from eventstack.model.problems import EventstackError, choose_from
 from eventstack.program.live import LiveEnvironment
 

@@ -9,10 +9,10 @@ from eventstack.adoption.originals import Original
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.engine.observer import LiveComponent
 from eventstack.model.handler import Handler, Props
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.fields import managed_fields_of
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.owner import Owner
-from eventstack.model.plan import Planned
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,11 @@ from eventstack.broker.wiring import (
     Wiring,
 )
 from eventstack.model.broker_url import parse_url
+from eventstack.model.kind import Arrow, Box
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.opaque import Value, derive
-from eventstack.model.plan import Arrow, Box, Plan
+from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings
 
 _CREDENTIALS_FOLDER = "/var/run/secrets/eventstack/broker"

@@ -22,10 +22,9 @@ from eventstack.broker.nats.settings import (
 from eventstack.broker.nats.streams import StreamKind
 from eventstack.broker.nats.subjects import NoPlaceholders
 from eventstack.broker.nats.validation import stream_mistakes
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import inline
+from eventstack.model.kind import Box, Change, Effect, Inputs, Planned, Preview
 from eventstack.model.loss import Loss
-from eventstack.model.plan import Box, Inputs, Planned
 from eventstack.model.problems import Findings, InvalidError
 from eventstack.model.spec import Spec, satisfying
 from eventstack.model.units import Duration, Size

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from eventstack.broker.connection import Account, account_of
 from eventstack.broker.layout import BrokerUsage, KnownConsumer, KnownStream
 from eventstack.broker.nats.subjects import SubjectIndex, filters_overlap
-from eventstack.model.plan import Plan, Planned
+from eventstack.model.kind import Planned
+from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings, format_path
 
 OWN_SUBJECT_FIX = "Give one of them a `deliverSubject` of its own."

@@ -18,8 +18,8 @@ from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Props
 from eventstack.model.loss import Container, Loss
+from eventstack.model.problems import counted
 from eventstack.model.units import format_duration
-from eventstack.model.wording import counted
 
 
 class ConsumerHandler(AssetHandler):

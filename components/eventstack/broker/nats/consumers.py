@@ -11,10 +11,9 @@ from eventstack.broker.nats.settings import DeliverySettings, declared_config
 from eventstack.broker.nats.streams import link_to
 from eventstack.broker.nats.subjects import matches_filters
 from eventstack.broker.nats.validation import consumer_mistakes, pairing_mistakes, report_mistakes
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import UNKNOWN, FieldChange, dig, inline
+from eventstack.model.kind import Arrow, Box, Change, Effect, Inputs, Planned, Preview
 from eventstack.model.kubernetes.manifests import non_empty
-from eventstack.model.plan import Arrow, Box, Inputs, Planned
 from eventstack.model.problems import Findings
 
 # NATS pauses only until a time, which has to be within 292 years.

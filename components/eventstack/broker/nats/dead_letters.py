@@ -23,8 +23,8 @@ from eventstack.broker.nats.streams import (
 )
 from eventstack.broker.nats.subjects import check_name
 from eventstack.broker.wiring import WiredConsumer
+from eventstack.model.kind import Arrow, Box, Planned
 from eventstack.model.kubernetes.names import fit_name
-from eventstack.model.plan import Arrow, Box, Planned
 from eventstack.model.problems import Findings, InvalidError
 
 _ADVISORIES = ("MAX_DELIVERIES", "MSG_TERMINATED")

@@ -7,12 +7,10 @@ from typing import Any, ClassVar
 
 from eventstack.broker.connection import Destination
 from eventstack.broker.nats.fields import Config, config_key, to_wire
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import FieldChange, dig, inline
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
-from eventstack.model.plan import Inputs, Planned
 from eventstack.model.properties import Properties, stored_as
 
 
@@ -91,7 +89,7 @@ class JetStreamKind(Kind):
         inputs = {key: value for key, value in settings.items() if value and key != "isExternal"}
         return Planned(self, asset_key(holds), inputs | {"config": config}, holds=holds, adopts=bool(adopt), **options)
 
-    def adopting(self, entry: Planned) -> Planned:
+    def with_adopt(self, entry: Planned) -> Planned:
         return replace(entry, inputs={"adopt": True} | entry.inputs, adopts=True)
 
     def output(self, entry: Planned) -> tuple[str, Inputs]:
@@ -114,7 +112,7 @@ class JetStreamKind(Kind):
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (0, change.name)
 
-    def foreseen(self, change: Change) -> Change:
+    def predict_replacement(self, change: Change) -> Change:
         return replace(change, forced_by=self._replacing_keys(change))
 
     def _replacing_keys(self, change: Change) -> list[str]:

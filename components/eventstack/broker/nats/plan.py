@@ -15,9 +15,9 @@ from eventstack.broker.nats.subjects import SubjectIndex, filters_overlap
 from eventstack.broker.nats.validation import report_mistakes, subject_list_mistakes
 from eventstack.broker.spec import ModuleConsumerSpec
 from eventstack.broker.wiring import BrokerClient, UsedNames, WiredBucket, WiredConsumer, WiredStream, Wiring
-from eventstack.model.plan import Arrow, Inputs, Plan, Planned
-from eventstack.model.problems import Findings, did_you_mean
-from eventstack.model.wording import listed
+from eventstack.model.kind import Arrow, Inputs, Planned
+from eventstack.model.plan import Plan
+from eventstack.model.problems import Findings, did_you_mean, listed
 
 _LOGIN_FIX = "Give this stack the login of one of them."
 

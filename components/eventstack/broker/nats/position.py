@@ -14,9 +14,8 @@ from eventstack.broker.nats.fields import CONSUMER, Config
 from eventstack.clients.nats.jetstream import TOO_MANY_CONSUMERS, JetStream, Message, RefusedError
 from eventstack.clients.nats.live import RESUMED_AT, LiveAsset
 from eventstack.model.loss import Container, Loss
-from eventstack.model.problems import EventstackError
+from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import SECOND
-from eventstack.model.wording import counted
 
 _PLACEHOLDER_LIFETIME = 7 * 86400 * SECOND
 

@@ -6,13 +6,11 @@ from typing import Any, TypedDict
 
 from eventstack.broker.connection import Destination
 from eventstack.broker.nats.subjects import covers, filters_overlap
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline, mappings_at
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Arrow, Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.owner import Owner
-from eventstack.model.plan import Arrow, Inputs, Planned
+from eventstack.model.problems import listed
 from eventstack.model.properties import Properties
-from eventstack.model.wording import listed
 
 ELSEWHERE = "programs elsewhere"
 

@@ -14,8 +14,7 @@ from eventstack.clients.nats.live import LiveAsset
 from eventstack.guard.checks import require_consent
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Assessment, GuardedChange, Handler, Props, has_unknowns
-from eventstack.model.problems import EventstackError
-from eventstack.model.wording import listed
+from eventstack.model.problems import EventstackError, listed
 
 
 class PublishersHandler(Handler[PublishersProperties]):

@@ -20,8 +20,7 @@ from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Assessment, Deletion, GuardedChange, Handler, Props
 from eventstack.model.loss import Container, Loss
 from eventstack.model.owner import Owner
-from eventstack.model.problems import EventstackError
-from eventstack.model.wording import counted, listed
+from eventstack.model.problems import EventstackError, counted, listed
 
 
 @dataclass

@@ -17,9 +17,8 @@ from eventstack.clients.nats.jetstream import JetStream, Message, RefusedError
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.guard.checks import names_from_environment
 from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
-from eventstack.model.problems import EventstackError
+from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import SECOND
-from eventstack.model.wording import counted
 
 _RESET_SINCE = (2, 14)
 

@@ -16,9 +16,10 @@ from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext, seconds_since
 from eventstack.model.differences import dig
 from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age, rounded_size
-from eventstack.model.plan import Arrow, Plan, Planned
+from eventstack.model.kind import Arrow, Planned
+from eventstack.model.plan import Plan
+from eventstack.model.problems import counted, listed
 from eventstack.model.units import SECOND
-from eventstack.model.wording import counted, listed
 
 _NEARLY_FULL = 0.9
 _LIMIT_OF_AMOUNT = {"messages": "max_msgs", "bytes": "max_bytes"}

@@ -17,9 +17,9 @@ from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, has_unknowns
 from eventstack.model.loss import Container, Loss
+from eventstack.model.problems import counted
 from eventstack.model.units import SECOND, format_duration, format_size
 from eventstack.model.waiting import attempts
-from eventstack.model.wording import counted
 
 _MOST_OVERLAPS_NAMED = 5
 # A deleted key or object leaves a marker, and only reading it tells it from a value. Beyond this many, we estimate.

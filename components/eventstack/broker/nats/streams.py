@@ -10,10 +10,10 @@ from eventstack.broker.nats.fields import NEWEST_KNOWN, STREAM, Config, fixed_in
 from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.settings import StreamSettings, declared_config
 from eventstack.broker.nats.validation import report_mistakes, stream_mistakes
-from eventstack.model.changes import Change
 from eventstack.model.differences import dig
+from eventstack.model.kind import Arrow, Box, Change, Inputs, Planned
 from eventstack.model.loss import Loss
-from eventstack.model.plan import Arrow, Box, Inputs, OutputOf, Planned
+from eventstack.model.plan import OutputOf
 from eventstack.model.problems import Findings
 
 NO_DEAD_LETTERS_ON_WORK_QUEUE = (

@@ -6,14 +6,13 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-from eventstack.model.changes import Change, Effect, Preview
 from eventstack.model.differences import dig, inline
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL
-from eventstack.model.plan import CLUSTER, Inputs, Planned
+from eventstack.model.plan import CLUSTER
+from eventstack.model.problems import listed
 from eventstack.model.properties import Properties
-from eventstack.model.wording import listed
 from eventstack.stack.namespace import present_module_names
 from eventstack.stack.rollout.run import WORKLOAD_KINDS, Run
 
@@ -44,17 +43,17 @@ class ResumeProperties(Properties):
 
 
 class ResumeKind(Kind):
-    deciding = ("stops",)
-    restores_service = True
+    diff_keys = ("stops",)
+    restarts_stopped_pods = True
 
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (2, change.logical_name)
 
-    def reinterpret(self, change: Change, preview: Preview) -> Iterator[Change]:
+    def separate_drift(self, change: Change, preview: Preview) -> Iterator[Change]:
         """What a Run has stopped is no drift, because Pulumi itself stopped it."""
         if not _covers_whole_stack(change):
             return
-        for each in preview.beside(change, *WORKLOAD_KINDS, "CronJob"):
+        for each in preview.siblings(change, *WORKLOAD_KINDS, "CronJob"):
             key = _stopped_field(each.outputs)
             if ours := [field for field in each.drifted if key and field.is_under("spec", key)]:
                 changed = [*each.changed, *(field for field in ours if not field.overlaps(each.changed))]
@@ -62,8 +61,8 @@ class ResumeKind(Kind):
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if _covers_whole_stack(change):
-            workloads = preview.beside(change, *WORKLOAD_KINDS)
-            namespace = next((each.inputs for each in preview.beside(change, "Namespace")), None)
+            workloads = preview.siblings(change, *WORKLOAD_KINDS)
+            namespace = next((each.inputs for each in preview.siblings(change, "Namespace")), None)
             for text in describe_downtime((each.outputs for each in workloads), namespace):
                 yield change.effect(text, drift=True)
             yield from _scale_effects(change, workloads)

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from eventstack.model.changes import Change, Effect, Job, Preview
 from eventstack.model.differences import dig, inline, mappings_at
-from eventstack.model.kind import Kind
+from eventstack.model.kind import Change, Effect, Inputs, Job, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import taking_of
 from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.opaque import Value, derive, leaves
 from eventstack.model.owner import Owner, with_title, without_organization
-from eventstack.model.plan import CLUSTER, OWNER, Inputs, Planned
+from eventstack.model.plan import CLUSTER, OWNER
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.model.versions import parse_version
@@ -130,12 +129,12 @@ class Run:
 
 class RunKind(Kind):
     # The Job's manifest is left out, so a change to it alone waits for the next version.
-    deciding = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
+    diff_keys = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
 
     def manifest(self, entry: Planned) -> Manifest | None:
         return RunProperties(entry.inputs).job
 
-    def vet(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         return replace(entry, adoption=taking_of(live, None, owner, findings, adopts=entry.adopts))
 
     def why_not_hand_back(self, inputs: Inputs, original: Inputs, live: Inputs) -> str | None:
@@ -159,7 +158,7 @@ class RunKind(Kind):
             return inputs
         return inputs | {"job": job | {"spec": derive(partial(json.dumps, separators=(",", ":")), job["spec"])}}
 
-    def foreseen(self, change: Change) -> Change:
+    def predict_replacement(self, change: Change) -> Change:
         return replace(change, outputs={"done": [RunProperties.load(change.live).once_for]})
 
     def sort_key(self, change: Change) -> tuple[Any, ...]:
@@ -308,7 +307,7 @@ def _stopped_workloads(change: Change, run: RunProperties, preview: Preview) -> 
             if is_there and _selects_running(run.stop, each):
                 yield each.full_name
     else:
-        yield from (each.name for each in preview.beside(change, *WORKLOAD_KINDS) if _selects_running(run.stop, each))
+        yield from (each.name for each in preview.siblings(change, *WORKLOAD_KINDS) if _selects_running(run.stop, each))
 
 
 def _selects_running(selector: object, workload: Change) -> bool:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from eventstack.dapr.operator import plan_dapr_service
 from eventstack.model.differences import dig
+from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import LAYOUT_LABEL, MODULE_LABEL, NAME_LABEL, STACK_LABEL, STATEFUL, fit_name
 from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
 from eventstack.model.order import depth_first
-from eventstack.model.plan import Planned
 from eventstack.objects.plan import planned_object
 from eventstack.stack.dapr import resources_read_by, secrets_of
 from eventstack.stack.definition import Module, Stack

@@ -13,6 +13,7 @@ from eventstack.clients.kubernetes.rollout import (
 from eventstack.engine.status import StatusContext, seconds_since
 from eventstack.model.differences import dig
 from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age
+from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.manifests import Manifest, annotation, controlled_by, has_labels, identify
 from eventstack.model.kubernetes.names import LAYOUT_LABEL, MODULE_LABEL, STEP_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
@@ -24,8 +25,7 @@ from eventstack.model.kubernetes.workloads import (
     is_rolled_out,
 )
 from eventstack.model.opaque import with_labels
-from eventstack.model.plan import Inputs, Planned
-from eventstack.model.wording import counted
+from eventstack.model.problems import counted
 from eventstack.objects.handler import presence_issues
 from eventstack.stack.modules.images import split_image
 from eventstack.stack.namespace import present_module_names
