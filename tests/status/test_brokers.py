@@ -91,7 +91,7 @@ def test_a_source_that_is_down_or_silent_is_unknown_and_hides_no_other(configure
 
 
 def test_a_stack_whose_streams_are_in_the_older_mode_is_read_in_that_mode(configured, driver, url, name):
-    stack = {"name": name, "publishers": ["ledger"], "consumers": {"search": {"sources": ["ledger"]}}}
+    stack = {"name": name, "publishers": ["ledger"], "consumers": {"search": {"from": ["ledger"]}}}
     driver.up({}, stack=stack | {"mode": "OneStreamByService"})
     configured.write(brokers={"b": {"url": url, "stack": stack}})
     report = configured.status()

@@ -17,6 +17,7 @@ from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import RunMemory
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 
 _REQUESTS_IN_FLIGHT = 16
@@ -75,7 +76,7 @@ def conflicts_of_push_consumer(
     yield from conflicts
 
 
-def conflicts_of_stream_subject(run: RunMemory, jetstream: JetStream, owner: str, new_subject: str) -> Iterator[str]:
+def conflicts_of_stream_subject(run: RunMemory, jetstream: JetStream, owner: Owner, new_subject: str) -> Iterator[str]:
     # Other threads add to these while we read, hence the copies.
     for subject, consumers in list(_push_consumers(run, jetstream).by_subject.items()):
         for key, consumer in list(consumers.items()):

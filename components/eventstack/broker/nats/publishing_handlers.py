@@ -14,6 +14,7 @@ from eventstack.clients.nats.live import LiveAsset
 from eventstack.guard.checks import require_consent
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Assessment, GuardedChange, Handler, Props, has_unknowns
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError, listed
 
 
@@ -66,7 +67,7 @@ class BrokerModeHandler(Handler[BrokerModeProperties]):
         return Assessment(mode_change_losses(change.was, change.wanted))
 
 
-def detect_mode(jetstream: JetStream, stack: str, modules: Sequence[str], owner: str) -> Mode | None:
+def detect_mode(jetstream: JetStream, stack: str, modules: Sequence[str], owner: Owner) -> Mode | None:
     """Tells the mode from a stack's streams. Names and subjects must match, since `acme-prod` may be another stack."""
 
     def find(name: str, subject: str) -> LiveAsset | None:

@@ -1,4 +1,7 @@
-"""Connects and logs in to NATS. All threads share one connection for each login, on a background event loop."""
+"""Connects and logs in to NATS. All threads share one connection for each login, on a background event loop.
+
+nats-py is slow to import, so it is loaded when the first connection is made.
+"""
 
 import asyncio
 import re
@@ -177,7 +180,7 @@ class Connection:
         _run(self._disconnect())
 
     async def _request(self, subject: str, payload: bytes, timeout: float) -> bytes:
-        from eventstack.clients.nats.library import errors
+        from nats import errors
 
         client = await self._connected()
         if self._inbox_denial:
@@ -225,7 +228,8 @@ class Connection:
         return [parse_url(f"nats://{url}").addresses[0] for url in urls]
 
     async def _dial(self, address: Address) -> "Client":
-        from eventstack.clients.nats.library import Client, errors
+        from nats import errors
+        from nats.aio.client import Client
 
         await self._disconnect()
         is_given = address in self._login.addresses
@@ -253,7 +257,7 @@ class Connection:
         return client
 
     async def _disconnect(self) -> None:
-        from eventstack.clients.nats.library import errors
+        from nats import errors
 
         if self._client is not None:
             # A client that never got through fails on closing what it had not set up.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from eventstack.model.adoption import ADOPTED_FROM
-from eventstack.model.owner import is_same_owner
+from eventstack.model.owner import Owner, is_same_owner
 
 Json = dict[str, Any]
 
@@ -93,10 +93,10 @@ class LiveAsset:
         """Returns the mark without its record of a former owner."""
         return AssetMark(self.owner, self.instance_id) if self.owner and self.instance_id else None
 
-    def is_ours(self, owner: str) -> bool:
+    def is_ours(self, owner: Owner) -> bool:
         return is_same_owner(self.owner, owner)
 
-    def other_owner(self, owner: str) -> str | None:
+    def other_owner(self, owner: Owner) -> str | None:
         """Returns the owner that the mark names, unless that is `owner`. An asset without a mark has none."""
         return None if self.is_ours(owner) else self.owner
 
