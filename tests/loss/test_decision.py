@@ -1,0 +1,79 @@
+"""The guard's rule, as a pure function."""
+
+import pytest
+
+from eventstack.guard.decision import Consent, decide, explain_refusal
+from eventstack.guard.inventory import ComponentInventory, changes_between, merged
+from eventstack.model.handler import Assessment, Deletion
+from eventstack.model.loss import Asset, Container, Loss
+
+SHOP, TWIN = "StackComponent/shop", "StackComponent/twin"
+STREAM = Loss("orders", "deletes stream orders, 3 messages", "stream")
+CONSUMER = Loss("orders/mail", "deletes consumer orders/mail, 1 message", "consumer", Container("stream", "orders"))
+
+
+def component(items=(), addresses=None, **context):
+    return ComponentInventory(context=context, items={key: {} for key in items}, addresses=addresses or {})
+
+
+def verdicts(losses, consent, **context):
+    decision = decide({SHOP: component(**context)}, {}, {SHOP: [Assessment(losses)]}, consent)
+    return {verdict.loss.name: verdict.is_allowed for verdict in decision.verdicts}
+
+
+@pytest.mark.parametrize(
+    ("names", "is_allowed"),
+    [
+        ([], False),
+        (["orders/mail"], True),
+        (["shop:orders/mail"], True),
+        (["shop:consumer:orders/mail"], True),
+        (["orders"], True),
+        (["shop:bucket:orders"], False),
+        (["twin:orders/mail"], False),
+    ],
+)
+def test_a_loss_is_allowed_by_its_own_name_or_its_containers(names, is_allowed):
+    assert verdicts([CONSUMER], Consent(set(names))) == {"orders/mail": is_allowed}
+
+
+def test_a_containers_loss_includes_what_is_in_it():
+    assert verdicts([CONSUMER, STREAM], Consent({"orders/mail"})) == {"orders": False}
+
+
+def test_a_name_with_two_meanings_allows_nothing():
+    consent = Consent({"orders"}, {"orders": {Asset(each, "stream", "orders") for each in (SHOP, TWIN)}})
+    [verdict] = decide({SHOP: component()}, {}, {SHOP: [Assessment([STREAM])]}, consent).verdicts
+    assert not verdict.is_allowed
+    assert "could mean shop:orders or twin:orders" in explain_refusal([verdict], consent)
+
+
+def test_ephemeral_allows_every_loss_and_a_repair_none():
+    assert verdicts([STREAM], Consent(), expendable=True) == {"orders": True}
+    assert verdicts([STREAM], Consent({"orders"}, is_repair=True), expendable=True) == {"orders": False}
+
+
+@pytest.mark.parametrize("is_protected", [False, True])
+def test_deciding_deletes_nothing_and_plans_nothing_for_a_protected_component(is_protected):
+    deletion = Deletion("Stream orders", lambda: pytest.fail("deciding must not delete"))
+    was = {SHOP: component(isProtected=is_protected)}
+    decision = decide(was, {}, {SHOP: [Assessment(deletions=[deletion])]}, Consent())
+    assert decision.deletions == {SHOP: [] if is_protected else [deletion]}
+
+
+def test_an_item_is_asked_about_at_its_old_address_with_the_settings_it_had_there():
+    old, new = component(["Stream a", "Stream b"], server="old"), component(["Stream b", "Stream c"], server="new")
+    changes = changes_between(old, new, lambda _kind, context: context["server"])
+    assert [(each.name, each.was["server"], each.has_moved, each.wanted is None) for each in changes] == [
+        ("a", "old", True, True),
+        ("b", "old", True, False),
+        ("c", "new", False, False),
+    ]
+
+
+@pytest.mark.parametrize(("address", "together", "apart"), [("one", "ab", ""), ("two", "b", "a")])
+def test_what_a_failed_run_listed_joins_what_was_deployed_unless_it_moved(address, together, apart):
+    deployed = {SHOP: component(["Stream a"], {"Stream": "one"})}
+    inventories = merged(deployed, {SHOP: component(["Stream b"], {"Stream": address})})
+    names = ["".join(key[-1] for each in listed.values() for key in each.contents) for listed in inventories]
+    assert names == [together, apart]
