@@ -37,8 +37,8 @@ DYNAMIC_KINDS = {
     "Keeper": _Parts("objects.keeper:KIND", "objects.keeper:KeeperHandler"),
     "Listeners": _Parts(
         "emqx.kind:LISTENERS",
-        "emqx.kinds.listeners.handler:ListenersHandler",
-        "emqx.status:read",
+        "emqx.handler:ListenersHandler",
+        "emqx.handler:read_status",
     ),
     "Namespace": _Parts(
         "stack.namespace:KIND",
@@ -46,7 +46,7 @@ DYNAMIC_KINDS = {
         "stack.namespace_handler:namespace_status",
     ),
     "OperatorPause": _Parts("formance.pause:KIND", "formance.pause:OperatorPauseHandler"),
-    "Pin": _Parts("emqx.kind:PIN", "emqx.kinds.pin.handler:PinHandler"),
+    "Pin": _Parts("emqx.kind:PIN", "emqx.handler:PinHandler"),
     "Publishers": _Parts("broker.nats.publishing:PUBLISHERS_KIND", "broker.nats.publishing_handlers:PublishersHandler"),
     "Resume": _Parts("stack.rollout.resume:KIND", "stack.rollout.handlers:ResumeHandler"),
     "Run": _Parts("stack.rollout.run:KIND", "stack.rollout.handlers:RunHandler", "stack.rollout.status:run_status"),
@@ -64,7 +64,7 @@ _OBJECT_STATUS_BY_TYPE = {
     "kubernetes:apps/v1:StatefulSet": "stack.rollout.status:workload_status",
     "kubernetes:batch/v1:CronJob": "stack.rollout.status:cron_job_status",
     "kubernetes:batch/v1:Job": None,  # A finished Job may have been cleaned up.
-    "kubernetes:core/v1:Service": "dapr.status:read",
+    "kubernetes:core/v1:Service": "dapr.status:read_status",
 }
 
 

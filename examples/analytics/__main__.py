@@ -2,34 +2,36 @@
 
 import pulumi
 
-from eventstack import BrokerComponent, EnvironmentReference, StackComponent
+from eventstack import (
+    BrokerComponent,
+    BrokerSpec,
+    ConsumerSpec,
+    EnvironmentReference,
+    FromEnv,
+    ModuleSpec,
+    StackComponent,
+    StackSpec,
+    StreamSpec,
+)
 
 config = pulumi.Config()
 environment = EnvironmentReference(config.get("environment") or "organization/eventstack/dev")
 shop = environment.stacks[config.get("stack") or "shop"]
 stream, subject = shop.broker.stream_of("orders"), shop.broker.subjects["orders"]
 # The dev environment takes its address from the environment, and an address from there is not exported.
-nats_url = shop.broker.url or {"env": "NATS_URL"}
+nats_url = shop.broker.url or FromEnv(env="NATS_URL")
 
-consumer = BrokerComponent(
-    "orders",
-    {
-        "url": nats_url,
-        "streams": {stream: {"external": True, "consumers": {"analytics": {"filterSubjects": [subject]}}}},
-    },
+orders = StreamSpec(external=True, consumers={"analytics": ConsumerSpec(filter_subjects=[subject])})
+consumer = BrokerComponent("orders", BrokerSpec(url=nats_url, streams={stream: orders}))
+
+reports = ModuleSpec(
+    image="registry.example.com/analytics/reports:v1.0.0",
+    env={"NATS_URL": nats_url, "STREAM": stream, "CONSUMER": "analytics", "ORDERS_URL": shop.services["orders"].url},
 )
-
-reports = {
-    "image": "registry.example.com/analytics/reports:v1.0.0",
-    "env": {
-        "NATS_URL": nats_url,
-        "STREAM": stream,
-        "CONSUMER": "analytics",
-        "ORDERS_URL": shop.services["orders"].url,
-    },
-}
 analytics = StackComponent(
-    f"{shop.namespace}-analytics", {"modules": {"reports": reports}}, pulumi.ResourceOptions(depends_on=[consumer])
+    f"{shop.namespace}-analytics",
+    StackSpec(modules={"reports": reports}),
+    pulumi.ResourceOptions(depends_on=[consumer]),
 )
 
-pulumi.export("reports", analytics.outputs["services"]["reports"]["url"])
+pulumi.export("reports", analytics.services["reports"].url)

@@ -73,14 +73,14 @@ def test_services_follow_the_live_workloads(project, cluster, namespace):
         live("agent", "agent", kind="DaemonSet", enabled="false"),
         live("ledger", "books", kind="StatefulSet"),
     )
-    p.up()
+    p.up(preview=True)
     assert cluster.names("services", namespace) == ["books-dapr", "cart-dapr", "search-dapr"]
     wait_for_backends(cluster, namespace, "cart-dapr", {"cart", "cart-canary"})
     assert not p.up().changes
 
     # The canary leaves for an id of its own, and its pods run on.
     cluster.apply(injected(live("cart-canary", "preview", {"app": "cart", "track": "canary"})))
-    p.up()
+    p.up(preview=True)
     assert cluster.get("service", "cart-dapr", namespace)["metadata"]["uid"] == service["metadata"]["uid"]
     wait_for_backends(cluster, namespace, "cart-dapr", {"cart"})
 

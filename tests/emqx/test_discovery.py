@@ -7,14 +7,15 @@ import time
 from contextlib import suppress
 
 import pytest
-from pulumi.output import Unknown
 
 from eventstack.clients import emqx as client
 from eventstack.clients.emqx import Credentials, EmqxClient
-from eventstack.emqx.kinds.listeners.handler import ListenersHandler
+from eventstack.emqx.handler import ListenersHandler
+from eventstack.emqx.kind import ListenersProperties
 from eventstack.emqx.listeners import select
 from eventstack.emqx.spec import ListenerChoice
 from eventstack.model.emqx import DiscoveryError
+from eventstack.model.handler import NOT_YET_KNOWN
 from eventstack.model.problems import EventstackError
 from sandbox.certificate import write_certificate
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn, v4_answers, v5_answers, v5_listener
@@ -37,7 +38,7 @@ def check(url, olds=None, *, choice=None, on_failure="error", wait=0, **api):
         "onFailure": on_failure,
         "run": {"place": "edge", "waitSeconds": wait},
     }
-    return ListenersHandler().check(olds or {}, news)
+    return ListenersHandler().check(ListenersProperties.load(olds), ListenersProperties.load(news))
 
 
 def names(checked):
@@ -53,20 +54,21 @@ def test_every_recorded_answer_gives_its_expected_ports(shared_data, emqx):
         asker = EmqxClient(emqx.url, Credentials("sandbox", "sandbox"), timeout=60)
         if "error" in case:
             with pytest.raises(DiscoveryError, match=case["error"].partition(";")[0]):
-                asker.survey()
+                asker.discover()
             continue
-        survey = asker.survey()
+        discovery = asker.discover()
 
         def ports(listeners):
             return [{"name": each.name, "port": each.port, "protocol": each.protocol} for each in listeners]
 
-        assert ports(select(survey, ListenerChoice()).exposed) == case["ports"], name
+        assert ports(select(discovery, ListenerChoice()).exposed) == case["ports"], name
         if "admin_ports" in case:
-            exposed = select(survey, ListenerChoice(admin=True)).exposed
+            exposed = select(discovery, ListenerChoice(admin=True)).exposed
             assert ports(each for each in exposed if each.admin) == case["admin_ports"], name
 
 
-def test_each_skipped_listener_is_named_with_its_reason(emqx, capsys):
+def test_each_skipped_listener_is_named_with_its_reason(emqx, caplog):
+    caplog.set_level("INFO")
     emqx.answers = v5_answers(
         [
             v5_listener("tcp:default", 1883, BOTH),
@@ -78,7 +80,7 @@ def test_each_skipped_listener_is_named_with_its_reason(emqx, capsys):
         ]
     )
     assert names(check(emqx.url, choice={"exclude": ["coap-*"]})) == ["tcp-default"]
-    said = capsys.readouterr().err
+    said = caplog.text
     assert "tcp:internal (11883/TCP) is bound to ::1" in said
     assert "tcp:off (1885/TCP) is disabled" in said
     assert "tcp:canary (1886/TCP) is not exposed, because it does not run on emqx@b" in said
@@ -140,14 +142,14 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("cause", FAILURES)
-def test_a_failure_is_an_error_or_keeps_the_last_ports(emqx, capsys, cause):
+def test_a_failure_is_an_error_or_keeps_the_last_ports(emqx, caplog, cause):
     emqx.serve_listeners({"tcp:default": 1883, "coap:udp:default": 5683})
     good = check(emqx.url, on_failure="keep")
     emqx.answers = FAILURES[cause]
     with pytest.raises(EventstackError, match=cause):
         check(emqx.url, good)
     assert check(emqx.url, good, on_failure="keep") == good
-    assert "The last known ports stay" in capsys.readouterr().err
+    assert "The last known ports stay" in caplog.text
 
 
 def test_keeping_needs_a_last_result_and_still_obeys_the_choice(emqx):
@@ -157,11 +159,11 @@ def test_keeping_needs_a_last_result_and_still_obeys_the_choice(emqx):
     assert names(check(nowhere, good, on_failure="keep", choice={"exclude": ["ws*"]})) == ["tcp-default", "ssl-default"]
 
 
-def test_a_stopped_node_only_warns_while_no_port_closes(emqx, capsys):
+def test_a_stopped_node_only_warns_while_no_port_closes(emqx, caplog):
     good = check(emqx.url)
     emqx.answers = v5_answers([v5_listener(*pair) for pair in DEFAULT_LISTENERS.items()], stopped_nodes=["emqx@b"])
     assert check(emqx.url, good) == good
-    assert "node emqx@b is stopped" in capsys.readouterr().err
+    assert "node emqx@b is stopped" in caplog.text
 
 
 def test_a_silent_server_times_out():
@@ -191,7 +193,7 @@ def test_a_passing_500_is_retried_and_a_starting_emqx_awaited(emqx, failures, wa
 
 
 def test_nothing_is_asked_while_an_input_is_unknown():
-    assert isinstance(check(Unknown())["listeners"], Unknown)
+    assert check(NOT_YET_KNOWN)["listeners"] is NOT_YET_KNOWN
 
 
 def test_early_5_0_has_a_singular_gateway_route(emqx):

@@ -114,7 +114,7 @@ def test_backends_are_pinned_and_released_without_losing_a_node_port(project, cl
     cluster.patch("service", "edge", {"spec": {"ports": [{"name": "by-hand", "port": 7777}]}}, namespace)
     p.config["edge"]["backends"] = "pinned"
     p.config["edge"]["service"]["type"] = "LoadBalancer"
-    p.up()
+    p.up(preview=True)
     assert "selector" not in cluster.get("service", "edge", namespace)["spec"]
     assert cluster.names("endpointslices", namespace) == ["edge-ipv4-0", "edge-udp-ipv4-0"]
     assert backends(cluster, namespace) == backends(cluster, namespace, "edge-udp") == pods
@@ -123,7 +123,7 @@ def test_backends_are_pinned_and_released_without_losing_a_node_port(project, cl
     assert not p.up().changes
 
     p.config["edge"]["backends"] = "selector"
-    p.up()
+    p.up(preview=True)
     assert "edge-ipv4-0" not in cluster.names("endpointslices", namespace)
     wait_until(lambda: backends(cluster, namespace) == pods, "the controller's endpoints")
     assert node_ports(cluster, namespace) == allocated

@@ -15,7 +15,9 @@ BLOCKS = code_blocks(REPOSITORY / "docs" / "catalogs.md")
 def helpdesk(project, start_nats):
     config = read("catalog", "Pulumi.dev.yaml")["config"]
     files = {"helpdesk.py": (FOLDER / "helpdesk.py").read_text()}
-    return example_project(project, "catalog", config, stack="dev", files=files, env={"NATS_URL": start_nats().url})
+    return example_project(
+        project, "catalog", config, stack="dev", files=files, cold=True, env={"NATS_URL": start_nats().url}
+    )
 
 
 def test_the_page_quotes_the_example():

@@ -105,11 +105,3 @@ def test_the_mocked_suite_passes_on_the_newest_kubernetes_sdk(tool):
     )
     assert version.strip() == "4.34.2"
     call(sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("test_mocked.py"), env=env, cwd=REPOSITORY)
-
-
-def test_users_type_checkers_see_the_exports(tmp_path):
-    program = tmp_path / "program.py"
-    program.write_text("from eventstack import StackComponent\nStackComponent(1, {})\n")
-    command = [sys.executable, "-m", "mypy", "--cache-dir", REPOSITORY / ".mypy_cache", program]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=REPOSITORY)
-    assert 'Argument 1 to "StackComponent" has incompatible type "int"' in done.stdout

@@ -1,5 +1,6 @@
 """The exported specs, and the one spelling that each key has in a mapping and as a keyword argument."""
 
+import re
 import subprocess
 import sys
 from typing import get_args
@@ -11,6 +12,7 @@ from eventstack import BrokerSpec, Consumption, DaprSpec, EmqxSpec, ModuleSpec, 
 from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, parse
 from eventstack.program.offline import check_text
+from sandbox import REPOSITORY
 from tests.package.spec_stub import EXPORTED, STUB, stub_text
 
 
@@ -37,6 +39,12 @@ def test_every_spec_that_a_component_takes_is_exported():
     # These two are only the config's way to write a computed value.
     assert {model.__name__ for model in reachable - exported} == {"Composed", "UrlEncoded"}
     assert set(EXPORTED) <= reachable & exported
+
+
+def test_the_manual_lists_every_exported_spec():
+    page = (REPOSITORY / "docs" / "python.md").read_text()
+    table = page[page.index("| For | Specs |") :].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(EXPORTED.values())
 
 
 def test_a_spec_is_imported_without_pulumi():

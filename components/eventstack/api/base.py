@@ -1,32 +1,47 @@
 """The base class of the four components."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pulumi
 
-from eventstack.adoption.plan import AdoptionContext, plan_adoption, vet_plan
+from eventstack.adoption.plan import AdoptionContext, plan_adoption
+from eventstack.api.outputs import AsOutputs, OutputNode, OutputPath, OutputShape
 from eventstack.engine import sdk
 from eventstack.engine.builder import ComponentBuilder
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.adoption import TakeoverReport
+from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings
 from eventstack.objects.keeper import with_keeper
 
 
-class Component(pulumi.ComponentResource):
+@dataclass(frozen=True)
+class CheckedEntry:
+    """Eventstack's own program tells a component this about the config entry that it is made from."""
+
+    path: ConfigPath
+    offline_plan: Any = None
+    """The component takes this plan over if the live world is as it assumed."""
+    stack_workloads: Sequence[Manifest] = ()
+    """The program's stacks plan these, so a DaprService gives their apps no second Service."""
+
+
+class Component(pulumi.ComponentResource, OutputShape[AsOutputs]):
     """A subclass validates, observes, plans and calls `_deploy`, all inside `with self._builder.reporting():`."""
 
-    holds_data = False
+    _holds_data = False
 
     def __init__(
         self,
         type_name: str,
         name: str,
         opts: pulumi.ResourceOptions | None,
-        config_path: ConfigPath | None = None,
-        guard: LossGuard | None = None,
+        guard: LossGuard | None,
+        entry: CheckedEntry | None,
         *,
         after: Sequence[pulumi.Resource] = (),
         allow_loss: str | Iterable[str] = (),
@@ -36,11 +51,12 @@ class Component(pulumi.ComponentResource):
         opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=aliases or None))
         super().__init__(f"eventstack:index:{type_name}", name, None, opts)
         sdk.end_quietly_when_interrupted()
-        names, findings = (*renamed_from, name), Findings(config_path or (name,))
+        names, findings = (*renamed_from, name), Findings(entry.path if entry else (name,))
         self._builder = ComponentBuilder(self, names, opts, findings, guard, after=after, allow_loss=allow_loss)
 
     @property
     def outputs(self) -> dict[str, Any]:
+        """These are mostly plain values, which carry no dependency. The typed attributes give them as Outputs."""
         return self._builder.outputs
 
     @property
@@ -58,18 +74,27 @@ class Component(pulumi.ComponentResource):
         findings.warnings.extend(plan.warnings)
         plan = with_keeper(plan_adoption(self._adoption, plan))
         findings.raise_errors()
-        self._builder.register(plan, holds_data=self.holds_data)
+        self._builder.register(plan, holds_data=self._holds_data)
 
-    # What follows goes once the components use the builder.
-    hand_over = _deploy
+    @cached_property
+    def _node(self) -> OutputNode:  # type: ignore[override]
+        """The typed attributes read this."""
+        outputs, registrar = self.outputs, self._builder.registrar
+        behind = self._entries_behind_outputs()
+
+        def waits_for(path: OutputPath) -> list[pulumi.Output[Any]]:
+            keys = (key for length in range(len(path) + 1) for key in behind.get(path[:length], ()))
+            registered = [key for key in keys if key in registrar.resources]
+            return [registrar.completion(key) for key in registered or registrar.last]
+
+        return OutputNode(outputs, f"the {self._builder.plan.title}", waits_for)
+
+    def _entries_behind_outputs(self) -> dict[OutputPath, list[str]]:
+        """Gives the keys of the entries that the leaves below each path wait for. Other leaves wait for them all."""
+        return {}
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._builder, {"building": "reporting"}.get(name, name))
-
-    def vetted(self, plan: Plan, absent_namespace: str | None = None) -> Plan:
-        return vet_plan(self._adoption, plan, absent_namespace)
+        raise AttributeError(name)
 
 
 def builder_of(component: Component) -> ComponentBuilder:

@@ -5,21 +5,18 @@ from typing import Any
 
 import pulumi
 
-from eventstack.adoption.brokers import with_former_owners
-from eventstack.api.base import Component
-from eventstack.broker.observe import observe_broker
-from eventstack.broker.plan import plan_broker
+from eventstack.api.base import CheckedEntry, Component
+from eventstack.api.outputs import AsOutputs, BrokerOutputs, OutputPath, stream_of_topic
+from eventstack.broker.observe import observe_and_plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.engine.loss_guard import LossGuard
-from eventstack.model.plan import Plan
-from eventstack.model.problems import ConfigPath
 from eventstack.model.spec import require
 
 
-class BrokerComponent(Component):
+class BrokerComponent(Component, BrokerOutputs[AsOutputs]):
     """`allow_loss` names what may lose messages, as `eventstack:allowLoss` does: `stream` or `stream/consumer`."""
 
-    holds_data = True
+    _holds_data = True
 
     def __init__(
         self,
@@ -27,18 +24,27 @@ class BrokerComponent(Component):
         spec: BrokerSpec | Mapping[str, Any],
         opts: pulumi.ResourceOptions | None = None,
         *,
-        allow_loss: Iterable[str] = (),
-        config_path: ConfigPath | None = None,
+        allow_loss: str | Iterable[str] = (),
         guard: LossGuard | None = None,
-        offline_plan: Plan | None = None,
+        _entry: CheckedEntry | None = None,
     ) -> None:
-        super().__init__("BrokerComponent", name, opts, config_path, guard, allow_loss=allow_loss)
-        with self.building():
-            valid = require(BrokerSpec, spec, self.findings)
-            topics = (valid.stack.name, valid.stack.publishers) if valid.stack else None
-            observed = observe_broker(self, valid, self.findings, topics)
-            if offline_plan and observed.confirms(valid.url, offline_plan.outputs["mode"]):
-                plan = offline_plan
-            else:
-                plan = plan_broker(name, valid, observed, self.findings)
-            self.hand_over(with_former_owners(self, plan))
+        super().__init__("BrokerComponent", name, opts, guard, _entry, allow_loss=allow_loss)
+        with self._builder.reporting():
+            valid = require(BrokerSpec, spec, self._builder.findings)
+            self._deploy(observe_and_plan_broker(self._builder, name, valid, _entry.offline_plan if _entry else None))
+
+    def _entries_behind_outputs(self) -> dict[OutputPath, list[str]]:
+        return entries_behind_broker_outputs(self._builder.plan.outputs)
+
+
+def entries_behind_broker_outputs(outputs: Mapping[str, Any]) -> dict[OutputPath, list[str]]:
+    behind: dict[OutputPath, list[str]] = {}
+    for name in outputs.get("streams", ()):
+        behind["streams", name] = [f"Stream {name}", f"DeadLetterCopy {name}"]
+    for module, subject in outputs.get("subjects", {}).items():
+        behind["subjects", module] = [f"Stream {stream_of_topic(subject)}"]
+    for name in outputs.get("consumers", ()):
+        behind["consumers", name] = [f"Consumer {name}"]
+    for name, bucket in outputs.get("buckets", {}).items():
+        behind["buckets", name] = [f"Bucket {bucket['stream']}"]
+    return behind

@@ -1,14 +1,17 @@
 """DaprService: registers the `<app-id>-dapr` Services of workloads that belong to no stack."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pulumi
 from pulumi.output import Unknown
 
-from eventstack.api.base import Component
-from eventstack.dapr.observe import leave_to_operator, list_workloads, namespaces_of
-from eventstack.dapr.plan import declared_workloads, plan_dapr
+from eventstack.adoption.plan import vet_plan
+from eventstack.api.base import CheckedEntry, Component
+from eventstack.api.outputs import AsOutputs, DaprOutputs, OutputPath
+from eventstack.dapr.observe import leave_to_operator, namespaces_of, observe_and_plan_dapr
+from eventstack.dapr.plan import declared_workloads
 from eventstack.dapr.spec import DaprSpec
 from eventstack.dapr.workloads import makes_pods
 from eventstack.engine import sdk
@@ -16,15 +19,14 @@ from eventstack.engine.context import require_namespaces
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import Given
-from eventstack.model.problems import ConfigPath, Findings
+from eventstack.model.problems import Findings
 from eventstack.model.spec import require
 
 
-class DaprService(Component):
-    """One headless Service for each Dapr app among the spec's files and namespaces, and among `workloads`.
+class DaprService(Component, DaprOutputs[AsOutputs]):
+    """Makes one headless Service for each Dapr app in the spec's files and namespaces, and among `workloads`.
 
     `workloads` are Kubernetes resources or manifests. `after` orders only the Services, and suits their Namespace.
-    `stack_workloads` are the manifests that this program's stacks plan: their apps get no second Service.
     """
 
     def __init__(
@@ -35,41 +37,32 @@ class DaprService(Component):
         *,
         workloads: Sequence[pulumi.Resource | Mapping[str, Any]] = (),
         after: Sequence[pulumi.Resource] = (),
-        stack_workloads: Sequence[Manifest] = (),
-        config_path: ConfigPath | None = None,
         guard: LossGuard | None = None,
+        _entry: CheckedEntry | None = None,
     ) -> None:
         after = [*after, *(source for source in workloads if isinstance(source, pulumi.Resource))]
-        super().__init__("DaprService", name, opts, config_path, guard, after=after)
-        with self.building():
-            self.spec = require(DaprSpec, {} if spec is None else spec, self.findings)
-            given = [
-                manifest
-                for index, source in enumerate(workloads)
-                for manifest in manifests_of(source, self.findings.at("workloads", index))
-            ]
-            declared = declared_workloads(self.spec, given, self.findings)
-            if self.cluster is not None:
-                require_namespaces(self, namespaces_of(self.spec, declared, self.findings), after)
-            observed = (
-                None
-                if self.cluster is None
-                else list_workloads(
-                    self.cluster, namespaces_of(self.spec, declared, self.findings), declared, self.findings
-                )
-            )
-            if self.cluster and self.spec.namespaces and not self.prerequisites_exist:
-                self.findings.at("namespaces").assume(
-                    "workloads that `depends_on` is yet to deploy are listed only in `up`"
-                )
-            plan = plan_dapr(
-                name, self.spec, observed, self.findings, declared=declared, stack_workloads=stack_workloads
-            )
-            self.hand_over(self.vetted(leave_to_operator(self, plan, lambda text: pulumi.log.info(text, self))))  # type: ignore[arg-type]
-            self.services = self.registered("Service")
+        super().__init__("DaprService", name, opts, guard, _entry, after=after)
+        builder, findings = self._builder, self._builder.findings
+        with builder.reporting():
+            valid = require(DaprSpec, {} if spec is None else spec, findings)
+            given: list[Manifest] = []
+            for index, source in enumerate(workloads):
+                given += _workload_manifests(source, findings.at("workloads", index))
+            declared = declared_workloads(valid, given, findings)
+            require_namespaces(builder, namespaces_of(valid, declared, findings), after)
+            plan = observe_and_plan_dapr(builder, name, valid, declared, _entry.stack_workloads if _entry else ())
+            plan = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
+            self._deploy(vet_plan(self._adoption, plan))
+
+    def _entries_behind_outputs(self) -> dict[OutputPath, list[str]]:
+        behind: dict[OutputPath, list[str]] = {}
+        for namespace, apps in self._builder.plan.outputs["apps"].items():
+            for app_id, app in apps.items():
+                behind["apps", namespace, app_id] = [f"Service {namespace}/{app['service']}"]
+        return behind
 
 
-def manifests_of(source: object, findings: Findings) -> list[Manifest]:
+def _workload_manifests(source: object, findings: Findings) -> list[Manifest]:
     """Waits for the source. What a preview cannot know stays opaque, which matters only if Dapr reads it."""
     manifests = list(_manifests(source))
     if not any(map(makes_pods, manifests)):
@@ -90,9 +83,11 @@ def _manifests(source: object) -> Iterator[Manifest]:
         if package == "kubernetes" and makes_pods(header):
             yield header | {part: _plain(getattr(source, part, None)) for part in ("metadata", "spec", "template")}
     elif isinstance(source, pulumi.ComponentResource):
-        # A ConfigFile, ConfigGroup, Directory or Chart.
+        # This is a ConfigFile, a ConfigGroup, a Directory or a Chart.
         members = _plain(getattr(source, "resources", None))
-        for member in members.values() if isinstance(members, dict) else members if isinstance(members, list) else ():
+        if isinstance(members, dict):
+            members = list(members.values())
+        for member in members if isinstance(members, list) else ():
             yield from _manifests(member)
 
 

@@ -6,7 +6,10 @@ from typing import Any
 
 import pulumi
 
-from eventstack.api.base import Component
+from eventstack.adoption.plan import vet_plan
+from eventstack.api.base import CheckedEntry, Component
+from eventstack.api.outputs import AsOutputs, EmqxOutputs
+from eventstack.emqx.kind import load_listeners
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.engine import sdk
@@ -18,15 +21,15 @@ from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.opaque import Given, Opaque
 from eventstack.model.plan import KNOWN_IN_UP
-from eventstack.model.problems import ConfigPath, Findings, format_path
+from eventstack.model.problems import Findings, format_path
 from eventstack.model.spec import require, to_data
 
 # A pod can be ready a little before its API is.
 _STARTUP_SECONDS = 60
 
 
-class EmqxListener(Component):
-    """A Service called `name` whose ports follow the listeners that run on all of an EMQX cluster's nodes.
+class EmqxListener(Component, EmqxOutputs[AsOutputs]):
+    """Makes a Service called `name`, whose ports follow the listeners that run on all of an EMQX cluster's nodes.
 
     Put an EMQX that this program deploys under `depends_on`, and the look-up waits for it. `after` orders only the
     Kubernetes objects, and suits their Namespace.
@@ -39,38 +42,39 @@ class EmqxListener(Component):
         opts: pulumi.ResourceOptions | None = None,
         *,
         after: Sequence[pulumi.Resource] = (),
-        config_path: ConfigPath | None = None,
         guard: LossGuard | None = None,
+        _entry: CheckedEntry | None = None,
     ) -> None:
-        super().__init__("EmqxListener", name, opts, config_path, guard, after=after)
-        with self.building():
-            self.spec = require(EmqxSpec, spec, self.findings)
-            self.sources.namespace = self.spec.namespace
-            offline = plan_emqx(name, self.spec, None, Findings(self.findings.path, self.findings.errors))
-            self.sources.check_references(to_data(self.spec), self.findings)
-            self.findings.raise_errors()
-            require_namespaces(self, {self.spec.namespace: self.findings.at("namespace")}, after)
-            self.findings.raise_errors()
-            observed = EmqxObserved(self._listeners(offline.resources[0]), self._pods())
-            self.hand_over(self.vetted(plan_emqx(name, self.spec, observed, self.findings)))
-            self.services = self.registered("Service")
+        super().__init__("EmqxListener", name, opts, guard, _entry, after=after)
+        builder, findings = self._builder, self._builder.findings
+        with builder.reporting():
+            valid = require(EmqxSpec, spec, findings)
+            builder.sources.namespace = valid.namespace
+            # This plan reports the config's errors before EMQX is asked. Its warnings and assumptions are dropped.
+            offline = plan_emqx(name, valid, None, Findings(findings.path, findings.errors))
+            builder.sources.check_references(to_data(valid), findings)
+            findings.raise_errors()
+            require_namespaces(builder, {valid.namespace: findings.at("namespace")}, after)
+            findings.raise_errors()
+            observed = EmqxObserved(self._find_listeners(offline.of("Listeners")[0]), self._find_pods(valid))
+            self._deploy(vet_plan(self._adoption, plan_emqx(name, valid, observed, findings)))
 
-    def _listeners(self, look_up: Planned) -> list[Listener] | Opaque:
-        """A resource asks EMQX, since only its provider sees the last known ones. They decide which objects exist."""
-        may_be_starting = self.prerequisites and not pulumi.runtime.is_dry_run()
-        patience = _STARTUP_SECONDS if may_be_starting else 0
-        wait_seconds = patience if self.prerequisites_exist else KNOWN_IN_UP
-        run = {"place": format_path(self.findings.path), "waitSeconds": wait_seconds}
-        self.registrar.register([replace(look_up, inputs=look_up.inputs | {"run": run})])
-        found = sdk.wait_for(vars(self.registrar.resources[look_up.key])["listeners"])
-        if found is pulumi.UNKNOWN or found is None:
-            return Given(unknown())
-        return [Listener(**{**entry, "port": int(entry["port"])}) for entry in found]
+    def _find_listeners(self, entry: Planned) -> list[Listener] | Opaque:
+        """A resource asks EMQX, because only its provider sees the last known listeners."""
+        builder = self._builder
+        may_be_starting = builder.prerequisites and not pulumi.runtime.is_dry_run()
+        seconds = _STARTUP_SECONDS if may_be_starting else 0
+        run = {
+            "place": format_path(builder.findings.path),
+            "waitSeconds": seconds if builder.prerequisites_exist else KNOWN_IN_UP,
+        }
+        resource = builder.registrar.register_look_up(replace(entry, inputs=entry.inputs | {"run": run}))
+        found = sdk.wait_for(vars(resource)["listeners"])
+        return Given(unknown()) if found is pulumi.UNKNOWN or found is None else load_listeners(found)
 
-    def _pods(self) -> Sequence[Manifest] | Opaque:
-        if self.spec.backends != "pinned":
+    def _find_pods(self, spec: EmqxSpec) -> Sequence[Manifest] | Opaque:
+        if spec.backends != "pinned":
             return ()
-        if self.cluster is None or not self.prerequisites_exist:
+        if (cluster := self._builder.cluster) is None or not self._builder.prerequisites_exist:
             return Given(unknown())
-        labels = ",".join(map("=".join, self.spec.selector.items()))
-        return self.cluster.select("v1", "Pod", self.spec.namespace, labels)
+        return cluster.select("v1", "Pod", spec.namespace, ",".join(map("=".join, spec.selector.items())))

@@ -15,9 +15,7 @@ from eventstack.stack.definition import Define, ModuleDefinition
 from eventstack.broker.connection import TlsSpec as _TlsSpec
 from eventstack.broker.nats.buckets import BucketSpec as _BucketSpec
 from eventstack.broker.nats.settings import DeadLetterSettings as _DeadLetterSettings, External as _External, Placement as _Placement, Republish as _Republish, Source as _Source, StreamSettings as _StreamSettings, Transform as _Transform
-from eventstack.broker.spec import BrokerSpec as _BrokerSpec, ConsumerSpec as _ConsumerSpec, ModuleConsumerSpec as _ModuleConsumerSpec, StackTopicsSpec as _StackTopicsSpec, StreamSpec as _StreamSpec, SubscriptionSpec as _SubscriptionSpec
-from eventstack.broker.spec import Monitoring as _Monitoring
-from eventstack.broker.spec import StackBrokerSpec as _StackBrokerSpec
+from eventstack.broker.spec import BrokerSpec as _BrokerSpec, ConsumerSpec as _ConsumerSpec, ModuleConsumerSpec as _ModuleConsumerSpec, Monitoring as _Monitoring, StackBrokerSpec as _StackBrokerSpec, StackTopicsSpec as _StackTopicsSpec, StreamSpec as _StreamSpec, SubscriptionSpec as _SubscriptionSpec
 from eventstack.dapr.spec import DaprSettings as _DaprSettings, DaprSpec as _DaprSpec
 from eventstack.emqx.spec import EmqxApi as _EmqxApi, EmqxSpec as _EmqxSpec, ListenerChoice as _ListenerChoice, PortTemplate as _PortTemplate, ServiceTemplate as _ServiceTemplate, UdpServiceTemplate as _UdpServiceTemplate
 from eventstack.model.sensitive import FromConfig as _FromConfig, FromEnv as _FromEnv, FromFile as _FromFile, FromSecret as _FromSecret

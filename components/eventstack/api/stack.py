@@ -1,28 +1,51 @@
 """StackComponent: a set of modules in one namespace."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, cast
 
 import pulumi
 
-from eventstack.api.base import Component
+from eventstack.adoption.stack import adopt_stack
+from eventstack.api.base import CheckedEntry, Component
+from eventstack.api.broker import entries_behind_broker_outputs
 from eventstack.api.catalogs import built_in_catalogs
-from eventstack.api.stack_checks import check_cluster, check_references, observe_stack
+from eventstack.api.outputs import AsOutputs, OutputPath, StackContents
+from eventstack.clients.kubernetes.cluster import Cluster
+from eventstack.dapr.observe import leave_to_operator
+from eventstack.dapr.service import service_name
+from eventstack.engine.builder import ComponentBuilder
 from eventstack.engine.loss_guard import LossGuard
-from eventstack.model.problems import ConfigPath
-from eventstack.model.spec import require
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
+from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
+from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_OBJECT
+from eventstack.model.opaque import Opaque
+from eventstack.model.problems import Findings
+from eventstack.model.sensitive import references_in
+from eventstack.model.spec import require, to_data
 from eventstack.stack.definition import Catalog
-from eventstack.stack.names import Relatives, written_names
-from eventstack.stack.plan import StackPlan, plan_stack, secret_outputs
+from eventstack.stack.names import resolve_names, written_names
+from eventstack.stack.namespace_handler import refuse_other_owner
+from eventstack.stack.observe import observe_and_plan_stack
+from eventstack.stack.plan import StackPlan, secret_outputs
 from eventstack.stack.spec.stack import StackSpec, with_versions_read
+from eventstack.stack.spec.values import seconds
+from eventstack.stack.stranding import refuse_stranding
 
 
-class StackComponent(Component):
+class NamespaceResource(pulumi.CustomResource):
+    """This tells type checkers which output a stack's Namespace resource has."""
+
+    name: pulumi.Output[str]
+
+
+class StackComponent(Component, StackContents[AsOutputs]):
     """`name` is the stack's name: by default also its namespace, and the prefix of its streams and databases."""
 
-    exposes_objects = False
-    holds_data = True
+    _holds_data = True
 
     def __init__(
         self,
@@ -31,34 +54,100 @@ class StackComponent(Component):
         opts: pulumi.ResourceOptions | None = None,
         *,
         catalogs: Iterable[Catalog] = (),
-        allow_loss: Iterable[str] = (),
-        config_path: ConfigPath | None = None,
+        allow_loss: str | Iterable[str] = (),
         guard: LossGuard | None = None,
-        offline_plan: StackPlan | None = None,
+        _entry: CheckedEntry | None = None,
     ) -> None:
         former = written_names(spec)
-        super().__init__("StackComponent", name, opts, config_path, guard, allow_loss=allow_loss, renamed_from=former)
-        relatives = offline_plan.stack.lineage.relatives if offline_plan else Relatives(self.guard.former_environments)
-        with self.building():
-            valid = require(StackSpec, with_versions_read(spec, self.findings), self.findings)
-            observed = observe_stack(self, name, valid, relatives)
-            if offline_plan and observed.confirms(offline_plan):
-                plan = offline_plan
-            else:
-                others = offline_plan.others if offline_plan else None
-                known = [*built_in_catalogs(), *catalogs]
-                plan = plan_stack(name, valid, observed, self.findings, known, others, relatives)
-            self.findings.raise_errors()
-            check_references(self, plan)
-            self._secret_outputs = secret_outputs(plan.modules)
-            self.hand_over(check_cluster(self, plan))
+        super().__init__("StackComponent", name, opts, guard, _entry, allow_loss=allow_loss, renamed_from=former)
+        builder, findings = self._builder, self._builder.findings
+        with builder.reporting():
+            valid = require(StackSpec, with_versions_read(spec, findings), findings)
+            builder.sources.namespace = valid.namespace or resolve_names(name, valid).data_name
+            builder.sources.patience = seconds(valid.workloads.timeout or "5m")
+            catalogs, offline_plan = [*built_in_catalogs(), *catalogs], _entry.offline_plan if _entry else None
+            plan = observe_and_plan_stack(
+                builder, name, valid, catalogs, builder.guard.former_environments, offline_plan
+            )
+            findings.raise_errors()
+            _check_references(builder, plan)
+            self._stack_plan = plan
+            self._deploy(self._checked_against_cluster(plan))
+
+    @property
+    def namespace(self) -> NamespaceResource:
+        """This is the resource, for `after` and `depends_on`. Its output `name` is the namespace's name."""
+        return cast(NamespaceResource, self._builder.registered("Namespace")[0])
 
     @cached_property
     def secret_outputs(self) -> dict[str, Any]:
-        resolved: dict[str, Any] = self.sources.resolve(self._secret_outputs)
+        resolved: dict[str, Any] = self._builder.sources.resolve(secret_outputs(self._stack_plan.modules))
         return resolved
 
-    @property
-    def namespace(self) -> Any:
-        """The resource, for `after` and `depends_on`. Its output `name` is the namespace's."""
-        return self.registered("Namespace")[0]
+    def _checked_against_cluster(self, plan: StackPlan) -> StackPlan:
+        builder = self._builder
+        if (cluster := builder.cluster) is None:
+            return plan
+        if (live := cluster.get(ObjectId("v1", "Namespace", None, plan.stack.namespace))) is not None:
+            refuse_other_owner(cluster, live, builder.owner)
+        refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
+        _refuse_unknown_kinds(builder, cluster, plan.manifests)
+        _refuse_second_autoscaler(builder, cluster, plan.manifests)
+        shared = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
+        return adopt_stack(self._adoption, replace(plan, resources=shared.resources), live)
+
+    def _entries_behind_outputs(self) -> dict[OutputPath, list[str]]:
+        plan = self._stack_plan
+        of_broker = entries_behind_broker_outputs(plan.outputs.get("broker", {}))
+        behind = {("broker", *path): keys for path, keys in of_broker.items()}
+        for name in plan.modules:
+            behind["modules", name] = list(plan.ready.get(name, ()))
+        routes = [*plan.of("Ingress"), *plan.of("HTTPRoute")]
+        for name, service in plan.outputs["services"].items():
+            own = f"Service {plan.stack.namespace}/{name}"
+            keys = [*plan.ready.get(service["module"], ()), own, *(each.key for each in routes if own in each.after)]
+            if dapr := service.get("dapr"):
+                keys.append(f"Service {plan.stack.namespace}/{service_name(dapr['appId'])}")
+            behind["services", name] = keys
+        return behind
+
+
+def _check_references(builder: ComponentBuilder, plan: StackPlan) -> None:
+    """Checks only those that the plan uses, because defaults may name a value that this stack does not need."""
+    config = to_data(plan.stack.spec) | {"catalogs": to_data(plan.stack.catalog_options)}
+    for name, declared in plan.stack.declarations.items():
+        config["modules"][name]["options"] = to_data(declared.options)
+    places = {reference.label: path for path, reference in reversed(list(references_in(config)))}
+
+    def place_of(leaf: Opaque, module: str | None = None) -> Findings:
+        label = f"secret {leaf.name} key {(leaf.keys or ('',))[0]}" if isinstance(leaf, UsedKeys) else leaf.label
+        return builder.findings.at(*places.get(label) or (("modules", module) if module else ()))
+
+    pods = (each for each in plan.manifests if each["kind"] in ("Deployment", "StatefulSet", "Job", "CronJob"))
+    by_label = {module.data_name: name for name, module in plan.all_modules.items()}
+    uses: dict[Opaque, str | None] = {}
+    for manifest in pods:
+        labels = manifest["metadata"]["labels"]
+        if STACK_LABEL in labels:  # The user's own objects lack it.
+            uses |= dict.fromkeys(keys_used_by(manifest), by_label.get(labels.get(MODULE_LABEL)))
+    builder.sources.check_plan(plan, lambda leaf: place_of(leaf, uses.get(leaf)), uses)
+
+
+def _refuse_unknown_kinds(builder: ComponentBuilder, cluster: Cluster, manifests: list[Manifest]) -> None:
+    defined = {dig(each, "spec", "names", "kind") for each in manifests}
+    for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
+        if kind not in cluster.resources(api_version) and kind not in defined and builder.prerequisites_exist:
+            fix = "Install its CRD first, or correct the object."
+            if (api_version, kind) == (KEDA_API_VERSION, SCALED_OBJECT):
+                fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
+            builder.findings.error(f"the cluster has no kind {kind} in {api_version}", fix)
+
+
+def _refuse_second_autoscaler(builder: ComponentBuilder, cluster: Cluster, manifests: list[Manifest]) -> None:
+    """Pulumi would delete the old one only afterwards, and KEDA's webhook refuses to share a workload with it."""
+    for each in (each["metadata"] for each in manifests if each["kind"] == SCALED_OBJECT):
+        if cluster.get(ObjectId("autoscaling/v2", "HorizontalPodAutoscaler", each["namespace"], each["name"])):
+            builder.findings.error(
+                f"KEDA cannot scale {each['name']} while its HorizontalPodAutoscaler is there",
+                "First deploy it without `autoscaler`, which keeps its pods; then add that again with `lag`.",
+            )

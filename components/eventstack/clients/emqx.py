@@ -108,7 +108,7 @@ class EmqxClient:
         bad_ca = "`api.ca` holds no PEM certificate. For a file, write `{file: PATH}`."
         self._verify = client_context(ca, bad_ca=bad_ca) if ca else self._url.scheme == "https"
 
-    def survey(self) -> Discovery:
+    def discover(self) -> Discovery:
         port = self._url.port or (443 if self._url.scheme == "https" else 80)
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # This leaves the thread's own loop alone.
         with closing(Route(self._url.host, port, self._cluster)) as route, runner as self._runner:

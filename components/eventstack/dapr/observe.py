@@ -42,7 +42,7 @@ def observe_and_plan_dapr(
     if (cluster := observer.cluster) is not None:
         if spec.namespaces and not observer.prerequisites_exist:
             findings.at("namespaces").assume("workloads that `depends_on` is yet to deploy are listed only in `up`")
-        observed = list_workloads(cluster, namespaces_of(spec, declared, findings), declared, findings)
+        observed = _list_workloads(cluster, namespaces_of(spec, declared, findings), declared, findings)
     return plan_dapr(name, spec, observed, findings, declared=declared, stack_workloads=stack_workloads)
 
 
@@ -52,7 +52,7 @@ def namespaces_of(spec: DaprSpec, declared: Mapping[WorkloadKey, Workload], find
     return namespaces | {name: findings.at("namespaces", index) for index, name in enumerate(spec.namespaces)}
 
 
-def list_workloads(
+def _list_workloads(
     cluster: Cluster, namespaces: Iterable[str], declared: Mapping[WorkloadKey, Workload], findings: Findings
 ) -> list[Manifest]:
     objects: list[Manifest] = []

@@ -7,16 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from eventstack.adoption.former import former_of
 from eventstack.dapr import sidecar as keys
 from eventstack.dapr.service import service_name
-from eventstack.dapr.sidecar import APP_ID
 from eventstack.dapr.workloads import WORKLOAD_KINDS, read_workload
-from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
-from eventstack.model.kubernetes.ownership import other_owner_of, owner_of
+from eventstack.model.kubernetes.ownership import owner_of
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
@@ -85,24 +82,29 @@ class DaprServiceKind(ServiceKind):
     workloads: tuple[str, ...] = ()
     """These are the kinds of the app's workloads."""
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        identity, app_id = identify(live), annotation(entry.inputs, APP_ID)
-        controller = next(
-            (each for each in live["metadata"].get("ownerReferences") or () if each["kind"] in WORKLOAD_KINDS), None
-        )
-        if other_owner_of(live, owner) or (owner_of(live) and not controller):
-            return super().fit_to_live(entry, live, owner, findings)
+    def is_taken_back(self, entry: Planned, live: Inputs) -> bool:
+        return _owning_workload(live) is not None or super().is_taken_back(entry, live)
+
+    def refuse_foreign(self, entry: Planned, live: Inputs, findings: Findings) -> bool:
+        identity, workload = identify(live), _owning_workload(live)
+        if owner_of(live) and not workload:
+            return False
         if live["spec"].get("clusterIP") != "None":
             findings.error(f"{identity} exists and is not headless, which cannot be changed", "Delete it.")
-        elif not entry.adopts:
-            holder = controller and f"the Dapr operator, for the {controller['kind']} `{controller['name']}`"
-            findings.error(
-                f"{identity} belongs to {holder}" if holder else f"{identity} exists, and Eventstack did not make it",
-                f"To take it over, {_TURN_OFF} and {self.how_to_adopt.format(app_id=app_id)}",
-            )
-        else:
-            return self.taken(entry, live, AdoptionProgress(former_of(live)))
-        return entry
+            return True
+        if entry.adopts:
+            return False
+        cause = f"{identity} exists, and Eventstack did not make it"
+        if workload:
+            cause = f"{identity} belongs to the Dapr operator, for the {workload['kind']} `{workload['name']}`"
+        how_to_adopt = self.how_to_adopt.format(app_id=annotation(entry.inputs, keys.APP_ID))
+        findings.error(cause, f"To take it over, {_TURN_OFF} and {how_to_adopt}")
+        return True
+
+
+def _owning_workload(service: Manifest) -> Manifest | None:
+    owners = service["metadata"].get("ownerReferences") or ()
+    return next((each for each in owners if each["kind"] in WORKLOAD_KINDS), None)
 
 
 def plan_dapr_service(
@@ -122,6 +124,7 @@ class _OperatorsServiceKind(ServiceKind):
     """The operator has taken this Service from us. It stays in the plan, or Pulumi would delete it."""
 
     options: ClassVar[Mapping[str, Any]] = {"ignore_changes": ["metadata", "spec"], "retain_on_delete": True}
+    checks_ownership = False
 
     def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
         return entry

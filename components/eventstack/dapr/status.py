@@ -13,8 +13,8 @@ from eventstack.objects.handler import presence_issues
 _SERVICES = StatusTable("daprServices", {"endpoints": lambda facts: facts["endpoints"]}, sort_key=6)
 
 
-def read(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
-    issues, live = list(presence_issues(entry, context)), context.live(identify(entry.inputs))
+def read_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
+    issues, live = list(presence_issues(entry, context)), context.get_object(identify(entry.inputs))
     if not has_labels(entry.inputs, {ENABLED: "true"}):
         yield ResourceStatus(entry.kind.noun, entry.name, issues)
         return
@@ -29,7 +29,7 @@ def _without_endpoints(service: Manifest, context: StatusContext) -> StatusIssue
     counts = [
         workload["spec"]["replicas"]
         for kind in ("Deployment", "StatefulSet")
-        for workload in context.listed("apps/v1", kind, namespace).values()
+        for workload in context.list_objects("apps/v1", kind, namespace).values()
         if has_labels(dig(workload, "spec", "template"), selector)
     ]
     if context.component.plan.outputs.get("disabled"):
@@ -37,11 +37,11 @@ def _without_endpoints(service: Manifest, context: StatusContext) -> StatusIssue
     if counts and not any(counts):
         return note("it has no endpoints, because its app is scaled to 0")
     labels = ",".join(map("=".join, selector.items()))
-    if any(has_labels(pod, selector) for pod in context.listed("v1", "Pod", namespace).values()):
+    if any(has_labels(pod, selector) for pod in context.list_objects("v1", "Pod", namespace).values()):
         cause, step = "none of its pods is ready", f"See `kubectl describe pods -n {namespace} -l {labels}`."
     else:
         cause, step = (
             f"no pod has the labels {labels}",
-            f"Start its app. If the app's labels changed, run {context.up}.",
+            f"Start its app. If the app's labels changed, run {context.up_command}.",
         )
     return StatusIssue(f"other apps cannot call it: {cause}", step)

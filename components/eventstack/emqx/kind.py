@@ -121,9 +121,10 @@ PIN = Kind("Pin")
 class _EndpointsKind(ObjectKind):
     # The API server deletes Endpoints with their Service, and its controller takes them over for a selector.
     options: ClassVar = {"retain_on_delete": True}
+    checks_ownership = False  # Endpoints belong to whoever owns their Service.
 
     def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        return entry  # Endpoints belong to whoever owns their Service.
+        return entry
 
 
 def plan_pinned(namespace: str, services: Sequence[Planned], backends: Sequence[Manifest]) -> Iterator[Planned]:

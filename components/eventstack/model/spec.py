@@ -283,9 +283,3 @@ _FOREIGN_KEYS = {
     "modules": ("services",),
     "networkPolicies: true": ("networks", "networkPolicy"),
 }
-
-
-@cache
-def config_keys(kind: Any) -> dict[str, str]:
-    keys = keys_by_name(kind) if fields_by_key(kind) else {}
-    return keys | {key: key for key in keys.values()}

@@ -1,4 +1,4 @@
-"""The three steps of `__main__.py`."""
+"""The three steps of `__main__.py`: load the config, build the components, and export their outputs."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pulumi
 
-from eventstack.api.base import builder_of
+from eventstack.api.base import CheckedEntry, builder_of
 from eventstack.api.broker import BrokerComponent
 from eventstack.api.dapr import DaprService
 from eventstack.api.emqx import EmqxListener
@@ -83,8 +83,8 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider(**settings)]))
     stacks: dict[str, StackComponent] = {}
 
-    def reaching(*urls: object) -> pulumi.ResourceOptions:
-        serving = [stacks[name] for name in _serving(config, urls) if name in stacks]
+    def options_for(*urls: object) -> pulumi.ResourceOptions:
+        serving = [stacks[name] for name in _serving_stacks(config, urls) if name in stacks]
         for stack in serving:
             with user_errors():  # Its server cannot be looked at until it runs, so it cannot wait for the Inventory.
                 builder_of(stack).registrar.register_all()
@@ -95,64 +95,38 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
 
     # A stack that runs another's broker or database goes first.
     entries = {entry.name: entry for entry in environment.stacks}
-    for name in depth_first({name: _serving(config, _servers(e.spec)) for name, e in entries.items()})[0]:
-        spec, path = entries[name].spec, entries[name].path
-        own = reaching(*_servers(spec))
-        stacks[name] = StackComponent(
-            name,
-            spec,
-            own,
-            catalogs=config.catalogs,
-            config_path=path,
-            guard=guard,
-            offline_plan=config.plan.stacks[name],
-        )
-    brokers = {
-        e.name: BrokerComponent(
-            e.name,
-            e.spec,
-            reaching(e.spec.url),
-            config_path=e.path,
-            guard=guard,
-            offline_plan=config.plan.brokers[e.name],
-        )
-        for e in environment.brokers
-    }
+    needs = {name: _serving_stacks(config, _server_urls(entry.spec)) for name, entry in entries.items()}
+    for name in depth_first(needs)[0]:
+        spec, checked = entries[name].spec, CheckedEntry(entries[name].path, config.plan.stacks[name])
+        own = options_for(*_server_urls(spec))
+        stacks[name] = StackComponent(name, spec, own, catalogs=config.catalogs, guard=guard, _entry=checked)
+    brokers = {}
+    for broker in environment.brokers:
+        own, checked = options_for(broker.spec.url), CheckedEntry(broker.path, config.plan.brokers[broker.name])
+        brokers[broker.name] = BrokerComponent(broker.name, broker.spec, own, guard=guard, _entry=checked)
     with user_errors():
         registration.register_inventory()
-    emqx = {
-        e.name: EmqxListener(
-            e.name,
-            e.spec,
-            reaching(e.spec.api.url),
-            after=namespaces(e.spec.namespace),
-            config_path=e.path,
-            guard=guard,
-        )
-        for e in environment.emqx
-    }
+    emqx = {}
+    for edge in environment.emqx:
+        own, after, checked = options_for(edge.spec.api.url), namespaces(edge.spec.namespace), CheckedEntry(edge.path)
+        emqx[edge.name] = EmqxListener(edge.name, edge.spec, own, after=after, guard=guard, _entry=checked)
     dapr = None
-    if environment.dapr and config.plan.dapr:
-        dapr = DaprService(
-            environment.dapr.name,
-            environment.dapr.spec,
-            opts,
-            after=namespaces(*environment.dapr.spec.namespaces, *config.plan.dapr.outputs["apps"]),
-            stack_workloads=deployments_of(builder_of(stack).plan for stack in stacks.values()),
-            config_path=environment.dapr.path,
-            guard=guard,
-        )
+    if (apps := environment.dapr) and config.plan.dapr:
+        after = namespaces(*apps.spec.namespaces, *config.plan.dapr.outputs["apps"])
+        workloads = deployments_of(builder_of(stack).plan for stack in stacks.values())
+        checked = CheckedEntry(apps.path, stack_workloads=workloads)
+        dapr = DaprService(apps.name, apps.spec, opts, after=after, guard=guard, _entry=checked)
     guard.register()
     return Deployment(stacks, brokers, emqx, dapr)
 
 
-def _servers(spec: StackSpec) -> list[object]:
+def _server_urls(spec: StackSpec) -> list[object]:
     servers = (spec.broker, spec.postgres, *(module.postgres for module in spec.modules.values()))
     return [server.url for server in servers if server is not None]
 
 
-def _serving(config: CheckedConfig, urls: Iterable[object]) -> list[str]:
-    """The stacks that deploy the Services in these URLs."""
+def _serving_stacks(config: CheckedConfig, urls: Iterable[object]) -> list[str]:
+    """Returns the stacks that deploy the Services in these URLs."""
     hosts = [urlsplit(url.partition(",")[0]).hostname for url in urls if isinstance(url, str)]
     addresses = {service_address(host or "") for host in hosts}
     return [

@@ -146,7 +146,7 @@ def _observe_and_plan(checked: CheckResult, catalogs: Sequence[Catalog], compone
         plan = observe_and_plan_broker(observer, plan.name, broker, plan)
     elif plan.component_kind == "EmqxListener":
         # In the program a resource asks EMQX, because only its provider sees the last known listeners.
-        from eventstack.emqx.observe import current_listeners  # httpx is slow to import
+        from eventstack.emqx.handler import current_listeners  # httpx is slow to import
 
         emqx = next(entry.spec for entry in environment.emqx if entry.name == plan.name)
         _, selection = current_listeners(observer.resolve(plan.of("Listeners")[0].inputs))
