@@ -29,7 +29,7 @@ def with_replacement_prepared(
     is_preview = pulumi.runtime.is_dry_run()
 
     async def prepare() -> Any:
-        for resource in await pulumi.Output.all(*after).future() or ():
+        for resource in filter(None, await pulumi.Output.all(*after).future() or ()):
             await resource.urn.future()
         resolved = pulumi.Output.from_input(inputs)
         manifest = await resolved.future()

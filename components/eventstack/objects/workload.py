@@ -9,8 +9,11 @@ from eventstack.model.differences import FieldChange, dig, inline, key_part, map
 from eventstack.model.kind import Change, Effect, Inputs, Planned, Preview
 from eventstack.model.kubernetes.manifests import annotated, annotation
 from eventstack.model.kubernetes.names import APPLIED, STATEFUL
+from eventstack.model.kubernetes.replacement import replacing_paths
 from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
 from eventstack.model.kubernetes.workloads import generation_of, has_finished_rollout
+from eventstack.model.opaque import leaves
+from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings, listed
 from eventstack.objects.admission import as_admitted, is_as_wanted, spec_digests
 from eventstack.objects.kind import ObjectKind
@@ -41,7 +44,8 @@ class WorkloadKind(ObjectKind):
         # A new value makes the engine apply it, and so the program wait for it once more.
         again = generation_of(live) if is_unfinished else annotation(live, _APPLIED_AGAIN)
         inputs = annotated(as_admitted(entry.inputs, live), {_APPLIED_AGAIN: again} if again else {})
-        return replace(entry, inputs=inputs, generation=generation_of(live))
+        may_be_replaced = entry.may_be_replaced and not _has_unchanged_spec(inputs, live)
+        return replace(entry, inputs=inputs, generation=generation_of(live), may_be_replaced=may_be_replaced)
 
     def stored(self, inputs: Inputs) -> Inputs:
         marks = {_WAIT_FOR: _AT_ONCE} if self._is_awaited(inputs) else {}
@@ -119,6 +123,14 @@ class ScaledObjectKind(ObjectKind):
         if change.action != "same" and not change.is_drift and any(names) and None not in (least, most):
             text = f"scales {change.name} between {inline(least)} and {inline(most)} pods"
             yield change.effect(text, f"by the lag of {listed([inline(name) for name in names if name])}")
+
+
+def _has_unchanged_spec(inputs: Inputs, live: Inputs) -> bool:
+    """The provider then finds no difference, even where a webhook has added to an immutable field."""
+    values = [dig(inputs, *path.split(".")) for path in replacing_paths(inputs)]
+    if any(leaf is not OWNER for leaf in leaves(values)):  # the digests leave out what only a run knows
+        return False
+    return annotation(inputs, APPLIED) == annotation(live, APPLIED) and is_as_wanted(inputs.get("spec"), live["spec"])
 
 
 def _is_for_storage(inputs: object) -> bool:

@@ -7,16 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eventstack.adoption.former import former_of
 from eventstack.model.differences import dig, inline
 from eventstack.model.kind import Arrow, Box, Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, new_object, non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL, STACK_LABEL
-from eventstack.model.kubernetes.ownership import is_partly_adopted, taking_of, warn_of_owners
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, OWNER
-from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.objects.claim import CLAIM
 
@@ -57,22 +54,11 @@ class NamespaceKind(Kind):
         namespace = NamespaceProperties(entry.inputs)
         return new_object(namespace.identity, labels=namespace.labels, annotations=namespace.annotations)
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        """A namespace that nothing would delete or prune is used as it is, and stays when the stack goes."""
-        is_kept_by_another = former_of(live).sort not in ("kubectl", "other")
-        taking = None
-        if is_partly_adopted(live, owner) or (entry.adopts and is_kept_by_another):
-            taking = taking_of(live, None, owner, findings, adopts=entry.adopts)
-        if taking is None:
-            warn_of_owners(live, findings)
-        return replace(entry, adoption=taking)
-
     def stored(self, inputs: Inputs) -> Inputs:
         # Our own labels would stay behind on a namespace that we did not make.
         labels = NamespaceProperties(inputs).labels
-        return inputs | {
-            "labels": {key: value for key, value in labels.items() if key not in (STACK_LABEL, *MANAGED_BY)}
-        }
+        ours = (STACK_LABEL, *MANAGED_BY)
+        return inputs | {"labels": {key: value for key, value in labels.items() if key not in ours}}
 
     def predict_replacement(self, change: Change) -> Change:
         is_renamed = any(field.is_under("name") for field in change.changed)

@@ -11,20 +11,14 @@ from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Change, Effect, Inputs, Job, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL
-from eventstack.model.kubernetes.ownership import taking_of
 from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.opaque import Value, derive, leaves
 from eventstack.model.owner import Owner, with_title, without_organization
 from eventstack.model.plan import CLUSTER, OWNER
-from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
 from eventstack.model.versions import parse_version
 
 CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
-DONE_BEFORE = "doneBefore"
-"""With this input a Run records its Job as done without running it, because a former owner has run it."""
-MUST_EXIST = "mustExist"
-"""This input says that a `create-database` Job only checks that the database exists."""
 EPHEMERAL_SUFFIX = " for itself alone"
 """This ends an ephemeral stack's `once_for`, so that the databases are checked again when a stack becomes ephemeral."""
 WORKLOAD_KINDS = ("Deployment", "StatefulSet")
@@ -57,7 +51,9 @@ class RunProperties(Properties):
     on_delete: Manifest | None = None
     database: DatabaseProperties | None = None
     done_before: bool = False
+    """A former owner has run the Job, so it is recorded as done without being run."""
     must_exist: bool = False
+    """The `create-database` Job only checks that the database exists."""
     done: Sequence[str] = ()
     """This output lists each `once_for` whose Job has succeeded, oldest first."""
     has_unsafe_drop_job: bool = False
@@ -133,9 +129,6 @@ class RunKind(Kind):
 
     def manifest(self, entry: Planned) -> Manifest | None:
         return RunProperties(entry.inputs).job
-
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        return replace(entry, adoption=taking_of(live, None, owner, findings, adopts=entry.adopts))
 
     def why_not_hand_back(self, inputs: Inputs, original: Inputs, live: Inputs) -> str | None:
         """Handing a workload back to its earlier image is a downgrade like any other."""
