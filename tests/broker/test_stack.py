@@ -10,6 +10,7 @@ from eventstack.broker.wiring import MessagingConfig, Subscription
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.model.broker_url import parse_url
 from eventstack.model.opaque import evaluate, holds_secret
+from eventstack.model.owner import Owner
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from tests.broker.support import Driver, Nats
@@ -116,6 +117,12 @@ def test_the_short_forms_plan_what_their_long_form_does(mode, stream, stored, to
     assert [(each.key, each.inputs) for each in entries] == [(each.key, each.inputs) for each in long.resources]
 
 
+def test_publishers_wait_for_the_readers_of_their_stream_and_of_its_dead_letters():
+    planned = plan(wire(), hooks=reading("ledger", dead_letters=True))
+    streams = ("acme", "acme_dead-letters_hooks")
+    assert planned.reader_groups == tuple(map(planned.usage.account.readers_group, streams))
+
+
 def test_a_consumers_settings_and_group_can_be_overridden():
     pulled = reading("ledger", pull=True, ack_wait="1m", max_deliver=5)
     planned = plan(wire(), a=pulled, audit_eu=reading("ledger", group="audit"), idle=reading())
@@ -203,22 +210,22 @@ def test_similar_names_are_never_touched(start_nats, mode):
             server.add(name, subjects=[subject])
         before = {name: server.config(name) for name in neighbours}
         for name in ("dev", "acme"):
-            assert detect_mode(jetstream_for({"url": url}), name, ["ledger", "prod", "dev"], "shop/test") is None
+            assert detect_mode(jetstream_for({"url": url}), name, ["ledger", "prod", "dev"], Owner("shop/test")) is None
             driver = Driver(url)
             driver.up({}, stack={"name": name, "mode": mode, "publishers": ["ledger"]})
-            assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == mode
-            assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/other") is None
+            assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == mode
+            assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/other")) is None
             driver.destroy()
         assert {name: server.config(name) for name in server.api("STREAM.NAMES")["streams"]} == before
 
 
 def test_per_service_streams_decide_only_until_we_have(url, driver, server, name):
     server.add(name, subjects=[f"{name}.*"])
-    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
+    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == BY_STACK
     server.add(f"{name}-ledger")
-    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_SERVICE
+    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == BY_SERVICE
     driver.up({}, stack={"name": name, "mode": BY_STACK, "publishers": ["ledger"]})
-    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], "shop/test") == BY_STACK
+    assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == BY_STACK
 
 
 @pytest.mark.parametrize("mode", [BY_STACK, BY_SERVICE])

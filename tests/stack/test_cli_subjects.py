@@ -1,11 +1,12 @@
 """Subjects and lag through the real CLI, on the simulated node."""
 
+from functools import partial
+
 import pytest
 
-from eventstack.broker.nats.publishing_handlers import PublishersHandler
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.stack.rollout.stopping import resume_workloads, stop_workloads
-from tests.broker.support import Nats, new_provider_process, refusal
+from tests.broker.support import Driver, Nats, new_provider_process, refusal
 from tests.stack.live import crd, replicas
 from tests.stack.planning import POSTGRES, Planned, module
 
@@ -70,12 +71,13 @@ def test_the_preview_asks_whether_an_external_stream_takes_a_subject(unique, nat
     streams = {name: {"external": True, "subjects": [f"{name}.>"]}}
     stack = {"broker": {"url": nats_url}, "streams": streams, "modules": {"app": module(publishes=[f"{name}.orders"])}}
     inputs = Planned(stack).steps["Publishers publishers"].inputs
+    check = partial(Driver(nats_url).call, "Publishers", "check", {}, inputs)
     with Nats(nats_url) as server:
-        assert f"stream {name} does not exist" in refusal(PublishersHandler().check, {}, inputs)
+        assert f"stream {name} does not exist" in refusal(check)
         server.add(name, subjects=[f"{name}.bills"])
-        assert f"stream {name} stores only {name}.bills" in refusal(PublishersHandler().check, {}, inputs)
+        assert f"stream {name} stores only {name}.bills" in refusal(check)
         server.edit(name, subjects=[f"{name}.*"])
-        assert PublishersHandler().check({}, inputs) == inputs
+        assert check() == inputs
     new_provider_process()
 
 
@@ -119,7 +121,7 @@ def test_lag_passes_kedas_crd_and_is_paused_for_a_shutdown_migration(project, cl
         return cluster.get(KEDA, "orders", name)["metadata"]["annotations"].get(PAUSE)
 
     deployment.config["stacks"][name]["modules"]["orders"] |= {"version": "v1.1.0", "autoscaler": scaler | {"lag": 20}}
-    run = deployment.start_up()
+    run = deployment.start_up(preview=True)
     jobs.wait(name, "v1-1-0")
     assert (pause(), replicas(cluster, "orders", name)) == ("0", 0)
     jobs.release_all(name, run)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from eventstack.api.outputs import StackOutputs
+from eventstack.api.outputs import OutputNode, StackOutputs, read_shape
 from eventstack.cli.offline import to_mermaid
 from eventstack.model.merge import merge, without_nulls
 from eventstack.program.offline import check_text
@@ -294,7 +294,8 @@ def test_a_program_gets_its_login_from_a_secret(broker, expected):
 def test_dead_letters_share_one_mirror_and_only_where_the_stream_would_drop_the_body():
     two = orders("{consumers: {orders-baskets: {deadLetters: true}, more: {stream: mall, deadLetters: {maxAge: 30d}}}}")
     kept = planned(two).stacks["mall"].outputs
-    assert StackOutputs.model_validate(kept).broker.consumers["mall/more"].dead_letters.bodies == "mall"
+    typed = read_shape(StackOutputs, OutputNode(kept, "the stack"))
+    assert typed.broker.consumers["mall/more"].dead_letters.bodies == "mall"
     assert sorted(kept["broker"]["streams"]) == ["mall", "mall_dead-letters_more", "mall_dead-letters_orders-baskets"]
     plan = planned(two, mall("{streams: {mall: {retention: interest}}}")).stacks["mall"]
     assert [each.inputs["config"] for each in plan.of("DeadLetterCopy")] == [

@@ -91,9 +91,6 @@ class Broker(ABC):
         """The credential files that pods mount, by path."""
         return {}
 
-    def stream(self, module: str) -> str:
-        return self.stack if self.mode == BY_STACK else self.topic(module)
-
     def data_name(self, module: str) -> str:
         return self.data_names.get(module, module)
 

@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 
-import pulumi
-
-from eventstack.api.base import Component
 from eventstack.broker.connection import ConnectionSpec, server_settings
 from eventstack.broker.nats.publishing_handlers import detect_mode
 from eventstack.broker.plan import BROKERS, ObservedBroker, plan_broker
 from eventstack.broker.spec import BrokerSpec
+from eventstack.clients.nats.access import jetstream_for
 from eventstack.engine.observer import Observer
 from eventstack.model.broker_url import parse_url
 from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError
-from eventstack.model.spec import to_data
 
 
 def observe_and_plan_broker(observer: Observer, name: str, spec: BrokerSpec, offline_plan: Plan | None = None) -> Plan:
@@ -40,27 +37,4 @@ def ask_broker(
         return ObservedBroker(url, awaits_prerequisites=True)
     if topics is None or (url and not BROKERS[url.scheme].has_streams):
         return ObservedBroker(url, reached=True)
-    from eventstack.clients.nats.access import jetstream_for  # the client is slow to import
-
     return ObservedBroker(url, detect_mode(jetstream_for(server), *topics, observer.environment), reached=True)
-
-
-def observe_broker(
-    component: Component, spec: ConnectionSpec, findings: Findings, topics: tuple[str, Sequence[str]] | None
-) -> ObservedBroker:
-    """`topics` are a stack and its modules. Raises if NATS cannot be asked, so a dead server decides nothing."""
-    component.sources.check_references(to_data(spec), findings)
-    findings.raise_errors()
-    text, server = (component.sources.reveal(each) for each in (spec.url, server_settings(spec)))
-    try:
-        url = None if text is pulumi.UNKNOWN else parse_url(text).without_credentials()
-    except InvalidError as error:
-        raise EventstackError(f"the broker's `url`: {error}") from None
-    if server is pulumi.UNKNOWN or not component.prerequisites_exist:
-        findings.assume("the checks against NATS wait until `pulumi up` has made what the connection depends on")
-        return ObservedBroker(url, awaits_prerequisites=True)
-    if topics is None or (url and not BROKERS[url.scheme].has_streams):
-        return ObservedBroker(url, reached=True)
-    from eventstack.clients.nats.access import jetstream_for
-
-    return ObservedBroker(url, detect_mode(jetstream_for(server), *topics, component.environment), reached=True)

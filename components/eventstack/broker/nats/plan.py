@@ -1,6 +1,6 @@
 """Plans a wiring on NATS: its streams, consumers and buckets, and then the streams that its clients' subjects go to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from eventstack.broker.connection import Destination
@@ -33,7 +33,7 @@ def plan_wiring(component: Plan, wiring: Wiring, others: Layout, outputs: Inputs
         if isinstance(entry.kind, JetStreamKind):
             name, value = entry.kind.output(entry)
             outputs.setdefault(f"{entry.kind.noun}s", {})[name] = value
-    groups = (*map(destination.account.readers_group, wiring.published_streams), *dict.fromkeys(planner.groups))
+    groups = (*_reader_groups(wiring, declared), *dict.fromkeys(planner.groups))
     plan = BrokerPlan(component.component_kind, component.name, entries, outputs, destination.context)
     return replace(plan, usage=planner.own, used_names=used_names, reader_groups=groups)
 
@@ -70,6 +70,15 @@ def _refuse_overlap(stream: str, subjects: Sequence[str], stored: SubjectIndex, 
                 f"`{subject}` overlaps `{other.subject}` of the stream {other.holder}",
                 "Give each subject to one stream; the other can copy it with `sources`.",
             )
+
+
+def _reader_groups(wiring: Wiring, entries: Sequence[Planned]) -> Iterator[str]:
+    """Publishers wait for the readers of their streams, and for the readers of those streams' dead letters."""
+    streams = list(wiring.published_streams)
+    for entry in entries:
+        if "deadLetters" in entry.inputs and entry.inputs["stream"] in wiring.published_streams:
+            streams.append(entry.inputs["deadLetters"]["stream"])
+    return map(wiring.destination.account.readers_group, streams)
 
 
 def _usage(home: str, wiring: Wiring, entries: Sequence[Planned]) -> BrokerUsage:
