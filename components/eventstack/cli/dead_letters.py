@@ -20,9 +20,8 @@ from eventstack.status.consumer import NamedConsumer, find_consumer
 def run(args: argparse.Namespace) -> int:
     if args.raw and (args.number is None or sys.stdout.isatty()):
         raise EventstackError("`--raw` writes one body to a file or a pipe. Give a NUMBER, and add `> FILE`.")
-    consumer = find_consumer(
-        args.consumer, open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
-    )
+    environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
+    consumer = find_consumer(args.consumer, environment)
     if not consumer.dead_letter_streams:
         raise EventstackError(
             f"{consumer.name} keeps no dead letters. To keep them from now on, set `deadLetters: true`."

@@ -19,9 +19,8 @@ _RECREATING = (
 
 
 def run(args: argparse.Namespace) -> int:
-    consumer = find_consumer(
-        args.consumer, open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
-    )
+    environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
+    consumer = find_consumer(args.consumer, environment)
     jetstream, stream = consumer.jetstream, consumer.stream(consumer.live.stream)
     letters = list(consumer.dead_letters())
     asked = args.from_sequence or (args.from_time and sequence_at(jetstream, stream, args.from_time))

@@ -98,22 +98,6 @@ class StatusContext:
         next_step = f"Run {self.command('eventstack', 'takeover', 'finish')} to keep it, or `undo` to hand it back."
         return StatusIssue(f"the takeover from {self.name_former_owners(records)} is open", next_step, "note")
 
-    # OLD SPELLINGS
-    listed, live, absence, rivalry = list_objects, get_object, not_found, owned_by
-
-    @property
-    def up(self) -> str:
-        return self.up_command
-
-    @property
-    def answers(self) -> RequestCache:
-        return self.cache
-
-    def open_takeover(self, formers: Iterable[Any]) -> StatusIssue:
-        return self.takeover_is_open([getattr(each, "text", each) for each in formers])
-
-    # END
-
 
 def seconds_since(moment: str, now: str | None = None) -> float:
     """Pass the server's own time as `now` where it tells that, because its clock may differ from this one."""
