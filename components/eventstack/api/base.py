@@ -93,9 +93,6 @@ class Component(pulumi.ComponentResource, OutputShape[AsOutputs]):
         """Gives the keys of the entries that the leaves below each path wait for. Other leaves wait for them all."""
         return {}
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name)
-
 
 def builder_of(component: Component) -> ComponentBuilder:
     """Eventstack's own program reaches a component's machinery through this."""
