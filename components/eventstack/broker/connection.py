@@ -1,4 +1,4 @@
-"""Where a broker is, how to log in, and the inputs by which providers reach it."""
+"""Describes where a broker is and how to log in, and makes the inputs by which providers reach it."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -138,15 +138,15 @@ def account_of(server: Inputs) -> Account:
 
 @dataclass(frozen=True)
 class Destination:
-    """The server and account that a component's streams go to, and the defaults that they get there."""
+    """Holds the server and account that a component's streams go to, and the defaults that they get there."""
 
     name: str
-    """The component's name."""
+    """Dead-letter mirrors are named after this, which is the component's name."""
     server: Inputs
-    """The connection's settings, as providers get them."""
+    """Providers get these connection settings."""
     account: Account
     replicas: Any
-    """The default for a stream that sets none."""
+    """A stream that sets no `replicas` gets this."""
     expendable: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""The interface that NATS and Kafka implement, with the topic names and variables that they share."""
+"""Defines the interface that NATS and Kafka implement, with the topic names and variables that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ DAPR_IN_FULL_FIX = "Write the component in full, with `type` and `metadata`."
 class BrokerPlan(Plan):
     usage: BrokerUsage | None = None
     used_names: Mapping[str, UsedNames] = field(default_factory=dict)
-    """What each of the wiring's clients uses."""
+    """This lists what each of the wiring's clients uses."""
     reader_groups: tuple[str, ...] = ()
     """These groups hold the other components' consumers of what this one publishes."""
 
@@ -35,15 +35,15 @@ class BrokerPlan(Plan):
 
 @dataclass(frozen=True)
 class Broker(ABC):
-    """One component's broker. Topics and variables have the names that the Formance operator gives them."""
+    """Plans one component's use of its broker. Topics and variables are named as by the Formance operator."""
 
     scheme: ClassVar[str]
     has_streams: ClassVar[bool]
-    """Whether the server has streams, which show the mode that a stack is in."""
+    """If so, the server is asked for them, because they show the mode that a stack is in."""
     supports_aws_iam: ClassVar[bool]
 
     stack: str
-    """The name that its topics start with."""
+    """The topics' names start with this."""
     spec: StackBrokerSpec
     url: BrokerUrl
     """It has no addresses or parameters while the URL is unknown."""
@@ -52,7 +52,7 @@ class Broker(ABC):
     data_names: Mapping[str, str] = field(default_factory=dict)
     """A renamed module's topic, consumer and queue group keep the name that it first had."""
     elsewhere: Mapping[str, Self] = field(default_factory=dict)
-    """For a module that began in another stack, that stack's broker, which keeps its topic and its consumer."""
+    """This maps a module that began in another stack to that stack's broker, which keeps its topic and consumer."""
 
     @abstractmethod
     def check_stack_settings(self, findings: Findings) -> None:
@@ -88,7 +88,7 @@ class Broker(ABC):
 
     @property
     def files(self) -> dict[str, Value]:
-        """The credential files that pods mount, by path."""
+        """Returns the credential files that pods mount, by path."""
         return {}
 
     def data_name(self, module: str) -> str:

@@ -1,4 +1,4 @@
-"""Kafka as a broker. Modules get their topics' names and their login, and Kafka creates the topics itself."""
+"""Implements the broker for Kafka. Modules get their topics' names and their login, but no topic is created."""
 
 from pydantic.alias_generators import to_camel
 

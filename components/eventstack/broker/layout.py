@@ -1,4 +1,4 @@
-"""What the components of an environment have on their servers, so that each can find the others' streams."""
+"""Indexes what an environment's components have on their servers, so that each can find the others' streams."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from eventstack.model.problems import ConfigPath
 class KnownStream:
     name: str
     home: str
-    """The title of the component that declares it."""
+    """This is the title of the component that declares it."""
     account: Account
     config: Config
     """An external stream's config has at most its subjects."""
@@ -53,7 +53,7 @@ class KnownConsumer:
 
 @dataclass(frozen=True)
 class BrokerUsage:
-    """What one component has on its server."""
+    """Lists what one component has on its server."""
 
     home: str
     account: Account

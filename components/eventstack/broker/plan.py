@@ -29,11 +29,11 @@ class ObservedBroker:
     url: BrokerUrl | None = None
     """It has no credentials. It is None while a preview cannot know it."""
     mode: Mode | None = None
-    """The mode that the stack's existing streams are in."""
+    """The stack's existing streams are in this mode."""
     reached: bool = False
-    """Whether the server was asked, or did not have to be."""
+    """It is true if the server was asked, or did not have to be."""
     awaits_prerequisites: bool = False
-    """Whether the connection depends on something that `up` has yet to make."""
+    """It is true if the connection depends on something that `up` has yet to make."""
 
     def confirms(self, url: Value, mode: Mode | None) -> bool:
         """Tells whether a plan that was made offline, for this URL and with this mode, is still right."""

@@ -1,4 +1,4 @@
-"""The config of a broker, and the keys by which stacks and modules use it."""
+"""Defines the config of a broker, and the keys by which stacks and modules use it."""
 
 import re
 from functools import cache
@@ -156,7 +156,7 @@ _Publishes = Annotated[
 
 
 class MessagingSettings(Spec):
-    """The keys by which a module names what it uses on the broker."""
+    """Holds the keys by which a module names what it uses on the broker."""
 
     publishes: _Publishes = Field(default=False, description="The subjects that it publishes, or `true` for one topic.")
     consumers: dict[ConsumerName, ModuleConsumerSpec] = Field(
@@ -174,12 +174,12 @@ class MessagingSettings(Spec):
 
     @property
     def uses_streams_or_buckets(self) -> bool:
-        """Whether it names subjects, consumers or buckets. `publishes: true` names none."""
+        """Tells whether it names subjects, consumers or buckets. `publishes: true` names none."""
         return bool(self.subjects or self.consumers or self.buckets)
 
 
 class StreamsAndBuckets(Spec):
-    """What a stack or a broker declares by name."""
+    """Holds what a stack or a broker declares by name."""
 
     streams: dict[Name, StreamSpec] = Field(default={}, description="Streams, by name.")
     buckets: dict[BucketName, BucketSpec] = Field(default={}, description="Key-value and object stores, by name.")

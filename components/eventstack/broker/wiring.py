@@ -1,4 +1,4 @@
-"""What a component wants on its broker, before and after the short forms are resolved.
+"""Describes what a component wants on its broker, before and after the short forms are resolved.
 
 `publishes: true`, `consumes` and a broker's `stack` are short forms. `Broker.resolve` turns a `MessagingConfig`, which
 has them, into a `Wiring`, which has only ordinary streams, consumers and buckets.
@@ -22,18 +22,18 @@ UsedNames = dict[str, list[str]]
 
 @dataclass(frozen=True)
 class Subscription:
-    """A `consumes` entry, which reads the topics of the modules in `sources`."""
+    """Stands for a `consumes` entry, which reads the topics of the modules in `sources`."""
 
     sources: tuple[str, ...]
     settings: ConsumerSettings
     findings: Findings
     group: str | None = None
-    """The queue group. It defaults to the consumer's name."""
+    """The queue group defaults to the consumer's name."""
 
 
 @dataclass(frozen=True)
 class BrokerClient:
-    """A module, or the programs that run elsewhere, with the subjects, consumers and buckets that it names."""
+    """Stands for a module, or for programs elsewhere, that name their own subjects, consumers or buckets."""
 
     settings: MessagingSettings
     findings: Findings
@@ -43,19 +43,19 @@ class BrokerClient:
 @dataclass(frozen=True)
 class MessagingConfig:
     spec: StreamsAndBuckets
-    """The stack's or the broker's spec."""
+    """This is the stack's or the broker's whole spec."""
     findings: Findings
     publishers: Sequence[str] = ()
-    """The modules that get a topic."""
+    """These modules get a topic."""
     subscriptions: Mapping[str, Subscription] = field(default_factory=dict)
     clients: Mapping[str, BrokerClient] = field(default_factory=dict)
     published_elsewhere: tuple[str, ...] = ()
     boxes: Mapping[str, Box] = field(default_factory=dict)
-    """How `eventstack graph` draws each module that the component runs."""
+    """`eventstack graph` draws the modules that the component runs as these boxes."""
 
     @property
     def topics_key(self) -> str:
-        """The config key that holds the topics' settings."""
+        """Returns the config key that holds the topics' settings."""
         return "stack" if isinstance(self.spec, BrokerSpec) else "broker"
 
 
@@ -64,7 +64,7 @@ class WiredStream:
     name: str
     settings: StreamSettings
     defaults: dict[str, Any]
-    """The JetStream fields that `settings` may override."""
+    """`settings` may override these JetStream fields."""
     findings: Findings
     after: tuple[str, ...] = ()
     is_external: bool = False
@@ -94,22 +94,22 @@ WiredResource = WiredStream | WiredConsumer | WiredBucket
 class Wiring:
     destination: Destination
     topics: Mapping[str, str]
-    """Each module's topic, for the outputs."""
+    """The outputs list each module's topic."""
     mode_record: Sequence[Planned]
-    """The entry that records the mode. It is empty if there are no topics."""
+    """This has the entry that records the mode, unless there are no topics."""
     resources: Sequence[WiredResource] = ()
     """Each consumer comes after its stream."""
     clients: Mapping[str, BrokerClient] = field(default_factory=dict)
     """Planning finds their streams, because another component may have them."""
     published_streams: Sequence[str] = ()
-    """The streams that the component publishes to, apart from those of `clients`."""
+    """The component publishes to these streams, besides those of `clients`."""
     stream_paths: Mapping[str, ConfigPath] = field(default_factory=dict)
-    """Where to report that a stream conflicts with another component's."""
+    """A stream's conflict with another component's is reported at its path."""
 
 
 @dataclass(frozen=True)
 class ModuleWiring:
-    """What the rest of a stack's plan needs to know about a module that uses the broker."""
+    """Holds what the rest of a stack's plan needs to know about a module that uses the broker."""
 
     variables: Mapping[str, Value] = field(default_factory=dict)
     outputs: UsedNames = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""NATS as a broker: the streams and consumers that the short forms stand for, and how pods, Dapr and KEDA reach it."""
+"""Implements the broker for NATS: it expands the short forms, and tells pods, Dapr and KEDA how to connect."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -197,7 +197,7 @@ class NatsBroker(Broker):
         return variables
 
     def client_variables(self, used: UsedNames) -> dict[str, Value]:
-        """They have the names that the `nats` command reads, so that any program can use them."""
+        """The variables have the names that the `nats` command reads, so that any program can use them."""
         spec = self.spec
         has_login = spec.password is not None or spec.token is not None
         variables = {"NATS_URL": derive(_client_url, spec.url, spec.tls is not None, has_login)}

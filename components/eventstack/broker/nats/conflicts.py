@@ -86,7 +86,7 @@ class _PushConsumer:
     subject: str
     group: str
     module: str | None
-    """The module that reads it. It is known only on a stream of topics, where a consumer has its module's name."""
+    """The reader is known only on a stream of topics, where a consumer has its module's name."""
 
     def has_same_reader(self, other: "_PushConsumer") -> bool:
         if self.module and other.module:

@@ -1,4 +1,4 @@
-"""JetStream's config fields: their units, their defaults, and the server versions that have or can change them.
+"""Knows JetStream's config fields: their units and defaults, and which server versions have or can change them.
 
 A *declared* config has the API's names and human units, and only the fields that we manage. It is what the state
 holds and a preview shows. A *wire* config is what the server takes and gives.

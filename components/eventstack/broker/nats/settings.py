@@ -1,4 +1,4 @@
-"""What can be set on a stream and on a consumer. A field that is left out is not managed."""
+"""Defines what can be set on a stream and on a consumer. A field that is left out is not managed."""
 
 import re
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""NATS' rules for names and subjects."""
+"""Implements NATS' rules for names and subjects."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ _MAX_SUBJECT_BYTES = 1024  # The server drops a client whose protocol line passe
 
 
 def overlap(one: str, other: str) -> bool:
-    """Whether some subject matches both."""
+    """Tells whether some subject matches both."""
     first, second = one.split("."), other.split(".")
     for left, right in zip(first, second, strict=False):
         if ">" in (left, right):
@@ -25,7 +25,7 @@ def overlap(one: str, other: str) -> bool:
 
 
 def covers(wide: str, narrow: str) -> bool:
-    """Whether every subject that matches `narrow` matches `wide`."""
+    """Tells whether every subject that matches `narrow` matches `wide`."""
     first, second = wide.split("."), narrow.split(".")
     for left, right in zip(first, second, strict=False):
         if left == ">":

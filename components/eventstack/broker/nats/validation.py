@@ -10,7 +10,7 @@ from eventstack.model.problems import Findings, choose_from
 from eventstack.model.units import SECOND
 
 Mistake = tuple[str, str, str]
-"""The field, the cause and the fix."""
+"""A mistake consists of the field, the cause and the fix."""
 
 _SHORTEST = SECOND // 10
 _SYSTEM_SUBJECTS = ("$JS.API.>", "$JSC.>", "$NRG.>", "$SYS.>")
