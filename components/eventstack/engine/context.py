@@ -82,7 +82,9 @@ class ComponentContext:
         return None if settings is pulumi.UNKNOWN else connect(ClusterSettings(**settings))
 
 
-def require_namespaces(context: Any, wanted: Mapping[str, Findings], after: Sequence[pulumi.Resource]) -> None:
+def require_namespaces(
+    context: ComponentContext, wanted: Mapping[str, Findings], after: Sequence[pulumi.Resource]
+) -> None:
     """Refuses a namespace that neither exists nor is about to, since `up` would fail on it halfway."""
     if (cluster := context.cluster) is None:
         return

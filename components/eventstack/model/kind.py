@@ -168,6 +168,8 @@ class Preview:
     errors: Sequence[str] = ()
     base: str | None = None
     """A comparison without Pulumi's engine has its git revision here."""
+    effect_warnings: Mapping[str, str] = field(default_factory=dict)
+    """Maps each warning that announces an effect to that effect's text, so that a review says it only once."""
 
     @cached_property
     def components(self) -> dict[tuple[str, str], list[Change]]:
