@@ -1,10 +1,9 @@
 """What a module's author works with: definitions, catalogs, groups of variables, and the resolved stack."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from eventstack.adoption.predecessor import Predecessor
 from eventstack.broker.interface import Broker
 from eventstack.broker.wiring import ModuleWiring
 from eventstack.dapr.sidecar import APP_ID
@@ -58,7 +57,6 @@ class Catalog:
     """The versions of these modules decide the broker's mode."""
     former_operator: str | None = None
     """An adopting stack takes the modules from this operator. It is an import path, as `module:Class`."""
-    predecessor: Predecessor | None = None
 
 
 @dataclass(frozen=True)
@@ -151,10 +149,6 @@ class Module:
         return self.declared.data_name
 
     @property
-    def first_name(self) -> str:
-        return self.data_name
-
-    @property
     def data_stack(self) -> str:
         return self.declared.data_stack
 
@@ -182,13 +176,8 @@ class Stack:
     """These modules run in other stacks, and this one keeps their topics and consumers."""
     unreadable_sources: Mapping[str, tuple[str, str]]
     """`consumes` cannot use these names. Each comes with the cause and the fix."""
-    lineage: Any
     messaging: Mapping[str, ModuleWiring] = field(default_factory=dict)
     """Each module that uses the broker has an entry. A definition does not see these yet."""
-
-    @property
-    def consumers(self) -> dict[str, Sequence[str]]:
-        return {name: wiring.consumers for name, wiring in self.messaging.items()}
 
     @property
     def namespace(self) -> str:

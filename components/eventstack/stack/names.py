@@ -35,18 +35,6 @@ class FormerModule(NamedTuple):
     """It is None if the module had this name in its present stack."""
     name: str
 
-    @property
-    def home(self) -> FormerStack | None:
-        return self.stack
-
-
-class Relatives(NamedTuple):
-    former_environments: Sequence[str] = ()
-
-
-def as_names(name: str, spec: StackSpec, given: Any) -> "StackNames":
-    return given if isinstance(given, StackNames) else resolve_names(name, spec, *(given or ()))
-
 
 class TopicHost(NamedTuple):
     """The stack in which a moved module began keeps that module's topic and consumer."""
@@ -74,14 +62,6 @@ class StackNames:
     @property
     def name(self) -> str:
         return self.history[-1]
-
-    @property
-    def present(self) -> str:
-        return self.name
-
-    @property
-    def relatives(self) -> "StackNames":
-        return self
 
     @property
     def data_name(self) -> str:

@@ -20,7 +20,7 @@ from eventstack.stack.definition import Catalog, Module, Service, Stack
 from eventstack.stack.generated import plan_generated
 from eventstack.stack.messaging import module_boxes, plan_messaging
 from eventstack.stack.modules.resolve import declare_stack, resolve_modules
-from eventstack.stack.names import Relatives, StackNames, as_names
+from eventstack.stack.names import StackNames, resolve_names
 from eventstack.stack.namespace import plan_namespace
 from eventstack.stack.network.routes import plan_routes
 from eventstack.stack.network.services import plan_network_policies, plan_services
@@ -69,10 +69,10 @@ def plan_stack(
     findings: Findings,
     catalogs: Iterable[Catalog] = (),
     others: Layout | None = None,
-    names: StackNames | Relatives | None = None,
+    names: StackNames | None = None,
 ) -> StackPlan:
     """Without `others` and `names`, the stack is planned as if it were alone in its environment."""
-    observed, others, names = observed or ObservedStack(), others or Layout(), as_names(name, spec, names)
+    observed, others, names = observed or ObservedStack(), others or Layout(), names or resolve_names(name, spec)
     stack = declare_stack(names, spec, observed.broker, catalogs, findings)
     all_modules = resolve_modules(stack, names, findings)
     modules = {name: module for name, module in all_modules.items() if module.declared.enabled}

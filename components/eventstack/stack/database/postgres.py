@@ -20,8 +20,9 @@ from eventstack.stack.spec.values import Variable, verbatim
 CA_FILE = "/etc/eventstack/postgres/ca.crt"
 MADE_BY = "Made by Eventstack for "
 
-# psql looks only in the first of these. Its own `sslrootcert=system` needs version 16, and refuses `verify-ca`.
-_TRUST_THE_IMAGE = (
+# psql looks for root certificates only in the first of these files.
+# Its own `sslrootcert=system` needs version 16, and refuses `verify-ca`.
+_USE_IMAGE_CERTIFICATES = (
     'case "$MAINTENANCE_URI" in *sslmode=verify-*) for roots in ~/.postgresql/root.crt "$SSL_CERT_FILE" '
     "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; "
     'do [ -f "$roots" ] && export PGSSLROOTCERT="${PGSSLROOTCERT:-$roots}"; done;; esac; '
@@ -141,7 +142,7 @@ def psql_job_spec(stack: Stack, module: Module, sql: str, variables: Mapping[str
     }
     script = 'printf %s "$SQL" | psql -X -w -v ON_ERROR_STOP=1 -v name="$POSTGRES_DATABASE" -v mark="$MARK" -v use="$USE" -d "$MAINTENANCE_URI"'  # noqa: E501
     if server.ca is None and (not isinstance(server.url, str) or "sslmode=verify-" in server.url):
-        script = _TRUST_THE_IMAGE + script
+        script = _USE_IMAGE_CERTIFICATES + script
     pull_policy = stack.spec.jobs.image_pull_policy or stack.spec.workloads.image_pull_policy or "IfNotPresent"
     env = {name: verbatim(value) for name, value in env.items() if value != ""}
     args = ["sh", "-c", script]

@@ -79,9 +79,7 @@ def declare_stack(
     }
     check_names(names, spec, broker.mode if broker else None, findings)
     unreadable = names.unreadable_sources()
-    return Stack(
-        names.data_name, names.name, spec, declarations, known, options, broker, names.guests, unreadable, names
-    )
+    return Stack(names.data_name, names.name, spec, declarations, known, options, broker, names.guests, unreadable)
 
 
 def _broker(

@@ -123,7 +123,7 @@ BUILT_IN_GROUPS: Mapping[str, VariableGroup] = {
 
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
-# Kubernetes defines its own, and lower case is more likely meant for a shell.
+# Kubernetes defines its own variables, and a name in lower case is more likely meant for a shell.
 _SHOULD_BE_DEFINED = re.compile(r"(?!KUBERNETES_)[A-Z][A-Z0-9_]*")
 
 

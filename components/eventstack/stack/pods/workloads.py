@@ -115,7 +115,7 @@ def _workload(
 
 
 def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:
-    """A client subscribes once, so its pods restart when its consumer is pushed to elsewhere."""
+    """A client subscribes once, so its pods restart when its consumer gets another deliver subject."""
     names = sorted({service.module for service in services} & pods.stack.messaging.keys())
     subjects = [pods.stack.messaging[name].moved_subject for name in names]
     for name in names:

@@ -24,12 +24,14 @@ from eventstack.stack.spec.service import Host, IngressSpec
 from eventstack.stack.spec.values import Composed, DataKey, Duration, ExtraObject, UrlPath, matching, parse_composable
 
 
-def _setting(value: Any) -> Value:
+def _dapr_setting(value: Any) -> Value:
     return str(value).lower() if isinstance(value, int) else parse_composable(value)
 
 
-_Setting = Annotated[Value, PlainValidator(_setting, json_schema_input_type=str | int | bool | AnyReference | Composed)]
-_Type = Annotated[str, matching(r"[a-z]+(\.[-\w]+)+", "a component's type", "Write it like `state.redis`.")]
+_DaprSetting = Annotated[
+    Value, PlainValidator(_dapr_setting, json_schema_input_type=str | int | bool | AnyReference | Composed)
+]
+_ComponentType = Annotated[str, matching(r"[a-z]+(\.[-\w]+)+", "a component's type", "Write it like `state.redis`.")]
 
 
 class DaprComponent(Spec):
@@ -38,9 +40,9 @@ class DaprComponent(Spec):
     origin: Literal["broker"] | None = Field(
         default=None, alias="from", description="Makes it pub/sub on the stack's broker."
     )
-    type: _Type | None = Field(default=None, description="Such as `state.redis`.")
+    type: _ComponentType | None = Field(default=None, description="Such as `state.redis`.")
     version: str = Field(default="v1", description="The version of that type.")
-    metadata: dict[DataKey, _Setting] = Field(
+    metadata: dict[DataKey, _DaprSetting] = Field(
         default={}, description="Its settings by name. They may be sensitive values."
     )
     scopes: tuple[str, ...] | None = Field(
