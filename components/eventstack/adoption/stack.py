@@ -17,7 +17,6 @@ from eventstack.model.kubernetes.ownership import is_partly_adopted, warn_of_own
 from eventstack.model.kubernetes.workloads import has_finished_rollout
 from eventstack.model.opaque import substitute
 from eventstack.model.problems import Findings, listed
-from eventstack.stack.definition import service_findings
 from eventstack.stack.generated import GeneratedProperties
 from eventstack.stack.namespace_handler import is_locked
 from eventstack.stack.plan import StackPlan
@@ -213,7 +212,7 @@ def _refuse_scaling_down(plan: StackPlan, running: Running) -> None:
             live = running.get(f"StatefulSet {plan.stack.namespace}/{service.workload}")
             count = live["spec"]["replicas"] if live else 1
             if service.spec.storage and service.spec.replicas is None and count != 1:
-                service_findings(module, service).error(
+                service.findings.error(
                     f"the running StatefulSet has {count} replicas, and one with `storage` gets 1 by default",
                     f"Set `replicas: {count}`.",
                 )

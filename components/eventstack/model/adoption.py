@@ -31,7 +31,6 @@ _LONGEST_VALUE = 240
 class AdoptionProgress:
     """How far earlier runs got with an object that this run adopts."""
 
-    former: Any = None
     is_begun: bool = False
     """An unfinished run has marked the object as ours."""
     is_applied: bool = False

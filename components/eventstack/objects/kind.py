@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from eventstack.model.adoption import APPLIED_ON_ADOPTION, AdoptionProgress
+from eventstack.model.adoption import APPLIED_ON_ADOPTION
 from eventstack.model.differences import dig
 from eventstack.model.kind import Change, Inputs, Kind, Planned
 from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.fields import FIELD_MANAGER, managers_of
 from eventstack.model.kubernetes.manifests import annotated, annotation, identify
-from eventstack.model.kubernetes.ownership import is_ours, is_taken_back, taking_of, warn_of_owners
+from eventstack.model.kubernetes.ownership import is_ours, is_taken_back, warn_of_owners
 from eventstack.model.kubernetes.replacement import changed_replacing_paths, may_be_replaced
 from eventstack.model.opaque import derive
 from eventstack.model.plan import KNOWN_IN_UP, OWNER
@@ -77,9 +77,6 @@ class ObjectKind(Kind):
         return entry.inputs
 
     def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
-        entry = replace(
-            entry, adoption=entry.adoption or taking_of(live, entry.inputs, owner, findings, adopts=entry.adopts)
-        )
         if entry.adoption and not entry.adoption.is_applied:
             # An unknown value turns off the provider's dry run, which would still meet the former owner's fields.
             version = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
@@ -98,9 +95,6 @@ class ObjectKind(Kind):
             )
         paths = tuple(clash.path for clash in clashes)
         return replace(entry, takes=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
-
-    def taken(self, entry: Planned, live: Inputs, taking: AdoptionProgress) -> Planned:
-        return ObjectKind.fit_to_live(self, replace(entry, adoption=taking), live, "", Findings())
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")

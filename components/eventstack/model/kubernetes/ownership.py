@@ -2,19 +2,11 @@
 
 from collections.abc import Iterable
 
-from eventstack.adoption.former import Former, Record, former_of, in_words, record_of
-from eventstack.model.adoption import (
-    ADOPTED_FROM,
-    ADOPTING,
-    APPLIED_ON_ADOPTION,
-    HOW_TO_END,
-    ORIGINAL_OWNER,
-    AdoptionProgress,
-)
+from eventstack.model.adoption import ADOPTED_FROM, ADOPTING, ORIGINAL_OWNER
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.names import OWNER
-from eventstack.model.owner import is_same_owner, rename_hint
+from eventstack.model.owner import is_same_owner
 from eventstack.model.problems import Findings
 
 
@@ -72,34 +64,3 @@ def warn_of_owners(live: Manifest, findings: Findings, wanted: Manifest | None =
 
 def _undeclared_owners(live: Manifest, wanted: Manifest | None) -> list[Manifest]:
     return [] if dig(wanted, "metadata", "ownerReferences") else live["metadata"].get("ownerReferences") or []
-
-
-def taking_of(
-    live: Manifest, wanted: Manifest | None, owner: str, findings: Findings, *, adopts: bool
-) -> AdoptionProgress | None:
-    """Decides what becomes of an object that has a planned name. None if it is ours already, or is refused."""
-    identity = identify(live)
-    if other := other_owner_of(live, owner):
-        findings.error(
-            f"{identity} belongs to {other}",
-            f"Remove it there and deploy that first, or choose another name or namespace.{rename_hint(other, owner)}",
-        )
-    elif is_ours(live, owner) and not is_taken_back(live, wanted, adopts=adopts):
-        if record := record_of(live):
-            findings.warn(f"the takeover from {in_words([record.former])} is open", HOW_TO_END)
-        if is_partly_adopted(live, owner):
-            former = (record or Record(Former("other"))).former
-            return AdoptionProgress(former, is_begun=True, is_applied=annotation(live, APPLIED_ON_ADOPTION) is not None)
-    elif not adopts:
-        former = former_of(live)
-        cause = f"already exists, and Eventstack did not make it: it is from {former}"
-        if former.sort == "operator":
-            cause = f"belongs to {former}, whose operator would fight over it and delete it with that object"
-        findings.error(
-            f"{identity} {cause}", "To take it over as it runs, set `adopt: true`. Or choose another name or namespace."
-        )
-    elif "deletionTimestamp" in live["metadata"]:
-        findings.error(f"{identity} is being deleted, so it cannot be taken over", "Wait until it is gone.")
-    else:
-        return AdoptionProgress(former_of(live))
-    return None

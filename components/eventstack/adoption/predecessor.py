@@ -1,9 +1,0 @@
-from typing import Any
-
-
-class Predecessor:
-    pass
-
-
-def predecessors_of(plan: Any) -> list[Any]:
-    return []

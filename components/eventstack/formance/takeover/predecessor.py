@@ -1,5 +1,0 @@
-from eventstack.adoption.predecessor import Predecessor
-
-
-class Operator(Predecessor):
-    pass
