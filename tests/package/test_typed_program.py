@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pulumi
@@ -15,6 +16,7 @@ from eventstack import BrokerComponent, EmqxListener, StackComponent
 from sandbox import REPOSITORY
 from tests.package.test_mocked import run
 from tests.support.pages import code_blocks
+from tests.support.runs import Step
 
 PROGRAM = Path(__file__).with_name("typed_program.py").read_text()
 
@@ -152,16 +154,21 @@ def test_reading_what_a_component_lacks_is_explained(read, message):
 
 def test_a_resource_waits_for_and_depends_on_what_is_behind_its_leaf(project, cluster, unique, start_nats, emqx_url):
     name = unique("typed")
-    config = {"name": name, "nats": start_nats().url, "emqx": emqx_url, "outcome": "fail"}
+    config = {"name": name, "nats": start_nats().url, "emqx": emqx_url, "outcome": "unready"}
     deployment = project(config, name="typed", program=PROGRAM)
     assert f"http://orders.{name}.svc:8080" in deployment.preview("--diff").text
 
-    assert deployment.up(check=False).code != 0
-    assert "orders" in cluster.names("deployments", name)
-    assert not {"uses-service", "uses-database"} & set(cluster.names("configmaps", name)), "its pods never started"
+    # The pod of `orders` stays pending until the test lets it start.
+    update = deployment.start_up()
+    update.wait_for(lambda result: Step("create", "kubernetes:apps/v1:Deployment", f"{name}/orders") in result.finished)
+    unrelated = {"uses-topic", "uses-bucket", "uses-stream", "uses-consumer", "uses-port", "uses-app"}
+    update.wait_for(lambda _: unrelated <= set(cluster.names("configmaps", name)))
+    time.sleep(3)
+    assert not {"uses-service", "uses-database"} & set(cluster.names("configmaps", name))
+    [pod] = cluster.names("pods", name, "sandbox/outcome=unready")
+    cluster.patch("pod", pod, {"metadata": {"annotations": {"sandbox/outcome": "succeed"}}}, name)
+    update.wait()
 
-    del deployment.config["outcome"]
-    deployment.up(preview=True)
     resources = {each["urn"]: each for each in deployment.resources()}
 
     def behind(key):

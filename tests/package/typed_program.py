@@ -26,7 +26,7 @@ def mail(context: es.ModuleContext) -> es.ModuleSpec:
     return es.ModuleSpec(image="example.com/mail", http=False, consumes=["orders"], env={"NAME": context.name})
 
 
-migration = es.Migration(args=["migrate", pulumi.Output.from_input("up")], labels={"sandbox/outcome": "succeed"})
+migration = es.Migration(args=["migrate", pulumi.Output.from_input("up")])
 arguments = ["serve", "--quietly"]
 limits = {"limits": {"memory": "256Mi"}}
 spec = es.StackSpec(
@@ -34,13 +34,13 @@ spec = es.StackSpec(
     broker=es.StackBrokerSpec(url=pulumi.Output.from_input(nats_url), stream={"maxAge": "7d"}),
     postgres=es.PostgresSpec(url="postgresql://app@db.data.svc", password=pulumi.Output.secret("hidden-password")),
     buckets={"carts": es.BucketSpec(ttl="1h", max_bytes=1_000_000)},
-    workloads=es.WorkloadSettings(resources=limits, timeout="90s", rolling_update=es.RollingUpdate(max_surge="50%")),
+    workloads=es.WorkloadSettings(resources=limits, timeout="10m", rolling_update=es.RollingUpdate(max_surge="50%")),
     modules={
         "orders": es.ModuleSpec(
             image="example.com/orders",
             version="v1.0.0",
             args=arguments,
-            labels={"sandbox/outcome": config.get("outcome")},
+            services={"orders": es.ServiceSpec(labels={"sandbox/outcome": config.get("outcome")})},
             publishes=True,
             database=es.Database(migrate=migration),
             http=es.Http(path="/orders", methods=["GET", "POST"], paths=["/old", es.PublishedPath(path="/new")]),
