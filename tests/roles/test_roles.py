@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from eventstack.model.owner import Owner
 from eventstack.stack.namespace_handler import NamespaceHandler
 from sandbox import SandboxError
 from tests.dapr.builders import injected, workload
@@ -112,17 +113,18 @@ def test_the_previewer_has_a_part_of_the_deployers_permissions_and_writes_nothin
     assert writes == {("", "pods/portforward", "create")}
 
 
-def test_without_the_rule_for_every_kind_a_namespace_is_kept(cluster, namespace, unique, capsys):
+def test_without_the_rule_for_every_kind_a_namespace_is_kept(cluster, namespace, unique, caplog):
     narrower = role("deployer") | {"metadata": {"name": namespace}}
     narrower["rules"] = [rule for rule in narrower["rules"] if rule["resources"] != ["*"]]
     cluster.apply(narrower)
     binding = [f"--clusterrole={namespace}", f"--serviceaccount={namespace}:default"]
     cluster.kubectl("create", "clusterrolebinding", namespace, *binding)
     settings = {"kubeconfig": str(cluster.as_service_account("default", namespace).kubeconfig)}
-    props = {"name": unique("kept"), "labels": {}, "annotations": {}, "owner": "shop", "cluster": settings}
+    props = {"name": unique("kept"), "labels": {}, "annotations": {}, "owner": Owner("shop"), "cluster": settings}
 
+    props = NamespaceHandler.properties.load(props)
     NamespaceHandler().create(props)
     NamespaceHandler().delete(props)
 
-    assert "is kept, because it cannot be told to be empty" in capsys.readouterr().err
+    assert "is kept, because it cannot be told to be empty" in caplog.text
     assert "deletionTimestamp" not in cluster.get("namespace", props["name"])["metadata"]

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.model.kubernetes.names import OWNER
-from eventstack.model.owner import environment_mark, is_same_owner
+from eventstack.model.owner import Owner, environment_mark, is_same_owner
 from tests.broker.support import Nats
 from tests.stack.planning import module
 
@@ -33,7 +33,7 @@ def test_a_file_or_bucket_backend_has_no_organization(organization):
     ],
 )
 def test_organizations_tell_owners_apart_only_where_both_have_one(one, other, is_same):
-    assert is_same_owner(one, other) == is_same_owner(other, one) == is_same
+    assert is_same_owner(one, Owner(other)) == is_same_owner(other, Owner(one)) == is_same
 
 
 def test_marks_gain_their_organization_in_place_and_then_keep_a_namesake_out(project, cluster, unique, nats_url):

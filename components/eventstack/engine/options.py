@@ -8,7 +8,7 @@ import pulumi
 from eventstack.engine import sdk
 from eventstack.engine.context import ComponentContext
 from eventstack.model.kubernetes.manifests import annotated
-from eventstack.model.options import ON_DELETE, PROTECT, RETAIN
+from eventstack.model.kubernetes.ownership import ON_DELETE, PROTECT, RETAIN
 
 # The guard deletes objects of these kinds when it finds them on the cluster and not in the plan.
 _SWEPT_KINDS = (":PersistentVolumeClaim", ":Secret")

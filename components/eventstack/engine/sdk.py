@@ -68,12 +68,12 @@ def append_transformation(component: pulumi.Resource, transformation: pulumi.Res
 
 
 def may_have_transforms(opts: pulumi.ResourceOptions) -> bool:
-    """The SDK starts its callback server for the first transform, and a parent starts it as it is registered."""
+    """The SDK starts a callback server for the first transform. For a parent's, it does so as that is registered."""
     if is_mocked():
         return False
-    if opts.parent is not None and isinstance(opts.parent, pulumi.ComponentResource):
+    if isinstance(opts.parent, pulumi.ComponentResource):
         wait_for(opts.parent.urn)
-    return bool(opts.transforms) or _private("settings:SETTINGS").callbacks is not None
+    return bool(opts.transforms or _private("_callbacks:_CallbackServicer._servicers"))
 
 
 def append_transform(transform: pulumi.ResourceTransform) -> None:

@@ -13,6 +13,7 @@ from eventstack.model.adoption import AdoptionProgress, TakeoverReport
 from eventstack.model.differences import FieldChange, dig, inline
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import Value
+from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings, listed
 
 OWN_TYPE = "pulumi-python:dynamic/eventstack:"
@@ -256,7 +257,7 @@ class Kind:
         """Returns the entry as it is planned under `adopt`."""
         return replace(entry, adopts=True) if self.manifest(entry) else entry
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         """Returns the entry to register, given that the object `live` already has its name."""
         return entry
 

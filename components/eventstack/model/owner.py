@@ -114,17 +114,16 @@ def with_title(mark: str, title: str) -> Owner:
     return Owner(text, mark.renames if isinstance(mark, Owner) else None)
 
 
-def is_same_owner(mark: str | None, owner: str) -> bool:
+def is_same_owner(mark: str | None, owner: Owner) -> bool:
     """A mark without an organization matches any, because an earlier release or another backend wrote it."""
-    accepted = owner.accepted_marks if isinstance(owner, Owner) else [owner]
-    return mark is not None and any(_is_same(mark, each) for each in accepted)
+    return mark is not None and any(_is_same(mark, each) for each in owner.accepted_marks)
 
 
 def _is_same(mark: str, other: str) -> bool:
     return mark in (other, without_organization(other)) or without_organization(mark) == other
 
 
-def rename_hint(mark: str, owner: str) -> str:
+def rename_hint(mark: str, owner: Owner) -> str:
     """Returns a sentence to append to a refusal, if the other owner may be this one under an earlier name."""
     environment, title = split_mark(mark)
     our_title = split_mark(owner)[1]

@@ -19,9 +19,8 @@ from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.names import STATEFUL
-from eventstack.model.kubernetes.ownership import is_ours, other_owner_of
+from eventstack.model.kubernetes.ownership import is_ours, is_protected, is_retained, other_owner_of
 from eventstack.model.loss import Loss
-from eventstack.model.options import is_protected, is_retained
 from eventstack.model.owner import component_owner
 from eventstack.model.problems import EventstackError
 from eventstack.objects.claim import CLAIM, claim_loss, differing_fields

@@ -15,9 +15,8 @@ from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.kubernetes.ownership import is_ours, is_retained
 from eventstack.model.loss import Loss
-from eventstack.model.options import is_retained
 from eventstack.model.owner import component_owner
 from eventstack.model.plan import CLUSTER, KEEPER, OWNER_INPUTS, USER_AFTER, Plan
 from eventstack.model.properties import Properties, stored_as

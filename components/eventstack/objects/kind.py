@@ -76,7 +76,7 @@ class ObjectKind(Kind):
     def manifest(self, entry: Planned) -> Inputs:
         return entry.inputs
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Any, findings: Findings) -> Planned:
         if entry.adoption and not entry.adoption.is_applied:
             # An unknown value turns off the provider's dry run, which would still meet the former owner's fields.
             version = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)

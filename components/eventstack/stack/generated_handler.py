@@ -19,10 +19,9 @@ from eventstack.model.handler import NOT_YET_KNOWN, Assessment, Diff, GuardedCha
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import MODULE_LABEL
-from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.kubernetes.ownership import is_ours, is_retained
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.loss import Loss
-from eventstack.model.options import is_retained
 from eventstack.model.owner import component_owner, with_title
 from eventstack.stack.generated import GeneratedKey, GeneratedProperties, encrypting_keys, key_losses
 

@@ -18,8 +18,7 @@ from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object
 from eventstack.model.kubernetes.names import MANAGED_BY, OWNER
-from eventstack.model.kubernetes.ownership import former_owner_records, is_ours, other_owner_of, owner_of
-from eventstack.model.options import is_retained
+from eventstack.model.kubernetes.ownership import former_owner_records, is_ours, is_retained, other_owner_of, owner_of
 from eventstack.model.owner import Owner, component_owner, rename_hint
 from eventstack.model.problems import EventstackError
 from eventstack.objects.claim import CLAIM, claim_loss

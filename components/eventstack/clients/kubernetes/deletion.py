@@ -8,7 +8,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.differences import dig
 from eventstack.model.handler import Deletion
 from eventstack.model.kubernetes.manifests import Manifest, controlled_by, identify
-from eventstack.model.options import is_protected
+from eventstack.model.kubernetes.ownership import is_protected
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 

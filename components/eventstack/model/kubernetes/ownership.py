@@ -1,4 +1,4 @@
-"""Tells whose a live Kubernetes object is. Only this module reads the owner mark."""
+"""Tells whose a live Kubernetes object is, and whether we may delete it. Only this module reads the owner mark."""
 
 from collections.abc import Iterable
 
@@ -6,8 +6,20 @@ from eventstack.model.adoption import ADOPTED_FROM, ADOPTING, ORIGINAL_OWNER
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.names import OWNER
-from eventstack.model.owner import is_same_owner
+from eventstack.model.owner import Owner, is_same_owner
 from eventstack.model.problems import Findings
+
+ON_DELETE = "eventstack.dev/on-delete"
+"""This annotation records an object's `protect` or `retain_on_delete`, since Pulumi tells no provider an option."""
+PROTECT, RETAIN = "protect", "retain"
+
+
+def is_retained(live: Manifest) -> bool:
+    return bool(annotation(live, ON_DELETE) == RETAIN)
+
+
+def is_protected(live: Manifest) -> bool:
+    return bool(annotation(live, ON_DELETE) == PROTECT)
 
 
 def owner_of(live: Manifest) -> str | None:
@@ -15,27 +27,27 @@ def owner_of(live: Manifest) -> str | None:
     return mark
 
 
-def is_ours(live: Manifest | None, owner: str) -> bool:
+def is_ours(live: Manifest | None, owner: Owner) -> bool:
     return live is not None and is_same_owner(owner_of(live), owner)
 
 
-def other_owner_of(live: Manifest, owner: str) -> str | None:
+def other_owner_of(live: Manifest, owner: Owner) -> str | None:
     """Returns the owner that the object's mark names, unless that is us."""
     return None if is_ours(live, owner) else owner_of(live)
 
 
-def is_our_original(secret: Manifest, owner: str) -> bool:
+def is_our_original(secret: Manifest, owner: Owner) -> bool:
     """A namespace has only one stack, so a stack also owns the originals that it saved under an earlier name."""
     stack = "/StackComponent/"
     return is_ours(secret, owner) or (stack in owner and stack in (owner_of(secret) or ""))
 
 
-def former_owner_records(secrets: Iterable[Manifest], owner: str) -> list[str]:
+def former_owner_records(secrets: Iterable[Manifest], owner: Owner) -> list[str]:
     """Reads the former owners from the Secrets that hold the originals of an open takeover."""
     return [annotation(secret, ORIGINAL_OWNER) for secret in secrets if is_our_original(secret, owner)]
 
 
-def is_partly_adopted(live: Manifest, owner: str) -> bool:
+def is_partly_adopted(live: Manifest, owner: Owner) -> bool:
     """Tells whether a run adopted the object and then did not get to its end."""
     return is_ours(live, owner) and annotation(live, ADOPTING) is not None
 
