@@ -3,7 +3,7 @@
 import pytest
 
 from eventstack.model.kubernetes.names import OWNER
-from eventstack.model.owner import former_environment, rename_hint
+from eventstack.model.owner import Owner, former_environment, rename_hint
 from eventstack.review.explain import review_of
 from eventstack.review.preview import read_events
 from tests.broker.support import Nats
@@ -26,9 +26,9 @@ def test_a_former_name_is_in_the_present_organization_unless_it_names_another(wr
 
 
 def test_a_refusal_gives_the_name_as_the_key_takes_it():
-    hint = rename_hint("alice:platform/dev/StackComponent/shop", "bob:platform/dev/StackComponent/shop")
+    hint = rename_hint("alice:platform/dev/StackComponent/shop", Owner("bob:platform/dev/StackComponent/shop"))
     assert "`eventstack:renamedFrom: alice/platform/dev`" in hint
-    assert rename_hint("platform/dev/EmqxListener/edge", "platform/dev/StackComponent/shop") == ""
+    assert rename_hint("platform/dev/EmqxListener/edge", Owner("platform/dev/StackComponent/shop")) == ""
 
 
 def test_one_up_marks_everything_anew_and_restarts_nothing(project, cluster, unique, nats_url, emqx_url):

@@ -4,6 +4,7 @@ import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER, STACK_LABEL, STEP_LABEL
+from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from eventstack.review.explain import review_of
 from eventstack.review.preview import read_events
@@ -83,7 +84,7 @@ def test_a_name_that_would_strand_data_is_refused(cluster, namespace):
     def refusals(annotations, stack=None, **modules):
         config = {"namespace": namespace, "modules": {name: module(**each) for name, each in modules.items()}}
         findings, live = Findings(), {"metadata": {"annotations": annotations}}
-        refuse_stranding(cluster_from({}), Planned(config | (stack or {})).plan, live, "ours/test", findings)
+        refuse_stranding(cluster_from({}), Planned(config | (stack or {})).plan, live, Owner("ours/test"), findings)
         return " ".join(map(str, findings.errors))
 
     for name in ("orders", "billing"):

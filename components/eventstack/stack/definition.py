@@ -157,10 +157,6 @@ class Module:
         return self.declared.version
 
 
-def service_findings(module: Module, service: Service) -> Findings:
-    return service.findings
-
-
 @dataclass(frozen=True)
 class Stack:
     name: str
