@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.api.catalogs import built_in_catalogs
+from eventstack.api import built_in_catalogs
 from eventstack.model.urls import secret_in
 from tests.stack.planning import POSTGRES, Planned, check, errors, module
 

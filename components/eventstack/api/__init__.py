@@ -1,1 +1,13 @@
-"""The four components that users import. Each observes, plans, and hands its plan to the engine."""
+"""The four components that users import, and the catalogs that every stack can use.
+
+The commands need the catalogs too, so this file imports no Pulumi.
+"""
+
+from eventstack.stack.definition import Catalog
+
+
+def built_in_catalogs() -> list[Catalog]:
+    # The import is late, so that an environment without stacks does not wait for it.
+    from eventstack.formance.catalog import CATALOG
+
+    return [CATALOG]

@@ -78,7 +78,7 @@ class Component(pulumi.ComponentResource, OutputShape[AsOutputs]):
 
     @cached_property
     def _node(self) -> OutputNode:  # type: ignore[override]
-        """The typed attributes read this."""
+        """The typed attributes read their values from this tree."""
         outputs, registrar = self.outputs, self._builder.registrar
         behind = self._entries_behind_outputs()
 

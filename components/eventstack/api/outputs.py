@@ -104,6 +104,17 @@ class OutputShape(Generic[Leaves]):
 
     _node: OutputNode
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__ == __name__:  # The annotations of a component, or of a user's subclass, are no outputs.
+            for name, annotation in inspect.get_annotations(cls).items():
+                reader = cached_property(partial(cls._read_key, key=to_camel(name), annotation=annotation))
+                reader.__set_name__(cls, name)
+                setattr(cls, name, reader)
+
+    def _read_key(self, key: str, annotation: Any) -> Any:
+        return _read(annotation, self._node.at(key))
+
     def __repr__(self) -> str:
         attributes = (f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({', '.join(attributes)})"
@@ -155,23 +166,10 @@ def read_shape(shape: type[T], node: OutputNode) -> T:
     return result
 
 
-def _with_readers(shape: type[T]) -> type[T]:
-    def read(annotation: Any, key: str, instance: OutputShape[Any]) -> Any:
-        return _read(annotation, instance._node.at(key))
-
-    for name, annotation in inspect.get_annotations(shape).items():
-        reader = cached_property(partial(read, annotation, to_camel(name)))
-        reader.__set_name__(shape, name)
-        setattr(shape, name, reader)
-    return shape
-
-
-@_with_readers
 class StreamOutputs(OutputShape[Leaves]):
     subjects: Leaf[tuple[str, ...]]
 
 
-@_with_readers
 class DeadLetterOutputs(OutputShape[Leaves]):
     stream: Leaf[str]
     """This stream has the server's advisories, each with a `stream_seq`."""
@@ -179,7 +177,6 @@ class DeadLetterOutputs(OutputShape[Leaves]):
     """This stream has the messages under those numbers."""
 
 
-@_with_readers
 class ConsumerOutputs(OutputShape[Leaves]):
     stream: Leaf[str]
     name: Leaf[str]
@@ -189,13 +186,11 @@ class ConsumerOutputs(OutputShape[Leaves]):
     dead_letters: DeadLetterOutputs[Leaves] | None
 
 
-@_with_readers
 class BucketOutputs(OutputShape[Leaves]):
     type: Leaf[str]
     stream: Leaf[str]
 
 
-@_with_readers
 class BrokerOutputs(OutputShape[Leaves]):
     url: OptionalLeaf[str]
     mode: OptionalLeaf[str]
@@ -222,13 +217,11 @@ def stream_of_topic(subject: str) -> str:
     return subject.rpartition(".")[0] or subject
 
 
-@_with_readers
 class ServiceDaprOutputs(OutputShape[Leaves]):
     app_id: Leaf[str]
     host: Leaf[str]
 
 
-@_with_readers
 class ServiceOutputs(OutputShape[Leaves]):
     module: Leaf[str]
     host: OptionalLeaf[str]
@@ -238,7 +231,6 @@ class ServiceOutputs(OutputShape[Leaves]):
     dapr: ServiceDaprOutputs[Leaves] | None
 
 
-@_with_readers
 class ModuleOutputs(OutputShape[Leaves]):
     version: Leaf[str]
     database: OptionalLeaf[str]
@@ -249,7 +241,6 @@ class ModuleOutputs(OutputShape[Leaves]):
     buckets: Leaf[tuple[str, ...]]
 
 
-@_with_readers
 class StackContents(OutputShape[Leaves]):
     """This leaves `namespace` out, because StackComponent has the Namespace resource under that name."""
 
@@ -261,19 +252,16 @@ class StackContents(OutputShape[Leaves]):
     broker: BrokerOutputs[Leaves]
 
 
-@_with_readers
 class StackOutputs(StackContents[Leaves]):
     namespace: Leaf[str]
 
 
-@_with_readers
 class EmqxPortOutputs(OutputShape[Leaves]):
     port: Leaf[int]
     protocol: Leaf[str]
     address: Leaf[str]
 
 
-@_with_readers
 class EmqxOutputs(OutputShape[Leaves]):
     namespace: Leaf[str]
     service: Leaf[str]
@@ -281,20 +269,17 @@ class EmqxOutputs(OutputShape[Leaves]):
     ports: Mapping[str, EmqxPortOutputs[Leaves]]
 
 
-@_with_readers
 class DaprAppOutputs(OutputShape[Leaves]):
     service: Leaf[str]
     host: Leaf[str]
     workloads: Leaf[tuple[str, ...]]
 
 
-@_with_readers
 class DaprOutputs(OutputShape[Leaves]):
     apps: Mapping[str, Mapping[str, DaprAppOutputs[Leaves]]]
     """The keys are the namespaces, and then the app ids."""
 
 
-@_with_readers
 class EnvironmentOutputs(OutputShape[Leaves]):
     stacks: Mapping[str, StackOutputs[Leaves]]
     brokers: Mapping[str, BrokerOutputs[Leaves]]

@@ -8,9 +8,9 @@ from typing import Any, cast
 import pulumi
 
 from eventstack.adoption.stack import adopt_stack
+from eventstack.api import built_in_catalogs
 from eventstack.api.base import CheckedEntry, Component
 from eventstack.api.broker import entries_behind_broker_outputs
-from eventstack.api.catalogs import built_in_catalogs
 from eventstack.api.outputs import AsOutputs, OutputPath, StackContents
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.dapr.observe import leave_to_operator

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from eventstack.api.catalogs import built_in_catalogs
+from eventstack.api import built_in_catalogs
 from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec

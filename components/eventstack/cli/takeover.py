@@ -10,7 +10,7 @@ from eventstack.adoption.owners.operators import operators_of
 from eventstack.adoption.state import State
 from eventstack.adoption.takeover import Proposal, find_takeover, merge_components
 from eventstack.adoption.undo import propose_undo
-from eventstack.api.catalogs import built_in_catalogs
+from eventstack.api import built_in_catalogs
 from eventstack.cli.arguments import confirm
 from eventstack.engine.state import recorded_components
 from eventstack.model.problems import EventstackError, choose_from

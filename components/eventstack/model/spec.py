@@ -100,7 +100,6 @@ class Spec(BaseModel):
 
 @cache
 def keys_by_name(model: type[Spec]) -> dict[str, str]:
-    """Returns the config key of each field, by the field's name in Python."""
     return {name: field.alias or to_camel(name) for name, field in model.model_fields.items()}
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from eventstack.api.catalogs import built_in_catalogs
+from eventstack.api import built_in_catalogs
 from eventstack.broker.observe import observe_and_plan_broker
 from eventstack.clients.pulumi_cli import decrypted_json
 from eventstack.dapr.observe import observe_and_plan_dapr

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from eventstack.api.catalogs import built_in_catalogs
+from eventstack.api import built_in_catalogs
 from eventstack.broker.interface import BrokerPlan
 from eventstack.broker.layout import BrokerUsage, Layout
 from eventstack.broker.nats.conflicts import check_deliver_subjects, check_sharing
