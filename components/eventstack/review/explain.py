@@ -77,10 +77,9 @@ def review_of(preview: Preview, project: str, stack: str) -> Review:
     # What is missing because its server has changed was not deleted by anyone, and nor was anything within it.
     present = (each for each in changes if not each.was_deleted_outside or not lost & _own_and_parent_names(each))
     effects += (effect for change in present for effect in _drift_effects(change))
-    # A provider warns `pulumi preview` of some effects, after the name of their namespace.
     told = {effect.text for effect in effects}
-    preview = replace(preview, warnings=[each for each in preview.warnings if each.partition(": ")[2] not in told])
-    return Review(project, stack, preview, changes, list(dict.fromkeys(effects)))
+    warnings = [each for each in preview.warnings if preview.effect_warnings.get(each) not in told]
+    return Review(project, stack, replace(preview, warnings=warnings), changes, list(dict.fromkeys(effects)))
 
 
 def _loss_names(change: Change) -> Sequence[str]:

@@ -116,6 +116,7 @@ def _with_warnings(resources: list[Change], logged: Iterable[str], errors: list[
     """Sorts the run's warnings into Eventstack's structured records and ordinary text."""
     losses: dict[Loss, bool] = {}
     takeovers: dict[str, TakeoverReport] = {}
+    effect_warnings: dict[str, str] = {}
     warnings: list[str] = []
     for text in _without_prefixes(logged):
         match read_record(text):
@@ -124,11 +125,12 @@ def _with_warnings(resources: list[Change], logged: Iterable[str], errors: list[
             case ("takeover", data):
                 takeovers[data["title"]] = TakeoverReport.from_data(data)
             case ("effect", data):
+                effect_warnings[data["message"]] = data["text"]
                 warnings.append(data["message"])
             case _:
                 warnings.append(text)
     changes = [_taken_over(each, takeovers[each.title]) if each.title in takeovers else each for each in resources]
-    return Preview(changes, losses, warnings, errors)
+    return Preview(changes, losses, warnings, errors, effect_warnings=effect_warnings)
 
 
 def _taken_over(change: Change, report: TakeoverReport) -> Change:
