@@ -46,6 +46,11 @@ def template_of(manifest: Manifest) -> Manifest | None:
     return None if path is None else dig(manifest, *path)
 
 
+def containers_in(manifest: Manifest) -> list[Manifest]:
+    template = template_of(manifest)
+    return containers_of(template["spec"]) if template else []
+
+
 def metadata_in(manifest: Manifest) -> Iterator[Manifest]:
     """Yields the object's own metadata, and that of its templates."""
     parts = [manifest] if manifest["kind"] == "Pod" else [manifest, template_of(manifest)]
@@ -70,8 +75,20 @@ def default_pull_policy(image: str) -> str:
 def without_defaults(original: Manifest) -> Manifest:
     """Returns a copy without defaults, status, the controllers' own labels and annotations, and the namespace."""
     manifest = copy.deepcopy({key: value for key, value in original.items() if key != "status"})
-    if normalize := _NORMALIZERS.get(type_of(manifest)):
-        normalize(manifest)
+    match type_of(manifest):
+        case "v1 Service":
+            _normalize_service(manifest)
+        case "batch/v1 Job":
+            _normalize_job(manifest)
+        case "autoscaling/v1 HorizontalPodAutoscaler" | "autoscaling/v2 HorizontalPodAutoscaler":
+            _normalize_autoscaler(manifest)
+        case "v1 Secret" if manifest.get("type") == "Opaque":
+            del manifest["type"]
+        case "v1 PersistentVolumeClaim" if annotation(manifest, "pv.kubernetes.io/bound-by-controller"):
+            manifest["spec"].pop("volumeName", None)
+        case "apps/v1 StatefulSet":
+            for claim in manifest["spec"].get("volumeClaimTemplates", ()):
+                claim.pop("status", None)
     manifest["metadata"] = {key: original["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
     for metadata in metadata_in(manifest):
         drop_metadata_keys(metadata, lambda key: key.startswith(_CONTROLLER_KEYS) or key in _JOB_LABELS)
@@ -121,16 +138,6 @@ def _normalize_job(job: Manifest) -> None:
         del spec["completions"], spec["parallelism"]
 
 
-def _normalize_claim(claim: Manifest) -> None:
-    if annotation(claim, "pv.kubernetes.io/bound-by-controller"):
-        claim["spec"].pop("volumeName", None)
-
-
-def _normalize_stateful_set(manifest: Manifest) -> None:
-    for template in manifest["spec"].get("volumeClaimTemplates", ()):
-        template.pop("status", None)
-
-
 def cpu_metric(percent: Any) -> Manifest:
     target = {"type": "Utilization", "averageUtilization": percent}
     return {"type": "Resource", "resource": {"name": "cpu", "target": target}}
@@ -143,19 +150,3 @@ def _normalize_autoscaler(scaler: Manifest) -> None:
         scaler["apiVersion"] = "autoscaling/v2"
         percent = scaler["spec"].pop("targetCPUUtilizationPercentage", 80)
         scaler["spec"]["metrics"] = scaler["spec"].get("metrics") or [cpu_metric(percent)]
-
-
-def _normalize_secret(secret: Manifest) -> None:
-    if secret.get("type") == "Opaque":
-        del secret["type"]
-
-
-_NORMALIZERS = {
-    "v1 Service": _normalize_service,
-    "v1 Secret": _normalize_secret,
-    "v1 PersistentVolumeClaim": _normalize_claim,
-    "batch/v1 Job": _normalize_job,
-    "apps/v1 StatefulSet": _normalize_stateful_set,
-    "autoscaling/v1 HorizontalPodAutoscaler": _normalize_autoscaler,
-    "autoscaling/v2 HorizontalPodAutoscaler": _normalize_autoscaler,
-}

@@ -9,12 +9,11 @@ from functools import partial
 from typing import Any
 
 from eventstack.importer.inputs import InputObject
-from eventstack.importer.normalize import template_of, type_of
+from eventstack.importer.normalize import containers_in, template_of, type_of
 from eventstack.importer.output import ImportLog, Vault
 from eventstack.model.differences import SECRET, Hidden, dig
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.kubernetes.used_keys import to_base64, value_sources
-from eventstack.model.kubernetes.workloads import containers_of
 from eventstack.model.opaque import substitute
 from eventstack.model.problems import ConfigPath, format_path
 from eventstack.model.sensitive import as_text, places_in
@@ -136,7 +135,7 @@ class SecretExtractor:
             if type_of(each.manifest) == "v1 Secret":
                 values = each.manifest["stringData"]
                 values |= {key: self._hide(each, key, value) for key, value in values.items() if value}
-            for container in _containers(each):
+            for container in containers_in(each.manifest):
                 _ContainerExtractor(container, self.detector, partial(self._hide, each)).extract()
             self.refuse_passwords(each.place, each.manifest)
         return kept
@@ -196,7 +195,7 @@ class SecretExtractor:
     def _learn(self, found: InputObject) -> None:
         for key, value in found.manifest["stringData"].items() if type_of(found.manifest) == "v1 Secret" else ():
             self.detector.learn(key, value, is_in_a_secret=True)
-        for container in _containers(found):
+        for container in containers_in(found.manifest):
             for entry in container.get("env", ()):
                 if "$" not in entry.get("value", "$"):
                     self.detector.learn(entry["name"], entry["value"])
@@ -290,11 +289,6 @@ class _ContainerExtractor:
                     self._added.append({"name": variable, "value": self._hide(name, part)})
                     text = f"{text[:first]}$({variable}){text[last:]}"
         return text
-
-
-def _containers(found: InputObject) -> list[Manifest]:
-    template = template_of(found.manifest)
-    return containers_of(template["spec"]) if template else []
 
 
 def _config_map_sources(found: InputObject, name: str) -> Iterator[Manifest]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from eventstack.importer.comparing import is_our_metadata_key, patch_for, remaining_differences
 from eventstack.importer.inputs import InputObject, ObjectKey, key_of
-from eventstack.importer.lifting import lift_modules, lift_patches
+from eventstack.importer.lifting import lift_modules, lift_patches, take_shared
 from eventstack.importer.modules import (
     WORKLOAD_TYPES,
     Objects,
@@ -16,7 +16,7 @@ from eventstack.importer.modules import (
     why_not_a_module,
     with_data,
 )
-from eventstack.importer.normalize import drop_metadata_keys, metadata_in, template_of
+from eventstack.importer.normalize import containers_in, drop_metadata_keys, metadata_in, template_of
 from eventstack.importer.output import SECRETS_KEY, Config, ImportLog, Vault, config_text
 from eventstack.importer.pods import make_env_order_independent, valid_keys
 from eventstack.importer.secrets import with_references
@@ -95,11 +95,10 @@ class StackImporter:
         for manifest in wanted.values():
             for metadata in metadata_in(manifest):
                 _drop_former_owner(metadata, kept=set() if metadata is manifest["metadata"] else selected)
-            if template := template_of(manifest):
-                for container in containers_of(template["spec"]):
-                    make_env_order_independent(container)
-                if is_scaled(manifest, wanted):
-                    manifest["spec"].pop("replicas", None)
+            for container in containers_in(manifest):
+                make_env_order_independent(container)
+            if template_of(manifest) and is_scaled(manifest, wanted):
+                manifest["spec"].pop("replicas", None)
         return wanted
 
     def _modules(self, wanted: Objects) -> dict[str, ObjectKey]:
@@ -119,14 +118,12 @@ class StackImporter:
         modules = {name: with_data(module_config(name, each, wanted), data[name]) for name, each in workloads.items()}
         modules = copy.deepcopy(modules)  # Lifting changes them, and they share parts with the objects.
         pods = [pod_spec(each) for each in workloads.values()]
-        pull_secrets = [[each.get("name") for each in pod.get("imagePullSecrets", ())] for pod in pods]
+        images = [non_empty(pullSecrets=[each.get("name") for each in pod.get("imagePullSecrets", ())]) for pod in pods]
         namespace = dig(wanted.get(("v1 Namespace", self.name)), "metadata") or {}
         config = non_empty(
             namespaceLabels=namespace.get("labels"),
             namespaceAnnotations=namespace.get("annotations"),
-            images=non_empty(pullSecrets=pull_secrets[0])
-            if pull_secrets and pull_secrets.count(pull_secrets[0]) == len(pull_secrets)
-            else None,
+            images=take_shared(images, ["pullSecrets"], least=1),
         )
         config |= lift_modules(list(modules.values()))
         if modules:
@@ -210,14 +207,13 @@ def _move_variables_to_secrets(wanted: Objects, rendered: Objects) -> dict[Objec
     """Points each extracted variable at a Secret. Returns new Secrets for the variables that no module holds."""
     secrets = {}
     for key, manifest in wanted.items():
-        template, ours = template_of(manifest), template_of(rendered[key]) if key in rendered else None
         placed = {
             (container["name"], entry["name"]): entry
-            for container in (containers_of(ours["spec"]) if ours else ())
+            for container in (containers_in(rendered[key]) if key in rendered else ())
             for entry in container.get("env", ())
         }
         name, values = fit_name(key[1], manifest["kind"].lower(), "env"), {}
-        for container in containers_of(template["spec"]) if template else ():
+        for container in containers_in(manifest):
             for entry in (each for each in mappings_at(container, "env") if isinstance(each.get("value"), Hidden)):
                 hidden, data_key = entry.pop("value"), f"{container['name']}.{entry['name']}"
                 if source := dig(placed.get((container["name"], entry["name"])), "valueFrom"):

@@ -10,27 +10,28 @@ from eventstack.formance.payments import TEMPORAL_SINCE, PaymentsWorker
 from eventstack.importer.formance.objects import OperatorObject
 from eventstack.importer.formance.source import StackSource, pruned
 from eventstack.importer.output import Config
+from eventstack.model.spec import fields_by_key
 from eventstack.model.versions import at_least
 
 _WITH_OWN_CLIENT = ("orchestration", "reconciliation", "transactionplane", "wallets")
-SHARED_OPTIONS = {"gracePeriod": "grace_period", "connectionPool": "connection_pool", "checkScopes": "check_scopes"}
-"""`catalogs.formance` can set these options for all modules. Each key maps to its field in the model."""
+SHARED_OPTIONS = ("gracePeriod", "connectionPool", "checkScopes")
+"""`catalogs.formance` can set these options for all modules."""
 
 
-def has_option(module: str, field: str) -> bool:
-    return field in CATALOG.modules[module].options.model_fields
+def has_option(module: str, key: str) -> bool:
+    return key in fields_by_key(CATALOG.modules[module].options)
 
 
 def module_options(source: StackSource, name: str, version: str) -> Config:
     module, settings = source.modules[name], source.settings
     options: Config = {"gracePeriod": settings.text(f"modules.{module.kind[0].lower()}{module.kind[1:]}.grace-period")}
-    if has_option(name, "connection_pool"):
+    if has_option(name, "connectionPool"):
         known = ("max-open", "max-idle", "max-idle-time", "max-lifetime")
         pool = settings.fields(f"modules.{name}.database.connection-pool", *known)
         options["connectionPool"] = {
             key: value if key in ("maxOpen", "maxIdle") else str(value) for key, value in pool.items()
         }
-    if has_option(name, "check_scopes"):
+    if has_option(name, "checkScopes"):
         own = module.spec.auth
         options["checkScopes"] = settings.flag(f"auth.{name}.check-scopes") or (own and own.check_scopes) or None
         options["readKeySetMaxRetries"] = (own and own.read_key_set_max_retries) or None

@@ -102,7 +102,7 @@ def _base_config(source: StackSource, versions: Mapping[str, str]) -> Config:
     stack, settings = source.stack.spec, source.settings
     version_set = nearest_version_set(source, versions)
     server, own_servers = connections.postgres(
-        source, (name for name in versions if has_option(name, "connection_pool"))
+        source, (name for name in versions if has_option(name, "connectionPool"))
     )
     if broker := connections.broker(source):
         broker |= pruned(mode=broker_mode(source, versions, broker["url"].startswith("kafka:")))
@@ -112,8 +112,8 @@ def _base_config(source: StackSource, versions: Mapping[str, str]) -> Config:
         "issuers": [issuer for item in settings.items("auth.issuers") for issuer in item.split()],
         "jsonLogs": settings.flag("logging.json"),
     }
-    for key, field in SHARED_OPTIONS.items():
-        shared |= take_shared([own for name, own in options.items() if has_option(name, field)], [key])
+    for key in SHARED_OPTIONS:
+        shared |= take_shared([own for name, own in options.items() if has_option(name, key)], [key])
     config = pruned(
         disabled=stack.disabled or None,
         debug=stack.debug or None,
