@@ -6,6 +6,7 @@ from eventstack.clients.kubernetes import rollout
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import identify
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.stack.rollout.live_jobs import StepJobs
 from sandbox.real import images
@@ -29,7 +30,7 @@ def test_a_crash_loop_shows_its_masked_log_and_a_sidecar_holds_no_job_up(cluster
     plan, client = Planned({"modules": {"web": web}, "patches": [patch]}, name=namespace), cluster_from(None)
     (deployment,) = cluster.apply(plan.get("Deployment", "web"))
 
-    seed = StepJobs(client, namespace, "owner", "web", "pre-upgrade-seed", 60, label="web")
+    seed = StepJobs(client, namespace, Owner("owner"), "web", "pre-upgrade-seed", 60, label="web")
     seed.run(plan.job("web/pre-upgrade-seed"), "v1")
     wait_until(lambda: not cluster.names("pods", namespace, "job-name"), "the sidecar to be stopped")
 

@@ -3,6 +3,7 @@
 import pytest
 
 from eventstack.model.opaque import evaluate
+from eventstack.model.owner import Owner
 from eventstack.stack.rollout.handlers import RunHandler
 from eventstack.stack.rollout.run import RunProperties
 from tests.program.test_config import planned
@@ -45,7 +46,7 @@ def test_an_upgrade_runs_no_job_but_another_database_does():
 
 
 def test_the_drop_job_that_an_earlier_release_stored_is_not_run(kube_env, namespace, caplog):
-    props = as_released(run_inputs(stack())).replace(cluster={}, namespace=namespace)
+    props = as_released(run_inputs(stack())).replace(cluster={}, namespace=namespace, owner=Owner("shop/test"))
     RunHandler().delete(props)
     assert f"the database of `orders` in {namespace} is kept" in caplog.text
 

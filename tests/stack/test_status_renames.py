@@ -33,16 +33,18 @@ def test_status_finds_the_failed_migration_and_the_stopped_pods_under_the_new_na
     failure = f"the Job {job} failed. It ended with code 1 (Error)"
 
     rows, causes = status()
-    assert ("sales", failure) in causes
+    down = (
+        "sales is down: an `up` stopped the pods of orders for the migration of sales to v1.1.0, and has not finished"
+    )
+    assert {("sales", failure), ("sales", down)} <= set(causes)
     assert (sorted(rows), rows["sales"]["migration"]["outcome"]) == (["after", "sales"], "failed")
     assert rows["after"]["state"] == "ok"  # it still has the mark of the stack's former name
-    assert "sales is down: an `up` stopped the pods of orders" in deployment.preview().text
+    assert down in deployment.preview().text
 
     # The state still has the Deployment of the former name.
     rows, causes = status("--deployed")
     assert sorted(rows) == ["after", "sales"]
-    assert [name for name, cause in causes if cause.startswith("sales is down")] == ["sales"]
-    assert ("sales", failure) in causes
+    assert {("sales", failure), ("sales", down)} <= set(causes)
 
     rename("orders", "sales", name="tills")
     assert ("tills", failure) in status()[1]

@@ -8,6 +8,7 @@ import pytest
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.ownership import owner_of
 from eventstack.model.kubernetes.workloads import pod_spec
+from eventstack.model.owner import Owner
 from eventstack.stack.rollout.stopping import stop_workloads
 from tests.loss import runs
 from tests.loss.manifests import storage_class
@@ -141,7 +142,7 @@ def test_each_change_passes_the_preview_and_claims_go_only_with_consent(
     assert (live["status"]["availableReplicas"], policy.items() <= live["spec"].items()) == (1, True)
     assert not deployment.preview().changes
 
-    stop_workloads(cluster_from({"kubeconfig": str(cluster.kubeconfig)}), namespace, owner_of(live), "", 60)
+    stop_workloads(cluster_from({"kubeconfig": str(cluster.kubeconfig)}), namespace, Owner(owner_of(live)), "", 60)
     assert claims() == {"data-cache-0": replaced["data-cache-0"]}
 
     del settings["storage"]

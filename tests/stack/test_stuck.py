@@ -9,6 +9,7 @@ from eventstack.clients.kubernetes import rollout
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import annotated, identify
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.stack.rollout.handlers import ResumeHandler, RunHandler
 from eventstack.stack.rollout.resume import ResumeProperties
@@ -17,7 +18,7 @@ from tests.stack.live import replicas, secret
 from tests.stack.planning import POSTGRES, Planned, module
 from tests.support import pods, wait_until
 
-OWNER = "shop/test/StackComponent/shop"
+OWNER = Owner("shop/test/StackComponent/shop")
 TYPO = {"nodeSelector": {"pool": "btach"}}
 MESH = {"kind": "Job", "patch": {"spec": {"template": {"spec": {"containers": [{"name": "mesh", "image": "mesh"}]}}}}}
 LOGIN = {"env": {"NATS_URL": {"secret": "nats", "key": "url"}}}

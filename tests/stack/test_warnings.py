@@ -5,6 +5,7 @@ import json
 import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.model.owner import Owner
 from eventstack.stack.rollout.handlers import ResumeHandler, RunHandler
 from eventstack.stack.rollout.resume import KIND as RESUME
 from eventstack.stack.rollout.resume import ResumeProperties
@@ -69,7 +70,7 @@ def test_a_disabled_modules_scale_returns_unless_the_config_sets_one(kube_env, n
         deploy(name)
         kube_env.kubectl("scale", f"deployment/{name}", "--replicas=2", namespace=namespace)
     deploy("declared", replicas=2)
-    stop_workloads(cluster_from({}), namespace, "us", "app=stopped", 60)
+    stop_workloads(cluster_from({}), namespace, Owner("us"), "app=stopped", 60)
     disabled = handler.check(resume(), resume(disabled=True))
     assert disabled["counts"] == {"manual": 2, "stopped": 2, "pinned": 2}
 

@@ -9,6 +9,7 @@ from eventstack.model.kind import Change, Inputs, Planned
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import derive, opaque_parts
+from eventstack.model.owner import Owner
 from eventstack.model.plan import KNOWN_IN_UP
 from eventstack.model.problems import Findings
 from eventstack.objects.kind import ObjectKind
@@ -49,7 +50,7 @@ class ClaimKind(ObjectKind):
             }
         }
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         entry = super().fit_to_live(entry, live, owner, findings)
         if not differing_fields(self.holds(entry.inputs)["fixed"], live):
             return replace(entry, kind=_KeptClaimKind(CLAIM), inputs=_with_our_immutable_fields(entry.inputs, live))

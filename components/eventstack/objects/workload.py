@@ -13,6 +13,7 @@ from eventstack.model.kubernetes.replacement import replacing_paths
 from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
 from eventstack.model.kubernetes.workloads import generation_of, has_finished_rollout
 from eventstack.model.opaque import leaves
+from eventstack.model.owner import Owner
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings, listed
 from eventstack.objects.admission import as_admitted, is_as_wanted, spec_digests
@@ -30,7 +31,7 @@ class WorkloadKind(ObjectKind):
     has_digests: bool = True
     """An object that an earlier release made gets its digests only when it has to be applied anyway."""
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         entry = super().fit_to_live(entry, live, owner, findings)
         if not self.needs_live_spec:
             return entry
@@ -90,7 +91,7 @@ class WorkloadKind(ObjectKind):
 class StatefulSetKind(WorkloadKind):
     """Claim templates cannot change. So for `storage`, whose claims grow by themselves, the live templates are kept."""
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         entry = super().fit_to_live(entry, live, owner, findings)
         if not _keeps_templates(entry.inputs, live):
             return entry

@@ -5,19 +5,19 @@ Neither has a `read`. Pulumi's state is the record of what has run, so a Job tha
 
 import json
 
-from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
 from eventstack.model import diagnostics
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.kubernetes.names import MODULE_LABEL, STEP_LABEL
 from eventstack.model.owner import is_same_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.versions import parse_version
 from eventstack.stack.rollout import stopping
 from eventstack.stack.rollout.live_jobs import StepJobs
-from eventstack.stack.rollout.resume import ResumeProperties, describe_downtime
+from eventstack.stack.rollout.resume import STOPPED_AT, ResumeProperties, describe_downtime
 from eventstack.stack.rollout.run import (
     EPHEMERAL_SUFFIX,
     KIND,
@@ -129,11 +129,8 @@ class ResumeHandler(Handler[ResumeProperties]):
             return Diff(changes=True)
         cluster = cluster_from(news.cluster)
         stopped = stopping.stopped_workloads(cluster, news.namespace, news.declared_replicas)
-        if stopped and self.run.is_preview:  # in `up`, this very run may have stopped them
-            workloads = filter(None, (cluster.get(identify(each)) for each in stopped))
-            namespace = cluster.get(ObjectId("v1", "Namespace", None, news.namespace))
-            for text in describe_downtime(workloads, dig(namespace, "metadata")):
-                _warn_of_effect(news.namespace, text)
+        if self.run.is_preview:  # in `up`, this very run may have stopped them
+            _warn_of_downtime(cluster, news.namespace, stopped)
         if olds.stops != news.stops or olds.counts != news.counts or has_unknowns(news):
             return Diff(changes=True)
         # Only the live annotations tell of a run that failed and was then reverted.
@@ -149,6 +146,16 @@ class ResumeHandler(Handler[ResumeProperties]):
         returning = {name: count for name, count in olds.counts.items() if name not in news.counts}
         stopping.restore_counts(cluster, news.namespace, returning, news.timeout or _DEFAULT_ROLLOUT_SECONDS)
         return news
+
+
+def _warn_of_downtime(cluster: Cluster, namespace: str, stopped: list[Manifest]) -> None:
+    # A renamed module's stopped Deployments have its former name, which no Resume lists.
+    deployments = cluster.select("apps/v1", "Deployment", namespace, metadata_only=True)
+    identities = {identify(each) for each in (*stopped, *deployments) if annotation(each, STOPPED_AT) is not None}
+    if identities:
+        metadata = dig(cluster.get(ObjectId("v1", "Namespace", None, namespace)), "metadata")
+        for text in describe_downtime(filter(None, map(cluster.get, identities)), metadata):
+            _warn_of_effect(namespace, text)
 
 
 def _warn_of_effect(namespace: str, text: str) -> None:

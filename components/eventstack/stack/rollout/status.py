@@ -80,7 +80,10 @@ def run_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStatu
     # A Job from before a rename begins with the module's former name, so only the rest of its name counts.
     planned_suffix = run.job["metadata"]["name"].removeprefix(run.module)
     issues = [] if job_outcome(job) == COMPLETE else [_job_issue(job, planned_suffix, context)]
-    yield _module_row(run.module, issues, migration=migration if run.step == "migrate" else None)
+    # After a rename that failed, the state still has this Run under the former name.
+    yield _module_row(
+        _present_name(run.module_label, context), issues, migration=migration if run.step == "migrate" else None
+    )
 
 
 def _job_issue(job: Manifest, planned_suffix: str, context: StatusContext) -> StatusIssue:
@@ -123,6 +126,8 @@ def workload_status(entry: Planned, context: StatusContext) -> Iterator[Resource
     live = context.get_object(identify(entry.inputs))
     pods = _running_pods(live, context) if live else []
     issues = list(presence_issues(entry, context)) or list(_pod_issues(entry.inputs, live or {}, pods, context))
+    if live is None:
+        issues += _former_name_issues(entry.inputs, context)
     wanted_images = _images(with_labels(entry.inputs["spec"]["template"]))
     modules = _modules_by_container(entry.inputs, list(wanted_images), context)
     if not modules:
@@ -149,8 +154,24 @@ def workload_status(entry: Planned, context: StatusContext) -> Iterator[Resource
         )
 
 
+def _former_name_issues(planned: Manifest, context: StatusContext) -> Iterator[StatusIssue]:
+    """A rename that failed may have stopped the module's Deployments under their former names."""
+    if label := dig(planned, "metadata", "labels", MODULE_LABEL):
+        listed = context.list_objects("apps/v1", "Deployment", planned["metadata"]["namespace"]).values()
+        yield from _downtime_issues([each for each in listed if has_labels(each, {MODULE_LABEL: label})], context)
+
+
+def _downtime_issues(workloads: Iterable[Manifest], context: StatusContext) -> list[StatusIssue]:
+    next_step = f"Correct what it failed on, and run {context.up_command}."
+    return [StatusIssue(text, next_step) for text in describe_downtime(workloads, _namespace_metadata(context))]
+
+
 def _namespace_metadata(context: StatusContext) -> Inputs | None:
     return next((entry.inputs for entry in context.component.plan.of("Namespace")), None)
+
+
+def _present_name(module_label: str, context: StatusContext) -> str:
+    return present_module_names(_namespace_metadata(context)).get(module_label, module_label)
 
 
 def _modules_by_container(manifest: Manifest, containers: Sequence[str], context: StatusContext) -> dict[str, str]:
@@ -159,13 +180,7 @@ def _modules_by_container(manifest: Manifest, containers: Sequence[str], context
     if labels.get(LAYOUT_LABEL) == "light":
         services = context.component.plan.outputs.get("services", {})
         return {name: services[name]["module"] for name in containers if name in services}
-    if MODULE_LABEL not in labels:
-        return {}
-    return {
-        containers[0]: present_module_names(_namespace_metadata(context)).get(
-            labels[MODULE_LABEL], labels[MODULE_LABEL]
-        )
-    }
+    return {containers[0]: _present_name(labels[MODULE_LABEL], context)} if MODULE_LABEL in labels else {}
 
 
 def _images(pod: Manifest) -> dict[str, str]:
@@ -212,8 +227,8 @@ def _pod_issues(
 
 def _scaled_to_zero_issues(planned: Manifest, live: Manifest, context: StatusContext) -> Iterator[StatusIssue]:
     _, kind, namespace, name = identify(live)
-    if downtime := describe_downtime([live], _namespace_metadata(context)):
-        yield StatusIssue(downtime[0], f"Correct what it failed on, and run {context.up_command}.")
+    if downtime := _downtime_issues([live], context):
+        yield from downtime
     elif planned["spec"].get("replicas"):
         yield StatusIssue(f"{name} was scaled to 0 outside the config", f"Run {context.up_command}.")
     elif "replicas" not in planned["spec"] and not annotation(live, SCALED_BY):
