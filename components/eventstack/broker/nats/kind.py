@@ -46,7 +46,8 @@ class AssetProperties(Properties):
 
     @property
     def key(self) -> str:
-        return asset_key(self)
+        """Returns `stream` or `stream/consumer`."""
+        return "/".join(inline(self[key]) for key in ("stream", "consumer") if key in self)
 
     @property
     def reads_managed_stream(self) -> bool:
@@ -60,11 +61,6 @@ class AssetProperties(Properties):
 
     def inputs_only(self) -> Inputs:
         return {key: value for key, value in self.items() if key not in ("claim", "created")}
-
-
-def asset_key(inputs: Inputs) -> str:
-    """Returns `stream` or `stream/consumer`."""
-    return "/".join(inline(inputs[key]) for key in ("stream", "consumer") if key in inputs)
 
 
 class JetStreamKind(Kind):
@@ -87,7 +83,8 @@ class JetStreamKind(Kind):
         settings = destination.context | holds | {"adopt": adopt}
         # A switch that is off is left out of the state.
         inputs = {key: value for key, value in settings.items() if value and key != "isExternal"}
-        return Planned(self, asset_key(holds), inputs | {"config": config}, holds=holds, adopts=bool(adopt), **options)
+        name = AssetProperties(holds).key
+        return Planned(self, name, inputs | {"config": config}, holds=holds, adopts=bool(adopt), **options)
 
     def with_adopt(self, entry: Planned) -> Planned:
         return replace(entry, inputs={"adopt": True} | entry.inputs, adopts=True)
@@ -107,7 +104,7 @@ class JetStreamKind(Kind):
                 yield f"lowers {config_key(limit)} to {change.inputs['config'][limit]}"
 
     def name_of(self, inputs: Inputs) -> str:
-        return asset_key(inputs)
+        return AssetProperties(inputs).key
 
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (0, change.name)

@@ -23,14 +23,10 @@ class Published(TypedDict):
 
 
 class PublishersProperties(Properties):
+    """The resource has `server` and `published`. The guard records the rest, for a BrokerMode resource too."""
+
     server: Inputs
     published: list[Published]
-
-
-class PublishedSubjects(Properties):
-    """What the guard records for a Publishers or a BrokerMode resource."""
-
-    server: Inputs
     owner: Owner
     component: str
     subjects: Mapping[str, str]

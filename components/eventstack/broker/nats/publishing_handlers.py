@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from eventstack.broker.mode import BrokerModeProperties, mode_change_losses
-from eventstack.broker.nats.publishing import PublishedSubjects, PublishersProperties
+from eventstack.broker.nats.publishing import PublishersProperties
 from eventstack.broker.nats.removal import foreign_consumers
 from eventstack.broker.nats.subjects import covers, filters_overlap
 from eventstack.broker.spec import BY_SERVICE, BY_STACK, Mode
@@ -84,12 +84,12 @@ def detect_mode(jetstream: JetStream, stack: str, modules: Sequence[str], owner:
 
 def _warn_of_abandoned_readers(change: GuardedChange) -> None:
     """Names other people's consumers of each subject that the stack stops publishing."""
-    remaining = PublishedSubjects.load(change.wanted).subjects if change.wanted else {}
+    remaining = PublishersProperties.load(change.wanted).subjects if change.wanted else {}
     gone_by_stream = defaultdict(list)
-    for subject, stream in PublishedSubjects.load(change.was).subjects.items():
+    for subject, stream in PublishersProperties.load(change.was).subjects.items():
         if not any(covers(kept, subject) for kept in remaining):
             gone_by_stream[stream].append(subject)
-    now = PublishedSubjects.load(change.context)
+    now = PublishersProperties.load(change.context)
     for stream, subjects in gone_by_stream.items():
         try:
             jetstream = jetstream_for(now.server)

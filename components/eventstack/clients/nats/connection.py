@@ -4,27 +4,25 @@ nats-py is slow to import, so it is loaded when the first connection is made.
 """
 
 import asyncio
+import base64
 import re
+import ssl
 import threading
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.clients.tls import client_context
 from eventstack.model.broker_url import Address, parse_url
 from eventstack.model.problems import EventstackError
+from eventstack.model.sensitive import as_bytes
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
-
-import base64
-import ssl
-from dataclasses import dataclass
-
-from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.tls import client_context
-from eventstack.model.sensitive import as_bytes
 
 T = TypeVar("T")
 
@@ -118,10 +116,7 @@ def _creds_options(creds: str) -> dict[str, Any]:
         raise EventstackError(error_message)
     jwt, seed = blocks
     key_pair = _key_pair(seed, error_message)
-    return {
-        "user_jwt_cb": jwt.encode,
-        "signature_cb": lambda nonce: base64.b64encode(key_pair.sign(nonce.encode())),
-    }
+    return {"user_jwt_cb": jwt.encode, "signature_cb": lambda nonce: base64.b64encode(key_pair.sign(nonce.encode()))}
 
 
 def _ssl_context(tls: Tls) -> ssl.SSLContext:
