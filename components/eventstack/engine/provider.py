@@ -15,7 +15,7 @@ from eventstack.engine import sdk
 from eventstack.kinds import handler_class
 from eventstack.model import diagnostics
 from eventstack.model.handler import NOT_YET_KNOWN, Handler, Props, RunMemory
-from eventstack.model.owner import Owner
+from eventstack.model.owner import Owner, with_owner_loaded
 from eventstack.model.problems import EventstackError
 
 _starting = threading.Lock()
@@ -63,10 +63,7 @@ class Provider(dynamic.ResourceProvider):
         self._handler.delete(self._load(_props))
 
     def _load(self, stored: Props) -> Props:
-        props = _from_engine(stored)
-        if isinstance(props.get("owner"), str):
-            props["owner"] = Owner(props["owner"], self._handler.run.renames)
-        return self._handler.properties.load(props)
+        return self._handler.properties.load(with_owner_loaded(_from_engine(stored), self._handler.run.renames))
 
 
 @cache

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from eventstack.model.handler import GuardedChange, Props, has_unknowns
-from eventstack.model.owner import Owner, Renames
+from eventstack.model.owner import Renames, with_owner_loaded
 from eventstack.model.properties import Properties, stored_as
 
 T = TypeVar("T")
@@ -77,9 +77,8 @@ class GuardProperties(Properties):
 
 def load_component(stored: Props, renames: Renames) -> ComponentInventory:
     component = ComponentInventory.load(stored)
-    if isinstance(mark := component.context.get("owner"), str):
-        return component.replace(context=component.context | {"owner": Owner(mark, renames)})
-    return component
+    contents = {key: with_owner_loaded(item, renames) for key, item in component.contents.items()}
+    return component.replace(context=with_owner_loaded(component.context, renames), contents=contents)
 
 
 def packed(component: Props) -> Props:

@@ -139,3 +139,9 @@ def rename_hint(mark: str, owner: Owner) -> str:
 def component_owner(context: Mapping[str, Any]) -> Owner:
     """Returns the mark of a component's objects, from the environment and the title in its stored context."""
     return with_title(context["owner"], context["component"])
+
+
+def with_owner_loaded(stored: dict[str, Any], renames: Renames) -> dict[str, Any]:
+    """Stored properties have their mark under `owner`, as plain text."""
+    mark = stored.get("owner")
+    return stored | {"owner": Owner(mark, renames)} if isinstance(mark, str) else stored
