@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.model.owner import Owner
 from eventstack.stack.rollout.stopping import resume_workloads, stop_workloads
 from tests.broker.support import Driver, Nats, new_provider_process, refusal
 from tests.stack.live import crd, replicas
@@ -155,13 +156,13 @@ def test_lag_cannot_replace_a_horizontal_pod_autoscaler_in_one_deploy(project, c
 
 @pytest.mark.usefixtures("keda_stand_in", "kube_env")
 def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(cluster, namespace):
-    marks = {"eventstack.dev/owner": "us", "eventstack.dev/scaled-by": "keda"}
+    marks = {"eventstack.dev/owner": Owner("us"), "eventstack.dev/scaled-by": "keda"}
     cluster.kubectl("create", "deployment", "app", "--image=app", namespace=namespace)
     cluster.patch("deployment", "app", {"metadata": {"annotations": marks}}, namespace)
     metadata = {"name": "app", "annotations": {PAUSE: "3"}}
     cluster.apply({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata}, namespace=namespace)
     pauses, client = [], cluster_from({})
-    for step in [lambda: stop_workloads(client, namespace, "us", "app=app", 60)] * 2 + [
+    for step in [lambda: stop_workloads(client, namespace, Owner("us"), "app=app", 60)] * 2 + [
         lambda: resume_workloads(client, namespace, {("Deployment", "app"): None}, 60)
     ]:
         step()
