@@ -156,7 +156,7 @@ def test_lag_cannot_replace_a_horizontal_pod_autoscaler_in_one_deploy(project, c
 
 @pytest.mark.usefixtures("keda_stand_in", "kube_env")
 def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(cluster, namespace):
-    marks = {"eventstack.dev/owner": Owner("us"), "eventstack.dev/scaled-by": "keda"}
+    marks = {"eventstack.dev/owner": "us", "eventstack.dev/scaled-by": "keda"}
     cluster.kubectl("create", "deployment", "app", "--image=app", namespace=namespace)
     cluster.patch("deployment", "app", {"metadata": {"annotations": marks}}, namespace)
     metadata = {"name": "app", "annotations": {PAUSE: "3"}}
