@@ -5,6 +5,7 @@ import pytest
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.owner import Owner
 from eventstack.stack.rollout.live_jobs import ONCE_FOR
 from eventstack.stack.rollout.stopping import stop_workloads
 from sandbox.emqx import DEFAULT_LISTENERS
@@ -71,7 +72,7 @@ def test_versions_pods_and_migrations(configured, apply, cluster, jobs, monkeypa
     wait_until(
         lambda: "no node takes the pod web-" in configured.causes().get("web", ""), "the scheduler's verdict", 60
     )
-    stop_workloads(cluster_from(None), name, mark[OWNER], "eventstack.dev/module=web", 60)
+    stop_workloads(cluster_from(None), name, Owner(mark[OWNER]), "eventstack.dev/module=web", 60)
     assert configured.causes()["web"].startswith("web is down: an `up` stopped the pods")
     cluster.kubectl("scale", "deployment/orders-worker", "--replicas=0", namespace=name)
     assert configured.causes()["orders"] == "orders-worker was scaled to 0 outside the config"

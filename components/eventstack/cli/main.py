@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn
 
-from eventstack.cli import import_, schema
+from eventstack.cli import import_
 from eventstack.cli.arguments import add_command, add_environment_options, add_live_options
 from eventstack.model.problems import EventstackError, InvalidError
 
@@ -47,21 +47,14 @@ def build_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add_parser in (
-        _add_init,
-        _add_check,
-        _add_render,
-        _add_graph,
-        _add_review,
-        _add_repair,
-        _add_status,
-        _add_dead_letters,
-        _add_replay,
-        import_.add_parser,
-        _add_takeover,
-        schema.add_parser,
-    ):
-        add_parser(subparsers)
+    _add_init(subparsers)
+    _add_check_render_and_graph(subparsers)
+    _add_review_and_repair(subparsers)
+    _add_status(subparsers)
+    _add_dead_letters_and_replay(subparsers)
+    import_.add_parser(subparsers)
+    _add_takeover(subparsers)
+    _add_schema(subparsers)
     return parser
 
 
@@ -88,7 +81,7 @@ def _add_init(subparsers: Any) -> None:
     parser.add_argument("--requirement", help="the line of requirements.txt that installs Eventstack")
 
 
-def _add_check(subparsers: Any) -> None:
+def _add_check_render_and_graph(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "check",
@@ -102,8 +95,6 @@ def _add_check(subparsers: Any) -> None:
     )
     add_environment_options(parser, "all of the project's")
 
-
-def _add_render(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "render",
@@ -117,8 +108,6 @@ def _add_render(subparsers: Any) -> None:
     parser.add_argument("--streams", action="store_true", help="print the streams and consumers instead")
     parser.add_argument("--format", choices=("yaml", "json"), default="yaml", help="json is one List; by default yaml")
 
-
-def _add_graph(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "graph",
@@ -130,7 +119,7 @@ def _add_graph(subparsers: Any) -> None:
     add_environment_options(parser)
 
 
-def _add_review(subparsers: Any) -> None:
+def _add_review_and_repair(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "review",
@@ -152,8 +141,6 @@ def _add_review(subparsers: Any) -> None:
     parser.add_argument("--commit", metavar="SHA", default="", help="the commit to name in the comment")
     parser.add_argument("--link", metavar="URL", default="", help="where the comment says the full review is")
 
-
-def _add_repair(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "repair",
@@ -196,12 +183,11 @@ def _add_status(subparsers: Any) -> None:
         ("--max-lag", "1m", "how long a message may wait"),
         ("--timeout", "8s", "how long to wait while nothing answers"),
     ):
-        parser.add_argument(
-            flag, metavar="TIME", type=_seconds, default=default, help=f"{meaning}; by default {default}"
-        )
+        text = f"{meaning}; by default {default}"
+        parser.add_argument(flag, metavar="TIME", type=_seconds, default=default, help=text)
 
 
-def _add_dead_letters(subparsers: Any) -> None:
+def _add_dead_letters_and_replay(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "dead-letters",
@@ -223,8 +209,6 @@ def _add_dead_letters(subparsers: Any) -> None:
     form.add_argument("--dismiss", action="store_true", help="take NUMBER, or all, off the list without a replay")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
-
-def _add_replay(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "replay",
@@ -279,6 +263,19 @@ def _add_takeover(subparsers: Any) -> None:
         add_environment_options(parser)
     for parser in (finish, undo):
         parser.add_argument("-y", "--yes", action="store_true", help="does not ask")
+
+
+def _add_schema(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "schema",
+        _on_demand("eventstack.cli.offline:schema"),
+        "Prints the JSON Schema of Pulumi.<stack>.yaml.",
+        "Editors complete and check the config with it.",
+        "eventstack schema --output eventstack.schema.json",
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the schema there instead")
+    parser.add_argument("--reference", metavar="FILE", help="also write a reference of every key there, as Markdown")
 
 
 def _seconds(duration: str) -> float:

@@ -1,4 +1,4 @@
-"""`eventstack check`, `render` and `graph` each print something of a plan that is made from the files alone."""
+"""`eventstack check`, `render`, `graph` and `schema` need no login, cluster or broker."""
 
 import argparse
 import itertools
@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 
+from eventstack.cli.arguments import write_file
 from eventstack.model.kind import Arrow, Box
 from eventstack.model.opaque import Value, with_labels
 from eventstack.model.plan import Plan
@@ -65,6 +66,20 @@ def graph(args: argparse.Namespace) -> int:
     if checked.errors:
         return 1
     print(to_mermaid(checked.plan.components))
+    return 0
+
+
+def schema(args: argparse.Namespace) -> int:
+    # `check` starts faster without these.
+    from eventstack.cli.config_reference import reference_text
+    from eventstack.cli.config_schema import schema_text
+
+    if args.output:
+        write_file(args.output, schema_text())
+    else:
+        sys.stdout.write(schema_text())
+    if args.reference:
+        write_file(args.reference, reference_text())
     return 0
 
 

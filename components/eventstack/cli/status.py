@@ -20,10 +20,8 @@ _STYLES = {"problem": "bold red", "unknown": "bold yellow", "note": "cyan", "ok"
 
 
 def run(args: argparse.Namespace) -> int:
-    environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed).narrowed_to(
-        args.names
-    )
-    collect = partial(collect_status, environment, max_lag=args.max_lag, timeout=args.timeout)
+    environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
+    collect = partial(collect_status, environment.narrowed_to(args.names), args.max_lag, args.timeout)
     if args.watch:
         _watch(collect, args)
     report = collect()

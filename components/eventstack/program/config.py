@@ -153,7 +153,7 @@ def _parse_sections(config: Mapping[str, Any], findings: Findings) -> Sections:
         own = Findings()
         if key not in known:
             findings.at(key).error("unknown key", choose_from(key, known))
-        elif key != f"{PREFIX}secrets" and (encrypted := list(places_in(value, _is_encrypted, (key,)))):
+        elif key != f"{PREFIX}secrets" and (encrypted := list(places_in(value, is_encrypted, (key,)))):
             for path, _ in encrypted:
                 refuse_encrypted(findings.at(*path))
         elif parse(Sections, {key.removeprefix(PREFIX): value}, own) is not None:
@@ -174,7 +174,7 @@ def refuse_encrypted(findings: Findings) -> None:
     )
 
 
-def _is_encrypted(value: Any) -> bool:
+def is_encrypted(value: Any) -> bool:
     return isinstance(value, Mapping) and value.keys() == {"secure"} and isinstance(value["secure"], str)
 
 

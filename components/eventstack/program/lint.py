@@ -12,10 +12,20 @@ import yaml
 from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
+from eventstack.model.differences import dig
 from eventstack.model.merge import merge
+from eventstack.model.opaque import substitute
 from eventstack.model.problems import ConfigPath, Findings, did_you_mean
 from eventstack.model.spec import fields_by_key, type_at
-from eventstack.program.config import PREFIX, RESOURCE_SECTIONS, SECTION_KEYS, Environment, Sections, is_unconfigured
+from eventstack.program.config import (
+    PREFIX,
+    RESOURCE_SECTIONS,
+    SECTION_KEYS,
+    Environment,
+    Sections,
+    is_encrypted,
+    is_unconfigured,
+)
 from eventstack.program.project import ConfigFiles, key_text
 from eventstack.stack.spec.stack import StackSpec
 
@@ -200,7 +210,7 @@ def _unused_nulls(environment: Environment) -> Iterator[_UnusedNull]:
     ]
     for place, layer, below, results in layers:
         for path in _nulls(layer):
-            if _at(below, path) is None and not any(_is_inherited(stack, path) for stack in results):
+            if dig(below, *path) is None and not any(_is_inherited(stack, path) for stack in results):
                 yield _UnusedNull((*place, *path), _is_collection(StackSpec, path))
 
 
@@ -210,37 +220,31 @@ def _nulls(data: Any, path: _Keys = ()) -> Iterator[_Keys]:
         yield from [(*path, key)] if value is None else _nulls(value, (*path, key))
 
 
-def _at(data: Any, path: _Keys) -> Any:
-    for key in path:
-        data = data.get(key) if isinstance(data, Mapping) else None
-    return data
-
-
 def _is_inherited(stack: Mapping[str, Any], path: _Keys) -> bool:
     """Tells whether an outer level of the stack, a definition or a built-in default may give this key a value."""
     outer = [stack.get("workloads")]
     modules = stack.get("modules")
     enclosed = list(modules.values()) if isinstance(modules, Mapping) else []
     if path[0] == "modules" and len(path) > 2:
-        enclosed = [module := _at(stack, path[:2])]
-        if _at(module, ("from",)):
+        enclosed = [module := dig(stack, *path[:2])]
+        if dig(module, "from"):
             return True
-        outer += [stack, stack.get("deployments"), stack.get("jobs"), module, _at(module, ("services", path[1]))]
+        outer += [stack, stack.get("deployments"), stack.get("jobs"), module, dig(module, "services", path[1])]
     elif path[0] not in ("workloads", "deployments", "jobs"):
         return False
-    if any(_at(level, path[start:]) is not None for level in outer for start in range(1, len(path))):
+    if any(dig(level, *path[start:]) is not None for level in outer for start in range(1, len(path))):
         return True
     kind: Any = StackSpec
     for depth, key in enumerate(path[:-1]):
         if key in getattr(kind, "keeps_nulls", ()):
-            return key != "env" or _may_be_set(path[depth + 1], [*outer, *enclosed, _at(stack, path[:depth])])
+            return key != "env" or _may_be_set(path[depth + 1], [*outer, *enclosed, dig(stack, *path[:depth])])
         kind = type_at(kind, key)
     return False
 
 
 def _may_be_set(variable: str, levels: list[Any]) -> bool:
     """Tells whether a group of variables or a definition may set this variable, so that a `null` removes it."""
-    sources = (_at(level, (key,)) for level in levels for key in ("from", "groups", "listen"))
+    sources = (dig(level, key) for level in levels for key in ("from", "groups", "listen"))
     return bool(_SET_BY_A_GROUP.fullmatch(variable)) or any(sources)
 
 
@@ -255,7 +259,8 @@ def _is_collection(kind: Any, path: _Keys) -> bool:
 def check_size(files: ConfigFiles, findings: Findings) -> None:
     """Pulumi hands a program its whole config in one environment variable, which Linux limits."""
     values = _other_values(files) | files.values
-    texts = {key: _as_text(_with_secrets_padded(value)) for key, value in values.items()}
+    padded = substitute(values, _as_long_as_decrypted, is_encrypted)
+    texts = {key: value if isinstance(value, str) else _as_go_writes(value) for key, value in padded.items()}
     size = len(f"PULUMI_CONFIG={_as_go_writes(texts)}\0".encode(errors="replace"))
     if size < MAX_CONFIG_BYTES * _WARNING_SHARE:
         return
@@ -278,21 +283,10 @@ def _other_values(files: ConfigFiles) -> dict[str, Any]:
     return values
 
 
-def _with_secrets_padded(value: Any) -> Any:
-    """Replaces each encrypted value with text as long as its plain text."""
-    if isinstance(value, list):
-        return [_with_secrets_padded(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if value.keys() == {"secure"}:
-        return "x" * (len(str(value["secure"]).rpartition(":")[2].rstrip("=")) * 3 // 4 - _ENCRYPTION_OVERHEAD_BYTES)
-    return {str(key): _with_secrets_padded(item) for key, item in value.items()}
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else _as_go_writes(value)
+def _as_long_as_decrypted(secret: Mapping[str, str]) -> str:
+    return "x" * (len(secret["secure"].rpartition(":")[2].rstrip("=")) * 3 // 4 - _ENCRYPTION_OVERHEAD_BYTES)
 
 
 def _as_go_writes(value: Any) -> str:
-    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str, skipkeys=True)
     return _ESCAPED_BY_GO.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -17,29 +17,13 @@ from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.engine.observer import LiveComponent
 from eventstack.engine.state import CLUSTER_KEYS, recorded_components
 from eventstack.engine.status import RequestCache
-from eventstack.model.documents import read_documents
-from eventstack.model.owner import (
-    Owner,
-    Renames,
-    environment_mark,
-    former_environment,
-    with_title,
-    without_organization,
-)
+from eventstack.model.owner import Owner, Renames, environment_mark, former_environment, without_organization
 from eventstack.model.problems import EventstackError, Findings, choose_from
 from eventstack.model.sensitive import FromConfig
 from eventstack.program.config import PREFIX, is_unconfigured
 from eventstack.program.offline import CheckResult, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
-from eventstack.program.project import (
-    ConfigFiles,
-    Project,
-    Target,
-    find_project,
-    find_target,
-    only_mapping,
-    read_config,
-)
+from eventstack.program.project import ConfigFiles, Project, Target, find_project, find_target
 from eventstack.stack.definition import Catalog
 from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import StackPlan
@@ -95,7 +79,7 @@ def _open(stack: str | None, config: str | None, catalogs: Sequence[str], deploy
             return _from_state(project, stack)
     target = find_target(stack, config)
     stack = stack or target.environment
-    files = read_config(target.project, only_mapping(read_documents(target.file)), str(target.file), Findings())
+    files = target.read_config()
     if deployed or files.imports_environments or is_unconfigured(files.values):
         return _from_state(target.project, stack)
     return _from_config(target, stack, files, catalogs)
@@ -126,13 +110,11 @@ def _from_config(target: Target, stack: str, files: ConfigFiles, catalog_names: 
 def _owner(target: Target, organization: str | None, checked: CheckResult) -> Owner:
     """Returns the environment's mark. As in the program, the marks under each `renamedFrom` count as ours too."""
     mark, renames = environment_mark(organization, target.project.name, target.environment), Renames()
-    key = without_organization(mark)
-    renames.declare(
-        {key: [former_environment(each, organization) for each in checked.environment.sections.renamed_from]}
-    )
+    key, former_environments = without_organization(mark), checked.environment.sections.renamed_from
+    renames.declare({key: [former_environment(each, organization) for each in former_environments]})
     for plan in checked.plan.components:
         former_titles = [f"{plan.component_kind}/{name}" for name in plan.former_names]
-        renames.declare({with_title(key, f"{plan.component_kind}/{plan.name}"): former_titles})
+        renames.declare({f"{key}/{plan.component_kind}/{plan.name}": former_titles})
     return Owner(mark, renames)
 
 

@@ -139,7 +139,7 @@ def find_config_files(values: Mapping[str, Any], environment: str) -> ConfigFile
         project = find_project(Path.cwd())
         if project is None or (file := project.config_files().get(environment)) is None:
             return None
-        config = read_config(project, only_mapping(read_documents(file)), str(file), Findings())
+        config = Target(project, environment, file).read_config()
     except EventstackError:
         return None  # Pulumi has read them, and `eventstack check` says what is odd about them
     compared = config.values.keys() - {f"{PREFIX}secrets"}  # the program gets those decrypted
@@ -188,6 +188,9 @@ class Target(NamedTuple):
     project: Project
     environment: str
     file: Path
+
+    def read_config(self) -> ConfigFiles:
+        return read_config(self.project, only_mapping(read_documents(self.file)), str(self.file), Findings())
 
 
 def find_targets(stack: str | None, config: str | None) -> list[Target]:

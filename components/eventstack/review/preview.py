@@ -58,17 +58,12 @@ def run_preview(
     command = [program, "preview", f"--stack={stack}", "--json", "--non-interactive", "--color=never"]
     command.append("--refresh" if refresh else "--refresh=false")
     # Only the stream of events has what the refresh found; the plain JSON form leaves it out.
-    variables = {
-        **os.environ,
-        **(variables or {}),
-        "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true",
-        STRUCTURED_VARIABLE: "1",
-    }
+    switches = {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true", STRUCTURED_VARIABLE: "1"}
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         ended = subprocess.run(
             [*command, *([f"--config-file={config}"] if config else [])],
             cwd=folder,
-            env=variables,
+            env={**os.environ, **(variables or {}), **switches},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,
@@ -137,15 +132,8 @@ def _taken_over(change: Change, report: TakeoverReport) -> Change:
     """The engine sees a creation, because its state lacks the object. The run in fact updates the live one."""
     if change.action == "replace" or not change.wanted:
         return change
-    return replace(
-        change,
-        action="update",
-        recorded=change.wanted,
-        live=change.wanted,
-        changed=report.fields,
-        drifted=(),
-        takeover=report,
-    )
+    update = replace(change, action="update", recorded=change.wanted, live=change.wanted)
+    return replace(update, changed=report.fields, drifted=(), takeover=report)
 
 
 def _without_prefixes(texts: Iterable[str]) -> list[str]:
