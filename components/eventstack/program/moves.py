@@ -8,7 +8,7 @@ from eventstack.program.config import ConfigEntry, Environment
 from eventstack.stack.definition import Catalog, Module
 from eventstack.stack.messaging import uses_topics
 from eventstack.stack.modules.resolve import declare_stack, resolve_modules
-from eventstack.stack.names import FormerStack, StackNames, TopicHost, resolve_names
+from eventstack.stack.names import FormerStack, StackNames, resolve_names
 from eventstack.stack.spec.stack import StackSpec
 
 _Entries = Mapping[str, ConfigEntry[StackSpec]]
@@ -69,7 +69,7 @@ def _with_hosts(
                 last_name = [each.name for each in names[name].modules[module.name] if each.stack == origin][-1]
                 guests = {**resolved[origin.name].guests, last_name: module}
                 resolved[origin.name] = replace(resolved[origin.name], guests=guests, guests_mode=theirs.mode)
-                moves.append((name, module.name, origin.name, theirs.mode))
+                moves.append((name, module.name, origin.name))
             elif ours:  # without a broker, planning the stack reports an error of its own
                 findings.at(*module.findings.path, "renamedFrom").error(
                     f"its topic and its consumer stay on the stream of the stack `{origin.name}`",
@@ -77,9 +77,8 @@ def _with_hosts(
                     "and give both stacks the same `broker.url`.",
                 )
     # This is a second pass, because one guest may read the topic of another.
-    for name, module_name, host_name, mode in moves:
-        hosts = {**resolved[name].hosts, module_name: TopicHost(mode, resolved[host_name].topic_names)}
-        resolved[name] = replace(resolved[name], hosts=hosts)
+    for name, module_name, host_name in moves:
+        resolved[name] = replace(resolved[name], hosts={**resolved[name].hosts, module_name: resolved[host_name]})
     return resolved
 
 

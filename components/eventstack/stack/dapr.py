@@ -1,7 +1,6 @@
 """Plans a stack's Dapr Services and resources, and restarts the apps that read a changed resource."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from eventstack.broker.nats.subjects import covers
@@ -17,20 +16,13 @@ from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.objects import stack_object
 from eventstack.stack.pods.data import DataObjects, DataSources, with_hash
-from eventstack.stack.pods.workloads import Workload
+from eventstack.stack.pods.workloads import PlannedWorkload
 from eventstack.stack.spec.stack import DaprComponent, DaprSubscription
 
 
-def plan_dapr_resources(
-    data: DataObjects, modules: Mapping[str, Module], broker: Plan | None, findings: Findings
-) -> list[Manifest]:
-    """`modules` includes the disabled ones, because a scope may name their apps."""
-    apps = {each.app_id: each for module in modules.values() for each in module.services if each.app_id}
-    running = {each.app_id for one in modules.values() if one.declared.enabled for each in one.services if each.app_id}
-    return list(_ResourcePlanner(data, apps, running, broker, findings).manifests())
-
-
-def plan_dapr_services(workloads: Sequence[Workload], modules: Mapping[str, Module]) -> Iterator[tuple[Manifest, bool]]:
+def plan_dapr_services(
+    workloads: Sequence[PlannedWorkload], modules: Mapping[str, Module]
+) -> Iterator[tuple[Manifest, bool]]:
     """Yields each Service with whether it may be adopted.
 
     Services that share an app id share one, which takes its options from the first of them.
@@ -74,13 +66,15 @@ def with_dapr_hash(workload: Manifest, resources: Sequence[Manifest], sources: D
     return with_hash(workload, DAPR_HASH, [use for each in read for use in secrets_of(each)], sources, specs)
 
 
-@dataclass(frozen=True)
-class _ResourcePlanner:
-    data: DataObjects
-    apps: Mapping[str, Service]
-    running: set[str]
-    broker: Plan | None
-    findings: Findings
+class DaprResourcePlanner:
+    def __init__(
+        self, data: DataObjects, modules: Mapping[str, Module], broker: Plan | None, findings: Findings
+    ) -> None:
+        """`modules` includes the disabled ones, because a scope may name their apps."""
+        self.data, self.broker, self.findings = data, broker, findings
+        services = [service for module in modules.values() for service in module.services]
+        self.apps = {each.app_id: each for each in services if each.app_id}
+        self.running = {each.app_id for each in services if each.app_id and modules[each.module].declared.enabled}
 
     def manifests(self) -> Iterator[Manifest]:
         declared = self.data.stack.spec.dapr

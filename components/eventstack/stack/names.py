@@ -36,14 +36,6 @@ class FormerModule(NamedTuple):
     name: str
 
 
-class TopicHost(NamedTuple):
-    """The stack in which a moved module began keeps that module's topic and consumer."""
-
-    mode: Mode
-    data_names: Mapping[str, str]
-    """The module's `consumes` goes on naming the modules of that stack."""
-
-
 @dataclass(frozen=True)
 class StackNames:
     history: tuple[str, ...]
@@ -52,8 +44,8 @@ class StackNames:
     """Each module with `renamedFrom` has its former names here, oldest first."""
     former_environments: Sequence[str] = ()
     knows_other_stacks: bool = False
-    hosts: Mapping[str, TopicHost] = field(default_factory=dict)
-    """Each module that has moved in with a topic or a consumer has an entry."""
+    hosts: Mapping[str, "StackNames"] = field(default_factory=dict)
+    """These modules have moved in, and the stack that each began in keeps its topic and its consumer."""
     guests: Mapping[str, Module] = field(default_factory=dict)
     """These modules have moved out and left their topic or consumer. The key is the last name that each had here."""
     guests_mode: Mode | None = None

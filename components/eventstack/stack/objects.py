@@ -50,10 +50,8 @@ def stack_object(
 
 
 def namespace_object(stack: Stack) -> Manifest:
-    labels, annotations = stack.spec.namespace_labels, stack.spec.namespace_annotations
-    manifest = stack_object(stack, "v1", "Namespace", stack.namespace, labels=labels, annotations=annotations)
-    del manifest["metadata"]["namespace"]
-    return manifest
+    identity, labels = ObjectId("v1", "Namespace", None, stack.namespace), stack.spec.namespace_labels
+    return new_object(identity, labels=labels | stack_labels(stack), annotations=stack.spec.namespace_annotations)
 
 
 def plan_accounts(stack: Stack) -> Iterator[Manifest]:

@@ -14,7 +14,7 @@ from eventstack.model.opaque import concat, holds_secret
 from eventstack.model.plan import CLUSTER, OWNER_INPUTS, Plan
 from eventstack.model.problems import Findings
 from eventstack.stack.adopt import with_adopt
-from eventstack.stack.dapr import plan_dapr_resources, plan_dapr_services, with_dapr_hash
+from eventstack.stack.dapr import DaprResourcePlanner, plan_dapr_services, with_dapr_hash
 from eventstack.stack.database.postgres import check_databases
 from eventstack.stack.definition import Catalog, Module, Service, Stack
 from eventstack.stack.generated import plan_generated
@@ -29,7 +29,7 @@ from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.data import DataObjects, copy_secrets, with_values_hash
 from eventstack.stack.pods.storage import plan_claims
 from eventstack.stack.pods.workloads import plan_workloads
-from eventstack.stack.renames import Renames
+from eventstack.stack.renames import RenamePlanner
 from eventstack.stack.rollout.jobs import JobPlanner
 from eventstack.stack.rollout.schedule import StackParts, schedule
 from eventstack.stack.spec.stack import StackSpec
@@ -80,7 +80,7 @@ def plan_stack(
     stack = replace(stack, messaging=messaging)
     check_databases(stack, all_modules)
 
-    renames, patch = Renames(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))
+    renames, patch = RenamePlanner(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))
     pods = PodBuilder(stack, modules, DataObjects(stack))
     parts = _plan_parts(pods, all_modules, broker, observed, renames, patch, findings)
     namespace = renames.add_record(patch(namespace_object(stack)))
@@ -119,7 +119,7 @@ def _plan_parts(
     all_modules: Mapping[str, Module],
     broker: Plan | None,
     observed: ObservedStack,
-    renames: Renames,
+    renames: RenamePlanner,
     patch: Patcher,
     findings: Findings,
 ) -> StackParts:
@@ -136,7 +136,7 @@ def _plan_parts(
         steps[name] = renames.add_steps(jobs.plan(), jobs)
     extra = plan_extra_objects(stack, modules)
     prerequisites = extra + patch.each([*plan_accounts(stack), *plan_network_policies(stack, modules)])
-    dapr_resources = patch.each(plan_dapr_resources(pods.data, all_modules, broker, findings.at("dapr")))
+    dapr_resources = patch.each(DaprResourcePlanner(pods.data, all_modules, broker, findings.at("dapr")).manifests())
     # The data comes last, because planning pods and Dapr's components derives Secrets.
     data = patch.each(pods.data.manifests() + copy_secrets(stack, observed.secrets_to_copy, findings.at("secretCopy")))
     sources = {

@@ -38,7 +38,7 @@ WHERE (opening <> '' OR rolname = :'role') AND shobj_description(oid, 'pg_authid
 
 
 @dataclass(frozen=True)
-class Renames:
+class RenamePlanner:
     names: StackNames
     stack: Stack
     modules: Mapping[str, Module]

@@ -94,7 +94,7 @@ def _broker(
     ]
     broker = choose_broker(names.data_name, spec.broker, seen, versions, findings)
     elsewhere = {
-        name: replace(broker, stack=names.data_stack(name), mode=host.mode, data_names=host.data_names)
+        name: replace(broker, stack=host.data_name, mode=host.guests_mode or broker.mode, data_names=host.topic_names)
         for name, host in names.hosts.items()
     }
     return replace(broker, data_names=names.topic_names, elsewhere=elsewhere)
@@ -356,8 +356,8 @@ def _resolve_service(stack: Stack, names: StackNames, module: Module, key: str, 
 
 
 def _listens(spec: ServiceSpec) -> bool:
-    probes_own_port = any(map(uses_own_port, (spec.liveness, spec.readiness, spec.startup)))
-    return bool(spec.http or spec.listen or spec.port or probes_own_port)
+    probes = (spec.liveness, spec.readiness, spec.startup)
+    return bool(spec.http or spec.listen or spec.port or any(map(uses_own_port, probes)))
 
 
 def _with_ports(stack: Stack, modules: list[Module]) -> dict[str, Module]:

@@ -10,7 +10,6 @@ from eventstack.model.merge import without_nulls
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.objects import pod_selector, stack_object
 from eventstack.stack.pods.storage import headless_name
-from eventstack.stack.spec.service import Http
 
 
 def plan_services(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifest]:
@@ -93,8 +92,8 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
     yield policy("default-deny-ingress", None)
     for module in modules.values():
         for service in module.services:
-            http = service.spec.http
-            opened = [(service.port, "TCP")] if http and (_is_public(http) or service.is_exposed) else []
+            is_open = _is_public(service) or (service.spec.http and service.is_exposed)
+            opened = [(service.port, "TCP")] if is_open else []
             if service.is_exposed:
                 opened += ((extra.port, extra.protocol) for _, extra in service.extra_ports if extra.service)
             if ports := [{"port": number, "protocol": protocol} for number, protocol in opened]:
@@ -105,8 +104,8 @@ def plan_network_policies(stack: Stack, modules: Mapping[str, Module]) -> Iterat
                 yield policy(f"allow-to-{service.name}", service, {"from": peers})
 
 
-def _is_public(http: Http) -> bool:
-    return bool(http.published) or http.public
+def _is_public(service: Service) -> bool:
+    return bool(service.spec.http and (service.spec.http.published or service.spec.http.public))
 
 
 def _pod_peer(labels: dict[str, str]) -> dict[str, Any]:
@@ -120,9 +119,7 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
         peers.append(_pod_peer(pod_selector(stack, service)))
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
-    http = service.spec.http
-    is_open_to_all = bool(http and _is_public(http))
-    if all(port["name"] == "http" and is_open_to_all for port in _service_ports(stack, service)):
+    if all(port["name"] == "http" and _is_public(service) for port in _service_ports(stack, service)):
         return peers  # it has no port that its callers cannot reach already
     callers = [other.data_name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:

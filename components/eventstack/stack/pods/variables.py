@@ -35,8 +35,8 @@ def stack_variables(context: ContainerContext) -> Mapping[str, Variable]:
     stack, urls = context.stack, stack_urls(context.stack, context.modules)
     values = {
         "STACK": stack.name,
-        "DEBUG": _flag(stack.spec.debug or context.settings.debug),
-        "DEV": _flag(stack.spec.dev or context.settings.dev),
+        "DEBUG": str(stack.spec.debug or context.settings.debug).lower(),
+        "DEV": str(stack.spec.dev or context.settings.dev).lower(),
         "STACK_PUBLIC_URL": stack.public_url,
         "STACK_URL": urls.stack,
         "AUTH_ISSUER": urls.issuer,
@@ -74,7 +74,7 @@ def _exporter_variables(signal: str, exporter: Exporter) -> dict[str, Value]:
     return {
         f"OTEL_{signal}": "true",
         f"OTEL_{signal}_EXPORTER": "otlp",
-        f"OTEL_{signal}_EXPORTER_OTLP_INSECURE": _flag(exporter.insecure),
+        f"OTEL_{signal}_EXPORTER_OTLP_INSECURE": str(exporter.insecure).lower(),
         f"OTEL_{signal}_EXPORTER_OTLP_MODE": part("mode"),
         f"OTEL_{signal}_PORT": part("port"),
         f"OTEL_{signal}_ENDPOINT": part("host"),
@@ -106,10 +106,6 @@ def client_variables(context: ContainerContext) -> Mapping[str, Variable]:
     if context.service is None or (client := context.service.client) is None:
         return {}
     return {"STACK_CLIENT_ID": verbatim(client.id), "STACK_CLIENT_SECRET": client.secret}
-
-
-def _flag(value: bool) -> str:
-    return "true" if value else "false"
 
 
 BUILT_IN_GROUPS: Mapping[str, VariableGroup] = {

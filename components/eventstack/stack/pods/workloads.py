@@ -33,7 +33,7 @@ _MERGED_FOR_THE_POD = ("labels", "annotations", "pod_annotations", "node_selecto
 
 
 @dataclass(frozen=True)
-class Workload:
+class PlannedWorkload:
     manifest: Manifest
     """It is a Deployment or a StatefulSet."""
     companions: list[Manifest]
@@ -42,7 +42,7 @@ class Workload:
     timeout: int
 
 
-def plan_workloads(pods: PodBuilder, findings: Findings) -> list[Workload]:
+def plan_workloads(pods: PodBuilder, findings: Findings) -> list[PlannedWorkload]:
     stack = pods.stack
     services = [service for module in pods.modules.values() for service in module.services]
     parts = list(map(pods.for_service, services))
@@ -69,7 +69,7 @@ def _workload(
     services: Sequence[Service],
     parts: Sequence[PodPart],
     settings: WorkloadSettings,
-) -> Workload:
+) -> PlannedWorkload:
     stack, selector = pods.stack, pod_selector(pods.stack, services[0])
     template = pods.template(parts, settings, selector)
     template["metadata"]["labels"] |= {NAME_LABEL: name, **stack_labels(stack, module), **selector}
@@ -111,7 +111,7 @@ def _workload(
         place = services[0].findings.at("autoscaler")
         specs[KEDA_API_VERSION, SCALED_OBJECT] = _scaled_object_spec(stack, manifest, module, scaler, place)
     companions = [stack_object(stack, *kind, name, module, labels=settings.labels, spec=specs[kind]) for kind in specs]
-    return Workload(manifest, companions, tuple(services), timeout)
+    return PlannedWorkload(manifest, companions, tuple(services), timeout)
 
 
 def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:

@@ -20,7 +20,7 @@ from eventstack.stack.dapr import resources_read_by, secrets_of
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.namespace import NAMESPACE
 from eventstack.stack.pods.data import derived_secret_name
-from eventstack.stack.pods.workloads import Workload
+from eventstack.stack.pods.workloads import PlannedWorkload
 from eventstack.stack.rollout.jobs import ModuleSteps
 from eventstack.stack.rollout.resume import plan_cron_resume, plan_resume
 from eventstack.stack.rollout.run import Run
@@ -42,7 +42,7 @@ class StackParts:
     dapr_resources: list[Manifest]
     routes: list[tuple[Manifest, str]]
     """Each comes with the name of its Service."""
-    workloads: list[Workload]
+    workloads: list[PlannedWorkload]
     steps: Mapping[str, ModuleSteps]
     broker_keys: tuple[str, ...]
     """Publishers wait for these entries, because an interest stream drops what no consumer covers yet."""
@@ -82,7 +82,7 @@ class _Scheduler:
         self.login_secrets: dict[str, Manifest] = {}
         self.concurrent_migrations: list[str] = []
         self.stops: list[Run] = []
-        self.resumed: list[Workload] = []
+        self.resumed: list[PlannedWorkload] = []
         # After a switch to or from light mode, the pods of the other layout must not run beside the new ones.
         self.layout_stop = Run(
             None, "stop-other-layout", stop=f"{STACK_LABEL}={stack.name},{LAYOUT_LABEL}!={stack.layout}"
@@ -216,7 +216,7 @@ class _Scheduler:
             return [self.resume(module.name, list(workloads.values()), stops, rolled_out.values())]
         return list(rolled_out.values())
 
-    def roll_out(self, workload: Workload, after: Sequence[str]) -> str:
+    def roll_out(self, workload: PlannedWorkload, after: Sequence[str]) -> str:
         needs = [self.layout_stopped, *(key for key in after if key not in self.prerequisites)]
         needs += self.data_keys(workload.manifest)
         needs += (str(identify(each)) for each in resources_read_by(workload.manifest, self.parts.dapr_resources))
@@ -231,7 +231,7 @@ class _Scheduler:
         return key
 
     def resume(
-        self, module: str | None, workloads: Sequence[Workload], stops: Sequence[Run], after: Iterable[str]
+        self, module: str | None, workloads: Sequence[PlannedWorkload], stops: Sequence[Run], after: Iterable[str]
     ) -> str:
         self.resumed += workloads
         manifests = [workload.manifest for workload in workloads]

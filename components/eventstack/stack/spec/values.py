@@ -57,12 +57,12 @@ class Composed(Spec):
         return self
 
 
-def is_composed(value: Any) -> bool:
+def _is_composed(value: Any) -> bool:
     return isinstance(value, Mapping) and "concat" in value
 
 
 def parse_composable(value: Any) -> Value:
-    return concat(*Composed.model_validate(value).concat) if is_composed(value) else parse_text_or_sensitive(value)
+    return concat(*Composed.model_validate(value).concat) if _is_composed(value) else parse_text_or_sensitive(value)
 
 
 _QUANTITY = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
@@ -166,7 +166,7 @@ def _variable(value: Any) -> Any:
 def _secret_entry(value: Any) -> Generate | Opaque:
     if isinstance(value, Generate) or (isinstance(value, Mapping) and "generate" in value):
         return Generate.model_validate(value)
-    return parse_sensitive(parse_composable(value) if is_composed(value) else value)
+    return parse_sensitive(parse_composable(value) if _is_composed(value) else value)
 
 
 VariableValue = Annotated[
