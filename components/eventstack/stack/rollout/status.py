@@ -77,20 +77,27 @@ def run_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStatu
         "outcome": _OUTCOME_WORDS[job_outcome(job)],
         "ageSeconds": round(seconds_since(job["status"].get("completionTime") or job["metadata"]["creationTimestamp"])),
     }
-    # A Job from before a rename begins with the module's former name, so only the rest of its name counts.
-    planned_suffix = run.job["metadata"]["name"].removeprefix(run.module)
-    issues = [] if job_outcome(job) == COMPLETE else [_job_issue(job, planned_suffix, context)]
+    issues = [] if job_outcome(job) == COMPLETE else [_job_issue(job, run, context)]
     # After a rename that failed, the state still has this Run under the former name.
     yield _module_row(
         _present_name(run.module_label, context), issues, migration=migration if run.step == "migrate" else None
     )
 
 
-def _job_issue(job: Manifest, planned_suffix: str, context: StatusContext) -> StatusIssue:
+def _is_planned(job: Manifest, run: RunProperties) -> bool:
+    """A Job from before a rename has another name than the planned one, but runs once for the same thing."""
+    once_for = annotation(job, ONCE_FOR) or ""
+    if job["metadata"]["name"] == dig(run.job, "metadata", "name") or once_for == run.once_for:
+        return True
+    # Where the server's address is a secret, only the version can be compared.
+    return not isinstance(run.once_for, str) and split_once_for(once_for)[0] == run.version
+
+
+def _job_issue(job: Manifest, run: RunProperties, context: StatusContext) -> StatusIssue:
     name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
     next_step = f"Correct that and run {context.up_command}."
-    if job_outcome(job) == FAILED and not name.endswith(planned_suffix):
-        if not (context.component.is_from_state or context.is_assumed(planned_suffix)):
+    if job_outcome(job) == FAILED and not _is_planned(job, run):
+        if not (context.component.is_from_state or context.is_assumed(dig(run.job, "metadata", "name"))):
             return note(f"the Job {name} failed, for a version that the config does not have")
         next_step += f" If you went back instead, run `kubectl delete job -n {namespace} {name}`."
     obstacle = LiveJob(context.cluster, job).obstacle()
