@@ -89,7 +89,7 @@ def _finish(takeover: Takeover, cleanups: Mapping[FormerOwner, Cleanup]) -> None
     for resource in takeover.marked:
         resource.handler.keep_adopted(resource.props)
     for original in takeover.originals:
-        original.discard(takeover.cluster)
+        takeover.cluster.delete(identify(original.secret))
 
 
 def _unmark(cluster: Cluster, original: Original, owner: Owner) -> None:

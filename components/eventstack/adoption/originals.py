@@ -62,9 +62,6 @@ class Original:
     def mark_finishing(self, cluster: Cluster) -> None:
         cluster.patch(identify(self.secret), {"metadata": {"annotations": {_FINISHING: "true"}}})
 
-    def discard(self, cluster: Cluster) -> None:
-        cluster.delete(identify(self.secret))
-
 
 def content_of(manifest: Manifest) -> Manifest:
     return {key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "metadata", "status")}

@@ -154,9 +154,8 @@ def _report(
 ) -> TakeoverReport:
     """Also refuses an object that cannot be made to match, and adds what the adoption destroys to `losses`."""
     identity, wanted, findings = identify(live), entry.inputs, context.findings
-    report = TakeoverReport(
-        f"namespace {identity.name}" if identity.kind == "Namespace" else str(identity), str(former)
-    )
+    title = f"namespace {identity.name}" if identity.kind == "Namespace" else str(identity)
+    report = TakeoverReport(title, str(former))
     if not isinstance(entry.kind, ObjectKind) or preview.refuse_immutable_fields(wanted, live, findings):
         return report
     before, after = preview.before_and_after(cluster, wanted, live, context.reveal, findings)

@@ -22,12 +22,12 @@ from eventstack.model.differences import (
     key_part,
     shown,
 )
-from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.defaults import POD_DEFAULTS, SPEC_DEFAULTS, strip_defaults
 from eventstack.model.kubernetes.manifests import Manifest, identify, merge_patch
-from eventstack.model.kubernetes.names import MODULE_LABEL
+from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL
 from eventstack.model.kubernetes.used_keys import to_base64
 from eventstack.model.loss import Loss
+from eventstack.model.merge import merge
 from eventstack.model.opaque import derive, leaves, opaque_parts, substitute
 from eventstack.model.plan import OutputOf
 from eventstack.model.problems import Findings, listed
@@ -109,7 +109,7 @@ def _after_apply(wanted: Manifest, live: Manifest) -> Manifest:
     """Predicts what the Adoption step and the apply make of the object, before the server fills in its defaults."""
     result = content_of(wanted)
     for path in object_kind(live["apiVersion"], live["kind"]).kept_on_adoption:
-        result = _overlay(_only(live, path), result)
+        result = merge(_only(live, path), result)
     if live["kind"] == "Service" and dig(result, "spec", "type") in ("NodePort", "LoadBalancer"):
         node_ports = {_port_key(port): _only(port, ("nodePort",)) for port in live["spec"].get("ports", ())}
         if isinstance(ports := result["spec"].get("ports"), list):
@@ -130,12 +130,6 @@ def _only(tree: Manifest, path: tuple[str, ...]) -> Manifest:
     if path[0] not in tree:
         return {}
     return {path[0]: _only(tree[path[0]], path[1:]) if path[1:] else tree[path[0]]}
-
-
-def _overlay(below: Any, above: Any) -> Any:
-    if not (isinstance(below, dict) and isinstance(above, dict)):
-        return above
-    return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
 
 
 def _is_fully_known(tree: Any) -> bool:
@@ -167,7 +161,7 @@ def _without_bookkeeping(manifest: Manifest) -> Manifest:
     for section in MARK_SECTIONS:
         marks = manifest["metadata"].get(section) or {}
         metadata[section] = {key: value for key, value in marks.items() if not key.startswith(_BOOKKEEPING)}
-    for key in names.MANAGED_BY:
+    for key in MANAGED_BY:
         metadata["labels"].pop(key, None)
     return {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
 

@@ -14,7 +14,7 @@ from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_partly_adopted, warn_of_owners
-from eventstack.model.kubernetes.workloads import has_finished_rollout
+from eventstack.model.kubernetes.workloads import containers_of, has_finished_rollout, pod_spec
 from eventstack.model.opaque import substitute
 from eventstack.model.problems import Findings, listed
 from eventstack.stack.generated import GeneratedProperties
@@ -23,7 +23,6 @@ from eventstack.stack.plan import StackPlan
 from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
 from eventstack.stack.rollout.run import RunProperties, is_upgrade_step
 
-_POD = ("spec", "template")
 _REQUIRE_DATABASE = r"""SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, HINT = %L; END',
   format('the database %I does not exist, so it is not the one that the adopted pods use', :'name'),
   'Set `database.name` and `postgres.url` to theirs. If they have none, adopt the module without `database` first.'))
@@ -68,9 +67,8 @@ def _workloads(plan: StackPlan) -> list[Planned]:
     return [*plan.of("Deployment"), *plan.of("StatefulSet")]
 
 
-def _module_label(entry: Planned) -> str | None:
-    label: str | None = dig(entry.inputs, "metadata", "labels", MODULE_LABEL)
-    return label
+def _module_label(entry: Planned) -> object:
+    return dig(entry.inputs, "metadata", "labels", MODULE_LABEL)
 
 
 def _vet_namespace(context: AdoptionContext, plan: StackPlan, live: Manifest) -> StackPlan:
@@ -176,13 +174,12 @@ def _order_cutover(plan: StackPlan, running: Running, findings: Findings) -> Sta
 
 
 def _selects(service: Manifest, workload: Manifest) -> bool:
-    selector, labels = dig(service, "spec", "selector"), dig(workload, *_POD, "metadata", "labels") or {}
+    selector, labels = dig(service, "spec", "selector"), dig(workload, "spec", "template", "metadata", "labels") or {}
     return bool(selector) and all(labels.get(key) == value for key, value in selector.items())
 
 
 def _check_ports(service: Planned, live: Manifest, findings: Findings) -> None:
-    pod = dig(live, *_POD, "spec")
-    containers = [*mappings_at(pod, "containers"), *mappings_at(pod, "initContainers")]
+    containers = containers_of(pod_spec(live))
     names = {port.get("name") for container in containers for port in container.get("ports", ())}
     for port in mappings_at(service.inputs, "spec", "ports"):
         target = port.get("targetPort")

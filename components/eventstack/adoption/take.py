@@ -8,13 +8,13 @@ Adopted step has run.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from eventstack.adoption.originals import content_of, images_of, save_original
 from eventstack.adoption.owners import AdoptionRecord, former_owner_of, owners_of, tracking_marks
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from, retry_on_conflict
 from eventstack.guard.checks import require_consent
-from eventstack.model.adoption import ADOPTED_FROM, ADOPTING, APPLIED_ON_ADOPTION, HANDED_BACK, handed_back_error
+from eventstack.model.adoption import ADOPTED_FROM, ADOPTING, APPLIED_ON_ADOPTION, handed_back_error
 from eventstack.model.differences import dig
 from eventstack.model.handler import Assessment, Diff, GuardedChange, Handler, Props, has_unknowns
 from eventstack.model.kind import Inputs, Kind, Planned
@@ -26,15 +26,15 @@ from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, COMPONENT, OWNER, USER_AFTER, Plan
 from eventstack.model.problems import EventstackError
-from eventstack.model.properties import Properties, stored_as
+from eventstack.model.properties import Properties
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import object_kind
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 ADOPTION = "Adoption adoption"
-"""This is the step's key in a plan."""
 MARK_SECTIONS = ("labels", "annotations")
 _NAME = "adoption"
+_ADVICE = "Run `pulumi up` to finish the adoption, or `eventstack takeover undo` to hand the objects back."
 _OUR_LABELS = ("eventstack.dev/", "app.kubernetes.io/name", "app.kubernetes.io/managed-by")
 
 
@@ -51,23 +51,13 @@ class AdoptionProperties(Properties):
     cluster: Props | None = None
     owner: Owner
     component: str
-    takes: list[Props]
+    takes: Sequence[Props] = ()
+    """State formats 1 and 2 lack this. They had one such step for each Dapr Service, and only named that."""
     losses: list[list[str]]
     """Each has a name, an effect and advice."""
-    handed_back: Props | None = stored_as(HANDED_BACK, None)
-
-    @classmethod
-    def upgrade(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        """Formats 1 and 2 had one such step for each Dapr Service, and only named that."""
-        return {"takes": []} | stored
-
-
-class GuardedObjects(Properties):
-    """The step's item in the guard's inventory."""
-
-    cluster: Props | None = None
-    owner: Owner
-    objects: list[list[str]]
+    handed_back: Props | None = None
+    objects: Sequence[list[str]] = ()
+    """Only the step's item in the guard's inventory has these."""
 
 
 class AdoptionKind(Kind):
@@ -142,18 +132,14 @@ class AdoptionHandler(Handler[AdoptionProperties]):
         return [(_NAME, _NAME)]
 
     def assess(self, change: GuardedChange) -> Assessment:
-        was = GuardedObjects(change.was)
-        staying = GuardedObjects(change.wanted).objects if change.wanted else []
+        was, staying = AdoptionProperties(change.was), AdoptionProperties(change.wanted or {}).objects
         settings = change.context.get("cluster", was.cluster)
         if has_unknowns(settings):
             return Assessment()
         for identity in (ObjectId(*parts) for parts in was.objects if parts not in staying):
             if (live := cluster_from(settings).get(identity)) and is_partly_adopted(live, was.owner):
                 effect = f"deletes what an unfinished adoption has taken over, such as {identity}"
-                advice = (
-                    "Run `pulumi up` to finish the adoption, or `eventstack takeover undo` to hand the objects back."
-                )
-                return Assessment([Loss(_NAME, effect, _NAME, advice=advice)])
+                return Assessment([Loss(_NAME, effect, _NAME, advice=_ADVICE)])
         return Assessment()
 
 

@@ -3,9 +3,9 @@
 Pulumi's state is edited first. From then on neither `up` nor `destroy` touches the objects, however far `undo` gets.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 
 from eventstack.adoption.originals import Original, images_of, restore
 from eventstack.adoption.owners.base import MarkedResource, Takeover
@@ -51,12 +51,9 @@ def _describe(proposal: Proposal, takeover: Takeover, objects: LiveOriginals) ->
     proposal.add_section("of which", _reversals(objects))
     proposal.add_section("hands back with their data and present settings", titles)
     proposal.add_section("deletes, since they may shut out the former pods", added)
-    owners = defaultdict(list)
-    for owner in takeover.involved:
-        if owner.hand_back_heading:
-            owners[owner.hand_back_heading].append(str(owner))
-    for heading, names in owners.items():
-        proposal.add_section(heading, names)
+    for heading, owners in groupby(takeover.involved, key=lambda owner: owner.hand_back_heading):
+        if heading:
+            proposal.add_section(heading, map(str, owners))
 
 
 def _reversals(objects: LiveOriginals) -> Iterator[str]:
@@ -123,4 +120,4 @@ def _hand_back(takeover: Takeover) -> None:
     for owner in takeover.involved:
         owner.hand_back(takeover)
     for original in takeover.originals:
-        original.discard(takeover.cluster)
+        takeover.cluster.delete(identify(original.secret))

@@ -14,7 +14,7 @@ from eventstack.formance.module_parts import origin_of
 from eventstack.formance.pause import end_pause, find_stack, is_paused, is_paused_by_us, objects_of_stack, plan_pause
 from eventstack.model.differences import dig
 from eventstack.model.kind import Planned
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, controlled_by, identify
 from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from eventstack.model.versions import parse_version
@@ -194,7 +194,8 @@ def _dependents_first(records: Sequence[Manifest]) -> list[Manifest]:
     by_uid = {record["metadata"]["uid"]: record for record in records}
 
     def depth(uid: str, below: frozenset[str]) -> int:
-        owners = (_owner_uids(by_uid[uid]) & by_uid.keys()) - below
+        references = by_uid[uid]["metadata"].get("ownerReferences") or ()
+        owners = ({owner["uid"] for owner in references} & by_uid.keys()) - below
         return max((1 + depth(owner, below | {uid}) for owner in owners), default=0)
 
     return sorted(records, key=lambda each: (-depth(each["metadata"]["uid"], frozenset()), str(identify(each))))
@@ -210,11 +211,8 @@ def _own_versions(cluster: Cluster, stack: Manifest) -> list[Manifest]:
 
 def _sort_dependents(cluster: Cluster, contents: Sequence[Manifest], cleanup: Cleanup) -> None:
     """Decides for each object that the records own whether it stays, goes with them, or stops `finish`."""
-    record_uids = {record["metadata"]["uid"] for record in cleanup.records}
     policies = {live["metadata"]["name"] for live in contents if live["kind"] == "NetworkPolicy"}
-    for live in contents:
-        if record_uids.isdisjoint(_owner_uids(live)):
-            continue
+    for live in controlled_by(cleanup.records, contents):
         identity = identify(live)
         is_superseded = identity.kind == "NetworkPolicy" and _OUR_POLICY.format(identity.name) in policies
         if identity.kind in _HARMLESS_TO_LEAVE:
@@ -226,10 +224,6 @@ def _sort_dependents(cluster: Cluster, contents: Sequence[Manifest], cleanup: Cl
                 f"{identity} still belongs to {former_owner_of(live)}, and would be deleted with it. "
                 "Add it to the config and run `pulumi up` with `adopt: true`, or delete it."
             )
-
-
-def _owner_uids(live: Manifest) -> set[str]:
-    return {owner["uid"] for owner in live["metadata"].get("ownerReferences") or ()}
 
 
 def _has_ended(job: Manifest | None) -> bool:
