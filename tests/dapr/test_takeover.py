@@ -2,9 +2,11 @@
 
 import pytest
 
+from eventstack.adoption.plan import AdoptionContext, check_ownership
 from eventstack.dapr.operator import plan_dapr_service
 from eventstack.dapr.plan import services_for
 from eventstack.model.kubernetes.manifests import annotated
+from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from tests.dapr.builders import workload
 
@@ -31,7 +33,8 @@ def test_an_existing_service_is_used_only_if_ours_or_adopted(cluster, service, a
     entry = plan_dapr_service(service, None, (), adopts, "adopt {app_id}.")
     live, findings = cluster.get("service", "cart-dapr", service["metadata"]["namespace"]), Findings()
 
-    entry.kind.fit_to_live(entry, live, OURS["eventstack.dev/owner"], findings)
+    context = AdoptionContext(lambda: None, Owner(OURS["eventstack.dev/owner"]), findings, repr, print)
+    check_ownership(context, entry, live)
 
     errors = [str(error) for error in findings.errors]
     assert message in errors[0] if message else not errors

@@ -39,7 +39,7 @@ def test_a_consumer_with_messages_inherits_no_expiry_without_consent(deploy, ser
     stream["consumers"]["archiver"]["ackWait"] = "1m"
     assert refusal_of_up(deployment) == [consumer]
     assert "inactive_threshold" not in server.info(consumer)["config"]
-    assert allowed(deployment.up(env=consenting(consumer))) == [consumer]
+    assert allowed(deployment.up(env=consenting(consumer), preview=True)) == [consumer]
 
 
 def test_consent_ends_with_its_run(deploy, server, name):
@@ -63,7 +63,7 @@ def test_a_variable_that_now_names_another_server_strands_nothing_without_consen
         assert refusal(deployment.up(check=False)) == [name]
         assert other.info(name) is None
 
-        assert allowed(deployment.up(env=consenting(name))) == [name]
+        assert allowed(deployment.up(env=consenting(name), preview=True)) == [name]
         assert other.info(f"{name}/archiver")
     assert len(server.messages(name)) == 10
 
@@ -92,7 +92,7 @@ def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, 
     deployment.config["stacks"][busy]["modules"] = modules | {"gate": failing_module()}
     assert "simulated failure" in deployment.up(check=False, env=consenting(busy)).text
     deployment.config["stacks"][busy]["modules"] = modules
-    assert allowed(deployment.up(env=consenting(busy))) == [busy]
+    assert allowed(deployment.up(env=consenting(busy), preview=True)) == [busy]
     assert not deployment.preview().changes
 
 

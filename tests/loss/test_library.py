@@ -62,7 +62,7 @@ def test_a_broker_and_a_stack_of_one_name_do_not_take_each_others_data_as_remove
     uid = cluster.get("pvc", "ledger", name)["metadata"]["uid"]
     with Nats(nats_url) as nats:
         nats.publish(name)
-        again = deployment.pulumi("up", "--yes")
+        again = deployment.up(preview=True)
         assert (changes(again), allowed(again)) == ([], [])
         assert refusal(deployment.destroy(check=False)) == [name]
         assert nats.messages(name) == 1
@@ -83,7 +83,7 @@ def test_under_a_shared_guard_a_refused_up_changes_nothing(project, nats_url, un
         assert (nats.info(added), nats.messages(removed)) == (None, 1)
 
         deployment.config["allow"] = removed  # one name, not a list of its letters
-        assert allowed(deployment.pulumi("up", "--yes")) == [removed]
+        assert allowed(deployment.up(preview=True)) == [removed]
         assert (bool(nats.info(added)), nats.info(removed)) == (True, None)
 
 
@@ -101,6 +101,7 @@ def test_consent_does_not_override_a_resource_option(project, cluster, nats_url,
     name = unique("held")
     settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
     stack = {"broker": {"url": nats_url}, "modules": {}, "objects": [claim("ledger"), settings]}
+    stack["ephemeral"] = option == "transformations"  # such a namespace otherwise goes with all that is in it
     stack["streams"] = {name: {"retention": "limits", "consumers": {"audit": {}}}}
     deployment = project({"name": name, "option": option, "stack": stack}, name="platform", program=WITH_OPTION)
     deployment.up()

@@ -42,7 +42,7 @@ class Shop:
         self.deploy()
 
     def deploy(self, *consent):
-        return self.project.up(env=consenting(*consent))
+        return self.project.up(env=consenting(*consent), preview=bool(consent))
 
     def claim(self, name):
         return self._cluster.get("persistentvolumeclaim", name, self.name)

@@ -70,7 +70,12 @@ def test_a_program_of_ones_own_keeps_them_when_it_goes_on_after_an_error(project
         assert (nats.info(f"{name}-huge"), bool(nats.info(f"{name}-small"))) == (None, True)
     assert deployment.outputs() == before
 
-    # Its exports may be of the very resources that a run targets.
+    # Its other exports may be of the very resources that a run targets.
     deployment.set_program(f"{OWN_PROGRAM}    pulumi.export('own', 1)")
     deployment.up("--target", "**another**")
-    assert deployment.outputs()["own"] == 1
+    assert deployment.outputs() == before | {"own": 1}
+
+    # With none of ours among them, they are recorded even by a run that fails, as in any Pulumi program.
+    deployment.set_program(OWN_PROGRAM.replace(".outputs}", ".outputs and 2}"))
+    assert deployment.up("--continue-on-error", check=False).code != 0
+    assert deployment.outputs()["brokers"] == {"events": 2}

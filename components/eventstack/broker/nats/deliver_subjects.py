@@ -17,7 +17,7 @@ from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import RunMemory
-from eventstack.model.owner import Owner
+from eventstack.model.owner import Owner, is_same_owner
 from eventstack.model.problems import EventstackError
 
 _REQUESTS_IN_FLIGHT = 16
@@ -80,7 +80,8 @@ def conflicts_of_stream_subject(run: RunMemory, jetstream: JetStream, owner: Own
     # Other threads add to these while we read, hence the copies.
     for subject, consumers in list(_push_consumers(run, jetstream).by_subject.items()):
         for key, consumer in list(consumers.items()):
-            if consumer.group and consumer.owner not in (None, owner) and covers(new_subject, subject):
+            is_foreign = consumer.owner is not None and not is_same_owner(consumer.owner, owner)
+            if consumer.group and is_foreign and covers(new_subject, subject):
                 yield (
                     f"`{new_subject}` would store what is pushed to the consumer {key} of {consumer.owner}, on "
                     f"`{subject}`. Choose other subjects, or give that consumer another `deliverSubject`."
