@@ -14,6 +14,7 @@ from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.fields import our_fields
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.kubernetes.ownership import owner_of
+from eventstack.model.owner import Owner
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from eventstack.objects.network import ServiceKind
@@ -126,7 +127,7 @@ class _OperatorsServiceKind(ServiceKind):
     options: ClassVar[Mapping[str, Any]] = {"ignore_changes": ["metadata", "spec"], "retain_on_delete": True}
     checks_ownership = False
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         return entry
 
 

@@ -14,6 +14,7 @@ from eventstack.model.differences import inline
 from eventstack.model.emqx import Listener
 from eventstack.model.kind import Change, Effect, Inputs, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER
 from eventstack.model.problems import Findings
 from eventstack.model.properties import Properties
@@ -123,7 +124,7 @@ class _EndpointsKind(ObjectKind):
     options: ClassVar = {"retain_on_delete": True}
     checks_ownership = False  # Endpoints belong to whoever owns their Service.
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: str, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         return entry
 
 
