@@ -1,11 +1,16 @@
-"""The guard's rule, as a pure function."""
+"""The guard's rules, with no server."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from eventstack.guard.checks import raise_refusals, record_losses, require_consent
 from eventstack.guard.decision import Consent, decide, explain_refusal
-from eventstack.guard.inventory import ComponentInventory, changes_between, merged
-from eventstack.model.handler import Assessment, Deletion
+from eventstack.guard.inventory import ComponentInventory, GuardProperties, changes_between, merged
+from eventstack.guard.resources import GuardHandler
+from eventstack.model.handler import Assessment, Deletion, RunMemory
 from eventstack.model.loss import Asset, Container, Loss
+from eventstack.model.problems import EventstackError
 
 SHOP, TWIN = "StackComponent/shop", "StackComponent/twin"
 STREAM = Loss("orders", "deletes stream orders, 3 messages", "stream")
@@ -77,3 +82,20 @@ def test_what_a_failed_run_listed_joins_what_was_deployed_unless_it_moved(addres
     inventories = merged(deployed, {SHOP: component(["Stream b"], {"Stream": address})})
     names = ["".join(key[-1] for each in listed.values() for key in each.contents) for listed in inventories]
     assert names == [together, apart]
+
+
+def test_a_handler_raises_its_own_refusal_though_another_thread_checks_in_between():
+    run = RunMemory()
+    record_losses(run, SHOP, [STREAM])
+    with ThreadPoolExecutor() as other_thread:
+        other_thread.submit(require_consent, run, TWIN, []).result()
+    with pytest.raises(EventstackError, match="loss refused: orders"):
+        raise_refusals(run)
+
+
+def test_a_key_in_state_format_1_is_guarded_without_a_broker():
+    key = {"effect": "removing the generated key keys/seal", "expendable": False}
+    group = {"inspector": "declared", "context": {}, "items": {"keys/seal": key}}
+    stored = GuardProperties.load({"groups": {f"shop/prod/{SHOP} keys": group}})
+    with pytest.raises(EventstackError, match="loss refused: keys/seal"):
+        GuardHandler().delete(stored)

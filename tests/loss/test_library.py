@@ -25,7 +25,7 @@ SHARED_GUARD = """
         broker = BrokerComponent(name, spec, opts, guard=guard)
         opts = pulumi.ResourceOptions(depends_on=[broker]) if config.get_bool("chained") else None
     if not config.get_bool("forgets"):
-        guard.register()
+        guard.register(opts=pulumi.ResourceOptions(depends_on=[broker] if config.get_bool("chained") else []))
 """
 
 WITH_OPTION = """

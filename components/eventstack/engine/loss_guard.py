@@ -1,6 +1,7 @@
 """The guard's side in the program: it registers the Inventory before the components' resources, and the Guard after."""
 
 import asyncio
+import copy
 from collections.abc import Iterable
 
 import pulumi
@@ -80,6 +81,9 @@ class GuardRegistration:
         """Registers the list of all that is planned so far, and then the plans that were held back."""
         if self._inventory is not None:
             return
+        if self._coming and opts:
+            opts = copy.copy(opts)
+            opts.depends_on = None  # It may name a component that is waiting for the Inventory.
         self._inventory = self.shared.inventory = self._new(INVENTORY, name, opts)
         self.holds_back = False
         if self._coming:
@@ -129,7 +133,11 @@ class _ComingInventory:
 
     def _tick(self) -> None:
         self._idle_ticks += 1
-        if self._idle_ticks > _MOST_TICKS:
+        if self._idle_ticks > _MOST_TICKS and not self.is_settled:
+            pulumi.log.warn(
+                "the components so far go ahead without their shared LossGuard, because the program is waiting or has "
+                "ended, and has not called its `register()`. Each still refuses its own losses."
+            )
             self.settle(None)
         elif not self.is_settled:
             self._loop.call_later(_TICK_SECONDS, self._tick)

@@ -40,8 +40,8 @@ class GuardMemory:
     """The component and key of each item that a handler has assessed."""
     assets: set[Asset] = field(default_factory=set)
     allowed: set[Asset] = field(default_factory=set)
-    refused: dict[Verdict, None] = field(default_factory=dict)
-    """The refusals that are yet to be raised, in order."""
+    refused: dict[int | None, dict[Verdict, None]] = field(default_factory=dict)
+    """The refusals that are yet to be raised, in order, by who has to raise them."""
     deletions: dict[tuple[str, str], Deletion] = field(default_factory=dict)
     """What the guard may have to delete itself, by component and key."""
     covered: dict[str, set[str]] = field(default_factory=dict)
@@ -131,10 +131,12 @@ def record_losses(run: RunMemory, component: str, losses: Iterable[Loss], *, is_
 def raise_refusals(run: RunMemory, *, is_last_check: bool = False) -> None:
     """A preview goes on until its last check, so that it shows every change and every loss."""
     memory = run.part(GuardMemory)
+    if run.is_preview and not is_last_check:
+        return
     with memory.lock:
-        if not memory.refused or (run.is_preview and not is_last_check):
+        if not (refused := list(memory.refused.pop(_raiser(run), ()))):
             return
-        refused, memory.refused, consent = list(memory.refused), {}, _consent(run)
+        consent = _consent(run)
     for verdict in refused if diagnostics.wants_records() else ():
         _report(verdict, consent)
     raise EventstackError(explain_refusal(refused, consent))
@@ -220,7 +222,12 @@ def _record(run: RunMemory, verdicts: Iterable[Verdict], consent: Consent) -> No
             memory.allowed.add(verdict.asset)
             _report(verdict, consent)
         else:
-            memory.refused[verdict] = None
+            memory.refused.setdefault(_raiser(run), {})[verdict] = None
+
+
+def _raiser(run: RunMemory) -> int | None:
+    """Pulumi calls handlers on many threads. Each must raise its own refusal, or it would go on to delete."""
+    return None if run.is_preview else threading.get_ident()
 
 
 def _report(verdict: Verdict, consent: Consent) -> None:

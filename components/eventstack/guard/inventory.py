@@ -175,7 +175,7 @@ def _from_format_1(groups: Props) -> Props:
     components: Props = {}
     for group_key, group in groups.items():
         title = group_key.rpartition(" ")[0].split("/", 2)[2]
-        context, items = components.setdefault(title, {"context": {}, "items": {}}).values()
+        context, items = components.setdefault(title, {"context": {"component": title}, "items": {}}).values()
         context |= group.get("context", {})
         for name, item in group["items"].items():
             if group["inspector"] == "broker":

@@ -30,18 +30,20 @@ class Renames:
         """Adds what this run's config says, which replaces all that the state remembers."""
         if self._is_from_state:
             self._names, self._is_from_state = {}, False
-        self._names |= names
+        self._names.update(names)
 
     def recall(self, names: FormerNames) -> None:
         """Adds what the last `up` declared. `destroy` reads no config, and may follow a half-done rename."""
         if self._is_from_state or not self._names:
-            self._names, self._is_from_state = {**self._names, **names}, True
+            self._is_from_state = True
+            self._names.update(names)
 
     def former_names(self, mark: str) -> Sequence[str]:
         return self._names.get(without_organization(mark), ())
 
     def present_title(self, title: str) -> str:
-        renamed = (split_mark(mark)[1] for mark, names in self._names.items() if title in names)
+        known = self._names.copy()  # Another thread may be adding to it.
+        renamed = (split_mark(mark)[1] for mark, names in known.items() if title in names)
         return next(renamed, "") or title
 
     def as_input(self) -> dict[str, list[str]]:

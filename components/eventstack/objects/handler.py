@@ -43,8 +43,12 @@ class ClaimHandler(Handler):
         if change.has_moved and (change.returns or not is_there):
             effect = f"leaves the {CLAIM} {name} on another cluster, or deletes it there"
             return Assessment([Loss(name, effect, "claim")])
-        if live is None or not is_there or (change.wanted is None and is_retained(live)):
+        if live is None or not is_there:
             return Assessment()
+        if change.wanted is None and is_retained(live):
+            # Pulumi goes by its state, which may be older than the annotation.
+            effect = f"removing the {CLAIM} {name} deletes it, unless Pulumi's state has it as retained too"
+            return Assessment([Loss(name, effect, "claim")])
         if change.wanted is None:
             return Assessment([claim_loss(name)], deletions_of(cluster, [live]))
         known = {field: value for field, value in change.wanted["fixed"].items() if not has_unknowns(value)}

@@ -119,15 +119,17 @@ class KeeperHandler(Handler[KeeperProperties]):
         return listed.replace(contents=contents)
 
     def _find(self, props: KeeperProperties, objects: Mapping[str, str]) -> tuple[_ByKey, _ByKey]:
-        """Returns the live objects that are ours, and those that are someone else's. A retained one is neither."""
+        """Returns the live objects that are ours to delete, and those that are someone else's."""
         cluster, owner = cluster_from(props.context["cluster"]), component_owner(self._inventory(props).context)
         ours, theirs = _ByKey(), _ByKey()
         for key, api_version in objects.items():
             kind, _, place = key.partition(" ")
             namespace, _, name = place.partition("/")
             live = cluster.get(ObjectId(api_version, kind, namespace, name))
-            if live and not is_retained(live):
-                (ours if is_ours(live, owner) else theirs)[key] = live
+            if live and not is_ours(live, owner):
+                theirs[key] = live
+            elif live and not is_retained(live):
+                ours[key] = live
         return ours, theirs
 
     def _require_consent_for_claims_within(self, props: KeeperProperties, going: _ByKey) -> None:
