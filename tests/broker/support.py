@@ -196,7 +196,7 @@ class Driver:
             [{entry.name: entry.inputs for entry in entries}, plan.context],
             lambda leaf: supplied.get(leaf, leaf.label),
         )
-        record = {"context": context, "items": {entry.key: entry.holds for entry in entries}}
+        record = {"context": context, "items": {entry.key: entry.inventory_item for entry in entries}}
         return inputs, {"guard": "b", "components": {"BrokerComponent/b": record}}
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from eventstack.clients import emqx as client
-from eventstack.clients.emqx import Credentials, EmqxClient
+from eventstack.clients.emqx import ApiCredentials, EmqxClient
 from eventstack.emqx.handler import ListenersHandler
 from eventstack.emqx.kind import ListenersProperties
 from eventstack.emqx.listeners import select
@@ -51,7 +51,7 @@ def test_every_recorded_answer_gives_its_expected_ports(shared_data, emqx):
     assert cases
     for name, case in cases.items():
         emqx.answers = {path: (r["status"], (folder / r["file"]).read_bytes()) for path, r in case["responses"].items()}
-        asker = EmqxClient(emqx.url, Credentials("sandbox", "sandbox"), timeout=60)
+        asker = EmqxClient(emqx.url, ApiCredentials("sandbox", "sandbox"), timeout=60)
         if "error" in case:
             with pytest.raises(DiscoveryError, match=case["error"].partition(";")[0]):
                 asker.discover()

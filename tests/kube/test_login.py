@@ -16,7 +16,7 @@ from eventstack.clients.kubernetes import cluster as client
 from eventstack.clients.kubernetes import kubeconfig
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings
-from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.clients.kubernetes.tunnel import TunnelTarget
 from eventstack.model.kubernetes.manifests import ObjectId
 from tests.broker.credentials import write_certificate
 from tests.kube.stand_ins import GREETING, ApiServer, Proxy, serving
@@ -68,7 +68,7 @@ def plugin(folder, **status):
 
 def assert_tunnel_works(chosen):
     with (
-        closing(Route("echo.infra.svc", 7, chosen)) as route,
+        closing(TunnelTarget("echo.infra.svc", 7, chosen)) as route,
         socket.create_connection((route.host, route.port), timeout=60) as connection,
         connection.makefile("rb") as answers,
     ):
@@ -103,7 +103,7 @@ def test_a_token_file_may_end_in_a_line_break_and_is_read_again_after_a_401(api,
     file.write_text("hush-2\n")
     assert client.connect(chosen).get(ECHO)
 
-    with closing(Route("echo.infra.svc", 7, chosen)) as route:
+    with closing(TunnelTarget("echo.infra.svc", 7, chosen)) as route:
         api.token = "hush-3"
         file.write_text("hush-3\n")
         with socket.create_connection((route.host, route.port), timeout=60) as connection:

@@ -9,7 +9,7 @@ from contextlib import closing
 import yaml
 
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.clients.kubernetes.tunnel import TunnelTarget
 from eventstack.clients.nats.access import jetstream_for
 from sandbox.real import servers
 from tests.broker.support import Nats, refusal
@@ -91,7 +91,7 @@ def test_the_tunnel_carries_many_connections_and_large_messages(kube_env, cluste
         with socket.create_connection((opened.host, opened.port), timeout=60) as client:
             return client.makefile("rb").readline()[:4]
 
-    with closing(Route(f"nats.{cluster_nats.namespace}.svc", 4222, ClusterSettings())) as opened:
+    with closing(TunnelTarget(f"nats.{cluster_nats.namespace}.svc", 4222, ClusterSettings())) as opened:
         with ThreadPoolExecutor(4) as pool:
             assert set(pool.map(greeting, range(40))) == {b"INFO"}
         with Nats(f"nats://{opened.host}:{opened.port}") as server:

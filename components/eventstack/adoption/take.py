@@ -77,7 +77,7 @@ def with_adoption_step(plan: AnyPlan, losses: Sequence[Loss]) -> AnyPlan:
         "takes": [_object_to_take(entry) for entry in objects if entry.adoption and not entry.adoption.is_begun],
         "losses": [[loss.name, loss.effect, loss.advice] for loss in losses],
     }
-    entries = [Planned(KIND, _NAME, inputs, holds=whose | {"objects": list(map(stored_identity, objects))})]
+    entries = [Planned(KIND, _NAME, inputs, inventory_item=whose | {"objects": list(map(stored_identity, objects))})]
     for entry in plan.resources:
         waits_for_another = set(entry.after) - {USER_AFTER}
         entries.append(entry if waits_for_another else replace(entry, after=(*entry.after, ADOPTION)))

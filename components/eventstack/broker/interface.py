@@ -137,9 +137,11 @@ class Broker(ABC):
             modules.update(subscription.sources)
         return {module: self.topic(module) for module in sorted(modules)}
 
-    def _plan_mode(self, destination: Destination, arrows: Iterable[Arrow], holds: Inputs | None = None) -> Planned:
+    def _plan_mode(
+        self, destination: Destination, arrows: Iterable[Arrow], inventory_item: Inputs | None = None
+    ) -> Planned:
         inputs = {"stack": self.stack, "mode": self.mode, "component": COMPONENT, "expendable": destination.expendable}
-        return Planned(BROKER_MODE_KIND, "mode", inputs, holds=holds, shows=tuple(arrows))
+        return Planned(BROKER_MODE_KIND, "mode", inputs, inventory_item=inventory_item, graph_parts=tuple(arrows))
 
     def _outputs(self, wiring: Wiring) -> Inputs:
         # A URL behind a reference may be a secret.

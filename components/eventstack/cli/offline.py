@@ -109,7 +109,7 @@ def to_mermaid(plans: Iterable[Plan]) -> str:
     arrows: list[tuple[Plan, Arrow]] = []
     ids: dict[tuple[str, str, str], str] = {}
     for plan in plans:
-        shown = [each for entry in plan.resources for each in entry.shows]
+        shown = [each for entry in plan.resources for each in entry.graph_parts]
         own = [each for each in shown if isinstance(each, Arrow)]
         arrows += ((plan, arrow) for arrow in own)
         lines += [f'  subgraph n{next(numbers)}["{_label(plan.title)}"]'] if shown else []

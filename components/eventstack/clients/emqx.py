@@ -17,7 +17,7 @@ import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.clients.kubernetes.tunnel import TunnelTarget
 from eventstack.clients.tls import client_context
 from eventstack.model.emqx import Discovery, DiscoveryError, Listener, ReportedListener, port_name
 from eventstack.model.problems import EventstackError
@@ -31,7 +31,7 @@ OPERATOR_USER = "emqx_operator_controller"
 _NODE_LOSS_RETRIES = (0.6, 3)
 
 
-class RefusedError(DiscoveryError):
+class LoginRefusedError(DiscoveryError):
     """Waiting does not help, and repeated logins lock an account."""
 
 
@@ -40,7 +40,7 @@ class _NodeError(DiscoveryError):
 
 
 @dataclass(frozen=True, repr=False)
-class Credentials:
+class ApiCredentials:
     username: str
     password: str
     may_have_role: bool = False
@@ -51,7 +51,7 @@ class Credentials:
         return "Basic " + base64.b64encode(as_bytes(f"{self.username}:{password}")).decode()
 
 
-def bootstrap_credentials(text: str, username: str | None) -> Credentials:
+def bootstrap_credentials(text: str, username: str | None) -> ApiCredentials:
     """Takes the line for `username`, or else the operator's line, or else the first one."""
     lines = (line.strip() for line in text.removeprefix("\ufeff").splitlines())
     secrets = dict(line.split(":", 1) for line in lines if ":" in line and not line.startswith("#"))
@@ -59,7 +59,7 @@ def bootstrap_credentials(text: str, username: str | None) -> Credentials:
     if chosen not in secrets:
         wanted = "line for `api.username`" if username else "`id:secret` line"
         raise EventstackError(f"`api.bootstrap` has no {wanted}. Check the Secret and its key.")
-    return Credentials(chosen, secrets[chosen], may_have_role=True)
+    return ApiCredentials(chosen, secrets[chosen], may_have_role=True)
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,11 @@ class _Response:
         code = f" {_excerpt(body['code'])}" if isinstance(body, dict) and "code" in body else ""
         status = f"{self.path} gave HTTP {self.status}{code}"
         if self.status == 401:
-            raise RefusedError(f"credentials refused: {status}. Check the key or user under `api`.")
+            raise LoginRefusedError(f"credentials refused: {status}. Check the key or user under `api`.")
         if self.status == 403:
-            raise RefusedError(f"{status}. Give the key a role that may read, and the scopes `system` and `gateways`.")
+            raise LoginRefusedError(
+                f"{status}. Give the key a role that may read, and the scopes `system` and `gateways`."
+            )
         status += " and no JSON" if body is None else ""
         raise DiscoveryError(f"{status}. Check that `api.url` leads to EMQX's API.")
 
@@ -94,7 +96,7 @@ class EmqxClient:
     def __init__(
         self,
         url: str,
-        credentials: Credentials,
+        credentials: ApiCredentials,
         *,
         ca: str | None = None,
         server_name: str | None = None,
@@ -111,7 +113,7 @@ class EmqxClient:
     def discover(self) -> Discovery:
         port = self._url.port or (443 if self._url.scheme == "https" else 80)
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # This leaves the thread's own loop alone.
-        with closing(Route(self._url.host, port, self._cluster)) as route, runner as self._runner:
+        with closing(TunnelTarget(self._url.host, port, self._cluster)) as route, runner as self._runner:
             self._target = self._url.copy_with(host=route.host, port=route.port)
             is_local = route.host in ("127.0.0.1", "::1", "localhost")
             self._http = httpx.AsyncClient(verify=self._verify, timeout=None, trust_env=not is_local)
@@ -196,7 +198,7 @@ class EmqxClient:
             ) from None
         except httpx.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise RefusedError(
+                raise LoginRefusedError(
                     f"its certificate is not trusted ({error}). Set `api.ca`, and `api.serverName` if the names differ."
                 ) from None
             raise DiscoveryError(f"cannot reach it ({error}). Check `api.url`, and that EMQX is running.") from None

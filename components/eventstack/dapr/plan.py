@@ -16,7 +16,7 @@ from eventstack.dapr.service import (
     service_name,
     warn_of_differing_internal_ports,
 )
-from eventstack.dapr.sidecar import Sidecar, app_id_of, is_enabled, read_sidecar
+from eventstack.dapr.sidecar import SidecarSettings, app_id_of, is_enabled, read_sidecar
 from eventstack.dapr.spec import EVERY_APP, DaprSettings, DaprSpec, ServiceOptions
 from eventstack.dapr.workloads import (
     OTHER_POD_KINDS,
@@ -127,7 +127,7 @@ def plan_dapr(
     return Plan("DaprService", name, entries, {"apps": _app_outputs(apps)})
 
 
-def _check_app_shared_with_stack(sidecars: Sequence[Sidecar], in_stack: Workload) -> None:
+def _check_app_shared_with_stack(sidecars: Sequence[SidecarSettings], in_stack: Workload) -> None:
     if owner := read_sidecar(replace(in_stack, findings=Findings())):
         require_same_ports([owner, *sidecars])
         workload, app_id = sidecars[0].workload, sidecars[0].app_id
@@ -138,7 +138,7 @@ def _check_app_shared_with_stack(sidecars: Sequence[Sidecar], in_stack: Workload
         )
 
 
-def _plan_service(service: Manifest, sidecars: Sequence[Sidecar], spec: DaprSpec) -> Planned:
+def _plan_service(service: Manifest, sidecars: Sequence[SidecarSettings], spec: DaprSpec) -> Planned:
     namespace, app_id = sidecars[0].workload.namespace, sidecars[0].app_id
     adopts = EVERY_APP in spec.adopt or app_id in spec.adopt
     entry = plan_dapr_service(
@@ -146,10 +146,10 @@ def _plan_service(service: Manifest, sidecars: Sequence[Sidecar], spec: DaprSpec
     )
     route = Box("route", entry.name, (f"{service_name(app_id)}.{namespace}",))
     workloads = (Box("module", f"{namespace}/{name}", (name,)) for name in _workload_names(sidecars))
-    return replace(entry, shows=tuple(Arrow(route, workload) for workload in workloads))
+    return replace(entry, graph_parts=tuple(Arrow(route, workload) for workload in workloads))
 
 
-def _app_outputs(apps: Mapping[AppKey, Sequence[Sidecar]]) -> dict[str, dict[str, Any]]:
+def _app_outputs(apps: Mapping[AppKey, Sequence[SidecarSettings]]) -> dict[str, dict[str, Any]]:
     """The outputs have every app, also one whose Service a stack makes."""
     outputs: dict[str, dict[str, Any]] = {}
     for (namespace, app_id), sidecars in apps.items():
@@ -159,7 +159,7 @@ def _app_outputs(apps: Mapping[AppKey, Sequence[Sidecar]]) -> dict[str, dict[str
     return outputs
 
 
-def _workload_names(sidecars: Sequence[Sidecar]) -> list[str]:
+def _workload_names(sidecars: Sequence[SidecarSettings]) -> list[str]:
     return [f"{each.workload.kind}/{each.workload.name}" for each in sidecars]
 
 

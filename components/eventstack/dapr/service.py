@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from eventstack.dapr import sidecar as keys
-from eventstack.dapr.sidecar import APP_ID, Sidecar, app_id_of, quote_annotation, read_sidecar
+from eventstack.dapr.sidecar import APP_ID, SidecarSettings, app_id_of, quote_annotation, read_sidecar
 from eventstack.dapr.spec import ServiceOptions
 from eventstack.dapr.workloads import WORKLOAD_KINDS, Workload
 from eventstack.model.kubernetes.manifests import Manifest
@@ -47,8 +47,8 @@ def service_name(app_id: str) -> str:
     return f"{app_id}-dapr"
 
 
-def group_by_app(workloads: Sequence[Workload]) -> dict[AppKey, list[Sidecar]]:
-    apps: dict[AppKey, list[Sidecar]] = defaultdict(list)
+def group_by_app(workloads: Sequence[Workload]) -> dict[AppKey, list[SidecarSettings]]:
+    apps: dict[AppKey, list[SidecarSettings]] = defaultdict(list)
     sidecars = list(filter(None, map(read_sidecar, sorted(workloads, key=lambda workload: workload.key))))
     for sidecar in sidecars:
         apps[sidecar.workload.namespace, sidecar.app_id].append(sidecar)
@@ -56,7 +56,7 @@ def group_by_app(workloads: Sequence[Workload]) -> dict[AppKey, list[Sidecar]]:
     return dict(sorted(apps.items()))
 
 
-def require_same_ports(sidecars: Sequence[Sidecar]) -> None:
+def require_same_ports(sidecars: Sequence[SidecarSettings]) -> None:
     first, *rest = sidecars
     for other in rest:
         for key in (key for key, number in first.ports.items() if other.ports[key] != number):
@@ -69,7 +69,7 @@ def require_same_ports(sidecars: Sequence[Sidecar]) -> None:
 
 
 def app_service(
-    sidecars: Sequence[Sidecar], index: WorkloadIndex, options: ServiceOptions, *, prefer_label: bool = False
+    sidecars: Sequence[SidecarSettings], index: WorkloadIndex, options: ServiceOptions, *, prefer_label: bool = False
 ) -> Manifest | None:
     """Returns None after it has recorded an error."""
     first = sidecars[0]
@@ -92,7 +92,7 @@ def app_service(
     }
 
 
-def _ports(sidecar: Sidecar, options: ServiceOptions) -> list[Manifest]:
+def _ports(sidecar: SidecarSettings, options: ServiceOptions) -> list[Manifest]:
     grpc, internal, metrics = (sidecar.ports[key] for key in (keys.GRPC_PORT, keys.INTERNAL_PORT, keys.METRICS_PORT))
     rows = [
         ("dapr-http", keys.SERVICE_HTTP_PORT, keys.HTTP_PORT, "http"),
@@ -107,8 +107,8 @@ def _ports(sidecar: Sidecar, options: ServiceOptions) -> list[Manifest]:
     ]
 
 
-def _merged_annotations(sidecars: Sequence[Sidecar]) -> dict[str, str]:
-    setters: dict[str, Sidecar] = {}
+def _merged_annotations(sidecars: Sequence[SidecarSettings]) -> dict[str, str]:
+    setters: dict[str, SidecarSettings] = {}
     for sidecar in sidecars:
         for key, value in sidecar.service_annotations.items():
             if (setter := setters.setdefault(key, sidecar)).service_annotations[key] != value:
@@ -120,7 +120,7 @@ def _merged_annotations(sidecars: Sequence[Sidecar]) -> dict[str, str]:
     return {key: setter.service_annotations[key] for key, setter in setters.items()}
 
 
-def warn_of_differing_internal_ports(sidecars: Sequence[Sidecar]) -> None:
+def warn_of_differing_internal_ports(sidecars: Sequence[SidecarSettings]) -> None:
     examples = {sidecar.ports[keys.INTERNAL_PORT]: sidecar for sidecar in reversed(sidecars)}
     if len({sidecar.app_id for sidecar in examples.values()}) > 1:
         workloads = [sidecar.workload for _, sidecar in sorted(examples.items())]

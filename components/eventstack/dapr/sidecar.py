@@ -29,7 +29,7 @@ _RESERVED_PREFIXES = ("pulumi.com/", "eventstack.dev/")
 
 
 @dataclass(frozen=True)
-class Sidecar:
+class SidecarSettings:
     workload: Workload
     app_id: str
     ports: dict[str, int]
@@ -50,7 +50,7 @@ def app_id_of(workload: Workload) -> str | None:
     return workload.annotations.get(APP_ID) if is_enabled(workload) else None
 
 
-def read_sidecar(workload: Workload) -> Sidecar | None:
+def read_sidecar(workload: Workload) -> SidecarSettings | None:
     """Returns None if Dapr is off, or after it has recorded an error."""
     _warn_of_misplaced_annotations(workload)
     if not _flag(workload, ENABLED, default=False):
@@ -73,7 +73,11 @@ def read_sidecar(workload: Workload) -> Sidecar | None:
         scraping = {"probe": "true", "scrape": "true", "port": str(ports[METRICS_PORT]), "path": "/"}
         annotations |= {f"prometheus.io/{key}": value for key, value in scraping.items()}
     _add_listed_annotations(workload, annotations)
-    return Sidecar(workload, app_id, ports, annotations) if len(workload.findings.errors) == errors_before else None
+    return (
+        SidecarSettings(workload, app_id, ports, annotations)
+        if len(workload.findings.errors) == errors_before
+        else None
+    )
 
 
 def quote_annotation(workload: Workload, key: str) -> str:

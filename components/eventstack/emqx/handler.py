@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from eventstack.clients.emqx import Credentials, EmqxClient, RefusedError, bootstrap_credentials
+from eventstack.clients.emqx import ApiCredentials, EmqxClient, LoginRefusedError, bootstrap_credentials
 from eventstack.clients.kubernetes.cluster import cluster_from, read_reference
 from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings
 from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
@@ -63,7 +63,7 @@ def _discover(client: EmqxClient, choice: ListenerChoice, known: list[Listener])
 
 
 def _is_transient(error: Exception) -> bool:
-    return isinstance(error, DiscoveryError | ClusterError) and not isinstance(error, RefusedError)
+    return isinstance(error, DiscoveryError | ClusterError) and not isinstance(error, LoginRefusedError)
 
 
 def _report(place: str, discovery: Discovery, selection: Selection, choice: ListenerChoice) -> None:
@@ -89,7 +89,7 @@ def _client_for(props: ListenersProperties) -> tuple[str, EmqxClient]:
     if "bootstrap" in texts:
         credentials = bootstrap_credentials(texts["bootstrap"], texts.get("username"))
     else:
-        credentials = Credentials(texts["username"], texts["password"])
+        credentials = ApiCredentials(texts["username"], texts["password"])
     options = {"ca": texts.get("ca"), "server_name": texts.get("serverName"), "timeout": api["timeoutSeconds"]}
     return url, EmqxClient(url, credentials, cluster=ClusterSettings(**(cluster or {})), **options)
 

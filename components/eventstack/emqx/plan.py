@@ -51,7 +51,7 @@ def plan_emqx(name: str, spec: EmqxSpec, observed: EmqxObserved | None, findings
     else:
         ports = _merge_ports(declared, observed.listeners, findings)
 
-    listeners = replace(plan_listeners(spec), shows=_graph(name, ports))
+    listeners = replace(plan_listeners(spec), graph_parts=_graph(name, ports))
     services: list[Planned] = []
     for manifest in _services(name, spec, ports, findings) or [_service(name, spec, spec.service, ports)]:
         # Each waits for the one before, so that a node port which moves to the UDP Service is free by then.

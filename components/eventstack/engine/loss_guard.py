@@ -146,7 +146,7 @@ class _ComingInventory:
 def _inventory_of(registrar: Registrar) -> Inputs:
     is_protected = sdk.is_protected(registrar.context.resource) or bool(registrar.context.opts.retain_on_delete)
     context = {**registrar.plan.context, "isProtected": is_protected}
-    resolved: Inputs = registrar.sources.resolve({"context": context, "items": registrar.plan.holds})
+    resolved: Inputs = registrar.sources.resolve({"context": context, "items": registrar.plan.inventory_items})
     return resolved
 
 

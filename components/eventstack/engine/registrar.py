@@ -159,11 +159,11 @@ class Registrar:
             return self.sources.resolve_part(part)
 
         inputs: Inputs = substitute(entry.kind.stored(entry.inputs), resolve)
-        if entry.takes and pulumi.runtime.is_dry_run():
+        if entry.conflicting_fields and pulumi.runtime.is_dry_run():
             # An unknown value turns off the provider's dry run, which would still meet the other writer's fields.
             inputs = annotated(inputs, {"pulumi.com/patchForce": unknown()})
-        elif entry.takes and self.context.cluster:
-            take_over_fields(self.context.cluster, identify(entry.inputs), entry.takes)
+        elif entry.conflicting_fields and self.context.cluster:
+            take_over_fields(self.context.cluster, identify(entry.inputs), entry.conflicting_fields)
         return inputs | self._shared.run_inputs(with_consent=entry.kind.takes_consent) if is_dynamic else inputs
 
     def _dependencies(self, entry: Planned, waits_for_inventory: bool) -> list[pulumi.Input[pulumi.Resource]]:

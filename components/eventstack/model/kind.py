@@ -44,12 +44,12 @@ class Planned:
     inputs: Inputs
     after: tuple[str, ...] = ()
     """It depends on the earlier entries with these keys."""
-    holds: Inputs | None = None
+    inventory_item: Inputs | None = None
     """The guard lists an entry that holds data with this, so its handler can find the data once the entry is gone."""
     timeout: int | None = None
-    shows: tuple[Box | Arrow, ...] = ()
+    graph_parts: tuple[Box | Arrow, ...] = ()
     """`eventstack graph` draws these for it."""
-    takes: tuple[tuple[str, ...], ...] = ()
+    conflicting_fields: tuple[tuple[str, ...], ...] = ()
     """Another writer has set these fields on the live object, and they cannot stand beside ours."""
     generation: str | None = None
     """The live object had this generation before the run."""
@@ -206,7 +206,7 @@ class Kind:
     """A review leaves out the changes of a bookkeeping resource, and tells only their effects."""
     diff_keys: ClassVar[tuple[str, ...]] = ()
     """Only a change in these inputs makes an update. Without any, every input counts."""
-    wiring: ClassVar[tuple[str, ...]] = ("cluster", "component", "owner")
+    hidden_inputs: ClassVar[tuple[str, ...]] = ("cluster", "component", "owner")
     """A review does not show these inputs."""
     options: ClassVar[Mapping[str, Any]] = {}
     """These are passed to Pulumi's ResourceOptions."""
@@ -319,7 +319,7 @@ class ForeignKind(Kind):
     """Stands for a resource of the user's own program. Its name is its type token."""
 
     is_bookkeeping = False
-    wiring = ()
+    hidden_inputs = ()
 
     @property
     def type(self) -> str:

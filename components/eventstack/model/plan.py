@@ -72,8 +72,8 @@ class Plan:
         return f"{_NOUNS[self.component_kind]} {self.name}"
 
     @property
-    def holds(self) -> Inputs:
-        return {entry.key: entry.holds for entry in self.resources if entry.holds is not None}
+    def inventory_items(self) -> Inputs:
+        return {entry.key: entry.inventory_item for entry in self.resources if entry.inventory_item is not None}
 
     def of(self, kind_name: str) -> list[Planned]:
         return [entry for entry in self.resources if entry.kind.name == kind_name]

@@ -43,7 +43,7 @@ class ClaimKind(ObjectKind):
     loss_noun = "claim"
     needs_live_spec = True
 
-    def holds(self, manifest: Inputs) -> Inputs:
+    def inventory_item(self, manifest: Inputs) -> Inputs:
         return {
             "fixed": {
                 field: value for field in IMMUTABLE_CLAIM_FIELDS if (value := dig(manifest, "spec", field)) is not None
@@ -52,7 +52,7 @@ class ClaimKind(ObjectKind):
 
     def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         entry = super().fit_to_live(entry, live, owner, findings)
-        if not differing_fields(self.holds(entry.inputs)["fixed"], live):
+        if not differing_fields(self.inventory_item(entry.inputs)["fixed"], live):
             return replace(entry, kind=_KeptClaimKind(CLAIM), inputs=_with_our_immutable_fields(entry.inputs, live))
         # An unknown value turns off the plugin's dry run, which would still meet the old claim.
         metadata = entry.inputs["metadata"]
@@ -62,7 +62,7 @@ class ClaimKind(ObjectKind):
         )
 
     def predict_replacement(self, change: Change) -> Change:
-        differing = differing_fields(self.holds(change.inputs)["fixed"], change.live or {})
+        differing = differing_fields(self.inventory_item(change.inputs)["fixed"], change.live or {})
         return replace(change, forced_by=[f"spec.{field}" for field in differing])
 
     def possible_losses(self, change: Change) -> Iterator[Loss]:

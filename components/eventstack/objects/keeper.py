@@ -60,7 +60,9 @@ def with_keeper(plan: Plan) -> Plan:
         return plan
     inputs = {
         "context": {**OWNER_INPUTS, "cluster": CLUSTER, "expendable": plan.context.get("expendable", False)},
-        "items": {entry.key: entry.holds for entry in (*outlasting, *objects) if entry.holds is not None},
+        "items": {
+            entry.key: entry.inventory_item for entry in (*outlasting, *objects) if entry.inventory_item is not None
+        },
         "objects": {entry.key: entry.inputs["apiVersion"] for entry in objects},
         "retained": [entry.key for entry in planned if entry.kind.is_retained],
     }

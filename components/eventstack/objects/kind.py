@@ -12,6 +12,7 @@ from eventstack.model.kubernetes.manifests import annotated, annotation, identif
 from eventstack.model.kubernetes.ownership import is_ours, is_taken_back, warn_of_owners
 from eventstack.model.kubernetes.replacement import changed_replacing_paths, may_be_replaced
 from eventstack.model.opaque import derive
+from eventstack.model.owner import Owner
 from eventstack.model.plan import KNOWN_IN_UP, OWNER
 from eventstack.model.problems import Findings
 from eventstack.objects.clashes import KINDS_WITH_CLASHES, find_clashes
@@ -47,7 +48,7 @@ class ObjectKind(Kind):
     api_version: str = "v1"
 
     is_bookkeeping = False
-    wiring = ()
+    hidden_inputs = ()
     checks_ownership: ClassVar[bool] = True
     """A run refuses or adopts a live object of the same name that is not ours."""
 
@@ -70,13 +71,13 @@ class ObjectKind(Kind):
     def key(self, entry: Planned) -> str:
         return str(identify(entry.inputs))
 
-    def holds(self, manifest: Inputs) -> Inputs | None:
+    def inventory_item(self, manifest: Inputs) -> Inputs | None:
         return None
 
     def manifest(self, entry: Planned) -> Inputs:
         return entry.inputs
 
-    def fit_to_live(self, entry: Planned, live: Inputs, owner: Any, findings: Findings) -> Planned:
+    def fit_to_live(self, entry: Planned, live: Inputs, owner: Owner, findings: Findings) -> Planned:
         if entry.adoption and not entry.adoption.is_applied:
             # An unknown value turns off the provider's dry run, which would still meet the former owner's fields.
             version = derive(lambda version, _: version, live["metadata"]["resourceVersion"], KNOWN_IN_UP)
@@ -94,7 +95,7 @@ class ObjectKind(Kind):
                 "`up` removes it.",
             )
         paths = tuple(clash.path for clash in clashes)
-        return replace(entry, takes=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
+        return replace(entry, conflicting_fields=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")

@@ -53,4 +53,4 @@ def planned_object(manifest: Manifest, home: str | None, after: Iterable[str], t
     """An object outside the namespace `home` has its namespace in its logical name."""
     kind, metadata = object_kind(manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
     name = metadata["name"] if metadata["namespace"] == home else f"{metadata['namespace']}/{metadata['name']}"
-    return Planned(kind, name, manifest, tuple(dict.fromkeys(after)), kind.holds(manifest), timeout)
+    return Planned(kind, name, manifest, tuple(dict.fromkeys(after)), kind.inventory_item(manifest), timeout)

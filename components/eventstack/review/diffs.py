@@ -20,7 +20,7 @@ def visible_fields(resource: Change) -> list[tuple[FieldChange, bool]]:
     is_edited = resource.recorded != resource.live
     drifted = [_masked(field) if is_edited else field for field in resource.drifted]
     fields = [(field, False) for field in resource.changed] + [(field, True) for field in drifted]
-    return [entry for entry in fields if not any(entry[0].is_under(key) for key in resource.kind.wiring)]
+    return [entry for entry in fields if not any(entry[0].is_under(key) for key in resource.kind.hidden_inputs)]
 
 
 def _masked(field: FieldChange) -> FieldChange:
@@ -35,7 +35,7 @@ def _holds_mappings(value: Any) -> bool:
 def diff_lines(resource: Change) -> list[str]:
     lines = [f"@@ {'take over' if resource.takeover else resource.action} {resource.title} @@"]
     if resource.action == "create":
-        left_out = ("apiVersion", "kind", *resource.kind.wiring)
+        left_out = ("apiVersion", "kind", *resource.kind.hidden_inputs)
         body = {key: value for key, value in resource.inputs.items() if key not in left_out}
         lines += [f"+ {line}" for line in to_yaml([shown(body)], sort_keys=True).splitlines()]
     for field, is_drift in visible_fields(resource):

@@ -93,7 +93,7 @@ def plan_generated(
         "ephemeral": ephemeral,
     }
     secrets = [each.name for each in steps if each.kind.name == "Secret"]
-    return Planned(KIND, "generated", inputs, holds={"namespace": namespace, "keys": keys, "secrets": secrets})
+    return Planned(KIND, "generated", inputs, inventory_item={"namespace": namespace, "keys": keys, "secrets": secrets})
 
 
 def encrypting_annotation(secret: str, keys: Iterable[str], generated: Mapping[str, GeneratedKey]) -> dict[str, str]:

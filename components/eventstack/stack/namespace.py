@@ -100,13 +100,13 @@ KIND = NamespaceKind("Namespace")
 
 
 def plan_namespace(
-    manifest: Manifest, ephemeral: bool, steps: Sequence[Planned], shows: tuple[Box | Arrow, ...]
+    manifest: Manifest, ephemeral: bool, steps: Sequence[Planned], graph_parts: tuple[Box | Arrow, ...]
 ) -> Planned:
     metadata = {key: manifest["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
     inputs = metadata | {"cluster": CLUSTER, "owner": OWNER, "ephemeral": ephemeral}
     claims = [each.name for each in steps if each.kind.name == CLAIM]
-    holds = {"name": metadata["name"], "claims": claims, **non_empty(names=stack_names(metadata))}
-    return Planned(KIND, "namespace", inputs, holds=holds, shows=shows)
+    inventory_item = {"name": metadata["name"], "claims": claims, **non_empty(names=stack_names(metadata))}
+    return Planned(KIND, "namespace", inputs, inventory_item=inventory_item, graph_parts=graph_parts)
 
 
 def rename_annotations(names: tuple[str, ...], origins: Mapping[str, str]) -> dict[str, str]:

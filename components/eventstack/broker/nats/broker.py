@@ -66,8 +66,8 @@ class NatsBroker(Broker):
             if self.is_mode_assumed:
                 findings.assume(f"NATS was not asked for existing streams, so the mode is taken to be {self.mode}")
             subjects = {topic: self._stream(module) for module, topic in topics.items()}
-            holds = {"stack": self.stack, "mode": self.mode, "subjects": subjects}
-            mode_record = [self._plan_mode(destination, self._arrows(topics, config.boxes), holds)]
+            inventory_item = {"stack": self.stack, "mode": self.mode, "subjects": subjects}
+            mode_record = [self._plan_mode(destination, self._arrows(topics, config.boxes), inventory_item)]
             resources += (self._topic_stream(name, destination, findings, mode_record[0].key) for name in streams)
             for module, subscription in sorted(config.subscriptions.items()):
                 resources += self._topic_consumers(module, subscription, module in topics, config.boxes.get(module))

@@ -128,6 +128,8 @@ def plan_bucket(destination: Destination, name: str, spec: BucketSpec, findings:
     config |= declared_config(settings, STREAM, findings)
     for field, cause, fix in stream_mistakes(stream, config):
         findings.at(in_bucket_terms(config_key(field))).error(cause, fix)
-    holds = {"stream": stream, "keepOnDelete": spec.keep_on_delete}
-    shows, groups = (Box("stream", stream, (name, "bucket")),), (destination.account.stream_group(stream),)
-    return BUCKET_KIND.plan_entry(destination, holds, config, spec.adopt, shows=shows, groups=groups)
+    inventory_item = {"stream": stream, "keepOnDelete": spec.keep_on_delete}
+    graph_parts, groups = (Box("stream", stream, (name, "bucket")),), (destination.account.stream_group(stream),)
+    return BUCKET_KIND.plan_entry(
+        destination, inventory_item, config, spec.adopt, graph_parts=graph_parts, groups=groups
+    )

@@ -86,12 +86,14 @@ def plan_consumer(
     link = link_to(destination, stream)
     report_mistakes(consumer_mistakes(config), findings)
     report_mistakes(pairing_mistakes(config, link.config), findings)
-    holds = {"stream": link.name, "consumer": name, "keepOnDelete": link.is_kept}
-    holds |= {"isExternal": True} if link.is_external else {}
+    inventory_item = {"stream": link.name, "consumer": name, "keepOnDelete": link.is_kept}
+    inventory_item |= {"isExternal": True} if link.is_external else {}
     reader = reader or Box("consumer", f"{link.name}/{name}", (name,))
     label = ", ".join(config["filter_subjects"])
-    shows = (Arrow(link.box, reader, label if reader.rows[0] == name else f"{name}: {label or 'all'}", "==>"),)
-    entry = CONSUMER_KIND.plan_entry(destination, holds, config, settings.adopt, shows=shows, groups=(link.readers,))
+    graph_parts = (Arrow(link.box, reader, label if reader.rows[0] == name else f"{name}: {label or 'all'}", "==>"),)
+    entry = CONSUMER_KIND.plan_entry(
+        destination, inventory_item, config, settings.adopt, graph_parts=graph_parts, groups=(link.readers,)
+    )
     return link.attach(entry)
 
 

@@ -49,7 +49,7 @@ def plan_consumer_with_dead_letters(
     advisories = _plan_store(destination, link, f"{link.name}_dead-letters_{name}", limits, source, findings)
     box = Box("stream", advisories.name, (advisories.name,))
     reader = wired.reader or Box("consumer", consumer.name, (name,))
-    stores = [replace(advisories, shows=(box, Arrow(reader, box, "gives up", "-.->")))]
+    stores = [replace(advisories, graph_parts=(box, Arrow(reader, box, "gives up", "-.->")))]
     bodies = link.name
     if link.is_external or link.config.get("retention") == "interest":
         stores.append(_plan_copy(destination, link, limits, findings))
@@ -62,7 +62,9 @@ def _plan_copy(destination: Destination, link: StreamLink, limits: DeadLetterSet
     name = f"{link.name}_copy_{fit_name(destination.name)}"
     copy = _plan_store(destination, link, name, limits, {"subjects": [], "mirror": {"name": link.name}}, findings)
     box = Box("stream", name, (name,))
-    return link.attach(replace(copy, kind=DEAD_LETTER_COPY_KIND, shows=(box, Arrow(link.box, box, "copies", "==>"))))
+    return link.attach(
+        replace(copy, kind=DEAD_LETTER_COPY_KIND, graph_parts=(box, Arrow(link.box, box, "copies", "==>")))
+    )
 
 
 def _plan_store(

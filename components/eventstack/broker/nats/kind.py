@@ -67,7 +67,7 @@ class JetStreamKind(Kind):
     is_bookkeeping = False
     takes_consent = True
     locating_keys = ("server", "stream", "consumer")
-    wiring = (*Kind.wiring, "streamId", "adopt")
+    hidden_inputs = (*Kind.hidden_inputs, "streamId", "adopt")
     options: ClassVar = {"delete_before_replace": True}
     lossy_limits: ClassVar[tuple[str, ...]]
     """The fields that drop messages when they are lowered."""
@@ -77,14 +77,16 @@ class JetStreamKind(Kind):
         return self.noun
 
     def plan_entry(
-        self, destination: Destination, holds: Inputs, config: Config, adopt: bool | str, **options: Any
+        self, destination: Destination, inventory_item: Inputs, config: Config, adopt: bool | str, **options: Any
     ) -> Planned:
-        """`holds` names the asset, and `options` are further fields of the entry."""
-        settings = destination.context | holds | {"adopt": adopt}
+        """`inventory_item` names the asset, and `options` are further fields of the entry."""
+        settings = destination.context | inventory_item | {"adopt": adopt}
         # A switch that is off is left out of the state.
         inputs = {key: value for key, value in settings.items() if value and key != "isExternal"}
-        name = AssetProperties(holds).key
-        return Planned(self, name, inputs | {"config": config}, holds=holds, adopts=bool(adopt), **options)
+        name = AssetProperties(inventory_item).key
+        return Planned(
+            self, name, inputs | {"config": config}, inventory_item=inventory_item, adopts=bool(adopt), **options
+        )
 
     def with_adopt(self, entry: Planned) -> Planned:
         return replace(entry, inputs={"adopt": True} | entry.inputs, adopts=True)

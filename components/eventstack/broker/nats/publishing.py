@@ -81,8 +81,18 @@ PUBLISHERS_KIND = PublishersKind("Publishers")
 
 
 def plan_publishers(
-    destination: Destination, published: Sequence[Published], shows: tuple[Arrow, ...], after_groups: tuple[str, ...]
+    destination: Destination,
+    published: Sequence[Published],
+    graph_parts: tuple[Arrow, ...],
+    after_groups: tuple[str, ...],
 ) -> Planned:
     inputs = {"server": destination.server, "published": list(published)}
-    holds = {"subjects": {each["subject"]: each["stream"] for each in published}}
-    return Planned(PUBLISHERS_KIND, "publishers", inputs, holds=holds, shows=shows, after_groups=after_groups)
+    inventory_item = {"subjects": {each["subject"]: each["stream"] for each in published}}
+    return Planned(
+        PUBLISHERS_KIND,
+        "publishers",
+        inputs,
+        inventory_item=inventory_item,
+        graph_parts=graph_parts,
+        after_groups=after_groups,
+    )

@@ -140,7 +140,7 @@ def _stream_issues(live: LiveAsset) -> Iterator[StatusIssue]:
 
 
 def _reader_of(entry: Planned) -> str:
-    ends = (each.end for each in entry.shows if isinstance(each, Arrow))
+    ends = (each.end for each in entry.graph_parts if isinstance(each, Arrow))
     return next((f"the module {box.key}" for box in ends if box.shape == "module"), "its reader")
 
 

@@ -80,10 +80,12 @@ def plan_stream(
     report_mistakes(stream_mistakes(name, config), findings)
     box = Box("stream", name, (name, *config["subjects"]))
     origins = filter(None, (config.get("mirror"), *config.get("sources", ())))
-    shows = (box, *(Arrow(stream_box(origin["name"]), box, "copies", "==>") for origin in origins))
-    holds = {"stream": name, "keepOnDelete": settings.keep_on_delete}
+    graph_parts = (box, *(Arrow(stream_box(origin["name"]), box, "copies", "==>") for origin in origins))
+    inventory_item = {"stream": name, "keepOnDelete": settings.keep_on_delete}
     groups = (destination.account.stream_group(name),)
-    return STREAM_KIND.plan_entry(destination, holds, config, settings.adopt, after=after, shows=shows, groups=groups)
+    return STREAM_KIND.plan_entry(
+        destination, inventory_item, config, settings.adopt, after=after, graph_parts=graph_parts, groups=groups
+    )
 
 
 class StreamLink(NamedTuple):

@@ -16,7 +16,7 @@ from eventstack.model.kubernetes.names import service_address
 _DATA_CHANNEL = 0  # the other channel carries errors
 
 
-class Route:
+class TunnelTarget:
     """Tells where to dial for an address. For a Service, that is a port on loopback which is forwarded to its pods.
 
     A route uses the pods that were ready when it was made, so make a new one after a failure.

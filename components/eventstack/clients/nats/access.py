@@ -7,7 +7,7 @@ from typing import Any
 
 from eventstack.clients.kubernetes.cluster import cluster_address, read_reference
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.nats.connection import Connection, Login, Tls, connection_for
+from eventstack.clients.nats.connection import Connection, Login, TlsFiles, connection_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
@@ -56,7 +56,7 @@ def _login(server: Mapping[str, Any]) -> Login:
     tls = server.get("tls", {} if url.scheme == "tls" else None)
     if tls is not None:
         ca, cert, key = value(tls, "ca"), value(tls, "cert"), value(tls, "key")
-        tls = Tls(ca, cert, key, tls.get("serverName"), tls.get("handshakeFirst", False))
+        tls = TlsFiles(ca, cert, key, tls.get("serverName"), tls.get("handshakeFirst", False))
     username, password = value(server, "username") or url.username, value(server, "password") or url.password
     token = value(server, "token") or (None if password else url.username)
     if password and not username:

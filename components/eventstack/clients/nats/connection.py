@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.kubernetes.tunnel import Route
+from eventstack.clients.kubernetes.tunnel import TunnelTarget
 from eventstack.clients.tls import client_context
 from eventstack.model.broker_url import Address, parse_url
 from eventstack.model.problems import EventstackError
@@ -55,7 +55,7 @@ class NoResponderError(Exception):
 
 
 @dataclass(frozen=True, repr=False)
-class Tls:
+class TlsFiles:
     ca: str | None = None
     cert: str | None = None
     key: str | None = None
@@ -71,7 +71,7 @@ class Login:
     token: str | None = None
     nkey: str | None = None
     creds: str | None = None
-    tls: Tls | None = None
+    tls: TlsFiles | None = None
     inbox_prefix: str | None = None
     cluster: ClusterSettings | None = None
     """`*.svc` addresses are reached through this cluster's API server. Without it they are dialled directly."""
@@ -119,7 +119,7 @@ def _creds_options(creds: str) -> dict[str, Any]:
     return {"user_jwt_cb": jwt.encode, "signature_cb": lambda nonce: base64.b64encode(key_pair.sign(nonce.encode()))}
 
 
-def _ssl_context(tls: Tls) -> ssl.SSLContext:
+def _ssl_context(tls: TlsFiles) -> ssl.SSLContext:
     return client_context(
         tls.ca,
         tls.cert,
@@ -157,7 +157,7 @@ class Connection:
         """The INFO that the server sent on connecting. It is empty until a server has been reached."""
         self._login = login
         self._client: Client | None = None
-        self._route: Route | None = None
+        self._route: TunnelTarget | None = None
         self._connecting = asyncio.Lock()
         self._last_failure = ""
         self._no_redial_before = 0.0
@@ -230,7 +230,7 @@ class Connection:
         is_given = address in self._login.addresses
         options = self._login.connect_options((address if is_given else self._login.addresses[0]).host)
         try:
-            route = self._route = await asyncio.to_thread(Route, *address, self._login.cluster)
+            route = self._route = await asyncio.to_thread(TunnelTarget, *address, self._login.cluster)
         except EventstackError as error:
             raise UnreachableError(f"{error} To dial the address from here instead, set `direct: true`.") from None
         client = self._client = Client()
