@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from eventstack.formance.options import ConnectionPool
+from eventstack.model import diagnostics
 from eventstack.model.opaque import concat, derive, evaluate, holds_secret, with_labels
 from eventstack.model.problems import EventstackError, Findings, format_path
 from eventstack.model.sensitive import FromEnv, FromFile, Sensitive, as_bytes
@@ -82,3 +83,11 @@ def test_a_duration_reaches_a_go_program_as_written_unless_it_has_days(written, 
 def test_an_opaque_value_cannot_become_text(as_text, value):
     with pytest.raises(TypeError, match="has no value while planning"):
         as_text(value)
+
+
+def test_a_record_is_read_back_and_a_damaged_one_counts_as_text(monkeypatch):
+    monkeypatch.setenv(diagnostics.STRUCTURED_VARIABLE, "1")
+    record = diagnostics.Record("loss", {"isAllowed": True})
+    logged = diagnostics.message("for people", record)
+    assert diagnostics.read_record(logged) == record
+    assert diagnostics.read_record(logged.replace("true", "[secret]")) is None

@@ -5,6 +5,8 @@ import pytest
 from tests.broker.support import Nats
 from tests.loss.manifests import claim
 from tests.loss.runs import allowed, changes, consenting, refusal
+from tests.stack.planning import module
+from tests.support import pods
 
 NAMESAKES = """
     import pulumi
@@ -119,3 +121,49 @@ def test_consent_does_not_override_a_resource_option(project, cluster, nats_url,
         deployment.destroy()
         assert cluster.get("pvc", "ledger", name)
         assert cluster.get("configmap", "settings", name)
+
+
+RETAINED_STREAMS = """
+    import pulumi
+    from eventstack import BrokerComponent
+
+    def retain(args):
+        if args.type_.endswith(":Stream"):
+            retained = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(retain_on_delete=True))
+            return pulumi.ResourceTransformationResult(args.props, retained)
+
+    BrokerComponent("b", pulumi.Config().require_object("broker"), pulumi.ResourceOptions(transformations=[retain]))
+"""
+
+
+def test_a_stream_that_an_unfinished_run_made_keeps_its_option(project, nats_url, unique):
+    name = unique("kept")
+    broker = {"url": nats_url, "streams": {name: {}}}
+    deployment = project({"broker": broker}, name="platform", program=RETAINED_STREAMS, cluster=False)
+    deployment.up("--exclude", "**:Guard::**")
+    deployment.config["broker"]["streams"] = {}
+    with Nats(nats_url) as nats:
+        assert nats.info(name)
+        deployment.up()
+        assert nats.info(name)
+
+
+TYPED_OUTPUTS = """
+    import pulumi
+    from eventstack import StackComponent
+
+    config = pulumi.Config()
+    shop = StackComponent(config.require("name"), {"modules": {"web": config.require_object("web")}})
+    till = {"image": "example.com/till:v1.0.0", "env": {"SHOP": shop.services["web"].url}}
+    StackComponent(config.require("name") + "-till", {"modules": {"till": till}})
+    pulumi.export("version", shop.modules["web"].version.apply(str.upper))
+"""
+
+
+def test_a_typed_output_tells_only_of_what_is_deployed_and_a_failed_rollout_behind_it_ends_the_run(project, unique):
+    deployment = project({"name": unique("typed"), "web": module()}, name="platform", program=TYPED_OUTPUTS)
+    deployment.up()
+    deployment.config["web"] |= {"version": "v1.1.0", "timeout": "1s", "labels": pods.PENDING}
+    deployment.up("--target", "**another**")
+    assert deployment.outputs() == {"version": "V1.0.0"}
+    assert "has not rolled out" in deployment.up(check=False).text

@@ -83,6 +83,7 @@ def test_the_preview_passes_exactly_when_up_would_and_no_claim_goes_along(projec
         assert "deletionTimestamp" not in metadata("pvc", "data-store-0")
         return metadata("pvc", "data-store-0")["uid"]
 
+    empty_state = deployment.state_text()
     configure(is_changed=False)
     deployment.up()
     claim = await_owned_claim()
@@ -111,6 +112,11 @@ def test_the_preview_passes_exactly_when_up_would_and_no_claim_goes_along(projec
         )
         assert "spec.podManagementPolicy" in refused.text
     assert metadata("statefulset", "store") == before
+
+    # Without a state Pulumi knows of nothing to replace, so `up` would fail, and the preview has to as well.
+    store["podManagementPolicy"] = "Parallel"
+    deployment.state_file.write_text(empty_state)
+    assert "Forbidden" in deployment.preview(check=False).text
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class GuardRegistration:
         """Whether plans stay unregistered until `register_inventory`, so that each can wait for any other's entries."""
         self._registrars: list[Registrar] = []
         self._inventory: pulumi.Resource | None = None
-        self._coming: _ComingInventory | None = None
+        self._coming = _ComingInventory()
 
     def declare_names(self, context: ComponentContext) -> None:
         marks = {context.environment: self.former_environments, context.owner: context.former_titles}
@@ -64,30 +64,25 @@ class GuardRegistration:
         if self.holds_back:
             return
         if expects_inventory and self._inventory is None:
-            if self._coming is None or self._coming.is_settled:
-                self._coming = _ComingInventory()
-            self.shared.inventory = self._coming.expect()
+            registrar.coming_inventory = self._coming.expect(registrar.context.resource)
         registrar.register_all()
 
     def release_if_needed_by(self, depends_on: object) -> None:
         """A component observes only once its prerequisites exist, so those cannot wait for the Inventory."""
-        direct = depends_on if isinstance(depends_on, list | tuple) else [depends_on]
-        if self._coming and any(
-            each is registrar.context.resource for each in direct for registrar in self._registrars
-        ):
-            self._coming.settle(None)
+        for each in depends_on if isinstance(depends_on, list | tuple) else [depends_on]:
+            if isinstance(each, pulumi.Resource) and each in self._coming.waiting:
+                self._coming.waiting.pop(each).set_result(None)
 
     def register_inventory(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
         """Registers the list of all that is planned so far, and then the plans that were held back."""
         if self._inventory is not None:
             return
-        if self._coming and opts:
+        if self._coming.waiting and opts:
             opts = copy.copy(opts)
             opts.depends_on = None  # It may name a component that is waiting for the Inventory.
         self._inventory = self.shared.inventory = self._new(INVENTORY, name, opts)
         self.holds_back = False
-        if self._coming:
-            self._coming.settle(self._inventory)
+        self._coming.settle(self._inventory)
         for registrar in self._registrars:
             registrar.register_all()
 
@@ -114,33 +109,29 @@ class _ComingInventory:
     """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_event_loop()
-        self._future: asyncio.Future[pulumi.Resource | None] = self._loop.create_future()
-        self._idle_ticks = 0
-        self._tick()
+        self.waiting: dict[pulumi.Resource, asyncio.Future[pulumi.Resource | None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
-    @property
-    def is_settled(self) -> bool:
-        return self._future.done()
-
-    def expect(self) -> pulumi.Output[pulumi.Resource | None]:
-        self._idle_ticks = 0
-        return pulumi.Output.from_input(self._future)
+    def expect(self, component: pulumi.Resource) -> pulumi.Output[pulumi.Resource | None]:
+        self.waiting[component] = asyncio.get_event_loop().create_future()
+        self._count_down(_MOST_TICKS)
+        return pulumi.Output.from_input(self.waiting[component])
 
     def settle(self, inventory: pulumi.Resource | None) -> None:
-        if not self.is_settled:
-            self._future.set_result(inventory)
+        while self.waiting:
+            self.waiting.popitem()[1].set_result(inventory)
 
-    def _tick(self) -> None:
-        self._idle_ticks += 1
-        if self._idle_ticks > _MOST_TICKS and not self.is_settled:
+    def _count_down(self, ticks: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self.waiting and ticks:
+            self._timer = asyncio.get_event_loop().call_later(_TICK_SECONDS, self._count_down, ticks - 1)
+        elif self.waiting:
             pulumi.log.warn(
                 "the components so far go ahead without their shared LossGuard, because the program is waiting or has "
                 "ended, and has not called its `register()`. Each still refuses its own losses."
             )
             self.settle(None)
-        elif not self.is_settled:
-            self._loop.call_later(_TICK_SECONDS, self._tick)
 
 
 def _inventory_of(registrar: Registrar) -> Inputs:

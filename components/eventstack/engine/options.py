@@ -20,14 +20,17 @@ class DeletionOptions:
     def __init__(self) -> None:
         self.deleted_by_us: dict[tuple[str, str], ComponentContext] = {}
         """The component of each object that a Keeper deletes, by its type and logical name."""
+        self.may_be_inherited = False
         self._watches_transforms = False
 
     def watch(self, context: ComponentContext) -> None:
-        sdk.append_transformation(context.resource, self._after_transformations)
+        transformations = sdk.transformations_of(context.resource)
+        self.may_be_inherited |= bool(transformations) or context.opts.parent is not None
+        transformations.append(self._after_transformations)
         # The engine runs `transforms` itself, and calls back for each resource. Only their users pay for that.
         if not self._watches_transforms and sdk.may_have_transforms(context.opts):
             sdk.append_transform(self._after_transforms)
-            self._watches_transforms = True
+            self._watches_transforms = self.may_be_inherited = True
 
     def _after_transformations(
         self, args: pulumi.ResourceTransformationArgs

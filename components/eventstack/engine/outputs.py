@@ -7,6 +7,7 @@ of a resource that registers none. So ours are registered last, and only by a ru
 import asyncio
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ class Progress:
         """The names of the exports that describe our components. No other export is held back."""
         self.unblocked_restores: list[Callable[[], bool]] = []
         """Each tells whether a component is still bringing back pods that a migration stopped."""
+        self.resources: set[pulumi.Resource] = set()
+        """An export that is computed from one of these describes our components too."""
         self._steps: list[asyncio.Future[Any]] = []
         self._receipts: list[Path] = []
         self._receipts_seen = 0
@@ -56,24 +59,29 @@ class Progress:
 
     def hold_exports_of(self, outputs: Mapping[str, Any]) -> None:
         """Holds back each export that contains these outputs, or one of the mappings in them."""
-        self._output_parts |= {id(part): part for part in _mappings_in(outputs)}
+        self._output_parts |= {id(part): part for part in _parts_of(outputs) if isinstance(part, dict)}
 
     def _export(self, register: Callable[[Any], None], exports: dict[str, Any]) -> None:
         given = vars(self._root)["outputs"]  # The SDK has copied the values in `exports`.
-        ours = (name for name, value in given.items() if self._output_parts.keys() & map(id, _mappings_in(value)))
-        held = self.held_exports.union(ours)
 
         async def register_when_known() -> None:
-            if await self._is_complete():
+            held = self.held_exports | {name for name, value in given.items() if await self._is_ours(value)}
+            if not held or await self._is_complete():
                 register(exports)
             elif self.has_left_out:
                 pulumi.log.warn("this run does not deploy everything, so the outputs stay those of the last full `up`")
                 await sdk.register_exports(await self._root.urn.future() or "", exports, held)
 
-        if held:
-            _before_exit(register_when_known())
-        else:
-            register(exports)
+        _before_exit(register_when_known())
+
+    async def _is_ours(self, export: object) -> bool:
+        for part in _parts_of(export):
+            if id(part) in self._output_parts:
+                return True
+            with suppress(Exception):  # The SDK reports an Output that has failed.
+                if isinstance(part, pulumi.Output) and not self.resources.isdisjoint(await part.resources()):
+                    return True
+        return False
 
     async def _is_complete(self) -> bool:
         results: list[Any] = []
@@ -107,8 +115,8 @@ def _before_exit(action: Awaitable[None]) -> None:
     pulumi.Output.from_input(run())  # A program does not end before all of its Outputs are in.
 
 
-def _mappings_in(value: object) -> Iterator[object]:
-    if isinstance(value, dict):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        yield from _mappings_in(item)
+def _parts_of(value: object) -> Iterator[object]:
+    yield value
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts_of(item)

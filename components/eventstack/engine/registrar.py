@@ -41,6 +41,7 @@ def new_resource(kind: Kind, name: str, inputs: Inputs, opts: pulumi.ResourceOpt
         resource = pulumi.CustomResource(kind.type, name, inputs, opts)  # The SDK's classes take twice as long.
     if run:
         # After a failed update the id may be known, but no output is.
+        run.resources.add(resource)
         run.follow(resource.id, vars(resource)["receipt" if "receipt" in inputs else "metadata"])
     return resource
 
@@ -52,8 +53,8 @@ class SharedRegistration:
     allow_loss: set[str]
     renames: Renames = field(default_factory=Renames)
     carried_keys: Sequence[Inputs] = ()
-    inventory: pulumi.Input[Any] | None = None
-    """What a resource with no other dependency waits for. It may resolve to None."""
+    inventory: pulumi.Resource | None = None
+    """A resource with no other dependency waits for this."""
     options: DeletionOptions = field(default_factory=DeletionOptions)
     group_members: dict[str, list[tuple["Registrar", Planned]]] = field(default_factory=lambda: defaultdict(list))
     """The entries that other components can wait for, by the names in their `groups`."""
@@ -65,6 +66,7 @@ class SharedRegistration:
         inputs: Inputs = {"formerNames": names} if (names := self.renames.as_input()) else {}
         if with_consent:
             inputs["consent"] = {"names": sorted(self.allow_loss), "isPreview": pulumi.runtime.is_dry_run()}
+            inputs["consent"]["mayHaveInheritedOptions"] = self.options.may_be_inherited
             inputs["consent"] |= {"carried": self.carried_keys} if self.carried_keys else {}
         return inputs
 
@@ -76,6 +78,8 @@ class Registrar:
         self.resources: dict[str, pulumi.CustomResource] = {}
         self.last: dict[str, pulumi.CustomResource] = {}
         """The resources that no other waits for."""
+        self.coming_inventory: pulumi.Output[Any] | None = None
+        """Under a guard that is registered later, this stands for its Inventory. It may resolve to None."""
         self._rollouts = Rollouts(context)
         shared.options.watch(context)
         if run := progress():
@@ -106,6 +110,7 @@ class Registrar:
     def completion(self, key: str) -> pulumi.Output[pulumi.Resource]:
         """Resolves once the entry is deployed, and for a workload once its pods have rolled out."""
         resource = self.resources[key]
+        self._rollouts.expose()
         return self._rollouts.waits[key] if key in self._rollouts.waits else resource.urn.apply(lambda _: resource)
 
     @cached_property
@@ -127,7 +132,7 @@ class Registrar:
             return
         inputs, depends_on = self._inputs(entry), self._dependencies(entry, waits_for_inventory)
         if entry.may_be_replaced and self.context.cluster:
-            inputs = with_replacement_prepared(self.context.cluster, inputs, depends_on)
+            inputs = with_replacement_prepared(self.context.cluster, inputs, depends_on, self.resources.get(KEEPER))
         prefix, aliases = self.context.name, entry.former_logical_names(self.context.former_names)
         if entry.key == KEEPER:  # Older engines do not follow an alias in `deleted_with`, and write an invalid state.
             prefix, aliases = self.context.first_name, []
@@ -174,8 +179,9 @@ class Registrar:
             found += self.context.prerequisites
         if USER_AFTER in entry.after:
             found += self._after
-        if not earlier and waits_for_inventory and self._shared.inventory is not None:
-            found.append(self._shared.inventory)
+        inventory = self._shared.inventory if self.coming_inventory is None else self.coming_inventory
+        if not earlier and waits_for_inventory and inventory is not None:
+            found.append(inventory)
         return [*found, *self._group_members(entry.after_groups)]
 
     def _group_members(self, groups: Iterable[str]) -> list[pulumi.CustomResource]:

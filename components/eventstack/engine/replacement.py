@@ -23,7 +23,10 @@ _INVALID = 422
 
 
 def with_replacement_prepared(
-    cluster: Cluster, inputs: Inputs, after: Sequence[pulumi.Input[pulumi.Resource]]
+    cluster: Cluster,
+    inputs: Inputs,
+    after: Sequence[pulumi.Input[pulumi.Resource]],
+    keeper: pulumi.CustomResource | None,
 ) -> Inputs:
     """Makes one annotation wait for the preparation. That follows `after`, so a refused `up` changes nothing."""
     is_preview = pulumi.runtime.is_dry_run()
@@ -31,6 +34,9 @@ def with_replacement_prepared(
     async def prepare() -> Any:
         for resource in filter(None, await pulumi.Output.all(*after).future() or ()):
             await resource.urn.future()
+        if keeper and not await keeper.id.is_known():
+            # The state lacks the component, so the provider would apply over the object. Its dry run shows that.
+            return annotation(inputs, _PATCH_FORCE)
         resolved = pulumi.Output.from_input(inputs)
         manifest = await resolved.future()
         if manifest is None or not await resolved.is_known():  # the provider then makes no dry run either

@@ -32,8 +32,12 @@ class Rollouts:
         self._has_begun = False
         self._progress = progress()
         self._loop = asyncio.get_event_loop()
-        if self._progress:
-            self._progress.unblocked_restores.append(self._has_unblocked_restore)
+        self._awaited_restores = self._progress.unblocked_restores if self._progress else []
+        self._awaited_restores.append(self._has_unblocked_restore)
+
+    def expose(self) -> None:
+        """The user has an Output that waits for a rollout. A later component may use it, and then cannot be awaited."""
+        self._awaited_restores = list(self._awaited_restores)
 
     def follow(self, entry: Planned, resource: pulumi.CustomResource) -> None:
         if pulumi.runtime.is_dry_run() or self._progress is None:
@@ -64,7 +68,7 @@ class Rollouts:
         return resource
 
     def _is_any_restore_under_way(self) -> bool:
-        return self._progress is not None and any(ask() for ask in self._progress.unblocked_restores)
+        return any(ask() for ask in self._awaited_restores)
 
     def _has_unblocked_restore(self) -> bool:
         return self._has_begun and any(self._waits_behind[key].isdisjoint(self._stuck) for key in self._restoring)

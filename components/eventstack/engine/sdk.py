@@ -62,9 +62,10 @@ def is_protected(resource: pulumi.Resource) -> bool:
     return bool(_private("_protect", resource))
 
 
-def append_transformation(component: pulumi.Resource, transformation: pulumi.ResourceTransformation) -> None:
-    """It runs on each child after all others. One in the component's options would run before the parents'."""
-    _private("_transformations", component).append(transformation)
+def transformations_of(component: pulumi.Resource) -> list[pulumi.ResourceTransformation]:
+    """Returns the list that runs on each child, in order. It includes the parents' and the stack's."""
+    found: list[pulumi.ResourceTransformation] = _private("_transformations", component)
+    return found
 
 
 def may_have_transforms(opts: pulumi.ResourceOptions) -> bool:

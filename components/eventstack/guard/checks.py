@@ -142,14 +142,14 @@ def raise_refusals(run: RunMemory, *, is_last_check: bool = False) -> None:
     raise EventstackError(explain_refusal(refused, consent))
 
 
-def leave_to_pulumi(run: RunMemory, deployed: Inventory) -> None:
-    """Drops the deletions of what a finished run has put into Pulumi's state.
+def leave_to_pulumi(run: RunMemory, in_state: Inventory) -> None:
+    """Drops the deletions of what counts as being in Pulumi's state.
 
     Only the engine knows such a resource's real options: `protect` and `retain_on_delete` may come from a parent, a
     transformation or `pulumi state`. So the guard itself deletes only what the state may lack.
     """
     memory = run.part(GuardMemory)
-    for title, component in deployed.items():
+    for title, component in in_state.items():
         for item_key, item in component.contents.items():
             for key in _handler(run, item_key.partition(" ")[0]).resource_keys(item_key, item):
                 if (deletion := memory.deletions.get((title, key))) and not deletion.precedes_replacement:

@@ -93,7 +93,7 @@ class GuardHandler(_ListHandler):
             checked = checks.check_losses(self.run, removed(at_former_address, checked), checked)
         self._warn_of_finished_rename(deployed, wanted)
         checks.raise_refusals(self.run, is_last_check=True)
-        checks.leave_to_pulumi(self.run, deployed)
+        checks.leave_to_pulumi(self.run, was if self.run.may_have_inherited_options else deployed)
         self.memory.covered[news.pair] = {*was, *wanted}
         return _stored(checked, news)
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 STRUCTURED_VARIABLE = "EVENTSTACK_STRUCTURED_DIAGNOSTICS"
@@ -34,7 +35,8 @@ def message(text: str, record: Record) -> str:
 
 def read_record(logged: str) -> Record | None:
     """Returns None for an ordinary message."""
-    if not logged.startswith(_MARKER):
-        return None
-    decoded = json.loads(logged)
-    return Record(decoded["eventstack"], decoded["data"])
+    if logged.startswith(_MARKER):
+        with suppress(ValueError, KeyError):  # Pulumi writes `[secret]` over any text that equals a secret.
+            decoded = json.loads(logged)
+            return Record(decoded["eventstack"], decoded["data"])
+    return None

@@ -36,6 +36,8 @@ class RunMemory:
     is_preview: bool = False
     allow_loss: set[str] = field(default_factory=set)
     """The names that the program's config allows. They are never stored."""
+    may_have_inherited_options: bool = False
+    """Whether a parent or a transformation may have protected or retained a resource."""
     renames: Renames = field(default_factory=Renames)
     carried_keys: Sequence[Props] = ()
     """The generated keys that move with their module to another stack."""

@@ -14,8 +14,7 @@ from pathlib import Path
 
 import pydantic
 
-# Not nats: how that is imported is part of the product.
-LIBRARIES = ("pulumi", "pulumi.dynamic", "pulumi.runtime.mocks", "tenacity", "urllib3", "yaml")
+LIBRARIES = ("nats", "pulumi", "pulumi.dynamic", "pulumi.runtime.mocks", "tenacity", "urllib3", "yaml")
 
 
 def warm_up():
