@@ -103,6 +103,12 @@ def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(
             return nats.api(f"STREAM.INFO.{broker['buckets'][bucket]['stream']}", {"subjects_filter": ">"})["state"]
 
         wait_until(lambda: expected <= noted()["subjects"].keys(), "every consumer to note every order", 120)
+
+        def is_quiet():
+            """What an old pod left unacknowledged comes again, and passes through the later services once more."""
+            return not any(info["num_pending"] + info["num_ack_pending"] for info in map(nats.info, consumers))
+
+        wait_until(lambda: is_quiet() and is_quiet(), "the last redelivery", 120)
         assert mall.run("eventstack", "status", env=previewer).stdout.startswith("test: all is well")
         nats.add(f"{name}/witness", filter_subject=f"{name}.events.baskets.checked-out", deliver_policy="new")
         for subject, consumer in (
