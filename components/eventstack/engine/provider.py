@@ -94,7 +94,7 @@ def _take_run_inputs(run: RunMemory, inputs: Props) -> None:
     if consent := inputs.pop("consent", None):
         run.allow_loss.update(consent["names"])
         run.is_preview = consent["isPreview"]
-        run.may_have_inherited_options |= consent["mayHaveInheritedOptions"]
+        run.may_have_inherited_options |= consent.get("mayHaveInheritedOptions", False)
         run.carried_keys = consent.get("carried", [])
     run.renames.declare(inputs.pop("formerNames", {}))
 
