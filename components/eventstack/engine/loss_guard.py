@@ -51,7 +51,6 @@ class GuardRegistration:
         self.holds_back = False
         """Whether plans stay unregistered until `register_inventory`, so that each can wait for any other's entries."""
         self._registrars: list[Registrar] = []
-        self._inventory: pulumi.Resource | None = None
         self._coming = _ComingInventory()
 
     def declare_names(self, context: ComponentContext) -> None:
@@ -63,7 +62,7 @@ class GuardRegistration:
         registrar.accept(plan, warns_of_lateness=self.holds_back)
         if self.holds_back:
             return
-        if expects_inventory and self._inventory is None:
+        if expects_inventory and self.shared.inventory is None:
             registrar.coming_inventory = self._coming.expect(registrar.context.resource)
         registrar.register_all()
 
@@ -75,21 +74,21 @@ class GuardRegistration:
 
     def register_inventory(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
         """Registers the list of all that is planned so far, and then the plans that were held back."""
-        if self._inventory is not None:
+        if self.shared.inventory is not None:
             return
         if self._coming.waiting and opts:
             opts = copy.copy(opts)
             opts.depends_on = None  # It may name a component that is waiting for the Inventory.
-        self._inventory = self.shared.inventory = self._new(INVENTORY, name, opts)
+        self.shared.inventory = self._new(INVENTORY, name, opts)
         self.holds_back = False
-        self._coming.settle(self._inventory)
+        self._coming.settle(self.shared.inventory)
         for registrar in self._registrars:
             registrar.register_all()
 
     def register_guard(self, name: str = "eventstack", opts: pulumi.ResourceOptions | None = None) -> None:
         self.register_inventory(name, opts)
         last = [resource for registrar in self._registrars for resource in registrar.last.values()]
-        after = pulumi.ResourceOptions(depends_on=[*last, *filter(None, [self._inventory])])
+        after = pulumi.ResourceOptions(depends_on=[*last, *filter(None, [self.shared.inventory])])
         self._new(GUARD, name, pulumi.ResourceOptions.merge(opts, after))
 
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
