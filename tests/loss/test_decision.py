@@ -47,7 +47,7 @@ def test_a_containers_loss_includes_what_is_in_it():
 
 
 def test_a_name_with_two_meanings_allows_nothing():
-    consent = Consent({"orders"}, {"orders": {Asset(each, "stream", "orders") for each in (SHOP, TWIN)}})
+    consent = Consent({"orders"}, assets_by_name={"orders": {Asset(each, "stream", "orders") for each in (SHOP, TWIN)}})
     [verdict] = decide({SHOP: component()}, {}, {SHOP: [Assessment([STREAM])]}, consent).verdicts
     assert not verdict.is_allowed
     assert "could mean shop:orders or twin:orders" in explain_refusal([verdict], consent)
@@ -56,6 +56,16 @@ def test_a_name_with_two_meanings_allows_nothing():
 def test_ephemeral_allows_every_loss_and_a_repair_none():
     assert verdicts([STREAM], Consent(), expendable=True) == {"orders": True}
     assert verdicts([STREAM], Consent({"orders"}, is_repair=True), expendable=True) == {"orders": False}
+
+
+def test_ephemeral_allows_nothing_in_the_deploy_that_adds_it():
+    assert verdicts([STREAM], Consent(lasting={SHOP}), expendable=True) == {"orders": False}
+
+
+def test_a_spent_name_allows_only_the_removal_that_its_deploy_began():
+    assert verdicts([CONSUMER], Consent(spent={"orders"})) == {"orders/mail": False}
+    assert verdicts([CONSUMER], Consent(spent={"orders"}, removing={"shop:stream:orders"})) == {"orders/mail": True}
+    assert verdicts([CONSUMER], Consent(removing={"shop:stream:orders"})) == {"orders/mail": False}
 
 
 @pytest.mark.parametrize("is_protected", [False, True])

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from eventstack.engine import sdk
 from eventstack.engine.context import ComponentContext, user_errors
+from eventstack.engine.outputs import progress
 from eventstack.engine.registrar import Registrar, SharedRegistration, new_resource
 from eventstack.guard.inventory import packed
 from eventstack.guard.resources import GUARD, INVENTORY
@@ -44,7 +45,9 @@ def as_names(given: str | Iterable[str]) -> list[str]:
 class GuardRegistration:
     def __init__(self, allow_loss: list[str], renamed_from: list[str]) -> None:
         configured = pulumi.Config("eventstack").get_object("allowLoss")
-        self.shared = SharedRegistration({*allow_loss, *(configured if isinstance(configured, list) else ())})
+        self.shared = SharedRegistration(set())
+        self._spent: set[str] = set()
+        self.allow([*allow_loss, *(configured if isinstance(configured, list) else ())])
         self.former_environments = _former_environments(renamed_from)
         self.is_unconfigured = False
         """Whether the program got no config at all, which is more likely a mistake than a wish to remove everything."""
@@ -52,6 +55,11 @@ class GuardRegistration:
         """Whether plans stay unregistered until `register_inventory`, so that each can wait for any other's entries."""
         self._registrars: list[Registrar] = []
         self._coming = _ComingInventory()
+
+    def allow(self, names: Iterable[str]) -> None:
+        if (given := set(names)) and (run := progress()):
+            self._spent |= run.carry_consent(given)
+        self.shared.allow_loss |= given - self._spent
 
     def declare_names(self, context: ComponentContext) -> None:
         marks = {context.environment: self.former_environments, context.owner: context.former_titles}
@@ -93,10 +101,11 @@ class GuardRegistration:
 
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
         components = {registrar.context.title: packed(_inventory_of(registrar)) for registrar in self._registrars}
-        inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
+        inputs: Inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
         if renames := self.shared.renames.as_input():
             inputs["renames"] = renames
         inputs |= self.shared.run_inputs(with_consent=True)
+        inputs["consent"]["spent"] = sorted(self._spent)
         return new_resource(kind, name, inputs, opts or pulumi.ResourceOptions())
 
 

@@ -5,10 +5,11 @@ of a resource that registers none. So ours are registered last, and only by a ru
 """
 
 import asyncio
+import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,18 @@ import pulumi
 from eventstack.engine import sdk
 from eventstack.engine.context import user_errors
 from eventstack.engine.state import refuse_overtaken_repair
+
+
+class ConsentRecord(pulumi.ComponentResource):
+    """Its outputs list the names in `allowLoss` that the last finished deploy carried, and so has spent.
+
+    It is a component, because the program can read a component's former outputs before anything is changed.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("eventstack:guard:Consent", "allowLoss")
+        former = sdk.former_outputs(sdk.wait_for(self.urn))
+        self.spent: set[str] = set(former["spent"]) if "spent" in former else set()
 
 
 class Progress:
@@ -31,6 +44,7 @@ class Progress:
         """Each tells whether a component is still bringing back pods that a migration stopped."""
         self.resources: set[pulumi.Resource] = set()
         """An export that is computed from one of these describes our components too."""
+        self._carried_consent: set[str] = set()
         self._steps: list[asyncio.Future[Any]] = []
         self._receipts: list[Path] = []
         self._receipts_seen = 0
@@ -47,6 +61,18 @@ class Progress:
     def follow(self, *results: pulumi.Output[Any]) -> None:
         """In `up`, a result stays unknown if its step failed or was skipped."""
         self._steps += (asyncio.ensure_future(each.is_known()) for each in results)
+
+    def carry_consent(self, names: set[str]) -> set[str]:
+        """Spends the names if this run finishes, and returns those that an earlier run has spent."""
+        spent = names & self._consent_record.spent if names else set()
+        for name in sorted(spent - self._carried_consent):
+            pulumi.log.warn(f"`{name}` in `allowLoss` was spent by an earlier deploy, and allows nothing. Remove it.")
+        self._carried_consent |= names
+        return spent
+
+    @cached_property
+    def _consent_record(self) -> ConsentRecord:
+        return ConsentRecord()
 
     def hold_outputs(self, component: pulumi.ComponentResource) -> None:
         register = component.register_outputs
@@ -72,7 +98,13 @@ class Progress:
                 pulumi.log.warn("this run does not deploy everything, so the outputs stay those of the last full `up`")
                 await sdk.register_exports(await self._root.urn.future() or "", exports, held)
 
+        async def spend_consent() -> None:
+            if await self._is_complete():
+                self._consent_record.register_outputs({"spent": sorted(self._carried_consent)})
+
         _before_exit(register_when_known())
+        if self._carried_consent and sys.exception() is None:  # The SDK calls this for a program that has raised too.
+            _before_exit(spend_consent())
 
     async def _is_ours(self, export: object) -> bool:
         for part in _parts_of(export):

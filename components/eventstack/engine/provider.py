@@ -93,6 +93,7 @@ def _take_run_inputs(run: RunMemory, inputs: Props) -> None:
         Path(receipt).touch()  # This tells the program that the run targets the resource.
     if consent := inputs.pop("consent", None):
         run.allow_loss.update(consent["names"])
+        run.spent_consent.update(consent.get("spent", ()))
         run.is_preview = consent["isPreview"]
         run.may_have_inherited_options |= consent.get("mayHaveInheritedOptions", False)
         run.carried_keys = consent.get("carried", [])

@@ -93,16 +93,20 @@ def is_mocked() -> bool:
     return isinstance(_private("settings:get_monitor")(), _private("mocks:MockMonitor"))
 
 
+def former_outputs(urn: str) -> Any:
+    """Until a component registers its outputs, the engine has those of the last run. They come as a protobuf Struct."""
+    question = _private("proto.resource_pb2:ResourceInvokeRequest")(tok="pulumi:pulumi:getResource", args={"urn": urn})
+    return getattr(_private("settings:get_monitor")().Invoke(question), "return")["state"]
+
+
 async def register_exports(urn: str, exports: dict[str, Any], kept: Collection[str]) -> None:
     """The `kept` exports get their former values as the engine has them. The SDK's reader would drop their nulls."""
-    monitor = _private("settings:get_monitor")()
-    question = _private("proto.resource_pb2:ResourceInvokeRequest")(tok="pulumi:pulumi:getResource", args={"urn": urn})
-    former = getattr(monitor.Invoke(question), "return")["state"]
+    former = former_outputs(urn)
     outputs = await _private("rpc:serialize_properties")({key: exports[key] for key in exports if key not in kept}, {})
     for key in set(kept).intersection(former.keys()):
         outputs.fields[key].CopyFrom(former.fields[key])
     request = _private("proto.resource_pb2:RegisterResourceOutputsRequest")(urn=urn, outputs=outputs)
-    monitor.RegisterResourceOutputs(request)
+    _private("settings:get_monitor")().RegisterResourceOutputs(request)
 
 
 def config_under(prefix: str) -> dict[str, str]:

@@ -40,6 +40,8 @@ class GuardMemory:
     """The component and key of each item that a handler has assessed."""
     assets: set[Asset] = field(default_factory=set)
     allowed: set[Asset] = field(default_factory=set)
+    removing: set[str] = field(default_factory=set)
+    lasting: set[str] = field(default_factory=set)
     refused: dict[int | None, dict[Verdict, None]] = field(default_factory=dict)
     """The refusals that are yet to be raised, in order, by who has to raise them."""
     deletions: dict[tuple[str, str], Deletion] = field(default_factory=dict)
@@ -177,13 +179,26 @@ def carry_out_deletions(run: RunMemory, titles: Iterable[str], *, replacements: 
 
 
 def learn_assets(run: RunMemory, *inventories: Inventory) -> None:
-    assets = set()
-    for title, component in (each for inventory in inventories for each in inventory.items()):
-        for key, item in component.contents.items():
-            kind, _, name = key.partition(" ")
-            assets |= {Asset(title, *asset) for asset in _handler(run, kind).assets(name, item)}
-    with run.part(GuardMemory).lock:
-        run.part(GuardMemory).assets |= assets
+    memory = run.part(GuardMemory)
+    for inventory in inventories:
+        assets = _assets_in(run, inventory)
+        with memory.lock:
+            memory.assets |= assets
+            memory.lasting |= {title for title, each in inventory.items() if each.context.get("expendable") is False}
+
+
+def note_removals(run: RunMemory, was: Inventory, wanted: Inventory, earlier: Iterable[str]) -> list[str]:
+    """Returns the assets that have left the list under a name which the config still has, by their longest names.
+
+    A deploy spends its consent before Pulumi deletes. If it stops in between, the next run must be able to finish.
+    """
+    if not (run.allow_loss or run.spent_consent):
+        return []
+    memory, staying = run.part(GuardMemory), _assets_in(run, wanted)
+    unfinished = set(earlier) - {asset.names[-1] for asset in staying}
+    memory.removing |= unfinished
+    leaving = _assets_in(run, was) - staying
+    return sorted(unfinished | {each.names[-1] for each in leaving if not run.allow_loss.isdisjoint(each.names)})
 
 
 def address_of(run: RunMemory, kind_name: str, context: Props) -> str | None:
@@ -194,6 +209,15 @@ def address_of(run: RunMemory, kind_name: str, context: Props) -> str | None:
 
 def names_from_environment() -> set[str]:
     return {name.strip() for name in os.environ.get(ALLOW_LOSS_VARIABLE, "").split(",")}
+
+
+def _assets_in(run: RunMemory, inventory: Inventory) -> set[Asset]:
+    assets = set()
+    for title, component in inventory.items():
+        for key, item in component.contents.items():
+            kind, _, name = key.partition(" ")
+            assets |= {Asset(title, *asset) for asset in _handler(run, kind).assets(name, item)}
+    return assets
 
 
 def _announce_remaining(run: RunMemory, changes: Sequence[GuardedChange]) -> None:
@@ -211,8 +235,16 @@ def _consent(run: RunMemory) -> Consent:
         present = asset._replace(component=run.renames.present_title(asset.component))
         for name in asset.names:
             assets_by_name.setdefault(name, set()).add(present)
-    names = run.allow_loss | names_from_environment()
-    return Consent(names, assets_by_name, frozenset(memory.allowed), REPAIR_VARIABLE in os.environ, run.renames)
+    return Consent(
+        names=run.allow_loss | names_from_environment(),
+        spent=run.spent_consent,
+        removing=memory.removing,
+        lasting=set(map(run.renames.present_title, memory.lasting)),
+        assets_by_name=assets_by_name,
+        already_allowed=frozenset(memory.allowed),
+        is_repair=REPAIR_VARIABLE in os.environ,
+        renames=run.renames,
+    )
 
 
 def _record(run: RunMemory, verdicts: Iterable[Verdict], consent: Consent) -> None:
@@ -231,7 +263,7 @@ def _raiser(run: RunMemory) -> int | None:
 
 
 def _report(verdict: Verdict, consent: Consent) -> None:
-    name = consent.exact_names(verdict.asset)[0]
+    name = consent.name_to_give(verdict.asset)
     record = diagnostics.Record("loss", {"name": name, "effect": verdict.loss.effect, "isAllowed": verdict.is_allowed})
     diagnostics.warn(diagnostics.message(verdict_line(verdict, consent), record))
 

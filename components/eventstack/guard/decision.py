@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from eventstack.guard.inventory import Inventory
@@ -11,13 +11,20 @@ from eventstack.model.loss import Asset, Loss
 from eventstack.model.owner import Renames
 
 ALLOW_LOSS_VARIABLE = "EVENTSTACK_ALLOW_LOSS"
+_NEWLY_EPHEMERAL = "`ephemeral: true` allows losses only after the deploy that adds it."
 
 
 @dataclass(frozen=True)
 class Consent:
-    """What the user has allowed for this run. It is never read from the state."""
+    """What the user has allowed for this run. The state can take from it, and never adds to it."""
 
     names: Set[str] = frozenset()
+    spent: Set[str] = frozenset()
+    """The names that are still in the config after the deploy that carried them."""
+    removing: Set[str] = frozenset()
+    """The longest names of what that deploy began to remove. Pulumi deletes last, so it may not have got to them."""
+    lasting: Set[str] = frozenset()
+    """The components that were deployed without `ephemeral`. Adding it allows nothing until that is deployed."""
     assets_by_name: Mapping[str, Set[Asset]] = field(default_factory=dict)
     """All that each name could mean. A name allows a loss only while it means one asset."""
     already_allowed: Set[Asset] = frozenset()
@@ -28,7 +35,15 @@ class Consent:
     """Consent goes by a component's present name, also for what it made under a former one."""
 
     def allows(self, asset: Asset) -> bool:
-        return asset in self.already_allowed or not self.names.isdisjoint(self.exact_names(asset))
+        names = self.names | self.spent if self._is_removing(asset) else self.names
+        return asset in self.already_allowed or not names.isdisjoint(self.exact_names(asset))
+
+    def name_to_give(self, asset: Asset) -> str:
+        """Consent is spent by its spelling, so a longer name allows the next loss of the same asset."""
+        return min(self.exact_names(asset), key=lambda name: name in self.spent and not self._is_removing(asset))
+
+    def _is_removing(self, asset: Asset) -> bool:
+        return asset.names[-1] in self.removing
 
     def exact_names(self, asset: Asset) -> list[str]:
         """Returns the names that mean nothing but this asset, shortest first."""
@@ -66,6 +81,8 @@ def decide(was: Inventory, wanted: Inventory, live: Mapping[str, Sequence[Assess
 
 def judge(component: str, losses: Iterable[Loss], consent: Consent, *, is_ephemeral: bool) -> list[Verdict]:
     verdicts, component = [], consent.renames.present_title(component)
+    if is_ephemeral and component in consent.lasting:
+        is_ephemeral, losses = False, [replace(loss, advice=loss.advice or _NEWLY_EPHEMERAL) for loss in losses]
     for loss in losses:
         asset = Asset(component, loss.noun, loss.name)
         covering = [asset, Asset(component, *loss.container)] if loss.container else [asset]
@@ -77,7 +94,7 @@ def judge(component: str, losses: Iterable[Loss], consent: Consent, *, is_epheme
 def verdict_line(verdict: Verdict, consent: Consent) -> str:
     """The manual documents this form, so users' scripts may read it."""
     outcome = "allowed" if verdict.is_allowed else "refused"
-    return f"loss {outcome}: {consent.exact_names(verdict.asset)[0]}: {verdict.loss.effect}"
+    return f"loss {outcome}: {consent.name_to_give(verdict.asset)}: {verdict.loss.effect}"
 
 
 def explain_refusal(refused: Sequence[Verdict], consent: Consent) -> str:
@@ -88,7 +105,9 @@ def explain_refusal(refused: Sequence[Verdict], consent: Consent) -> str:
     for name in sorted({name for verdict in refused for name in verdict.asset.names if name in consent.names}):
         meanings = sorted(consent.exact_names(asset)[0] for asset in consent.assets_by_name[name])
         lines.append(f"`{name}` allows nothing, because it could mean {' or '.join(meanings)}.")
-    missing = list(dict.fromkeys(consent.exact_names(verdict.asset)[0] for verdict in refused))
+    for name in sorted({name for verdict in refused for name in verdict.asset.names if name in consent.spent}):
+        lines.append(f"`{name}` allows nothing, because an earlier deploy has spent it.")
+    missing = list(dict.fromkeys(consent.name_to_give(verdict.asset) for verdict in refused))
     lines.append(
         f"To allow it, set `eventstack:allowLoss: {json.dumps(missing, ensure_ascii=False)}`, "
         f"or for `pulumi destroy`, {ALLOW_LOSS_VARIABLE}={','.join(missing)}"

@@ -50,6 +50,8 @@ class GuardProperties(Properties):
     components: Props = {}
     renames: Props = {}
     is_unconfigured: bool = False
+    removing: Sequence[str] = ()
+    """Only the Inventory stores it. See `Consent.removing`."""
     handed_back: Mapping[str, Sequence[str]] = {}
     """`eventstack takeover undo` writes it: for each component, the keys that no run may list."""
 

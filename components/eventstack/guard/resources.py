@@ -14,6 +14,7 @@ from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, Refreshed
 from eventstack.model.kind import Change, Effect, Kind, Preview
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.owner import split_mark
 from eventstack.model.problems import EventstackError, listed
 
@@ -64,9 +65,10 @@ class InventoryHandler(_ListHandler):
         for title, keys in under_present_titles(olds.handed_back, self.run.renames).items():
             if title in wanted and not wanted[title].contents.keys().isdisjoint(keys):
                 raise handed_back_error(title)
+        removing = checks.note_removals(self.run, was, wanted, olds.removing)
         checked = checks.check_losses(self.run, was, wanted, defer_unreachable=True)
         checks.raise_refusals(self.run)
-        return _stored(checked, news) | ({"renames": news.renames} if news.renames else {})
+        return _stored(checked, news) | non_empty(renames=news.renames, removing=removing)
 
     def create(self, props: GuardProperties) -> tuple[str, Props]:
         return "inventory", props
@@ -85,6 +87,7 @@ class GuardHandler(_ListHandler):
 
     def check(self, olds: GuardProperties, news: GuardProperties) -> Props:
         deployed, attempted = olds.former_inventory(self.run.renames), self.memory.attempted.get(news.pair, {})
+        checks.learn_assets(self.run, deployed)
         was, at_former_address = merged(deployed, attempted)
         wanted = self.wanted(was, news)
         # The Inventory has checked what stays, and by now that has been changed to match the new list.
@@ -107,6 +110,7 @@ class GuardHandler(_ListHandler):
 
     def delete(self, props: GuardProperties) -> None:
         deployed = props.former_inventory(self.run.renames)
+        checks.learn_assets(self.run, deployed)
         checks.check_destruction(self.run, *merged(deployed, self.memory.attempted.get(props.pair, {})))
         self.memory.unchecked.discard(props.pair)
 

@@ -35,7 +35,9 @@ class RunMemory:
 
     is_preview: bool = False
     allow_loss: set[str] = field(default_factory=set)
-    """The names that the program's config allows. They are never stored."""
+    """The names that the program's config allows. They never come from the state."""
+    spent_consent: set[str] = field(default_factory=set)
+    """The config's other names, which an earlier deploy has carried."""
     may_have_inherited_options: bool = False
     """Whether a parent or a transformation may have protected or retained a resource."""
     renames: Renames = field(default_factory=Renames)
