@@ -1,6 +1,7 @@
 """The guard's rules, with no server."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -60,6 +61,10 @@ def test_ephemeral_allows_every_loss_and_a_repair_none():
 
 def test_ephemeral_allows_nothing_in_the_deploy_that_adds_it():
     assert verdicts([STREAM], Consent(lasting={SHOP}), expendable=True) == {"orders": False}
+
+
+def test_ephemeral_does_not_allow_the_loss_of_someone_elses_data():
+    assert verdicts([replace(STREAM, is_foreign=True)], Consent(), expendable=True) == {"orders": False}
 
 
 def test_a_spent_name_allows_only_the_removal_that_its_deploy_began():

@@ -81,12 +81,13 @@ def decide(was: Inventory, wanted: Inventory, live: Mapping[str, Sequence[Assess
 
 def judge(component: str, losses: Iterable[Loss], consent: Consent, *, is_ephemeral: bool) -> list[Verdict]:
     verdicts, component = [], consent.renames.present_title(component)
-    if is_ephemeral and component in consent.lasting:
-        is_ephemeral, losses = False, [replace(loss, advice=loss.advice or _NEWLY_EPHEMERAL) for loss in losses]
     for loss in losses:
         asset = Asset(component, loss.noun, loss.name)
         covering = [asset, Asset(component, *loss.container)] if loss.container else [asset]
-        is_allowed = not consent.is_repair and (is_ephemeral or any(map(consent.allows, covering)))
+        is_expendable = is_ephemeral and not loss.is_foreign
+        if is_expendable and component in consent.lasting:
+            is_expendable, loss = False, replace(loss, advice=loss.advice or _NEWLY_EPHEMERAL)
+        is_allowed = not consent.is_repair and (is_expendable or any(map(consent.allows, covering)))
         verdicts.append(Verdict(asset, loss, is_allowed))
     return verdicts
 

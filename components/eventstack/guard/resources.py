@@ -21,10 +21,15 @@ from eventstack.model.problems import EventstackError, listed
 
 class InventoryKind(Kind):
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
-        """The inventory has every component's owner, so it is the resource that shows a renamed environment."""
+        """The inventory has every component's context, so it shows a renamed environment and an ephemeral broker."""
         before, after = (_environments_in(dig(inputs, "components")) for inputs in (change.recorded, change.wanted))
         for old in sorted(before - after):
             yield from (change.effect(f"marks what {old} has as {new}'s", "that restarts nothing") for new in after)
+        for title in dig(change.recorded, "components") or ():
+            path = ("components", title, "context", "expendable")
+            if title.startswith("BrokerComponent/") and dig(change.wanted, *path) and not dig(change.recorded, *path):
+                reason = "from the next deploy on, its messages go without consent"
+                yield change.effect(f"makes the broker {_name(title)} ephemeral", reason, destructive=True)
 
 
 INVENTORY = InventoryKind("Inventory")

@@ -34,3 +34,5 @@ class Loss:
     noun: str = field(default="", compare=False)
     container: Container | None = field(default=None, compare=False)
     advice: str = field(default="", compare=False)
+    is_foreign: bool = field(default=False, compare=False)
+    """It is someone else's, so `ephemeral` does not allow it."""
