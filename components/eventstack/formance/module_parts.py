@@ -111,9 +111,11 @@ def sources_of(context: ModuleContext, reader: str) -> list[str]:
 
 
 def has_consumers(context: ModuleContext) -> bool:
+    """A reader with `disabled: true` counts, since it gets what it has missed once it is enabled again."""
     stack = context.stack
+    readers = (name for name, each in stack.declarations.items() if each.enabled or each.spec.disabled)
     return any(context.name in consumer.sources for consumer in stack.spec.consumers.values()) or any(
-        context.name in sources_of(context, name) for name, each in stack.declarations.items() if each.enabled
+        context.name in sources_of(context, name) for name in readers
     )
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from eventstack.broker.connection import Account
 from eventstack.broker.interface import Broker, BrokerPlan
 from eventstack.broker.layout import Layout
+from eventstack.broker.nats.broker import with_readers_stopped
 from eventstack.broker.nats.conflicts import check_sharing
 from eventstack.broker.plan import ObservedBroker, destination_of
-from eventstack.broker.spec import ConsumerSettings
+from eventstack.broker.spec import ConsumerSettings, MessagingSettings
 from eventstack.broker.wiring import BrokerClient, MessagingConfig, ModuleWiring, Subscription, UsedNames
 from eventstack.model.kind import Box
 from eventstack.model.plan import Plan
@@ -28,6 +29,7 @@ def plan_messaging(
         return None, {}
     destination = destination_of(stack.name, broker.spec, observed, stack.namespace, stack.spec.ephemeral)
     plan = broker.plan(Plan("StackComponent", stack.component_name), broker.resolve(destination, config), others)
+    plan = with_readers_stopped(plan, _stopped_consumers(stack, broker, modules, config))
     if plan.usage:
         check_sharing([plan.usage], findings)
     wirings = {
@@ -81,7 +83,33 @@ def _messaging_config(stack: Stack, modules: Mapping[str, Module], findings: Fin
         if module.spec.uses_streams_or_buckets
     }
     subscriptions = _subscriptions(stack, members, findings)
+    # It keeps its consumers too, so that its events wait. One whose name another module has taken goes to that.
+    data_name = stack.broker.data_name if stack.broker else str
+    taken = {*map(data_name, subscriptions), *(name for each in clients.values() for name in each.settings.consumers)}
+    for name, module in (members | dict(modules)).items():
+        if module.declared.enabled or not module.declared.spec.disabled:
+            continue  # An opt-in module that the stack has not asked for has nothing to wait for.
+        sources = tuple(each for each in _sources(module) if each in publishers)
+        if sources and name in members and data_name(name) not in taken:
+            subscriptions[name] = replace(_subscription(module), sources=sources)
+            taken.add(data_name(name))
+        consumers = {key: each for key, each in module.spec.consumers.items() if key not in taken}
+        if consumers and name in modules:
+            settings = MessagingSettings.model_construct(consumers=consumers)
+            clients[name] = BrokerClient(settings, module.findings, Box("module", name, (name, "disabled")))
+            taken.update(consumers)
     return MessagingConfig(stack.spec, findings, publishers, subscriptions, clients, stack.spec.publishes, boxes)
+
+
+def _stopped_consumers(
+    stack: Stack, broker: Broker, modules: Mapping[str, Module], config: MessagingConfig
+) -> set[str]:
+    """Names the consumers whose readers have no pods."""
+    stopped = {name for name, each in modules.items() if stack.spec.disabled or not each.declared.enabled}
+    stopped |= {name for name, each in stack.guests.items() if not each.declared.enabled}
+    subscribed = (stopped & config.subscriptions.keys()) - stack.spec.consumers.keys()
+    named = (key for name in stopped & config.clients.keys() for key in config.clients[name].settings.consumers)
+    return {*map(broker.data_name, subscribed), *named}
 
 
 def _subscriptions(stack: Stack, members: Mapping[str, Module], findings: Findings) -> dict[str, Subscription]:

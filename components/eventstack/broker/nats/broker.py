@@ -1,6 +1,6 @@
 """Implements the broker for NATS: it expands the short forms, and tells pods, Dapr and KEDA how to connect."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -248,6 +248,19 @@ class NatsBroker(Broker):
             "useHttps": str(scheme == "https").lower(),
             "account": monitoring.account,
         }
+
+
+def with_readers_stopped(plan: BrokerPlan, consumers: Collection[str]) -> BrokerPlan:
+    """The server would delete an unused consumer after its `inactiveThreshold`, so that is lifted for the time."""
+    resources = []
+    for entry in plan.resources:
+        if entry.inputs.get("consumer") not in consumers:
+            resources.append(entry)
+            continue
+        config = dict(entry.inputs["config"])
+        lifted = non_empty(liftedThreshold=config.pop("inactive_threshold", None))
+        resources.append(replace(entry, inputs=entry.inputs | {"config": config, "isStopped": True, **lifted}))
+    return replace(plan, resources=resources)
 
 
 def _named_resources(config: MessagingConfig, destination: Destination, taken: list[str]) -> Iterator[WiredResource]:
