@@ -17,6 +17,8 @@ from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings, listed
 
 OWN_TYPE = "pulumi-python:dynamic/eventstack:"
+IS_GONE = "isGone"
+"""A refresh adds this input to a resource that it did not find, but keeps in the state."""
 Inputs = dict[str, Any]
 Action = Literal["create", "update", "replace", "delete", "same"]
 
@@ -65,6 +67,10 @@ class Planned:
     """The check of ownership sets this if the run does take something over."""
     aliases: tuple[str, ...] = ()
     """It had these full logical names in other components."""
+    is_deployed: bool = False
+    """A live object of ours has its name."""
+    inventory_key: str | None = None
+    """The guard lists it under this key, if its own does not lead to its handler."""
 
     @property
     def key(self) -> str:
@@ -117,6 +123,8 @@ class Change:
     """These fields were changed outside Pulumi. Each goes from its live value to the one that `up` gives it."""
     forced_by: Sequence[str] = ()
     outputs: Inputs = field(default_factory=dict)
+    urn: str = ""
+    """Only a change that the engine has previewed has one."""
 
     retained: bool = False
     is_described_elsewhere: bool = False
@@ -134,6 +142,8 @@ class Change:
 
     @property
     def was_deleted_outside(self) -> bool:
+        if self.action == "update":
+            return IS_GONE in (self.live or {})
         return self.action == "create" and self.recorded is not None
 
     @property
@@ -206,7 +216,7 @@ class Kind:
     """A review leaves out the changes of a bookkeeping resource, and tells only their effects."""
     diff_keys: ClassVar[tuple[str, ...]] = ()
     """Only a change in these inputs makes an update. Without any, every input counts."""
-    hidden_inputs: ClassVar[tuple[str, ...]] = ("cluster", "component", "owner")
+    hidden_inputs: ClassVar[tuple[str, ...]] = ("cluster", "component", "owner", IS_GONE)
     """A review does not show these inputs."""
     options: ClassVar[Mapping[str, Any]] = {}
     """These are passed to Pulumi's ResourceOptions."""
@@ -283,6 +293,10 @@ class Kind:
     def possible_losses(self, change: Change) -> Iterable[Loss]:
         """Gives the losses that the guard would name if there were data. Only the live world knows how much."""
         return ()
+
+    def advice_if_deleted(self, change: Change, preview: Preview) -> str:
+        """Names the ways on for a resource that was deleted outside Pulumi. If there are none, a repair makes it."""
+        return "Restore it from a backup, or run `pulumi up` to make it again, empty." if self.loss_noun else ""
 
     def name_of(self, inputs: Inputs) -> Any:
         """Returns the name that users know, if that is not the logical name."""

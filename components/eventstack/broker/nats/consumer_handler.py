@@ -1,12 +1,14 @@
-"""The handler of a durable consumer."""
+"""The handler of a durable consumer. One that NATS cannot change in place is made again, at its position."""
 
+import threading
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 
 from eventstack.broker.nats import position
 from eventstack.broker.nats.consumers import CONSUMER_KIND
 from eventstack.broker.nats.deliver_subjects import conflicts_of_push_consumer
-from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in_consumer
+from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in_consumer, merge_config
 from eventstack.broker.nats.handler import AssetHandler, Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
 from eventstack.broker.nats.subjects import filters_overlap, matches_filters, overlap
@@ -16,10 +18,25 @@ from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
-from eventstack.model.handler import Props
+from eventstack.model.handler import Diff, Props
 from eventstack.model.loss import Container, Loss
-from eventstack.model.problems import counted
+from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import format_duration
+
+_START = ("deliver_policy", "opt_start_seq", "opt_start_time")
+_RETRIES = ("ack_wait", "backoff", "max_deliver", "max_ack_pending")
+_PUSH_OR_PULL = (
+    *("idle_heartbeat", "flow_control", "rate_limit_bps", "max_waiting", "max_batch", "max_expires", "max_bytes"),
+    *("priority_groups", "priority_policy", "priority_timeout"),
+)
+_DEPENDENT_FIELDS = {**dict.fromkeys(_START, _START), "ack_policy": _RETRIES, "deliver_subject": _PUSH_OR_PULL}
+"""When a fixed field changes, the server may no longer take the live values of these."""
+
+
+@dataclass
+class _Turns:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """Where consumers are limited, there may be room for only one placeholder at a time."""
 
 
 class ConsumerHandler(AssetHandler):
@@ -47,6 +64,36 @@ class ConsumerHandler(AssetHandler):
         pending = counted(live.messages - live.given_up, "pending message") if live.messages else ""
         return f"{pending} and up to {live.given_up:,} that it gave up on" if live.given_up else pending
 
+    def removal_losses(
+        self, jetstream: JetStream, live: LiveAsset, verb: str = "deletes", if_empty: str = ""
+    ) -> list[Loss]:
+        if verb == "replaces":
+            return list(position.losses(jetstream, live))
+        return super().removal_losses(jetstream, live, verb, if_empty)
+
+    def compare(self, olds: AssetProperties, props: AssetProperties) -> Comparison:
+        comparison = super().compare(olds, props)
+        live = comparison.live
+        if live is None:
+            return comparison
+        if position.is_unfinished(live):
+            changed, immutable = ((*fields, "pause_until") for fields in (comparison.changed, comparison.immutable))
+            comparison = replace(comparison, changed=changed, immutable=immutable)
+        if not comparison.immutable:
+            return comparison
+        # As in any update, the fields that we do not manage keep their values.
+        dropped = {each for key in comparison.immutable for each in _DEPENDENT_FIELDS.get(key, (key,))}
+        kept = {key: value for key, value in live.config.items() if key not in dropped}
+        target = merge_config(kept, props.config, olds.config if olds else {})
+        return replace(comparison, target=target | {"filter_subjects": comparison.target["filter_subjects"]})
+
+    def diff(self, olds: AssetProperties, news: AssetProperties) -> Diff:
+        """It is never a replacement, which would leave the readers without a consumer between two of Pulumi's steps."""
+        changes = super().diff(olds, news).changes
+        with suppress(EventstackError):  # A run that was cut short may have left a placeholder to remove.
+            changes = changes or position.is_saved(jetstream_for(news.server), news.key)
+        return Diff(changes)
+
     def find_conflicts(self, props: AssetProperties, comparison: Comparison) -> Iterator[str]:
         jetstream, name = comparison.jetstream, props.stream
         is_external = not props.reads_managed_stream
@@ -60,69 +107,76 @@ class ConsumerHandler(AssetHandler):
         if stream is None and is_external:
             yield f"{jetstream.name} has no stream {name}. Have its owner make it first, or remove `external`."
         if stream and comparison.changed:
-            for field, cause, fix in pairing_mistakes(comparison.target, stream):
-                yield f"`{config_key(field)}`: {cause}. {fix}"
+            for key, cause, fix in pairing_mistakes(comparison.target, stream):
+                yield f"`{config_key(key)}`: {cause}. {fix}"
             yield from _unmatched_filters(jetstream, props, stream)
-            _warn_of_new_deliver_subject(comparison)
+            _announce_new_start(comparison)
             if live_stream and stream.get("retention") == live_stream.retention == "workqueue":
                 yield from _work_queue_conflicts(jetstream, props)
+            elif _may_be_made_again(comparison) and not position.has_room(jetstream, name, stream):
+                yield position.NO_ROOM
 
     def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
         jetstream, live = comparison.jetstream, comparison.live
         if live is None or (not comparison.changed and _has_our_mark(olds, props, live)):
             return  # Nothing is written.
+        if position.is_unfinished(live):
+            return
+        if _may_be_made_again(comparison):
+            yield from position.losses(jetstream, live)
         live_stream = jetstream.stream(live.stream)
         live = _with_given_up_messages(jetstream, live, live_stream)
-        if comparison.immutable:
-            warn(f"the consumer {live.key} is replaced, so it starts again as its `deliverPolicy` says.")
-            yield from self.removal_losses(jetstream, live, "replaces")
-            return
         if not live.messages:
             return
         # With any write, a consumer that has no threshold of its own takes on its stream's.
         stream = self.memory.stream_configs.get((jetstream, live.stream), live_stream.config if live_stream else {})
         threshold = comparison.target.get("inactive_threshold") or position.inactivity_limit(stream)
         target = comparison.target | {"inactive_threshold": threshold}
+        if "liftedThreshold" in olds and olds["liftedThreshold"] == props.config.get("inactive_threshold"):
+            del target["inactive_threshold"]  # It had this one before its reader was stopped.
+        if comparison.immutable:
+            target.pop("max_deliver", None)  # A new consumer counts its deliveries from the start.
         for change, dropped in _dropped_by_update(jetstream, live, target):
             effect = f"{change} on consumer {live.key}, dropping up to {counted(dropped, 'pending message')}"
             yield Loss(live.key, effect, "consumer", Container("stream", live.stream))
-        if "deliver_subject" in comparison.changed:
-            yield from position.deliver_subject_losses(live, live_stream)
 
     def reconcile(self, olds: AssetProperties, props: AssetProperties, instance_id: str) -> Props:
-        outputs = super().reconcile(olds, props, instance_id)
-        position.delete_placeholder(jetstream_for(props.server), props.key)
+        jetstream = jetstream_for(props.server)
+        is_limited = position.consumer_limit(jetstream, self.memory.stream_configs.get((jetstream, props.stream), {}))
+        with self.run.part(_Turns).lock if is_limited else nullcontext():
+            outputs = super().reconcile(olds, props, instance_id)
+            position.delete_placeholder(jetstream, props.key)
         return outputs
 
     def write(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
+        jetstream, live = comparison.jetstream, comparison.live
+        if live and not comparison.immutable:
+            try:
+                return self._update(props, comparison, mark)
+            except RefusedError as error:
+                # NATS changes a deliver subject only while nothing, not even a stream, is subscribed to the old one.
+                if not (error.code == STILL_SUBSCRIBED and "deliver_subject" in comparison.changed):
+                    raise
+            position.delete_keeping_position(jetstream, live)
+        elif live:
+            mark = mark._replace(adopted_from=live.adopted_from)
+        return position.create(jetstream, props.key, comparison.target, mark)
+
+    def _update(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
         """The server ignores a changed pause in an update, so that takes a request of its own."""
-        live = self._write_keeping_position(props, comparison, mark)
+        live = super().write(props, comparison, mark)
         if "pause_until" in comparison.changed and CONSUMER.differing(live.config, comparison.target, ["pause_until"]):
             until = comparison.target.get("pause_until")
             comparison.jetstream.pause(live, until)
             return replace(live, config=live.config | {"pause_until": until})
         return live
 
-    def _write_keeping_position(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
-        jetstream = comparison.jetstream
-        if comparison.live is not None:
-            try:
-                return super().write(props, comparison, mark)
-            except RefusedError as error:
-                is_moved_in_place = "deliver_subject" in comparison.changed and not comparison.immutable
-                if not (error.code == STILL_SUBSCRIBED and is_moved_in_place):
-                    raise
-            position.delete_keeping_position(jetstream, comparison.live)
-        # An earlier run that was cut short may have left a position too.
-        target = position.with_saved_position(jetstream, props.key, comparison.target)
-        return super().write(props, replace(comparison, live=None, target=target), mark)
-
     def delete_for_replacement(self, jetstream: JetStream, live: LiveAsset) -> None:
-        """An interest stream drops what arrives while no consumer covers it, so a placeholder bridges the gap."""
-        stream = jetstream.stream(live.stream)
-        if stream and stream.retention == "interest" and not position.create_placeholder(jetstream, live, stream):
-            warn(f"the stream {live.stream} has no room for a placeholder while {live.key} is replaced.")
-        jetstream.delete(live)
+        position.delete_keeping_position(jetstream, live)
+
+
+def _may_be_made_again(comparison: Comparison) -> bool:
+    return comparison.live is not None and bool(comparison.immutable or "deliver_subject" in comparison.changed)
 
 
 def _has_our_mark(olds: AssetProperties, props: AssetProperties, live: LiveAsset) -> bool:
@@ -179,11 +233,17 @@ def _unmatched_filters(jetstream: JetStream, props: AssetProperties, stream: Con
                 warn(f"the consumer {props.key}: {cause}")
 
 
-def _warn_of_new_deliver_subject(comparison: Comparison) -> None:
-    live = comparison.live
-    if live and "deliver_subject" in comparison.changed and not comparison.immutable and live.info.get("push_bound"):
+def _announce_new_start(comparison: Comparison) -> None:
+    if (live := comparison.live) is None:
+        return
+    if not set(_START).isdisjoint(comparison.immutable):
         warn(
-            f"the consumer {live.key} moves to `{comparison.target['deliver_subject']}` with its position. "
+            f"the consumer {live.key} keeps its position, because `deliverPolicy` and `optStart…` only say where a "
+            "new one starts. To have it read earlier messages, run `eventstack replay`."
+        )
+    if "deliver_subject" in comparison.changed and live.info.get("push_bound"):
+        warn(
+            f"the consumer {live.key} stops pushing to `{live.config['deliver_subject']}`, and keeps its position. "
             "Its messages wait until its client subscribes again, as a module's pods do by restarting."
         )
 
