@@ -12,7 +12,7 @@ import pulumi
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.deletion import retain_claims
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.model.kind import Inputs
+from eventstack.model.kind import Inputs, Planned
 from eventstack.model.kubernetes.manifests import Manifest, annotated, annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.replacement import replacing_paths
@@ -20,6 +20,18 @@ from eventstack.model.problems import EventstackError
 
 _PATCH_FORCE = "pulumi.com/patchForce"
 _INVALID = 422
+
+
+def keep_live_object(opts: pulumi.ResourceOptions, cluster: Cluster, entry: Planned, names: Sequence[str]) -> None:
+    """Pulumi makes a successor first. Under the same name that is the same object, which it would then delete.
+
+    So `--replace` deletes first, and another `apiVersion` is no new resource. `names` are all its logical names.
+    """
+    opts.delete_before_replace = True
+    api_version, kind, *_ = identify(entry.inputs)
+    types = [f"kubernetes:{each}:{kind}" for each in cluster.versions_of(api_version) if each != api_version]
+    aliases = [pulumi.Alias(name=name, type_=type_) for name in names for type_ in types]
+    opts.aliases = [*(opts.aliases or ()), *aliases] or None
 
 
 def with_replacement_prepared(

@@ -18,9 +18,9 @@ from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation
 from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from eventstack.model.versions import parse_version
+from eventstack.objects.cascade import contents_of
 from eventstack.stack.database import postgres
 from eventstack.stack.definition import Module
-from eventstack.stack.namespace_handler import contents_of
 from eventstack.stack.plan import StackPlan
 from eventstack.stack.rollout.live_jobs import job_outcome
 

@@ -1,6 +1,6 @@
 """The list of resources in which every plan ends, and the placeholders that registration fills in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +51,11 @@ class OutputOf(Opaque):
         return f"{self.key.rpartition(' ')[2]} {self.item or self.output}"
 
 
+def inventory_items_of(entries: Iterable[Planned]) -> Inputs:
+    listed = (entry for entry in entries if entry.inventory_item is not None)
+    return {entry.inventory_key or entry.key: entry.inventory_item for entry in listed}
+
+
 @dataclass(frozen=True)
 class Plan:
     """Lists one component's resources, each after all that it waits for."""
@@ -73,7 +78,7 @@ class Plan:
 
     @property
     def inventory_items(self) -> Inputs:
-        return {entry.key: entry.inventory_item for entry in self.resources if entry.inventory_item is not None}
+        return inventory_items_of(self.resources)
 
     def of(self, kind_name: str) -> list[Planned]:
         return [entry for entry in self.resources if entry.kind.name == kind_name]

@@ -27,9 +27,9 @@ IMMUTABLE_CLAIM_FIELDS = (
 _IMMUTABLE_PATHS = [f"spec.{field}" for field in IMMUTABLE_CLAIM_FIELDS]
 
 
-def claim_loss(name: str, differing: list[str] | None = None) -> Loss:
+def claim_loss(name: str, differing: list[str] | None = None, *, is_foreign: bool = False) -> Loss:
     action = f"replacing the {CLAIM} {name}, for its {differing[0]}," if differing else f"deleting the {CLAIM} {name}"
-    return Loss(name, f"{action} may delete its data", "claim")
+    return Loss(name, f"{action} may delete its data", "claim", is_foreign=is_foreign)
 
 
 def differing_fields(fixed: Inputs, live: Inputs) -> list[str]:

@@ -1,4 +1,4 @@
-"""The live side of Kubernetes objects: their status, and for a claim, which alone holds data, what would be lost."""
+"""The live side of Kubernetes objects: their status, and what a change to a claim would lose."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial

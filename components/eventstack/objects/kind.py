@@ -1,5 +1,6 @@
 """The kind of any Kubernetes object: how it is marked, vetted against the live object, adopted and handed back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -11,11 +12,13 @@ from eventstack.model.kubernetes.fields import FIELD_MANAGER, managers_of
 from eventstack.model.kubernetes.manifests import annotated, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_taken_back, warn_of_owners
 from eventstack.model.kubernetes.replacement import changed_replacing_paths, may_be_replaced
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import derive
 from eventstack.model.owner import Owner
 from eventstack.model.plan import KNOWN_IN_UP, OWNER
 from eventstack.model.problems import Findings
 from eventstack.objects.clashes import KINDS_WITH_CLASHES, find_clashes
+from eventstack.objects.holders import CRD, VOLUME
 
 _MARKS = {
     # The default manager is random for each create, so it would conflict with our own earlier applies.
@@ -95,7 +98,8 @@ class ObjectKind(Kind):
                 "`up` removes it.",
             )
         paths = tuple(clash.path for clash in clashes)
-        return replace(entry, conflicting_fields=paths, may_be_replaced=may_be_replaced(entry.inputs, live))
+        may_differ = may_be_replaced(entry.inputs, live)
+        return replace(entry, conflicting_fields=paths, may_be_replaced=may_differ, is_deployed=True)
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")
@@ -103,6 +107,11 @@ class ObjectKind(Kind):
 
     def predict_replacement(self, change: Change) -> Change:
         return replace(change, forced_by=changed_replacing_paths(change.live or {}, change.wanted or {}))
+
+    def possible_losses(self, change: Change) -> Iterable[Loss]:
+        if change.action in ("delete", "replace") and self.name in (CRD, VOLUME, "Namespace"):
+            effect = f"{change.action}s {self.name} {change.name}, with what it holds"
+            yield Loss(f"{self.name}/{change.name}", effect, "object")
 
     def name_of(self, inputs: Inputs) -> Any:
         return dig(inputs, "metadata", "name")

@@ -78,6 +78,12 @@ class NamespaceKind(Kind):
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.wanted is None:
             return
+        if change.recorded and change.wanted.get("ephemeral") and not change.recorded.get("ephemeral"):
+            yield change.effect(
+                f"makes the stack {change.component} ephemeral",
+                "from the next deploy on, its databases, messages, volumes and keys are deleted without consent",
+                destructive=True,
+            )
         names = stack_names(change.wanted)
         first = names[0] if names else change.component
         if change.recorded and names:

@@ -5,11 +5,13 @@ can both look, find nothing, and then overwrite each other's objects. Only one o
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
 from eventstack.clients.kubernetes.deletion import await_deletion, delete_exactly, deletions_of, is_terminating
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.engine.status import StatusContext
+from eventstack.guard.checks import GuardMemory
 from eventstack.model.adoption import ORIGINAL_LABEL
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
@@ -19,13 +21,18 @@ from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object
 from eventstack.model.kubernetes.names import MANAGED_BY, OWNER
 from eventstack.model.kubernetes.ownership import former_owner_records, is_ours, is_retained, other_owner_of, owner_of
-from eventstack.model.owner import Owner, component_owner, rename_hint
+from eventstack.model.owner import Owner, component_owner, rename_hint, split_mark
 from eventstack.model.problems import EventstackError
+from eventstack.objects.cascade import contents_of, is_in_every_namespace
 from eventstack.objects.claim import CLAIM, claim_loss
+from eventstack.objects.holders import is_custom_resource
 from eventstack.stack.namespace import RENAME_ANNOTATIONS, NamespaceItem, NamespaceProperties, first_name_losses
 
-_LEFT_BY_CONTROLLERS = ("Event", "Endpoints", "EndpointSlice", "Lease", "PodMetrics")
-_IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
+
+@dataclass
+class _InUse:
+    uids: set[str] = field(default_factory=set)
+    """The namespaces that this run has written. Under `--replace`, Pulumi deletes the old resource afterwards."""
 
 
 class NamespaceHandler(Handler[NamespaceProperties]):
@@ -41,6 +48,7 @@ class NamespaceHandler(Handler[NamespaceProperties]):
         cluster = cluster_from(news.cluster)
         live = _get_or_create(cluster, news)
         _lock_namespace(cluster, live, news.owner)
+        self.run.part(_InUse).uids.add(live["metadata"]["uid"])
         labels = dict.fromkeys(olds.labels) | news.labels
         annotations = dict.fromkeys((*RENAME_ANNOTATIONS, *olds.annotations)) | news.annotations
         _patch_metadata(cluster, live, labels=labels, annotations=annotations)
@@ -60,8 +68,11 @@ class NamespaceHandler(Handler[NamespaceProperties]):
 
     def delete(self, props: NamespaceProperties) -> None:
         cluster = cluster_from(props.cluster)
-        if (live := cluster.get(props.identity)) is None:
+        if (live := cluster.get(props.identity)) is None or live["metadata"]["uid"] in self.run.part(_InUse).uids:
             return
+        lasting = map(self.run.renames.present_title, self.run.part(GuardMemory).lasting)
+        if self.run.renames.present_title(split_mark(props.owner)[1]) in lasting:
+            props = props.replace(ephemeral=False)
         # A Job that failed at its first run is in no state.
         for job in cluster.select("batch/v1", "Job", props.name, metadata_only=True):
             if is_ours(job, props.owner) and not is_retained(job):
@@ -175,28 +186,14 @@ def _reason_to_keep(cluster: Cluster, namespace: NamespaceProperties) -> str | N
     return None
 
 
-def contents_of(cluster: Cluster, namespace: str, *, skip_forbidden: bool = False) -> Iterator[Manifest]:
-    """A claim that may not be listed is an error even with `skip_forbidden`, because it may hold data."""
-    groups = cluster.request("GET", "/apis")["groups"]
-    for api_version in ("v1", *(group["preferredVersion"]["groupVersion"] for group in groups)):
-        for kind, resource in cluster.resources(api_version).items():
-            if resource["namespaced"] and "list" in resource["verbs"] and kind not in _LEFT_BY_CONTROLLERS:
-                try:
-                    yield from cluster.select(api_version, kind, namespace, metadata_only=True)
-                except ClusterError as error:
-                    if not (skip_forbidden and error.status == 403 and kind != CLAIM):
-                        raise
-
-
 def _is_foreign(cluster: Cluster, live: Manifest, namespace: NamespaceProperties) -> bool:
-    if namespace.ephemeral:  # it goes with all that is in it, unless a claim there is plainly someone else's
-        return live["kind"] == CLAIM and bool(
-            other_owner_of(live, namespace.owner) or _has_outside_owner(cluster, live)
-        )
+    if namespace.ephemeral:  # it goes with all that is in it, unless some data there is plainly someone else's
+        holds_data = live["kind"] == CLAIM or (is_custom_resource(live) and live["metadata"].get("finalizers"))
+        return bool(holds_data and (other_owner_of(live, namespace.owner) or _has_outside_owner(cluster, live)))
     if live["metadata"].get("ownerReferences"):
         return _has_outside_owner(cluster, live)  # an owner inside the namespace is judged by itself
     is_our_job = live["kind"] == "Job" and is_ours(live, namespace.owner)
-    return not is_our_job and (live["kind"], live["metadata"]["name"]) not in _IN_EVERY_NAMESPACE
+    return not is_our_job and not is_in_every_namespace(live)
 
 
 def _has_outside_owner(cluster: Cluster, live: Manifest) -> bool:

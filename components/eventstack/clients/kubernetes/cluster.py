@@ -67,6 +67,7 @@ class Cluster:
         self.server = self._session.server
         self._logging_in = threading.Lock()
         self._resources: dict[str, dict[str, Any]] = {}
+        self._versions: dict[str, list[str]] = {}
         self._has_answered = False
 
     def with_session(self, action: Callable[[Session], T]) -> T:
@@ -159,6 +160,15 @@ class Cluster:
             kinds = {entry["kind"]: entry for entry in listing["resources"] if "/" not in entry["name"]}
             self._resources[api_version] = kinds
         return self._resources[api_version]
+
+    def versions_of(self, api_version: str) -> list[str]:
+        """Returns all the API versions that the cluster serves of the same group."""
+        if not (group := api_version.rpartition("/")[0]):
+            return [api_version]
+        if group not in self._versions:
+            found = self._get_or_none(f"/apis/{group}") or {"versions": ()}
+            self._versions[group] = [each["groupVersion"] for each in found["versions"]]
+        return self._versions[group]
 
     def path(self, api_version: str, kind: str, namespace: str | None, name: str = "") -> str | None:
         """Returns None if the cluster lacks the kind."""

@@ -8,13 +8,14 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.differences import dig
 from eventstack.model.handler import Deletion
 from eventstack.model.kubernetes.manifests import Manifest, controlled_by, identify
-from eventstack.model.kubernetes.ownership import is_protected
+from eventstack.model.kubernetes.ownership import is_ours, is_protected
+from eventstack.model.kubernetes.workloads import RETENTION_POLICY
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 
 _TIMEOUT_SECONDS = 300
 _KINDS_WITH_PODS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
-_RETENTION_POLICY = "persistentVolumeClaimRetentionPolicy"
 
 
 def is_terminating(live: Manifest) -> bool:
@@ -54,8 +55,8 @@ def retain_claims(cluster: Cluster, workload: Manifest, when: Literal["whenDelet
     if workload["kind"] != "StatefulSet":
         return
     identity = identify(workload)
-    if dig(workload, "spec", _RETENTION_POLICY, when) == "Delete":
-        cluster.patch(identity, {"spec": {_RETENTION_POLICY: {when: "Retain"}}})
+    if dig(workload, "spec", RETENTION_POLICY, when) == "Delete":
+        cluster.patch(identity, {"spec": {RETENTION_POLICY: {when: "Retain"}}})
         # Until its controller has seen the new policy, it would make the StatefulSet own the claims again.
         if not any(_is_observed(cluster.get(identity)) for _ in attempts(_TIMEOUT_SECONDS)):
             raise EventstackError(
@@ -70,6 +71,18 @@ def retain_claims(cluster: Cluster, workload: Manifest, when: Literal["whenDelet
                 each for each in claim["metadata"]["ownerReferences"] if each["uid"] != workload["metadata"]["uid"]
             ]
             cluster.patch(identify(claim), {"metadata": {"ownerReferences": others}})
+
+
+def marked_claims_of(stateful_sets: Iterable[Manifest], claims: Iterable[Manifest], owner: Owner) -> list[Manifest]:
+    """The guard decides by itself whether a claim with our mark goes, so no StatefulSet may take it along."""
+    return [claim for claim in controlled_by(stateful_sets, claims) if is_ours(claim, owner)]
+
+
+def retain_marked_claims(cluster: Cluster, going: Iterable[Manifest], owner: Owner) -> None:
+    for live in (each for each in going if each["kind"] == "StatefulSet" and not is_terminating(each)):
+        claims = cluster.select("v1", "PersistentVolumeClaim", live["metadata"]["namespace"], metadata_only=True)
+        if marked_claims_of([live], claims, owner):
+            retain_claims(cluster, live, "whenDeleted")
 
 
 def _is_observed(live: Manifest | None) -> bool:

@@ -9,6 +9,7 @@ SCALED_OBJECT = "ScaledObject"
 SCALED_BY = "eventstack.dev/scaled-by"
 """Marks a workload that has a ScaledObject of its name, so that only KEDA's users need the right to read one."""
 PAUSED_REPLICAS = "autoscaling.keda.sh/paused-replicas"
+RETENTION_POLICY = "persistentVolumeClaimRetentionPolicy"
 
 
 def pod_spec(manifest: Manifest) -> dict[str, Any]:

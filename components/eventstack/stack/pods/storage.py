@@ -7,9 +7,11 @@ place, outlive it, and are guarded like any other claim.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from eventstack.model.differences import dig
 from eventstack.model.kubernetes import names
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import NAME_LABEL, STATEFUL, fit_name
+from eventstack.model.kubernetes.workloads import RETENTION_POLICY
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Module, Service, Stack
@@ -62,6 +64,21 @@ def plan_claims(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
                         annotations=storage.annotations,
                         spec=_claim_spec(storage),
                     )
+
+
+def with_spare_claims_kept(manifest: Manifest, service: Service) -> Manifest:
+    """Takes the patched workload. Kubernetes would delete a planned claim that has no pod, and `up` make it anew."""
+    storage, replicas = service.spec.storage.values(), dig(manifest, "spec", "replicas")
+    if dig(manifest, "spec", RETENTION_POLICY, "whenScaled") != "Delete" or not (storage and isinstance(replicas, int)):
+        return manifest
+    if max(_replicas(service), *(each.claims for each in storage)) <= replicas:
+        return manifest
+    service.findings.at("storage").warn(
+        "while it keeps more claims than it has pods, `whenScaled: Delete` is not applied",
+        "Remove that from the patch: `up` deletes spare claims by itself.",
+    )
+    policy = manifest["spec"][RETENTION_POLICY] | {"whenScaled": "Retain"}
+    return manifest | {"spec": manifest["spec"] | {RETENTION_POLICY: policy}}
 
 
 def check_storage(stack: Stack, service: Service, findings: Findings) -> None:
