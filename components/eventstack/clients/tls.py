@@ -2,6 +2,7 @@
 
 import ssl
 import tempfile
+from pathlib import Path
 
 from eventstack.model.problems import EventstackError
 
@@ -18,12 +19,12 @@ def client_context(
     # Python 3.13 requires key identifiers, which older private authorities lack. Earlier ones trust only a root.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     if cert and key:
-        # `ssl` loads a key only from a file. Only this user can read the file, and it is deleted at once.
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(f"{cert}\n{key}".encode("ascii", "ignore"))
-            file.flush()
+        # `ssl` loads a key only from a file. Only this user can read the folder, and it is deleted at once.
+        with tempfile.TemporaryDirectory() as folder:
+            pair = Path(folder, "pair.pem")
+            pair.write_bytes(f"{cert}\n{key}".encode("ascii", "ignore"))
             try:
-                context.load_cert_chain(file.name, password="")
+                context.load_cert_chain(pair, password="")
             except ssl.SSLError:
                 raise EventstackError(bad_pair) from None
     return context

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,8 +95,8 @@ class ImportResult:
         try:
             before = path.read_bytes() if path.is_file() else b""
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                    os.fchmod(file.fileno(), 0o600)
+                if path.is_file():
+                    path.chmod(0o600)
                 if not (b"\n" + before).endswith(b"\n" + lines):
                     file.write(lines if not before or before.endswith(b"\n") else b"\n" + lines)
         except OSError as error:
