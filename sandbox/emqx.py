@@ -80,7 +80,7 @@ class EmqxStandIn(ThreadingHTTPServer):
         self.api_keys = {"sandbox": "sandbox"}
         self.dashboard_users: dict[str, str] = {}
         self.answers: dict[str, Answer] = {}
-        self.token = secrets.token_hex(16)
+        self.tokens: set[str] = set()
         self.serve_listeners(DEFAULT_LISTENERS)
         if tls:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -95,7 +95,7 @@ class EmqxStandIn(ThreadingHTTPServer):
         if path not in self.answers:
             return 404, b""
         pairs = (base64.b64encode(f"{key}:{secret}".encode()).decode() for key, secret in self.api_keys.items())
-        if authorization in (f"Bearer {self.token}", *(f"Basic {pair}" for pair in pairs)):
+        if authorization in (*(f"Bearer {token}" for token in self.tokens), *(f"Basic {pair}" for pair in pairs)):
             return self.answers[path]
         if path.startswith("/api/v4/"):
             return 401, b"UNAUTHORIZED"
@@ -103,7 +103,8 @@ class EmqxStandIn(ThreadingHTTPServer):
 
     def log_in(self, username: str, password: str) -> Answer:
         if (username, password) in self.dashboard_users.items():
-            return 200, {"token": self.token}
+            self.tokens.add(token := secrets.token_hex(16))
+            return 200, {"token": token}
         return 401, {"code": "BAD_USERNAME_OR_PWD", "message": "The stand-in does not know this user"}
 
     def __enter__(self) -> Self:
@@ -125,6 +126,9 @@ class _Request(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/api/v5/login":
             self._send(*self.server.log_in(**json.loads(body)))
+        elif self.path == "/api/v5/logout":
+            self.server.tokens.discard(self.headers.get("Authorization", "").removeprefix("Bearer "))
+            self._send(204, b"")
         else:
             self._send(404, b"")
 

@@ -5,11 +5,13 @@ import socket
 import socketserver
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from eventstack.clients import emqx as client
 from eventstack.clients.emqx import ApiCredentials, EmqxClient
+from eventstack.emqx import handler
 from eventstack.emqx.handler import ListenersHandler
 from eventstack.emqx.kind import ListenersProperties
 from eventstack.emqx.listeners import select
@@ -28,6 +30,7 @@ BOTH = {"emqx@a": True, "emqx@b": True}
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr(client, "_NODE_LOSS_RETRIES", (0, 3))
+    monkeypatch.setattr(handler, "_BOOT_SECONDS", 0)
 
 
 def check(url, olds=None, *, choice=None, on_failure="error", wait=0, **api):
@@ -45,6 +48,10 @@ def names(checked):
     return [listener["name"] for listener in checked["listeners"]]
 
 
+def ports(checked):
+    return [listener["port"] for listener in checked["listeners"]]
+
+
 def test_every_recorded_answer_gives_its_expected_ports(shared_data, emqx):
     folder = shared_data / "emqx"
     cases = json.loads((folder / "expected.json").read_text())
@@ -58,13 +65,13 @@ def test_every_recorded_answer_gives_its_expected_ports(shared_data, emqx):
             continue
         discovery = asker.discover()
 
-        def ports(listeners):
+        def described(listeners):
             return [{"name": each.name, "port": each.port, "protocol": each.protocol} for each in listeners]
 
-        assert ports(select(discovery, ListenerChoice()).exposed) == case["ports"], name
+        assert described(select(discovery, ListenerChoice()).exposed) == case["ports"], name
         if "admin_ports" in case:
             exposed = select(discovery, ListenerChoice(admin=True)).exposed
-            assert ports(each for each in exposed if each.admin) == case["admin_ports"], name
+            assert described(each for each in exposed if each.admin) == case["admin_ports"], name
 
 
 def test_each_skipped_listener_is_named_with_its_reason(emqx, caplog):
@@ -125,12 +132,6 @@ FAILURES = {
     "no listener runs on emqx@b": v5_answers([v5_listener("tcp:default", 1883, {"emqx@a": True, "emqx@b": False})]),
     "no listener runs on b": v4_answers({"a": [("mqtt:tcp", "1883")], "b": [("http:management", "8081")]}),
     "no listener is left to expose": v5_answers([v5_listener("tcp:default", "127.0.0.1:1883")]),
-    "5683/UDP. would be closed while node emqx@b is stopped": v5_answers(
-        [v5_listener("tcp:default", 1883)], stopped_nodes=["emqx@b"]
-    ),
-    "/api/v5/listeners lists nothing": with_answer("listeners", 200, []),
-    "would be closed while /api/v5/gateways gives HTTP 404": with_answer("gateways", 404, b""),
-    "the gateway coap is listed as loaded": with_answer("gateways/coap/listeners", 404, {}),
     "gateways gave HTTP 403 UNAUTHORIZED_ROLE": with_answer("gateways", 403, {"code": "UNAUTHORIZED_ROLE"}),
     "coap/listeners gave HTTP 500": with_answer("gateways/coap/listeners", 500, {}),
     "HTTP 200 and no JSON": with_answer("listeners", 200, b"<html>Sign in</html>"),
@@ -150,6 +151,88 @@ def test_a_failure_is_an_error_or_keeps_the_last_ports(emqx, caplog, cause):
         check(emqx.url, good)
     assert check(emqx.url, good, on_failure="keep") == good
     assert "The last known ports stay" in caplog.text
+
+
+DOUBTS = {
+    "while node emqx@b is stopped": v5_answers([v5_listener("tcp:default", 1883)], stopped_nodes=["emqx@b"]),
+    "while node b is stopped": v4_answers({"a": [("mqtt:tcp", "1883")]})
+    | {"/api/v4/nodes": (200, {"code": 0, "data": [{"node": "a"}, {"name": "b", "node_status": "Stopped"}]})},
+    "while /api/v5/listeners lists nothing": with_answer("listeners", 200, []),
+    "while /api/v5/gateways gives HTTP 404": with_answer("gateways", 404, b""),
+    "while the gateway coap is listed as loaded": with_answer("gateways/coap/listeners", 404, {}),
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTS)
+def test_a_port_that_might_still_be_served_stays_until_it_is_excluded(emqx, caplog, doubt):
+    emqx.serve_listeners({"tcp:default": 1883, "coap:udp:default": 5683})
+    good = check(emqx.url)
+    emqx.answers = DOUBTS[doubt]
+    assert ports(check(emqx.url, good)) == [1883, 5683]
+    assert f"is not listed {doubt}" in caplog.text
+    assert ports(check(emqx.url, good, choice={"exclude": [5683]})) == [1883]
+
+
+def test_a_port_closes_only_if_a_second_look_does_not_find_it_either(emqx, monkeypatch):
+    good = check(emqx.url)
+    emqx.serve_listeners({"tcp:default": 1883})
+    assert ports(check(emqx.url, good)) == [1883]
+    monkeypatch.setattr(handler, "time", SimpleNamespace(sleep=lambda _: emqx.serve_listeners(DEFAULT_LISTENERS)))
+    assert check(emqx.url, good) == good
+
+
+@pytest.fixture
+def at_moment(shared_data, emqx):
+    """Looks the listeners up in what real brokers answered."""
+
+    def look_up(name, olds=None, **api):
+        recorded = json.loads((shared_data / "emqx" / "moments" / f"{name}.json").read_text())["answers"]
+        emqx.answers = {each["path"]: (each["status"], each.get("body", b"")) for each in recorded}
+        emqx.log_in = lambda **_: emqx.answers["/api/v5/login"]
+        return check(emqx.url, olds, **api)
+
+    return look_up
+
+
+@pytest.mark.parametrize(
+    ("at_rest", "booting"),
+    [
+        ("4.4.19-cluster", "4.4.19-node-booting-2"),
+        ("5.8.9-cluster-asked-1", "5.8.9-node-booting-3"),
+        ("6.2.2-cluster-asked-1", "6.2.2-node-booting-3"),
+    ],
+)
+def test_no_port_closes_while_a_node_boots(at_moment, at_rest, booting):
+    good = at_moment(at_rest)
+    assert set(ports(at_moment(booting))) < set(ports(good))
+    assert at_moment(booting, good) == good
+
+
+@pytest.mark.parametrize("asked", ["with", "without"])
+def test_a_gateway_that_one_node_has_keeps_its_ports_and_opens_none(at_moment, asked):
+    moment = f"5.8.9-gateway-on-one-asked-{asked}"
+    assert 5683 not in ports(at_moment(moment))
+    assert 5683 in ports(at_moment(moment, at_moment("5.8.9-cluster-asked-1")))
+
+
+def test_a_disabled_gateways_port_closes(at_moment):
+    good = at_moment("6.2.2-gateways")
+    assert 5783 in ports(good)
+    assert 5783 not in ports(at_moment("5.8.9-gateway-disabled", good))
+
+
+@pytest.mark.parametrize(
+    ("moment", "cause"),
+    [
+        ("4.4.19-node-killed-0", "did not report its listeners"),
+        ("5.8.9-asked-booting-1", "while a node boots"),
+        ("6.2.2-user-locked", "the user is locked"),
+        ("6.2.2-user-mfa", "needs a second factor"),
+    ],
+)
+def test_a_real_failure_is_named(at_moment, moment, cause):
+    with pytest.raises(EventstackError, match=cause):
+        at_moment(moment)
 
 
 def test_keeping_needs_a_last_result_and_still_obeys_the_choice(emqx):
@@ -216,6 +299,7 @@ def test_the_url_may_end_in_the_api_path(emqx, suffix):
 def test_a_dashboard_user_logs_in(emqx):
     emqx.dashboard_users["admin"] = "päss:word"
     assert len(names(check(emqx.url, username="admin", password="päss:word\n"))) == 4
+    assert not emqx.tokens
     with pytest.raises(EventstackError, match="credentials refused") as refusal:
         check(emqx.url, username="admin", password="mistyped", wait=600)
     assert "mistyped" not in str(refusal.value)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventstack.clients.emqx import read_v5
+from eventstack.clients.emqx_answers import read_v5
 from eventstack.emqx.listeners import select
 from eventstack.emqx.plan import EmqxObserved, plan_emqx
 from eventstack.emqx.spec import EmqxSpec, ListenerChoice

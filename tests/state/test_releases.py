@@ -49,9 +49,9 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     # The step that resumes CronJobs has nothing to do yet.
     added = {("create", "Inventory"), ("create", "Keeper"), ("create", "Resume")}
     if component == "dapr":
-        # Under `adopt`, two steps take the place of one for each Service, and the keeper lists what they guard.
-        added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption"), ("update", "Keeper")}
-    updated = {("update", kind) for kind in ("Guard", "Inventory", "PersistentVolumeClaim")}
+        # Under `adopt`, two steps take the place of one for each Service.
+        added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption")}
+    updated = {("update", kind) for kind in ("Guard", "Inventory", "Keeper", "PersistentVolumeClaim")}
     steps = {(step.op, step.type.rpartition(":")[2]) for step in preview.changes if not step.name.endswith("-keys")}
     assert steps <= added | updated, preview.text
     assert {step.op for step in preview.changes if step.name.endswith("-keys")} <= {"update"}

@@ -1,25 +1,21 @@
-"""Asks EMQX's HTTP API for its listeners: the 5.x and 6.x routes if it has them, and otherwise the 4.x one.
-
-A body in any other shape than EMQX's is an error, never an empty list.
-"""
+"""Asks EMQX's HTTP API for its listeners: the 5.x and 6.x routes if it has them, and otherwise the 4.x one."""
 
 import asyncio
 import base64
 import json
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from eventstack.clients.emqx_answers import excerpt, loaded_gateways, read_v4, read_v5, with_v4_nodes
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.kubernetes.tunnel import TunnelTarget
 from eventstack.clients.tls import client_context
-from eventstack.model.emqx import Discovery, DiscoveryError, Listener, ReportedListener, port_name
+from eventstack.model.emqx import Discovery, DiscoveryError, Listener
 from eventstack.model.problems import EventstackError
 from eventstack.model.sensitive import as_bytes
 from eventstack.model.waiting import retry
@@ -29,6 +25,10 @@ OPERATOR_USER = "emqx_operator_controller"
 
 # These are seconds and tries. A node that is lost during a call gives one HTTP 500.
 _NODE_LOSS_RETRIES = (0.6, 3)
+_LOGIN_REFUSALS = {
+    "LOGIN_LOCKED": "the user is locked after too many wrong passwords.",
+    "BAD_MFA_TOKEN": "the user needs a second factor.",
+}
 
 
 class LoginRefusedError(DiscoveryError):
@@ -80,7 +80,7 @@ class _Response:
         if self.status == 200 and body is not None:
             return body
         # The error gives only the code, since a message or a proxy's page may repeat the request.
-        code = f" {_excerpt(body['code'])}" if isinstance(body, dict) and "code" in body else ""
+        code = f" {excerpt(body['code'])}" if isinstance(body, dict) and "code" in body else ""
         status = f"{self.path} gave HTTP {self.status}{code}"
         if self.status == 401:
             raise LoginRefusedError(f"credentials refused: {status}. Check the key or user under `api`.")
@@ -128,17 +128,34 @@ class EmqxClient:
         self._authorization = self._credentials.basic(5)
         answer = self._request("/api/v5/listeners")
         if answer.status == 404:
-            self._authorization = self._credentials.basic(4)
-            return _read_v4(self._request("/api/v4/listeners").checked_body())
-        if answer.status == 401 and self._log_in():
-            answer = self._request("/api/v5/listeners")
-        return self._discover_v5(answer.checked_body())
+            return self._discover_v4()
+        if answer.status != 401 or not self._log_in():
+            return self._discover_v5(answer.checked_body())
+        try:
+            return self._discover_v5(self._request("/api/v5/listeners").checked_body())
+        finally:
+            with suppress(DiscoveryError):  # A token that is left behind expires.
+                self._request("/api/v5/logout", {"username": self._credentials.username})
+
+    def _discover_v4(self) -> Discovery:
+        self._authorization = self._credentials.basic(4)
+        listeners = self._request("/api/v4/listeners")
+        if listeners.status == 404:
+            raise DiscoveryError(
+                "/api/v5/listeners and /api/v4/listeners gave HTTP 404, as they do for a moment while a node boots. "
+                "Try again, and check that `api.url` leads to EMQX's API."
+            )
+        discovery = read_v4(listeners.checked_body())
+        nodes = self._request("/api/v4/nodes")
+        return with_v4_nodes(discovery, nodes.body) if nodes.status == 200 else discovery
 
     def _log_in(self) -> bool:
         """From 5.0.15 a dashboard user needs a token."""
         login = {"username": self._credentials.username, "password": self._credentials.password}
         body = self._request("/api/v5/login", login).body
-        token = body.get("token") if isinstance(body, dict) else None
+        code, token = (body.get("code"), body.get("token")) if isinstance(body, dict) else (None, None)
+        if cause := _LOGIN_REFUSALS.get(str(code)):
+            raise LoginRefusedError(f"{cause} Give `api` an API key in place of the dashboard user.")
         if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
             return False
         self._authorization = f"Bearer {token}"
@@ -151,18 +168,25 @@ class EmqxClient:
             gateways = self._request("/api/v5/gateway")  # This is the route up to 5.0.7.
         if gateways.status == 404:
             gaps.append("/api/v5/gateways gives HTTP 404")
-        else:
-            for name in _loaded_gateways(gateways.checked_body()):
-                answer = self._request(f"{gateways.path}/{quote(name, safe='')}/listeners")
-                if answer.status == 404:
-                    gaps.append(f"the gateway {name} is listed as loaded but gives HTTP 404")
-                else:
-                    bodies.append(answer.checked_body())
+        loaded = [] if gateways.status == 404 else loaded_gateways(gateways.checked_body())
+        for gateway in loaded:
+            try:
+                answer = self._request(f"{gateways.path}/{quote(gateway.name, safe='')}/listeners")
+            except _NodeError:
+                if not gateway.unloaded_on:
+                    raise
+                gaps.append(f"the gateway {gateway.name} is not loaded on {', '.join(gateway.unloaded_on)}")
+                continue
+            if answer.status == 404:
+                gaps.append(f"the gateway {gateway.name} is listed as loaded but gives HTTP 404")
+            else:
+                bodies.append(answer.checked_body())
         # A key without the scope `cluster_operations` can do all but name a stopped node.
         nodes = self._request("/api/v5/nodes")
         port, name = (18084, "dashboard-https") if self._url.scheme == "https" else (18083, "dashboard")
         dashboard = Listener(port, "TCP", name, name, admin=True)
-        return read_v5(bodies, [] if nodes.status in (403, 404) else nodes.checked_body(), gaps, dashboard)
+        members = [] if nodes.status in (403, 404) else nodes.checked_body()
+        return read_v5(bodies, members, gaps, dashboard, [each.name for each in loaded if each.is_disabled])
 
     def _request(self, path: str, body: object = None) -> _Response:
         return retry(
@@ -174,7 +198,7 @@ class EmqxClient:
     async def _send(self, path: str, body: object) -> _Response:
         """This is asynchronous so that it has one deadline: httpx's own timeouts start anew with every byte."""
         headers = {"host": self._url.netloc.decode(), "content-type": "application/json"}
-        if body is None:
+        if not path.endswith("/login"):
             headers["authorization"] = self._authorization
         content = bytearray()
         try:
@@ -205,132 +229,3 @@ class EmqxClient:
         if (status := response.status_code) >= 500:
             raise _NodeError(f"{path} gave HTTP {status}. A node may be down; try again when the cluster has settled.")
         return _Response(path, status, bytes(content))
-
-
-_UDP = ("udp", "dtls", "quic")
-_ADMIN = ("http:management", "https:management", "http:dashboard", "https:dashboard")
-
-
-class _V4Listener(BaseModel):
-    protocol: str
-    listen_on: str | int
-
-
-class _V4Node(BaseModel):
-    node: str
-    listeners: list[_V4Listener] | dict[str, Any]
-
-
-class _Status(BaseModel):
-    running: bool | str | None = None
-
-
-class _NodeStatus(BaseModel):
-    node: str
-    status: _Status
-
-
-class _V5Listener(BaseModel):
-    id: str
-    bind: str | int
-    enable: bool = True
-    status: _Status = _Status()
-    node_status: list[_NodeStatus] | dict[str, _Status] | None = None  # It is a mapping up to 5.0.3.
-
-    def by_node(self, every_node: Iterable[str] = ()) -> dict[str, _Status]:
-        if isinstance(self.node_status, list):
-            return {item.node: item.status for item in self.node_status}
-        return dict.fromkeys(every_node, self.status) if self.node_status is None else self.node_status
-
-
-class _Node(BaseModel):
-    node: str
-    node_status: str = "running"
-
-
-class _Gateway(BaseModel):
-    name: str
-    status: str
-
-
-def _excerpt(value: object) -> str:
-    """Shortens the server's text, and puts it on one line."""
-    return " ".join("".join(c if c.isprintable() else " " for c in str(value)[:200]).split())
-
-
-def _read_v4(body: Any) -> Discovery:
-    if not isinstance(body, dict) or body.get("code") != 0 or "data" not in body:
-        details = body if isinstance(body, dict) else {}
-        cause = f"code {_excerpt(details['code'])}" if details.get("code") else "no data in the response"
-        raise DiscoveryError(f"/api/v4/listeners gave {cause} ({_excerpt(details.get('message', 'no message'))}).")
-    nodes: list[_V4Node] = _validated(list[_V4Node], body["data"], "listeners")
-    reports = []
-    for node in sorted(nodes, key=lambda node: node.node):
-        if isinstance(node.listeners, dict):
-            raise DiscoveryError(
-                f"node {node.node} did not report its listeners ({_excerpt(node.listeners.get('error'))}). "
-                "Try again when it is back, or has left the cluster."
-            )
-        for entry in node.listeners:
-            host, port = _address(entry.listen_on, entry.protocol)
-            parts = [part for part in entry.protocol.split(":") if not part.isdigit()]
-            id_, name = ":".join(parts), port_name(*parts, port)
-            listener = Listener(port, _protocol(id_.rpartition(":")[2]), name, id_, admin=id_ in _ADMIN)
-            reports.append(ReportedListener(listener, host, frozenset({node.node})))
-    return Discovery(frozenset(node.node for node in nodes), tuple(reports))
-
-
-def read_v5(bodies: Sequence[Any], nodes_body: Any, gaps: Sequence[str], dashboard: Listener) -> Discovery:
-    """Reads the broker's and the gateways' listeners. 5.x does not list its dashboard, so the caller names it."""
-    entries: list[_V5Listener] = []
-    for body in bodies:
-        entries += _validated(list[_V5Listener], body, "listeners")
-    members: list[_Node] = _validated(list[_Node], nodes_body, "nodes")
-    reporting = {node for entry in entries for node in entry.by_node()}
-    reporting = reporting or {node.node for node in members if node.node_status.lower() == "running"} or {"its node"}
-    reports = []
-    for entry in entries:
-        host, port = _address(entry.bind, entry.id)
-        by_node = entry.by_node(reporting)
-        # Up to 5.0.3 there is no `running`, and `enable` holds that state.
-        running_on = frozenset(node for node, status in by_node.items() if status.running in (True, None))
-        # The id is `type:name` or `gateway:type:name`, and early releases have no field for the type.
-        kind = entry.id.rpartition(":")[0].rpartition(":")[2]
-        listener = Listener(port, _protocol(kind), port_name(entry.id), entry.id)
-        reports.append(ReportedListener(listener, host, running_on if entry.enable else frozenset(), entry.enable))
-    silent = [
-        f"node {node.node} " + ("reports no listeners" if node.node_status.lower() == "running" else "is stopped")
-        for node in members
-        if node.node not in reporting
-    ]
-    reports.append(ReportedListener(dashboard, "", frozenset(reporting), is_listed=False))
-    return Discovery(frozenset(reporting), tuple(reports), tuple(sorted((*gaps, *silent))))
-
-
-def _loaded_gateways(body: Any) -> list[str]:
-    gateways: list[_Gateway] = _validated(list[_Gateway], body, "gateways")
-    return sorted(gateway.name for gateway in gateways if gateway.status != "unloaded")
-
-
-def _protocol(transport: str) -> str:
-    return "UDP" if transport in _UDP else "TCP"
-
-
-def _address(bind: str | int, listener: str) -> tuple[str, int]:
-    """4.x writes IPv6 without brackets, so only the last colon separates the port."""
-    host, _, port = str(bind).rpartition(":")
-    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
-        raise DiscoveryError(f"the listener {_excerpt(listener)} is bound to `{_excerpt(bind)}`, which names no port.")
-    return host.strip("[]"), int(port)
-
-
-def _validated(shape: Any, body: Any, subject: str) -> Any:
-    try:
-        return TypeAdapter(shape).validate_python(body)
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        place = "".join(f"[{part}]" for part in error["loc"])
-        fault = f"{place}: {error['msg']}" if place else error["msg"]
-        raise DiscoveryError(
-            f"its list of {subject} is not in EMQX's format ({fault}). Check that `api.url` leads to EMQX's API."
-        ) from None

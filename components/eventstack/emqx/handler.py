@@ -1,5 +1,6 @@
 """The live side of the `Listeners` and `Pin` kinds: it asks EMQX, removes stale backends, and reports the status."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -8,7 +9,7 @@ from eventstack.clients.kubernetes.cluster import cluster_from, read_reference
 from eventstack.clients.kubernetes.kubeconfig import ClusterError, ClusterSettings
 from eventstack.emqx.backends import SERVICE_NAME, SLICE_MANAGER
 from eventstack.emqx.kind import ListenersProperties, PinProperties
-from eventstack.emqx.listeners import Selection, matches, require_complete, select, why_excluded
+from eventstack.emqx.listeners import Selection, matches, require_complete, select, unlisted, why_excluded
 from eventstack.emqx.spec import ListenerChoice, check_url
 from eventstack.engine.status import StatusContext
 from eventstack.model.diagnostics import log, warn
@@ -20,6 +21,9 @@ from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.problems import EventstackError, InvalidError
 from eventstack.model.waiting import retry
+
+# A booting node starts its listeners one by one for up to 3 s, and its answer looks whole meanwhile.
+_BOOT_SECONDS = 4
 
 
 class ListenersHandler(Handler[ListenersProperties]):
@@ -57,8 +61,12 @@ def _listeners_to_expose(olds: ListenersProperties, news: ListenersProperties) -
 
 def _discover(client: EmqxClient, choice: ListenerChoice, known: list[Listener]) -> tuple[Discovery, Selection]:
     discovery = client.discover()
-    selection = select(discovery, choice)
-    require_complete(discovery, selection, known)
+    selection = select(discovery, choice, known)
+    if set(unlisted(discovery, known)) - selection.kept.keys():
+        time.sleep(_BOOT_SECONDS)
+        discovery = client.discover()
+        selection = select(discovery, choice, known)
+    require_complete(discovery, selection)
     return discovery, selection
 
 
@@ -72,8 +80,10 @@ def _report(place: str, discovery: Discovery, selection: Selection, choice: List
         log.info("%s: not exposed:%s", place, "".join(reasons))
     for listener, reason in sorted(selection.unavailable.items()):
         warn(f"{place}: {listener} is not exposed, because it {reason}.")
+    for listener, reason in sorted(selection.kept.items()):
+        warn(f"{place}: {listener} {reason}. Its port stays open; to close it, name it in `listeners.exclude`.")
     for gap in discovery.gaps:
-        warn(f"{place}: {gap}. No port is closed until that ends.")
+        warn(f"{place}: {gap}.")
     for pattern in choice.include:
         if not any(matches(pattern, each.listener) for each in discovery.reported):
             warn(f"{place}.listeners.include: no listener matches `{pattern}`.")
@@ -102,7 +112,7 @@ def current_listeners(inputs: Inputs) -> tuple[Discovery, Selection]:
         discovery = client.discover()
     except (EventstackError, InvalidError) as error:
         raise EventstackError(f"cannot get EMQX's listeners: {error}") from None
-    return discovery, select(discovery, props.listener_choice)
+    return discovery, select(discovery, props.listener_choice, props.known_listeners)
 
 
 _LISTENERS = StatusTable(
@@ -119,10 +129,11 @@ def read_status(entry: Planned, context: StatusContext) -> Iterator[ResourceStat
     listed = (each for service in planned[:1] for each in _services(service["metadata"]["namespace"], context))
     services = [each for each in listed if is_ours(each, context.component.owner)]
     discovery, selection = current_listeners(context.component.resolve(entry.inputs))
+    faults = {listener.key: reason for listener, reason in (selection.unavailable | selection.kept).items()}
     for listener in sorted([*selection.exposed, *selection.unavailable]):
         service_name = next((_name(each) for each in services if _serves(each["spec"]["ports"], listener)), None)
         issues = []
-        if reason := selection.unavailable.get(listener):
+        if reason := faults.get(listener.key):
             issues.append(
                 StatusIssue(f"it {reason}", "Start it in EMQX, or exclude it.", "problem" if service_name else "note")
             )

@@ -18,6 +18,8 @@ class Selection:
     """These are left out on purpose, each with the reason."""
     unavailable: dict[Listener, str] = field(default_factory=dict)
     """These are wanted, but do not run on every node."""
+    kept: dict[Listener, str] = field(default_factory=dict)
+    """These are among the exposed ones only because they were before, each with what is wrong."""
 
     def reasons(self) -> list[str]:
         return [f"{listener} {reason}" for listener, reason in sorted((self.skipped | self.unavailable).items())]
@@ -45,9 +47,13 @@ def why_excluded(listener: Listener, choice: ListenerChoice) -> str | None:
     return None
 
 
-def select(discovery: Discovery, choice: ListenerChoice) -> Selection:
-    """A port and protocol is exposed when every node takes connections on it from outside."""
-    selection = Selection()
+def select(discovery: Discovery, choice: ListenerChoice, before: Sequence[Listener] = ()) -> Selection:
+    """A port and protocol opens when every node takes connections on it from outside.
+
+    One that was exposed `before` stays while any node serves it or might, since reopening it changes its node port.
+    """
+    selection, candidates = Selection(), []
+    open_ports = {listener.key: listener for listener in before if not why_excluded(listener, choice)}
     by_key: dict[tuple[int, str], list[ReportedListener]] = defaultdict(list)
     for report in sorted(discovery.reported, key=lambda report: (report.listener, report.host)):
         if reason := _why_unreachable(report) or why_excluded(report.listener, choice):
@@ -59,17 +65,39 @@ def select(discovery: Discovery, choice: ListenerChoice) -> Selection:
         listener = next((each.listener for each in reports if each.running_on), reports[0].listener)
         selection.skipped.pop(listener, None)
         if missing := discovery.nodes.difference(*(report.running_on for report in reports)):
-            selection.unavailable[listener] = f"does not run on {', '.join(sorted(missing))}"
-            continue
+            doubts = selection.kept if listener.key in open_ports else selection.unavailable
+            doubts[listener] = f"does not run on {', '.join(sorted(missing))}"
+            if listener.key not in open_ports:
+                continue
         selection.skipped |= {each.listener: f"shares its port with {listener.id}" for each in reports}
         del selection.skipped[listener]
+        candidates.append(listener)
+    for listener in unlisted(discovery, open_ports.values()):
+        if doubt := _why_maybe_served(listener, discovery):
+            selection.kept[listener] = doubt
+            candidates.append(listener)
+    for listener in sorted(candidates):
         name = unused_name(listener, (other.name for other in selection.exposed))
         selection.exposed.append(replace(listener, name=name))
     return selection
 
 
-def require_complete(discovery: Discovery, selection: Selection, before: Sequence[Listener]) -> None:
-    """Raises if a port may be missing because of a fault, and not by choice. `before` is the last good result."""
+def unlisted(discovery: Discovery, listeners: Iterable[Listener]) -> list[Listener]:
+    reported = {report.listener.key for report in discovery.reported}
+    return [listener for listener in listeners if listener.key not in reported]
+
+
+def _why_maybe_served(listener: Listener, discovery: Discovery) -> str | None:
+    if discovery.gaps:
+        return f"is not listed while {' and '.join(discovery.gaps)}"
+    listed = {report.listener.gateway for report in discovery.reported}
+    if discovery.may_omit_gateways and listener.gateway and listener.gateway not in listed:
+        return "is not on the node that answered, but may be on another"
+    return None
+
+
+def require_complete(discovery: Discovery, selection: Selection) -> None:
+    """Raises if no Service can be made from the answer."""
     busy = {node for report in discovery.reported if not report.listener.admin for node in report.running_on}
     if not busy:
         raise DiscoveryError("it reports no running listener. Check that EMQX has finished starting.")
@@ -80,12 +108,6 @@ def require_complete(discovery: Discovery, selection: Selection, before: Sequenc
     if not selection.exposed:
         raise DiscoveryError(
             f"no listener is left to expose: {'; '.join(selection.reasons())}. Change `listeners` or EMQX's config."
-        )
-    still_there = {listener.key for listener in selection.exposed}
-    if discovery.gaps and (lost := [listener for listener in before if listener.key not in still_there]):
-        raise DiscoveryError(
-            f"{', '.join(map(str, lost))} would be closed while {' and '.join(discovery.gaps)}. "
-            "Repair that first, or close the port by naming it in `listeners.exclude`."
         )
 
 

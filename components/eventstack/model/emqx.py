@@ -27,6 +27,11 @@ class Listener:
     def key(self) -> tuple[int, str]:
         return self.port, self.protocol
 
+    @property
+    def gateway(self) -> str | None:
+        """On 5.x, the id of a gateway's listener is `gateway:type:name`."""
+        return self.id.partition(":")[0] if self.id.count(":") == 2 else None
+
     def __str__(self) -> str:
         return f"{self.id or self.name} ({self.port}/{self.protocol})"
 
@@ -48,6 +53,8 @@ class Discovery:
     reported: tuple[ReportedListener, ...]
     gaps: tuple[str, ...] = ()
     """Each says why a listener might be missing from an answer that is otherwise good."""
+    may_omit_gateways: bool = False
+    """A 5.x node lists only the gateways that it has itself, and another node may have more."""
 
 
 def port_name(*parts: object) -> str:
