@@ -154,7 +154,10 @@ def leave_to_pulumi(run: RunMemory, in_state: Inventory) -> None:
     for title, component in in_state.items():
         for item_key, item in component.contents.items():
             for key in _handler(run, item_key.partition(" ")[0]).resource_keys(item_key, item):
-                if (deletion := memory.deletions.get((title, key))) and not deletion.precedes_replacement:
+                deletion = memory.deletions.get((title, key))
+                if deletion is None or deletion.precedes_replacement:
+                    continue
+                if run.may_have_inherited_options or not deletion.is_untracked:
                     del memory.deletions[title, key]
                     memory.cleared.add((title, key))
 

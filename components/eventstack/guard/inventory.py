@@ -114,10 +114,12 @@ def with_addresses(was: Inventory, wanted: Inventory, address_of: AddressOf) -> 
 
 
 def removed(was: Inventory, wanted: Inventory) -> dict[str, ComponentInventory]:
-    """Returns `was` without the items that `wanted` still has."""
+    """Returns `was` without the items that `wanted` still has at the same address."""
     leaving = {}
     for title, old in was.items():
-        staying = wanted.get(title, EMPTY).contents
+        new = wanted.get(title, EMPTY)
+        moved = {kind for kind, address in old.addresses.items() if new.addresses.get(kind, address) != address}
+        staying = {key for key in new.contents if key.partition(" ")[0] not in moved}
         leaving[title] = old.replace(contents={key: item for key, item in old.contents.items() if key not in staying})
     return leaving
 
@@ -125,7 +127,7 @@ def removed(was: Inventory, wanted: Inventory) -> dict[str, ComponentInventory]:
 def merged(deployed: Inventory, attempted: Inventory) -> tuple[Inventory, Inventory]:
     """Joins the list of the last run that succeeded with that of the last run that began.
 
-    If a run in between changed an address, what only the earlier list has was never at the new one. That is
+    If a run in between changed an address, what the earlier list has may still be at the former one. That is
     returned apart, as the second inventory.
     """
     joined = {**deployed, **attempted}

@@ -80,6 +80,7 @@ class InventoryHandler(_ListHandler):
 
     def read(self, props: GuardProperties) -> Refreshed:
         """`destroy` calls no `check`, but its refresh comes here before anything is deleted."""
+        self.run.is_refreshed = True
         self.run.renames.recall(props.renames)
         self.memory.attempted[props.pair] = props.former_inventory(self.run.renames)
         self.memory.unchecked.add(props.pair)
@@ -95,7 +96,7 @@ class GuardHandler(_ListHandler):
         checks.learn_assets(self.run, deployed)
         was, at_former_address = merged(deployed, attempted)
         wanted = self.wanted(was, news)
-        # The Inventory has checked what stays, and by now that has been changed to match the new list.
+        # The Inventory has checked what stays in place, and by now that has been changed to match the new list.
         checked = checks.check_losses(self.run, removed(was, wanted) if attempted else was, wanted)
         if at_former_address:
             checked = checks.check_losses(self.run, removed(at_former_address, checked), checked)

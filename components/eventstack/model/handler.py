@@ -34,6 +34,8 @@ class RunMemory:
     """
 
     is_preview: bool = False
+    is_refreshed: bool = False
+    """Whether Pulumi has refreshed the state, so that each handler's `read` has seen all that is in it."""
     allow_loss: set[str] = field(default_factory=set)
     """The names that the program's config allows. They never come from the state."""
     spent_consent: set[str] = field(default_factory=set)
@@ -97,6 +99,8 @@ class Deletion(NamedTuple):
     """The key that it has, or would have, in a plan."""
     carry_out: Callable[[], None]
     precedes_replacement: bool = False
+    is_untracked: bool = False
+    """The state is known to lack it, so Pulumi would not delete it."""
 
 
 class Assessment(NamedTuple):
