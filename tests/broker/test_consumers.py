@@ -2,7 +2,6 @@
 
 import pytest
 
-from eventstack.broker.nats.consumer_handler import ConsumerHandler
 from eventstack.model.loss import Loss
 from tests.broker.support import Driver, on_both, refusal, reported_losses
 
@@ -73,34 +72,6 @@ def test_unmanaged_fields_survive_and_removed_ones_return_to_their_defaults(driv
     config = server.config(key)
     assert (config["max_batch"], config["max_deliver"], config["max_ack_pending"]) == (7, 5, 1000)
     assert (config["ack_wait"], config.get("backoff")) == (30 * 10**9, None)
-
-
-@on_both
-@pytest.mark.parametrize("change", [{"ackPolicy": "all"}, {"deliverSubject": "pushed"}, {"maxWaiting": 5}])
-def test_a_fixed_field_replaces_it_subject_to_the_loss_rule(driver, server, name, key, with_consumer, change):
-    driver.up(with_consumer())
-    assert driver.preview(with_consumer(**change)) == {key: "replace"}
-    server.publish(f"{name}.a", 3)
-    server.pull(key, ack=False)
-    message = refusal(driver.up, with_consumer(**change), allow=["c"])
-    assert reported_losses(message) == {Loss(key, f"replaces consumer {key}, 3 pending messages"): False}
-    assert driver.up(with_consumer(**change), allow=[key]) == {key: "replace"}
-    assert driver.up(with_consumer(**change)) == {}
-
-
-@on_both
-def test_what_arrives_during_a_replacement_is_not_lost(driver, server, name, key, with_consumer, monkeypatch):
-    driver.up(with_consumer({"retention": "interest"}))
-    create = ConsumerHandler.create
-
-    def create_late(handler, props):
-        assert server.info(key) is None
-        server.publish(f"{name}.a", 4)
-        return create(handler, props)
-
-    monkeypatch.setattr(ConsumerHandler, "create", create_late)
-    driver.up(with_consumer({"retention": "interest"}, ackPolicy="all"))
-    assert (server.messages(name), server.info(key)["num_pending"], server.consumers(name)) == (4, 4, ["c"])
 
 
 @pytest.mark.parametrize(

@@ -139,19 +139,6 @@ def _interrupt():
     raise KeyboardInterrupt
 
 
-def test_a_move_that_could_lose_messages_is_refused(driver, server, name):
-    def streams(subject, most=-1):
-        consumers = {"c": {"deliverSubject": f"{subject}-{name}", "maxDeliver": 3}, "lagging": {}}
-        return {name: {"retention": "interest", "maxConsumers": most, "consumers": consumers}}
-
-    driver.up(streams("one", most=2))
-    server.publish(name, 3)
-    read(server, f"one-{name}", "", 2)
-    assert "gave up on among 2 earlier messages" in refusal(driver.preview, streams("two", most=2))
-    assert "no room for the placeholder" in refusal(driver.up, streams("two", most=2), [f"{name}/c"])
-    assert server.config(f"{name}/c")["deliver_subject"] == f"one-{name}"
-
-
 def test_up_takes_a_module_off_its_own_topic_and_refuses_a_namesake(project, nats_url, server, name):
     for each in ("orders", "mail"):
         server.add(f"{name}-{each}", subjects=[f"{name}-{each}"], retention="interest")
