@@ -92,7 +92,7 @@ class NatsBroker(Broker):
         return replace(
             wiring,
             consumers=[f"{stream}/{name}" for stream in read],
-            topic_stream=self._stream(module) if publishes else None,
+            topic_stream=home._stream(module if home is self else name) if publishes else None,
             moved_subject=home._moved_subject(module if home is self else name, subscription, publishes),
         )
 
