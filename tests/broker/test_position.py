@@ -5,7 +5,10 @@ import contextlib
 import pytest
 
 from eventstack.broker.nats import position
+from eventstack.broker.nats.broker import with_readers_stopped
+from eventstack.broker.plan import plan_broker
 from eventstack.clients.nats.jetstream import JetStream
+from tests.broker import support
 from tests.broker.support import on_both, refusal, reported_losses
 
 CHANGES = [{"maxWaiting": 5}, {"replayPolicy": "original"}, {"deliverPolicy": "new"}, {"optStartSeq": 1}]
@@ -70,7 +73,9 @@ def test_pull_becomes_push_and_back_with_the_fields_that_are_not_managed(driver,
 @pytest.mark.parametrize(
     ("policy", "waiting", "shown"), [("all", 2, "all"), ("new", 0, "new"), ("new", 2, "by_start_sequence")]
 )
-def test_a_client_finds_the_declared_policy_where_nats_allows(driver, server, name, key, streams, policy, waiting, shown):
+def test_a_client_finds_the_declared_policy_where_nats_allows(
+    driver, server, name, key, streams, policy, waiting, shown
+):
     driver.up(streams(deliverPolicy=policy))
     handle(server, name, 3 + waiting, 3)
     driver.up(streams(deliverPolicy=policy, maxWaiting=5))
@@ -186,3 +191,15 @@ def test_what_it_gave_up_on(driver, server, name, key, retention, deliveries):
 def test_a_full_stream_is_refused_in_the_preview(driver, streams):
     driver.up(streams(stream={"maxConsumers": 1}))
     assert "no room for the placeholder" in refusal(driver.preview, streams(stream={"maxConsumers": 1}, maxWaiting=5))
+
+
+def test_a_lifted_threshold_returns_without_consent(driver, server, name, key, streams, monkeypatch):
+    expiring = streams(inactiveThreshold="1h")
+    driver.up(expiring)
+    with monkeypatch.context() as patch:
+        patch.setattr(support, "plan_broker", lambda *args: with_readers_stopped(plan_broker(*args), {"c"}))
+        driver.up(expiring)
+    server.publish(name, 2)
+    assert "inactive_threshold" not in server.config(key)
+    driver.up(expiring)
+    assert (server.config(key)["inactive_threshold"], read_all(server, key)) == (3600 * 10**9, [1, 2])
