@@ -21,6 +21,7 @@ DYNAMIC_KINDS = {
     "Bucket": _Parts(
         "broker.nats.buckets:BUCKET_KIND", "broker.nats.stream_handlers:BucketHandler", "broker.nats.status:read_bucket"
     ),
+    "ClaimRetention": _Parts("objects.retention:KIND", "objects.retention:ClaimRetentionHandler"),
     "Consumer": _Parts(
         "broker.nats.consumers:CONSUMER_KIND",
         "broker.nats.consumer_handler:ConsumerHandler",
@@ -56,7 +57,10 @@ DYNAMIC_KINDS = {
 }
 
 # These Kubernetes objects hold data, so the guard asks a handler about them.
-_OBJECT_HANDLERS = {"PersistentVolumeClaim": "objects.handler:ClaimHandler"}
+_OBJECT_HANDLERS = {
+    "PersistentVolumeClaim": "objects.handler:ClaimHandler",
+    "Object": "objects.holder_handler:HolderHandler",
+}
 _OBJECT_KIND = "objects.plan:object_kind"
 _OBJECT_STATUS = "objects.handler:object_status"
 _OBJECT_STATUS_BY_TYPE = {

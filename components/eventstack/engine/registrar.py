@@ -15,7 +15,7 @@ from eventstack.engine.kubernetes import plugin_version
 from eventstack.engine.options import DeletionOptions
 from eventstack.engine.outputs import progress
 from eventstack.engine.provider import provider_class
-from eventstack.engine.replacement import with_replacement_prepared
+from eventstack.engine.replacement import keep_live_object, with_replacement_prepared
 from eventstack.engine.rollouts import Rollouts
 from eventstack.engine.sources import Sources, unknown
 from eventstack.model.kind import OWN_TYPE, Inputs, Kind, Planned
@@ -146,6 +146,8 @@ class Registrar:
             **entry.kind.options,
         )
         name = f"{prefix}/{entry.name}"
+        if entry.is_deployed and self.context.cluster:
+            keep_live_object(opts, self.context.cluster, entry, [name, *aliases])
         if KEEPER in entry.after:
             self._shared.options.deleted_by_us[entry.kind.type, name] = self.context
         self.resources[entry.key] = self.last[entry.key] = resource = new_resource(entry.kind, name, inputs, opts)

@@ -41,6 +41,10 @@ class ConsumerKind(JetStreamKind):
     def immutable_fields(self, was: Config, target: Config) -> tuple[str, ...]:
         return fixed_in_consumer(CONSUMER.differing(was, target, was | target), was, target)
 
+    def predict_replacement(self, change: Change) -> Change:
+        """Its handler makes it again within an update."""
+        return change
+
     def lossy_updates(self, change: Change, was: Config, target: Config) -> Iterator[str]:
         yield from super().lossy_updates(change, was, target)
         if not all(matches_filters(target["filter_subjects"], subject) for subject in was["filter_subjects"] or [">"]):
@@ -63,6 +67,10 @@ class ConsumerKind(JetStreamKind):
             yield change.effect(f"keeps the dead letters of {change.title}", f"in {inline(after)}")
         elif before and change.wanted and not after:
             yield change.effect(f"stops keeping the dead letters of {change.title}")
+        if change.action == "update" and (keys := self._replacing_keys(change)):
+            yield change.effect(f"makes {change.title} again, at its position", f"NATS cannot change {', '.join(keys)}")
+        if dig(change.wanted, "isStopped") and not dig(change.recorded, "isStopped"):
+            yield change.effect(f"keeps the messages of {change.title} waiting", "its module is disabled")
 
 
 CONSUMER_KIND = ConsumerKind("Consumer")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from eventstack.broker.nats import missing
 from eventstack.broker.nats.fields import Config, Fields, config_key, merge_config, to_wire, unsupported_settings
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.removal import RemovalHandler
@@ -115,7 +116,9 @@ class AssetHandler(RemovalHandler):
         except EventstackError as error:
             warn(f"{props.component} keeps its state unrefreshed, because with its last settings: {error}")
             return Refreshed(props)
-        if live is None or not self._is_still_ours(props, live):
+        if live is None:
+            return missing.refresh(self.run, jetstream, props)
+        if not self._is_still_ours(props, live):
             return None
         refreshed = props.replace(config=props.config | self.fields.drift(props.config, live.config))
         return Refreshed(refreshed, inputs=refreshed.inputs_only())
@@ -258,6 +261,8 @@ class AssetHandler(RemovalHandler):
         if problems:
             raise EventstackError("\n".join(f"{self._title(props)}: {problem}" for problem in problems))
         losses = list(self.update_losses(olds, props, comparison))
+        if live is None:
+            losses += missing.check(self.run, jetstream, olds, props, self._title(props))
         if comparison.immutable:
             losses = [replace(loss, advice=self.replacement_advice(props, comparison)) for loss in losses]
         self._require_consent(props, losses)

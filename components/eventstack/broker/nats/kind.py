@@ -125,6 +125,21 @@ class JetStreamKind(Kind):
             for what in self.lossy_updates(change, to_wire(change.live["config"]), to_wire(change.inputs["config"])):
                 yield Loss(change.name, f"{what} on {change.title}, which may drop messages")
 
+    def advice_if_deleted(self, change: Change, preview: Preview) -> str:
+        """A memory stream leaves nothing to restore, and a work queue keeps just what its consumer has yet to get."""
+        streams = (each for each in _changes_on_same_stream(change, preview) if "consumer" not in each.inputs)
+        stream = next(streams, None)
+        if stream and stream.was_deleted_outside:
+            if dig(stream.inputs, "config", "storage") == "memory":
+                return ""
+            return "Restore a snapshot with `nats stream restore`, or run `pulumi up` to start again with no data."
+        if stream and dig(stream.inputs, "config", "retention") == "workqueue":
+            return ""
+        return (
+            "A consumer's position goes with it, and an interest stream drops its events meanwhile. "
+            "Run `pulumi up` to start it again as its `deliverPolicy` says."
+        )
+
     def cause(self, change: Change) -> str:
         if change.action == "delete":
             return super().cause(change)
