@@ -27,7 +27,7 @@ from eventstack.stack.network.services import plan_network_policies, plan_servic
 from eventstack.stack.objects import Patcher, namespace_object, plan_accounts, plan_extra_objects
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.data import DataObjects, copy_secrets, with_values_hash
-from eventstack.stack.pods.storage import plan_claims
+from eventstack.stack.pods.storage import plan_claims, with_spare_claims_kept
 from eventstack.stack.pods.workloads import plan_workloads
 from eventstack.stack.renames import RenamePlanner
 from eventstack.stack.rollout.jobs import JobPlanner
@@ -127,7 +127,11 @@ def _plan_parts(
     for module in all_modules.values():
         pods.data.add_module(module)
     workloads = [
-        replace(each, manifest=patch(each.manifest), companions=patch.each(each.companions))
+        replace(
+            each,
+            manifest=with_spare_claims_kept(patch(each.manifest), each.services[0]),
+            companions=patch.each(each.companions),
+        )
         for each in plan_workloads(pods, findings)
     ]
     steps = {}
