@@ -3,8 +3,8 @@
 import pytest
 
 from eventstack.api import built_in_catalogs
-from eventstack.model.urls import secret_in
-from tests.stack.planning import POSTGRES, Planned, check, errors, module
+from eventstack.model.passwords import secret_in
+from tests.stack.planning import POSTGRES, Planned, errors, module
 
 
 def postgres(query):
@@ -54,11 +54,3 @@ def test_a_url_given_as_a_reference_may_hold_one():
     planned = Planned(config, {"env URL": "postgresql://app@db?sslpassword=hunter2"})
     assert planned.env("web")["POSTGRES_URI"].endswith("?sslpassword=hunter2")
     assert "hunter2" not in str([each for each in planned.manifests if each["kind"] != "Secret"])
-
-
-def test_in_a_users_own_text_it_is_a_warning():
-    web = module(env={"QUEUE": "amqp://app:hunter2@rabbit"}, args=["--hook=https://example.com/in?secret=hunter2"])
-    broker = {"url": "nats://app@nats", "password": {"env": "PASSWORD"}}
-    _, findings = check({"broker": broker, "modules": {"web": web}})
-    assert [warning.path[2:] for warning in findings.warnings] == [("env", "QUEUE"), ("args", 0)]
-    assert (findings.errors, "hunter2" in str(findings.warnings)) == ([], False)

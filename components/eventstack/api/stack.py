@@ -31,6 +31,7 @@ from eventstack.stack.names import resolve_names, written_names
 from eventstack.stack.namespace_handler import refuse_other_owner
 from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import StackPlan, secret_outputs
+from eventstack.stack.running import keep_what_runs
 from eventstack.stack.spec.stack import StackSpec, with_versions_read
 from eventstack.stack.spec.values import seconds
 from eventstack.stack.stranding import refuse_stranding
@@ -93,6 +94,7 @@ class StackComponent(Component, StackContents[AsOutputs]):
         refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
         _refuse_unknown_kinds(builder, cluster, plan.manifests)
         _refuse_second_autoscaler(builder, cluster, plan.manifests)
+        plan = keep_what_runs(cluster, plan)
         shared = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
         return adopt_stack(self._adoption, replace(plan, resources=shared.resources), live)
 

@@ -13,7 +13,7 @@ from eventstack.engine import sdk
 from eventstack.engine.context import ComponentContext
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.used_keys import UsedKeys, from_base64
-from eventstack.model.opaque import Derived, Given, Opaque, derive, evaluate, leaves, substitute
+from eventstack.model.opaque import Derived, Given, Opaque, Written, derive, evaluate, leaves, substitute
 from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT, KNOWN_IN_UP, OWNER, OutputOf, Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError
 from eventstack.model.sensitive import FromConfig, FromEnv, FromFile, FromSecret, Reference, references_in
@@ -105,7 +105,7 @@ class Sources:
     def _value(self, leaf: Opaque) -> Any:
         """Returns a plain value or an Output."""
         if isinstance(leaf, Given):
-            return leaf.value
+            return pulumi.Output.secret(leaf.value) if isinstance(leaf, Written) else leaf.value
         if isinstance(leaf, OutputOf):
             output = getattr(self._resource_for(leaf.key), leaf.output)
             return output if leaf.item is None else output[leaf.item]

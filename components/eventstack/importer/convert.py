@@ -7,11 +7,12 @@ from eventstack.importer.formance.stack import is_operator_input, operator_confi
 from eventstack.importer.inputs import InputFile, InputObject, key_of, read_objects
 from eventstack.importer.nats import ImportedServer, is_nack_object, read_servers, stream_changes, streams_config
 from eventstack.importer.output import Config, ImportLog, ImportResult, ReferenceKind, Vault
-from eventstack.importer.secrets import PasswordDetector, SecretExtractor
+from eventstack.importer.secrets import SecretExtractor
 from eventstack.importer.stack import SIZE_ERROR, StackImporter, check_config
 from eventstack.model.documents import Document, load_documents
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import is_dns_label
+from eventstack.model.passwords import PasswordDetector
 from eventstack.model.problems import EventstackError, format_path
 
 
@@ -66,7 +67,7 @@ def _plain_config(
     stacks = {}
     for name in sorted({str(each.namespace) for each in objects}):
         own = {key_of(each.manifest): each for each in objects if each.namespace == name}
-        stacks[name] = StackImporter(name, own, vault, log).config()
+        stacks[name] = StackImporter(name, own, vault, log, sorted(detector.public)).config()
     servers = [server for server in read_servers(nack_objects, nats, vault, log) if server.streams]
     log.raise_errors()
     if not (stacks or servers):

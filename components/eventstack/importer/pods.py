@@ -5,10 +5,11 @@ from typing import Any
 
 from eventstack.importer.normalize import default_pull_policy
 from eventstack.importer.output import Config
-from eventstack.importer.secrets import VARIABLE_REFERENCE, with_references
+from eventstack.importer.secrets import with_references
 from eventstack.model.differences import Hidden, dig
 from eventstack.model.kubernetes.defaults import PROBES
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
+from eventstack.model.passwords import VARIABLE_REFERENCE
 from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, parse
 from eventstack.stack.modules.images import split_image

@@ -57,6 +57,7 @@ class StackImporter:
     found: Mapping[ObjectKey, InputObject]
     vault: Vault
     log: ImportLog
+    not_secret: list[str]
     _refused: dict[ObjectKey, str] = field(default_factory=dict)
     """Holds the reason for each workload that cannot be a module."""
 
@@ -137,7 +138,7 @@ class StackImporter:
                 writableTmp=False if is_read_only else None,
             )
             config["workloads"] = unchanged_behaviour | config.get("workloads", {})
-        config |= non_empty(serviceAccounts=_service_accounts(self.name, wanted))
+        config |= non_empty(serviceAccounts=_service_accounts(self.name, wanted), notSecret=self.not_secret)
         return valid_keys(StackSpec, config) | non_empty(modules=modules)
 
     def _render(self, config: Config) -> tuple[dict[ObjectKey, Manifest], list[Problem]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
+from eventstack.model.passwords import is_password_name, password_spans
 from eventstack.model.sensitive import as_bytes
 
 MASK = "[secret]"
@@ -13,7 +14,6 @@ _SHORTEST_TOKEN_AS_USER = 16
 _DATABASES = ("postgres", "mysql")
 _URL_START = re.compile(r"(?<![a-z0-9+.-])(?=[a-z][a-z0-9+.-]*://)", re.IGNORECASE)
 _PARAMETER = re.compile(r"""(?:^|[?&;,\s])([\w.-]+)=(?:'([^']*)'|"([^"]*)"|([^&;\s]*))""")
-_SENSITIVE_NAME = re.compile("pass|pwd|token|secret|key|sig|auth|cred|jwt|seed", re.IGNORECASE)
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
@@ -31,6 +31,7 @@ def mask(text: str, secrets: Iterable[str]) -> str:
 
 def _parts(line: str) -> Iterator[str]:
     yield line
+    yield from (line[start:end] for start, end in password_spans(line))
     # A password may hold a comma, and a list's later entries may lack the scheme, so both readings count.
     for url in {*_URL_START.split(line), *re.split(r"[,;\s]", line)}:
         for credential in _credentials(url):
@@ -46,7 +47,7 @@ def _credentials(url: str) -> Iterator[str]:
         if not scheme.startswith(_DATABASES) and (not password or len(user) >= _SHORTEST_TOKEN_AS_USER):
             yield user
     for name, *value in _PARAMETER.findall(url):
-        if _SENSITIVE_NAME.search(name):
+        if is_password_name(name) or name.lower().endswith("key"):
             yield "".join(value)
 
 

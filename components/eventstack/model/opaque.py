@@ -42,6 +42,21 @@ class Given(Opaque):
 
 
 @dataclass(frozen=True)
+class Written(Given):
+    """Wraps a password that the config has in clear, so that no output and no state does.
+
+    Unless it is `secret`, it may stand in any object, where only Pulumi treats it as a secret.
+    """
+
+    source: str = "secret"
+
+    @property
+    def made_from(self) -> object:
+        """A comparison of two plans takes the value to change when this does."""
+        return self.value
+
+
+@dataclass(frozen=True)
 class Derived(Opaque):
     function: Callable[..., Any]
     inputs: tuple[Any, ...]

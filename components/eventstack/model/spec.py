@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from eventstack.model.opaque import Opaque, is_output, wrap_outputs
+from eventstack.model.passwords import password_spans
 from eventstack.model.problems import Findings, InvalidError, choose_from
 
 Count = Annotated[int, Field(strict=True, ge=0)]
@@ -199,11 +200,11 @@ def wrong_type(value: object, expected: str, fix: str) -> InvalidError:
 
 
 def satisfying(is_valid: Callable[[str], object], what: str, fix: str) -> AfterValidator:
-    """Checks text. The error repeats it, so do not use this for a secret. An opaque value passes."""
+    """Checks text. The error repeats it, unless it holds a password. An opaque value passes."""
 
     def check(value: Any) -> Any:
         if isinstance(value, str) and not is_valid(value):
-            raise InvalidError(f"{value!r} is not {what}", fix)
+            raise InvalidError(f"{'this' if password_spans(value) else repr(value)} is not {what}", fix)
         return value
 
     return AfterValidator(check)

@@ -21,8 +21,10 @@ from eventstack.model.diagnostics import STRUCTURED_VARIABLE, read_record
 from eventstack.model.differences import SECRET, UNKNOWN, FieldChange, differences, dig, key_part
 from eventstack.model.kind import Action, Change, Inputs, Preview
 from eventstack.model.loss import Loss
+from eventstack.model.passwords import PasswordDetector, replaced_at
 from eventstack.model.printing import hide_secrets
-from eventstack.model.problems import EventstackError
+from eventstack.model.problems import EventstackError, format_path
+from eventstack.model.sensitive import places_in
 
 Event = Mapping[str, Any]
 
@@ -51,12 +53,19 @@ _GENERIC_ERROR = re.compile(
 
 
 def run_preview(
-    folder: Path, stack: str, config: Path | None, *, refresh: bool = True, variables: Mapping[str, str] | None = None
+    folder: Path,
+    stack: str,
+    config: Path | None,
+    *,
+    refresh: bool = True,
+    variables: Mapping[str, str] | None = None,
+    targets: Iterable[str] = (),
 ) -> Preview:
     if (program := shutil.which("pulumi")) is None:
         raise EventstackError("there is no `pulumi` on PATH. Install it, or compare offline with `--base REF`.")
     command = [program, "preview", f"--stack={stack}", "--json", "--non-interactive", "--color=never"]
     command.append("--refresh" if refresh else "--refresh=false")
+    command += (f"--target={urn}" for urn in targets)
     # Only the stream of events has what the refresh found; the plain JSON form leaves it out.
     switches = {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true", STRUCTURED_VARIABLE: "1"}
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
@@ -162,6 +171,7 @@ def _change(step: Event, refresh: Event | None) -> Change:
     old, new, action = step.get("old") or {}, step.get("new") or {}, _ACTIONS[step["op"]]
     live, wanted = _inputs(step, "old"), _inputs(step, "new")
     recorded = _inputs(refresh, "old") if refresh else live
+    live, recorded = (_without_passwords(each, wanted) for each in (live, recorded))
     parent = (new or old).get("parent", "").split("::", 3)
     parent_type = parent[2].rpartition("$")[2] if len(parent) == 4 else ""
     is_in_component = parent_type not in ("", "pulumi:pulumi:Stack")
@@ -178,6 +188,7 @@ def _change(step: Event, refresh: Event | None) -> Change:
         outputs=_with_placeholders(
             old.get("outputs", {}) if action == "update" else _workload_outputs(old.get("outputs", {}))
         ),
+        urn=step["urn"],
         retained=bool(old.get("retainOnDelete")),
     )
     if resource.was_deleted_outside:
@@ -212,11 +223,25 @@ def _forced_by(step: Event) -> list[str]:
 
 def _secret_changes(step: Event, wanted: Inputs | None) -> list[FieldChange]:
     found = []
+    secrets = [path for path, _ in places_in(wanted or {}, lambda part: part == SECRET)]
     for name in sorted(step.get("detailedDiff") or step.get("diffs") or ()):
-        for key in (key for key, value in (wanted or {}).items() if value == SECRET):
-            if name == key or name.startswith((f"{key}.", f"{key}[")):
-                found.append(FieldChange(tuple(filter(None, (key_part(key), name[len(key) :]))), SECRET, SECRET))
+        for path in secrets:
+            place = format_path(path)
+            if name == place or name.startswith((f"{place}.", f"{place}[")):
+                parts = (key_part(part) if isinstance(part, str) else f"[{part}]" for part in path)
+                found.append(FieldChange(tuple(filter(None, (*parts, name[len(place) :]))), SECRET, SECRET))
     return found
+
+
+def _without_passwords(old: Inputs | None, wanted: Inputs | None) -> Inputs | None:
+    """An earlier release may have stored one in clear. What is still wanted in clear is no password."""
+    detector = PasswordDetector()
+    detector.learn_variables(old)
+    if paths := [path for path, _ in detector.find(old)]:
+        public = {text for _, text in places_in(wanted, lambda part: isinstance(part, str))}
+        for path in paths:
+            old = replaced_at(old, path, lambda text: text if text in public else SECRET)
+    return old
 
 
 def _inputs(step: Event, side: str) -> Inputs | None:

@@ -9,7 +9,7 @@ from eventstack.importer.formance.objects import OperatorObject
 from eventstack.importer.formance.settings import Setting
 from eventstack.importer.formance.source import StackSource, pruned
 from eventstack.importer.output import Config
-from eventstack.model.urls import secret_in
+from eventstack.model.passwords import secret_in
 from eventstack.stack.definition import Module
 from eventstack.stack.modules.images import Image, full_repository, mirrored, split_image
 

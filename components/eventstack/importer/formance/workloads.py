@@ -1,12 +1,12 @@
 """Writes the Settings of Deployments, Services and Jobs, each at the highest level of the config where it holds."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from eventstack.importer.formance.source import StackSource, pruned
 from eventstack.importer.lifting import take_shared
 from eventstack.importer.output import Config
+from eventstack.model.passwords import PasswordDetector
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.spec.pods import WorkloadSettings
 
@@ -15,9 +15,6 @@ Values = dict[KeyPath, Any]
 """Maps places in the config of a service or Job to values. None says that the setting applies but is not set."""
 
 _NOT_FOR_JOBS = ("replicas", "disruptionBudget", "serviceAnnotations")
-_LOOKS_SECRET = re.compile(r"SECRET|PASS|PWD|TOKEN|CREDENTIAL|PRIVATE|KEY(?!_SET)|DSN|HEADERS|AUTHORIZATION", re.I)
-_HOLDS_A_PASSWORD = re.compile(r"://[^/@\s]*@|password=", re.I)
-_HARMLESS_VALUE = re.compile(r"true|false|\$\(\w+\)")
 _SPREAD = [
     {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": otherwise, "matchLabelKeys": ["pod-template-hash"]}
     for key, otherwise in (
@@ -115,17 +112,11 @@ def _container_values(source: StackSource, key: str) -> Values:
     setting = source.settings.find(f"{key}.env-vars")
     for name, text in source.settings.pairs(f"{key}.env-vars").items():
         values["env", name] = text
-        if setting and _is_secret(name, text):
+        if setting and PasswordDetector().holds_password(name, text):
             if "$(" in text:
                 source.log.note(setting.place, f"{name} is kept as a secret, in which `$(VAR)` does not expand.")
             values["env", name] = source.keep_variable_secret(setting, name, text)
     return values
-
-
-def _is_secret(name: str, text: str) -> bool:
-    if not text or _HARMLESS_VALUE.fullmatch(text) or re.search(r"://\$\(\w+\):\$\(\w+\)@", text):
-        return False
-    return bool(_LOOKS_SECRET.search(name) or _HOLDS_A_PASSWORD.search(text))
 
 
 def _add_jobs(source: StackSource, modules: Sequence[str], config: Config) -> None:

@@ -20,7 +20,6 @@ from eventstack.model.order import dependency_order, depth_first
 from eventstack.model.problems import Findings, choose_from, did_you_mean
 from eventstack.model.sensitive import FromSecret
 from eventstack.model.spec import Spec, parse, to_data
-from eventstack.model.urls import warn_of_secrets
 from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.definition import (
     ANY_VERSION,
@@ -36,6 +35,7 @@ from eventstack.stack.definition import (
 )
 from eventstack.stack.modules.images import may_move, split_image
 from eventstack.stack.names import StackNames, check_names
+from eventstack.stack.pods.builder import guesses_http, tcp_probe
 from eventstack.stack.spec.module import ModuleSpec, merge_over_definition
 from eventstack.stack.spec.pods import WorkloadSettings, inherit, uses_own_port
 from eventstack.stack.spec.service import Http, ServiceSpec
@@ -58,7 +58,6 @@ def declare_stack(
             f"{names.name!r} cannot name a stack",
             "Use up to 63 lower-case letters, digits and hyphens, none at either end.",
         )
-    warn_of_secrets({key: value for key, value in to_data(spec).items() if key != "broker"}, findings)
     known = {catalog.name: catalog for catalog in catalogs}
     used = {module.origin.partition("/")[0] for module in spec.modules.values() if module.origin} & known.keys()
     known_sets = {name for catalog in used for name in known[catalog].version_sets}
@@ -321,11 +320,8 @@ def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping
     """The module's keys that fit only one service go to the service that is named after it."""
     own = {field: getattr(module, field) for field in _FOR_ONE_SERVICE & module.model_fields_set}
     if "services" not in module.model_fields_set:
-        if module.ports and not own.keys() & {"http", "port", "listen", "readiness"}:
-            findings.at("ports").warn(
-                f"the module is taken to serve HTTP on port {DEFAULT_PORT} too, and is not ready until it does",
-                "Add `http: false` if it does not, or `http: {}` if it does.",
-            )
+        if guesses_http(module):
+            own |= _settings_for_named_ports(module)
         return {name: ServiceSpec().model_copy(update={"http": Http(), **own})}
     if name not in module.services:
         for field in sorted(own):
@@ -336,6 +332,13 @@ def _service_specs(name: str, module: ModuleSpec, findings: Findings) -> Mapping
         main = parse(ServiceSpec, merge(module.services[name].as_layer(), layer, ServiceSpec), findings)
         return {**module.services, name: main or module.services[name]}
     return module.services
+
+
+def _settings_for_named_ports(module: ModuleSpec) -> dict[str, Any]:
+    """Only the ports that the module names are sure to be served, so it is ready once the first of them is."""
+    ports = sorted((not each.service, name, each.port) for name, each in module.ports.items() if each.protocol == "TCP")
+    has_default_port = any(number == DEFAULT_PORT for _, _, number in ports)
+    return {"readiness": tcp_probe(ports[0][2]) if ports else "off", "http": None if has_default_port else Http()}
 
 
 def _resolve_service(stack: Stack, names: StackNames, module: Module, key: str, spec: ServiceSpec) -> Service:

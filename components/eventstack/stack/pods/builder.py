@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.kubernetes.names import MANAGED_BY, fit_name
 from eventstack.model.merge import merge, without_nulls
@@ -13,7 +14,7 @@ from eventstack.stack.definition import ContainerContext, Module, Service, Stack
 from eventstack.stack.modules.images import Image, mirrored, split_image
 from eventstack.stack.pods.data import DataObjects, DataOwners, Json, credential_volumes, data_volumes, mount_volumes
 from eventstack.stack.pods.variables import BUILT_IN_GROUPS, collect_variables, env_entry, env_from_entry
-from eventstack.stack.spec.module import JobSpec
+from eventstack.stack.spec.module import JobSpec, ModuleSpec
 from eventstack.stack.spec.pods import PodSettings, Program, Sidecar, inherit, probe_path, uses_own_port
 from eventstack.stack.spec.service import ServiceSpec
 
@@ -246,6 +247,18 @@ def _sidecar_settings(
         "volume_mounts": tuple(mounts),
     }
     return sidecar.model_copy(update=settings), volumes
+
+
+def guesses_http(module: ModuleSpec) -> bool:
+    """Tells whether the module names further ports, and nothing says that it serves the port `http` too."""
+    if not module.ports or module.model_fields_set & {"services", "http", "port", "listen", "readiness"}:
+        return False
+    probes = [_probes(module, 0).get(key, {}) for key in ("livenessProbe", "startupProbe")]
+    return not any(dig(probe, action, "port") == 0 for probe in probes for action in ("httpGet", "tcpSocket", "grpc"))
+
+
+def tcp_probe(port: int | None) -> Json:
+    return _probe_action("tcp", port) | _PROBE_TIMING
 
 
 def _probes(spec: ServiceSpec | Sidecar, port: int | None) -> Json:

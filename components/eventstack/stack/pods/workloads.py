@@ -109,9 +109,19 @@ def _workload(
     if scaler and scaler.lag:
         manifest = annotated(manifest, {SCALED_BY: "keda"})
         place = services[0].findings.at("autoscaler")
+        if not scaler.min_replicas and any(map(_takes_requests, services)):
+            scaler = scaler.model_copy(update={"min_replicas": 1})
+            if stack.spec.light or all(map(_takes_requests, pods.modules[services[0].module].services)):
+                place.at("minReplicas").warn(
+                    "one pod stays, because no request would wake this service", "For a worker, add `http: false`."
+                )
         specs[KEDA_API_VERSION, SCALED_OBJECT] = _scaled_object_spec(stack, manifest, module, scaler, place)
     companions = [stack_object(stack, *kind, name, module, labels=settings.labels, spec=specs[kind]) for kind in specs]
     return PlannedWorkload(manifest, companions, tuple(services), timeout)
+
+
+def _takes_requests(service: Service) -> bool:
+    return bool(service.spec.http) or service.is_exposed
 
 
 def _moved_subjects(pods: PodBuilder, services: Sequence[Service]) -> str:

@@ -223,6 +223,9 @@ class StackSpec(StreamsAndBuckets):
         default=False, description="Denies incoming traffic that the config does not call for."
     )
     secret_copy: SecretCopy | None = Field(default=None, description="Copies labelled Secrets into the namespace.")
+    not_secret: tuple[str, ...] = Field(
+        default=(), description="Variables, options, keys and ConfigMaps that only look as if they held a password."
+    )
     catalogs: dict[str, Options] = Field(default={}, description="Each catalog's stack-wide options.")
     modules: dict[ServiceName, ModuleSpec] = Field(
         default={}, max_length=MAX_MODULES, description="The modules, by name."

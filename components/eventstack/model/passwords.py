@@ -1,0 +1,290 @@
+"""Tells what looks like a password, by its name, its surroundings or its form, and takes it out of a container.
+
+Planning, the importers, the review and the masking of logs all ask here. No message repeats any of a value.
+"""
+
+import base64
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from eventstack.model.problems import ConfigPath
+
+VARIABLE_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+Manifest = dict[str, Any]
+Span = tuple[int, int]
+
+_WORDS = "password|passwd|passphrase|pwd|token(?!iz)"
+_KINDS_OF_KEY = "api|access|account|auth|private|secret"
+_KEYWORDS = (
+    rf"{_WORDS}|(?<![a-z])pass(?![a-z])|requirepass|masterauth|client[-_.]?secret"
+    rf"|(?:{_KINDS_OF_KEY}|encryption|signing|licen[cs]e|master)[-_.]?key"
+)
+_PASSWORD_FIELD = re.compile(rf"(?:{_KEYWORDS})$", re.IGNORECASE)
+_PASSWORD_VARIABLE = re.compile(
+    rf"{_KEYWORDS}|secret|cred(s|ential)|authorization|otlp\w*headers|(?<!by)(?<!com)pass$"
+    r"|(^|[-_.])(n?key|pw|salt|seed|jwt|auth)$",
+    re.IGNORECASE,
+)
+# A URL with one of these may be refused, so this list must have no false positive.
+_PASSWORD_PARAMETER = re.compile(
+    rf"[-.\w]{{0,40}}({_WORDS}|secret|signature|credentials?|({_KINDS_OF_KEY}|client|server)[-_]?key)|pass|sig|jwt",
+    re.IGNORECASE,
+)
+_HARMLESS_NAME = re.compile(
+    r"[-_.](file|path|dir|name|namespace|ur[il]|endpoint|host|port|id|ttl|type|length|enabled|header|issuer|provider"
+    r"|timeout|expiry|expiration|lifetime|seconds|method|mode|algorithm)$|(public|routing|partition)[-_.]key$",
+    re.IGNORECASE,
+)
+_HARMLESS_VALUE = re.compile(
+    r"(\d+(ms|s|m|h))+|(?i:true|false|yes|no|on|off|null|none)|((?i:bearer|basic) )?\$[({].*|\$[A-Z_][A-Z0-9_]*|\{\{.*"
+    r"|[{\[|>]-?|\{\}|%s|/[a-z0-9._-]+/[\w./-]+|"
+)
+_HARMLESS_FIELDS = {"secretKey", "encryptedData"}
+"""These fields of ExternalSecrets and SealedSecrets hold no value in clear."""
+_NAMING_FIELDS = {"apiVersion", "image", "name", "namespace", "labels", "matchLabels", "selector", "nodeSelector"}
+_QUOTED = r"""(?:"(?P<a>[^"\n]*)"|'(?P<b>[^'\n]*)'|(?P<c>[^\s"'][^\s"]*))"""
+_PATTERNS = [
+    re.compile(pattern, re.IGNORECASE | re.MULTILINE)
+    for pattern in (
+        rf"""(?:{_KEYWORDS}|(?<!:)secret)["']?[ \t]*[:=][ \t]*{_QUOTED}""",
+        rf"(?:--[\w.-]{{0,60}}?(?:{_KEYWORDS}|secret)|^[ \t]*(?:requirepass|masterauth|password))[ \t]+(?!-){_QUOTED}",
+        r"://[^/\s:@]*:(?P<a>[^\s/]*)@",
+        r"://[^/\s:@\[]*:(?!\d+[/,])(?P<a>[^\s@]{1,200})@",
+        r":(?P<a>[^\s:]{1,200})@(?:tcp|unix)\(",
+        r"(?:^|\s)(?:-u|--user)[ =][\w.@-]*[a-z][\w.@-]*:(?P<a>[^\s\"']+)",
+        r"\b(?:bearer|authorization\W{1,4}basic) +(?P<a>[\w.~+/=-]{8,})",
+        r"(?P<a>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z))",
+        r"(?-i:\b(?P<a>(?:AKIA|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k_live_)[\w-]{12,}|SU[A-Z2-7]{56}))",
+        r"(?-i:\b(?P<a>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+))",
+        r"hooks\.slack\.com/services/(?P<a>[\w/]+)",
+    )
+]
+_URL = re.compile(r"([a-zA-Z][-+.a-zA-Z0-9]{0,30})://(?:([^/?#\s]*)@)?([^\s\"'<>]*)")
+_HOST_BEFORE_PORT = re.compile(r"(://[\w.-]+):(?=\d+(?:[/\s\"']|$))")
+_PARAMETER = re.compile(r"[?&;#]([^?&;#=]+)=([^&;#]*)")
+_FILLED_IN_LATER = re.compile(r"(\$\(\w+\))+|\$\{.+\}|\$[A-Z_][A-Z0-9_]*|\{[{\w].*|%s|true|false|")
+_LOGS_IN_BY_TOKEN = ("grpc", "http", "https", "nats", "tls", "ws", "wss")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{16,}")
+_ORDINARY_WORD = re.compile(r"[a-z-]{0,15}|.{0,5}")
+_OPTION = re.compile(r"--[a-z.-]+")
+_SECRET_FIELDS = {"configMap": "secret", "configMapRef": "secretRef", "configMapKeyRef": "secretKeyRef"}
+
+
+def secret_in(text: str) -> str | None:
+    """Names the first secret in any URL of the text, with words such as "a password"."""
+    for scheme, user_info, rest in _URL.findall(text) if "://" in text else ():
+        user, _, password = user_info.partition(":")
+        if not _FILLED_IN_LATER.fullmatch(password):
+            return "a password"
+        if not password and scheme.lower() in _LOGS_IN_BY_TOKEN and not _FILLED_IN_LATER.fullmatch(user):
+            return "a login"
+        if found := _secret_parameter(rest):
+            return found
+    return _secret_parameter(text) if text.startswith("/") else None
+
+
+def _secret_parameter(text: str) -> str | None:
+    for name, value in _PARAMETER.findall(text):
+        if _PASSWORD_PARAMETER.fullmatch(unquote(name)) and not _FILLED_IN_LATER.fullmatch(value):
+            return f"the secret parameter `{unquote(name)}`"
+    return None
+
+
+@lru_cache(maxsize=4096)  # Most of a stack's texts come again in each of its pods.
+def is_password_name(name: str) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+    is_suspect = _PASSWORD_VARIABLE.search(words) or _PASSWORD_VARIABLE.search(name)
+    return bool(is_suspect or _PASSWORD_PARAMETER.fullmatch(name)) and not _HARMLESS_NAME.search(words)
+
+
+@lru_cache(maxsize=4096)
+def password_spans(text: str) -> tuple[Span, ...]:
+    """Finds the passwords that the text itself gives away. The spans may overlap."""
+    searched = _HOST_BEFORE_PORT.sub(r"\1/", text)  # `http://token:8080` assigns nothing
+    spans = [
+        match.span(match.lastgroup)
+        for pattern in _PATTERNS
+        for match in pattern.finditer(searched)
+        if match.lastgroup and not _HARMLESS_VALUE.fullmatch(match[match.lastgroup])
+    ]
+    urls = [url.span() for url in _URL.finditer(text) if secret_in(url[0])] if "://" in text else []
+    return (*spans, *(url for url in urls if not any(url[0] <= start < url[1] for start, _ in spans)))
+
+
+@dataclass
+class PasswordDetector:
+    public: frozenset[str] = frozenset()
+    """The user has said that these names hold no password."""
+    _known: set[str] = field(default_factory=set, repr=False)
+
+    def learn(self, name: str, value: str, *, is_in_a_secret: bool = False) -> None:
+        """Remembers a password, so that it is also found where nothing else gives it away."""
+        if self.is_password_variable(name, value) or (is_in_a_secret and _RANDOM.fullmatch(value.strip())):
+            self._known |= {value.strip(), base64.b64encode(value.encode(errors="surrogateescape")).decode()}
+
+    def learn_variables(self, tree: Any) -> None:
+        """Learns from each `name` and `value` in the tree."""
+        for _, name, text, is_variable in _named_texts(tree):
+            if is_variable and "$" not in text:
+                self.learn(name, text)
+
+    def is_password_variable(self, name: str, value: str) -> bool:
+        """Judges by the name of a variable, or of a key in a ConfigMap."""
+        return is_password_name(name) and name not in self.public and not _HARMLESS_VALUE.fullmatch(value.strip())
+
+    def is_password_field(self, name: str, value: str) -> bool:
+        """Judges by an object's field or a program's option, where `secret` and `key` mostly hold only a name."""
+        if name in ("-u", "--user"):
+            return bool(self.spans(name, f"{name} {value}"))
+        return self.is_password_variable(name, value) and bool(_PASSWORD_FIELD.search(name))
+
+    def holds_password(self, name: str, text: str) -> bool:
+        """Judges a named value, which may be a whole file."""
+        return bool(self.spans(name, text)) or ("\n" not in text.strip() and self.is_password_variable(name, text))
+
+    def spans(self, name: str, text: str) -> list[Span]:
+        """Returns the parts of the text to hide. They may overlap."""
+        if name in self.public or (name.startswith("-") and text.partition("=")[0] in self.public):
+            return []
+        known = (value for value in self._known if value in text and not _ORDINARY_WORD.fullmatch(value))
+        return [
+            *password_spans(text),
+            *(each.span() for value in known for each in re.finditer(re.escape(value), text)),
+        ]
+
+    def find(self, tree: Any) -> Iterator[tuple[ConfigPath, str]]:
+        """Yields the path of each text that holds a password, with the name by which the user can say it does not."""
+        for path, name, text, is_variable in _named_texts(tree):
+            if is_variable:
+                is_password = self.is_password_variable(name, text)
+            elif path[0] == "data" and len(path) == 2:
+                is_password = self.holds_password(name, text)
+            else:
+                is_password = self.is_password_field(name, text) and not text.startswith("-")
+            if (is_password and _HARMLESS_FIELDS.isdisjoint(path)) or self.spans(name, text):
+                yield path, name
+
+
+def _named_texts(tree: Any, path: ConfigPath = (), name: str = "") -> Iterator[tuple[ConfigPath, str, str, bool]]:
+    """Yields each text with its path, with the field, variable or option that names it, and whether a variable does."""
+    if isinstance(tree, Mapping):
+        for key, value in tree.items():
+            if key == "value" and isinstance(value, str) and isinstance(tree.get("name"), str):
+                yield (*path, key), tree["name"], value, True
+            elif path == ("data",) or not (key in _NAMING_FIELDS or str(key).startswith("eventstack.dev/")):
+                yield from _named_texts(value, (*path, key), str(key))
+    elif isinstance(tree, list | tuple):
+        for index, item in enumerate(tree):
+            yield from _named_texts(item, (*path, index), _option_for(tree[index - 1] if index else "", item) or name)
+    elif isinstance(tree, str):
+        yield path, name, tree, False
+
+
+def _option_for(previous: object, text: object) -> str | None:
+    """Returns the option that an argument is the value of, or that it starts with."""
+    if isinstance(text, str) and text.startswith("-"):
+        return text.partition("=")[0]
+    return previous if isinstance(previous, str) and previous.startswith("-") and "=" not in previous else None
+
+
+def replaced_at(tree: Any, path: ConfigPath, new: Any) -> Any:
+    """Copies the tree with another value at the path. A function is called with the present value to make it."""
+    if not path:
+        return new(tree) if callable(new) else new
+    copied: Any = dict(tree) if isinstance(tree, Mapping) else list(tree)
+    copied[path[0]] = replaced_at(tree[path[0]], path[1:], new)
+    return copied
+
+
+class ContainerExtractor:
+    """Puts what `hide` returns in the place of each variable's `value` that holds a password.
+
+    A password inside an argument, or beside a `$(VAR)`, becomes a further variable, which Kubernetes puts back there.
+    """
+
+    def __init__(
+        self, container: Manifest, detector: PasswordDetector, hide: Callable[[str, str], Any], prefix: str = "SECRET_"
+    ) -> None:
+        self._container, self._detector, self._hide = container, detector, hide
+        self._defined = {entry["name"] for entry in container.get("env") or ()}
+        names = (f"{prefix}{number}" for number in itertools.count(1))
+        self._free_names = (name for name in names if name not in self._defined)
+        self._added: list[Manifest] = []
+
+    def extract(self, but: frozenset[str] = frozenset()) -> None:
+        """Changes the container in place. The variables in `but` stay as they are."""
+        for entry in self._container.get("env") or ():
+            if isinstance(entry.get("value"), str) and entry["name"] not in but:
+                entry["value"] = self._variable(entry["name"], entry["value"])
+        previous = ""
+        for key in ("command", "args"):
+            for index, text in enumerate(self._container.get(key) or ()):
+                if isinstance(text, str):
+                    self._container[key][index] = self._argument(key, previous, text)
+                previous = text
+        if self._added:
+            self._container["env"] = [*self._added, *(self._container.get("env") or ())]
+
+    def _variable(self, name: str, text: str) -> Any:
+        spans = (
+            [(0, len(text))] if self._detector.is_password_variable(name, text) else self._detector.spans(name, text)
+        )
+        if not spans:
+            return text
+        pieces = list(self._pieces(text))
+        if any(is_reference for _, _, is_reference in pieces):
+            return self._replace_spans(name, text, spans)
+        return self._hide(name, "".join(piece for _, piece, _ in pieces))
+
+    def _argument(self, key: str, previous: object, text: str) -> str:
+        option = _option_for(previous, text) or key
+        is_whole = option == previous and self._detector.is_password_field(option, text)
+        spans = [(0, len(text))] if is_whole else self._detector.spans(option, text)
+        return self._replace_spans(option if _OPTION.fullmatch(option) else key, text, spans) if spans else text
+
+    def _may_expand(self, variable: str) -> bool:
+        """Kubernetes and webhooks add variables too, which have names in upper case."""
+        pattern = r"[-.\w]+" if self._container.get("envFrom") else r"[A-Z_][A-Z0-9_]*"
+        return variable in self._defined or bool(re.fullmatch(pattern, variable))
+
+    def _pieces(self, text: str) -> Iterator[tuple[int, str, bool]]:
+        """Yields each reference, and each character as the program gets it, with its place and whether it expands."""
+        for token in re.finditer(rf"{VARIABLE_REFERENCE.pattern}|.", text, re.DOTALL):
+            if token[1] and self._may_expand(token[1]):
+                yield token.start(), token[0], True
+            else:
+                kept = "$" if token[0] == "$$" else token[0]
+                yield from ((at, character, False) for at, character in enumerate(kept, token.start()))
+
+    def _replace_spans(self, name: str, text: str, spans: list[Span]) -> str:
+        """Leaves the `$(VAR)` inside a span where they are, since they would not expand in a Secret."""
+        hidden, result = {at for span in spans for at in range(*span)}, ""
+        for (is_reference, is_hidden), run in itertools.groupby(self._pieces(text), lambda p: (p[2], p[0] in hidden)):
+            part = "".join(piece for _, piece, _ in run)
+            if is_reference:
+                result += part
+            elif is_hidden:
+                self._added.append({"name": next(self._free_names), "value": self._hide(name, part)})
+                result += f"$({self._added[-1]['name']})"
+            else:
+                result += re.sub(r"\$(?=[$(]|\Z)", "$$", part)
+        return result
+
+
+def config_map_of(source: Manifest) -> str | None:
+    """Returns the name of the ConfigMap that one of a pod's `value_sources` reads."""
+    return next((source[key].get("name") for key in _SECRET_FIELDS if isinstance(source.get(key), dict)), None)
+
+
+def point_at_secret(source: Manifest, name: str) -> None:
+    """Makes one of a pod's `value_sources` read a Secret in place of its ConfigMap."""
+    key = next(key for key in _SECRET_FIELDS if key in source)
+    reference = source.pop(key)
+    del reference["name"]
+    is_volume = key == "configMap" and "name" in source
+    source[_SECRET_FIELDS[key]] = {"secretName" if is_volume else "name": name, **reference}
