@@ -25,6 +25,7 @@ from eventstack.stack.namespace import plan_namespace
 from eventstack.stack.network.routes import plan_routes
 from eventstack.stack.network.services import plan_network_policies, plan_services
 from eventstack.stack.objects import Patcher, namespace_object, plan_accounts, plan_extra_objects
+from eventstack.stack.passwords import conceal_passwords, move_passwords
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.data import DataObjects, copy_secrets, with_values_hash
 from eventstack.stack.pods.storage import plan_claims, with_spare_claims_kept
@@ -82,7 +83,7 @@ def plan_stack(
 
     renames, patch = RenamePlanner(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))
     pods = PodBuilder(stack, modules, DataObjects(stack))
-    parts = _plan_parts(pods, all_modules, broker, observed, renames, patch, findings)
+    parts = move_passwords(stack, _plan_parts(pods, all_modules, broker, observed, renames, patch, findings))
     namespace = renames.add_record(patch(namespace_object(stack)))
     patch.report_unused()
     _check_objects(parts.manifests(), findings)
@@ -90,6 +91,7 @@ def plan_stack(
     steps, ready = renames.add_aliases(schedule(stack, all_modules, parts))
     if broker:
         steps = list(renames.wait_for_hosts(broker.ahead_of(steps)))
+    steps = conceal_passwords(stack, steps, findings)
     resources = [
         plan_namespace(namespace, spec.ephemeral, steps, tuple(_graph(stack, modules))),
         plan_generated(stack.namespace, renames.add_key_sources(pods.data.generated), spec.ephemeral, steps),
