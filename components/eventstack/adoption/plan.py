@@ -48,12 +48,15 @@ def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | No
     for entry in plan.resources:
         if manifest := entry.kind.manifest(entry):
             api_version, kind, namespace, name = identify(manifest)
-            if namespace and namespace != absent_namespace:
+            if namespace:
                 groups[api_version, kind, namespace][name] = entry
     if not groups or (cluster := context.connect()) is None:
         return plan
 
     def list_objects(group: tuple[str, str, str]) -> list[Manifest]:
+        # An object of the whole cluster is planned with the stack's namespace too, and may be there before it.
+        if group[2] == absent_namespace and cluster.resources(group[0]).get(group[1], {}).get("namespaced", True):
+            return []
         needs_spec = any(entry.kind.needs_live_spec for entry in groups[group].values())
         return cluster.select(*group, metadata_only=not needs_spec)
 
