@@ -5,12 +5,13 @@ nats-py is slow to import, so it is loaded when the first connection is made.
 
 import asyncio
 import base64
+import queue
 import re
 import ssl
 import threading
 import time
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +24,7 @@ from eventstack.model.sensitive import as_bytes
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
+    from nats.aio.msg import Msg
 
 T = TypeVar("T")
 
@@ -171,6 +173,28 @@ class Connection:
     def request(self, subject: str, payload: bytes, timeout: float) -> bytes:
         return _run(self._request(subject, payload, timeout))
 
+    def publish(self, subject: str, payload: bytes, reply: str) -> None:
+        _run(_run(self._connected()).publish(subject, payload, reply))
+
+    @contextmanager
+    def listening(self, subjects: Sequence[str]) -> Iterator["queue.SimpleQueue[Msg]"]:
+        """Collects what anyone publishes to these subjects meanwhile."""
+        from nats import errors
+
+        client = _run(self._connected())
+        heard: queue.SimpleQueue[Msg] = queue.SimpleQueue()
+
+        async def hear(message: "Msg") -> None:
+            heard.put(message)
+
+        subscriptions = [_run(client.subscribe(subject, cb=hear)) for subject in subjects]
+        try:
+            yield heard
+        finally:
+            for subscription in subscriptions:
+                with suppress(errors.Error):
+                    _run(subscription.unsubscribe())
+
     def close(self) -> None:
         _run(self._disconnect())
 
@@ -267,10 +291,9 @@ class Connection:
         if (denial := _DENIAL.search(message)) is None:
             return
         if denial[1] == "subscription":
-            self._inbox_denial = DeniedError(
-                f"{self.name} denies this user the permission to subscribe to its replies, on "
-                f"`{self._login.inbox_prefix or '_INBOX'}.>`. Allow that, or set `inboxPrefix`."
-            )
+            inbox = f"its replies, on `{self._login.inbox_prefix or '_INBOX'}.>`. Allow that, or set `inboxPrefix`."
+            wanted = f"`{denial[2]}`. Allow that." if denial[2].startswith("$js.") else inbox
+            self._inbox_denial = DeniedError(f"{self.name} denies this user the permission to subscribe to {wanted}")
         for interruption, subject in self._pending.items():
             # The server may have taken a domain out of the subject.
             is_denied = subject.lower().partition(".api.")[2] == denial[2].partition(".api.")[2]
