@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.adoption import originals
+from eventstack.adoption import originals, undo
 from eventstack.adoption import state as state_module
 from eventstack.adoption.finish import remove_records
 from eventstack.adoption.owners import nack
 from eventstack.adoption.owners.base import Cleanup
 from eventstack.adoption.state import State
 from eventstack.adoption.take import with_adoption_step
+from eventstack.adoption.takeover import Proposal
 from eventstack.formance.catalog import CATALOG
 from eventstack.formance.operator import POLICIES, FormanceOperator, check_pause_holds, find_records
 from eventstack.kinds import kind_of
@@ -192,3 +193,19 @@ def test_a_list_in_the_state_keeps_its_form_and_stays_secret(monkeypatch, tmp_pa
     state = State(tmp_path, None)
     state.remove("BrokerComponent/b", {"Stream a"})
     assert state.resources == [inventory("Stream b")]
+
+
+@pytest.mark.parametrize(
+    ("former_data", "allowed", "verdict"),
+    [({}, "", "refused"), ({"key": "b2xk"}, "", "refused"), ({}, "keys/key", "allowed"), ({"key": "bmV3"}, "", None)],
+)
+def test_undo_needs_consent_to_lose_a_key_that_encrypts(monkeypatch, former_data, allowed, verdict):
+    monkeypatch.setenv("EVENTSTACK_ALLOW_LOSS", allowed)
+    annotations = {OWNER: "a/b/StackComponent/shop", "eventstack.dev/encrypts": "key=password"}
+    live = {"metadata": {"name": "keys", "annotations": annotations}, "data": {"key": "bmV3", "other": "eA=="}}
+    component = SimpleNamespace(owner=Owner(annotations[OWNER]), title="StackComponent/shop")
+    original, proposal = SimpleNamespace(manifest={"data": former_data}), Proposal("")
+    undo._judge_lost_keys(proposal, SimpleNamespace(component=component), [(original, live)])
+    said = [line.strip().partition(": removing")[0] for line in (*proposal.lines, *proposal.obstacles)]
+    assert said == ([f"loss {verdict}: keys/key"] if verdict else [])
+    assert bool(proposal.obstacles) == (verdict == "refused")

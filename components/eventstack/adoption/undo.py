@@ -13,10 +13,14 @@ from eventstack.adoption.state import State
 from eventstack.adoption.take import ADOPTION
 from eventstack.adoption.takeover import Proposal
 from eventstack.clients.kubernetes.deletion import delete_all
+from eventstack.guard.checks import names_from_environment
+from eventstack.guard.decision import ALLOW_LOSS_VARIABLE, Consent, judge, verdict_line
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.ownership import is_ours
+from eventstack.model.loss import Loss
 from eventstack.objects.kind import ObjectKind
+from eventstack.stack.generated import encrypting_keys, key_losses
 
 LiveOriginals = Sequence[tuple[Original, Manifest | None]]
 
@@ -29,6 +33,7 @@ def propose_undo(takeovers: Sequence[Takeover], state: State) -> Proposal:
         objects = [(original, takeover.cluster.get(original.identity)) for original in takeover.originals]
         _describe(proposal, takeover, objects)
         proposal.obstacles += _obstacles(takeover, state, objects)
+        _judge_lost_keys(proposal, takeover, objects)
         for owner in takeover.involved:
             proposal.obstacles += owner.why_not_hand_back(takeover, undone_owners)
         proposal.steps.append(partial(_hand_back, takeover))
@@ -49,7 +54,7 @@ def _describe(proposal: Proposal, takeover: Takeover, objects: LiveOriginals) ->
     proposal.lines.append(f"{takeover}:")
     proposal.add_objects("hands back as they were, which rolls their pods", identities)
     proposal.add_section("of which", _reversals(objects))
-    proposal.add_section("hands back with their data and present settings", titles)
+    proposal.add_section("hands back with their data and present settings, but without `paused`", titles)
     proposal.add_section("deletes, since they may shut out the former pods", added)
     for heading, owners in groupby(takeover.involved, key=lambda owner: owner.hand_back_heading):
         if heading:
@@ -76,6 +81,23 @@ def _obstacles(takeover: Takeover, state: State, objects: LiveOriginals) -> Iter
         for original, live in objects:
             if live and (reason := entry.kind.why_not_hand_back(entry.inputs, original.manifest, live)):
                 yield reason
+
+
+def _judge_lost_keys(proposal: Proposal, takeover: Takeover, objects: LiveOriginals) -> None:
+    """A Secret gets its former data back, without a key that was generated since. The config's consent is for `up`."""
+    losses: list[Loss] = []
+    for original, live in objects:
+        keys = encrypting_keys(live) if live and is_ours(live, takeover.component.owner) else {}
+        for id_, key in keys.items():
+            now, former = (dig(secret, "data", id_.partition("/")[2]) for secret in (live, original.manifest))
+            losses += key_losses({id_: key}, {}) if now not in (None, former) else ()
+    consent = Consent(names_from_environment())
+    for verdict in judge(takeover.component.title, losses, consent, is_ephemeral=False):
+        line = verdict_line(verdict, consent)
+        if verdict.is_allowed:
+            proposal.lines.append(f"  {line}")
+        else:
+            proposal.obstacles.append(f"{line}. To allow it, set {ALLOW_LOSS_VARIABLE}={verdict.loss.name}.")
 
 
 def _adopted(takeover: Takeover) -> list[MarkedResource]:
