@@ -95,6 +95,24 @@ class Nats:
             self.request(message.reply, b"+ACK")
         return message
 
+    def snapshot(self, stream, **options):
+        """What `nats stream backup` saves, for `restore`."""
+        inbox = self._client.new_inbox()
+        receive, chunks = self.subscribe(inbox), []
+        header = self.api(f"STREAM.SNAPSHOT.{stream}", {"deliver_subject": inbox, **options})
+        while (chunk := receive()).data:
+            chunks.append(chunk.data)
+            if chunk.reply:
+                self.wait(chunk.respond(b""))
+        return {"config": header["config"], "state": header["state"]}, chunks
+
+    def restore(self, snapshot):
+        header, chunks = snapshot
+        subject = self.api(f"STREAM.RESTORE.{header['config']['name']}", header)["deliver_subject"]
+        for chunk in chunks:
+            self.request(subject, chunk)
+        assert "error" not in json.loads(self.request(subject).data)
+
     def subscribe(self, subject, group=""):
         """Gives a function that waits for the next message."""
         subscription = self.wait(self._client.subscribe(subject, queue=group))
@@ -128,7 +146,7 @@ class Driver:
         props = [each | {"owner": Owner(each["owner"])} if "owner" in each else each for each in props]
         return getattr(handler, method)(*map(handler.properties.load, props))
 
-    def up(self, streams, allow=(), *, preview=False, **keys):
+    def up(self, streams, allow=(), *, preview=False, while_pods_roll=None, **keys):
         """Gives the operation on each stream or consumer that changes."""
         self.run = new_provider_process()
         self.run.allow_loss.update(allow)
@@ -142,6 +160,8 @@ class Driver:
             news = self.call(kind, "check", old_inputs.get(key, {}), props)
             if step := self._step(kind, state, key, news, preview):
                 steps[key] = step
+        if while_pods_roll:
+            while_pods_roll()
         guard = self.call("Guard", "check", self._guard, guard)
         self._guard = self._guard if preview else self.call("Guard", "update", self._guard, guard)
         for key in sorted(state.keys() - wanted.keys(), reverse=True):
@@ -163,6 +183,8 @@ class Driver:
 
     def _refresh(self, state):
         inputs = {}
+        if self._inventory:
+            self.call("Inventory", "read", self._inventory)
         for key in list(state):
             if (found := self.call(self._kinds[key], "read", state[key])) is None:
                 del state[key]
@@ -196,7 +218,8 @@ class Driver:
             [{entry.name: entry.inputs for entry in entries}, plan.context],
             lambda leaf: supplied.get(leaf, leaf.label),
         )
-        record = {"context": context, "items": {entry.key: entry.inventory_item for entry in entries}}
+        items = {entry.key: entry.inventory_item for entry in plan.resources if entry.kind.name != "BrokerMode"}
+        record = {"context": context, "items": {key: item for key, item in items.items() if item is not None}}
         return inputs, {"guard": "b", "components": {"BrokerComponent/b": record}}
 
 

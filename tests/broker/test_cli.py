@@ -61,7 +61,7 @@ def test_repair_replacement_loss_and_destroy(deployment, url, server, name):
     preview = p.preview("--diff")
     assert '"99h" => "200d"' in preview.text
     assert reported_losses("\n".join(preview.warnings)) == {Loss(c, f"replaces stream {c}, 2 messages"): True}
-    expected = {("update", a), ("replace", f"{a}/r"), ("create", b), ("create", f"{b}/r")}
+    expected = {("update", a), ("update", f"{a}/r"), ("create", b), ("create", f"{b}/r")}
     expected |= {("replace", c), ("update", f"{c}/r")}
     assert changes(preview) == changes(p.up()) == {(op, f"t/{key}") for op, key in expected}
     assert [server.consumers(stream) for stream in (a, b, c)] == [["r"]] * 3
@@ -143,7 +143,7 @@ def test_a_stacks_mode_is_found_and_kept(deployment, url, server, name):
     server.add(f"{name}-ledger/webhooks", filter_subject=f"{name}-ledger", **push)
     server.publish(f"{name}-ledger", 2)
     stack = {"name": name, "publishers": ["ledger", "orders"], "consumers": {"webhooks": ["ledger", "orders"]}}
-    p = deployment({"t": {"url": {"env": "BROKER"}, "stack": stack}})
+    p = deployment({"t": {"url": {"env": "BROKER"}, "stack": stack, "adopt": True}})
     stack = p.config["brokers"]["t"]["stack"]
     p.env["BROKER"] = f"{url}?replicas=1"
     p.up()

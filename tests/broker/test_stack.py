@@ -224,7 +224,7 @@ def test_per_service_streams_decide_only_until_we_have(url, driver, server, name
     assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == BY_STACK
     server.add(f"{name}-ledger")
     assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == BY_SERVICE
-    driver.up({}, stack={"name": name, "mode": BY_STACK, "publishers": ["ledger"]})
+    driver.up({}, stack={"name": name, "mode": BY_STACK, "publishers": ["ledger"]}, adopt=True)
     assert detect_mode(jetstream_for({"url": url}), name, ["ledger"], Owner("shop/test")) == BY_STACK
 
 

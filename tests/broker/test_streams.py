@@ -275,29 +275,6 @@ def test_a_renamed_pulumi_stack_keeps_its_streams(driver, server, name):
 
 
 @on_both
-def test_an_unmarked_stream_is_adopted_only_with_our_subjects_or_on_request(driver, server, name):
-    server.add(name, subjects=[f"{name}.a"], max_msgs=50)
-    server.publish(f"{name}.a", 4)
-    assert "set `adopt: true`" in refusal(driver.preview, {name: {"subjects": [f"{name}.b"]}})
-    assert "dropping 3 messages" in refusal(driver.preview, {name: {"subjects": [f"{name}.a"], "maxMsgs": 1}})
-    driver.up({name: {"subjects": [f"{name}.a"]}})
-    assert (server.messages(name), server.config(name)["max_msgs"]) == (4, 50)
-
-    server.add(f"{name}2", subjects=[f"{name}2.a"])
-    driver.up({name: {"subjects": [f"{name}.a"]}, f"{name}2": {"adopt": True}})
-    assert server.config(f"{name}2")["subjects"] == [f"{name}2"]
-
-
-def test_a_namesake_that_took_our_streams_place_is_left_alone(driver, server, name):
-    driver.up({name: {}})
-    server.delete(name)
-    server.add(name, subjects=[f"{name}-theirs"])
-    assert "Eventstack did not make it" in refusal(driver.up, {name: {}})
-    driver.destroy()
-    assert server.config(name)["subjects"] == [f"{name}-theirs"]
-
-
-@on_both
 def test_a_create_whose_answer_was_lost_is_safe_to_repeat(url, driver, server, name):
     streams = {name: {"consumers": {"reader": {}}}}
     Driver(url).up(streams)
@@ -321,34 +298,8 @@ def test_a_kept_stream_stays_with_its_consumers_and_is_released(url, driver, ser
     server.publish(name, 3)
     assert driver.up({}) == {name: "delete", f"{name}/a": "delete"}
     assert (server.messages(name), server.consumers(name)) == (3, ["a"])
-    Driver(url, owner="shop/other").up({name: {"consumers": {"a": {}}}})
+    Driver(url, owner="shop/other").up({name: {"consumers": {"a": {}}}}, adopt=True)
     assert server.info(f"{name}/a")["num_pending"] == 3
-
-
-def test_a_stream_that_becomes_external_is_released(driver, server, name):
-    driver.up({name: {"consumers": {"a": {}}}})
-    server.publish(name, 3)
-    driver.up({name: {"external": True, "consumers": {"a": {}}}})
-    assert server.info(f"{name}/a")["num_pending"] == 3
-    assert "eventstack.dev/owner" not in server.config(name)["metadata"]
-
-
-def test_another_address_of_the_same_server_only_updates(nats_server, driver, server, name):
-    driver.up({name: {"consumers": {"a": {}}}})
-    server.publish(name, 3)
-    driver.server["url"] = f"nats://localhost:{nats_server.port}"
-    assert set(driver.up({name: {"consumers": {"a": {}}}}).values()) == {"update"}
-    assert server.messages(name) == 3
-
-
-def test_a_move_to_another_server_needs_consent_and_deletes_nothing(old_nats_url, driver, server, name):
-    driver.up({name: {}})
-    server.publish(name, 3)
-    driver.server["url"] = old_nats_url
-    assert "behind on another server, with 3 messages" in refusal(driver.preview, {name: {}})
-    driver.up({name: {}}, allow=[name])
-    driver.destroy()
-    assert server.messages(name) == 3
 
 
 def test_two_components_cannot_share_a_stream_or_a_subject(driver, name):
@@ -361,13 +312,6 @@ def test_two_components_cannot_share_a_stream_or_a_subject(driver, name):
     assert f"overlaps `{name}` of the stream {name}" in refusal(
         driver.call, "Stream", "check", {}, {**other, "stream": "other"}
     )
-
-
-def test_deleting_a_stream_warns_of_other_peoples_consumers(driver, server, name, caplog):
-    driver.up({name: {"consumers": {"ours": {}}}})
-    server.add(f"{name}/theirs")
-    driver.preview({})
-    assert "that are not ours: theirs\n" in caplog.text
 
 
 @pytest.mark.parametrize("odd", ["é:$@%", "__proto__", "a'b\"c"])

@@ -16,12 +16,13 @@ def with_adopt(
 ) -> list[Planned]:
     """A module's own `adopt` wins over the stack's. What several modules use is adopted if any of them adopts."""
     is_on = {name: stack.spec.adopt if each.spec.adopt is None else each.spec.adopt for name, each in modules.items()}
-    if not (stack.spec.adopt or any(is_on.values())):
-        return entries
-    if stack.spec.ephemeral:
+    is_any_on = stack.spec.adopt or any(is_on.values())
+    if stack.spec.ephemeral and (is_any_on or any(entry.adopts for entry in entries)):
         findings.at("ephemeral").error(
             "an ephemeral stack deletes all that it has without asking, so it adopts nothing", "Remove this or `adopt`."
         )
+    if not is_any_on:
+        return entries
     users: dict[str, list[str]] = {}
     for module in modules.values():
         for key in _unlabelled_keys(stack, module, entries):
@@ -43,6 +44,10 @@ def _unlabelled_keys(stack: Stack, module: Module, entries: Iterable[Planned]) -
     if messaging := stack.messaging.get(module.name):
         for consumer in messaging.consumers:
             yield from (f"Consumer {consumer}", f"Stream {consumer.partition('/')[0]}")
+        for entry in entries:
+            if entry.kind.name == "Consumer" and entry.name in messaging.consumers:
+                for name in entry.inputs.get("deadLetters", {}).values():
+                    yield from (f"Stream {name}", f"DeadLetterCopy {name}")
         if messaging.topic_stream:
             yield f"Stream {messaging.topic_stream}"
     for entry in entries:

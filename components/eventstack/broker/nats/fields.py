@@ -18,6 +18,8 @@ Config = dict[str, Any]
 Version = tuple[int, ...]
 
 NEWEST_KNOWN: Version = (2, 15)
+PAUSED_INDEFINITELY = "2200-01-01T00:00:00Z"
+"""NATS pauses a consumer only until a time, which has to be within 292 years."""
 
 _DURATIONS = {
     "max_age",

@@ -1,65 +1,29 @@
 """Answers the guard: what would be lost if a stream or a consumer were removed, or its server's address changed."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar
 
-from eventstack.broker.nats.fields import Config
-from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
-from eventstack.broker.nats.subjects import SubjectIndex
+from eventstack.broker.nats import copies
+from eventstack.broker.nats.kind import AssetProperties
+from eventstack.broker.nats.ownership import OwnershipHandler
 from eventstack.clients.nats.access import address_of, jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.guard.checks import require_consent
-from eventstack.model.adoption import OwnerRecord
 from eventstack.model.diagnostics import warn
-from eventstack.model.handler import Assessment, Deletion, GuardedChange, Handler, Props
+from eventstack.model.handler import Assessment, Deletion, GuardedChange, Props
 from eventstack.model.loss import Container, Loss
 from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError, counted, listed
 
-
-@dataclass
-class NatsMemory:
-    """What this run has seen declared. An asset that leaves one component must not be deleted if another has it."""
-
-    servers: dict[str, Props] = field(default_factory=dict)
-    """Each component's present `server`. A removed resource has only the old one, whose password may be gone."""
-    stream_configs: dict[tuple[JetStream, str], Config] = field(default_factory=dict)
-    """The wire config that each declared stream will have after this run."""
-    subjects: dict[JetStream, SubjectIndex] = field(default_factory=lambda: defaultdict(SubjectIndex))
-    external_streams: set[tuple[str, str]] = field(default_factory=set)
-    """The identities of the streams that a consumer of ours reads as `external`."""
-    left_behind: set[tuple[str, str]] = field(default_factory=set)
-    """The component and key of each removed asset that stays on a server which its component has left."""
-    former_owners: dict[tuple[str, str], OwnerRecord] = field(default_factory=dict)
-    """The former owners that the program has found, by component and key."""
-    _declared_by: dict[object, str] = field(default_factory=dict)
-
-    def declare(self, component: str, jetstream: JetStream, key: str, live: LiveAsset | None) -> None:
-        """Refuses an asset that two components declare, even under two addresses of one server."""
-        identities = [(jetstream, key), live.identity] if live else [(jetstream, key)]
-        for identity in identities:
-            other = self._declared_by.setdefault(identity, component)
-            if other != component:
-                raise EventstackError(
-                    f"{key} on {jetstream.name} is declared by both {other} and {component}. "
-                    "Keep one; the other can attach consumers with `external: true`."
-                )
-
-    def declaring_component(self, live: LiveAsset) -> str | None:
-        return self._declared_by.get(live.identity)
+_UNCOUNTED = "any messages that it holds"
+_OUR_HELPERS = "eventstack-"  # The consumers that keep messages during a change have no mark, and begin so.
 
 
-class RemovalHandler(Handler[AssetProperties]):
+class RemovalHandler(OwnershipHandler):
     """The half of a stream's or a consumer's handler that the guard calls. `AssetHandler` adds Pulumi's half."""
-
-    properties = AssetProperties
-    kind: ClassVar[JetStreamKind]
 
     def is_kept(self, jetstream: JetStream, props: AssetProperties, live: LiveAsset) -> bool:
         """Tells whether the asset stays on the server when its resource is removed."""
@@ -69,17 +33,9 @@ class RemovalHandler(Handler[AssetProperties]):
         """Adds the messages that would go with the asset, but that its own info does not count."""
         return live
 
-    def display_name(self, key: str) -> str:
-        """Returns the name by which users know the asset, and allow its loss."""
-        return key
-
     def describe_contents(self, jetstream: JetStream, live: LiveAsset) -> str:
         """Returns an empty text if the asset holds nothing."""
         return counted(live.messages) if live.messages else ""
-
-    @property
-    def memory(self) -> NatsMemory:
-        return self.run.part(NatsMemory)
 
     def removal_losses(
         self, jetstream: JetStream, live: LiveAsset, verb: str = "deletes", if_empty: str = ""
@@ -91,6 +47,31 @@ class RemovalHandler(Handler[AssetProperties]):
         noun, name = self.kind.noun, self.display_name(live.key)
         container = Container("stream", live.stream) if live.consumer else None
         return [Loss(name, f"{verb} {noun} {name}, {contents}", noun, container)]
+
+    def deletion_losses(
+        self, jetstream: JetStream, live: LiveAsset, owner: Owner, verb: str = "deletes", if_empty: str = ""
+    ) -> list[Loss]:
+        """Adds all that goes with the asset. Other people's consumers are a loss even if their stream is empty."""
+        live = self.with_hidden_messages(jetstream, live)
+        if not (readers := self._other_readers(jetstream, live, owner)):
+            return self.removal_losses(jetstream, live, verb, if_empty)
+        noun, name = self.kind.noun, self.display_name(live.key)
+        contents = _with_readers(self.describe_contents(jetstream, live) or counted(0), readers)
+        # An ephemeral stack's own pods may have made a consumer without a mark.
+        return [Loss(name, f"{verb} {noun} {name}, {contents}", noun, is_foreign=any(each.owner for each in readers))]
+
+    def _other_readers(self, jetstream: JetStream, live: LiveAsset, owner: Owner) -> list[LiveAsset]:
+        """Leaves out consumers that are not durable, such as a bucket's watchers, which their clients make again."""
+        if live.consumer or not live.info["state"]["consumer_count"]:
+            return []
+        others = foreign_consumers(jetstream, live.stream, owner)
+        return [each for each in others if each.config.get("durable_name") and not self._may_be_ours(each, owner)]
+
+    def _may_be_ours(self, live: LiveAsset, owner: Owner) -> bool:
+        if live.owner:
+            return live.is_ours(owner)
+        is_helper = (live.consumer or "").startswith(_OUR_HELPERS)
+        return is_helper or (live.key in self.memory.listed and not self.is_missing_from_state(live.key))
 
     def assets(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
         return [(self.kind.noun, self.display_name(name))]
@@ -109,7 +90,9 @@ class RemovalHandler(Handler[AssetProperties]):
 
     def assess(self, change: GuardedChange) -> Assessment:
         was, now = AssetProperties.load(change.was), AssetProperties.load(change.context)
+        self.memory.listed.add(was.key)
         if change.has_moved:
+            self.memory.moved.add(was.component)
             losses = self._assess_move(change, was, now)
             if losses is not None:
                 return Assessment(losses)
@@ -128,70 +111,112 @@ class RemovalHandler(Handler[AssetProperties]):
 
     def _assess_removal(self, key: str, was: AssetProperties, now: AssetProperties) -> Assessment:
         jetstream = jetstream_for(now.server)
-        live = self._find_if_removed(jetstream, was)
-        if live is None:
+        live = jetstream.find(was.stream, was.consumer)
+        if live and (new_server := self.memory.declaring_server(live)):
+            # It moves to another component, whose server may have only a copy.
+            contents = self._describe_stranded(jetstream, new_server, was, is_wanted=True)
+            return Assessment(self._stranding_losses(was, "" if was.keep_on_delete else contents))
+        if live is None or not self._goes(jetstream, was, live):
             return Assessment()
-        if not live.consumer and live.info["state"]["consumer_count"]:
-            others = [str(each.consumer) for each in foreign_consumers(jetstream, live.stream, was.owner)]
-            if others:
-                name = self.display_name(live.key)
-                warn(f"the {self.kind.noun} {name} takes consumers with it that are not ours: {listed(others)}")
-        deletion = Deletion(key, partial(self._remove, jetstream, was, is_ephemeral=now.expendable))
-        return Assessment(self.removal_losses(jetstream, live), [deletion])
+        losses = self.deletion_losses(jetstream, live, was.owner)
+        remove = partial(self._remove, jetstream, was, is_ephemeral=now.expendable)
+        return Assessment(losses, [Deletion(key, remove, is_untracked=self.is_missing_from_state(was.key))])
 
     def _remove(self, jetstream: JetStream, was: AssetProperties, *, is_ephemeral: bool) -> None:
-        """Looks again, because messages may have arrived since the assessment."""
-        live = self._find_if_removed(jetstream, was)
-        if live and live.is_ours(was.owner):
-            require_consent(self.run, was.component, self.removal_losses(jetstream, live), is_ephemeral=is_ephemeral)
+        """Looks again, because messages may have arrived since the assessment. Only a mark proves that it is ours."""
+        live = jetstream.find(was.stream, was.consumer)
+        if live and live.is_ours(was.owner) and self._goes(jetstream, was, live):
+            losses = self.deletion_losses(jetstream, live, was.owner)
+            require_consent(self.run, was.component, losses, is_ephemeral=is_ephemeral)
             jetstream.delete(live)
 
-    def _find_if_removed(self, jetstream: JetStream, was: AssetProperties) -> LiveAsset | None:
-        """Returns None if the asset is gone, is another environment's, has moved to another component, or is kept."""
-        live = jetstream.find(was.stream, was.consumer)
-        if live is None or live.other_owner(was.owner) or self.memory.declaring_component(live):
-            return None
-        return None if self.is_kept(jetstream, was, live) else self.with_hidden_messages(jetstream, live)
+    def _goes(self, jetstream: JetStream, was: AssetProperties, live: LiveAsset) -> bool:
+        """It stays if it is someone else's, has moved to another component, or is kept."""
+        is_ours = self._may_be_ours(live, was.owner) and not self.memory.declaring_component(live)
+        return is_ours and not self.is_kept(jetstream, was, live)
+
+    # Nothing is ever deleted on a server that is left for another.
 
     def _assess_move(self, change: GuardedChange, was: AssetProperties, now: AssetProperties) -> list[Loss] | None:
-        """Returns what stays behind on the old server, or None if the new address leads to the same asset.
+        """Returns what stays behind on the old server, or None if the new address has the same asset, complete.
 
-        Nothing is ever deleted on a server that is left for another.
+        The guard asks again once the pods have rolled, because the old ones go on publishing to the old server.
         """
-        at_new_address = None
-        if not address_of(now.server).startswith("kafka"):
-            at_new_address = jetstream_for(now.server).find(was.stream, was.consumer)
-        # These two guesses stand if the old server cannot be asked.
-        seems_the_same = at_new_address is not None and at_new_address.is_ours(was.owner)
-        contents = "any messages that it holds"
+        new_server = None if address_of(now.server).startswith("kafka") else jetstream_for(now.server)
+        successor = new_server.find(was.stream, was.consumer) if new_server else None
+        is_removed = change.wanted is None
+        # This guess stands if the old server cannot be asked.
+        is_same = not change.returns and successor is not None and self._looks_unchanged(was, successor)
+        contents = "" if is_same else _UNCOUNTED
         with suppress(EventstackError):
             # If the URL is a reference whose value has changed, the old settings lead to the new server too.
             if self.address(was) == was.address:
                 old_server = jetstream_for(was.server)
                 live = old_server.find(was.stream, was.consumer)
-                if live and at_new_address and live.identity == at_new_address.identity:
-                    return None
-                contents = self._describe_left_behind(old_server, was, live)
-                seems_the_same = False
-        if seems_the_same and not change.returns:
+                contents = self._describe_stranded(old_server, new_server, was, is_wanted=not is_removed)
+                is_same = not contents and bool(live and successor and live.identity == successor.identity)
+        if is_same:
             return None
-
-        noun, name = self.kind.noun, self.display_name(change.name)
-        is_removed = change.wanted is None
         if is_removed:
             self.memory.left_behind.add((was.component, change.name))
-        elif was.consumer is None:
-            warn(f"the {noun} {name} starts anew on another server; its former server keeps what it has.")
-        if not contents or (is_removed and was.keep_on_delete):
-            return []
-        effect = f"leaves {noun} {name} behind on another server, with {contents}"
-        return [Loss(name, effect, noun, Container("stream", was.stream))]
+        elif was.consumer is None and successor is None:
+            title = f"the {self.kind.noun} {self.display_name(change.name)}"
+            warn(f"{title} starts anew on another server; its former server keeps what it has.")
+        return [] if is_removed and was.keep_on_delete else self._stranding_losses(was, contents)
 
-    def _describe_left_behind(self, jetstream: JetStream, was: AssetProperties, live: LiveAsset | None) -> str:
-        if live is None or live.other_owner(was.owner):
+    def _looks_unchanged(self, was: AssetProperties, successor: LiveAsset) -> bool:
+        """A stream that we once made at the new address has our mark too, but not the time that the state has."""
+        times = {outputs.created for outputs in self.memory.in_state[was.key].values()}
+        if successor.created in times:
+            return not successor.other_owner(was.owner)
+        return successor.is_ours(was.owner) and (successor.consumer is not None or not times)
+
+    def new_login_losses(self, olds: AssetProperties, props: AssetProperties, live: LiveAsset | None) -> list[Loss]:
+        """Another login may lead to another account. The guard's list has only the address, so it cannot see that."""
+        if not olds or olds.server == props.server or props.component in self.memory.moved:
+            return []
+        contents = "" if live else _UNCOUNTED
+        with suppress(EventstackError):
+            if address_of(olds.server) != address_of(props.server):
+                return []
+            old_server, new_server = jetstream_for(olds.server), jetstream_for(props.server)
+            contents = self._describe_stranded(old_server, new_server, olds, is_wanted=True)
+        return self._stranding_losses(props, contents, "in another account")
+
+    def _describe_stranded(
+        self, old_server: JetStream, new_server: JetStream | None, was: AssetProperties, *, is_wanted: bool
+    ) -> str:
+        """Goes by the messages themselves, since a copy has the same mark, and one server has many addresses."""
+        stream = None if old_server is new_server else old_server.stream(was.stream)
+        live = old_server.find(was.stream, was.consumer) if stream and was.consumer else stream
+        if not (stream and live and self._may_be_ours(live, was.owner)):
             return ""
-        contents = self.describe_contents(jetstream, self.with_hidden_messages(jetstream, live))
-        return contents and f"{contents} on {jetstream.name}"
+        live = self.with_hidden_messages(old_server, live)
+        successor = new_server.find(was.stream, was.consumer) if new_server else None
+        # The new pods may have handled what an earlier check found copied, so only later messages count then.
+        place = (old_server, was.key)
+        copied_up_to = self.memory.copied_up_to.get(place)
+        if new_server is None or successor is None:
+            readers = self._other_readers(old_server, live, was.owner)
+            contents = _with_readers(self.describe_contents(old_server, live), readers)
+        else:
+            contents = copies.describe_missing(old_server, new_server, stream, live, after=copied_up_to or 0)
+        if new_server and live.consumer and is_wanted and not contents and copied_up_to is None:
+            contents = copies.describe_repeats(old_server, new_server, stream, live, successor)
+        if not contents:
+            self.memory.copied_up_to.setdefault(place, stream.last_sequence)
+        return contents and f"{contents} on {old_server.name}"
+
+    def _stranding_losses(self, was: AssetProperties, contents: str, where: str = "on another server") -> list[Loss]:
+        noun, name = self.kind.noun, self.display_name(was.key)
+        effect = f"leaves {noun} {name} behind {where}, with {contents}"
+        return [Loss(name, effect, noun, Container("stream", was.stream))] if contents else []
+
+
+def _with_readers(contents: str, readers: Sequence[LiveAsset]) -> str:
+    names = sorted(f"{each.consumer} of {each.owner}" if each.owner else str(each.consumer) for each in readers)
+    parts = [contents, f"consumers that are not ours: {listed(names)}" if names else ""]
+    return ", and ".join(filter(None, parts))
 
 
 def foreign_consumers(jetstream: JetStream, stream: str, owner: Owner) -> list[LiveAsset]:

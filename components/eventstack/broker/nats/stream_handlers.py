@@ -12,7 +12,7 @@ from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, to_wi
 from eventstack.broker.nats.handler import AssetHandler, Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
 from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND, NO_DEAD_LETTERS_ON_WORK_QUEUE, STREAM_KIND
-from eventstack.clients.nats.jetstream import JetStream
+from eventstack.clients.nats.jetstream import ALREADY_EXISTS, NOT_A_CLUSTER, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, has_unknowns
@@ -21,6 +21,7 @@ from eventstack.model.problems import counted
 from eventstack.model.units import SECOND, format_duration, format_size
 from eventstack.model.waiting import attempts
 
+_DEFAULT_REPLICAS = 3
 _MOST_OVERLAPS_NAMED = 5
 # A deleted key or object leaves a marker, and only reading it tells it from a value. Beyond this many, we estimate.
 _MOST_ENTRIES_READ = 200
@@ -44,6 +45,44 @@ class StreamHandler(AssetHandler):
     def is_kept(self, jetstream: JetStream, props: AssetProperties, live: LiveAsset) -> bool:
         return props.keep_on_delete or live.identity in self.memory.external_streams
 
+    def compare(self, olds: AssetProperties, props: AssetProperties) -> Comparison:
+        return self.with_default_replicas(olds, props, super().compare(olds, props))
+
+    def with_default_replicas(
+        self, olds: AssetProperties, props: AssetProperties, comparison: Comparison
+    ) -> Comparison:
+        """The default is for a new stream, and for one whose config stops saying. Any other keeps what it has."""
+        live, was_declared = comparison.live, bool(olds) and "num_replicas" in olds.config
+        if "num_replicas" in props.config or not (comparison.creates or was_declared):
+            return comparison
+        present = STREAM.effective(live.config, "num_replicas") if live else None
+        if present == 1 and not (comparison.creates or comparison.jetstream.is_surely_clustered):
+            return comparison  # An older lone server would take the update, and lose the stream at its next start.
+        count = _replica_counts(comparison.jetstream, comparison.target)[0]
+        changed = set(comparison.changed) - {"num_replicas"} | ({"num_replicas"} if count != present else set())
+        return replace(comparison, target=comparison.target | {"num_replicas": count}, changed=tuple(sorted(changed)))
+
+    def write(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
+        """A client cannot ask how many servers could hold a stream, so the default steps down until one is taken."""
+        if "num_replicas" in props.config or not (comparison.creates or "num_replicas" in comparison.changed):
+            return super().write(props, comparison, mark)
+        *higher, lowest = _replica_counts(comparison.jetstream, comparison.target)
+
+        def write_with(count: int) -> LiveAsset:
+            target = comparison.target | {"num_replicas": count}
+            return AssetHandler.write(self, props, replace(comparison, target=target), mark)
+
+        for count in higher:
+            try:
+                return write_with(count)
+            except RefusedError as error:
+                if error.code in ALREADY_EXISTS:
+                    raise
+                if error.code != NOT_A_CLUSTER:
+                    title = f"the {self.kind.noun} {self.display_name(props.key)}"
+                    warn(f"{title} cannot have {count} replicas, so it gets fewer. {error} To choose, set `replicas`.")
+        return write_with(lowest)
+
     def find_conflicts(self, props: AssetProperties, comparison: Comparison) -> Iterator[str]:
         jetstream, name, target = comparison.jetstream, props.stream, comparison.target
         self.memory.stream_configs[jetstream, name] = target
@@ -60,18 +99,29 @@ class StreamHandler(AssetHandler):
         if comparison.creates:
             if target.get("sealed"):
                 yield "a stream cannot be made sealed. Deploy it first, and seal it after."
-            if target.get("max_bytes", 0) <= 0 and jetstream.account_limits.get("max_bytes_required"):
+            limits = jetstream.limits_for(STREAM.effective(target, "num_replicas")) or {}
+            if target.get("max_bytes", 0) <= 0 and limits.get("max_bytes_required"):
                 yield "this account requires a size for each stream. Set `maxBytes`."
 
     def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
         jetstream, live = comparison.jetstream, comparison.live
+        yield from self.new_login_losses(olds, props, live)
         if live and comparison.immutable:
-            # Even an empty stream counts: its publishers fail meanwhile, and other people's consumers go with it.
-            yield from self.removal_losses(jetstream, live, "replaces", if_empty=counted(0))
+            # Even an empty stream counts, because its publishers fail meanwhile.
+            yield from self.deletion_losses(jetstream, live, props.owner, "replaces", if_empty=counted(0))
         elif live and live.messages:
             noun, name = self.kind.noun, self.display_name(live.key)
             for change, dropped in _dropped_by_update(jetstream, live, comparison.target):
                 yield Loss(name, f"{change} on {noun} {name}, dropping {dropped}", noun)
+
+
+def _replica_counts(jetstream: JetStream, config: Config) -> list[int]:
+    """Returns the counts that a stream may get by default, the best first. An account may have a tier for each."""
+    if jetstream.is_standalone or config.get("persist_mode") == "async":
+        return [1]
+    room = "max_memory" if config.get("storage") == "memory" else "max_storage"
+    tiers = {count: jetstream.limits_for(count) for count in range(_DEFAULT_REPLICAS, 0, -1)}
+    return [count for count, limits in tiers.items() if limits is not None and limits.get(room) != 0] or [1]
 
 
 def _describe_overlap(props: AssetProperties, subject: str, other: LiveAsset) -> str:
@@ -176,7 +226,8 @@ class DeadLetterCopyHandler(StreamHandler):
         live = comparison.live
         # A mirror that is ahead would skip the origin's next messages, and show old ones under their numbers.
         if live and self._last_sequence_after_run(comparison.jetstream, _origin(props)) < live.last_sequence:
-            return replace(comparison, target=to_wire(props.config), changed=("mirror",), immutable=("mirror",))
+            anew = replace(comparison, target=to_wire(props.config), changed=("mirror",), immutable=("mirror",))
+            return self.with_default_replicas(olds, props, anew)
         return comparison
 
     def _last_sequence_after_run(self, jetstream: JetStream, stream: str) -> int:

@@ -29,6 +29,7 @@ _JOINING_SECONDS = 5
 
 # These are the server's error codes.
 ALREADY_EXISTS = (10058, 10148)
+NOT_A_CLUSTER = 10074
 STILL_SUBSCRIBED = 10013  # the answer to a new deliver subject, though it reads "name already in use"
 TOO_MANY_CONSUMERS = 10026
 _NOT_FOUND = (10059, 10014, 10037)
@@ -77,16 +78,43 @@ class JetStream:
     @property
     def is_standalone(self) -> bool:
         """A server is not standalone if it is in a cluster, or if JetStream runs on another server behind it."""
-        info = self.connection.info
-        return bool(info.get("jetstream")) and "cluster" not in info and self._domain in (None, info.get("domain"))
+        return self._is_local and "cluster" not in self.connection.info
 
-    @cached_property
+    @property
+    def is_surely_clustered(self) -> bool:
+        """A cluster may hide its other servers, and a lone leaf node names a cluster too."""
+        return self._is_local and bool(self.connection.info.get("connect_urls"))
+
+    @property
+    def _is_local(self) -> bool:
+        info = self.connection.info
+        return bool(info.get("jetstream")) and self._domain in (None, info.get("domain"))
+
+    @property
+    def keeps_creation_times(self) -> bool:
+        """An older server gives a stream a new time of creation after a restart, an update and another restart."""
+        return self.version >= (2, 15)
+
+    @property
     def account_limits(self) -> Json:
         """The limits are empty if the user may not ask for them."""
+        return dict(self._account.get("limits", {}))
+
+    def limits_for(self, replicas: int) -> Json | None:
+        """An account may have a tier of limits for each replica count. Returns None if it lacks this one."""
+        if not (tiers := self._account.get("tiers")):
+            return self.account_limits
+        return dict(tier["limits"]) if (tier := tiers.get(f"R{replicas}")) else None
+
+    @cached_property
+    def _account(self) -> Json:
         try:
-            return dict(self._call("INFO").get("limits", {}))
+            return self._call("INFO")
         except DeniedError:
             return {}
+
+    def api_subject(self, api: str) -> str:
+        return f"$JS.{self._domain}.API.{api}" if self._domain else f"$JS.API.{api}"
 
     def find(self, stream: str, consumer: str | None) -> LiveAsset | None:
         info = self._call_or_none(f"CONSUMER.INFO.{stream}.{consumer}" if consumer else f"STREAM.INFO.{stream}")
@@ -196,7 +224,7 @@ class JetStream:
 
     def _call(self, api: str, body: Json | None = None, *, once: bool = False) -> Json:
         """Retries after a temporary failure unless `once` is set, so every request must be safe to repeat."""
-        subject = f"$JS.{self._domain}.API.{api}" if self._domain else f"$JS.API.{api}"
+        subject = self.api_subject(api)
         payload = json.dumps(body).encode() if body else b""
         attempt = partial(self._attempt, api, subject, payload, time.monotonic())
         if once:

@@ -107,12 +107,12 @@ class LiveAsset:
 
     @property
     def identity(self) -> tuple[str, str]:
-        """The identity is the same under each address of one server, and differs for a namesake on another."""
+        """The identity is the same under each address of one server. A copy on another server may share it."""
         return self.key, self.instance_id or self.created
 
     @property
     def created(self) -> str:
-        """Equal times prove that two assets are the same. Different ones prove nothing: a restart can change it."""
+        """Equal times mean the same asset or a copy of it. On an older server, a restart can change it."""
         return str(self.info["created"])
 
     @property
@@ -156,6 +156,11 @@ class LiveAsset:
     def last_delivered(self) -> int:
         """Returns the stream's sequence number of the newest message that was delivered."""
         return int(self.info["delivered"]["stream_seq"])
+
+    @property
+    def acknowledged_up_to(self) -> int:
+        """Returns the stream's sequence number up to which every message was acknowledged."""
+        return int(self.info["ack_floor"]["stream_seq"])
 
     @property
     def undelivered(self) -> int:
