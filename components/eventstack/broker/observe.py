@@ -1,14 +1,16 @@
 """Looks up what a broker plan needs: the URL behind a reference, and the mode that a stack's streams are in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from eventstack.broker.connection import ConnectionSpec, server_settings
+from eventstack.broker.nats import position
 from eventstack.broker.nats.publishing_handlers import detect_mode
 from eventstack.broker.plan import BROKERS, ObservedBroker, plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.engine.observer import Observer
 from eventstack.model.broker_url import parse_url
+from eventstack.model.kind import Planned
 from eventstack.model.plan import Plan
 from eventstack.model.problems import EventstackError, Findings, InvalidError
 
@@ -38,3 +40,15 @@ def ask_broker(
     if topics is None or (url and not BROKERS[url.scheme].has_streams):
         return ObservedBroker(url, reached=True)
     return ObservedBroker(url, detect_mode(jetstream_for(server), *topics, observer.environment), reached=True)
+
+
+def existing_consumers(
+    observer: Observer, spec: ConnectionSpec, findings: Findings, consumers: Iterable[Planned]
+) -> frozenset[str]:
+    """Names those of the planned consumers that are on the server, unless another environment owns them."""
+    jetstream, names = jetstream_for(observer.reveal(server_settings(spec), findings)), set()
+    for entry in consumers:
+        live = jetstream.consumer(entry.inputs["stream"], entry.inputs["consumer"])
+        if not live.other_owner(observer.environment) if live else position.is_saved(jetstream, entry.name):
+            names.add(entry.inputs["consumer"])
+    return frozenset(names)
