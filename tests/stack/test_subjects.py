@@ -310,7 +310,7 @@ def scaler(*patches):
     return next((each["spec"] for each in manifests if each["kind"] == "ScaledObject"), None)
 
 
-LAG = orders("{autoscaler: {minReplicas: 0, maxReplicas: 9, lag: 100}}")
+LAG = orders("{http: false, autoscaler: {minReplicas: 0, maxReplicas: 9, lag: 100}}")
 
 
 def test_lag_follows_each_of_the_modules_consumers():

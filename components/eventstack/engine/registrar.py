@@ -17,6 +17,7 @@ from eventstack.engine.outputs import progress
 from eventstack.engine.provider import provider_class
 from eventstack.engine.replacement import keep_live_object, with_replacement_prepared
 from eventstack.engine.rollouts import Rollouts
+from eventstack.engine.scaling import with_scale_handed_over
 from eventstack.engine.sources import Sources, unknown
 from eventstack.model.kind import OWN_TYPE, Inputs, Kind, Planned
 from eventstack.model.kubernetes.manifests import annotated, identify
@@ -133,6 +134,7 @@ class Registrar:
         inputs, depends_on = self._inputs(entry), self._dependencies(entry, waits_for_inventory)
         if entry.may_be_replaced and self.context.cluster:
             inputs = with_replacement_prepared(self.context.cluster, inputs, depends_on, self.resources.get(KEEPER))
+        inputs = with_scale_handed_over(self.context, self.plan, entry, inputs, depends_on)
         prefix, aliases = self.context.name, entry.former_logical_names(self.context.former_names)
         if entry.key == KEEPER:  # Older engines do not follow an alias in `deleted_with`, and write an invalid state.
             prefix, aliases = self.context.first_name, []
