@@ -53,6 +53,8 @@ class Broker(ABC):
     """A renamed module's topic, consumer and queue group keep the name that it first had."""
     elsewhere: Mapping[str, Self] = field(default_factory=dict)
     """This maps a module that began in another stack to that stack's broker, which keeps its topic and consumer."""
+    kept_consumers: frozenset[str] | None = None
+    """Of the disabled modules' consumers, those with these names exist. Without a look-up, all are taken to."""
 
     @abstractmethod
     def check_stack_settings(self, findings: Findings) -> None:
@@ -90,6 +92,10 @@ class Broker(ABC):
     def files(self) -> dict[str, Value]:
         """Returns the credential files that pods mount, by path."""
         return {}
+
+    def keeps_consumer(self, name: str) -> bool:
+        """A disabled module keeps a consumer that it has, and gets no new one."""
+        return self.has_streams and (self.kept_consumers is None or name in self.kept_consumers)
 
     def data_name(self, module: str) -> str:
         return self.data_names.get(module, module)

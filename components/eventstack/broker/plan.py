@@ -34,6 +34,8 @@ class ObservedBroker:
     """It is true if the server was asked, or did not have to be."""
     awaits_prerequisites: bool = False
     """It is true if the connection depends on something that `up` has yet to make."""
+    kept_consumers: frozenset[str] | None = None
+    """Of the disabled modules' consumers, those with these names exist. It is None if the server was not asked."""
 
     def confirms(self, url: Value, mode: Mode | None) -> bool:
         """Tells whether a plan that was made offline, for this URL and with this mode, is still right."""
@@ -58,6 +60,7 @@ def choose_broker(
     mode = spec.mode or existing or (BY_STACK if are_new else BY_SERVICE)
     is_mode_assumed = spec.mode is None and not (observed and observed.reached)
     broker = BROKERS[url.scheme](stack, spec, url, mode, is_mode_assumed)
+    broker = replace(broker, kept_consumers=observed.kept_consumers if observed else None)
     broker.check_stack_settings(findings)
     if formance_versions and (spec.creds or (spec.tls and (spec.tls.ca or spec.tls.cert))):
         findings.warn(
@@ -109,6 +112,9 @@ def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, fi
     plan = broker.plan(Plan("BrokerComponent", name), wiring, Layout())
     if spec.adopt:
         plan = replace(plan, resources=[entry.kind.with_adopt(entry) for entry in plan.resources])
+    if spec.ephemeral and (spec.adopt or any(entry.adopts for entry in plan.resources)):
+        cause = "an ephemeral broker deletes all that it has without asking, so it adopts nothing"
+        findings.at("ephemeral").error(cause, "Remove this or `adopt`.")
     return plan if stack else replace(plan, outputs=plan.outputs | {"mode": None})
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from eventstack.broker.connection import Destination
 from eventstack.broker.layout import KnownStream
-from eventstack.broker.nats.fields import CONSUMER, Config, fixed_in_consumer
+from eventstack.broker.nats.fields import CONSUMER, PAUSED_INDEFINITELY, Config, fixed_in_consumer
 from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.settings import DeliverySettings, declared_config
 from eventstack.broker.nats.streams import link_to
@@ -15,9 +15,6 @@ from eventstack.model.differences import UNKNOWN, FieldChange, dig, inline
 from eventstack.model.kind import Arrow, Box, Change, Effect, Inputs, Planned, Preview
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import Findings
-
-# NATS pauses only until a time, which has to be within 292 years.
-_PAUSED_INDEFINITELY = "2200-01-01T00:00:00Z"
 
 
 class ConsumerKind(JetStreamKind):
@@ -56,8 +53,8 @@ class ConsumerKind(JetStreamKind):
         else:
             others = [field for field in change.changed if not _is_pause(field)]
             yield from super().effects(replace(change, changed=others), preview)
-        was_paused = dig(change.recorded, "config", "pause_until") == _PAUSED_INDEFINITELY
-        is_paused = dig(change.wanted, "config", "pause_until") == _PAUSED_INDEFINITELY
+        was_paused = dig(change.recorded, "config", "pause_until") == PAUSED_INDEFINITELY
+        is_paused = dig(change.wanted, "config", "pause_until") == PAUSED_INDEFINITELY
         if is_paused and not was_paused:
             yield change.effect(f"pauses {change.title}", "its messages wait")
         elif was_paused and change.wanted and not is_paused:
@@ -77,7 +74,7 @@ CONSUMER_KIND = ConsumerKind("Consumer")
 
 
 def _is_pause(field: FieldChange) -> bool:
-    return field.is_under("config", "pause_until") and {field.old, field.new} <= {None, "", _PAUSED_INDEFINITELY}
+    return field.is_under("config", "pause_until") and {field.old, field.new} <= {None, "", PAUSED_INDEFINITELY}
 
 
 def plan_consumer(
@@ -107,7 +104,7 @@ def plan_consumer(
 
 def _consumer_config(settings: DeliverySettings, base: Config, findings: Findings) -> Config:
     config = declared_config(settings, CONSUMER, findings)
-    if settings.paused and config.setdefault("pause_until", _PAUSED_INDEFINITELY) != _PAUSED_INDEFINITELY:
+    if settings.paused and config.setdefault("pause_until", PAUSED_INDEFINITELY) != PAUSED_INDEFINITELY:
         findings.at("paused").error("`extra.pause_until` pauses it too", "Keep one of them.")
     if settings.ack_policy == "none":
         base = {key: value for key, value in base.items() if key != "max_ack_pending"}

@@ -18,12 +18,11 @@ from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.guard.checks import check_losses_if_guard_missing, is_cleared_for_deletion, require_consent
-from eventstack.model.adoption import HOW_TO_END, UNKNOWN_OWNER, OwnerMark, OwnerRecord, TakeoverReport
+from eventstack.model.adoption import HOW_TO_END, UNKNOWN_OWNER, OwnerRecord, TakeoverReport
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import FieldChange, inline
 from eventstack.model.handler import Diff, Props, Refreshed, has_unknowns
 from eventstack.model.loss import Loss
-from eventstack.model.owner import Owner, rename_hint
 from eventstack.model.problems import EventstackError
 
 
@@ -47,10 +46,6 @@ class AssetHandler(RemovalHandler):
     fields: ClassVar[Fields]
 
     # Streams and consumers differ in these.
-
-    def is_equivalent(self, declared: Config, live: LiveAsset) -> bool:
-        """Tells whether an asset without a mark is what an operator would have made from the same config."""
-        raise NotImplementedError
 
     def immutable_fields(self, comparison: Comparison, live: LiveAsset) -> tuple[str, ...]:
         raise NotImplementedError
@@ -97,6 +92,8 @@ class AssetHandler(RemovalHandler):
             comparison = self.compare(olds, news)
         except EventstackError:
             return Diff(changes=inputs_differ)  # A refresh may have only old credentials, so `check` decides.
+        if comparison.live and comparison.live.owner is None:
+            self.refuse_foreign(comparison.jetstream, olds, news, comparison.live)  # Only here are the outputs at hand.
         # After a change of server, `delete` would act on the old one. There `update` does the replacing instead.
         if comparison.immutable and olds.server == news.server:
             return Diff(changes=True, replaces=["config"], delete_before_replace=True)
@@ -115,11 +112,13 @@ class AssetHandler(RemovalHandler):
             live = _find_in_listing(jetstream, props) or jetstream.find(props.stream, props.consumer)
         except EventstackError as error:
             warn(f"{props.component} keeps its state unrefreshed, because with its last settings: {error}")
+            self.note_in_state(props)
             return Refreshed(props)
         if live is None:
             return missing.refresh(self.run, jetstream, props)
-        if not self._is_still_ours(props, live):
+        if not self.is_still_ours(jetstream, props, live):
             return None
+        self.note_in_state(props)
         refreshed = props.replace(config=props.config | self.fields.drift(props.config, live.config))
         return Refreshed(refreshed, inputs=refreshed.inputs_only())
 
@@ -135,28 +134,8 @@ class AssetHandler(RemovalHandler):
                 raise EventstackError(f"{self._title(props)} was not deleted: {error}") from None
             warn(f"what {props.component} keeps stays marked as ours: {error}")
             return
-        if live and self._is_still_ours(props, live):
+        if live and self.is_still_ours(jetstream, props, live):
             self._delete_live(jetstream, props, live)
-
-    # `eventstack takeover` calls these.
-
-    def read_mark(self, props: AssetProperties) -> OwnerMark | None:
-        live = jetstream_for(props.server).find(props.stream, props.consumer)
-        if live is None or live.other_owner(props.owner):
-            return None
-        return OwnerMark(live.owner, live.adopted_from)
-
-    def keep_adopted(self, props: AssetProperties) -> None:
-        jetstream = jetstream_for(props.server)
-        live = jetstream.find(props.stream, props.consumer)
-        if live and live.is_ours(props.owner) and live.adopted_from:
-            jetstream.set_mark(live, AssetMark(str(live.owner), str(live.instance_id)))
-
-    def hand_back(self, props: AssetProperties) -> None:
-        jetstream = jetstream_for(props.server)
-        live = jetstream.find(props.stream, props.consumer)
-        if live and live.is_ours(props.owner):
-            jetstream.set_mark(live, None)
 
     # Comparing.
 
@@ -226,8 +205,7 @@ class AssetHandler(RemovalHandler):
             return  # Another resource has created or adopted it since.
         declared_by = self.memory.declaring_component(live)
         if declared_by == props.component:
-            live_in_full = self.with_hidden_messages(jetstream, live)
-            self._require_consent(props, self.removal_losses(jetstream, live_in_full, "replaces"))
+            self._require_consent(props, self.deletion_losses(jetstream, live, props.owner, "replaces"))
             self.delete_for_replacement(jetstream, live)
         elif declared_by is not None:
             return  # It has moved to that component.
@@ -236,8 +214,7 @@ class AssetHandler(RemovalHandler):
         else:
             # A consumer ends at the guard's last check. Pulumi gets here only after its readers' pods have gone.
             if not (is_cleared and live.consumer):
-                live_in_full = self.with_hidden_messages(jetstream, live)
-                self._require_consent(props, self.removal_losses(jetstream, live_in_full))
+                self._require_consent(props, self.deletion_losses(jetstream, live, props.owner))
             jetstream.delete(live)
 
     def _remove_mark(self, jetstream: JetStream, props: AssetProperties, live: LiveAsset) -> None:
@@ -251,7 +228,7 @@ class AssetHandler(RemovalHandler):
     def _validate(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> None:
         jetstream, live = comparison.jetstream, comparison.live
         if live:
-            self._refuse_foreign(olds, props, live)
+            self.refuse_foreign(jetstream, olds, props, live)
             if comparison.immutable and props.adopt and _is_being_adopted(olds, props, live):
                 self._refuse_replacing_adopted(props, comparison.immutable, live)
         problems = [
@@ -270,28 +247,6 @@ class AssetHandler(RemovalHandler):
     def _require_consent(self, props: AssetProperties, losses: Iterable[Loss]) -> None:
         require_consent(self.run, props.component, losses, is_ephemeral=props.expendable)
 
-    def _refuse_foreign(self, olds: AssetProperties, props: AssetProperties, live: LiveAsset) -> None:
-        if live.owner is not None:
-            may_take = isinstance(props.adopt, str) and live.is_ours(Owner(props.adopt))
-            was_ours = bool(olds) and live.owner == olds.owner
-            if not (live.is_ours(props.owner) or may_take or was_ours):
-                raise EventstackError(
-                    f"{self._title(props)} belongs to the Pulumi stack {live.owner}. Choose another name, or remove it "
-                    f"there with `keepOnDelete`. If that stack is gone, set `adopt: {live.owner}`."
-                    + rename_hint(live.owner, props.owner)
-                )
-            return
-        # `check` gets no outputs to go by, but the refresh before it has dropped what is no longer ours.
-        is_in_state = bool(olds) and olds.server == props.server
-        if is_in_state and olds.has_outputs:
-            is_in_state = olds.created == live.created
-        if not (props.adopt or is_in_state or self.is_equivalent(props.config, live)):
-            subjects = ", ".join(live.filters if live.consumer else live.subjects)
-            raise EventstackError(
-                f"{self._title(props)} already exists, set up differently (on {subjects or 'no subject'}), "
-                "and Eventstack did not make it. To take it over, set `adopt: true`. Or choose another name."
-            )
-
     def _refuse_replacing_adopted(self, props: AssetProperties, immutable: tuple[str, ...], live: LiveAsset) -> None:
         found = {key: live.config.get(key) for key in immutable} | self.fields.drift(props.config, live.config)
         settings = (
@@ -302,12 +257,6 @@ class AssetHandler(RemovalHandler):
             f"{self._title(props)} cannot be taken over: NATS cannot change its {_keys(immutable)} in place. "
             f"To match it, {' and '.join(settings)}."
         )
-
-    def _is_still_ours(self, outputs: AssetProperties, live: LiveAsset) -> bool:
-        if live.owner is not None:
-            return live.is_ours(outputs.owner)
-        # Anyone's update that leaves the metadata out erases the mark.
-        return live.created == outputs.created or self.is_equivalent(outputs.config, live)
 
     def _report_takeover(self, props: AssetProperties, comparison: Comparison, live: LiveAsset) -> None:
         drift = self.fields.drift(props.config, live.config)

@@ -154,9 +154,9 @@ class JetStreamKind(Kind):
             staying = [each for each in _changes_on_same_stream(change, preview) if each.wanted]
             if successor := next((each for each in staying if each.name == change.name), None):
                 return change.effect(f"moves {change.title} to {successor.component}, with all it holds")
-            # A stream that is no longer ours stays for as long as a consumer of ours reads it.
+            # A stream that is no longer ours stays if the config calls it external, or a consumer of ours reads it.
             props = AssetProperties.load(change.inputs)
-            if props.keep_on_delete or (staying and props.consumer is None):
+            if props.keep_on_delete or (props.consumer is None and (staying or _is_external(change, preview))):
                 return change.effect(f"stops managing {change.title}, which stays on the server")
         effect = super().removal(change, preview)
         if preview.base is None:
@@ -185,6 +185,13 @@ def _changes_on_same_stream(change: Change, preview: Preview) -> list[Change]:
     url = inline(dig(change.inputs, "server", "url"))
     same_name = preview.by_input("stream").get(inline(change.inputs["stream"]), ())
     return [each for each in same_name if inline(dig(each.inputs, "server", "url")) == url]
+
+
+def _is_external(change: Change, preview: Preview) -> bool:
+    url = inline(dig(change.inputs, "server", "url"))
+    records = (each.wanted for each in preview.resources if each.kind.name == "Publishers" and each.wanted)
+    on_server = (record for record in records if inline(dig(record, "server", "url")) == url)
+    return any(change.inputs["stream"] in record.get("external", ()) for record in on_server)
 
 
 def _config_changes(fields: list[FieldChange]) -> list[FieldChange]:

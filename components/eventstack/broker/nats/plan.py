@@ -121,10 +121,12 @@ class _ClientPlanner:
         # All consumers come first, because a publisher's check asks who reads its subject.
         consumers = {name: self.plan_consumers(client) for name, client in wiring.clients.items()}
         used = {name: self.plan_client(name, client, consumers[name]) for name, client in wiring.clients.items()}
-        if self.publications or self.arrows:
+        unmanaged = sorted(stream.name for stream in self.own.streams if stream.is_external)
+        if self.publications or self.arrows or unmanaged:
             external = [each["stream"] for each in self.publications if each["external"]]
             groups = tuple(map(self.destination.account.stream_group, external))
-            self.entries.append(plan_publishers(self.destination, self.publications, tuple(self.arrows), groups))
+            arrows = tuple(self.arrows)
+            self.entries.append(plan_publishers(self.destination, self.publications, unmanaged, arrows, groups))
         return used
 
     def plan_client(self, name: str, client: BrokerClient, consumers: Sequence[WiredConsumer]) -> UsedNames:

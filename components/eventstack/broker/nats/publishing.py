@@ -8,6 +8,7 @@ from eventstack.broker.connection import Destination
 from eventstack.broker.nats.subjects import covers, filters_overlap
 from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Arrow, Change, Effect, Inputs, Kind, Planned, Preview
+from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.owner import Owner
 from eventstack.model.problems import listed
 from eventstack.model.properties import Properties
@@ -23,10 +24,12 @@ class Published(TypedDict):
 
 
 class PublishersProperties(Properties):
-    """The resource has `server` and `published`. The guard records the rest, for a BrokerMode resource too."""
+    """The resource has the first three. The guard records the rest, for a BrokerMode resource too."""
 
     server: Inputs
     published: list[Published]
+    external: Sequence[str] = ()
+    """The streams that the component declares as `external`. One that was ours stays on the server."""
     owner: Owner
     component: str
     subjects: Mapping[str, str]
@@ -83,11 +86,14 @@ PUBLISHERS_KIND = PublishersKind("Publishers")
 def plan_publishers(
     destination: Destination,
     published: Sequence[Published],
+    external: list[str],
     graph_parts: tuple[Arrow, ...],
     after_groups: tuple[str, ...],
 ) -> Planned:
-    inputs = {"server": destination.server, "published": list(published)}
-    inventory_item = {"subjects": {each["subject"]: each["stream"] for each in published}}
+    inputs = {"server": destination.server, "published": list(published)} | non_empty(external=external)
+    inventory_item = {"subjects": {each["subject"]: each["stream"] for each in published}} | non_empty(
+        external=external
+    )
     return Planned(
         PUBLISHERS_KIND,
         "publishers",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from eventstack.broker.mode import BrokerModeProperties, mode_change_losses
+from eventstack.broker.nats.memory import NatsMemory
 from eventstack.broker.nats.publishing import PublishersProperties
 from eventstack.broker.nats.removal import foreign_consumers
 from eventstack.broker.nats.subjects import covers, filters_overlap
@@ -42,6 +43,12 @@ class PublishersHandler(Handler[PublishersProperties]):
 
     def create(self, props: PublishersProperties) -> tuple[str, Props]:
         return "publishers", props
+
+    def note_remaining(self, wanted: Props, leaving: Sequence[GuardedChange]) -> None:
+        props = PublishersProperties.load(wanted)
+        for name in {each.was.get("stream") for each in leaving} & set(props.external):
+            if stream := jetstream_for(props.server).stream(str(name)):
+                self.run.part(NatsMemory).external_streams.add(stream.identity)
 
     def assess(self, change: GuardedChange) -> Assessment:
         """Nothing is lost, but this is the only call that a preview makes for a removed resource too."""
