@@ -62,9 +62,10 @@ def shop(module_project, cluster, nats_url, emqx, unique):
     name = unique("mended")
     token = {"own": {"data": {"token": {"env": "TOKEN"}, "key": {"file": "ignored/key"}}}}
     api = {"url": emqx.url, "username": "sandbox", "password": {"env": "EMQX_SECRET"}}
+    read = {f"{name}-{each}": {"consumers": {"c": {}}} for each in "ab"}
     config = {
         "stacks": {name: {"modules": {"app": module(version={"env": "GIT_SHA"}, replicas=2, secrets=token)}}},
-        "brokers": {"events": {"url": nats_url, "streams": {name: {"maxMsgs": 2}}}},
+        "brokers": {"events": {"url": nats_url, "streams": {name: {"maxMsgs": 2}, **read}}},
         "emqx": {"edge": {"namespace": name, "selector": {"app": "emqx"}, "api": api}},
         "dapr": {"namespaces": [name]},
         "allowLoss": [name],
@@ -102,7 +103,29 @@ def test_it_repairs_and_follows_from_the_deployed_commit_while_main_is_ahead(sho
     assert 11883 in [port["port"] for port in cluster.get("service", "edge", shop.name)["spec"]["ports"]]
     assert cluster.get("service", "till-dapr", shop.name)
     assert shop.git("status", "--porcelain") == ""
-    assert "Nothing to repair" in shop.repair(0)
+
+
+def test_it_leaves_deleted_data_for_a_restore_and_repairs_the_rest(shop, cluster, nats_url):
+    streams = a, b = f"{shop.name}-a", f"{shop.name}-b"
+    with Nats(nats_url) as server:
+        for stream in streams:
+            server.publish(stream, 3)
+            server.pull(f"{stream}/c")
+        snapshots = [server.snapshot(stream) for stream in streams]
+        server.delete(a)
+        server.delete(f"{b}/c")
+        cluster.kubectl("scale", "deployment/app", "--replicas=1", namespace=shop.name)
+
+        told = shop.repair(3)
+        assert all(part in told for part in ("Repaired the rest", f"stream {a}, ", f"consumer {b}/c.", "restore"))
+        assert (server.info(a), server.info(f"{b}/c"), replicas(cluster, "app", shop.name)) == (None, None, 2)
+        assert f"stream {a}, " in shop.repair(3)
+
+        server.delete(b)
+        for snapshot in snapshots:
+            server.restore(snapshot)
+        assert "Nothing to repair" in shop.repair(0)
+        assert [server.info(f"{stream}/c")["num_pending"] for stream in streams] == [2, 2]
 
 
 def test_it_deploys_no_version_from_a_variable(shop):

@@ -1,6 +1,7 @@
 """`eventstack repair` undoes drift between deploys, and changes nothing else.
 
 It finds the last deploy, previews that commit, and applies it only if every step is a repair. A step in doubt is none.
+What held data and was deleted stays missing, since making it again would hide the loss and be in a backup's way.
 """
 
 import os
@@ -8,13 +9,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.state import REPAIR_MESSAGE, Deploy, last_deploy, repair_variables
-from eventstack.model.differences import SECRET
+from eventstack.model.differences import SECRET, UNKNOWN
 from eventstack.model.kind import Change, ForeignKind
 from eventstack.model.problems import EventstackError, listed
 from eventstack.model.sensitive import places_in
@@ -50,24 +51,56 @@ def repair_drift(project: Project, stack: str, commit_variables: Sequence[str], 
     if reason := _why_not_repairable(project.folder, stack, deploy):
         return _refusal("changed", f"{reason}. Deploy a commit with `pulumi up` first.")
     assert deploy is not None and deploy.commit is not None
-    commit, variables = deploy.commit[:12], dict.fromkeys(commit_variables, deploy.commit)
+    whole_commit, commit = deploy.commit, deploy.commit[:12]
+    variables = dict.fromkeys(commit_variables, deploy.commit)
     with tempfile.TemporaryDirectory(prefix="eventstack-repair-") as scratch:
         folder = _check_out_deployed(project.folder, deploy.commit, Path(scratch).resolve())
 
-        def review(*, refresh: bool) -> Review:
-            preview = run_preview(folder, stack, None, refresh=refresh, variables=variables)
+        def review(targets: Sequence[str] = (), *, refresh: bool = True) -> Review:
+            preview = run_preview(folder, stack, None, refresh=refresh, variables=variables, targets=targets)
             return review_of(preview, project.name, stack.rpartition("/")[2])
 
-        found = review(refresh=True)
+        def repair(found: Review, targets: Sequence[str], what: str) -> RepairResult:
+            if refusal := _refuse_unless_only_drift(found, lambda: review(targets, refresh=False)):
+                return refusal
+            if is_dry_run:
+                return RepairResult(EXIT_CODES["changed"], f"A repair would apply this, from commit {commit}.", found)
+            if not _up(folder, stack, whole_commit, variables | repair_variables(stack, deploy), targets):
+                return RepairResult(EXIT_CODES["failed"], "The repair failed. Pulumi's output has the cause.", found)
+            return RepairResult(0, f"{what}, from commit {commit}.", found)
+
+        found = review()
         if found.outcome == "unchanged":
             return RepairResult(0, f"Nothing to repair: {stack} is as commit {commit} deployed it.")
-        if refusal := _refuse_unless_only_drift(found, lambda: review(refresh=False)):
-            return refusal
-        if is_dry_run:
-            return RepairResult(EXIT_CODES["changed"], f"A repair would apply this, from commit {commit}.", found)
-        if not _up(folder, stack, deploy.commit, variables | repair_variables(stack, deploy)):
-            return RepairResult(EXIT_CODES["failed"], "The repair failed. Pulumi's output has the cause.", found)
-        return RepairResult(0, f"Repaired, from commit {commit}.", found)
+        if not (missing := _missing(found)):
+            return repair(found, (), "Repaired")
+        # Pulumi refreshes only its targets, so the state keeps what is missing, and the next repair names it again.
+        targets = [each.urn for each in found.preview.resources if _is_unaffected(each, missing)]
+        if targets:
+            rest = repair(review(targets), targets, "Repaired the rest")
+        else:
+            rest = RepairResult(0, "Nothing was repaired.")
+        code = EXIT_CODES["failed" if rest.code == EXIT_CODES["failed"] else "destructive"]
+        return RepairResult(code, " ".join((rest.verdict, *_describe_missing(missing, found))), rest.review)
+
+
+def _missing(review: Review) -> dict[str, str]:
+    """Returns the advice for each deleted resource that a repair must not make again, by its URN."""
+    deleted = (each for each in review.preview.resources if each.was_deleted_outside)
+    return {each.urn: advice for each in deleted if (advice := each.kind.advice_if_deleted(each, review.preview))}
+
+
+def _is_unaffected(change: Change, missing: Mapping[str, str]) -> bool:
+    """Tells whether a change is due apart from what is missing. Data that waits for an unknown id would go with that."""
+    if change.action == "same" or change.urn in missing:
+        return False
+    return change.was_deleted_outside or not (change.kind.loss_noun and UNKNOWN in (change.wanted or {}).values())
+
+
+def _describe_missing(missing: Mapping[str, str], review: Review) -> Iterator[str]:
+    for advice in dict.fromkeys(missing.values()):
+        titles = [each.title for each in review.preview.resources if missing.get(each.urn) == advice]
+        yield f"Missing, and left for a person: {', '.join(titles)}. {advice}"
 
 
 def _why_not_repairable(folder: Path, stack: str, deploy: Deploy | None) -> str | None:
@@ -110,10 +143,10 @@ def _refusal(outcome: Outcome, reason: str, review: Review | None = None) -> Rep
     return RepairResult(EXIT_CODES[outcome], f"Nothing was repaired, because {reason}", review)
 
 
-def _up(folder: Path, stack: str, commit: str, variables: Mapping[str, str]) -> bool:
+def _up(folder: Path, stack: str, commit: str, variables: Mapping[str, str], targets: Sequence[str]) -> bool:
     options = [f"--stack={stack}", f"--message={REPAIR_MESSAGE}{commit}", "--refresh", "--non-interactive"]
     ended = subprocess.run(
-        ["pulumi", "up", "--yes", "--skip-preview", *options],
+        ["pulumi", "up", "--yes", "--skip-preview", *options, *(f"--target={urn}" for urn in targets)],
         cwd=folder,
         env={**os.environ, **variables},
         stdin=subprocess.DEVNULL,
