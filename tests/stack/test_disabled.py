@@ -2,6 +2,9 @@
 
 import pytest
 
+from eventstack.broker.plan import ObservedBroker
+from eventstack.formance.catalog import CATALOG
+from eventstack.stack.plan import ObservedStack
 from tests.formance.stacks import plan as plan_formance
 from tests.formance.stacks import stack as formance_stack
 from tests.stack.planning import NATS, Planned, module
@@ -15,8 +18,8 @@ def shop(mail=None, **modules):
     return {"broker": NATS, "streams": {"own": {}}, "modules": modules}
 
 
-def on_broker(config):
-    return {entry.name: entry.inputs for entry in Planned(config).plan.resources if "stream" in entry.inputs}
+def on_broker(config, **options):
+    return {entry.name: entry.inputs for entry in Planned(config, **options).plan.resources if "stream" in entry.inputs}
 
 
 @pytest.mark.parametrize("config", [shop({"disabled": True}), shop() | {"disabled": True}])
@@ -44,3 +47,11 @@ def test_formance_goes_on_publishing_for_it():
     disabled = plan_formance(formance_stack("ledger", "webhooks", modules={"webhooks": {"disabled": True}}))
     assert disabled.get("Deployment", "ledger") == enabled.get("Deployment", "ledger")
     assert [each.name for each in disabled.plan.of("Consumer")] == ["acme/webhooks"]
+
+
+def test_one_that_has_never_run_gets_none_and_changes_no_publisher():
+    observed = ObservedStack(ObservedBroker(reached=True, kept_consumers=frozenset()))
+    assert on_broker(shop({"disabled": True}), observed=observed).keys() == {"acme", "own"}
+    config = formance_stack("ledger", "webhooks", modules={"webhooks": {"disabled": True}})
+    assert "BROKER" not in Planned(config, observed=observed, catalogs=[CATALOG]).env("ledger")
+    assert on_broker(shop({"disabled": True, "consumers": {"books": {"subjects": ["elsewhere"]}}}))

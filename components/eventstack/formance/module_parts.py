@@ -111,9 +111,13 @@ def sources_of(context: ModuleContext, reader: str) -> list[str]:
 
 
 def has_consumers(context: ModuleContext) -> bool:
-    """A reader with `disabled: true` counts, since it gets what it has missed once it is enabled again."""
-    stack = context.stack
-    readers = (name for name, each in stack.declarations.items() if each.enabled or each.spec.disabled)
+    """A disabled reader that has kept its consumer counts, since it is to get what it has missed."""
+    stack, broker = context.stack, context.stack.broker
+    readers = (
+        name
+        for name, each in stack.declarations.items()
+        if each.enabled or (each.spec.disabled and broker and broker.keeps_consumer(broker.data_name(name)))
+    )
     return any(context.name in consumer.sources for consumer in stack.spec.consumers.values()) or any(
         context.name in sources_of(context, name) for name in readers
     )

@@ -83,22 +83,40 @@ def _messaging_config(stack: Stack, modules: Mapping[str, Module], findings: Fin
         if module.spec.uses_streams_or_buckets
     }
     subscriptions = _subscriptions(stack, members, findings)
-    # It keeps its consumers too, so that its events wait. One whose name another module has taken goes to that.
-    data_name = stack.broker.data_name if stack.broker else str
-    taken = {*map(data_name, subscriptions), *(name for each in clients.values() for name in each.settings.consumers)}
-    for name, module in (members | dict(modules)).items():
-        if module.declared.enabled or not module.declared.spec.disabled:
-            continue  # An opt-in module that the stack has not asked for has nothing to wait for.
-        sources = tuple(each for each in _sources(module) if each in publishers)
-        if sources and name in members and data_name(name) not in taken:
-            subscriptions[name] = replace(_subscription(module), sources=sources)
-            taken.add(data_name(name))
-        consumers = {key: each for key, each in module.spec.consumers.items() if key not in taken}
-        if consumers and name in modules:
+    config = MessagingConfig(stack.spec, findings, publishers, subscriptions, clients, stack.spec.publishes, boxes)
+    return _with_disabled_readers(config, stack.broker, members, modules) if stack.broker else config
+
+
+def _with_disabled_readers(
+    config: MessagingConfig, broker: Broker, members: Mapping[str, Module], modules: Mapping[str, Module]
+) -> MessagingConfig:
+    """A disabled module keeps its consumers, so that its events wait. Another module may take one over by its name."""
+    subscriptions, clients = dict(config.subscriptions), dict(config.clients)
+    taken = {
+        *map(broker.data_name, subscriptions),
+        *(key for each in clients.values() for key in each.settings.consumers),
+    }
+
+    def is_kept(consumer: str) -> bool:
+        return consumer not in taken and broker.keeps_consumer(consumer)
+
+    for name, module in {**members, **modules}.items():
+        if not module.declared.spec.disabled:
+            continue
+        sources = tuple(each for each in _sources(module) if name in members and each in config.publishers)
+        consumers = {key: each for key, each in module.spec.consumers.items() if name in modules and is_kept(key)}
+        # Its settings count only once the server is known to have the consumer, since it may never have run here.
+        findings = Findings() if broker.kept_consumers is None else module.findings
+        if sources and is_kept(broker.data_name(name)):
+            subscriptions[name] = replace(_subscription(module), sources=sources, findings=findings.at("consumes"))
+            taken.add(broker.data_name(name))
+        if consumers:
             settings = MessagingSettings.model_construct(consumers=consumers)
-            clients[name] = BrokerClient(settings, module.findings, Box("module", name, (name, "disabled")))
+            clients[name] = BrokerClient(settings, findings, Box("module", name, (name, "disabled")))
             taken.update(consumers)
-    return MessagingConfig(stack.spec, findings, publishers, subscriptions, clients, stack.spec.publishes, boxes)
+        if broker.kept_consumers is None and (consumers or name in subscriptions):
+            module.findings.at("disabled").assume("the broker was not asked, so the module is taken to have consumers")
+    return replace(config, subscriptions=subscriptions, clients=clients)
 
 
 def _stopped_consumers(

@@ -1,10 +1,12 @@
-"""Looks up what decides a stack's plan: its broker's mode, and the Secrets to copy."""
+"""Looks up what decides a stack's plan: its broker's mode, its disabled modules' consumers, and the Secrets to copy."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from eventstack.broker.observe import ask_broker
+from eventstack.broker.observe import ask_broker, existing_consumers
 from eventstack.engine.observer import Observer
 from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.problems import Findings
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import possible_topics, resolve_names
 from eventstack.stack.plan import ObservedStack, StackPlan, plan_stack
@@ -26,10 +28,16 @@ def observe_and_plan_stack(
     if spec.broker:
         broker = ask_broker(observer, spec.broker, observer.findings.at("broker"), possible_topics(names, spec))
     observed = ObservedStack(broker, _secrets_to_copy(observer, names.data_name, spec))
-    if offline_plan and observed.confirms(offline_plan):
-        return offline_plan
-    others = offline_plan.others if offline_plan else None
-    return plan_stack(name, spec, observed, observer.findings, catalogs, others, names)
+    confirmed = offline_plan if offline_plan and observed.confirms(offline_plan) else None
+    others, catalogs = offline_plan.others if offline_plan else None, list(catalogs)
+    modules = [*spec.modules.values(), *(guest.declared.spec for guest in names.guests.values())]
+    if spec.broker and broker and broker.reached and any(each.disabled for each in modules):
+        # Only a plan can tell which streams the consumers would be on.
+        assumed = confirmed or plan_stack(name, spec, observed, Findings(), catalogs, others, names)
+        if stopped := [each for each in assumed.resources if each.inputs.get("isStopped")]:
+            kept = existing_consumers(observer, spec.broker, observer.findings.at("broker"), stopped)
+            confirmed, observed = None, replace(observed, broker=replace(broker, kept_consumers=kept))
+    return confirmed or plan_stack(name, spec, observed, observer.findings, catalogs, others, names)
 
 
 def _secrets_to_copy(observer: Observer, name: str, spec: StackSpec) -> list[Manifest] | None:
