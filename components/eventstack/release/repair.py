@@ -91,7 +91,7 @@ def _missing(review: Review) -> dict[str, str]:
 
 
 def _is_unaffected(change: Change, missing: Mapping[str, str]) -> bool:
-    """Tells whether a change is due apart from what is missing. Data that waits for an unknown id would go with that."""
+    """Tells whether a change is due apart from what is missing. Data that waits for a new id depends on that."""
     if change.action == "same" or change.urn in missing:
         return False
     return change.was_deleted_outside or not (change.kind.loss_noun and UNKNOWN in (change.wanted or {}).values())
