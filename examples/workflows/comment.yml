@@ -22,7 +22,7 @@ jobs:
       actions: read
       pull-requests: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         # Without a review, the comment says so.
         continue-on-error: true
         with:

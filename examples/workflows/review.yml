@@ -30,7 +30,7 @@ jobs:
       contents: read
       id-token: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/eventstack
@@ -55,7 +55,7 @@ jobs:
           # 2 is a change, and 3 a destructive one.
           case "$code" in 0 | 2 | 3) ;; *) exit "$code" ;; esac
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: review-${{ matrix.stack }}
           path: ${{ runner.temp }}/review
@@ -73,7 +73,7 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           # The merge commit, and the base as its first parent.
           fetch-depth: 2
@@ -90,7 +90,7 @@ jobs:
           cat "$RUNNER_TEMP/review/comment.md" >> "$GITHUB_STEP_SUMMARY"
           case "$code" in 0 | 2 | 3) ;; *) exit "$code" ;; esac
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: review-${{ matrix.stack }}
           path: ${{ runner.temp }}/review

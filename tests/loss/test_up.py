@@ -109,7 +109,7 @@ def test_messages_that_a_consumer_gave_up_on_count_as_its_own(shop, server):
         assert len(server.read(name, 11, "-NAK")) == 10
 
     shop.config["brokers"]["telemetry"]["streams"][shop.readings]["consumers"] = {}
-    shop.stack["modules"]["mail"]["disabled"] = True
+    del shop.stack["modules"]["mail"]
     assert refusal_of_up(shop.project) == names
     assert [len(server.messages(stream)) for stream in (shop.readings, shop.name)] == [10, 10]
     assert allowed(shop.deploy(*names)) == names

@@ -27,7 +27,7 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v7
       with:
         python-version: "3.12"
     - name: Install the project
@@ -37,7 +37,7 @@ runs:
         .venv/bin/pip install --requirement requirements.txt
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
     - if: inputs.role != '' || inputs.organization != ''
-      uses: pulumi/actions@v6
+      uses: pulumi/actions@v7
     - if: inputs.organization != ''
       uses: pulumi/auth-actions@v2
       with:
@@ -59,7 +59,7 @@ runs:
         pulumi org set-default "$ORGANIZATION"
     # For another cloud, these two steps are all that changes.
     - if: inputs.role != ''
-      uses: aws-actions/configure-aws-credentials@v4
+      uses: aws-actions/configure-aws-credentials@v6
       with:
         role-to-assume: ${{ inputs.role }}
         aws-region: ${{ inputs.region }}
