@@ -14,7 +14,13 @@ from eventstack.model.problems import Findings, did_you_mean
 from eventstack.model.spec import parse
 
 _CORE_KINDS = ("Secret", "ServiceAccount")
-_NO_EQUIVALENT = {"Search": "Formance has retired search, and its operator deploys nothing for it since v3.0.0"}
+_NO_EQUIVALENT = {
+    "Search": "Formance has retired search, and its operator deploys nothing for it since v3.0.0",
+    "OtelExporterEndpoint": "Eventstack runs no collector for a stack, so point the stack's `telemetry` at your own",
+    "GatewayGRPCAPI": "Eventstack's gateway has no gRPC routes",
+    "LedgerConfiguration": "it configures the Raft clusters of ledger v3, which Eventstack does not deploy",
+    "Connectivity": "Eventstack's catalog does not have this module",
+}
 
 
 class _OwnerFields(CrdFields):
