@@ -99,11 +99,17 @@ def check_losses(
 
 def check_destruction(run: RunMemory, *inventories: Inventory) -> None:
     learn_assets(run, *inventories)
+    forgotten = []
     for inventory in inventories:
         check_losses(run, inventory, {})
-        for key in pending_deletions(run, inventory):  # Pulumi deletes each resource in its turn.
-            run.part(GuardMemory).deletions.pop(key, None)
+        for title, key in pending_deletions(run, inventory):
+            deletion = run.part(GuardMemory).deletions.pop((title, key), None)
+            # Pulumi deletes each resource in its turn, but its state lacks what has outlasted its removal.
+            if deletion and "movesTo" in inventory[title].contents.get(key, ()):
+                forgotten.append(deletion)
     raise_refusals(run)
+    for deletion in forgotten:
+        deletion.carry_out()
 
 
 def check_losses_if_guard_missing(run: RunMemory) -> None:
@@ -119,6 +125,12 @@ def require_consent(run: RunMemory, component: str, losses: Iterable[Loss], *, i
     """Judges the losses that a handler has found in its own step, such as a narrowed setting."""
     record_losses(run, component, losses, is_ephemeral=is_ephemeral)
     raise_refusals(run)
+
+
+def is_allowed(run: RunMemory, component: str, loss: Loss, *, is_ephemeral: bool = False) -> bool:
+    """Tells whether the loss would be allowed, and records nothing."""
+    with run.part(GuardMemory).lock:
+        return judge(component, [loss], _consent(run), is_ephemeral=is_ephemeral)[0].is_allowed
 
 
 def record_losses(run: RunMemory, component: str, losses: Iterable[Loss], *, is_ephemeral: bool = False) -> None:

@@ -52,6 +52,10 @@ class GuardProperties(Properties):
     is_unconfigured: bool = False
     removing: Sequence[str] = ()
     """Only the Inventory stores it. See `Consent.removing`."""
+    leaving: Props = {}
+    """The Inventory's removed items that stay until their events are read, by component. See narrowing.py."""
+    narrows: Sequence[str] = ()
+    """What the Guard's step is to narrow, as a preview says it."""
     handed_back: Mapping[str, Sequence[str]] = {}
     """`eventstack takeover undo` writes it: for each component, the keys that no run may list."""
 
@@ -64,7 +68,10 @@ class GuardProperties(Properties):
 
     def former_inventory(self, renames: Renames) -> dict[str, ComponentInventory]:
         """Returns what an earlier run stored, with each component under the title that it has now."""
-        return under_present_titles(self.inventory(renames), renames)
+        listed = self.inventory(renames)
+        for title in listed.keys() & self.leaving.keys():
+            listed[title] = listed[title].replace(contents=self.leaving[title] | listed[title].contents)
+        return under_present_titles(listed, renames)
 
     @property
     def unpacked(self) -> dict[str, ComponentInventory]:

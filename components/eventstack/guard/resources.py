@@ -6,7 +6,7 @@ A preview calls no provider for a resource that is removed, so a resource that s
 from collections.abc import Iterator
 from functools import partial
 
-from eventstack.guard import checks
+from eventstack.guard import checks, narrowing
 from eventstack.guard.checks import GuardMemory
 from eventstack.guard.inventory import GuardProperties, Inventory, merged, removed, under_present_titles, with_addresses
 from eventstack.model.adoption import handed_back_error
@@ -33,7 +33,7 @@ class InventoryKind(Kind):
 
 
 INVENTORY = InventoryKind("Inventory")
-GUARD = Kind("Guard")
+GUARD = narrowing.GuardKind("Guard")
 
 
 class _ListHandler(Handler[GuardProperties]):
@@ -44,8 +44,8 @@ class _ListHandler(Handler[GuardProperties]):
         return self.run.part(GuardMemory)
 
     def diff(self, olds: GuardProperties, news: GuardProperties) -> Diff:
-        """A list that is only packed differently has not changed."""
-        old, new = (each.replace(components=each.unpacked) for each in (olds, news))
+        """A list that is only packed differently has not changed, and nor has one whose last step is now done."""
+        old, new = (each.replace(components=each.unpacked, leaving={}, narrows=[]) for each in (olds, news))
         return Diff(old != new)
 
     def wanted(self, was: Inventory, news: GuardProperties) -> Inventory:
@@ -70,10 +70,12 @@ class InventoryHandler(_ListHandler):
         for title, keys in under_present_titles(olds.handed_back, self.run.renames).items():
             if title in wanted and not wanted[title].contents.keys().isdisjoint(keys):
                 raise handed_back_error(title)
+        narrowing.note_lists(self.run, was, wanted)
         removing = checks.note_removals(self.run, was, wanted, olds.removing)
         checked = checks.check_losses(self.run, was, wanted, defer_unreachable=True)
         checks.raise_refusals(self.run)
-        return _stored(checked, news) | non_empty(renames=news.renames, removing=removing)
+        leaving = narrowing.still_leaving(self.run, olds.leaving, wanted)
+        return _stored(checked, news) | non_empty(renames=news.renames, removing=removing, leaving=leaving)
 
     def create(self, props: GuardProperties) -> tuple[str, Props]:
         return "inventory", props
@@ -104,14 +106,16 @@ class GuardHandler(_ListHandler):
         checks.raise_refusals(self.run, is_last_check=True)
         checks.leave_to_pulumi(self.run, was if self.run.may_have_inherited_options else deployed)
         self.memory.covered[news.pair] = {*was, *wanted}
-        return _stored(checked, news)
+        return _stored(checked, news) | non_empty(narrows=narrowing.pending_effects(self.run, {*was, *wanted}))
 
     def diff(self, olds: GuardProperties, news: GuardProperties) -> Diff:
         has_deletions = checks.pending_deletions(self.run, self.memory.covered.get(news.pair, ()))
-        return Diff(super().diff(olds, news).changes or bool(has_deletions))
+        return Diff(super().diff(olds, news).changes or bool(has_deletions or news.narrows))
 
     def create(self, props: GuardProperties) -> tuple[str, Props]:
-        checks.carry_out_deletions(self.run, self.memory.covered.get(props.pair, ()))
+        covered = self.memory.covered.get(props.pair, ())
+        narrowing.narrow(self.run, covered, props.inventory(self.run.renames))
+        checks.carry_out_deletions(self.run, covered)
         return "guard", props
 
     def delete(self, props: GuardProperties) -> None:
