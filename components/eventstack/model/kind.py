@@ -71,6 +71,8 @@ class Planned:
     """A live object of ours has its name."""
     inventory_key: str | None = None
     """The guard lists it under this key, if its own does not lead to its handler."""
+    hidden_diffs: tuple[str, ...] = ()
+    """Pulumi prints no diff of these inputs, because their former values hold a password in clear."""
 
     @property
     def key(self) -> str:
