@@ -49,6 +49,8 @@ class Broker(ABC):
     """It has no addresses or parameters while the URL is unknown."""
     mode: Mode = BY_STACK
     is_mode_assumed: bool = False
+    existing_mode: Mode | None = None
+    """The streams on the server are in this mode."""
     data_names: Mapping[str, str] = field(default_factory=dict)
     """A renamed module's topic, consumer and queue group keep the name that it first had."""
     elsewhere: Mapping[str, Self] = field(default_factory=dict)
@@ -147,6 +149,8 @@ class Broker(ABC):
         self, destination: Destination, arrows: Iterable[Arrow], inventory_item: Inputs | None = None
     ) -> Planned:
         inputs = {"stack": self.stack, "mode": self.mode, "component": COMPONENT, "expendable": destination.expendable}
+        if self.existing_mode not in (None, self.mode):
+            inputs["existing"] = self.existing_mode
         return Planned(BROKER_MODE_KIND, "mode", inputs, inventory_item=inventory_item, graph_parts=tuple(arrows))
 
     def _outputs(self, wiring: Wiring) -> Inputs:

@@ -12,6 +12,8 @@ class BrokerModeProperties(Properties):
 
     stack: str | None = None
     mode: str | None = None
+    existing: str | None = None
+    """The mode of the streams on the server, if that is another. It counts where the state has no mode."""
     component: str
     expendable: bool
 

@@ -59,18 +59,13 @@ def choose_broker(
     existing = observed.mode if observed else None
     mode = spec.mode or existing or (BY_STACK if are_new else BY_SERVICE)
     is_mode_assumed = spec.mode is None and not (observed and observed.reached)
-    broker = BROKERS[url.scheme](stack, spec, url, mode, is_mode_assumed)
+    broker = BROKERS[url.scheme](stack, spec, url, mode, is_mode_assumed, existing)
     broker = replace(broker, kept_consumers=observed.kept_consumers if observed else None)
     broker.check_stack_settings(findings)
     if formance_versions and (spec.creds or (spec.tls and (spec.tls.ca or spec.tls.cert))):
         findings.warn(
             "Formance's modules have no setting for a creds file, a client certificate or a private authority",
             "They get the files, but log in by password or token (some by nkey), and trust their image's authorities.",
-        )
-    if existing not in (None, mode):
-        findings.at("mode").warn(
-            f"the server has this stack's streams in the mode {existing}, which its modules will not use",
-            "Remove `mode` to keep using them.",
         )
     return broker
 

@@ -62,7 +62,8 @@ class BrokerModeHandler(Handler[BrokerModeProperties]):
     properties = BrokerModeProperties
 
     def check(self, olds: BrokerModeProperties, news: BrokerModeProperties) -> Props:
-        require_consent(self.run, news.component, mode_change_losses(olds, news), is_ephemeral=news.expendable)
+        was = olds or news.replace(mode=news.existing)
+        require_consent(self.run, news.component, mode_change_losses(was, news), is_ephemeral=news.expendable)
         return {"stack": news.stack, "mode": news.mode}
 
     def create(self, props: BrokerModeProperties) -> tuple[str, Props]:
