@@ -59,6 +59,7 @@ DYNAMIC_KINDS = {
 # These Kubernetes objects hold data, so the guard asks a handler about them.
 _OBJECT_HANDLERS = {
     "PersistentVolumeClaim": "objects.handler:ClaimHandler",
+    "Module": "stack.module_handler:ModuleHandler",
     "Object": "objects.holder_handler:HolderHandler",
 }
 _OBJECT_KIND = "objects.plan:object_kind"

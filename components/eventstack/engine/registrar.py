@@ -145,6 +145,7 @@ class Registrar:
             deleted_with=self.resources[KEEPER] if KEEPER in entry.after else None,
             custom_timeouts=pulumi.CustomTimeouts(create=timeout, update=timeout) if entry.timeout else None,
             aliases=[pulumi.Alias(name=name) for name in aliases] or None,
+            hide_diffs=list(entry.hidden_diffs) or None,
             **entry.kind.options,
         )
         name = f"{prefix}/{entry.name}"
