@@ -35,12 +35,19 @@ def test_http_false_wins_over_a_definition_and_loses_to_a_nearer_layer():
     assert app(http=False, versions={"v1.0.0": {"http": True}}).names("Service") == ["app"]
 
 
-def test_ports_without_a_word_on_http_get_a_warning():
+def test_a_module_that_names_only_further_ports_is_probed_on_one_of_them():
+    def probed(**settings):
+        planned = app(**settings)
+        assert planned.warnings == []
+        return planned.container("app").get("readinessProbe", {}).get("tcpSocket", {}).get("port")
+
     ports = {"redis": {"port": 6379}}
-    [warning] = app(ports=ports).warnings
-    assert warning.startswith("modules.app.ports: ")
-    assert "`http: false`" in warning
-    assert app(ports=ports, http={}).warnings == []
+    assert probed(ports=ports | {"debug": {"port": 6060, "service": False}}) == 6379
+    assert probed(ports={"dns": {"port": 53, "protocol": "UDP"}}) is None
+    assert probed(ports={"web": {"port": 8080}}) == 8080
+    for word_on_http in ({"http": {}}, {"liveness": "default"}, {"startup": {"httpGet": {"path": "/"}}}):
+        assert probed(ports=ports, **word_on_http) == 8080
+    assert [port["port"] for port in app(ports=ports).get("Service", "app")["spec"]["ports"]] == [8080, 6379]
     cache = app(ports=ports, http=False)
     assert (cache.warnings, [port["port"] for port in cache.get("Service", "app")["spec"]["ports"]]) == ([], [6379])
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,8 +21,11 @@ from eventstack.engine.kubernetes import KubernetesProvider, settings_for
 from eventstack.engine.loss_guard import LossGuard, registration_of
 from eventstack.engine.outputs import progress
 from eventstack.model.kubernetes.names import service_address
+from eventstack.model.opaque import Written, leaves
 from eventstack.model.order import depth_first
+from eventstack.model.passwords import PasswordDetector
 from eventstack.model.problems import Findings
+from eventstack.model.sensitive import places_in
 from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.lint import check_ignored_keys
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
@@ -29,6 +33,8 @@ from eventstack.program.project import as_handed_over, find_config_files
 from eventstack.stack.definition import Catalog
 from eventstack.stack.generated import carried_keys
 from eventstack.stack.spec.stack import StackSpec
+
+_DYNAMIC = "pulumi-python"
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,12 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):
         settings = settings_for(manifest for plan in config.plan.emqx.values() for manifest in plan.manifests)
         opts = opts.merge(pulumi.ResourceOptions(providers=[KubernetesProvider(**settings)]))
+    provider = _provider_with_secret_config() if _holds_password(config) else None
+    opts, guard_opts = (
+        (opts.merge(pulumi.ResourceOptions(providers=[provider])), pulumi.ResourceOptions(provider=provider))
+        if provider
+        else (opts, None)
+    )
     stacks: dict[str, StackComponent] = {}
 
     def options_for(*urls: object) -> pulumi.ResourceOptions:
@@ -105,7 +117,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         own, checked = options_for(broker.spec.url), CheckedEntry(broker.path, config.plan.brokers[broker.name])
         brokers[broker.name] = BrokerComponent(broker.name, broker.spec, own, guard=guard, _entry=checked)
     with user_errors():
-        registration.register_inventory()
+        registration.register_inventory(opts=guard_opts)
     emqx = {}
     for edge in environment.emqx:
         own, after, checked = options_for(edge.spec.api.url), namespaces(edge.spec.namespace), CheckedEntry(edge.path)
@@ -116,8 +128,48 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         workloads = deployments_of(builder_of(stack).plan for stack in stacks.values())
         checked = CheckedEntry(apps.path, stack_workloads=workloads)
         dapr = DaprService(apps.name, apps.spec, opts, after=after, guard=guard, _entry=checked)
-    guard.register()
+    guard.register(opts=guard_opts)
+    if provider:
+        pulumi.runtime.register_stack_transformation(partial(_with_provider, provider))
     return Deployment(stacks, brokers, emqx, dapr)
+
+
+def _holds_password(config: CheckedConfig) -> bool:
+    """Also looks at what no plan uses, such as a disabled module's variables."""
+    detector, written = PasswordDetector(), config.environment.config
+    has_clear_secrets = f"{PREFIX}secrets" in written and not pulumi.runtime.is_config_secret(f"{PREFIX}secrets")
+    named = ((path[-2:], text) for path, text in places_in(written, lambda part: isinstance(part, str)) if path[1:])
+    return (
+        has_clear_secrets
+        or any(isinstance(leaf, Written) for leaf in leaves(config.plan.manifests))
+        or any(detector.find(written))
+        or any(
+            holder == "stringData"
+            or (holder in ("env", "data", "metadata") and detector.holds_password(str(key), text))
+            for (holder, key), text in named
+        )
+    )
+
+
+def _provider_with_secret_config() -> pulumi.ProviderResource:
+    """Pulumi's default provider of dynamic resources copies the whole config into the state, in clear.
+
+    This one has the same URN, so the state keeps one provider, and a run one process, when a password comes or goes.
+    """
+    settings = {
+        key: pulumi.Output.secret(text) if key.startswith(PREFIX) or pulumi.runtime.is_config_secret(key) else text
+        for key, text in sdk.config_under("").items()
+    }
+    return pulumi.ProviderResource(_DYNAMIC, "default", settings)
+
+
+def _with_provider(
+    provider: pulumi.ProviderResource, args: pulumi.ResourceTransformationArgs
+) -> pulumi.ResourceTransformationResult | None:
+    """The program's own dynamic resources must use it too, or Pulumi would register its URN a second time."""
+    if not args.type_.startswith(f"{_DYNAMIC}:") or args.opts.provider:
+        return None
+    return pulumi.ResourceTransformationResult(args.props, args.opts.merge(pulumi.ResourceOptions(provider=provider)))
 
 
 def _server_urls(spec: StackSpec) -> list[object]:
