@@ -1,4 +1,4 @@
-"""Leaves a workload that runs as it is, where a newer default alone would restart its pods or run its Job again."""
+"""Fits a plan to objects from before a default changed, so that none restarts, reruns or shows a password for it."""
 
 from dataclasses import replace
 
@@ -8,8 +8,8 @@ from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.workloads import has_finished_rollout, pod_spec
-from eventstack.model.opaque import Written, opaque_parts
-from eventstack.model.passwords import replaced_at
+from eventstack.model.opaque import Written, leaves, opaque_parts
+from eventstack.model.passwords import PasswordDetector, replaced_at
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import places_in
 from eventstack.objects.admission import is_as_wanted, spec_digests
@@ -33,7 +33,30 @@ def keep_what_runs(cluster: Cluster, plan: StackPlan) -> StackPlan:
         ):
             container = service.name if plan.stack.spec.light else service.spec.container_name or service.name
             entries[entry.key] = _with_live_probe(cluster, entry, service, container)
+    secrets = {entry.name for entry in plan.of("Secret") if _passwords_in(entry.inputs)}
+    for entry in list(entries.values()):
+        is_object = entry.kind.manifest(entry) is entry.inputs and entry.kind.name != "Secret"
+        if is_object and (_passwords_in(entry.inputs) or (secrets and secrets & _texts_in(entry.inputs))):
+            entries[entry.key] = _with_former_passwords_hidden(cluster, entry)
     return replace(plan, resources=list(entries.values()))
+
+
+def _with_former_passwords_hidden(cluster: Cluster, entry: Planned) -> Planned:
+    """Pulumi's diff prints the value that a field had."""
+    live = cluster.get(identify(entry.inputs)) or {}
+    content = {key: live[key] for key in ("spec", "data") if key in live}
+    texts = dict(places_in(content, lambda part: isinstance(part, str)))
+    staying = _texts_in(entry.inputs) | {part.value for part in opaque_parts(entry.inputs) if isinstance(part, Written)}
+    leaving = {str(path[0]) for path, _ in PasswordDetector().find(content) if texts[path] not in staying}
+    return replace(entry, hidden_diffs=tuple(sorted(leaving)))
+
+
+def _passwords_in(tree: object) -> set[object]:
+    return {leaf.value for leaf in leaves(tree) if isinstance(leaf, Written)}
+
+
+def _texts_in(tree: object) -> set[object]:
+    return {text for _, text in places_in(tree, lambda part: isinstance(part, str))}
 
 
 def _with_live_job(cluster: Cluster, plan: StackPlan, entry: Planned, written: Manifest) -> Planned:
@@ -41,8 +64,7 @@ def _with_live_job(cluster: Cluster, plan: StackPlan, entry: Planned, written: M
     if (live := cluster.get(identify(written))) is None:
         return entry
     hidden = concealed(plan.stack, written, Findings())
-    texts = {text for _, text in places_in(live["spec"], lambda part: isinstance(part, str))}
-    has_passwords = all(part.value in texts for part in opaque_parts(hidden) if isinstance(part, Written))
+    has_passwords = _passwords_in(hidden["spec"]) <= _texts_in(live["spec"])
     was_sent = annotation(live, APPLIED) in (spec_digests(written), spec_digests(hidden))
     is_same = (was_sent and has_passwords) or is_as_wanted(written["spec"], live["spec"])
     return replace(entry, inputs=entry.inputs | {"spec": hidden["spec"]}) if is_same else entry
