@@ -73,7 +73,6 @@ def random_config(chance, names, nats_url):
     return {
         "stacks": {name: stack(name) for name in names},
         "brokers": {"own": {"url": nats_url, "streams": streams}},
-        "allowLoss": [loss for name in names for loss in (f"{name}-own", f"{name}/files", f"{name}:orders-keys/main")],
     }
 
 
@@ -90,7 +89,9 @@ def losses(review):
 
 def test_both_name_the_same_changes(project, unique, nats_url):
     chance, names = random.Random(1), [unique("pair") for _ in range(3)]
-    deployment = project(random_config(chance, names, nats_url))
+    lost = ("{}-own", "{}/files", "{}:orders-keys/main", "{}-orders.database", "{}-other.database")
+    consent = {"EVENTSTACK_ALLOW_LOSS": ",".join(each.format(name) for name in names for each in lost)}
+    deployment = project(random_config(chance, names, nats_url), env=consent)
     deployment.set_secret("token", "first")
 
     def offline():

@@ -198,6 +198,9 @@ def test_a_move_to_another_database_names_both_also_where_no_job_runs(jobs):
     assert moves(config({"env": "DATABASE_URL"})) == [
         (f"if the server's address differs, {start} one on the server from env DATABASE_URL{end}", False)
     ]
+    assert [loss.name for loss in review(config("postgresql://b"), base=config("postgresql://a")).preview.losses] == [
+        "one.database"
+    ]
 
 
 def test_a_key_that_no_longer_encrypts_only_loses_its_mark():
@@ -212,6 +215,15 @@ def test_a_removed_stack_lists_lost_data_first():
     assert "keeps the ledger database, which is no longer managed" in map(str, found.consequences)
     ephemeral = review("stacks: {shop: null}", base="stacks: {shop: {ephemeral: true}}")
     assert "drops the ledger database (the stack is ephemeral)" in map(str, ephemeral.destructive)
+
+
+def test_a_review_tells_when_ephemeral_comes_or_goes():
+    [added] = review("stacks: {shop: {ephemeral: true}}").destructive
+    assert added.text == "makes the stack shop ephemeral"
+    patch = "stacks: {shop: {ephemeral: null, modules: {ledger: {database: null}}}}"
+    gone = review(patch, base="stacks: {shop: {ephemeral: true}}")
+    assert [each.text for each in gone.destructive if "database" in each.text] == []
+    assert "keeps the ledger database, which is no longer managed" in map(str, gone.consequences)
 
 
 def test_a_deleted_claim_loses_data():

@@ -63,7 +63,11 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
     renamed_from = deployment.config["stacks"][mall].pop("renamedFrom")
     refused = deployment.up(check=False)
     assert (f"{mall}.renamedFrom" in runs.refusal(refused), f"`renamedFrom: {shop}`" in refused.text) == (True, True)
-    deployment.config["stacks"][mall]["renamedFrom"] = renamed_from
+    stacks = deployment.config["stacks"]
+    deployment.config["stacks"] = {shop: stacks[mall]}
+    assert f"give {shop} `renamedFrom: [{shop}, {mall}]`" in deployment.up(check=False).text
+    deployment.config["stacks"] = stacks
+    stacks[mall]["renamedFrom"] = renamed_from
 
     sales = modules.pop("sales") | {"renamedFrom": [f"{shop}/orders", f"{mall}/sales"]}
     deployment.config["stacks"][depot] = servers | {"modules": {"sales": sales}}
@@ -73,6 +77,24 @@ def test_data_carries_on_through_renames_a_kill_and_a_move(project, cluster, uni
     assert f"stops {shop}/sales before the new pods start" in map(str, review.effects)
     check_data(depot)
     assert cluster.items("deployments,jobs,secrets", shop) == []
+    assert deployment.preview().changes == []
+
+    del stacks[depot]
+    modules["sales"] = orders | {"renamedFrom": "orders"}
+    back, reverted = [*sales["renamedFrom"], f"{depot}/sales"], deployment.up(check=False)
+    back[0] = f"{mall}/orders"
+    assert (f"`renamedFrom: [{', '.join(back)}]`" in reverted.text, changed(reverted)) == (True, set())
+    modules["sales"]["renamedFrom"] = back
+    deployment.up(preview=True)
+    check_data(shop)
+
+    del modules["sales"]
+    modules["orders"] = orders
+    with pod_history(cluster, tool("kubectl"), shop, tmp_path) as history:
+        reverted = deployment.up(preview=True)
+    assert "stops sales before the new pods start" in map(str, review_of(read_events(reverted.events), "", "").effects)
+    assert max(sum(STEP_LABEL not in labels for labels in alive) for alive in history) == 1
+    check_data(shop)
     assert deployment.preview().changes == []
 
     deployment.destroy(env=runs.consenting(shop, "orders-keys/main"))

@@ -61,6 +61,10 @@ def test_light_mode_and_disabling_lose_nothing_and_never_run_both_layouts(
     stack["ephemeral"] = True
     stack["modules"]["mail"] |= {"replicas": None, "autoscaler": {"maxReplicas": 3}}
     stack["modules"]["mail"]["resources"] = {"requests": {"cpu": "10m"}}
+    orders["database"]["name"] = "other"
+    refused = deployment.up(check=False)
+    assert (f"loss refused: {name}-orders.database" in refused.text, changed(refused)) == (True, set())
+    deployment.config["allowLoss"] = [f"{name}-orders.database"]
     steps, text = jobs_after(name="other")
     assert (steps, "the data stays behind" in text) == ({"create-database", "migrate"}, True)
     del stack["modules"]["orders"], stack["modules"]["mail"]["consumes"]

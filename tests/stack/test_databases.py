@@ -36,6 +36,12 @@ def test_the_job_runs_again_for_a_stack_that_comes_to_drop_the_database(before):
     assert RunHandler().check(olds, run_inputs(stack()))["onceFor"] != olds["onceFor"]
 
 
+def test_the_job_runs_again_when_shared_goes_and_not_when_it_comes():
+    lasting, shared = (run_inputs(stack(ephemeral=False, shared=each)) for each in (False, True))
+    assert RunHandler().check(lasting, shared).once_for == lasting.once_for
+    assert RunHandler().check(shared, lasting).once_for != shared.once_for
+
+
 def test_an_upgrade_runs_no_job_but_another_database_does():
     olds = released = as_released(run_inputs(stack()))
     for _ in range(2):

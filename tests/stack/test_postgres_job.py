@@ -3,6 +3,7 @@
 import pytest
 
 from eventstack.model.opaque import evaluate
+from eventstack.model.plan import OWNER
 from tests.broker.credentials import write_certificate
 from tests.stack.managed_postgres import MAINTENANCE, PASSWORD, start_server
 from tests.stack.planning import Planned, module
@@ -68,3 +69,68 @@ def test_an_image_with_psqls_own_file_of_roots_keeps_it(server, run, tmp_path):
     (tmp_path / ".postgresql").mkdir()
     (tmp_path / ".postgresql" / "root.crt").write_bytes(server.ca.read_bytes())
     assert run("sslmode=verify-full", roots=write_certificate(tmp_path, "stranger")[0]) == "ok"
+
+
+@pytest.fixture
+def use(server, database):
+    """Runs a lasting stack's Jobs. Returns the refusal, if any, and the database's comment afterwards."""
+
+    def use(owner, stack=None, **settings):
+        url = f"postgresql://app@127.0.0.1:{server.port}?sslmode=require"
+        postgres = {"url": url, "password": {"config": "db"}, "maintenanceDatabase": MAINTENANCE}
+        config = {"postgres": postgres, "modules": {"orders": module(database={"name": database, **settings})}}
+        values = {"config db": PASSWORD, OWNER.label: owner}
+        planned = Planned(config | (stack or {}), values)
+        jobs = (each.inputs["job"] for each in planned.plan.of("Run") if "job" in each.inputs)
+        ends = [server.run(evaluate(job, lambda leaf: values[leaf.label]), planned.manifests) for job in jobs]
+        comment = server.sql(
+            f"SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE datname = '{database}'"
+        )
+        return "".join(each.stderr for each in ends if each.returncode), " ".join(comment)
+
+    return use
+
+
+PRODUCTION, STAGING = (f"platform/{each}/StackComponent/acme" for each in ("production", "staging"))
+
+
+def test_another_environments_database_needs_shared(server, use):
+    made = f"Made by Eventstack for {PRODUCTION}"
+    assert use(PRODUCTION) == use(STAGING, shared=True) == ("", made)
+    refusal, comment = use(STAGING)
+    assert ("belongs to another environment" in refusal, "`database.shared: true`" in refusal) == (True, True)
+    assert comment == made
+    server.sql(refusal.partition("run: ")[2].splitlines()[0])
+    assert use(STAGING) == ("", f"Made by Eventstack for {STAGING}")
+
+
+@pytest.mark.parametrize(
+    ("comment", "owner", "is_refused"),
+    [
+        ("Made by Eventstack for the stack acme in the namespace acme", STAGING, False),
+        ("Ask the platform/data/team first", STAGING, False),
+        ("Made by Eventstack for platform/staging/StackComponent/other", STAGING, False),
+        (f"Made by Eventstack for {STAGING}", f"alice:{STAGING}", False),
+        (f"Made by Eventstack for alice:{STAGING}", STAGING, False),
+        (f"Made by Eventstack for alice:{STAGING}", f"bob:{STAGING}", True),
+        ("Made by Eventstack for platform/staging-eu/StackComponent/acme", STAGING, True),
+        (f"Made by Eventstack for {PRODUCTION} (ephemeral)", STAGING, True),
+    ],
+)
+def test_a_comment_is_kept_and_refuses_only_another_environment(server, use, database, comment, owner, is_refused):
+    server.sql(f'CREATE DATABASE "{database}" OWNER app')
+    server.sql(f"""COMMENT ON DATABASE "{database}" IS '{comment}'""")
+    refusal, after = use(owner)
+    assert (" belongs to an" in refusal, bool(refusal), after) == (is_refused, is_refused, comment)
+
+
+def test_a_database_without_a_comment_goes_to_its_first_user_and_follows_a_rename(server, use, database):
+    server.sql(f'CREATE DATABASE "{database}"')
+    assert use(PRODUCTION) == ("", "")  # only its owner may write a comment
+    server.sql(f'ALTER DATABASE "{database}" OWNER TO app')
+    assert use(STAGING, shared=True) == ("", "")
+    former = PRODUCTION.replace("acme", "market")
+    assert use(former) == use(former) == ("", f"Used by Eventstack for {former}")
+    assert "belongs to another environment" in use(STAGING)[0]
+    assert use(PRODUCTION, {"renamedFrom": "market"}) == ("", f"Used by Eventstack for {PRODUCTION}")
+    assert "did not make the database" in use(PRODUCTION, {"ephemeral": True})[0]

@@ -39,18 +39,6 @@ def test_a_version_behind_its_schema_is_told(caplog, ran, wanted, schema):
     )
 
 
-def test_a_move_is_told_after_the_module_was_disabled_and_from_a_released_state(caplog):
-    handler = RunHandler()
-    handler.check(handler.check(migration("v1.0.0"), RUN), migration("v1.0.0", "two"))
-    released = RunProperties.load({key: value for key, value in migration("v1.0.0").items() if key != "database"})
-    handler.check(released, migration("v1.1.0"))
-    handler.check(released, migration("v1.0.0", "two"))
-    assert caplog.messages == [
-        f"shop: moves orders from the database one on {server} to two on db:5432: the data stays behind"
-        for server in ("db:5432", "its former server")
-    ]
-
-
 def test_a_disabled_modules_scale_returns_unless_the_config_sets_one(kube_env, namespace):
     def resume(**settings):
         modules = {name: module(**settings) for name in ("manual", "stopped", "declared", "pinned")}

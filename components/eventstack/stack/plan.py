@@ -8,7 +8,7 @@ from typing import Any
 from eventstack.broker.layout import BrokerUsage, Layout
 from eventstack.broker.plan import ObservedBroker
 from eventstack.dapr.service import service_name
-from eventstack.model.kind import Arrow, Box
+from eventstack.model.kind import Arrow, Box, Inputs
 from eventstack.model.kubernetes.manifests import Manifest, identify, non_empty
 from eventstack.model.opaque import concat, holds_secret
 from eventstack.model.plan import CLUSTER, OWNER_INPUTS, Plan
@@ -18,6 +18,7 @@ from eventstack.stack.dapr import DaprResourcePlanner, plan_dapr_services, with_
 from eventstack.stack.database.postgres import check_databases
 from eventstack.stack.definition import Catalog, Module, Service, Stack
 from eventstack.stack.generated import plan_generated
+from eventstack.stack.inventory import module_items
 from eventstack.stack.messaging import module_boxes, plan_messaging
 from eventstack.stack.modules.resolve import declare_stack, resolve_modules
 from eventstack.stack.names import StackNames, resolve_names
@@ -48,6 +49,11 @@ class StackPlan(Plan):
     broker_usage: BrokerUsage | None
     others: Layout
     """The plan was told this of the other components on its broker."""
+    module_items: Inputs
+
+    @property
+    def inventory_items(self) -> Inputs:
+        return super().inventory_items | self.module_items
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,7 @@ def plan_stack(
         ready=ready,
         broker_usage=broker.usage if broker else None,
         others=others,
+        module_items=module_items(names, stack, all_modules, parts),
     )
 
 

@@ -27,9 +27,10 @@ from eventstack.stack.rollout.schedule import Schedule
 
 _MARK_SQL = r"""\set formers `printf %s "$FORMER_MARKS"`
 \set role `printf %s "$ROLE"`
-SELECT format('COMMENT ON DATABASE %I IS %L', datname, :'mark' || ending)
-FROM pg_database, unnest(string_to_array(:'formers', ',')) AS former, unnest(ARRAY['', ' (ephemeral)']) AS ending
-WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = former || ending \gexec
+SELECT format('COMMENT ON DATABASE %I IS %L', datname, verb || substr(:'mark', 5) || ending)
+FROM pg_database, unnest(string_to_array(:'formers', ',')) AS former,
+  (VALUES ('Made', ''), ('Made', ' (ephemeral)'), ('Used', '')) AS form (verb, ending)
+WHERE datname = :'name' AND shobj_description(oid, 'pg_database') = verb || substr(former, 5) || ending \gexec
 SELECT format('COMMENT ON ROLE %I IS %L', rolname, opening || :'mark')
 FROM pg_roles, unnest(string_to_array(:'formers', ',')) AS former,
   unnest(ARRAY['', 'A login of ' || :'role' || '. ']) AS opening

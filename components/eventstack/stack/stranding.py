@@ -1,6 +1,6 @@
 """Refuses a `renamedFrom` by which a stack or a module would start afresh beside the data that it has.
 
-The loss guard cannot see a database, so this goes by the namespace's record and by the labels of what runs.
+It goes by the namespace's record and by the labels of what runs, so it needs no state.
 """
 
 from functools import cache
@@ -9,15 +9,28 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
-from eventstack.model.owner import Owner
-from eventstack.model.problems import Findings, did_you_mean, listed
+from eventstack.model.owner import Owner, with_title
+from eventstack.model.problems import EventstackError, Findings, did_you_mean, listed
 from eventstack.stack.names import StackNames
 from eventstack.stack.namespace import module_origins, renamed_from_advice, stack_names
+from eventstack.stack.namespace_handler import refuse_other_owner
 from eventstack.stack.plan import StackPlan
 
 _LABELLED = (("apps/v1", "Deployment"), ("batch/v1", "Job"), ("v1", "Service"), ("v1", "Secret"))
 _AFRESH = "To start afresh instead, deploy its removal first."
 _BEGIN_WITH_IT = f"Begin with that name, or remove the key. {_AFRESH}"
+
+
+def refuse_other_stack(cluster: Cluster, names: StackNames, namespace: Manifest, owner: Owner) -> None:
+    """Refuses another owner's namespace. After a rename is reverted, that owner is this stack under its later name."""
+    history = stack_names(namespace["metadata"])
+    if names.name in history and history[-1] not in names.history:
+        refuse_other_owner(cluster, namespace, with_title(owner, f"StackComponent/{history[-1]}"))
+        raise EventstackError(
+            f"this stack was renamed to {history[-1]}, and its resources and marks have that name. "
+            f"To go back, give {names.name} `renamedFrom: [{', '.join(history)}]`"
+        )
+    refuse_other_owner(cluster, namespace, owner)
 
 
 def refuse_stranding(

@@ -1,11 +1,12 @@
 """Connects a module to its PostgreSQL server, and creates and drops its database there.
 
-A database's comment names the stack that made it, and says whether that stack will drop it. Names reach the SQL as psql
-variables, so no text of a user's is ever part of the SQL or of the shell command.
+A database's comment names the stack that made it or first used it, and says whether that stack will drop it. Names
+reach the SQL as psql variables, so no text of a user's is ever part of the SQL or of the shell command.
 """
 
+import hashlib
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from eventstack.model.merge import merge_specs
@@ -95,6 +96,28 @@ def database_use(stack: Stack, module: Module) -> Literal["alone", "lasting", "s
 def location(url: str, database: str) -> str:
     parsed = parse_url(url)
     return f"{parsed.host}:{parsed.port}/{database}"
+
+
+def database_id(stack: Stack, module: Module) -> Value:
+    """It changes with the server's address and the database's name, so that the Jobs run for a new one too."""
+    server = server_of(stack, module)
+    id_: Value = derive(
+        _digest, server.url if server else "postgresql://none", stack.database_name(module), conceals=True
+    )
+    return id_
+
+
+def describe_database(stack: Stack, module: Module) -> dict[str, Any] | None:
+    """Returns the module's `DatabaseProperties`, if it has a database."""
+    if (server := server_of(stack, module)) is None or (url := server.url) is None:
+        return None
+    address = location(url, "").rstrip("/") if isinstance(url, str) else f"the server from {url.label}"
+    described = {"id": database_id(stack, module), "name": stack.database_name(module), "server": address}
+    return described | ({"isEphemeral": True} if stack.spec.ephemeral else {})
+
+
+def _digest(url: str, database: str) -> str:
+    return f"{database}-{hashlib.sha256(location(url, database).encode()).hexdigest()[:8]}"
 
 
 def postgres_variables(context: ContainerContext) -> Mapping[str, Variable]:
@@ -189,22 +212,34 @@ FROM pg_database WHERE datname = :'name' \gset
 SELECT :'found' IN (:'mark', :'mark' || ' (ephemeral)') AS ours \gset
 """
 
+# An environment without an organization matches any, as in `is_same_owner`. Release 0.1's comments name no environment.
+# A database without a comment is marked as in use, where we may, so that the next environment does not take it too.
 CREATE_SQL = (
     _FIND
-    + r"""SELECT :'mark' || CASE :'use' WHEN 'alone' THEN ' (ephemeral)' ELSE '' END AS wanted \gset
+    + r"""SELECT :'mark' || CASE :'use' WHEN 'alone' THEN ' (ephemeral)' ELSE '' END AS wanted,
+  coalesce(substring(:'mark' FROM '^Made by Eventstack for ([^/]+/[^/]+)/'), '') AS here,
+  coalesce(substring(:'found' FROM '^(?:Made|Used) by Eventstack for ([^/]+/[^/]+)/'), '') AS there \gset
 \if :missing
 CREATE DATABASE :"name";
 \endif
 SELECT format('COMMENT ON DATABASE %I IS %L', :'name', :'wanted')
 WHERE :'missing' OR (:'ours' AND :'found' <> :'wanted') \gexec
-SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, DETAIL = %L, HINT = %L; END',
-  format(CASE :'use' WHEN 'alone' THEN 'this stack is ephemeral, and did not make the database %I'
-    ELSE 'the database %I belongs to an ephemeral stack, which will drop it' END, :'name'),
+SELECT format('COMMENT ON DATABASE %I IS %L', :'name', 'Used' || substr(:'mark', 5)) FROM pg_database
+WHERE datname = :'name' AND NOT :'missing' AND :'found' = '' AND :'use' = 'lasting'
+  AND pg_has_role(datdba, 'USAGE') AND current_setting('transaction_read_only') = 'off' \gexec
+SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, DETAIL = %L, HINT = %L; END', format(refusal, :'name'),
   coalesce('Its comment is: ' || nullif(:'found', ''), 'It has no comment.'),
   format('Set another `database.name`, or `database.shared: true` to use it all the same. '
     'If it is this stack''s own, run: COMMENT ON DATABASE %I IS %L', :'name', :'wanted')))
-WHERE NOT (:'missing' OR :'ours')
-  AND (:'use' = 'alone' OR (:'use' = 'lasting' AND :'found' LIKE 'Made by Eventstack for % (ephemeral)')) \gexec
+FROM (SELECT CASE
+  WHEN :'missing' OR :'ours' OR :'use' = 'shared' THEN NULL
+  WHEN :'use' = 'alone' THEN 'this stack is ephemeral, and did not make the database %I'
+  WHEN :'found' LIKE 'Made by Eventstack for % (ephemeral)'
+    THEN 'the database %I belongs to an ephemeral stack, which will drop it'
+  WHEN :'there' NOT IN ('', :'here', regexp_replace(:'here', '^[^/:]+:', ''))
+    AND regexp_replace(:'there', '^[^/:]+:', '') <> :'here' THEN 'the database %I belongs to another environment'
+  END) AS verdict (refusal)
+WHERE refusal IS NOT NULL \gexec
 """
 )
 

@@ -4,26 +4,30 @@ Neither has a `read`. Pulumi's state is the record of what has run, so a Job tha
 """
 
 import json
+from dataclasses import dataclass, field
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
+from eventstack.guard.checks import GuardMemory, require_consent
 from eventstack.model import diagnostics
 from eventstack.model.diagnostics import warn
 from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
-from eventstack.model.kubernetes.names import MODULE_LABEL, STEP_LABEL
-from eventstack.model.owner import is_same_owner
+from eventstack.model.kubernetes.names import MODULE_LABEL, NAME_LABEL, STEP_LABEL
+from eventstack.model.owner import is_same_owner, split_mark
 from eventstack.model.problems import EventstackError
 from eventstack.model.versions import parse_version
+from eventstack.stack.database.moves import UsedDatabase
 from eventstack.stack.rollout import stopping
 from eventstack.stack.rollout.live_jobs import StepJobs
 from eventstack.stack.rollout.resume import STOPPED_AT, ResumeProperties, describe_downtime
 from eventstack.stack.rollout.run import (
+    CREATE_DATABASE,
     EPHEMERAL_SUFFIX,
     KIND,
     MARK_DATABASE,
+    SHARED_SUFFIX,
     RunProperties,
-    database_move,
     downgrade_refusal,
     migrated_versions,
     newer_schema_warning,
@@ -32,18 +36,23 @@ from eventstack.stack.rollout.run import (
 _DEFAULT_ROLLOUT_SECONDS = 600
 
 
+@dataclass
+class _InUse:
+    """The databases that this run's modules have. Every `check` comes before the first removal."""
+
+    databases: list[UsedDatabase] = field(default_factory=list)
+
+
 class RunHandler(Handler[RunProperties]):
     properties = RunProperties
 
     def check(self, olds: RunProperties, news: RunProperties) -> Props:
-        if move := database_move(olds, news):
-            if move.is_certain and _comes_from_another_stack(olds, news):
-                raise EventstackError(
-                    f"this {move.text}. Give the module the `postgres` that it had, and its `database`"
-                )
-            _warn_of_effect(news.namespace, move.text)
         if olds.database and not news.database:
             news = news.replace(database=olds.database)  # it is needed when the module is enabled again
+        elif news.step == CREATE_DATABASE:
+            self._check_move(olds, news)
+        if news.used_database:
+            self.run.part(_InUse).databases.append(news.used_database)
         if news.job is None:
             # Nothing runs, so the version that last ran is carried on.
             has_version = olds.version is not None or news.version is not None
@@ -51,13 +60,26 @@ class RunHandler(Handler[RunProperties]):
         if olds.on_delete and news.once_for == f"{olds.once_for}{EPHEMERAL_SUFFIX}":
             # Releases up to 0.1.1 stored no suffix, and an upgrade of Eventstack must run no Job.
             return news.replace(once_for=olds.once_for)
+        if news.once_for == f"{olds.once_for}{SHARED_SUFFIX}":
+            return news.replace(once_for=olds.once_for)  # sharing the database that it has needs no check
         before, after = parse_version(olds.version or ""), parse_version(news.version or "")
         if not news.allow_downgrade and before is not None and after is not None and after < before:
             raise EventstackError(downgrade_refusal(news.module, olds.version, news.version))
         return news
 
+    def _check_move(self, olds: RunProperties, news: RunProperties) -> None:
+        """The Inventory has asked already, unless it could not know the address or an earlier release wrote it."""
+        if (move := news.move_from(olds)) is None:
+            return
+        if move.is_certain:
+            title = split_mark(olds.owner)[1]
+            loss = move.loss(self.run.renames.present_title(title).partition("/")[2])
+            require_consent(self.run, title, [loss], is_ephemeral=move.new.database.is_ephemeral)
+        else:
+            _warn_of_effect(news.namespace, move.text)
+
     def diff(self, olds: RunProperties, news: RunProperties) -> Diff:
-        if not KIND.differs(olds, news):
+        if not (KIND.differs(olds, news) or news.superseded):
             # An abandoned upgrade may have left its migration running, and the pods must not come back beside it.
             return Diff(changes=bool(news.stop and news.job and _jobs_of(news).unfinished()))
         if news.job is not None and news.version:
@@ -81,6 +103,8 @@ class RunHandler(Handler[RunProperties]):
         done = list(olds.done)
         if news.job is None or news.once_for is None:
             _stop_workloads(news)
+            if news.superseded:
+                _stop_workloads(news.replace(stop=f"{NAME_LABEL} in ({','.join(news.superseded)})"))
             if olds.once_for:
                 _jobs_of(news).await_others(None)
                 _jobs_of(news).remove()
@@ -88,8 +112,8 @@ class RunHandler(Handler[RunProperties]):
             _jobs_of(news).await_others(news.once_for)
             if not news.done_before:
                 _stop_and_run(news, _with_parsed_spec(news.job), news.once_for, olds.version)
-            # A stack may get an earlier name back, and its database is then marked again.
-            done = [news.once_for] if news.step == MARK_DATABASE else [*done, news.once_for]
+            # A stack may go back to an earlier name or database, which is then marked and checked again.
+            done = [news.once_for] if news.step in (MARK_DATABASE, CREATE_DATABASE) else [*done, news.once_for]
         else:
             _jobs_of(news).await_others(None)
         if has_moved:
@@ -105,12 +129,19 @@ class RunHandler(Handler[RunProperties]):
                 f"the database of `{props.module}` in {props.namespace} is kept, because its comment does not "
                 "say which environment made it. If nobody uses it, drop it by hand."
             )
-        elif props.on_delete:
+        elif props.on_delete and not self._is_still_wanted(props):
             jobs = _jobs_of(props.replace(step=props.on_delete["metadata"]["labels"][STEP_LABEL]))
             jobs.run(props.on_delete, "removal")
             for message in jobs.termination_messages():
                 warn(message)
             jobs.remove()
+
+    def _is_still_wanted(self, props: RunProperties) -> bool:
+        """The stored Job dates from when the stack was ephemeral, and the module was the database's user."""
+        present_title, database = self.run.renames.present_title, props.used_database
+        if present_title(split_mark(props.owner)[1]) in map(present_title, self.run.part(GuardMemory).lasting):
+            return True
+        return database is not None and any(map(database.is_same, self.run.part(_InUse).databases))
 
 
 class ResumeHandler(Handler[ResumeProperties]):

@@ -1,12 +1,11 @@
 """Plans a module's Jobs: those that manage its database, its hooks, its migration and its CronJobs."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL, STEP_LABEL, fit_name
-from eventstack.model.opaque import Value, concat, derive
+from eventstack.model.opaque import Value, concat
 from eventstack.model.problems import Findings
 from eventstack.model.versions import at_least, parse_version
 from eventstack.stack.database import postgres, roles
@@ -14,7 +13,14 @@ from eventstack.stack.definition import Module
 from eventstack.stack.objects import Patcher, stack_labels, stack_object
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.variables import BUILT_IN_GROUPS
-from eventstack.stack.rollout.run import CREATE_LOGIN, EPHEMERAL_SUFFIX, RETIRE_LOGINS, Run
+from eventstack.stack.rollout.run import (
+    CREATE_DATABASE,
+    CREATE_LOGIN,
+    EPHEMERAL_SUFFIX,
+    RETIRE_LOGINS,
+    SHARED_SUFFIX,
+    Run,
+)
 from eventstack.stack.spec.module import CRON_JOB_NAME_LIMIT, Hook, JobSpec
 from eventstack.stack.spec.pods import inherit
 from eventstack.stack.spec.values import seconds
@@ -50,6 +56,7 @@ class JobPlanner:
         self.pods, self.stack, self.module, self.patch = pods, pods.stack, module, patch
         self.server = postgres.server_of(self.stack, module)
         self.role = roles.own_role(self.stack, module) if self.server else None
+        self.database_id = postgres.database_id(self.stack, module)
 
     def plan(self) -> ModuleSteps:
         spec = self.module.spec
@@ -65,13 +72,6 @@ class JobPlanner:
             cron_jobs=list(self._cron_jobs()) if self.module.declared.enabled else [],
         )
 
-    @property
-    def database_id(self) -> Value:
-        """It changes with the server's address and the database's name, so that the Jobs run for a new one too."""
-        url = self.server.url if self.server else "postgresql://none"
-        id_: Value = derive(_database_digest, url, self.stack.database_name(self.module), conceals=True)
-        return id_
-
     def sql_step(self, step: str, sql: str, variables: Mapping[str, Value], once_for: Value) -> Run:
         if not self.module.declared.enabled:
             return Run(self.module.name, step)
@@ -81,15 +81,16 @@ class JobPlanner:
     def _create_database(self) -> list[Run]:
         if self.server is None:
             return []
-        run = Run(self.module.name, "create-database")
+        run = Run(self.module.name, CREATE_DATABASE)
         if postgres.creates_database(self.server):
-            once_for, drop = self.database_id, None
-            if postgres.database_use(self.stack, self.module) == "alone":
-                once_for = concat(once_for, EPHEMERAL_SUFFIX)
+            use, drop = postgres.database_use(self.stack, self.module), None
+            once_for = concat(self.database_id, {"alone": EPHEMERAL_SUFFIX, "shared": SHARED_SUFFIX}.get(use, ""))
+            if use == "alone":
                 sql = postgres.DROP_SQL + (roles.DROP_SQL if self.role else "")
                 drop = self._psql_job("drop-database", sql, {"ROLE": self.role.owner} if self.role else {})
             run = replace(self.sql_step(run.step, postgres.CREATE_SQL, {}, once_for), on_delete=drop)
-        return [replace(run, database=self._describe_database()) if self.module.declared.enabled else run]
+        database = postgres.describe_database(self.stack, self.module)
+        return [replace(run, database=database) if self.module.declared.enabled else run]
 
     def _login_step(self, step: str, sql: str) -> list[Run]:
         if self.role is None:
@@ -121,7 +122,7 @@ class JobPlanner:
             stop=own_pods if migration.shutdown else None,
             version=module.version,
             allow_downgrade=migration.allow_downgrade,
-            database=self._describe_database(),
+            database=postgres.describe_database(self.stack, module),
             timeout=_timeout(spec),
         )
 
@@ -190,17 +191,6 @@ class JobPlanner:
         version, digest = self.module.version, self.pods.image(self.module).digest
         return concat(version, "@", digest) if digest and parse_version(version) is None else version
 
-    def _describe_database(self) -> dict[str, Value] | None:
-        """A server whose URL may be a secret is described by the reference to that URL."""
-        if self.server is None or (url := self.server.url) is None:
-            return None
-        server = postgres.location(url, "").rstrip("/") if isinstance(url, str) else f"the server from {url.label}"
-        return {"id": self.database_id, "name": self.stack.database_name(self.module), "server": server}
-
 
 def _timeout(spec: JobSpec) -> int:
     return seconds(spec.timeout or _JOB_TIMEOUT)
-
-
-def _database_digest(url: str, database: str) -> str:
-    return f"{database}-{hashlib.sha256(postgres.location(url, database).encode()).hexdigest()[:8]}"

@@ -5,33 +5,32 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kind import Change, Effect, Inputs, Job, Kind, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.used_keys import keys_used_by
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import Value, derive, leaves
 from eventstack.model.owner import Owner, with_title, without_organization
 from eventstack.model.plan import CLUSTER, OWNER
 from eventstack.model.properties import Properties
 from eventstack.model.versions import parse_version
+from eventstack.stack.database.moves import DatabaseMove, DatabaseProperties, UsedDatabase, database_move
 
-CREATE_LOGIN, RETIRE_LOGINS, MARK_DATABASE = "create-login", "retire-logins", "mark-database"
+CREATE_DATABASE, MARK_DATABASE = "create-database", "mark-database"
+CREATE_LOGIN, RETIRE_LOGINS = "create-login", "retire-logins"
+STOP_OTHER_LAYOUT = "stop-other-layout"
 EPHEMERAL_SUFFIX = " for itself alone"
 """This ends an ephemeral stack's `once_for`, so that the databases are checked again when a stack becomes ephemeral."""
+SHARED_SUFFIX = " shared"
+"""This ends the `once_for` of a shared database, so that its owner is checked when `shared` is taken away."""
 WORKLOAD_KINDS = ("Deployment", "StatefulSet")
 
 _LABEL_REQUIREMENT = re.compile(r"([^,=! ]+)(?:(!?=)([^,]*)| (notin) \(([^)]*)\))")
 _DATABASE_IN_ONCE_FOR = re.compile(rf"(?:\S+ in )?(?P<id>(?P<name>.+)-[0-9a-f]{{8}})(?:{EPHEMERAL_SUFFIX})?")
-
-
-class DatabaseProperties(Properties):
-    id: str
-    """This changes with the server's address and with the database's name."""
-    name: str
-    server: str
 
 
 class RunProperties(Properties):
@@ -46,6 +45,8 @@ class RunProperties(Properties):
     job: Manifest | None = None
     once_for: str | None = None
     stop: str | None = None
+    superseded: Sequence[str] = ()
+    """These Deployments are stopped as well, because others take their place in this run."""
     version: str | None = None
     allow_downgrade: bool = True
     on_delete: Manifest | None = None
@@ -63,7 +64,7 @@ class RunProperties(Properties):
     def upgrade(cls, stored: Inputs) -> Inputs:
         once_for = stored.get("onceFor")
         # Releases up to 0.2 named the database only as a part of `onceFor`.
-        if "database" not in stored and stored.get("step") in ("create-database", "migrate"):
+        if "database" not in stored and stored.get("step") in (CREATE_DATABASE, "migrate"):
             found = _DATABASE_IN_ONCE_FOR.fullmatch(once_for) if isinstance(once_for, str) else None
             if found:
                 stored["database"] = found.groupdict() | {"server": "its former server"}
@@ -76,6 +77,13 @@ class RunProperties(Properties):
     def module_label(self) -> str:
         """The label of the module's Jobs and pods keeps its first name through every rename."""
         return self.first_name or self.module
+
+    @property
+    def used_database(self) -> UsedDatabase | None:
+        return UsedDatabase(self.database, self.namespace) if self.database else None
+
+    def move_from(self, before: "RunProperties") -> DatabaseMove | None:
+        return database_move(self.module, before.used_database, self.used_database)
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class Run:
     on_delete: Manifest | None = None
     timeout: int = 600
     database: Inputs | None = None
-    """A preview compares this database's `id`, `name` and `server` with the last ones, to warn of a move."""
+    """These are the `DatabaseProperties`. Another database than the last one needs consent."""
     elsewhere: tuple[str, str] | None = None
     """If the pods to stop are in another stack, these are its namespace and its title."""
 
@@ -126,6 +134,7 @@ class Run:
 class RunKind(Kind):
     # The Job's manifest is left out, so a change to it alone waits for the next version.
     diff_keys = ("cluster", "namespace", "owner", "onceFor", "stop", "onDelete")
+    takes_consent = True
 
     def manifest(self, entry: Planned) -> Manifest | None:
         return RunProperties(entry.inputs).job
@@ -154,19 +163,22 @@ class RunKind(Kind):
     def predict_replacement(self, change: Change) -> Change:
         return replace(change, outputs={"done": [RunProperties.load(change.live).once_for]})
 
+    def possible_losses(self, change: Change) -> Iterable[Loss]:
+        move = _move_in(change)
+        return [move.loss(change.component)] if move and move.is_certain else []
+
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         run = RunProperties(change.inputs)
         return (1, run.step.startswith(("post-upgrade", RETIRE_LOGINS)), run.module, run.step == "migrate")
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         run = RunProperties.load(change.inputs)
-        if move := database_move(RunProperties.load(change.live), RunProperties(change.wanted or {})):
-            tally = ("leaves behind", "database", f"{change.component}/{run.module}")
-            yield change.effect(move.text, destructive=move.is_certain, tally=tally)
+        if (move := _move_in(change)) and not move.is_certain:
+            yield change.effect(move.text, "`up` then needs consent")
         if change.action == "same":
             return
         if change.action == "delete":
-            yield from _removal_effects(change, run)
+            yield from _removal_effects(change, run, preview)
             return
         stopped = list(_stopped_workloads(change, run, preview))
         if run.job is None:
@@ -185,25 +197,6 @@ KIND = RunKind("Run")
 def is_upgrade_step(step: str) -> bool:
     """Tells whether the step is a migration or a hook."""
     return step == "migrate" or step.startswith(("pre-upgrade", "post-upgrade"))
-
-
-class DatabaseMove(NamedTuple):
-    text: str
-    is_certain: bool
-    """An address that is hidden or not known yet may still be the same."""
-
-
-def database_move(before: RunProperties, after: RunProperties) -> DatabaseMove | None:
-    """Words a module's move to another database, so that `pulumi preview` and a review say the same."""
-    old, new = before.database, after.database
-    if not (old and new) or old.id == new.id:
-        return None
-    is_certain = old.name != new.name or (isinstance(old.id, str) and isinstance(new.id, str))
-    source, target = f"{old.name} on {old.server}", f"{new.name} on {new.server}"
-    if source == target:
-        source += " as it was before"
-    text = f"moves {after.module} from the database {source} to {target}: the data stays behind"
-    return DatabaseMove(text if is_certain else f"if the server's address differs, {text}", is_certain)
 
 
 def split_once_for(once_for: str) -> tuple[str, str]:
@@ -250,7 +243,7 @@ def _job_effect(change: Change, run: RunProperties, stops_pods: bool) -> Effect:
     if run.must_exist:
         return change.effect(f"checks that the {module} database exists")
     database_steps = {
-        "create-database": f"creates the {module} database, unless it exists",
+        CREATE_DATABASE: f"creates the {module} database, unless it exists",
         MARK_DATABASE: f"writes the new name of its owner on the {module} database",
         CREATE_LOGIN: f"gives {module} a new login of its own, and closes its database to others",
         RETIRE_LOGINS: f"ends any earlier login of {module}, once its pods have the new one",
@@ -269,7 +262,7 @@ def _downgrade_effects(change: Change, run: RunProperties, preview: Preview) -> 
         migrated, reason = migrated_versions(RunProperties(change.outputs).done, run.database), ""
     else:  # a comparison of two plans knows only of the base revision's migration
         before = RunProperties.load(change.live)
-        move = database_move(before, RunProperties(change.inputs))
+        move = RunProperties(change.inputs).move_from(before)
         is_same_database = not (move and move.is_certain)
         migrated = [before.version] if before.job and before.version and is_same_database else []
         reason = "its migration runs only if it has not run before"
@@ -279,8 +272,20 @@ def _downgrade_effects(change: Change, run: RunProperties, preview: Preview) -> 
         yield change.effect(warning, reason)
 
 
-def _removal_effects(change: Change, run: RunProperties) -> Iterator[Effect]:
-    if run.on_delete and not run.has_unsafe_drop_job:
+def _move_in(change: Change) -> DatabaseMove | None:
+    run = RunProperties(change.wanted or {})
+    return run.move_from(RunProperties.load(change.live)) if run and run.step == CREATE_DATABASE else None
+
+
+def _removal_effects(change: Change, run: RunProperties, preview: Preview) -> Iterator[Effect]:
+    if run.step != CREATE_DATABASE:
+        return
+    others = [each for each in preview.by_input("step").get(inline(CREATE_DATABASE), ()) if each.wanted]
+    old, used = run.used_database, (RunProperties(each.inputs).used_database for each in others)
+    if old and any(each and each.is_same(old) for each in used):
+        return
+    is_lasting = any(not each.inputs.get("ephemeral") for each in preview.siblings(change, "Namespace"))
+    if run.on_delete and not (run.has_unsafe_drop_job or is_lasting):
         yield change.effect(
             f"drops the {run.module} database",
             "the stack is ephemeral",
@@ -289,7 +294,13 @@ def _removal_effects(change: Change, run: RunProperties) -> Iterator[Effect]:
             tally=("drops", "database", f"{change.component}/{run.module}"),
             job=_reported_job(change, run.on_delete, "drop-database"),
         )
-    elif run.step == "create-database":
+    elif old and preview.base and is_lasting and any(each.action == "create" for each in others):
+        # A comparison of two plans has no guard to say this.
+        reason = f"`up` refuses this without `renamedFrom`, or {old.database.loss_name} in `allowLoss`"
+        text = f"leaves the database {old} behind, while another module starts on a new one"
+        tally = ("leaves behind", "database", f"{change.component}/{run.module}")
+        yield change.effect(text, reason, destructive=True, tally=tally)
+    else:
         yield change.effect(f"keeps the {run.module} database, which is no longer managed")
 
 
@@ -301,6 +312,7 @@ def _stopped_workloads(change: Change, run: RunProperties, preview: Preview) -> 
                 yield each.full_name
     else:
         yield from (each.name for each in preview.siblings(change, *WORKLOAD_KINDS) if _selects_running(run.stop, each))
+        yield from run.superseded
 
 
 def _selects_running(selector: object, workload: Change) -> bool:

@@ -23,7 +23,7 @@ from eventstack.stack.pods.data import derived_secret_name
 from eventstack.stack.pods.workloads import PlannedWorkload
 from eventstack.stack.rollout.jobs import ModuleSteps
 from eventstack.stack.rollout.resume import plan_cron_resume, plan_resume
-from eventstack.stack.rollout.run import Run
+from eventstack.stack.rollout.run import STOP_OTHER_LAYOUT, Run
 
 _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}`."
 
@@ -70,6 +70,12 @@ def schedule(stack: Stack, modules: Mapping[str, Module], parts: StackParts) -> 
     return _Scheduler(stack, modules, parts).run()
 
 
+def leads_outside_traffic(manifest: Manifest) -> bool:
+    if manifest["kind"] == "Service":
+        return manifest["spec"].get("type") not in (None, "ClusterIP")
+    return manifest["kind"] in ("Ingress", "HTTPRoute")
+
+
 class _Scheduler:
     """Its methods add entries and return the keys that later entries wait for."""
 
@@ -85,7 +91,7 @@ class _Scheduler:
         self.resumed: list[PlannedWorkload] = []
         # After a switch to or from light mode, the pods of the other layout must not run beside the new ones.
         self.layout_stop = Run(
-            None, "stop-other-layout", stop=f"{STACK_LABEL}={stack.name},{LAYOUT_LABEL}!={stack.layout}"
+            None, STOP_OTHER_LAYOUT, stop=f"{STACK_LABEL}={stack.name},{LAYOUT_LABEL}!={stack.layout}"
         )
         self.deferred = {modules[name].data_name: name for name, one in parts.steps.items() if one.routes_wait_for_pods}
 
@@ -163,9 +169,8 @@ class _Scheduler:
 
     def deferring_module(self, manifest: Manifest) -> str | None:
         """Returns the module whose pods must be ready before this object leads outside traffic to them."""
-        if manifest["kind"] == "Service" and manifest["spec"].get("type") in (None, "ClusterIP"):
-            return None
-        return self.deferred.get(dig(manifest, "metadata", "labels", MODULE_LABEL))
+        module = dig(manifest, "metadata", "labels", MODULE_LABEL)
+        return self.deferred.get(module) if leads_outside_traffic(manifest) else None
 
     def role_key(self, manifest: Manifest) -> list[str]:
         """A binding waits for its Role, because the API server lets only an administrator bind a missing one."""
