@@ -54,4 +54,5 @@ rules:
   - {apiGroups: [formance.com, jetstream.nats.io], resources: ["*"], verbs: [get, list, patch, delete]}
 
   # Only to see that a namespace is empty before it is deleted. Without this rule it is kept, with a warning.
+  # Also to see what would go with a CRD, a Namespace or a custom resource that leaves `objects`.
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}

@@ -49,3 +49,6 @@ rules:
 
   # Only to take over from Formance's operator or from NACK.
   - {apiGroups: [formance.com, jetstream.nats.io], resources: ["*"], verbs: *read}
+
+  # Only to see what would go with a CRD, a Namespace or a custom resource that leaves `objects`.
+  - {apiGroups: ["*"], resources: ["*"], verbs: [list]}

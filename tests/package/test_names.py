@@ -31,6 +31,7 @@ PINNED = (
     "Pin",
     "Adoption",
     "Adopted",
+    "ClaimRetention",
 )
 
 

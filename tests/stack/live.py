@@ -9,9 +9,8 @@ import subprocess
 def changed(result):
     """Such as `update Deployment orders`, without the stack's name."""
     # Pulumi copies the config into a hidden provider, which changes with every edit, as the guard's lists do.
-    shown = [
-        step for step in result.changes if not step.type.endswith((":pulumi-python", ":Guard", ":Inventory", ":Keeper"))
-    ]
+    hidden = (":pulumi-python", ":Guard", ":Inventory", ":Keeper", ":ClaimRetention")
+    shown = [step for step in result.changes if not step.type.endswith(hidden)]
     return {f"{op} {type_.rpartition(':')[2]} {name.partition('/')[2]}" for op, type_, name in shown}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.ownership import owner_of
-from eventstack.model.kubernetes.workloads import pod_spec
+from eventstack.model.kubernetes.workloads import RETENTION_POLICY, pod_spec
 from eventstack.model.owner import Owner
 from eventstack.stack.rollout.stopping import stop_workloads
 from tests.loss import runs
@@ -64,6 +64,14 @@ def test_how_many_claims_and_pods_there_are(config, claims, replicas):
     planned = Planned(config)
     counts = [planned.get("StatefulSet", name)["spec"]["replicas"] for name in planned.names("StatefulSet")]
     assert (len(planned.names(CLAIM)), counts) == (claims, replicas)
+
+
+@pytest.mark.parametrize(("replicas", "claims", "applied"), [(3, 3, "Delete"), (1, 3, "Retain"), (0, 1, "Retain")])
+def test_a_policy_deletes_no_claim_that_the_config_keeps(replicas, claims, applied):
+    patches = [{"kind": "StatefulSet", "patch": {"spec": {RETENTION_POLICY: {"whenScaled": "Delete"}}}}]
+    planned = Planned(cache({"patches": patches}, replicas=replicas, storage={"data": DATA | {"claims": claims}}))
+    assert planned.get("StatefulSet", "cache")["spec"][RETENTION_POLICY] == {"whenScaled": applied}
+    assert any("is not applied" in warning for warning in planned.warnings) == (applied == "Retain")
 
 
 @pytest.mark.parametrize(

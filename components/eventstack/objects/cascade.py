@@ -27,8 +27,8 @@ def deletion_losses(cluster: Cluster, owner: Owner, going: Iterable[Manifest]) -
         raise EventstackError(f"cannot tell what would go with {_some(objects)}: {error}") from None
 
 
-def object_loss(live: Manifest, effect: str, *, is_foreign: bool = False, advice: str = "") -> Loss:
-    return Loss(consent_name(identify(live)), effect, "object", advice=advice, is_foreign=is_foreign)
+def object_loss(live: Manifest, effect: str, *, is_foreign: bool = False) -> Loss:
+    return Loss(consent_name(identify(live)), effect, "object", is_foreign=is_foreign)
 
 
 def bound_claim(cluster: Cluster, volume: Manifest) -> Manifest | None:
@@ -123,11 +123,9 @@ class _Cascade:
     def _volume_loss(self, live: Manifest) -> Loss:
         is_retained = live["spec"].get("persistentVolumeReclaimPolicy") == "Retain"
         effect = f"deletes {identify(live)}, " + ("and leaves its data behind" if is_retained else "and its data")
-        advice = ""
         if claim := bound_claim(self._cluster, live):
             effect += f"; it is the volume of {identify(claim)}"
-            advice = "Kubernetes deletes a volume only once its claim is gone, and `up` waits for that."
-        return object_loss(live, effect, is_foreign=is_volume_foreign(self._cluster, self._owner, live), advice=advice)
+        return object_loss(live, effect, is_foreign=is_volume_foreign(self._cluster, self._owner, live))
 
     def _claim_losses(self, gone: dict[str, Manifest]) -> Iterator[Loss]:
         # Only a custom resource has a controller that may put other owners between itself and a claim.

@@ -4,24 +4,29 @@ That provider deletes by name, whatever has the name now and whatever it holds. 
 Keeper, which is made before all of them and deletes only what is ours and may go.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 
-from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
-from eventstack.clients.kubernetes.deletion import await_deletion, delete_all
+from eventstack.clients.kubernetes.cluster import cluster_address, cluster_from
+from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, is_terminating, retain_marked_claims
 from eventstack.guard import checks
 from eventstack.guard.inventory import ComponentInventory, load_component
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
-from eventstack.model.kubernetes.ownership import is_ours, is_retained
+from eventstack.model.kubernetes.ownership import is_ours, is_retained, owner_of
+from eventstack.model.kubernetes.workloads import SCALED_OBJECT
 from eventstack.model.loss import Loss
-from eventstack.model.owner import component_owner
-from eventstack.model.plan import CLUSTER, KEEPER, OWNER_INPUTS, USER_AFTER, Plan
+from eventstack.model.owner import Owner, component_owner, is_same_owner, split_mark, with_title
+from eventstack.model.plan import CLUSTER, KEEPER, OWNER_INPUTS, USER_AFTER, Plan, inventory_items_of
+from eventstack.model.problems import EventstackError
 from eventstack.model.properties import Properties, stored_as
-from eventstack.objects.claim import CLAIM, claim_loss
+from eventstack.objects.cascade import bound_claim, deletion_losses
+from eventstack.objects.claim import CLAIM
+from eventstack.objects.holders import AUTOSCALER, VOLUME, consent_name, is_built_in, with_holder_item
 from eventstack.objects.kind import ObjectKind
+from eventstack.objects.retention import plan_claim_retentions
 
 _ByKey = dict[str, Manifest]
 _HOW_TO_KEEP = (
@@ -52,25 +57,35 @@ class KeeperProperties(Properties):
         return str(self.context["component"])
 
 
+@dataclass
+class _Succession:
+    objects: set[tuple[str, str, str]] = field(default_factory=set)
+    """What the Keepers that this run has written keep. Under `--replace`, Pulumi deletes the old Keeper afterwards."""
+
+
 def with_keeper(plan: Plan) -> Plan:
     outlasting = [entry for entry in plan.resources if entry.kind.outlasts_objects]
     planned = [entry for entry in plan.resources if isinstance(entry.kind, ObjectKind)]
-    objects = [entry for entry in planned if not entry.kind.is_retained]
+    autoscalers = [entry.inputs for entry in planned if entry.kind.name in (AUTOSCALER, SCALED_OBJECT)]
+    kept = {
+        id(entry): replace(with_holder_item(entry, autoscalers), after=(*entry.after, KEEPER))
+        for entry in planned
+        if not entry.kind.is_retained
+    }
+    objects = list(kept.values())
     if not (planned or outlasting):
         return plan
     inputs = {
         "context": {**OWNER_INPUTS, "cluster": CLUSTER, "expendable": plan.context.get("expendable", False)},
-        "items": {
-            entry.key: entry.inventory_item for entry in (*outlasting, *objects) if entry.inventory_item is not None
-        },
+        "items": inventory_items_of([*outlasting, *objects]),
         "objects": {entry.key: entry.inputs["apiVersion"] for entry in objects},
         "retained": [entry.key for entry in planned if entry.kind.is_retained],
     }
     after = [entry.key for entry in outlasting]
     if any(USER_AFTER in entry.after for entry in objects):
         after.append(USER_AFTER)
-    kept = {id(entry): replace(entry, after=(*entry.after, KEEPER)) for entry in objects}
     rest = [kept.get(id(entry), entry) for entry in plan.resources if not entry.kind.outlasts_objects]
+    rest += plan_claim_retentions(objects)
     return replace(plan, resources=[*outlasting, Planned(KIND, "keeper", inputs, tuple(after)), *rest])
 
 
@@ -84,8 +99,9 @@ class KeeperHandler(Handler[KeeperProperties]):
         checks.check_losses(self.run, {news.title: was}, {news.title: wanted})
         former, staying = {**olds.leftovers, **olds.objects}, {*news.objects, *news.retained}
         ours, theirs = self._find(news, {key: version for key, version in former.items() if key not in staying})
+        ours = _without_staying(ours, staying)
         checks.record_losses(self.run, news.title, (_their_loss(theirs[key]) for key in theirs if key in olds.objects))
-        self._require_consent_for_claims_within(news, ours)
+        self._check_deletion(news, ours, staying)
         return news.replace(leftovers={key: former[key] for key in ours})
 
     def diff(self, olds: KeeperProperties, news: KeeperProperties) -> Diff:
@@ -96,16 +112,22 @@ class KeeperHandler(Handler[KeeperProperties]):
 
     def create(self, props: KeeperProperties) -> tuple[str, Props]:
         checks.carry_out_deletions(self.run, [props.title], replacements=True)
+        cluster, leaving = cluster_from(props.context["cluster"]), self._find(props, props.leftovers)[0]
+        retain_marked_claims(cluster, leaving.values(), self._owner(props))
+        self.run.part(_Succession).objects.update(_located_objects(props))
         return "keeper", props
 
     def delete(self, props: KeeperProperties) -> None:
+        if not self.run.part(_Succession).objects.isdisjoint(_located_objects(props)):
+            return
         checks.check_losses_if_guard_missing(self.run)
         ours, theirs = self._find(props, {**props.leftovers, **props.objects})
         checks.check_losses(self.run, {props.title: self._inventory(props)}, {})
-        self._require_consent_for_claims_within(props, ours)
+        self._check_deletion(props, ours)
         for key in theirs:
             warn(f"{key} is left where it is, because it is no longer ours")
         cluster = cluster_from(props.context["cluster"])
+        retain_marked_claims(cluster, ours.values(), self._owner(props))
         delete_all(cluster, ours.values())
         checks.carry_out_deletions(self.run, [props.title])
         await_deletion(cluster, ours.values())
@@ -113,6 +135,9 @@ class KeeperHandler(Handler[KeeperProperties]):
     def _inventory(self, props: KeeperProperties) -> ComponentInventory:
         claims: Props = {key: {"fixed": {}} for key in props.leftovers if key.startswith(f"{CLAIM} ")}
         return load_component({"context": props.context, "items": claims | props.guarded}, self.run.renames)
+
+    def _owner(self, props: KeeperProperties) -> Owner:
+        return component_owner(self._inventory(props).context)
 
     def _unassessed(self, props: KeeperProperties) -> ComponentInventory:
         """The Inventory has usually come first, but it cannot for a component that another waits for."""
@@ -122,7 +147,7 @@ class KeeperHandler(Handler[KeeperProperties]):
 
     def _find(self, props: KeeperProperties, objects: Mapping[str, str]) -> tuple[_ByKey, _ByKey]:
         """Returns the live objects that are ours to delete, and those that are someone else's."""
-        cluster, owner = cluster_from(props.context["cluster"]), component_owner(self._inventory(props).context)
+        cluster, owner = cluster_from(props.context["cluster"]), self._owner(props)
         ours, theirs = _ByKey(), _ByKey()
         for key, api_version in objects.items():
             kind, _, place = key.partition(" ")
@@ -134,26 +159,42 @@ class KeeperHandler(Handler[KeeperProperties]):
                 ours[key] = live
         return ours, theirs
 
-    def _require_consent_for_claims_within(self, props: KeeperProperties, going: _ByKey) -> None:
-        losses = _claims_within(cluster_from(props.context["cluster"]), going)
+    def _check_deletion(self, props: KeeperProperties, going: _ByKey, staying: Set[str] = frozenset()) -> None:
+        """The inventory has each holder by itself. This also finds what goes only with several, or with any object."""
+        cluster, owner = cluster_from(props.context["cluster"]), self._owner(props)
+        losses = deletion_losses(cluster, owner, going.values())
         checks.require_consent(self.run, props.title, losses, is_ephemeral=props.context.get("expendable", False))
+        if self.run.part(checks.GuardMemory).refused:  # A preview goes on, to show all that needs consent.
+            return
+        for volume in (live for live in going.values() if is_built_in(live, VOLUME)):
+            if claim := bound_claim(cluster, volume):
+                identity = identify(claim)
+                # Another component of this environment may remove its claim in the same run.
+                may_go = is_same_owner(split_mark(owner_of(claim) or "")[0], with_title(owner, ""))
+                is_lost = f"{identity.namespace}/{identity.name}" in {loss.name for loss in losses}
+                if str(identity) in staying or not (may_go or is_lost or is_terminating(claim)):
+                    raise EventstackError(
+                        f"Kubernetes would not delete {identify(volume)}, because it is the volume of {identity}. "
+                        "Remove that claim too, or keep the volume"
+                    )
 
 
 def _their_loss(live: Manifest) -> Loss:
     identity = identify(live)
     effect = f"deletes {identity}, which someone else has put in the place of ours"
-    return Loss("/".join(filter(None, identity[1:])), effect, "object", advice=_HOW_TO_KEEP)
+    return Loss(consent_name(identity), effect, "object", advice=_HOW_TO_KEEP)
 
 
-def _claims_within(cluster: Cluster, going: _ByKey) -> Iterator[Loss]:
-    """Finds the claims that would go with one of these objects, because it is their owner or their namespace."""
-    containers = [
-        live for live in going.values() if live["kind"] in ("Namespace", "StatefulSet") or "." in live["apiVersion"]
-    ]
-    uids = {live["metadata"]["uid"] for live in containers}
-    emptied = {live["metadata"]["name"] for live in containers if live["kind"] == "Namespace"}
-    for namespace in sorted({live["metadata"].get("namespace", "") for live in containers} - {""} | emptied):
-        for claim in cluster.select("v1", CLAIM, namespace, metadata_only=True):
-            owners = {owner["uid"] for owner in claim["metadata"].get("ownerReferences") or ()}
-            if namespace in emptied or (owners and owners <= uids):
-                yield claim_loss(f"{namespace}/{claim['metadata']['name']}")
+def _without_staying(found: _ByKey, staying: Set[str]) -> _ByKey:
+    """An object of the whole cluster has the stack's namespace in its key, and stays as it is when that changes."""
+    names = {(key.partition(" ")[0], key.rpartition("/")[2]) for key in staying}
+    return {
+        key: live
+        for key, live in found.items()
+        if "namespace" in live["metadata"] or (live["kind"], live["metadata"]["name"]) not in names
+    }
+
+
+def _located_objects(props: KeeperProperties) -> list[tuple[str, str, str]]:
+    address = cluster_address(props.context["cluster"])
+    return [(address, props.title, key) for key in props.objects]

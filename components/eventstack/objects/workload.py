@@ -11,12 +11,14 @@ from eventstack.model.kubernetes.manifests import annotated, annotation
 from eventstack.model.kubernetes.names import APPLIED, STATEFUL
 from eventstack.model.kubernetes.replacement import replacing_paths
 from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
-from eventstack.model.kubernetes.workloads import generation_of, has_finished_rollout
+from eventstack.model.kubernetes.workloads import RETENTION_POLICY, generation_of, has_finished_rollout
+from eventstack.model.loss import Loss
 from eventstack.model.opaque import leaves
 from eventstack.model.owner import Owner
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings, listed
 from eventstack.objects.admission import as_admitted, is_as_wanted, spec_digests
+from eventstack.objects.claim import claim_loss
 from eventstack.objects.kind import ObjectKind
 
 _RESTART_REASONS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
@@ -112,6 +114,15 @@ class StatefulSetKind(WorkloadKind):
             return change
         return replace(change, forced_by=[path for path in change.forced_by if path != f"spec.{_CLAIM_TEMPLATES}"])
 
+    def possible_losses(self, change: Change) -> Iterator[Loss]:
+        """The claims of `storage` are planned, and tell their own losses."""
+        when = "whenScaled" if change.wanted else "whenDeleted"
+        if dig(change.inputs, "spec", RETENTION_POLICY, when) == "Delete" and not _is_for_storage(change.inputs):
+            namespace = change.full_name.partition("/")[0]
+            for ordinal in sorted(_ordinals(change.live) - _ordinals(change.wanted)):
+                for template in mappings_at(change.live, "spec", _CLAIM_TEMPLATES):
+                    yield claim_loss(f"{namespace}/{inline(dig(template, 'metadata', 'name'))}-{change.name}-{ordinal}")
+
     def has_plain_rollout(self, inputs: Inputs) -> bool:
         return _is_for_storage(inputs) and not dig(inputs, "spec", "updateStrategy")
 
@@ -132,6 +143,12 @@ def _has_unchanged_spec(inputs: Inputs, live: Inputs) -> bool:
     if any(leaf is not OWNER for leaf in leaves(values)):  # the digests leave out what only a run knows
         return False
     return annotation(inputs, APPLIED) == annotation(live, APPLIED) and is_as_wanted(inputs.get("spec"), live["spec"])
+
+
+def _ordinals(inputs: Inputs | None) -> set[int]:
+    first, count = dig(inputs, "spec", "ordinals", "start") or 0, dig(inputs, "spec", "replicas")
+    count = 1 if count is None and inputs else count
+    return set(range(first, first + count)) if isinstance(first, int) and isinstance(count, int) else set()
 
 
 def _is_for_storage(inputs: object) -> bool:
