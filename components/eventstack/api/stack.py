@@ -28,13 +28,13 @@ from eventstack.model.sensitive import references_in
 from eventstack.model.spec import require, to_data
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import resolve_names, written_names
-from eventstack.stack.namespace_handler import refuse_other_owner
 from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import StackPlan, secret_outputs
 from eventstack.stack.running import keep_what_runs
 from eventstack.stack.spec.stack import StackSpec, with_versions_read
 from eventstack.stack.spec.values import seconds
-from eventstack.stack.stranding import refuse_stranding
+from eventstack.stack.stranding import refuse_other_stack, refuse_stranding
+from eventstack.stack.superseded import supersede_deployments
 
 
 class NamespaceResource(pulumi.CustomResource):
@@ -90,7 +90,8 @@ class StackComponent(Component, StackContents[AsOutputs]):
         if (cluster := builder.cluster) is None:
             return plan
         if (live := cluster.get(ObjectId("v1", "Namespace", None, plan.stack.namespace))) is not None:
-            refuse_other_owner(cluster, live, builder.owner)
+            refuse_other_stack(cluster, plan.names, live, builder.owner)
+            plan = supersede_deployments(cluster, plan, builder.owner)
         refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
         _refuse_unknown_kinds(builder, cluster, plan.manifests)
         _refuse_second_autoscaler(builder, cluster, plan.manifests)
