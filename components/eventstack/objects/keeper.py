@@ -11,6 +11,7 @@ from eventstack.clients.kubernetes.cluster import cluster_address, cluster_from
 from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, is_terminating, retain_marked_claims
 from eventstack.guard import checks
 from eventstack.guard.inventory import ComponentInventory, load_component
+from eventstack.guard.narrowing import NarrowingMemory
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kind import Kind, Planned
@@ -102,6 +103,7 @@ class KeeperHandler(Handler[KeeperProperties]):
         ours = _without_staying(ours, staying)
         checks.record_losses(self.run, news.title, (_their_loss(theirs[key]) for key in theirs if key in olds.objects))
         self._check_deletion(news, ours, staying)
+        self.run.part(NarrowingMemory).removed_objects[news.title] = list(ours.values())
         return news.replace(leftovers={key: former[key] for key in ours})
 
     def diff(self, olds: KeeperProperties, news: KeeperProperties) -> Diff:
