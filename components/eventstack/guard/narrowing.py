@@ -87,7 +87,7 @@ def still_leaving(run: RunMemory, earlier: Props, wanted: Inventory) -> Props:
 
 
 def pending_effects(run: RunMemory, titles: Iterable[str]) -> list[str]:
-    return sorted(each.effect for each in _pending(run, titles))
+    return sorted({each.effect for each in _pending(run, titles)})
 
 
 def narrow(run: RunMemory, titles: Iterable[str], wanted: Inventory) -> None:

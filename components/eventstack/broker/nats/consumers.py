@@ -9,7 +9,6 @@ from eventstack.broker.nats.fields import CONSUMER, PAUSED_INDEFINITELY, Config,
 from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.settings import DeliverySettings, declared_config
 from eventstack.broker.nats.streams import link_to
-from eventstack.broker.nats.subjects import matches_filters
 from eventstack.broker.nats.validation import consumer_mistakes, pairing_mistakes, report_mistakes
 from eventstack.model.differences import UNKNOWN, FieldChange, dig, inline
 from eventstack.model.kind import Arrow, Box, Change, Effect, Inputs, Planned, Preview
@@ -41,11 +40,6 @@ class ConsumerKind(JetStreamKind):
     def predict_replacement(self, change: Change) -> Change:
         """Its handler makes it again within an update."""
         return change
-
-    def lossy_updates(self, change: Change, was: Config, target: Config) -> Iterator[str]:
-        yield from super().lossy_updates(change, was, target)
-        if not all(matches_filters(target["filter_subjects"], subject) for subject in was["filter_subjects"] or [">"]):
-            yield "narrows filterSubjects"
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.action == "update" and change.inputs.get("streamId") == UNKNOWN:

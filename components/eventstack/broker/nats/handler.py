@@ -7,13 +7,16 @@ checks again, because the server may have changed since.
 
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from eventstack.broker.nats import missing
+from eventstack.broker.nats.draining import DrainingHandler, abrupt_loss
 from eventstack.broker.nats.fields import Config, Fields, config_key, merge_config, to_wire, unsupported_settings
 from eventstack.broker.nats.kind import AssetProperties
-from eventstack.broker.nats.removal import RemovalHandler
+from eventstack.broker.nats.subjects import uncovered
+from eventstack.broker.nats.widening import PARKED, SEVERAL_FILTERS_SINCE, subjects_of
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
@@ -36,13 +39,16 @@ class Comparison:
     """The fields in which the target differs from the live config."""
     immutable: tuple[str, ...] = ()
     """The changed fields that the server cannot update. If there are any, the asset is replaced."""
+    former: tuple[str, ...] = ()
+    """The live subjects that are no longer declared. Unless `is_abrupt`, the target keeps them for the old pods."""
+    is_abrupt: bool = False
 
     @property
     def creates(self) -> bool:
         return self.live is None or bool(self.immutable)
 
 
-class AssetHandler(RemovalHandler):
+class AssetHandler(DrainingHandler):
     fields: ClassVar[Fields]
 
     # Streams and consumers differ in these.
@@ -119,7 +125,10 @@ class AssetHandler(RemovalHandler):
         if not self.is_still_ours(jetstream, props, live):
             return None
         self.note_in_state(props)
-        refreshed = props.replace(config=props.config | self.fields.drift(props.config, live.config))
+        drift, found = self.fields.drift(props.config, live.config), subjects_of(live)
+        if props.interim and not (uncovered(props.subjects, found) or uncovered(found, props.interim)):
+            drift.pop(props.subject_field, None)  # This is our own wide form.
+        refreshed = props.replace(config=props.config | drift)
         return Refreshed(refreshed, inputs=refreshed.inputs_only())
 
     def delete(self, props: AssetProperties) -> None:
@@ -154,13 +163,22 @@ class AssetHandler(RemovalHandler):
         declared, declared_before = props.config, olds.config if olds else {}
         if live is None:
             return Comparison(jetstream, None, to_wire(declared), tuple(declared))
+        former = tuple(uncovered(subjects_of(live), props.subjects))
+        if wide := former and self.widened(jetstream, props, live):
+            declared = declared | {props.subject_field: [] if live.consumer and wide == [">"] else wide}
         # An update keeps the live fields that we never declared, and resets those that we have stopped declaring.
         target = merge_config(live.config, declared, declared_before)
         reset = self.fields.differing(live.config, target, {"metadata", *(declared_before.keys() - declared.keys())})
         changed = tuple(sorted({*self.fields.drift(declared, live.config), *reset}))
-        update = Comparison(jetstream, live, target, changed)
+        if wide and len(declared.get("filter_subjects", ())) == 1 and jetstream.version >= SEVERAL_FILTERS_SINCE:
+            # A client may refuse a single filter that is not its own subject, but it does not look into a list.
+            target["filter_subject"] = ""
+            changed = (
+                tuple(sorted({*changed, "filter_subjects"})) if "filter_subject" in live.info["config"] else changed
+            )
+        update = Comparison(jetstream, live, target, changed, former=former, is_abrupt=bool(former and not wide))
         if immutable := self.immutable_fields(update, live):
-            return Comparison(jetstream, live, to_wire(declared), changed, immutable)
+            return replace(update, target=to_wire(declared), immutable=immutable)
         return update
 
     # Writing.
@@ -176,13 +194,44 @@ class AssetHandler(RemovalHandler):
                 raise
             live = self._reconcile_once(olds, props, mark)  # Someone has just created it, so see whose it is.
         self.memory.declare(props.component, jetstream_for(props.server), props.key, live)
-        if ignored := self.fields.drift(props.config, live.config):
+        if ignored := sorted(self.fields.drift(props.config, live.config).keys() - {props.subject_field}):
             warn(f"{self._title(props)}: the server did not keep {_keys(ignored)} as set. Remove that.")
-        return props.replace(instance_id=instance_id, created=live.created)
+        self.hand_over(props)
+        outputs = props.replace(instance_id=instance_id, created=live.created)
+        if uncovered(subjects_of(live), props.subjects):
+            return outputs.replace(interim=list(dict.fromkeys([*props.subjects, *subjects_of(live)])))
+        return outputs
 
     def _reconcile_once(self, olds: AssetProperties, props: AssetProperties, mark: AssetMark) -> LiveAsset:
         comparison = self.compare(olds, props)
-        self._validate(olds, props, comparison)
+        gains = props.subject_field in comparison.changed
+        is_shared = comparison.former or (gains and (comparison.live or self._reads_queue(comparison, props)))
+        with self.handovers(props).lock if is_shared else nullcontext():
+            comparison = self.compare(olds, props) if is_shared else comparison
+            self._validate(olds, props, comparison)
+            return self._apply(props, self._with_room(props, comparison) if gains else comparison, mark)
+
+    def _with_room(self, props: AssetProperties, comparison: Comparison) -> Comparison:
+        """Sees to the subjects that another stream, or another consumer of a work queue, still has."""
+        jetstream, live, handovers = comparison.jetstream, comparison.live, self.handovers(props)
+        if self._reads_queue(comparison, props):
+            handovers.make_room(jetstream, props)
+            if live and handovers.has_skipped(jetstream, props, live):
+                return replace(comparison, immutable=(*comparison.immutable, "filter_subjects"))
+        elif not props.consumer and handovers.must_wait(props, live):
+            subjects = live.subjects if live else [PARKED + props.stream]
+            return replace(comparison, target=comparison.target | {"subjects": subjects})
+        return comparison
+
+    def _reads_queue(self, comparison: Comparison, props: AssetProperties) -> bool:
+        if not props.consumer:
+            return False
+        config = self.memory.stream_configs.get((comparison.jetstream, props.stream))
+        if config is None and (stream := comparison.jetstream.stream(props.stream)):
+            config = stream.config
+        return bool(config and config.get("retention") == "workqueue")
+
+    def _apply(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
         live = comparison.live
         if live and not comparison.changed and live.mark == mark:
             return live
@@ -203,6 +252,8 @@ class AssetHandler(RemovalHandler):
         is_cleared = is_cleared_for_deletion(self.run, props.component, f"{self.kind.name} {props.key}")
         if live.instance_id not in (None, props.instance_id) and not is_cleared:
             return  # Another resource has created or adopted it since.
+        if self.delete_if_released(props):
+            return
         declared_by = self.memory.declaring_component(live)
         if declared_by == props.component:
             self._require_consent(props, self.deletion_losses(jetstream, live, props.owner, "replaces"))
@@ -237,12 +288,28 @@ class AssetHandler(RemovalHandler):
         ]
         if problems:
             raise EventstackError("\n".join(f"{self._title(props)}: {problem}" for problem in problems))
-        losses = list(self.update_losses(olds, props, comparison))
+        losses = list(self.update_losses(olds, props, self._counting_successors(props, comparison)))
         if live is None:
             losses += missing.check(self.run, jetstream, olds, props, self._title(props))
         if comparison.immutable:
             losses = [replace(loss, advice=self.replacement_advice(props, comparison)) for loss in losses]
+        if props.consumer and comparison.is_abrupt:
+            losses = losses or [abrupt_loss(props, comparison.former)]
         self._require_consent(props, losses)
+        if live and comparison.former and not comparison.is_abrupt:
+            kept = comparison.target[props.subject_field] or [">"]
+            self.narrow_later(props, [each for each in comparison.former if not uncovered([each], kept)])
+        if not props.consumer and props.subject_field in comparison.changed:
+            self.note_incoming(props, live)
+
+    def _counting_successors(self, props: AssetProperties, comparison: Comparison) -> Comparison:
+        """A work queue keeps what one consumer gives up for the other that takes it."""
+        if not (
+            comparison.former and comparison.target.get("filter_subjects") and self._reads_queue(comparison, props)
+        ):
+            return comparison
+        filters = [*comparison.target["filter_subjects"], *self.handovers(props).read_by_others(props)]
+        return replace(comparison, target=comparison.target | {"filter_subjects": filters})
 
     def _require_consent(self, props: AssetProperties, losses: Iterable[Loss]) -> None:
         require_consent(self.run, props.component, losses, is_ephemeral=props.expendable)

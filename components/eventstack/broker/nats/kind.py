@@ -1,6 +1,6 @@
 """The properties and the descriptions of changes that streams and consumers share. NATS calls both assets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -38,16 +38,35 @@ class AssetProperties(Properties):
     """Identifies the server that the asset was on. Only the guard's records have this."""
     dead_letters: dict[str, str] | None = None
     """Names the `stream` with a consumer's advisories, and the one with the `bodies` of its dead letters."""
+    starts_later: bool = False
+    """Whether a new consumer skips what its stream holds. Only the guard's records have this, and the next two."""
+    moves_to: Sequence[str] = ()
+    """The keys of those that have taken the subjects of a removed asset."""
+    since: int | None = None
+    """Those on a removed consumer's own stream get every message after this number."""
 
     instance_id: str = stored_as("claim")
     """An output: the random id in the asset's mark, which tells this resource from any other with the same name."""
     created: str
     """An output: when the server says that it created the asset."""
+    interim: Sequence[str] = ()
+    """An output: the subjects that were written beside the declared ones, until the old pods' events are read."""
 
     @property
     def key(self) -> str:
         """Returns `stream` or `stream/consumer`."""
         return "/".join(inline(self[key]) for key in ("stream", "consumer") if key in self)
+
+    @property
+    def subject_field(self) -> str:
+        return "filter_subjects" if self.consumer else "subjects"
+
+    @property
+    def subjects(self) -> list[str]:
+        """Returns what a stream stores or a consumer reads. It is empty in the record of an earlier release."""
+        if "config" not in self:
+            return list(self.get("subjects", ()))
+        return list(self.config[self.subject_field] or ([">"] if self.consumer else []))
 
     @property
     def reads_managed_stream(self) -> bool:
@@ -60,7 +79,7 @@ class AssetProperties(Properties):
         return "claim" in self
 
     def inputs_only(self) -> Inputs:
-        return {key: value for key, value in self.items() if key not in ("claim", "created")}
+        return {key: value for key, value in self.items() if key not in ("claim", "created", "interim")}
 
 
 class JetStreamKind(Kind):
@@ -83,10 +102,11 @@ class JetStreamKind(Kind):
         settings = destination.context | inventory_item | {"adopt": adopt}
         # A switch that is off is left out of the state.
         inputs = {key: value for key, value in settings.items() if value and key != "isExternal"}
-        name = AssetProperties(inventory_item).key
-        return Planned(
-            self, name, inputs | {"config": config}, inventory_item=inventory_item, adopts=bool(adopt), **options
-        )
+        props = AssetProperties(inputs, config=config)
+        # A subject may move, so each asset's step has to know those of the others.
+        item = inventory_item | {"subjects": props.subjects}
+        item |= {"startsLater": True} if config.get("deliver_policy", "all") != "all" else {}
+        return Planned(self, props.key, dict(props), inventory_item=item, adopts=bool(adopt), **options)
 
     def with_adopt(self, entry: Planned) -> Planned:
         return replace(entry, inputs={"adopt": True} | entry.inputs, adopts=True)

@@ -229,6 +229,8 @@ class _ClientPlanner:
             if stream is None or mistakes:
                 continue
             self.check_filters(stream, spec.subjects, findings)
+            # A stream takes a subject over once all its consumers are there, and until then the old readers must run.
+            self.groups.append(link_to(self.destination, self.entry_if_own(stream)).readers)
             defaults = {"filter_subjects": list(spec.subjects)}
             consumer = WiredConsumer(stream.name, name, spec, defaults, findings, client.box)
             self.entries += plan_consumer_with_dead_letters(self.destination, self.entry_if_own(stream), consumer)

@@ -44,6 +44,34 @@ def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
     return any(overlap(left, right) for left in one or (">",) for right in other or (">",))
 
 
+def common_wildcard(subjects: Sequence[str]) -> str:
+    """Returns the narrowest subject that covers them all."""
+    split = [subject.split(".") for subject in subjects]
+    tokens = []
+    for column in zip(*split, strict=False):
+        if ">" in column:
+            return ".".join([*tokens, ">"])
+        tokens.append(column[0] if len(set(column)) == 1 else "*")
+    return ".".join(tokens if len(set(map(len, split))) == 1 else [*tokens[:-1], ">"])
+
+
+def union(subjects: Sequence[str], further: Iterable[str]) -> list[str]:
+    """Returns subjects that cover both lists. NATS takes no two that overlap, so those become one wildcard."""
+    joined = list(subjects)
+    for subject in further:
+        if not any(covers(each, subject) for each in joined):
+            wide = subject
+            while overlapping := [each for each in joined if overlap(each, wide)]:
+                joined = [each for each in joined if each not in overlapping]
+                wide = common_wildcard([wide, *overlapping])
+            joined.append(wide)
+    return joined
+
+
+def uncovered(subjects: Iterable[str], by: Sequence[str]) -> list[str]:
+    return [subject for subject in subjects if not any(covers(wide, subject) for wide in by)]
+
+
 class Overlap(NamedTuple):
     holder: str
     subject: str
