@@ -12,6 +12,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.engine.observer import LiveComponent
 from eventstack.model.health import StatusIssue
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, has_labels
+from eventstack.model.plan import Plan
 
 T = TypeVar("T")
 
@@ -47,6 +48,8 @@ class StatusContext:
     cache: RequestCache = field(default_factory=RequestCache)
     name_former_owners: Callable[[Iterable[str]], str] = " and ".join
     """This words the stored records of former owners, which only the adoption package can read."""
+    plans: Sequence[Plan] = ()
+    """Those of the whole environment."""
 
     @property
     def cluster(self) -> Cluster:

@@ -47,7 +47,7 @@ def filters_overlap(one: Sequence[str], other: Sequence[str]) -> bool:
 def common_wildcard(subjects: Sequence[str]) -> str:
     """Returns the narrowest subject that covers them all."""
     split = [subject.split(".") for subject in subjects]
-    tokens = []
+    tokens: list[str] = []
     for column in zip(*split, strict=False):
         if ">" in column:
             return ".".join([*tokens, ">"])
