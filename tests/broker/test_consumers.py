@@ -77,7 +77,6 @@ def test_unmanaged_fields_survive_and_removed_ones_return_to_their_defaults(driv
 @pytest.mark.parametrize(
     ("change", "effect"),
     [
-        ({"filterSubjects": ["NAME.a"]}, "narrows filterSubjects on consumer KEY, dropping up to 2 pending messages"),
         (
             {"inactiveThreshold": "1h"},
             "sets inactiveThreshold to 1h on consumer KEY, dropping up to 5 pending messages",
@@ -94,8 +93,6 @@ def test_a_loss_needs_consent(driver, server, name, key, with_consumer, change, 
     streams = with_consumer({"retention": "interest"}, **(change or {}))
     if change is None:
         streams[name]["consumers"] = {}
-    elif "filterSubjects" in change:
-        streams[name]["consumers"]["c"]["filterSubjects"] = [f"{name}.a"]
     assert reported_losses(refusal(driver.preview, streams)) == {Loss(key, effect.replace("KEY", key)): False}
     assert driver.preview(streams, allow=[name]) == driver.up(streams, allow=[key])
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from eventstack.clients.pulumi_cli import pulumi_json
 from eventstack.engine.state import REPAIR_MESSAGE, Deploy, last_deploy, repair_variables
-from eventstack.model.differences import SECRET, UNKNOWN
+from eventstack.model.differences import SECRET, UNKNOWN, dig
 from eventstack.model.kind import Change, ForeignKind
 from eventstack.model.problems import EventstackError, listed
 from eventstack.model.sensitive import places_in
@@ -196,6 +196,8 @@ def _is_repair(change: Change) -> bool:
         return False
     if paths := _LIVE_FIELDS.get((change.component_kind, change.kind.name)):
         return all(any(field.is_under(*path) for path in paths) for field in change.changed)
+    if change.kind.name == "Guard" and dig(change.wanted, "narrows"):  # It narrows only what is safe, as in any `up`.
+        return all(field.is_under("narrows") for field in change.changed)
     if change.kind.is_bookkeeping:
         return False
     # One of ours is also written again for a lost mark or an unfinished rollout, with no field that differs.

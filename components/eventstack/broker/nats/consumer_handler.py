@@ -13,6 +13,7 @@ from eventstack.broker.nats.handler import AssetHandler, Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
 from eventstack.broker.nats.subjects import filters_overlap, matches_filters, overlap
 from eventstack.broker.nats.validation import pairing_mistakes
+from eventstack.broker.nats.widening import Handovers
 from eventstack.broker.spec import DELIVER_SUFFIX
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
@@ -112,7 +113,7 @@ class ConsumerHandler(AssetHandler):
             yield from _unmatched_filters(jetstream, props, stream)
             _announce_new_start(comparison)
             if live_stream and stream.get("retention") == live_stream.retention == "workqueue":
-                yield from _work_queue_conflicts(jetstream, props)
+                yield from _work_queue_conflicts(jetstream, props, self.handovers(props))
             elif _may_be_made_again(comparison) and not position.has_room(jetstream, name, stream):
                 yield position.NO_ROOM
 
@@ -248,9 +249,10 @@ def _announce_new_start(comparison: Comparison) -> None:
         )
 
 
-def _work_queue_conflicts(jetstream: JetStream, props: AssetProperties) -> Iterator[str]:
+def _work_queue_conflicts(jetstream: JetStream, props: AssetProperties, handovers: Handovers) -> Iterator[str]:
     for other in jetstream.consumers(props.stream):
-        if other.consumer != props.consumer and filters_overlap(props.config["filter_subjects"], other.filters):
+        is_shared = other.consumer != props.consumer and filters_overlap(props.config["filter_subjects"], other.filters)
+        if is_shared and not handovers.gives_way(props, other):
             yield (
                 f"on a work queue, it cannot share subjects with the consumer {other.consumer}. Choose other "
                 "`filterSubjects`, or first deploy the removal of that consumer and then add this one."
