@@ -13,7 +13,7 @@ from eventstack.model.opaque import evaluate, holds_secret
 from eventstack.model.owner import Owner
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
-from tests.broker.support import Driver, Nats
+from tests.broker.support import Driver, Nats, refusal
 
 
 def wire(url="nats://nats.infra.svc:4222", *, observed=None, versions=(), findings=None, **keys):
@@ -241,3 +241,12 @@ def test_events_reach_their_consumers_and_a_removed_modules_consumer_goes(driver
     del consumers["audit"]
     assert driver.up({}, stack=stack) == {f"{stream}/audit": "delete"}
     assert server.consumers(stream) == ["orders"]
+
+
+def test_a_first_run_needs_consent_to_leave_the_streams_of_another_mode():
+    broker = wire(observed=ObservedBroker(mode=BY_SERVICE, reached=True), mode=BY_STACK)
+    [record] = plan(broker).of("BrokerMode")
+    driver, news = Driver("nats://nats.infra.svc"), record.inputs | {"component": "StackComponent/acme"}
+    assert "loss refused: acme.mode" in refusal(driver.call, "BrokerMode", "check", {}, news)
+    stored = {"stack": "acme", "mode": BY_STACK}
+    assert driver.call("BrokerMode", "check", stored, news) == stored
