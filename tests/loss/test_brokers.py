@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from sandbox.processes import LOOPBACK, free_port
+from tests.broker.support import Nats
 from tests.loss.jetstream import JetStream
 from tests.loss.manifests import failing_module, module
 from tests.loss.runs import allowed, consenting, refusal, refusal_of_up
@@ -106,3 +107,27 @@ def test_a_refused_destroy_takes_no_consumer_even_if_no_up_ever_finished(project
     assert refusal(deployment.destroy(check=False, env=consenting(f"{name}/archiver"))) == [name]
     assert len(server.messages(name)) == 10
     deployment.destroy(env=consenting(name))
+
+
+def test_a_copy_is_another_stream_and_what_was_made_by_hand_is_not_ours(project, nats_url, start_nats, name):
+    theirs, empty = f"{name}-theirs", f"{name}-empty"
+    deployment = project({"brokers": {"telemetry": {"url": nats_url, "streams": {name: {}, empty: {}}}}}, cluster=False)
+    broker = deployment.config["brokers"]["telemetry"]
+    deployment.up()
+    with Nats(nats_url) as first, Nats(start_nats().url) as second:
+        second.restore(first.snapshot(name))
+        first.publish(name, 50)
+        broker["url"] = second.url
+        assert "behind on another server, with 50 messages" in deployment.up(check=False).text
+
+        first.add(theirs)
+        first.publish(theirs, 3)
+        broker["url"], broker["streams"][theirs] = nats_url, {}
+        assert "Eventstack did not make it" in deployment.up(check=False).text
+
+        # The refused run has listed it. An application has erased the mark of ours, and we give another away.
+        first.edit(name, metadata={})
+        broker["streams"] = {name: {}, empty: {"external": True}}
+        deployment.up(preview=True)
+        assert (first.messages(theirs), first.messages(empty)) == (3, 0)
+        assert "eventstack.dev/owner" in first.config(name)["metadata"]
