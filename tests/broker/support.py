@@ -9,6 +9,7 @@ import re
 import nats
 import pytest
 
+from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.plan import plan_broker
 from eventstack.broker.spec import BrokerSpec
 from eventstack.clients.nats import connection
@@ -190,7 +191,7 @@ class Driver:
                 del state[key]
             else:
                 state[key] = found.outputs
-                inputs[key] = {name: value for name, value in found.outputs.items() if name not in ("claim", "created")}
+                inputs[key] = found.inputs or AssetProperties(found.outputs).inputs_only()
         return inputs
 
     def _step(self, kind, state, key, news, preview):

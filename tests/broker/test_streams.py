@@ -243,18 +243,6 @@ def test_an_overlap_names_the_other_stream(driver, server, name):
     assert f"overlaps the stream {name}-theirs ({name}.*.eu), which belongs to someone else" in message
 
 
-def test_a_rename_is_refused_with_two_steps_that_work(driver, server, name):
-    old, new = f"{name}-old", f"{name}-new"
-    driver.up({old: {"subjects": [name]}})
-    server.publish(name, 3)
-    message = refusal(driver.preview, {new: {"subjects": [name]}}, allow=[old])
-    assert f"first run `pulumi up` with {old} removed, or on other subjects" in message
-
-    driver.up({old: {}})
-    driver.up({old: {}, new: {"subjects": [name]}})
-    assert (server.messages(old), server.config(new)["subjects"]) == (3, [name])
-
-
 @on_both
 def test_another_stacks_stream_is_refused_and_never_deleted(url, driver, server, name):
     other = Driver(url, owner="shop/test2")

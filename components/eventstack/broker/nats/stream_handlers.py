@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 
 from eventstack.broker.nats.buckets import BUCKET_KIND, bucket_name_of, in_bucket_terms, is_object_store
 from eventstack.broker.nats.deliver_subjects import conflicts_of_stream_subject
@@ -93,8 +94,9 @@ class StreamHandler(AssetHandler):
                 yield f"`{subject}` overlaps `{theirs}` of the stream {stream}. Give each subject to one stream."
             elif subject not in live_subjects:
                 names = [other for other in jetstream.streams_on(subject) if other != name]
-                others = map(jetstream.stream, names[:_MOST_OVERLAPS_NAMED])
-                yield from (_describe_overlap(props, subject, other) for other in others if other)
+                others = filter(None, map(jetstream.stream, names))
+                keeping = (each for each in others if not self.handovers(props).may_take(jetstream, props, each))
+                yield from (_describe_overlap(props, subject, each) for each in islice(keeping, _MOST_OVERLAPS_NAMED))
                 yield from conflicts_of_stream_subject(self.run, jetstream, props.owner, subject)
         if comparison.creates:
             if target.get("sealed"):

@@ -147,11 +147,12 @@ class JetStream:
         config = with_real_start(config)
         if mark:
             config = mark.put_on(config, has_metadata=is_2_10)
+        stays_a_list = "filter_subject" in config  # An empty one asks for that.
         config = {key: value for key, value in config.items() if value not in ("", [], {})}
         if consumer is None:
             action = "CREATE" if is_new else "UPDATE"
             return LiveAsset.from_info(self._call(f"STREAM.{action}.{stream}", {**config, "name": stream}))
-        if len(config.get("filter_subjects", ())) == 1:
+        if len(config.get("filter_subjects", ())) == 1 and not stays_a_list:
             config["filter_subject"] = config.pop("filter_subjects")[0]
         body: Json = {"stream_name": stream, "config": {**config, "name": consumer, "durable_name": consumer}}
         if is_2_10:
