@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from eventstack.broker.nats import copy_handler
 from tests.broker.support import on_both, refusal
 from tests.support import wait_until
 
@@ -42,6 +43,43 @@ def test_what_is_terminated_or_given_up_on_is_found_with_its_body(driver, server
 
     without = stream(name, retention, consumers={"c": {"maxDeliver": 1, "ackWait": "200ms"}})
     assert f"deletes stream {name}_dead-letters_c, 2 messages" in refusal(driver.preview, without)
+
+
+DAY = 86400 * 10**9
+
+
+def kept_for(server, name):
+    return server.config(f"{name}_copy_b")["max_age"] / DAY
+
+
+@pytest.mark.parametrize(
+    ("limit", "days"), [({"maxAge": "1d"}, 8), ({"maxMsgs": 1}, 14), ({"maxMsgsPerSubject": 1}, 14)]
+)
+def test_a_body_outlives_the_limits_of_its_stream(driver, server, name, limit, days):
+    driver.up(stream(name, "limits", **limit))
+    terminate(server, name, b"poison")
+    assert found(server, driver, name, 1) == [b"poison"]
+    server.api(f"STREAM.PURGE.{name}")
+    assert (found(server, driver, name, 1), kept_for(server, name)) == ([b"poison"], days)
+
+
+@on_both
+def test_the_copy_has_no_age_limit_from_a_long_wait_until_its_letters_are_dealt_with(driver, server, name, monkeypatch):
+    driver.up(stream(name))
+    server.publish(f"{name}.a")
+    assert (driver.up(stream(name)), kept_for(server, name)) == ({}, 14)
+    monkeypatch.setattr(copy_handler, "LONG_WAIT_SECONDS", 0)
+    assert (driver.up(stream(name)), kept_for(server, name)) == ({f"{name}_copy_b": "update"}, 0)
+    server.request(server.pull(f"{name}/c", ack=False).reply, b"+TERM")
+    assert (found(server, driver, name, 1), driver.up(stream(name))) == ([b"0"], {})
+    server.api(f"STREAM.PURGE.{name}_dead-letters_c")
+    assert (driver.up(stream(name)), kept_for(server, name)) == ({f"{name}_copy_b": "update"}, 14)
+
+
+def test_the_copy_has_no_age_limit_while_a_consumer_is_paused(driver, server, name):
+    for paused, days in ((True, 0), (False, 14)):
+        driver.up(stream(name, consumers={"c": {"deadLetters": True, "paused": paused}, "d": {"deadLetters": True}}))
+        assert kept_for(server, name) == days
 
 
 def test_someone_elses_stream_gets_a_copy_unless_it_is_a_work_queue(driver, server, name):

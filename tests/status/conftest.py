@@ -3,7 +3,14 @@ import json
 import pytest
 import yaml
 
-from tests.broker.conftest import _own_provider_process, driver, name, old_nats_url, server, url  # noqa: F401
+from eventstack.broker.plan import plan_broker
+from eventstack.broker.spec import BrokerSpec
+from eventstack.model.opaque import evaluate
+from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT
+from eventstack.model.problems import Findings
+from eventstack.model.spec import require
+from tests.broker.conftest import _own_provider_process, name, old_nats_url, server, url  # noqa: F401
+from tests.broker.support import Driver
 from tests.cli.conftest import eventstack, folder  # noqa: F401
 from tests.emqx.conftest import emqx  # noqa: F401
 
@@ -33,6 +40,24 @@ class Configured:
         """By the name of each thing that they are about."""
         findings = [each for each in self.status(*arguments)["findings"] if each["severity"] == severity]
         return {thing["name"]: each["cause"] for each in findings for thing in each["about"]}
+
+
+class TallyingDriver(Driver):
+    """Also runs the resource that makes the streams from which `status` learns of losses."""
+
+    def plan(self, streams, **keys):
+        inputs, guard = super().plan(streams, **keys)
+        spec = require(BrokerSpec, {**self.server, "streams": streams, **keys}, Findings())
+        supplied = {ENVIRONMENT: self.owner, COMPONENT: "BrokerComponent/b", CLUSTER: {}}
+        for entry in plan_broker("b", spec, None, Findings()).of("Tally"):
+            self._kinds[entry.name] = "Tally"
+            inputs[entry.name] = evaluate(entry.inputs, lambda leaf: supplied.get(leaf, leaf.label))
+        return inputs, guard
+
+
+@pytest.fixture
+def driver(url):  # noqa: F811
+    return TallyingDriver(url)
 
 
 @pytest.fixture

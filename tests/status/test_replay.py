@@ -1,11 +1,18 @@
 """`eventstack dead-letters` and `eventstack replay`, against real servers."""
 
+import asyncio
+import contextlib
 import io
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+import nats
 import pytest
 
+from eventstack.broker.nats import redelivery
+from eventstack.model.adoption import ADOPTED_FROM
 from tests.broker.support import Driver, Nats, on_both
 from tests.support import wait_until
 
@@ -91,11 +98,10 @@ def test_an_interest_stream_loses_nothing_unasked(configured, deploy, server, na
     live_through(server, name, "-NAK", "-NAK", "+TERM", "+ACK")
     wait_until(lambda: server.messages(name) == 2, "the stream to keep only what was given up on")
     assert "poison" in configured("dead-letters", "b/c", 5).out
-    assert "no longer holds any message" in configured("replay", "b/c", "--from-sequence=5", "-y").err
+    assert "no longer holds any message" in configured("replay", "b/c", "--from-sequence=6", "-y").err
     assert f"EVENTSTACK_ALLOW_LOSS={name}/c" in configured("replay", "b/c", "--from-sequence=3", "-y").err
-    said = configured("replay", "b/c", "-y").out
-    assert "will read up to 2 messages again, with 2 dead letters" in said
-    assert "no longer holds 1 dead letter (number 5)" in said
+    configured("dead-letters", "b/c", 5, "--dismiss", "-y")
+    assert "will read up to 2 messages again, with 2 dead letters" in configured("replay", "b/c", "-y").out
     assert (server.messages(name), server.info(f"{name}/c")["num_pending"]) == (2, 2)
 
     for _ in range(2):
@@ -103,11 +109,98 @@ def test_an_interest_stream_loses_nothing_unasked(configured, deploy, server, na
     server.publish(f"{name}.a")
     for consumer in ("c", "other"):  # NATS gives up on a message when it is next asked for one
         server.pull(f"{name}/{consumer}")
-    wait_until(lambda: server.messages(f"{name}_dead-letters_c") == 3, "both to be dead letters again", 20)
+    wait_until(lambda: server.messages(f"{name}_dead-letters_c") == 2, "both to be dead letters again", 20)
     wait_until(lambda: server.messages(name) == 2, "the mirror to let go of the good one", 20)
     monkeypatch.setenv("EVENTSTACK_ALLOW_LOSS", f"{name}/c")
     assert configured("replay", "b/c", "--from-sequence=3", "-y").code == 0
     assert unread(server, name) == [3]
+
+
+@contextlib.contextmanager
+def running_reader(url, key, answers, deliver_subject=None):
+    """Reads with NATS' own client, as a pod would, and gives the list of what it got."""
+    got, is_ready, is_done = [], threading.Event(), threading.Event()
+    stream, _, consumer = key.partition("/")
+
+    async def read(client):
+        if deliver_subject:
+            pushed = await client.subscribe(deliver_subject, queue="pods")
+        else:
+            pulled = await client.jetstream().pull_subscribe_bind(consumer, stream)
+        await client.flush()
+        is_ready.set()
+        while not is_done.is_set():
+            with contextlib.suppress(TimeoutError):
+                message = await pushed.next_msg(0.1) if deliver_subject else (await pulled.fetch(1, 0.1))[0]
+                got.append((message.subject, message.metadata.sequence.stream, message.data))
+                await client.request(message.reply, answers.pop(0), timeout=20)
+
+    async def connected():
+        async with await nats.connect(url) as client:
+            await read(client)
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(asyncio.run, connected())
+        try:
+            assert is_ready.wait(30)
+            yield got
+        finally:
+            is_done.set()
+        reading.result()
+
+
+@on_both
+@pytest.mark.parametrize("is_pushed", [True, False], ids=["push", "pull"])
+def test_a_terminated_letter_of_an_interest_stream_is_handed_to_its_reader_alone(
+    configured, deploy, server, url, name, is_pushed, monkeypatch
+):
+    to = f"to.{name}" if is_pushed else None
+    streams = stream(name, "interest", **({"deliverSubject": to, "deliverGroup": "pods"} if to else {}))
+    deploy(streams)
+    server.publish(f"{name}.a", 4)
+    for _ in range(2):  # The other consumer is behind, so the stream still has the third.
+        server.pull(f"{name}/other")
+    with running_reader(url, f"{name}/c", [b"+TERM", b"+ACK", b"+TERM", b"+ACK"], to) as got:
+        wait_until(lambda: len(got) == 4 and server.messages(f"{name}_dead-letters_c") == 2, "the dead letters")
+    wait_until(lambda: server.messages(f"{name}_copy_b") == 4, "the copy")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(redelivery, "READER_SECONDS", 0.1)
+        assert "It stays listed. Start the reader" in configured("replay", "b/c", "-y").err
+    with running_reader(url, f"{name}/c", [b"+TERM", b"+ACK", b"+ACK"], to) as got:
+        ended = configured("replay", "b/c", "-y")
+        assert (ended.code, "Number 1: the reader terminated it again" in ended.out) == (1, True)
+        assert configured.causes()["c"].startswith("it gave up on 1 message. The first, number 1,")
+        assert configured("replay", "b/c", "-y").code == 0
+    assert got == [(f"{name}.a", 1, b"0"), (f"{name}.a", 3, b"2"), (f"{name}.a", 1, b"0")]
+    assert (unread(server, name, "other"), server.consumers(f"{name}_copy_b")) == ([3, 4], [])
+    assert (configured.status()["isWell"], deploy(streams)) == (True, {})
+
+
+def test_a_letter_that_the_filters_leave_out_stays_listed(configured, deploy, server, name):
+    deploy(stream(name, filterSubjects=[f"{name}.a", f"{name}.b"]))
+    for subject in "bab":
+        server.publish(f"{name}.{subject}")
+        server.request(server.pull(f"{name}/c", ack=False).reply, b"+TERM")
+    wait_until(lambda: server.messages(f"{name}_dead-letters_c") == 3, "the advisories")
+    server.edit(f"{name}/c", filter_subjects=[f"{name}.a"])
+    said = configured("replay", "b/c", "-y").out
+    assert "with 1 dead letter, from number 2" in said
+    assert "filters no longer let 2 dead letters (number 1 and 3) through" in said
+    assert unread(server, name) == [2]
+    listed = json.loads(configured("dead-letters", "b/c", "--json").out)["deadLetters"]
+    assert [each["number"] for each in listed] == [1, 3]
+
+
+def test_recreating_keeps_the_record_of_an_adoption(configured, deploy, server, name):
+    deploy({name: {}})
+    server.add(f"{name}/c", deliver_policy="new")
+    deploy({name: {"consumers": {"c": {"deliverPolicy": "new", "adopt": True}}}})
+    server.publish(name)
+    server.pull(f"{name}/c")
+    mark = server.config(f"{name}/c")["metadata"]
+    assert configured("replay", "b/c", "--from-sequence=1", "--recreate", "-y").code == 0
+    assert (server.config(f"{name}/c")["metadata"], ADOPTED_FROM in mark) == (mark, True)
 
 
 def test_a_consumer_that_the_server_cannot_move_is_made_again_only_on_request(configured, deploy, server, name):

@@ -7,6 +7,7 @@ import sys
 from itertools import islice
 from typing import Any
 
+from eventstack.broker.nats.drop_count import DropCount
 from eventstack.broker.nats.replay import DeadLetter, remove_dead_letters
 from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Block, Grid, Line, show
@@ -22,12 +23,12 @@ def run(args: argparse.Namespace) -> int:
         raise EventstackError("`--raw` writes one body to a file or a pipe. Give a NUMBER, and add `> FILE`.")
     environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
     consumer = find_consumer(args.consumer, environment)
-    if not consumer.dead_letter_streams:
+    if args.dismiss:
+        _dismiss(consumer, args)
+    elif not consumer.dead_letter_streams:
         raise EventstackError(
             f"{consumer.name} keeps no dead letters. To keep them from now on, set `deadLetters: true`."
         )
-    if args.dismiss:
-        _dismiss(consumer, args)
     elif args.number is None:
         _list(consumer, args)
     else:
@@ -105,9 +106,15 @@ def _dismiss(consumer: NamedConsumer, args: argparse.Namespace) -> None:
     dismissed = {each for each in letters if args.number in (None, each.sequence)}
     if not dismissed and args.number:
         raise _not_listed(consumer, args.number)
-    amount = counted(len(dismissed), "dead letter")
-    if dismissed:
+    count = None if args.number else DropCount.find(consumer.jetstream, consumer.live)
+    dropped = count.dropped(consumer.live) if count else 0
+    amounts = {"dead letter": len(dismissed), "dropped message": dropped}
+    amount = " and ".join(counted(number, noun) for noun, number in amounts.items() if number) or "nothing"
+    if dismissed or dropped:
         show([Line(f"This takes {amount} off the list of {consumer.name}, for good and without a replay.")])
         confirm("Dismiss?", args.yes)
+    if dismissed:
         remove_dead_letters(consumer.jetstream, consumer.dead_letter_streams["stream"], letters, dismissed)
+    if count and dropped:
+        count.start_again(consumer.live, earlier=0)
     show([Line(f"Dismissed {amount}.")])

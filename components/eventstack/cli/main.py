@@ -148,7 +148,7 @@ def _add_review_and_repair(subparsers: Any) -> None:
         "Undoes drift, from the commit that was last deployed.",
         "It also follows new EMQX listeners and Dapr workloads. If `up` would do anything else, it does nothing. It "
         "exits with 0 if all is in order now, 1 for a failure, 2 if a deploy has to come first, and 3 if the repair "
-        "would be destructive.",
+        "would be destructive, or something that held data is missing.",
         "eventstack repair --stack prod --dry-run",
         "eventstack repair --stack prod --commit-env GIT_SHA    # with `version: {env: GIT_SHA}`",
     )
@@ -206,7 +206,8 @@ def _add_dead_letters_and_replay(subparsers: Any) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--raw", action="store_true", help="write only the body of NUMBER, byte for byte")
-    form.add_argument("--dismiss", action="store_true", help="take NUMBER, or all, off the list without a replay")
+    dismiss = "take NUMBER off the list without a replay; or all, with the count of dropped messages"
+    form.add_argument("--dismiss", action="store_true", help=dismiss)
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
     parser = add_command(
@@ -214,8 +215,8 @@ def _add_dead_letters_and_replay(subparsers: Any) -> None:
         "replay",
         _on_demand("eventstack.cli.replay:run"),
         "Has one consumer read again.",
-        "It reads every message of its own from the start on, by default from its first dead letter. The command says "
-        "how many, and asks.",
+        "It reads every message of its own from the start on, by default from its first dead letter. A dead letter "
+        "that the stream has dropped is handed to the running reader alone. The command says how many, and asks.",
         "eventstack replay mall/orders-baskets",
         "eventstack replay mall/orders-baskets --from-time 2h",
         "eventstack replay mall/orders-baskets --from-sequence 1204 --yes",

@@ -1,16 +1,17 @@
-"""`eventstack replay` says what a consumer would read again, asks, and moves its position back."""
+"""`eventstack replay` says what a consumer would read again, asks, and hands it over or moves the consumer back."""
 
 import argparse
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from eventstack.broker.nats.redelivery import reader_of
 from eventstack.broker.nats.replay import DeadLetter, Replay, remove_dead_letters, sequence_at, why_gone
 from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Line, show
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.problems import EventstackError, counted, listed
 from eventstack.program.live import open_environment
-from eventstack.status.consumer import NamedConsumer, find_consumer
+from eventstack.status.consumer import NamedConsumer, ReplayRoutes, find_consumer
 
 _RECREATING = (
     "The consumer is deleted and made again at that position. A reader may have to restart, and one that insists on "
@@ -22,39 +23,85 @@ def run(args: argparse.Namespace) -> int:
     environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
     consumer = find_consumer(args.consumer, environment)
     jetstream, stream = consumer.jetstream, consumer.stream(consumer.live.stream)
-    letters = list(consumer.dead_letters())
     asked = args.from_sequence or (args.from_time and sequence_at(jetstream, stream, args.from_time))
-    in_range = [each for each in letters if each.sequence >= (asked or 0)]
-    held = {each for each in in_range if each.message_in(jetstream, stream.stream)}
-    gone = _describe_gone(consumer, stream, [each for each in in_range if each not in held])
-    if not (asked or held):
-        raise EventstackError(gone or f"{consumer.name} has no dead letters. Pass `--from-time` or `--from-sequence`.")
-    replay = Replay.starting_at(jetstream, consumer.live, stream, asked or min(each.sequence for each in held))
-    if (obstacle := replay.why_not_in_place()) and not args.recreate:
+    routes = consumer.replay_routes(stream, asked)
+    left_out = " ".join(_describe_left_out(consumer, stream, routes))
+    if not (routes.start or routes.read_again or routes.handed_over):
+        fix = "Pass `--from-time` or `--from-sequence`."
+        raise EventstackError(left_out or f"{consumer.name} has no dead letters. {fix}")
+    replay = Replay.starting_at(jetstream, consumer.live, stream, routes.start) if routes.start else None
+    obstacle = replay.why_not_in_place() if replay else None
+    if obstacle and not args.recreate:
         raise EventstackError(f"{obstacle}. With `--recreate`, this happens instead: {_RECREATING}")
-    replay.refuse_losses()
-    sentences = [*_describe(consumer, replay, len(held)), _describe_gaps(args, stream), gone, obstacle and _RECREATING]
+    if replay:
+        replay.refuse_losses()
+    if routes.handed_over and consumer.live.info.get("paused"):
+        raise EventstackError(
+            f"{consumer.name} is paused, and {_numbers(routes.handed_over)} can only be handed to a running reader. "
+            "Resume it first."
+        )
+    gaps = _describe_gaps(args, stream) if replay else ""
+    sentences = [*_describe(consumer, replay, routes), gaps, left_out, obstacle and _RECREATING]
     show(Line(sentence) for sentence in sentences if sentence)
     confirm("Replay?", args.yes)
-    if obstacle:
-        replay.recreate()
-    else:
-        replay.reset()
-    show([Line(f"{consumer.name} reads again from number {replay.start}.", "green")])
-    if held:
-        try:
-            remove_dead_letters(jetstream, consumer.dead_letter_streams["stream"], letters, held)
-        except EventstackError as error:
-            raise EventstackError(f"the replay has started, but its dead letters are still listed: {error}") from None
+    # These go first, while the reader is not yet busy with all that it reads again.
+    failed = _hand_over(consumer, routes.handed_over) if routes.handed_over else []
+    _move(consumer, replay, routes.read_again, recreate=bool(obstacle))
+    if failed:
+        raise EventstackError(f"{_numbers(failed)} failed again. Correct the reader, and run this once more.")
     return 0
 
 
-def _describe(consumer: NamedConsumer, replay: Replay, letters: int) -> Iterator[str]:
-    start = f"number {replay.start} of {replay.live.stream}"
-    among = f", with {counted(letters, 'dead letter')}" if letters else ""
-    yield f"{consumer.name} will read {replay.amount()} again{among}, from {start}."
-    yield "That includes each one that it has handled since. No other consumer gets any."
-    if replay.live.info.get("paused"):
+def _hand_over(consumer: NamedConsumer, letters: Sequence[DeadLetter]) -> list[DeadLetter]:
+    """Returns those that the reader did not acknowledge. Each of the others leaves the list at once."""
+    streams = consumer.dead_letter_streams
+    failures: dict[int, str | None] = {}
+    with reader_of(consumer.jetstream, consumer.live, streams["bodies"]) as reader:
+        for letter in letters:
+            if letter.sequence not in failures:  # A message may be listed twice.
+                failure = failures[letter.sequence] = reader.deliver(letter.sequence)
+                outcome = f"{failure}, so it stays listed" if failure else "acknowledged it"
+                show([Line(f"Number {letter.sequence}: the reader {outcome}.", "red" if failure else "green")])
+            if not failures[letter.sequence]:
+                consumer.jetstream.delete_message(streams["stream"], letter.advisory_sequence)
+    return [letter for letter in letters if failures[letter.sequence]]
+
+
+def _move(consumer: NamedConsumer, replay: Replay | None, letters: Sequence[DeadLetter], *, recreate: bool) -> None:
+    """Looks for each letter again, since the stream may have dropped it while the user was asked."""
+    jetstream = consumer.jetstream
+    held = {each for each in letters if each.message_in(jetstream, consumer.live.stream)}
+    if replay:
+        (replay.recreate if recreate else replay.reset)()
+        show([Line(f"{consumer.name} reads again from number {replay.start}.", "green")])
+    if dropped := [each for each in letters if each not in held]:
+        show([Line(f"The stream has dropped {_numbers(dropped)} meanwhile. Run this again for what is still listed.")])
+    if held:
+        try:
+            remove_dead_letters(jetstream, consumer.dead_letter_streams["stream"], list(consumer.dead_letters()), held)
+        except EventstackError as error:
+            raise EventstackError(f"the replay has started, but its dead letters are still listed: {error}") from None
+
+
+def _numbers(letters: Sequence[DeadLetter]) -> str:
+    return f"number {listed([str(each) for each in dict.fromkeys(letter.sequence for letter in letters)])}"
+
+
+def _some(letters: Sequence[DeadLetter]) -> str:
+    return f"{counted(len(letters), 'dead letter')} ({_numbers(letters)})"
+
+
+def _describe(consumer: NamedConsumer, replay: Replay | None, routes: ReplayRoutes) -> Iterator[str]:
+    if routes.handed_over:
+        yield f"The reader of {consumer.name} will be handed {_some(routes.handed_over)}, and has to be running."
+    if replay:
+        start = f"number {replay.start} of {replay.live.stream}"
+        among = f", with {counted(len(routes.read_again), 'dead letter')}" if routes.read_again else ""
+        yield f"{consumer.name} will read {replay.amount()} again{among}, from {start}."
+    elif routes.read_again:
+        yield f"{consumer.name} has been moved back already, so {_some(routes.read_again)} will only leave the list."
+    yield f"{'That includes each one that it has handled since. ' if replay else ''}No other consumer gets any."
+    if consumer.live.info.get("paused"):
         yield "It is paused, so they wait until it resumes."
 
 
@@ -69,13 +116,11 @@ def _describe_gaps(args: argparse.Namespace, stream: LiveAsset) -> str:
     return f"The stream holds only some of what it has read{why_gone(stream)}." if has_gaps else ""
 
 
-def _describe_gone(consumer: NamedConsumer, stream: LiveAsset, letters: Sequence[DeadLetter]) -> str:
-    if not letters:
-        return ""
-    numbers, first = listed([str(each.sequence) for each in letters]), str(letters[0].sequence)
-    text = (
-        f"{stream.stream} no longer holds {counted(len(letters), 'dead letter')} (number {numbers}){why_gone(stream)}."
-    )
-    if consumer.dead_letter_streams["bodies"] != stream.stream:
-        text += f" A copy may: {consumer.command('dead-letters', first, '--raw')} writes its body."
-    return f"{text} To take one off the list, run {consumer.command('dead-letters', first, '--dismiss')}."
+def _describe_left_out(consumer: NamedConsumer, stream: LiveAsset, routes: ReplayRoutes) -> Iterator[str]:
+    if routes.gone:
+        yield f"{stream.stream} no longer holds {_some(routes.gone)}{why_gone(stream)}."
+    if routes.filtered_out:
+        yield f"The consumer's filters no longer let {_some(routes.filtered_out)} through."
+    if left_out := [*routes.gone, *routes.filtered_out]:
+        dismiss = consumer.command("dead-letters", str(left_out[0].sequence), "--dismiss")
+        yield f"What is not replayed stays listed. To take one off the list, run {dismiss}."

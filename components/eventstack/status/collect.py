@@ -36,6 +36,7 @@ class _Request(NamedTuple):
 def collect_status(environment: LiveEnvironment, max_lag: float, timeout: float) -> StatusReport:
     report, cache = StatusReport(environment.name), RequestCache()
     observing = [(each.plan.component_kind, partial(environment.observed, each)) for each in environment.components]
+    plans = [each.plan for each in environment.components]
     requests: list[_Request] = []
     for offline, component in zip(environment.components, _run_concurrently(observing, timeout), strict=True):
         if isinstance(component, EventstackError):
@@ -43,7 +44,8 @@ def collect_status(environment: LiveEnvironment, max_lag: float, timeout: float)
             report.add(offline.plan, _unknown(offline.plan.title.partition(" ")[0], offline.plan.name, component))
             component = offline
         options, assumed = environment.command_options, environment.assumed_values
-        requests += _requests(StatusContext(component, max_lag, options, assumed, cache, name_recorded_owners))
+        context = StatusContext(component, max_lag, options, assumed, cache, name_recorded_owners, plans)
+        requests += _requests(context)
     results = _run_concurrently([(each.group, each.run) for each in requests], timeout)
     for request, result in zip(requests, results, strict=True):
         if isinstance(result, EventstackError):

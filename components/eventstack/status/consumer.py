@@ -1,10 +1,14 @@
 """Finds the live consumer that `eventstack dead-letters` or `replay` names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from eventstack.broker.nats.replay import DeadLetter, dead_letters
+from eventstack.broker.nats.dead_letters import advisory_stream_name
+from eventstack.broker.nats.drop_count import find_optional
+from eventstack.broker.nats.replay import DeadLetter, dead_letters, first_read_message
 from eventstack.broker.nats.status import consumers_by_name
+from eventstack.broker.nats.subjects import matches_filters
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream, Message
 from eventstack.clients.nats.live import LiveAsset
@@ -12,6 +16,18 @@ from eventstack.engine.status import StatusContext
 from eventstack.model.kind import Planned
 from eventstack.model.problems import EventstackError, choose_from
 from eventstack.program.live import LiveEnvironment
+
+
+@dataclass
+class ReplayRoutes:
+    """Sorts the dead letters that a replay is about by how each can reach the reader."""
+
+    start: int | None = None
+    """The consumer is moved back to this number."""
+    read_again: list[DeadLetter] = field(default_factory=list)
+    handed_over: list[DeadLetter] = field(default_factory=list)
+    filtered_out: list[DeadLetter] = field(default_factory=list)
+    gone: list[DeadLetter] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -22,10 +38,13 @@ class NamedConsumer:
     live: LiveAsset
     context: StatusContext
 
-    @property
+    @cached_property
     def dead_letter_streams(self) -> dict[str, str]:
-        """Names the streams that keep its dead letters' advisories and bodies. It is empty without `deadLetters`."""
-        return dict(self.entry.inputs.get("deadLetters", {}))
+        """Names the streams that keep its dead letters' advisories and bodies. It is empty if none are listed."""
+        if planned := self.entry.inputs.get("deadLetters"):
+            return dict(planned)
+        name = advisory_stream_name(self.live.stream, str(self.live.consumer))
+        return {"stream": name, "bodies": self.live.stream} if find_optional(self.jetstream, name) else {}
 
     def stream(self, name: str) -> LiveAsset:
         if (found := self.jetstream.stream(name)) is None:
@@ -40,6 +59,32 @@ class NamedConsumer:
         """Tries both the mirror and its stream, because a mirror may be behind or have narrower limits."""
         streams = dict.fromkeys((self.dead_letter_streams["bodies"], self.live.stream))
         return next(filter(None, (letter.message_in(self.jetstream, stream) for stream in streams)), None)
+
+    def replay_routes(self, stream: LiveAsset, asked: int | None) -> ReplayRoutes:
+        """`asked` is the number from which the user wants everything again."""
+        routes, jetstream = ReplayRoutes(), self.jetstream
+        is_held: dict[DeadLetter, bool] = {}
+        starts = []
+        for letter in (each for each in self.dead_letters() if each.sequence >= (asked or 0)):
+            bodies = self.dead_letter_streams["bodies"]
+            original = letter.message_in(jetstream, stream.stream)
+            copy = letter.message_in(jetstream, bodies) if bodies != stream.stream else None
+            if (message := original or copy) is None:
+                routes.gone.append(letter)
+            elif not matches_filters(self.live.filters, message.subject):
+                routes.filtered_out.append(letter)
+            else:
+                is_held[letter] = original is not None
+                # An interest stream holds a terminated message only until the other consumers have read it.
+                if original and not (copy and letter.is_terminated and stream.retention != "limits"):
+                    starts.append(letter.sequence)
+        start = asked or min(starts, default=None)
+        for letter in is_held:
+            is_read_again = start and is_held[letter] and letter.sequence >= start
+            (routes.read_again if is_read_again else routes.handed_over).append(letter)
+        # A move that would bring nothing is an error only if there is nothing else to do.
+        routes.start = start if start and (not is_held or first_read_message(jetstream, self.live, start)) else None
+        return routes
 
     def command(self, name: str, *arguments: str) -> str:
         return self.context.command("eventstack", name, self.name, *arguments)

@@ -1,7 +1,7 @@
 """Lists a consumer's dead letters, and has a consumer read again from an earlier message.
 
 A dead letter is known from the server's advisory, which is deleted when the letter is replayed or dismissed. A replay
-publishes nothing, so no other consumer notices it.
+stores nothing in the stream, so no other consumer notices it.
 """
 
 import json
@@ -12,6 +12,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from eventstack.broker.nats import position
+from eventstack.broker.nats.drop_count import count_carried_over
 from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import JetStream, Message, RefusedError
 from eventstack.clients.nats.live import LiveAsset
@@ -19,8 +20,6 @@ from eventstack.guard.checks import names_from_environment
 from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
 from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import SECOND
-
-_RESET_SINCE = (2, 14)
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,12 @@ def sequence_at(jetstream: JetStream, stream: LiveAsset, instant: datetime) -> i
     return low
 
 
+def first_read_message(jetstream: JetStream, live: LiveAsset, sequence: int) -> Message | None:
+    """Returns the first stored message from `sequence` on that the consumer has read, and would read again."""
+    first = jetstream.next_message(live.stream, sequence, live.filters)
+    return first if first and first.sequence <= live.last_delivered else None
+
+
 @dataclass(frozen=True)
 class Replay:
     jetstream: JetStream
@@ -102,8 +107,7 @@ class Replay:
                 f"the consumer {live.key} has read only as far as number {delivered}, so from there it has nothing "
                 "to read again. Choose an earlier start."
             )
-        first = jetstream.next_message(live.stream, sequence, live.filters)
-        if first is None or first.sequence > delivered:
+        if (first := first_read_message(jetstream, live, sequence)) is None:
             raise EventstackError(
                 f"the stream {live.stream} no longer holds any message that {live.consumer} has read from there on"
                 f"{why_gone(stream)}. Nothing was changed."
@@ -164,7 +168,7 @@ class Replay:
     def why_not_in_place(self) -> str | None:
         """Says why the server cannot reset the consumer, which then has to be recreated."""
         real, version = self.live.info["config"], self.jetstream.version
-        if version < _RESET_SINCE:
+        if version < position.RESET_SINCE:
             return f"NATS {'.'.join(map(str, version))} cannot move a consumer back, as 2.14 and later can"
         if real["deliver_policy"] == "all":
             return None
@@ -180,23 +184,23 @@ class Replay:
     def reset(self) -> None:
         live = self._current()
         self._refuse_to_skip(live)
-        if not self.jetstream.reset(live, self.start):
-            raise self._deleted_error()
+        with count_carried_over(self.jetstream, live):
+            if not self.jetstream.reset(live, self.start):
+                raise self._deleted_error()
 
     def recreate(self) -> None:
         """The placeholder keeps the position, so the next `up` finishes this if it is cut short."""
         jetstream, live = self.jetstream, self._current()
         self._refuse_to_skip(live)
         is_queue = self.stream.retention == "workqueue"
-        if is_queue or not position.create_placeholder(jetstream, live, self.stream, self.start):
+        if is_queue or not position.has_room(jetstream, live.stream, self.stream.config):
             raise EventstackError(
                 f"the stream {live.stream} takes no second consumer to keep the position while {live.consumer} is "
                 "made again: it is a work queue, or at its `maxConsumers`. Nothing was changed."
             )
-        jetstream.delete(live)
-        config = position.with_saved_position(jetstream, live.key, live.config)
-        jetstream.write(live.stream, live.consumer, config, live.mark, is_new=True)
-        position.delete_placeholder(jetstream, live.key)
+        mark = live.mark and live.mark._replace(adopted_from=live.adopted_from)
+        with count_carried_over(jetstream, live):
+            position.recreate(jetstream, live, mark, self.start)
 
     def _current(self) -> LiveAsset:
         if (live := self.jetstream.consumer(self.live.stream, str(self.live.consumer))) is None:

@@ -155,7 +155,7 @@ class StreamSettings(Spec):
 
 
 class DeadLetterSettings(Spec):
-    max_age: Duration = Field(default="7d", description="How long they are kept; 0 for ever.")
+    max_age: Duration = Field(default="7d", description="How long each is kept once it is given up on; 0 for ever.")
     max_bytes: Size | None = Field(default=None, description="The most that each of the streams that keep them holds.")
 
 
@@ -178,6 +178,9 @@ class DeliverySettings(Spec):
     max_deliver: Limit | None = Field(default=None, description="The most deliveries of one message; -1 for no limit.")
     dead_letters: DeadLetters = Field(
         default=None, description="`true` keeps what it gives up on, or its reader terminates."
+    )
+    report_losses: StrictBool = Field(
+        default=True, description="Has the server count, for `status`, what it gives up on or never gets to read."
     )
     paused: StrictBool = Field(
         default=False, description="Delivers nothing, while its messages wait. It needs NATS 2.11."

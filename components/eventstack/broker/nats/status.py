@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from eventstack.broker.nats.buckets import bucket_name_of
+from eventstack.broker.nats.dead_letters import LONG_WAIT_SECONDS
 from eventstack.broker.nats.fields import CONSUMER, config_key
 from eventstack.broker.nats.kind import AssetProperties
+from eventstack.broker.nats.loss_status import ConsumerLosses
 from eventstack.broker.nats.position import oldest_waiting_message
-from eventstack.broker.nats.replay import dead_letters
+from eventstack.broker.nats.wide_status import wide_issues
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream, Message
 from eventstack.clients.nats.live import LiveAsset
@@ -23,7 +25,7 @@ from eventstack.model.units import SECOND
 
 _NEARLY_FULL = 0.9
 _LIMIT_OF_AMOUNT = {"messages": "max_msgs", "bytes": "max_bytes"}
-_CONSUMER_FACTS = ("backlog", "oldestSeconds", "redelivered", "deadLetters", "isRead", "isPaused")
+_CONSUMER_FACTS = ("backlog", "oldestSeconds", "redelivered", "deadLetters", "dropped", "isRead", "isPaused")
 
 
 def _count_cell(facts: Facts) -> str:
@@ -45,6 +47,7 @@ _CONSUMERS = StatusTable(
         "oldest": lambda facts: None if facts["oldestSeconds"] is None else rounded_age(facts["oldestSeconds"]),
         "redelivered": lambda facts: facts["redelivered"],
         "dead": lambda facts: facts["deadLetters"],
+        "dropped": lambda facts: facts["dropped"],
         "reader": _reader_cell,
     },
     sort_key=2,
@@ -55,8 +58,10 @@ _BUCKETS = StatusTable("buckets", {"entries": _count_cell, "size": _size_cell}, 
 
 def read_stream(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
     props = AssetProperties.load(entry.inputs)
-    live = _find_stream(props.stream, _connect(props, context), context)
+    jetstream = _connect(props, context)
+    live = _find_stream(props.stream, jetstream, context)
     issues = [*_presence_issues(live, context), *(_stream_issues(live) if live else ())]
+    issues += wide_issues(jetstream, props, live, context)
     facts = {}
     for amount, limit in _LIMIT_OF_AMOUNT.items():
         facts[amount] = live and live.info["state"][amount]
@@ -69,27 +74,42 @@ def read_bucket(entry: Planned, context: StatusContext) -> Iterator[ResourceStat
         yield replace(status, noun="bucket", name=bucket_name_of(entry.name), table=_BUCKETS)
 
 
+def read_copy(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
+    for status in read_stream(entry, context):
+        yield status
+        if (limit := status.facts["maxBytes"]) and (share := status.facts["bytes"] / limit) >= _NEARLY_FULL:
+            cause = f"it is at {share:.0%} of its `maxBytes`, and at that limit dead letters lose their bodies early"
+            yield ResourceStatus("stream", entry.name, [StatusIssue(cause, "Raise `deadLetters.maxBytes`.", "note")])
+
+
 def read_consumer(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
     props, plan = AssetProperties.load(entry.inputs), context.component.plan
     jetstream = _connect(props, context)
     names = context.cache.once((id(plan), "names"), lambda: consumers_by_name(plan))
     name = props.consumer if props.consumer in names else entry.name
     live = jetstream.find(props.stream, props.consumer)
-    issues = list(_presence_issues(live, context))
+    issues = [*_presence_issues(live, context), *wide_issues(jetstream, props, live, context)]
     facts = {"stream": props.stream, **dict.fromkeys(_CONSUMER_FACTS)}
     if live:
         until = props.config.get("pause_until")
         progress = _ConsumerProgress(live, oldest_waiting_message(jetstream, live), _reader_of(entry), context)
         facts |= progress.facts()
-        issues += progress.issues(should_be_paused=bool(until and not seconds_since(until)))
-    if props.dead_letters and (advisories := _find_stream(props.dead_letters["stream"], jetstream, context)):
-        facts["deadLetters"] = advisories.messages
-        if first := next(dead_letters(jetstream, advisories), None):
-            cause = f"it gave up on {counted(advisories.messages)}. The first, number {first.sequence}, {first.fate}"
-            listing = context.command("eventstack", "dead-letters", f"{plan.name}/{name}")
-            replay = context.command("eventstack", "replay", f"{plan.name}/{name}")
-            issues.append(StatusIssue(cause, f"See {listing}, correct the cause, and run {replay}."))
+        is_stopped = bool(props.get("isStopped"))
+        issues += progress.issues(should_be_paused=bool(until and not seconds_since(until)), is_stopped=is_stopped)
+        if props.dead_letters and progress.age > LONG_WAIT_SECONDS:
+            issues += _body_issues(props.dead_letters["bodies"], props.stream, jetstream, context)
+    if live and (stream := _find_stream(props.stream, jetstream, context)):
+        losses = ConsumerLosses(jetstream, props, live, stream, f"{plan.name}/{name}", context)
+        facts |= losses.facts()
+        issues += losses.issues()
     yield ResourceStatus("consumer", name, issues, _CONSUMERS, facts)
+
+
+def _body_issues(bodies: str, origin: str, jetstream: JetStream, context: StatusContext) -> Iterator[StatusIssue]:
+    copy, stream = (_find_stream(each, jetstream, context) for each in (bodies, origin))
+    if copy and stream and copy.config["max_age"] and not 0 < stream.config["max_age"] < copy.config["max_age"]:
+        cause = f"its messages have waited so long that {bodies} may drop their bodies before they become dead letters"
+        yield StatusIssue(cause, f"Run {context.up_command}, which lifts that stream's age limit while they wait.")
 
 
 def consumers_by_name(plan: Plan) -> dict[str, Planned]:
@@ -182,7 +202,7 @@ class _ConsumerProgress:
             "isPaused": bool(self.live.info.get("paused")),
         }
 
-    def issues(self, *, should_be_paused: bool) -> Iterator[StatusIssue]:
+    def issues(self, *, should_be_paused: bool, is_stopped: bool) -> Iterator[StatusIssue]:
         context, is_paused = self.context, self.live.info.get("paused")
         if is_paused and should_be_paused:
             yield note("the config pauses it")
@@ -194,6 +214,8 @@ class _ConsumerProgress:
             yield StatusIssue("the config pauses it, but it is not paused", f"Run {context.up_command}.")
         elif self.oldest and context.component.plan.outputs.get("disabled"):
             yield note("its messages wait, because the stack is disabled")
+        elif self.oldest and is_stopped:
+            yield note("its messages wait, because its module is disabled")
         elif self.oldest and self.age > (self.allowed_age if self.is_read else context.max_lag):
             cause, step = self._why_behind(self.oldest)
             waiting = f"{counted(self.live.messages)} waiting, the oldest for {rounded_age(self.age)}"
