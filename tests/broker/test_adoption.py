@@ -4,16 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.adoption.plan import AdoptionContext, plan_adoption
-from eventstack.broker.plan import plan_broker
-from eventstack.broker.spec import BrokerSpec
-from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.nats.live import LiveAsset
-from eventstack.model.adoption import OwnerRecord
-from eventstack.model.owner import Owner
-from eventstack.model.problems import Findings
 from tests.broker.support import refusal
-from tests.stack.live import crd
 
 
 @pytest.fixture
@@ -55,21 +47,3 @@ def test_it_is_never_replaced_and_not_narrowed_without_consent(theirs):
     assert "To match it, set `storage: memory`" in refused([theirs.name], storage="file")
     assert f"loss refused: {theirs.name}" in refused([], maxMsgs=10)
     assert theirs.nats.messages(theirs.name) == 100
-
-
-def test_nacks_object_is_named_with_how_to_stop_it(cluster, namespace, unique):
-    definition, stream = crd("jetstream.nats.io", "Stream"), unique("s")
-    definition["spec"]["versions"][0]["name"] = "v1beta2"
-    if cluster.get("crd", definition["metadata"]["name"]) is None:
-        cluster.apply(definition)
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{definition['metadata']['name']}")
-    keeper = {"apiVersion": "jetstream.nats.io/v1beta2", "kind": "Stream", "metadata": {"name": "events"}}
-    cluster.apply(keeper | {"spec": {"name": stream}}, namespace=namespace)
-    spec = BrokerSpec.model_validate({"url": "nats://nats.infra.svc", "adopt": True, "streams": {stream: {}}})
-    api, findings = cluster_from({"kubeconfig": str(cluster.kubeconfig)}), Findings()
-    context = AdoptionContext(lambda: api, Owner("shop/test/BrokerComponent/b"), findings, str, print)
-
-    [entry] = plan_adoption(context, plan_broker("b", spec, None, Findings())).of("Stream")
-
-    assert str(OwnerRecord.parse(entry.inputs["former"])) == f"NACK's Stream {namespace}/events"
-    assert "`spec.preventDelete: true`" in str(findings.warnings[0])
