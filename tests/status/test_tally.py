@@ -122,6 +122,19 @@ def test_what_is_given_up_on_is_listed_without_dead_letters(configured, deploy, 
     assert server.info(f"{name}_dead-letters_c") is None
 
 
+def test_removing_the_limits_does_not_end_the_alarm(configured, deploy, server, name):
+    deploy(streams(name, {"maxMsgs": 1}, listed={}, counted={}))
+    server.publish(f"{name}.a")
+    server.request(server.pull(f"{name}/listed", ack=False).reply, b"+TERM")
+    wait_until(lambda: server.messages(f"{name}_dead-letters_listed"), "the advisory")
+    server.publish(f"{name}.a")
+    deploy(streams(name, listed={}, counted={}))
+    assert configured.causes().keys() == {"listed", "counted"}
+    for each in ("listed", "counted"):
+        configured("dead-letters", f"b/{each}", "--dismiss", "-y")
+    assert [each for each in server.api("STREAM.NAMES")["streams"] if each.startswith(name)] == [name]
+
+
 def test_the_streams_come_back_and_go_with_their_consumer(deploy, driver, server, name):
     config, own = streams(name, {"maxAge": "1d"}, c={}, d={}), [f"{name}_tally_c", f"{name}_dead-letters_c"]
     deploy(config)

@@ -9,6 +9,8 @@ from typing import Any
 
 from eventstack.broker.nats.drop_count import DropCount
 from eventstack.broker.nats.replay import DeadLetter, remove_dead_letters
+from eventstack.broker.nats.tally import watched_consumers
+from eventstack.broker.nats.tally_handler import delete_leftovers
 from eventstack.cli.arguments import confirm
 from eventstack.cli.display import Block, Grid, Line, show
 from eventstack.clients.nats.jetstream import Message
@@ -117,4 +119,8 @@ def _dismiss(consumer: NamedConsumer, args: argparse.Namespace) -> None:
         remove_dead_letters(consumer.jetstream, consumer.dead_letter_streams["stream"], letters, dismissed)
     if count and dropped:
         count.start_again(consumer.live, earlier=0)
+    if args.number is None:
+        component = consumer.context.component
+        watched = watched_consumers(component.plan).get(consumer.live.key)
+        delete_leftovers(consumer.jetstream, consumer.live, watched, component.environment)
     show([Line(f"Dismissed {amount}.")])

@@ -38,18 +38,21 @@ class DeadLetterCopyHandler(StreamHandler):
     def _age_limit(self, props: AssetProperties) -> str:
         """Returns the planned limit, unless that could drop the body of a present or a future dead letter."""
         jetstream, origin, planned = jetstream_for(props.server), _origin(props), to_wire(props.config)
-        prefix = advisory_stream_name(origin, "")
-        lists = [name for name in jetstream.streams_on(advisory_subjects(origin, "*")[0]) if name.startswith(prefix)]
         # The plan has allowed for the longest wait on a stream whose `maxAge` it knows.
         if not self.memory.stream_configs.get((jetstream, origin), {}).get("max_age"):
-            consumers = (name.removeprefix(prefix) for name in lists)
+            consumers = _listing_consumers(jetstream, origin)
             if props.get("isStopped") or any(_has_waited_long(jetstream, origin, each) for each in consumers):
                 return format_duration(0)
         live = jetstream.stream(props.stream)
         is_lowered = live and lowered_limit(live.config, planned, "max_age")
-        if live and is_lowered and any(each and each.messages for each in map(jetstream.stream, lists)):
+        if live and is_lowered and _has_dead_letters(jetstream, origin):
             return format_duration(live.config["max_age"])
         return str(props.config["max_age"])
+
+    def describe_contents(self, jetstream: JetStream, live: LiveAsset) -> str:
+        """Without a dead letter it holds only what has been handled, and what its origin still has."""
+        origin = (live.config.get("mirror") or {}).get("name")
+        return super().describe_contents(jetstream, live) if not origin or _has_dead_letters(jetstream, origin) else ""
 
     def diff(self, olds: AssetProperties, news: AssetProperties) -> Diff:
         """The origin's id is unknown just when the preview has to show that the mirror is replaced with it."""
@@ -119,6 +122,17 @@ class DeadLetterCopyHandler(StreamHandler):
 
 def _origin(props: AssetProperties) -> str:
     return str(props.config["mirror"]["name"])
+
+
+def _listing_consumers(jetstream: JetStream, stream: str) -> list[str]:
+    """Names the consumers whose dead letters are listed. The run may not have come to their entries yet."""
+    prefix, lists = advisory_stream_name(stream, ""), jetstream.streams_on(advisory_subjects(stream, "*")[0])
+    return [name.removeprefix(prefix) for name in lists if name.startswith(prefix)]
+
+
+def _has_dead_letters(jetstream: JetStream, stream: str) -> bool:
+    lists = (jetstream.stream(advisory_stream_name(stream, each)) for each in _listing_consumers(jetstream, stream))
+    return any(each and each.messages for each in lists)
 
 
 def _has_waited_long(jetstream: JetStream, stream: str, consumer: str) -> bool:

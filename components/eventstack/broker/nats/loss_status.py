@@ -10,7 +10,7 @@ from eventstack.broker.nats.fields import CONSUMER
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.replay import dead_letters
 from eventstack.broker.nats.subjects import matches_filters
-from eventstack.broker.nats.tally import TallyProperties, Watched
+from eventstack.broker.nats.tally import Watched, watched_consumers
 from eventstack.broker.nats.tally_handler import can_count_drops, has_room_for_tallies
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
@@ -32,22 +32,17 @@ class ConsumerLosses:
     @cached_property
     def _watched(self) -> Watched | None:
         plan = self.context.component.plan
-
-        def by_key() -> dict[str, Watched]:
-            tallies = (TallyProperties.load(entry.inputs) for entry in plan.of("Tally"))
-            return {f"{each['stream']}/{each['consumer']}": each for tally in tallies for each in tally.consumers}
-
-        return self.context.cache.once((id(plan), "watched"), by_key).get(self.live.key)
+        return self.context.cache.once((id(plan), "watched"), lambda: watched_consumers(plan)).get(self.live.key)
 
     @cached_property
     def _advisories(self) -> LiveAsset | None:
-        is_listed = self.props.dead_letters or (self._watched and self._watched["listsGivenUp"])
+        is_reported = self.props.dead_letters or self.props.get("reportLosses", True)
         name = advisory_stream_name(self.props.stream, str(self.props.consumer))
-        return find_optional(self.jetstream, name) if is_listed else None
+        return find_optional(self.jetstream, name) if is_reported else None
 
     @cached_property
     def _dropped(self) -> int | None:
-        count = DropCount.find(self.jetstream, self.live) if self._watched else None
+        count = DropCount.find(self.jetstream, self.live) if self.props.get("reportLosses", True) else None
         return count.dropped(self.live) if count else None
 
     def facts(self) -> Facts:

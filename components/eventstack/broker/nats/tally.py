@@ -13,7 +13,7 @@ from eventstack.broker.nats.dead_letters import drops_at_a_limit
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.model.kind import Inputs, Kind, Planned
 from eventstack.model.owner import Owner
-from eventstack.model.plan import OWNER_INPUTS, OutputOf
+from eventstack.model.plan import OWNER_INPUTS, OutputOf, Plan
 from eventstack.model.properties import Properties
 
 TALLY_KIND = Kind("Tally")
@@ -36,6 +36,12 @@ class TallyProperties(Properties):
     consumers: Sequence[Watched] = ()
     refused: Sequence[str] = ()
     """An output: the streams that the server would not make. They are tried again with the next change."""
+
+
+def watched_consumers(plan: Plan) -> dict[str, Watched]:
+    """Returns them by `stream/consumer`."""
+    tallies = (TallyProperties.load(entry.inputs) for entry in plan.of("Tally"))
+    return {f"{each['stream']}/{each['consumer']}": each for tally in tallies for each in tally.consumers}
 
 
 def plan_tally(

@@ -17,6 +17,7 @@ from eventstack.clients.nats.jetstream import JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
+from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.units import SECOND
 
@@ -37,7 +38,9 @@ class TallyHandler(Handler[TallyProperties]):
         if has_unknowns(news.server):
             return news
         jetstream, memory = jetstream_for(news.server), self.run.part(NatsMemory)
-        self.run.part(_WantedStreams).update((jetstream, name) for name in _stream_names(news))
+        self.run.part(_WantedStreams).update(
+            (jetstream, name) for each in news.consumers for name in _stream_names(each)
+        )
         with suppress(EventstackError):  # The consumers' own checks report a server that is down.
             for each in news.consumers if has_room_for_tallies(jetstream) else ():
                 name = advisory_stream_name(each["stream"], each["consumer"])
@@ -76,13 +79,37 @@ class TallyHandler(Handler[TallyProperties]):
             warn(f"the streams that count the losses of {props.component} stay on the server: {error}")
 
     def _delete_unwanted(self, jetstream: JetStream, was: TallyProperties) -> None:
-        for name in _stream_names(was):
-            if name in was.refused or (jetstream, name) in self.run.part(_WantedStreams):
-                continue
-            # A list that `deadLetters` has taken over has another id by now.
-            live = find_optional(jetstream, name)
-            if live and live.is_ours(was.owner) and live.instance_id == _INSTANCE_ID:
-                jetstream.delete(live)
+        for each in was.consumers:
+            for name in _stream_names(each):
+                if name in was.refused or (jetstream, name) in self.run.part(_WantedStreams):
+                    continue
+                live = _find_own(jetstream, name, was.owner)
+                if live and not self._tells_of_loss(jetstream, each, live):
+                    jetstream.delete(live)
+
+    def _tells_of_loss(self, jetstream: JetStream, watched: Watched, live: LiveAsset) -> bool:
+        """Removing a limit undoes no loss. So the stream stays for as long as its consumer, until it is dismissed."""
+        consumer = jetstream.consumer(watched["stream"], watched["consumer"])
+        if consumer is None or not self.run.part(NatsMemory).declaring_component(consumer):
+            return False
+        if live.stream != tally_name(watched["stream"], watched["consumer"]):
+            return bool(live.messages)
+        count = DropCount.find(jetstream, consumer)
+        return bool(count and count.dropped(consumer))
+
+
+def delete_leftovers(jetstream: JetStream, consumer: LiveAsset, watched: Watched | None, owner: Owner) -> None:
+    """Deletes the streams that a consumer no longer needs, and that have stayed only to tell of a loss."""
+    names = {naming(consumer.stream, str(consumer.consumer)) for naming in (advisory_stream_name, tally_name)}
+    for name in names.difference(_stream_names(watched) if watched else ()):
+        if live := _find_own(jetstream, name, owner):
+            jetstream.delete(live)
+
+
+def _find_own(jetstream: JetStream, name: str, owner: Owner) -> LiveAsset | None:
+    """A list that `deadLetters` has taken over has another id."""
+    live = find_optional(jetstream, name)
+    return live if live and live.is_ours(owner) and live.instance_id == _INSTANCE_ID else None
 
 
 def has_room_for_tallies(jetstream: JetStream) -> bool:
@@ -102,12 +129,11 @@ def _counted_filters(watched: Watched, stream: LiveAsset) -> list[str]:
     return watched["filters"] or ([">"] if stream.config.get("mirror") else [])
 
 
-def _stream_names(props: TallyProperties) -> Iterator[str]:
-    for each in props.consumers:
-        if each["listsGivenUp"]:
-            yield advisory_stream_name(each["stream"], each["consumer"])
-        if each["countsDropped"]:
-            yield tally_name(each["stream"], each["consumer"])
+def _stream_names(watched: Watched) -> Iterator[str]:
+    if watched["listsGivenUp"]:
+        yield advisory_stream_name(watched["stream"], watched["consumer"])
+    if watched["countsDropped"]:
+        yield tally_name(watched["stream"], watched["consumer"])
 
 
 def _steps(jetstream: JetStream, props: TallyProperties) -> Iterator[tuple[str, _Step]]:
@@ -117,7 +143,7 @@ def _steps(jetstream: JetStream, props: TallyProperties) -> Iterator[tuple[str, 
         stream, consumer = jetstream.stream(each["stream"]), jetstream.consumer(each["stream"], each["consumer"])
         if stream is None or consumer is None:
             continue
-        for name in _stream_names(TallyProperties(consumers=[each])):
+        for name in _stream_names(each):
             live = find_optional(jetstream, name)
             if live and not live.is_ours(props.owner):
                 continue
