@@ -86,6 +86,9 @@ def test_a_replay_and_a_new_consumer_neither_raise_nor_end_the_alarm(configured,
     config = streams(name, {"maxMsgs": 3}, a=reading(name, "a", "b"), late={})
     deploy(config)
     assert (dropped(configured), deploy(config)) == ({"a": 2, "late": 0}, {})
+    config[name]["consumers"]["a"]["maxWaiting"] = 9
+    deploy(config)
+    assert (dropped(configured), deploy(config)) == ({"a": 2, "late": 0}, {})
 
 
 @pytest.mark.parametrize("version", ["2.15", "2.9"])

@@ -133,5 +133,16 @@ def count_carried_over(jetstream: JetStream, consumer: LiveAsset) -> Iterator[No
             count.start_again(consumer, dropped)
 
 
+@contextmanager
+def count_kept_if_made_again(jetstream: JetStream, stream: str, consumer: str) -> Iterator[None]:
+    """A new consumer has no deliveries, so what the count has found must be read while the former one is there."""
+    former = jetstream.consumer(stream, consumer)
+    count = DropCount.find(jetstream, former) if former else None
+    dropped = count.dropped(former) if former and count else 0
+    yield
+    if count and dropped and (live := jetstream.consumer(stream, consumer)) and live.created != count.created:
+        count.start_again(live, dropped)
+
+
 def _accounted(consumer: LiveAsset) -> int:
     return int(consumer.info["delivered"]["consumer_seq"] + consumer.undelivered)

@@ -66,7 +66,7 @@ def plan_tally(
                 filters=sorted(config["filter_subjects"]),
                 listsGivenUp=lists,
                 countsDropped=counts,
-                madeAgainWith=[OutputOf(entry.key), props.get("streamId", ""), config["deliver_subject"]],
+                madeAgainWith=[OutputOf(entry.key), props.get("streamId", ""), config],
             )
     inputs = {"server": destination.server, **OWNER_INPUTS, "consumers": list(watched.values())}
     return [Planned(TALLY_KIND, "tally", inputs, after=tuple(watched))] if watched else []
