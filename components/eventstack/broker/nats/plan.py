@@ -122,6 +122,7 @@ class _ClientPlanner:
         consumers = {name: self.plan_consumers(client) for name, client in wiring.clients.items()}
         used = {name: self.plan_client(name, client, consumers[name]) for name, client in wiring.clients.items()}
         unmanaged = sorted(stream.name for stream in self.own.streams if stream.is_external)
+        self.check_topics(wiring)
         if self.publications or self.arrows or unmanaged:
             external = [each["stream"] for each in self.publications if each["external"]]
             groups = tuple(map(self.destination.account.stream_group, external))
@@ -193,12 +194,24 @@ class _ClientPlanner:
         self.groups += (link.readers, *link.after_groups)
         self.arrows.append(Arrow(client.box, link.box, subject, "==>"))
         self.publications.append(Published(subject=subject, stream=stream.name, by=name, external=stream.is_external))
+        self.warn_if_dropped(stream, subject, findings, "Add a consumer, or give the stream `retention: limits`.")
+
+    def check_topics(self, wiring: Wiring) -> None:
+        """The topics' streams have interest retention by our choice, unless the config says so too."""
+        fix = (
+            "Add `consumes` to a module, or keep the events with `retention: limits` and `maxAge`. "
+            "If only programs elsewhere read them, set `retention: interest`."
+        )
+        for each in wiring.resources:
+            if isinstance(each, WiredStream) and each.name in wiring.published_streams and not each.settings.retention:
+                stream = self.streams[each.name]
+                for topic in filter(stream.stores_all_of, dict.fromkeys(wiring.topics.values())):
+                    self.warn_if_dropped(stream, topic, each.findings, fix)
+
+    def warn_if_dropped(self, stream: KnownStream, subject: str, findings: Findings, fix: str) -> None:
         is_renamed = stream.config.get("subject_transform")
         if stream.config.get("retention") == "interest" and not is_renamed and not self.is_consumed(stream, subject):
-            findings.warn(
-                f"nobody consumes `{subject}`, so the interest stream {stream.name} drops it at once",
-                "Add a consumer, or give the stream `retention: limits`.",
-            )
+            findings.warn(f"nobody consumes `{subject}`, so the interest stream {stream.name} drops it at once", fix)
 
     def is_consumed(self, stream: KnownStream, subject: str) -> bool:
         own = [consumer for consumer in self.own.consumers if consumer.stream == stream.name]
