@@ -59,36 +59,82 @@ def status_tells_each_cause(mall, cluster, nats, name, previewer):
     assert "was terminated by its reader" in told["orders-baskets"]
 
 
-def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(project, cluster, cluster_nats, unique):
-    name, stack = unique("mall"), read("mall", "Pulumi.dev.yaml")["config"]["eventstack:stacks"]["mall"]
-    stack["broker"] = {"url": cluster_nats.url}
-    mall = example_project(project, "mall", {"eventstack:stacks": {name: stack}}, env=account(cluster, "deployer").env)
-    assert mall.up().warnings == []
+def till_and_books(url, subject, stream="{stack}"):
+    """No other path leads from `till` to `books`, so the bucket lacks exactly the orders that were lost."""
+    relay, subject = {"image": "eventstack.local/shop", "version": OLD, "args": ["relay"]}, f"{{stack}}.{subject}"
+    return {
+        "broker": {"url": url},
+        "streams": {stream: {"subjects": [subject], "retention": "interest"}},
+        "buckets": {"{stack}": {}},
+        "modules": {
+            "till": relay | {"publishes": [subject]},
+            "books": relay | {"buckets": ["{stack}"], "consumers": {"books": {"subjects": [subject]}}},
+        },
+    }
+
+
+@contextlib.contextmanager
+def ordering(cluster, service, namespace, pause):
+    """Gives the numbers of the accepted orders, and the failures."""
     accepted, failures, done = [], [], threading.Event()
 
-    def keep_ordering(baskets):
-        for number in itertools.takewhile(lambda _: not done.wait(0.2), itertools.count()):
+    def keep_ordering(client):
+        for number in itertools.takewhile(lambda _: not done.wait(pause), itertools.count()):
             try:
-                baskets.post("/orders", json={"id": number, "item": "tea"}).raise_for_status()
+                client.post("/orders", json={"id": number, "item": "tea"}).raise_for_status()
                 accepted.append(number)
             except httpx.HTTPError as error:
                 failures.append(repr(error))
 
-    def has_only_new_pods():
-        return all(pod["spec"]["containers"][0]["image"].endswith(NEW) for pod in cluster.items("pods", name))
-
-    with contextlib.closing(cluster.http("baskets", name)) as baskets:
-        real.wait_for_health(baskets)
-        customer = threading.Thread(target=keep_ordering, args=[baskets])
+    with contextlib.closing(cluster.http(service, namespace)) as client:
+        real.wait_for_health(client)
+        customer = threading.Thread(target=keep_ordering, args=[client])
         customer.start()
         try:
-            for module in mall.config["eventstack:stacks"][name]["modules"].values():
-                module["version"] = NEW
-            mall.up()
-            wait_until(has_only_new_pods, "the old pods to end")
+            yield accepted, failures
         finally:
             done.set()
             customer.join()
+
+
+def a_subject_changes_and_no_event_is_lost(mall, cluster, cluster_nats, name):
+    """It changes, changes back, and moves to another stream, each in one plain `up` under traffic."""
+    stacks = mall.config["eventstack:stacks"]
+    with Nats(cluster_nats.direct_url) as nats:
+        with ordering(cluster, "till", name, 0.05) as (accepted, failures):
+            for subject, stream in (("v2", name), ("v1", name), ("v1", f"{name}-new")):
+                stacks[name], before = till_and_books(cluster_nats.url, subject, stream), len(accepted)
+                assert mall.up(preview=True).warnings == []
+                assert nats.config(stream)["subjects"] == [nats.config(f"{stream}/books")["filter_subject"]]
+                assert (nats.config(stream)["subjects"], len(accepted) > before + 10) == ([f"{name}.{subject}"], True)
+        assert (failures, nats.info(name)) == ([], None)
+
+        def lost():
+            noted = nats.api(f"STREAM.INFO.KV_{name}", {"subjects_filter": ">"})["state"]["subjects"]
+            return [number for number in accepted if f"$KV.{name}.books.{number}" not in noted]
+
+        wait_until(lambda: not nats.messages(f"{name}-new"), "the last order to be read", 120)
+        assert lost() == []
+        print(f"{len(accepted)} orders were accepted, and none was lost")
+
+
+def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(project, cluster, cluster_nats, unique):
+    name, stack = unique("mall"), read("mall", "Pulumi.dev.yaml")["config"]["eventstack:stacks"]["mall"]
+    stack["broker"] = {"url": cluster_nats.url}
+    till = unique("till")
+    stacks = {name: stack, till: till_and_books(cluster_nats.url, "v1")}
+    mall = example_project(project, "mall", {"eventstack:stacks": stacks}, env=account(cluster, "deployer").env)
+    assert mall.up().warnings == []
+    a_subject_changes_and_no_event_is_lost(mall, cluster, cluster_nats, till)
+
+    def has_only_new_pods():
+        return all(pod["spec"]["containers"][0]["image"].endswith(NEW) for pod in cluster.items("pods", name))
+
+    with ordering(cluster, "baskets", name, 0.2) as (accepted, failures):
+        for module in mall.config["eventstack:stacks"][name]["modules"].values():
+            module["version"] = NEW
+        mall.up()
+        wait_until(has_only_new_pods, "the old pods to end")
     assert failures == []
     assert len(accepted) > 10
 
@@ -121,4 +167,4 @@ def test_orders_pass_through_five_services_during_an_upgrade_and_poison_is_kept(
             assert nats.stored(where["bodies"], json.loads(nats.stored(where["stream"], 1))["stream_seq"]) == b"poison"
         replay_reaches_its_consumer_alone(mall, nats, name)
         status_tells_each_cause(mall, cluster, nats, name, previewer)
-    mall.destroy(env={"EVENTSTACK_ALLOW_LOSS": ",".join([*broker["streams"], bucket])})
+    mall.destroy(env={"EVENTSTACK_ALLOW_LOSS": ",".join([*broker["streams"], bucket, f"{till}:bucket:{till}"])})

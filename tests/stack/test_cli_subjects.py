@@ -10,6 +10,7 @@ from eventstack.stack.rollout.stopping import resume_workloads, stop_workloads
 from tests.broker.support import Driver, Nats, new_provider_process, refusal
 from tests.stack.live import crd, replicas
 from tests.stack.planning import POSTGRES, Planned, module
+from tests.support import wait_until
 
 PAUSE = "autoscaling.keda.sh/paused-replicas"
 KEDA = "scaledobjects.keda.sh"
@@ -168,3 +169,48 @@ def test_someone_elses_pause_of_keda_outlasts_ours_even_if_the_run_is_repeated(c
         step()
         pauses.append(cluster.get(KEDA, "app", namespace)["metadata"]["annotations"][PAUSE])
     assert pauses == ["0", "0", "3"]
+
+
+def test_a_subject_is_read_until_another_stacks_old_publishers_have_gone(project, cluster, unique, nats_url):
+    shop, depot = unique("shop"), unique("depot")
+    key = f"{depot}/parcels"
+
+    def stacks(version, *publishers):
+        subject = f"{depot}.{version}"
+        reader = module(consumers={"parcels": {"subjects": [subject]}})
+        return {
+            shop: {"modules": {name: module(publishes=[subject]) for name in publishers}},
+            depot: {"streams": {depot: {"subjects": [subject], "retention": "interest"}}, "modules": {"app": reader}},
+        }
+
+    config = {"defaults": {"broker": {"url": nats_url}}, "stacks": stacks("v1", "till", "kiosk")}
+    deployment = project(config, env={"EVENTSTACK_DRAIN_SECONDS": "1"})
+    deployment.up()
+    (old,) = cluster.names("pods", shop, "app.kubernetes.io/name=till")
+    cluster.patch("pod", old, {"metadata": {"finalizers": ["example.com/slow"]}}, shop)
+
+    deployment.config["stacks"] = stacks("v2", "till")
+    assert f"the old pod {shop}/{old} has not ended" in "".join(deployment.up(preview=True).warnings)
+    status = deployment.run("eventstack", "status", "--stack", "test", check=False).stdout
+    assert f"it still reads {depot}.v1" in " ".join(status.split())
+    with Nats(nats_url) as server:
+        server.publish(f"{depot}.v1")
+        assert server.pull(key).subject == f"{depot}.v1"
+        cluster.patch("pod", old, {"metadata": {"finalizers": None}}, shop)
+        review = deployment.run("eventstack", "review", "--stack", "test", check=False).stdout
+        assert f"consumer {key} stops reading {depot}.v1 once" in " ".join(review.split())
+        assert "outside Pulumi" not in review
+        assert [step.type.rpartition(":")[2] for step in deployment.up().changes] == ["Guard"]
+        assert (server.config(depot)["subjects"], server.config(key)["filter_subject"]) == (
+            [f"{depot}.v2"],
+            f"{depot}.v2",
+        )
+
+        # Pulumi would delete the removed publisher only after the last step.
+        deployment.config["stacks"] = stacks("v1", "kiosk")
+        server.publish(f"{depot}.v2")
+        run = deployment.start_up(env={"EVENTSTACK_DRAIN_SECONDS": "300"})
+        wait_until(lambda: cluster.get("deployment", "till", shop) is None, "the removed publisher to go")
+        assert (run.running, server.pull(key).subject) == (True, f"{depot}.v2")
+        assert (run.wait().warnings, server.config(key)["filter_subject"]) == ([], f"{depot}.v1")
+    assert not deployment.preview().changes

@@ -144,7 +144,11 @@ def test_a_topic_and_a_brokers_stream_are_found_too_and_the_topics_pods_stay_as_
     assert plan.stacks["mall"].outputs["modules"]["orders"]["streams"] == ["acme", "audit", "mall"]
     assert ("stack mall", "Consumer acme/books") in awaited(plan.components, ("stack acme", "Deployment acme/ledger"))
     assert ("broker infra", "Stream audit") in awaited(plan.components, ("stack mall", "Deployment mall/orders"))
-    assert plan.stacks["acme"].manifests == planned(others).stacks["acme"].manifests
+    alone = checked(others)
+    assert plan.stacks["acme"].manifests == alone.plan.stacks["acme"].manifests
+    (warning,) = said(alone, "warning")
+    assert "nobody consumes `acme.ledger`, so the interest stream acme drops it at once" in warning
+    planned(others, "stacks: {acme: {broker: {stream: {retention: interest}}}}")
 
 
 def test_someone_elses_stream_is_named_and_never_planned():
@@ -299,7 +303,7 @@ def test_dead_letters_share_one_mirror_and_only_where_the_stream_would_drop_the_
     assert sorted(kept["broker"]["streams"]) == ["mall", "mall_dead-letters_more", "mall_dead-letters_orders-baskets"]
     plan = planned(two, mall("{streams: {mall: {retention: interest}}}")).stacks["mall"]
     assert [each.inputs["config"] for each in plan.of("DeadLetterCopy")] == [
-        {"subjects": [], "mirror": {"name": "mall"}, "max_age": "30d"}
+        {"subjects": [], "mirror": {"name": "mall"}, "max_age": "888h"}
     ]
     assert "DeadLetterCopy mall_copy_mall" in entry(plan, "Consumer mall/orders-baskets").after
 

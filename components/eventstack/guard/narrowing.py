@@ -10,9 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
 from eventstack.clients.kubernetes.deletion import delete_all, is_terminating
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.guard.checks import GuardMemory
 from eventstack.guard.inventory import EMPTY, ComponentInventory, Inventory
 from eventstack.model.diagnostics import warn
@@ -22,7 +24,7 @@ from eventstack.model.kind import Change, Effect, Kind, Preview
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_protected, is_retained
 from eventstack.model.kubernetes.workloads import is_alive, pod_spec
-from eventstack.model.owner import component_owner
+from eventstack.model.owner import Owner, component_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 
@@ -95,7 +97,9 @@ def narrow(run: RunMemory, titles: Iterable[str], wanted: Inventory) -> None:
     if not (pending := _pending(run, titles)):
         return
     tests = {each.is_publisher for each in pending}
-    pods = _OldPods(run, titles, wanted, lambda spec: any(test(spec) for test in tests))
+    pods = _OldPods(lambda spec: any(test(spec) for test in tests))
+    for title in sorted(titles):
+        pods.add(run, title, wanted)
     obstacles: dict[Narrowing, str | None] = dict.fromkeys(pending, await_progress(pods.obstacle))
 
     def attempt_all() -> str | None:
@@ -131,46 +135,59 @@ def _pending(run: RunMemory, titles: Iterable[str]) -> list[Narrowing]:
     return sorted((each for key, each in pending.items() if key[0] in covered), key=lambda each: each.stage)
 
 
+class _Place(NamedTuple):
+    cluster: Cluster
+    namespace: str
+    owner: Owner
+
+    def workloads(self) -> list[Manifest]:
+        found = []
+        for kind in _WORKLOADS:
+            try:
+                found += self.cluster.select(*kind, self.namespace)
+            except ClusterError as error:
+                if error.status != 403:  # A deployer that may not list them has made none.
+                    raise
+        return [each for each in found if is_ours(each, self.owner) and not is_retained(each)]
+
+
 class _OldPods:
     """Finds the pods in the components' namespaces that may still run with a former config."""
 
-    def __init__(
-        self, run: RunMemory, titles: Iterable[str], wanted: Inventory, is_publisher: Callable[[Manifest], bool]
-    ) -> None:
+    def __init__(self, is_publisher: Callable[[Manifest], bool]) -> None:
         self._is_publisher = is_publisher
-        self._places: list[tuple[Cluster, str, ComponentInventory]] = []
+        self._places: list[_Place] = []
         self._removed: list[tuple[Cluster, Manifest]] = []
         self._old_pods: set[str] | None = None
+
+    def add(self, run: RunMemory, title: str, wanted: Inventory) -> None:
+        """Deletes the component's removed publishers, which Pulumi would do only after the Guard's step."""
         memory = run.part(NarrowingMemory)
-        for title in sorted(titles):
-            component = wanted.get(title) or memory.was.get(title, EMPTY)
-            if namespace := dig(component.contents, "Namespace namespace", "name"):
-                cluster = cluster_from(component.context.get("cluster"))
-                self._places.append((cluster, namespace, component))
-                removed = memory.removed_objects.get(title, ()) if title in wanted else self._workloads(-1)
-                publishers = [each for each in removed if self._is_publishing_workload(each)]
-                self._removed += ((cluster, each) for each in publishers)
-                # Pulumi would delete them only after this step. It alone knows of an option that a parent has set.
-                if not (run.may_have_inherited_options or component.context.get("isProtected")):
-                    delete_all(cluster, (each for each in publishers if not is_protected(each)))
+        component = wanted.get(title) or memory.was.get(title, EMPTY)
+        if not (namespace := dig(component.contents, "Namespace namespace", "name")):
+            return
+        place = _Place(cluster_from(component.context.get("cluster")), namespace, component_owner(component.context))
+        self._places.append(place)
+        removed = memory.removed_objects.get(title, []) if title in wanted else place.workloads()
+        publishers = list(filter(self._is_publishing_workload, removed))
+        self._removed += ((place.cluster, each) for each in publishers)
+        # Only Pulumi knows of a `protect` that a parent has set.
+        if not (run.may_have_inherited_options or component.context.get("isProtected")):
+            delete_all(place.cluster, (each for each in publishers if not is_protected(each)))
 
     def obstacle(self) -> str | None:
         for cluster, workload in self._removed:
             if dig(cluster.get(identify(workload)), "metadata", "uid") == workload["metadata"]["uid"]:
                 return f"the removed {identify(workload)} is still there"
         if self._old_pods is None:
-            for workload in (each for index in range(len(self._places)) for each in self._workloads(index)):
+            for workload in (each for place in self._places for each in place.workloads()):
                 if _has_outdated_pods(workload):
                     return f"{identify(workload)} has not rolled out"
-        pods = [pod for cluster, name, _ in self._places for pod in cluster.select("v1", "Pod", name) if is_alive(pod)]
+        found = (pod for place in self._places for pod in place.cluster.select("v1", "Pod", place.namespace))
+        pods = list(filter(is_alive, found))
         if self._old_pods is None:  # Any pod that ends later, or any Job that starts later, has the present config.
             self._old_pods = {pod["metadata"]["uid"] for pod in pods if is_terminating(pod) or self._is_job(pod)}
         return next((_describe(pod) for pod in pods if pod["metadata"]["uid"] in self._old_pods), None)
-
-    def _workloads(self, place: int) -> list[Manifest]:
-        cluster, namespace, component = self._places[place]
-        found = (each for kind in _WORKLOADS for each in cluster.select(*kind, namespace))
-        return [each for each in found if is_ours(each, component_owner(component.context)) and not is_retained(each)]
 
     def _is_publishing_workload(self, live: Manifest) -> bool:
         return (live["apiVersion"], live["kind"]) in _WORKLOADS and self._is_publisher(pod_spec(live))
