@@ -1,13 +1,17 @@
 """A subject changes or moves. What `while_pods_roll` does is what old and new pods do during the deploy."""
 
+import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from eventstack.broker.nats.subjects import common_wildcard, union
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.guard.narrowing import PATIENCE_VARIABLE, NarrowingMemory
-from tests.broker.support import on_both, on_old, refusal, reported_losses
+from tests.broker.support import Driver, Nats, on_both, on_old, refusal, reported_losses
+from tests.support import wait_until
 
 
 class KilledError(Exception):
@@ -239,6 +243,55 @@ def test_a_subject_moves_to_another_stream_and_back(driver, server, name, stream
         assert read_all(server, key)
     driver.up(before)
     assert server.info(two) is None
+
+
+def test_the_old_pods_read_the_former_stream_before_they_go(driver, server, url, name, stream, monkeypatch):
+    one, two = f"{name}-1", f"{name}-2"
+    driver.up({one: stream(c="a")})
+    server.publish(f"{name}.a", 3)
+    monkeypatch.setenv(PATIENCE_VARIABLE, "60")
+
+    def old_pod():
+        with Nats(url) as client:
+            wait_until(lambda: client.api("STREAM.NAMES", {"subject": f"{name}.a"})["streams"] == [two])
+            return read_all(client, f"{one}/c")
+
+    left = []
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(old_pod)
+        driver.up({two: stream(c="a")}, while_pods_roll=lambda: left.append(server.info(f"{one}/c")["num_pending"]))
+    assert (read.result(), left, server.info(one)) == (["a"] * 3, [0], None)
+
+
+def test_a_move_is_finished_after_a_kill_at_any_write(url, server, unique, monkeypatch):
+    write = JetStream.write
+    for last in itertools.count():
+        name, driver, writes, published = unique("s"), Driver(url), itertools.count(), []
+
+        def streams(home, name=name):
+            return {home: {"subjects": [name], "retention": "interest", "consumers": {"c": {}, "d": {}}}}
+
+        def write_and_publish(*args, name=name, writes=writes, last=last, published=published, **options):
+            live = write(*args, **options)
+            if server.api("STREAM.NAMES", {"subject": name})["streams"]:
+                server.publish(name)
+                published.append(name)
+            return kill() if next(writes) == last else live
+
+        homes = (f"{name}-1", f"{name}-2")
+        driver.up(streams(homes[0]))
+        with monkeypatch.context() as patch:
+            patch.setattr(JetStream, "write", write_and_publish)
+            with suppress(KilledError):
+                driver.up(streams(homes[1]))
+                break
+            driver.up(streams(homes[1]))
+        for consumer in "cd":
+            keys = filter(server.info, (f"{home}/{consumer}" for home in homes))
+            assert sum(len(read_all(server, key)) for key in keys) == len(published)
+        driver.up(streams(homes[1]))
+        assert (server.info(homes[0]), server.config(homes[1])["subjects"]) == (None, [name])
+    assert last >= 5
 
 
 def test_a_renamed_stream_goes_once_it_is_empty_or_with_destroy(driver, server, name, stream):
