@@ -38,9 +38,10 @@ class Stack:
         applied = json.loads(self.cluster.kubectl("apply", *options, namespace=self.name, stdin=json.dumps(listing)))
         return applied.get("items", [applied])
 
-    def refused(self, *objects, **settings):
+    def refused(self, *objects, ephemeral=False, **changes):
         run = RunMemory(is_preview=True)
-        was, wanted = (self._inventory(run, each, settings) for each in (self.deployed, objects))
+        was = self._inventory(run, self.deployed, {"ephemeral": ephemeral})
+        wanted = self._inventory(run, objects, {"ephemeral": ephemeral, **changes})
         checks.check_losses(run, was, wanted)
         verdicts = run.part(checks.GuardMemory).refused.get(None, ())
         self.effects = " ".join(verdict.loss.effect for verdict in verdicts)
