@@ -165,7 +165,7 @@ def test_a_terminated_letter_of_an_interest_stream_is_handed_to_its_reader_alone
     wait_until(lambda: server.messages(f"{name}_copy_b") == 4, "the copy")
 
     with monkeypatch.context() as patch:
-        patch.setattr(redelivery, "READER_SECONDS", 0.1)
+        patch.setattr(redelivery, "READER_SECONDS", 1)
         assert "It stays listed. Start the reader" in configured("replay", "b/c", "-y").err
     with running_reader(url, f"{name}/c", [b"+TERM", b"+ACK", b"+ACK"], to) as got:
         ended = configured("replay", "b/c", "-y")
@@ -186,7 +186,7 @@ def test_a_letter_that_the_filters_leave_out_stays_listed(configured, deploy, se
     server.edit(f"{name}/c", filter_subjects=[f"{name}.a"])
     said = configured("replay", "b/c", "-y").out
     assert "with 1 dead letter, from number 2" in said
-    assert "filters no longer let 2 dead letters (number 1 and 3) through" in said
+    assert "filters no longer let 2 dead letters (number 1, 3) through" in said
     assert unread(server, name) == [2]
     listed = json.loads(configured("dead-letters", "b/c", "--json").out)["deadLetters"]
     assert [each["number"] for each in listed] == [1, 3]

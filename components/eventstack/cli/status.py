@@ -21,7 +21,7 @@ _STYLES = {"problem": "bold red", "unknown": "bold yellow", "note": "cyan", "ok"
 
 def run(args: argparse.Namespace) -> int:
     environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
-    collect = partial(collect_status, environment.narrowed_to(args.names), args.max_lag, args.timeout)
+    collect = partial(collect_status, environment, args.names, args.max_lag, args.timeout)
     if args.watch:
         _watch(collect, args)
     report = collect()

@@ -33,17 +33,23 @@ class _Request(NamedTuple):
         return list(self.read())
 
 
-def collect_status(environment: LiveEnvironment, max_lag: float, timeout: float) -> StatusReport:
+def collect_status(whole: LiveEnvironment, names: Sequence[str], max_lag: float, timeout: float) -> StatusReport:
+    """Reports on the components with these names, or on all."""
+    environment = whole.narrowed_to(names)
     report, cache = StatusReport(environment.name), RequestCache()
     observing = [(each.plan.component_kind, partial(environment.observed, each)) for each in environment.components]
-    plans = [each.plan for each in environment.components]
-    requests: list[_Request] = []
+    components = []
     for offline, component in zip(environment.components, _run_concurrently(observing, timeout), strict=True):
         if isinstance(component, EventstackError):
             # The offline plan still serves for all that does not depend on the server that failed.
             report.add(offline.plan, _unknown(offline.plan.title.partition(" ")[0], offline.plan.name, component))
             component = offline
-        options, assumed = environment.command_options, environment.assumed_values
+        components.append(component)
+    options, assumed = environment.command_options, environment.assumed_values
+    # The others may have consumers on these components' streams.
+    plans = list({each.title: each.plan for each in (*whole.components, *components)}.values())
+    requests: list[_Request] = []
+    for component in components:
         context = StatusContext(component, max_lag, options, assumed, cache, name_recorded_owners, plans)
         requests += _requests(context)
     results = _run_concurrently([(each.group, each.run) for each in requests], timeout)

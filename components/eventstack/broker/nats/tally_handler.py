@@ -5,6 +5,7 @@ They hold no events of their own. So the guard does not know them, and no run fa
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from eventstack.broker.nats.dead_letters import advisory_stream_name, advisory_subjects, drops_at_a_limit
@@ -46,7 +47,8 @@ class TallyHandler(Handler[TallyProperties]):
                 name = advisory_stream_name(each["stream"], each["consumer"])
                 # When `deadLetters` is turned off, its list moves here in place of being deleted.
                 if each["listsGivenUp"] and (live := jetstream.stream(name)) and live.is_ours(news.owner):
-                    memory.declare(f"the tally of {news.component}", jetstream, name, live)
+                    for marked in (live, replace(live, instance_id=_INSTANCE_ID)):
+                        memory.declare(f"the tally of {news.component}", jetstream, name, marked)
         return news
 
     def diff(self, olds: TallyProperties, news: TallyProperties) -> Diff:
