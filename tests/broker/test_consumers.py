@@ -97,6 +97,14 @@ def test_a_loss_needs_consent(driver, server, name, key, with_consumer, change, 
     assert driver.preview(streams, allow=[name]) == driver.up(streams, allow=[key])
 
 
+def test_a_new_filter_that_can_match_nothing_is_refused(driver, server, name, with_consumer):
+    assert "matches none" in refusal(driver.preview, with_consumer(filterSubjects=["misspelt"]))
+    driver.up({name: {"subjects": [f"former-{name}"]}})
+    server.publish(f"former-{name}")
+    driver.up({name: {"subjects": [f"{name}.>"]}})
+    assert driver.up(with_consumer(filterSubjects=[f"former-{name}"])) == {f"{name}/c": "create"}
+
+
 def test_removing_a_stream_with_its_consumers_asks_for_one_name(driver, server, name, with_consumer):
     driver.up(with_consumer())
     server.publish(f"{name}.a", 1204)

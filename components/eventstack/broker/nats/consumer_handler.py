@@ -110,7 +110,7 @@ class ConsumerHandler(AssetHandler):
         if stream and comparison.changed:
             for key, cause, fix in pairing_mistakes(comparison.target, stream):
                 yield f"`{config_key(key)}`: {cause}. {fix}"
-            yield from _unmatched_filters(jetstream, props, stream)
+            yield from _unmatched_filters(comparison, props, stream)
             _announce_new_start(comparison)
             if live_stream and stream.get("retention") == live_stream.retention == "workqueue":
                 yield from _work_queue_conflicts(jetstream, props, self.handovers(props))
@@ -220,15 +220,19 @@ def _dropped_by_update(jetstream: JetStream, live: LiveAsset, target: Config) ->
             yield f"lowers maxDeliver to {limit:,}", exhausted
 
 
-def _unmatched_filters(jetstream: JetStream, props: AssetProperties, stream: Config) -> Iterator[str]:
-    """NATS 2.9 refuses a filter outside the stream's subjects. Later versions take it, so there it is a warning."""
+def _unmatched_filters(comparison: Comparison, props: AssetProperties, stream: Config) -> Iterator[str]:
+    """A filter outside the stream's subjects lets nothing through, and only NATS 2.9 refuses it.
+
+    It may be there already, or be meant for what the stream still holds, or for a subject that its owner is to add.
+    """
     if any(stream.get(key) for key in ("mirror", "sources", "subject_transform")):
         return  # Such a stream stores other subjects than it lists.
-    subjects = stream.get("subjects", ())
+    jetstream, live, subjects = comparison.jetstream, comparison.live, stream.get("subjects", ())
     for each in props.config["filter_subjects"]:
         if not any(overlap(each, subject) for subject in subjects):
             cause = f"the filter `{each}` matches none of the stream's subjects ({', '.join(subjects)})."
-            if jetstream.version < (2, 10):
+            is_mistake = props.reads_managed_stream and not (live and each in live.filters)
+            if jetstream.version < (2, 10) or (is_mistake and not jetstream.next_message(props.stream, 1, [each])):
                 yield f"{cause} Correct it."
             else:
                 warn(f"the consumer {props.key}: {cause}")

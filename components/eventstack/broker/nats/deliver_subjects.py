@@ -4,6 +4,7 @@ A conflict that this run would bring about is refused. One that exists already i
 would not end it.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from eventstack.broker.nats.conflicts import OWN_SUBJECT_FIX
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.subjects import covers
+from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.diagnostics import warn
@@ -95,13 +97,15 @@ def _push_consumers(run: RunMemory, jetstream: JetStream) -> _PushConsumers:
 
 def _list_push_consumers(jetstream: JetStream) -> _PushConsumers:
     """Other people's streams may be closed to us, or broken. That must not stop our own deployment."""
-    found = _PushConsumers()
+    found, has_failed = _PushConsumers(), threading.Event()
 
     def consumers_of(stream: str) -> list[LiveAsset]:
         try:
-            return [] if found.error else jetstream.consumers(stream)
+            return [] if has_failed.is_set() else jetstream.consumers(stream)
         except EventstackError as error:
             found.error = str(error)
+            if not isinstance(error, DeniedError):  # Each further failure could take as long again.
+                has_failed.set()
             return []
 
     try:
