@@ -129,8 +129,8 @@ def test_a_consumer_on_someone_elses_stream(url, driver, server, name, key):
 def test_a_foreign_consumer_of_our_name_needs_a_request(driver, server, name, key, with_consumer):
     server.add(name, subjects=[f"{name}.>"])
     server.add(key, filter_subject=f"{name}.theirs")
-    assert "set `adopt: true`" in refusal(driver.preview, with_consumer())
-    driver.up(with_consumer(adopt=True))
+    assert f"consumer {key} already exists" in refusal(driver.preview, with_consumer({"adopt": True}))
+    driver.up(with_consumer({"adopt": True}, adopt=True))
     assert "filter_subject" not in server.config(key)
 
 

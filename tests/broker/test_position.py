@@ -4,7 +4,6 @@ import contextlib
 
 import pytest
 
-from eventstack.broker.nats import position
 from eventstack.broker.nats.broker import with_readers_stopped
 from eventstack.broker.plan import plan_broker
 from eventstack.clients.nats.jetstream import JetStream
@@ -112,6 +111,7 @@ def test_a_kill_after_any_write(driver, server, name, key, streams, retention, p
         driver.up(wanted)
         assert driver.up(wanted) == {}
         assert set(server.consumers(name)) <= {"c", "lagging"}
+        assert not server.info(key).get("paused"), writes
         assert read_all(server, key) == [last + 1, last + 2], writes
         last += 2
     assert last > 6
@@ -135,7 +135,7 @@ def test_it_waits_for_what_is_in_flight(driver, server, name, key, streams, monk
 
 @pytest.fixture
 def _impatient(monkeypatch):
-    monkeypatch.setattr(position, "_patience", lambda *_: 0)
+    monkeypatch.setenv("EVENTSTACK_DRAIN_SECONDS", "0")
 
 
 @on_both

@@ -10,6 +10,12 @@ from tests.stack.live import changed
 from tests.stack.planning import NATS, Planned, module
 
 
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    """These readers never answer what they still hold."""
+    monkeypatch.setenv("EVENTSTACK_DRAIN_SECONDS", "0")
+
+
 def reading(reader, broker=NATS, **settings):
     modules = {"orders": module(publishes=True), reader: module(consumes={"from": ["orders"], **settings})}
     return {"broker": broker, "modules": modules}
@@ -148,7 +154,8 @@ def test_up_takes_a_module_off_its_own_topic_and_refuses_a_namesake(project, nat
     assert read(server, own_topic, "mail", 2) == [0, 1]
     stack = reading("mail", {"url": nats_url})
     stack["modules"]["mail"]["publishes"] = True
-    deployment = project({"stacks": {name: stack}})
+    stack["adopt"] = True
+    deployment = project({"stacks": {name: stack}}, env={"EVENTSTACK_DRAIN_SECONDS": "0"})
     deployment.up()
     server.publish(own_topic, 1)
     assert server.info(key)["num_pending"] == 2

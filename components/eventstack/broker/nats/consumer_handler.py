@@ -77,13 +77,13 @@ class ConsumerHandler(AssetHandler):
         live = comparison.live
         if live is None:
             return comparison
-        if position.is_unfinished(live):
-            changed, immutable = ((*fields, "pause_until") for fields in (comparison.changed, comparison.immutable))
-            comparison = replace(comparison, changed=changed, immutable=immutable)
-        if not comparison.immutable:
+        own_pause = ("pause_until",) if position.is_unfinished(live) or position.is_draining(live) else ()
+        immutable = (*comparison.immutable, *(own_pause if position.is_unfinished(live) else ()))
+        if not (immutable or own_pause):
             return comparison
+        comparison = replace(comparison, changed=(*comparison.changed, *own_pause), immutable=immutable)
         # As in any update, the fields that we do not manage keep their values.
-        dropped = {each for key in comparison.immutable for each in _DEPENDENT_FIELDS.get(key, (key,))}
+        dropped = {each for key in (*immutable, *own_pause) for each in _DEPENDENT_FIELDS.get(key, (key,))}
         kept = {key: value for key, value in live.config.items() if key not in dropped}
         target = merge_config(kept, props.config, olds.config if olds else {})
         return replace(comparison, target=target | {"filter_subjects": comparison.target["filter_subjects"]})

@@ -8,6 +8,7 @@ position is exact once no message is in flight, and the old consumer is paused u
 """
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from eventstack.broker.nats.fields import CONSUMER, Config
 from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import TOO_MANY_CONSUMERS, JetStream, Message, RefusedError
 from eventstack.clients.nats.live import RESUMED_AT, AssetMark, LiveAsset
+from eventstack.guard.narrowing import PATIENCE_VARIABLE
 from eventstack.model.loss import Container, Loss
 from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import SECOND
@@ -34,6 +36,8 @@ _STUCK_SECONDS = 10
 _DRAIN_SECONDS = 30
 # A new consumer is paused until this time while it is not yet at its position. The next run knows it by that.
 _UNFINISHED = "2199-01-01T00:00:00Z"
+# The old one's pause ends at this microsecond, which tells it from a user's.
+_OUR_MICROSECOND = 424242
 
 
 def recreate(jetstream: JetStream, live: LiveAsset, mark: AssetMark | None, start: int) -> None:
@@ -96,6 +100,13 @@ def _create_and_move(
 def is_unfinished(live: LiveAsset) -> bool:
     """Tells whether a run was cut short before it had brought this new consumer to its position."""
     return live.config.get("pause_until") == _UNFINISHED
+
+
+def is_draining(live: LiveAsset) -> bool:
+    """Tells whether a run was cut short after it had paused this consumer."""
+    return (
+        bool(live.info.get("paused")) and CONSUMER.effective(live.config, "pause_until").microsecond == _OUR_MICROSECOND
+    )
 
 
 def is_saved(jetstream: JetStream, key: str) -> bool:
@@ -184,18 +195,19 @@ def _has_handled_out_of_order(jetstream: JetStream, live: LiveAsset) -> bool:
 
 def _drained(jetstream: JetStream, live: LiveAsset) -> LiveAsset:
     """Stops the deliveries, and waits for the readers' answers. The pause ends by itself if the run is cut short."""
-    live = _current(jetstream, live)
-    if jetstream.version >= _PAUSE_SINCE and not live.info.get("paused"):
-        until = datetime.fromisoformat(live.info["ts"]) + timedelta(seconds=2 * _DRAIN_SECONDS)
-        jetstream.pause(live, until.isoformat())
-    for _ in attempts(_patience(live, _DRAIN_SECONDS)):
+    live, patience = _current(jetstream, live), _patience(live, _DRAIN_SECONDS)
+    if jetstream.version >= _PAUSE_SINCE and (is_draining(live) or not live.info.get("paused")):
+        until = datetime.fromisoformat(live.info["ts"]) + timedelta(seconds=patience + _DRAIN_SECONDS)
+        jetstream.pause(live, until.replace(microsecond=_OUR_MICROSECOND).isoformat())
+    for _ in attempts(patience):
         if not (live := _current(jetstream, live)).unacknowledged:
             break
     return live
 
 
 def _patience(live: LiveAsset, most: float) -> float:
-    return min(float(CONSUMER.effective(live.config, "ack_wait") / SECOND), most)
+    chosen = os.environ.get(PATIENCE_VARIABLE, "")
+    return min(float(CONSUMER.effective(live.config, "ack_wait") / SECOND), int(chosen) if chosen.isdecimal() else most)
 
 
 def _current(jetstream: JetStream, live: LiveAsset) -> LiveAsset:
@@ -243,17 +255,3 @@ def _find_placeholder(jetstream: JetStream, key: str) -> LiveAsset | None:
 
 def _placeholder_name(key: str) -> str:
     return f"{_PLACEHOLDER}{hashlib.sha256(key.encode()).hexdigest()[:12]}"
-
-
-# `replay` still calls these two.
-
-
-def create_placeholder(jetstream: JetStream, live: LiveAsset, stream: LiveAsset, start: int) -> bool:
-    if fits := has_room(jetstream, live.stream, stream.config):
-        _create_placeholder(jetstream, live, start)
-    return fits
-
-
-def with_saved_position(jetstream: JetStream, key: str, target: Config) -> Config:
-    placeholder = _find_placeholder(jetstream, key)
-    return target | ({RESUMED_AT: placeholder.config["opt_start_seq"]} if placeholder else {})
