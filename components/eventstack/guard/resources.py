@@ -15,7 +15,6 @@ from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, Refreshed
 from eventstack.model.kind import Change, Effect, Kind, Preview
 from eventstack.model.kubernetes.manifests import non_empty
-from eventstack.model.owner import split_mark
 from eventstack.model.problems import EventstackError, listed
 
 
@@ -64,7 +63,6 @@ class InventoryHandler(_ListHandler):
     def check(self, olds: GuardProperties, news: GuardProperties) -> Props:
         was = self.memory.attempted[news.pair] = olds.former_inventory(self.run.renames)
         self.memory.unchecked -= {news.pair, olds.pair}  # A component's own pair is renamed with it.
-        _warn_of_unknown_former_names(was, news)
         wanted = self.wanted(was, news)
         # Without this, the next deploy would adopt it all again. It ends with the first run that no longer lists it.
         for title, keys in under_present_titles(olds.handed_back, self.run.renames).items():
@@ -137,19 +135,6 @@ def _stored(checked: Inventory, news: GuardProperties) -> Props:
     """The items keep the form that they came in, packed or not."""
     components = {title: each | {"items": news.components[title]["items"]} for title, each in checked.items()}
     return {"guard": news.guard, "components": components}
-
-
-def _warn_of_unknown_former_names(was: Inventory, news: GuardProperties) -> None:
-    """A misspelt name would start a stack afresh, and no loss tells of a database that is left behind."""
-    gone = sorted(_name(title) for title in was.keys() - news.components.keys() if title.startswith("StackComponent/"))
-    for mark, former_titles in news.renames.items() if gone else ():
-        title = split_mark(mark)[1]
-        if title and title not in was:
-            warn(
-                f"{_name(title)} starts with no data, because no stack was called "
-                f"{listed([_name(each) for each in former_titles])}. "
-                f"This run removes {listed(gone)}: if that is the one, correct `renamedFrom`."
-            )
 
 
 def _environments_in(components: object) -> set[str]:
