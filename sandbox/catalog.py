@@ -100,12 +100,33 @@ def plugin(version: str) -> Package:
     )
 
 
-_DAPR_VERSION = "1.18.3"
+def _from_dapr(part: str, version: str, *, duration: str) -> Package:
+    """Dapr's own main packages need far more modules than are published."""
+    name, main = f"dapr-{part}", Path(__file__).with_name(f"dapr_{part}.go").read_text()
+    recipe = go(name, ".", f"require github.com/dapr/dapr v{version}", main=main)
+    return Package(name, version, (name,), recipe, None, duration=duration)
 
 
-def _dapr_reconciler(site: Site) -> None:
-    main = Path(__file__).with_name("dapr_reconciler.go").read_text()
-    go("dapr-reconciler", ".", f"require github.com/dapr/dapr v{_DAPR_VERSION}", main=main)(site)
+_NACK_VERSION = "0.22.4"
+_nack = go(
+    "nack",
+    "github.com/nats-io/nack/cmd/jetstream-controller",
+    f"require github.com/nats-io/nack v{_NACK_VERSION}",
+    # Its control loop would serve metrics on every address, and no flag turns that off.
+    link="-X sigs.k8s.io/controller-runtime/pkg/metrics/server.DefaultBindAddress=0",
+)
+
+
+def _pgbouncer(site: Site) -> None:
+    """conda-forge has none. The launcher finds the libraries that were unpacked with it."""
+    debian(["pgbouncer"])(site)
+    launcher = site.target / "bin" / "pgbouncer"
+    launcher.parent.mkdir(exist_ok=True)
+    launcher.write_text(
+        '#!/bin/sh\nroot=$(dirname "$(readlink -f "$0")")/..\n'
+        'LD_LIBRARY_PATH=$(echo "$root"/usr/lib/*-linux-gnu) exec "$root/usr/sbin/pgbouncer" "$@"\n'
+    )
+    launcher.chmod(0o755)
 
 
 def _from_go(name: str, version: str, module: str, folder: str = "", *, duration: str, suffix: str = "") -> Package:
@@ -171,7 +192,10 @@ PACKAGES = (
     ),
     *map(plugin, PLUGINS),
     Package("pulumi-kubernetes-sdk", "4.34.2", ("newest-sdk",), pip("newest-sdk", "pulumi-kubernetes==4.34.2"), None),
-    Package("dapr-reconciler", _DAPR_VERSION, ("dapr-reconciler",), _dapr_reconciler, None, duration="4 min"),
+    _from_dapr("reconciler", "1.18.3", duration="4 min"),
+    _from_dapr("sidecar", "1.18.1", duration="5 min"),
+    Package("nack", _NACK_VERSION, ("nack",), _nack, None, duration="3 min"),
+    Package("pgbouncer", "1", ("pgbouncer",), _pgbouncer, None),
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
@@ -199,4 +223,7 @@ TESTS = (
     "weed",
     "python-newest",
     "dapr-reconciler",
+    "dapr-sidecar",
+    "nack",
+    "pgbouncer",
 )
