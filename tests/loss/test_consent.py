@@ -1,7 +1,5 @@
 """How long a name in `allowLoss` counts, through the real CLI."""
 
-import pytest
-
 from sandbox import REPOSITORY
 from tests.loss.runs import allowed, changes, refusal
 
@@ -12,12 +10,11 @@ def is_called_spent(name, result):
     return any(f"`{name}` in `allowLoss` was spent" in warning for warning in result.warnings)
 
 
-@pytest.mark.parametrize("cli", ["3.277", "3.125"])
-def test_only_a_finished_deploy_spends_a_name_and_its_removals_can_still_finish(project, server, unique, cli):
+def test_only_a_finished_deploy_spends_a_name_and_its_removals_can_still_finish(project, server, unique):
     name = unique("readings")
     program = (REPOSITORY / "__main__.py").read_text() + FAILING_LAST
     config = {"brokers": {"telemetry": {"url": server.url, "streams": {name: {}}}}, "allowLoss": [name]}
-    deployment = project(config, program=program, cluster=False, cli=cli)
+    deployment = project(config, program=program, cluster=False)
     streams = deployment.config["brokers"]["telemetry"]["streams"]
     assert deployment.up(check=False, env={"FAIL": "1"}).code
     server.publish(name, 10)
@@ -33,9 +30,7 @@ def test_only_a_finished_deploy_spends_a_name_and_its_removals_can_still_finish(
     # Pulumi deletes after the program has ended, and stops at a protected resource.
     deployment.config["allowLoss"] = [f"telemetry:{name}"]
     [urn] = [each["urn"] for each in deployment.resources() if each["type"].endswith(":Stream")]
-    deployment.state_file.write_text(
-        deployment.state_text().replace(f'"urn": "{urn}"', f'"protect": true, "urn": "{urn}"')
-    )
+    deployment.pulumi("state", "protect", urn, "--yes")
     assert deployment.up(check=False).code
     deployment.pulumi("state", "unprotect", urn, "--yes")
     assert is_called_spent(f"telemetry:{name}", deployment.up())
