@@ -11,7 +11,7 @@ import pulumi
 from pulumi import dynamic
 
 from eventstack.clients.kubernetes.cluster import set_fallback_kubeconfig
-from eventstack.engine import sdk
+from eventstack.engine import refresh_notes, sdk
 from eventstack.kinds import handler_class
 from eventstack.model import diagnostics
 from eventstack.model.handler import NOT_YET_KNOWN, Handler, Props, RunMemory
@@ -36,6 +36,7 @@ class Provider(dynamic.ResourceProvider):
         set_fallback_kubeconfig(req.config.get("kubernetes:kubeconfig"))
 
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
+        refresh_notes.load(self._handler.run)
         inputs = dict(news)
         _take_run_inputs(self._handler.run, inputs)
         try:
@@ -52,7 +53,9 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.CreateResult(id_, _for_engine(outputs))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
-        if (found := self._handler.read(self._load(props))) is None:
+        found = self._handler.read(self._load(props))
+        refresh_notes.save(self._handler.run)
+        if found is None:
             return dynamic.ReadResult("", {})
         return dynamic.ReadResult(id_, _for_engine(found.outputs), inputs=_for_engine(found.inputs))
 
@@ -60,6 +63,7 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(_for_engine(self._handler.update(self._load(_olds), self._load(_news))))
 
     def delete(self, _id: str, _props: Props) -> None:
+        refresh_notes.load(self._handler.run)
         self._handler.delete(self._load(_props))
 
     def _load(self, stored: Props) -> Props:

@@ -30,12 +30,15 @@ class RunMemory:
     """What handlers pass on to each other during one Pulumi run.
 
     Pulumi tells a provider of one resource at a time, and gives `delete` only old outputs. But all of a run's calls
-    reach one process, and every `check` comes before the first removal.
+    after the refresh reach one process, and every `check` comes before the first removal. Of what the refresh leaves
+    here, only `is_refreshed` and `refresh_notes` are sure to reach that process.
     """
 
     is_preview: bool = False
     is_refreshed: bool = False
     """Whether Pulumi has refreshed the state, so that each handler's `read` has seen all that is in it."""
+    refresh_notes: list[tuple[str, str]] = field(default_factory=list)
+    """What a `read` has to tell the rest of the run, each with its subject. It must hold no secret."""
     allow_loss: set[str] = field(default_factory=set)
     """The names that the program's config allows. They never come from the state."""
     spent_consent: set[str] = field(default_factory=set)
