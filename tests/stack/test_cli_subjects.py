@@ -41,6 +41,7 @@ def test_two_stacks_read_each_other(project, unique, nats_url):
         assert f"stops publishing {one}.made (read by {one}/{two}-in of {two})" in review
         assert f"stops publishing {one}.made, which consumers read that are not ours: {one}/auditor" in review
 
+        server.delete(f"{one}/auditor")
         deployment.destroy()
         assert [server.info(each) for each in (one, two, f"{one}_copy_{two}")] == [None] * 3
 
