@@ -67,7 +67,7 @@ def test_a_clients_bucket_is_adopted_and_repaired_and_another_owners_is_refused(
     server.wait(server.jetstream.create_key_value(bucket=name))
     use(server, "key_value", name, "put", "a", b"kept")
     buckets = {name: {"maxBytes": "1Mi"}}
-    driver.up({}, buckets=buckets)
+    driver.up({}, buckets=buckets, adopt=True)
     server.edit(f"KV_{name}", max_bytes=-1, discard="old")
     assert driver.up({}, buckets=buckets) == {f"KV_{name}": "update"}
     assert [server.config(f"KV_{name}")[key] for key in ("max_bytes", "discard")] == [2**20, "new"]

@@ -5,16 +5,10 @@ import pytest
 from tests.broker.support import Driver, Nats, on_both, refusal, reported_losses
 
 
-@pytest.fixture(scope="module")
-def second_urls(module_start_nats):
-    return {version: module_start_nats(version=version).url for version in ("2.15", "2.9")}
-
-
 @pytest.fixture
-def other(request, second_urls):
+def other(url, nats_url, start_nats):
     """Another server of the same version as `server`."""
-    parameters = getattr(request.node, "callspec", None)
-    with Nats(second_urls[parameters.params.get("url", "2.15") if parameters else "2.15"]) as client:
+    with Nats(start_nats(version="2.15" if url == nats_url else "2.9").url) as client:
         yield client
 
 

@@ -112,12 +112,12 @@ def test_an_empty_stream_that_others_read_is_a_loss(url, driver, server, name, c
     streams = {name: change} if change else {}
     [loss] = reported_losses(refusal(driver.up, streams, ephemeral=True))
     assert loss.effect.startswith(f"{verb} stream {name}, 0 messages, and consumers that are not ours: audit of")
-    assert loss.effect.endswith("shop/staging and theirs")
+    assert loss.effect.endswith("shop/staging, theirs")
     assert driver.up(streams, [name], ephemeral=True)
 
 
 def test_a_consumer_is_not_handed_back_with_our_pause(driver, server, name):
-    until = "2199-01-01T00:00:00Z"
+    until = "2100-06-01T00:00:00Z"
     server.add(name)
     server.add(f"{name}/running")
     server.add(f"{name}/resting", pause_until=until)
