@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from eventstack.broker.nats.fields import Config
-from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.subjects import SubjectIndex
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
@@ -24,8 +23,6 @@ class NatsMemory:
     subjects: dict[JetStream, SubjectIndex] = field(default_factory=lambda: defaultdict(SubjectIndex))
     external_streams: set[tuple[str, str]] = field(default_factory=set)
     """The identities of the streams that the config names as `external`."""
-    in_state: dict[str, dict[str, AssetProperties]] = field(default_factory=lambda: defaultdict(dict))
-    """The outputs of what the refresh has left in the state, by key and component."""
     listed: set[str] = field(default_factory=set)
     """The keys on the guard's lists. A refused or failed run may have listed what it never made."""
     moved: set[str] = field(default_factory=set)

@@ -40,11 +40,16 @@ class OwnershipHandler(Handler[AssetProperties]):
 
     def note_in_state(self, outputs: AssetProperties) -> None:
         """`check` and the guard get no outputs from Pulumi, so they go by what the refresh has seen."""
-        self.memory.in_state[outputs.key][outputs.component] = outputs
+        self.run.refresh_notes.append((f"NATS {outputs.key}", outputs.created))
+
+    def times_in_state(self, key: str) -> set[str]:
+        """Returns when the state says that the asset was created. Components on several servers may have the key."""
+        subject = f"NATS {key}"
+        return {created for about, created in self.run.refresh_notes if about == subject}
 
     def is_missing_from_state(self, key: str) -> bool:
         """Only a run that has refreshed can tell."""
-        return self.run.is_refreshed and not self.memory.in_state[key]
+        return self.run.is_refreshed and not self.times_in_state(key)
 
     def is_still_ours(self, jetstream: JetStream, outputs: AssetProperties, live: LiveAsset) -> bool:
         if live.owner is not None:
@@ -83,11 +88,8 @@ class OwnershipHandler(Handler[AssetProperties]):
     ) -> bool:
         if olds and olds.has_outputs:
             return self.is_still_ours(jetstream, olds, live)
-        # The state may have it under another component, from which it moves.
-        refreshed = self.memory.in_state[props.key].values()
-        if any(self.is_still_ours(jetstream, outputs, live) for outputs in refreshed):
-            return True
-        return bool(olds) and not refreshed  # Without a refresh it is left to `diff`, which has the outputs.
+        # `diff` has the outputs, and asks again. The state may also have it under a component from which it moves.
+        return bool(olds) or live.created in self.times_in_state(props.key)
 
     # `eventstack takeover` calls these.
 

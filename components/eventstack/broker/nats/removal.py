@@ -166,7 +166,7 @@ class RemovalHandler(OwnershipHandler):
 
     def _looks_unchanged(self, was: AssetProperties, successor: LiveAsset) -> bool:
         """A stream that we once made at the new address has our mark too, but not the time that the state has."""
-        times = {outputs.created for outputs in self.memory.in_state[was.key].values()}
+        times = self.times_in_state(was.key)
         if successor.created in times:
             return not successor.other_owner(was.owner)
         return successor.is_ours(was.owner) and (successor.consumer is not None or not times)
