@@ -52,7 +52,7 @@ class BucketSpec(Spec):
     max_value_size: Size | None = Field(default=None, description="The largest value of a key.")
     storage: Literal["file", "memory"] | None = Field(default=None, description="Where it is kept. It cannot change.")
     replicas: Replicas | None = Field(
-        default=None, description="Copies in a cluster. By default, the URL's `replicas`."
+        default=None, description="Copies. By default the URL's `replicas`, or 3 for a new one on a cluster."
     )
     compression: Literal["none", "s2"] | None = Field(default=None, description="Compression on disk.")
     placement: Placement | None = Field(default=None, description="Which servers hold it.")
