@@ -5,7 +5,6 @@ that is meant to expire. Any other consumer's messages are safe while it is gone
 """
 
 import os
-from dataclasses import dataclass, field
 
 from eventstack.broker.nats import position
 from eventstack.broker.nats.kind import AssetProperties
@@ -18,12 +17,6 @@ from eventstack.model.loss import Container, Loss
 from eventstack.model.problems import EventstackError, counted
 
 
-@dataclass
-class _Missing:
-    keys: set[tuple[str, str]] = field(default_factory=set)
-    """The component and key of each asset that the refresh missed, and that cannot be made again as it was."""
-
-
 def refresh(run: RunMemory, jetstream: JetStream, props: AssetProperties) -> Refreshed | None:
     """A consumer that needs consent stays in the state, or the run after a refused one would take it for new."""
     if props.consumer is None:
@@ -33,7 +26,7 @@ def refresh(run: RunMemory, jetstream: JetStream, props: AssetProperties) -> Ref
         is_harmless = stream is None or stream.retention == "workqueue" or position.is_saved(jetstream, props.key)
     if is_harmless:
         return None
-    run.part(_Missing).keys.add((props.component, props.key))
+    run.refresh_notes.append(_note(props))
     return Refreshed(props, inputs=props.inputs_only() | {IS_GONE: True}) if _losses(jetstream, props) else None
 
 
@@ -42,7 +35,7 @@ def check(
 ) -> list[Loss]:
     """Takes an asset that the server lacks, and returns what making it would lose."""
     losses = _losses(jetstream, props) if olds else []
-    if (props.component, props.key) not in run.part(_Missing).keys:
+    if _note(props) not in run.refresh_notes:
         return losses
     if REPAIR_VARIABLE in os.environ:
         raise EventstackError(f"{title} has gone since the repair's preview, and a repair does not make it again.")
@@ -57,6 +50,11 @@ def check(
             "its `deliverPolicy` says."
         )
     return losses
+
+
+def _note(props: AssetProperties) -> tuple[str, str]:
+    """Says that the refresh missed the asset, and that it cannot be made again as it was."""
+    return f"missing {props.key}", props.component
 
 
 def _losses(jetstream: JetStream, props: AssetProperties) -> list[Loss]:
