@@ -169,3 +169,11 @@ def test_up_takes_a_module_off_its_own_topic_and_refuses_a_namesake(project, nat
     tenant["stack"]["consumers"] = {"post": {"from": ["orders"], "deliverSubject": f"{name}-eu-mail"}}
     refused = project({"brokers": {"eu": tenant}}, stack="eu", cluster=False).preview(check=False)
     assert (refused.code != 0, f"and so is the consumer {key} of eventstack/test" in refused.text) == (True, True)
+
+    mail = deployment.config["stacks"][name]["modules"]["mail"]
+    mail["disabled"] = True
+    deployment.up()
+    server.publish(f"{name}-orders", 2)
+    mail |= {"disabled": False, "consumes": {"from": ["orders"], "pull": True, "deliverPolicy": "new"}}
+    assert f"update Consumer {key}" in changed(deployment.up(preview=True))
+    assert (server.info(key)["num_pending"], server.pull(key).metadata.sequence.stream) == (2, 5)
