@@ -9,9 +9,11 @@ from eventstack.broker.connection import Account, Destination, TlsSpec
 from eventstack.broker.interface import DAPR_IN_FULL_FIX, Broker, BrokerPlan
 from eventstack.broker.layout import Layout
 from eventstack.broker.nats.buckets import stream_names_of_bucket
+from eventstack.broker.nats.dead_letters import with_reader_stopped
 from eventstack.broker.nats.plan import plan_wiring
 from eventstack.broker.nats.publishing import ELSEWHERE
 from eventstack.broker.nats.settings import StreamSettings
+from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND
 from eventstack.broker.nats.subjects import SubjectIndex
 from eventstack.broker.spec import (
     BY_SERVICE,
@@ -252,10 +254,13 @@ class NatsBroker(Broker):
 
 def with_readers_stopped(plan: BrokerPlan, consumers: Collection[str]) -> BrokerPlan:
     """The server would delete an unused consumer after its `inactiveThreshold`, so that is lifted for the time."""
+    stopped = (entry.inputs for entry in plan.resources if entry.inputs.get("consumer") in consumers)
+    bodies = {inputs["deadLetters"]["bodies"] for inputs in stopped if "deadLetters" in inputs}
     resources = []
     for entry in plan.resources:
         if entry.inputs.get("consumer") not in consumers:
-            resources.append(entry)
+            is_their_copy = entry.kind == DEAD_LETTER_COPY_KIND and entry.name in bodies
+            resources.append(with_reader_stopped(entry) if is_their_copy else entry)
             continue
         config = dict(entry.inputs["config"])
         lifted = non_empty(liftedThreshold=config.pop("inactive_threshold", None))

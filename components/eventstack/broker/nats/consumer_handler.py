@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from eventstack.broker.nats import position
 from eventstack.broker.nats.consumers import CONSUMER_KIND
 from eventstack.broker.nats.deliver_subjects import conflicts_of_push_consumer
+from eventstack.broker.nats.drop_count import count_kept_if_made_again
 from eventstack.broker.nats.fields import CONSUMER, Config, config_key, fixed_in_consumer, merge_config
 from eventstack.broker.nats.handler import AssetHandler, Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
@@ -145,7 +146,8 @@ class ConsumerHandler(AssetHandler):
         jetstream = jetstream_for(props.server)
         is_limited = position.consumer_limit(jetstream, self.memory.stream_configs.get((jetstream, props.stream), {}))
         with self.run.part(_Turns).lock if is_limited else nullcontext():
-            outputs = super().reconcile(olds, props, instance_id)
+            with count_kept_if_made_again(jetstream, props.stream, str(props.consumer)):
+                outputs = super().reconcile(olds, props, instance_id)
             position.delete_placeholder(jetstream, props.key)
         return outputs
 
