@@ -98,13 +98,13 @@ def ordering(cluster, service, namespace, pause):
 
 
 def a_subject_changes_and_no_event_is_lost(mall, cluster, cluster_nats, name):
-    """It changes, changes back, and moves to another stream, each in one plain `up` under traffic."""
+    """It changes, changes back, and moves to another stream, each in one `up` under traffic."""
     stacks = mall.config["eventstack:stacks"]
     with Nats(cluster_nats.direct_url) as nats:
         with ordering(cluster, "till", name, 0.05) as (accepted, failures):
             for subject, stream in (("v2", name), ("v1", name), ("v1", f"{name}-new")):
                 stacks[name], before = till_and_books(cluster_nats.url, subject, stream), len(accepted)
-                assert mall.up(preview=True).warnings == []
+                assert mall.up(preview=subject == "v2").warnings == []
                 assert nats.config(stream)["subjects"] == [nats.config(f"{stream}/books")["filter_subject"]]
                 assert (nats.config(stream)["subjects"], len(accepted) > before + 10) == ([f"{name}.{subject}"], True)
         assert (failures, nats.info(name)) == ([], None)
