@@ -134,7 +134,8 @@ class Registrar:
         inputs, depends_on = self._inputs(entry), self._dependencies(entry, waits_for_inventory)
         if entry.may_be_replaced and self.context.cluster:
             inputs = with_replacement_prepared(self.context.cluster, inputs, depends_on, self.resources.get(KEEPER))
-        inputs = with_scale_handed_over(self.context, self.plan, entry, inputs, depends_on)
+        if waits_for_inventory:  # A look-up comes before there is a plan.
+            inputs = with_scale_handed_over(self.context, self.plan, entry, inputs, depends_on)
         prefix, aliases = self.context.name, entry.former_logical_names(self.context.former_names)
         if entry.key == KEEPER:  # Older engines do not follow an alias in `deleted_with`, and write an invalid state.
             prefix, aliases = self.context.first_name, []
