@@ -29,8 +29,8 @@ DYNAMIC_KINDS = {
     ),
     "DeadLetterCopy": _Parts(
         "broker.nats.streams:DEAD_LETTER_COPY_KIND",
-        "broker.nats.stream_handlers:DeadLetterCopyHandler",
-        "broker.nats.status:read_stream",
+        "broker.nats.copy_handler:DeadLetterCopyHandler",
+        "broker.nats.status:read_copy",
     ),
     "Generated": _Parts("stack.generated:KIND", "stack.generated_handler:GeneratedHandler"),
     "Guard": _Parts("guard.resources:GUARD", "guard.resources:GuardHandler"),
@@ -54,6 +54,7 @@ DYNAMIC_KINDS = {
     "Stream": _Parts(
         "broker.nats.streams:STREAM_KIND", "broker.nats.stream_handlers:StreamHandler", "broker.nats.status:read_stream"
     ),
+    "Tally": _Parts("broker.nats.tally:TALLY_KIND", "broker.nats.tally_handler:TallyHandler"),
 }
 
 # These Kubernetes objects hold data, so the guard asks a handler about them.

@@ -12,6 +12,7 @@ from eventstack.broker.nats.kind import JetStreamKind
 from eventstack.broker.nats.publishing import Published, plan_publishers
 from eventstack.broker.nats.streams import link_to, plan_stream
 from eventstack.broker.nats.subjects import SubjectIndex, filters_overlap
+from eventstack.broker.nats.tally import plan_tally
 from eventstack.broker.nats.validation import report_mistakes, subject_list_mistakes
 from eventstack.broker.spec import ModuleConsumerSpec
 from eventstack.broker.wiring import BrokerClient, UsedNames, WiredBucket, WiredConsumer, WiredStream, Wiring
@@ -29,6 +30,7 @@ def plan_wiring(component: Plan, wiring: Wiring, others: Layout, outputs: Inputs
     planner = _ClientPlanner(destination, declared, _usage(component.title, wiring, declared), others)
     used_names = planner.plan(wiring)
     entries = [*wiring.mode_record, *merge_copies(planner.entries)]
+    entries += plan_tally(destination, entries, planner.streams_named)
     for entry in entries:
         if isinstance(entry.kind, JetStreamKind):
             name, value = entry.kind.output(entry)
