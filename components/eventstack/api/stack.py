@@ -27,6 +27,7 @@ from eventstack.model.problems import Findings
 from eventstack.model.sensitive import references_in
 from eventstack.model.spec import require, to_data
 from eventstack.stack.definition import Catalog
+from eventstack.stack.lag import with_lag_source
 from eventstack.stack.names import resolve_names, written_names
 from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import StackPlan, secret_outputs
@@ -95,7 +96,7 @@ class StackComponent(Component, StackContents[AsOutputs]):
         refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
         _refuse_unknown_kinds(builder, cluster, plan.manifests)
         _refuse_second_autoscaler(builder, cluster, plan.manifests)
-        plan = keep_what_runs(cluster, plan)
+        plan = with_lag_source(builder, cluster, keep_what_runs(cluster, plan))
         shared = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
         return adopt_stack(self._adoption, replace(plan, resources=shared.resources), live)
 

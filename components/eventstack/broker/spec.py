@@ -55,9 +55,13 @@ _MonitoringUrl = Annotated[
 class Monitoring(Spec):
     url: _MonitoringUrl | None = Field(
         default=None,
-        description="NATS' monitoring port, as KEDA reaches it. By default 8222 on the first host of `url`.",
+        description="NATS' monitoring port, as KEDA reaches it. By default it is found among NATS' Services.",
     )
-    account: str = Field(default="$G", min_length=1, description="The NATS account that has the streams.")
+    account: str = Field(
+        default="$G",
+        min_length=1,
+        description="The NATS account that has the streams. Unless it is set, NATS is asked.",
+    )
 
 
 class StackBrokerSpec(ConnectionSpec):

@@ -13,7 +13,7 @@ from eventstack.program.offline import CheckResult, check_target, check_text
 from eventstack.program.project import Project, Target, find_project
 from eventstack.review.compare import compare
 
-REQUIREMENTS = ("requirements*.txt", "pyproject.toml")
+REQUIREMENTS = ("requirements*.txt", "pyproject.toml", "poetry.lock", "uv.lock")
 _CODE = ("*.py", *REQUIREMENTS)
 
 
