@@ -14,7 +14,10 @@ class Nothing(pulumi.dynamic.ResourceProvider):
     def create(self, props):
         return pulumi.dynamic.CreateResult("own", {})
 
-pulumi.dynamic.Resource(Nothing(), "own", {})
+class Own(pulumi.dynamic.Resource):
+    pass
+
+Own(Nothing(), "own", {})
 """
 PROGRAM = (REPOSITORY / "__main__.py").read_text() + OWN_RESOURCE
 AS_RELEASED = """
@@ -46,13 +49,19 @@ def test_they_leave_the_state_and_only_their_readers_restart(project, cluster, n
 
     before = other_pods()
     p.set_program(PROGRAM)
-    p.config["stacks"][namespace]["modules"]["busy"] |= {"replicas": None, "autoscaler": {"maxReplicas": 5}}
+    scaled = module(autoscaler={"maxReplicas": 5}, resources=modules["busy"]["resources"])
+    p.config["stacks"][namespace]["modules"]["busy"] = scaled
     review = p.run("eventstack", "review", "--stack", p.stack, check=False)
+    upgrade = p.up("--diff", preview=True)
+    live = str(cluster.get("deployment", "web", namespace))
+    for place, text in {"review": review.text, "up": upgrade.text, "state": p.state_text(), "pod spec": live}.items():
+        assert [form for form in forms(PASSWORD) if form in text] == [], place
     assert ("restarts web" in review.text, review.text.count("restarts ")) == (True, 1), review.text
-    printed = review.text + p.up("--diff", preview=True).text
     assert (other_pods(), replicas(cluster, "busy", namespace)) == (before, 3)
     assert env["QUEUE"] in secret_data(cluster, "web-eventstack-literals", namespace).values()
     assert not p.preview().changes
-    live = str(cluster.get("deployment", "web", namespace))
-    for place, text in {"printed": printed, "state": p.state_text(), "pod spec": live}.items():
-        assert [form for form in forms(PASSWORD) if form in text] == [], place
+
+    # Without a password, Pulumi's own provider is back.
+    p.config["stacks"][namespace] = {"modules": {"web": module(), "busy": modules["busy"] | {"replicas": 2}}}
+    assert [step for step in p.up().changes if "replace" in step.op] == []
+    assert (replicas(cluster, "busy", namespace), cluster.names("hpa", namespace)) == (2, [])

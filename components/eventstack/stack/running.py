@@ -1,6 +1,7 @@
 """Fits a plan to objects from before a default changed, so that none restarts, reruns or shows a password for it."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.differences import dig, mappings_at
@@ -8,9 +9,9 @@ from eventstack.model.kind import Planned
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.workloads import has_finished_rollout, pod_spec
-from eventstack.model.opaque import Written, leaves, opaque_parts
+from eventstack.model.opaque import Written, leaves
 from eventstack.model.passwords import PasswordDetector, replaced_at
-from eventstack.model.problems import Findings
+from eventstack.model.problems import Findings, format_path
 from eventstack.model.sensitive import places_in
 from eventstack.objects.admission import is_as_wanted, spec_digests
 from eventstack.stack.definition import Service
@@ -46,9 +47,12 @@ def _with_former_passwords_hidden(cluster: Cluster, entry: Planned) -> Planned:
     live = cluster.get(identify(entry.inputs)) or {}
     content = {key: live[key] for key in ("spec", "data") if key in live}
     texts = dict(places_in(content, lambda part: isinstance(part, str)))
-    staying = _texts_in(entry.inputs) | {part.value for part in opaque_parts(entry.inputs) if isinstance(part, Written)}
-    leaving = {str(path[0]) for path, _ in PasswordDetector().find(content) if texts[path] not in staying}
-    return replace(entry, hidden_diffs=tuple(sorted(leaving)))
+    written = dict(places_in(entry.inputs, lambda part: isinstance(part, Written)))
+    staying = _texts_in(entry.inputs) | {part.value for part in written.values()}
+    leaving = {path[:1] for path, _ in PasswordDetector().find(content) if texts[path] not in staying}
+    # The provider makes a whole list secret for one secret in it.
+    concealed_in = {tuple(takewhile(lambda part: isinstance(part, str), path)) for path in written}
+    return replace(entry, hidden_diffs=tuple(sorted(map(format_path, leaving | concealed_in))))
 
 
 def _passwords_in(tree: object) -> set[object]:
