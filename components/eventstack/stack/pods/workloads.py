@@ -22,6 +22,7 @@ from eventstack.stack.spec.values import seconds
 
 _DELIVER_SUBJECT = "eventstack.dev/deliver-subject"
 _ROLLOUT_TIMEOUT = "10m"
+_SIDECAR_SHUTDOWN_SECONDS = 5
 _ONE_FOR_THE_POD = (
     "affinity",
     "priority_class_name",
@@ -76,6 +77,9 @@ def _workload(
     annotations = dict(template["metadata"].get("annotations", {}))
     for service in services:
         if service.spec.dapr is not None:
+            # The sidecar would stop at once, and fail what the app publishes while it drains.
+            if (blocked := settings.grace_seconds - _SIDECAR_SHUTDOWN_SECONDS) > 0:
+                annotations.setdefault("dapr.io/block-shutdown-duration", f"{blocked}s")
             annotations |= pod_annotations(service.spec.dapr, default_app_id=str(service.app_id), app_port=service.port)
             template["metadata"]["labels"][APP_ID] = service.app_id
     if subjects := _moved_subjects(pods, services):

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
+from eventstack.broker.nats.settings import DeliverySettings
 from eventstack.broker.nats.subjects import ModuleSubject, Name, NoPlaceholders
 from eventstack.broker.spec import ConsumerName, StackBrokerSpec, StreamsAndBuckets, StreamSpec
 from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName
@@ -78,6 +79,7 @@ class DaprSubscription(Spec):
     dead_letter_topic: str | None = Field(default=None, description="As in a Subscription.")
     bulk_subscribe: DaprBulk | None = Field(default=None, description="As in a Subscription.")
     metadata: dict[str, str] = Field(default={}, description="As in a Subscription.")
+    consumer: DeliverySettings | None = Field(default=None, description="On NATS, the settings of each app's consumer.")
 
     @model_validator(mode="after")
     def _check_route(self) -> Self:
