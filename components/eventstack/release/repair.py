@@ -20,8 +20,9 @@ from eventstack.model.kind import Change, ForeignKind
 from eventstack.model.problems import EventstackError, listed
 from eventstack.model.sensitive import places_in
 from eventstack.program.project import Project
+from eventstack.release.checkout import check_out_deployed
 from eventstack.review.explain import EXIT_CODES, Outcome, Review, review_of
-from eventstack.review.git import REQUIREMENTS, check_out, git
+from eventstack.review.git import REQUIREMENTS, git
 from eventstack.review.preview import run_preview
 
 _LOSS_LINE = re.compile(r"\bloss (allowed|refused): ")
@@ -54,7 +55,8 @@ def repair_drift(project: Project, stack: str, commit_variables: Sequence[str], 
     whole_commit, commit = deploy.commit, deploy.commit[:12]
     variables = dict.fromkeys(commit_variables, deploy.commit)
     with tempfile.TemporaryDirectory(prefix="eventstack-repair-") as scratch:
-        folder = _check_out_deployed(project.folder, deploy.commit, Path(scratch).resolve())
+        folder, toolchain_variables = check_out_deployed(project, deploy.commit, Path(scratch).resolve())
+        variables |= toolchain_variables
 
         def review(targets: Sequence[str] = (), *, refresh: bool = True) -> Review:
             preview = run_preview(folder, stack, None, refresh=refresh, variables=variables, targets=targets)
@@ -169,20 +171,6 @@ def _why_not_this_commit(folder: Path, commit: str) -> str | None:
     if changed := git(folder, "diff", "--name-only", commit, "--", *REQUIREMENTS):
         return f"{changed.splitlines()[0]} has changed since the deployed commit {commit[:12]}"
     return None
-
-
-def _check_out_deployed(folder: Path, commit: str, scratch: Path) -> Path:
-    """Returns the project's folder in a copy. What git ignores, such as `.venv` or a key file, is linked into it."""
-    top = Path(git(folder, "rev-parse", "--show-toplevel") or folder)
-    tree = check_out(top, commit, scratch)
-    ignored = git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
-    for name in filter(None, ignored.split("\0")):
-        if "__pycache__" not in Path(name).parts and not (link := tree / name).exists():
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(top / name)
-    if not (copy := tree / folder.resolve().relative_to(top)).is_dir():
-        raise EventstackError(f"the deployed commit {commit[:12]} has the project in another folder. Deploy this one.")
-    return copy
 
 
 def _other_changes(review: Review) -> list[str]:
