@@ -71,6 +71,7 @@ _OBJECT_STATUS_BY_TYPE = {
     "kubernetes:batch/v1:CronJob": "stack.rollout.status:cron_job_status",
     "kubernetes:batch/v1:Job": None,  # A finished Job may have been cleaned up.
     "kubernetes:core/v1:Service": "dapr.status:read_status",
+    "kubernetes:keda.sh/v1alpha1:ScaledObject": "stack.lag:scaled_object_status",
 }
 
 
