@@ -11,6 +11,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Self
 
 from eventstack.broker.nats.fields import Config
@@ -57,9 +58,14 @@ class DropCount:
             count = cls(jetstream, tally, **json.loads(tally.config.get("description", ""))) if tally else None
         except (ValueError, TypeError):
             return None  # It is someone else's stream.
-        if count is None or count.created != consumer.created:
+        if count is None or not count._is_about(consumer):
             return None
         return count if all(matches_filters(consumer.filters, each) for each in count.filters or [">"]) else None
+
+    def _is_about(self, consumer: LiveAsset) -> bool:
+        """After a restart, an older server tells the time at which it wrote the consumer's file, a moment later."""
+        later = (datetime.fromisoformat(consumer.created) - datetime.fromisoformat(self.created)).total_seconds()
+        return later == 0 or (not self.jetstream.keeps_creation_times and 0 < later < 1)
 
     def dropped(self, consumer: LiveAsset) -> int:
         """The consumer is read last, so a message that arrives meanwhile never counts as dropped."""
@@ -70,7 +76,7 @@ class DropCount:
         # In a cluster, the consumer's server may be a moment behind the stream's.
         for _ in attempts(_SETTLE_SECONDS):
             live = self.jetstream.find(consumer.stream, consumer.consumer)
-            if live is None or live.created != self.created:
+            if live is None or not self._is_about(live):
                 return self.earlier
             missing = max(arrived - (_accounted(live) - self.accounted), self._overtaken(live, stream))
             if missing <= 0:
@@ -140,7 +146,7 @@ def count_kept_if_made_again(jetstream: JetStream, stream: str, consumer: str) -
     count = DropCount.find(jetstream, former) if former else None
     dropped = count.dropped(former) if former and count else 0
     yield
-    if count and dropped and (live := jetstream.consumer(stream, consumer)) and live.created != count.created:
+    if former and count and (live := jetstream.consumer(stream, consumer)) and live.created != former.created:
         count.start_again(live, dropped)
 
 

@@ -118,7 +118,7 @@ class StreamSettings(Spec):
         default=None, description="Where messages are kept. It cannot change."
     )
     replicas: Replicas | None = Field(
-        default=None, description="Copies in a cluster. By default, the URL's `replicas`."
+        default=None, description="Copies. By default the URL's `replicas`, or 3 for a new one on a cluster."
     )
     max_age: Duration | None = Field(default=None, description="How long a message is kept, such as `72h`.")
     max_bytes: Size | None = Field(default=None, description="The most that the stream holds, such as `10Gi`.")
