@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from eventstack.model.differences import dig
 from tests.broker.support import Nats
 from tests.state.environments import ENVIRONMENTS
 
@@ -31,6 +32,15 @@ def restore_cluster(cluster, resources):
         cluster.kubectl("rollout", "status", "deployments", "--timeout=5m", namespace=namespace)
 
 
+def lacks_dapr_drain(resource):
+    annotations = dig(resource, "inputs", "spec", "template", "metadata", "annotations") or {}
+    return "dapr.io/enabled" in annotations and "dapr.io/block-shutdown-duration" not in annotations
+
+
+def pods_without_dapr(cluster, namespace):
+    return {pod["metadata"]["name"] for pod in cluster.items("pods", namespace, "!dapr.io/app-id")}
+
+
 @pytest.mark.parametrize("component", ENVIRONMENTS)
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_a_released_state_previews_without_a_change(set_up, cluster, release, component):
@@ -47,12 +57,15 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
 
     # Newer releases keep more records, and mark the Secrets whose keys encrypt and the claims that nothing waits for.
     # The step that resumes CronJobs has nothing to do yet.
-    added = {("create", "Inventory"), ("create", "Keeper"), ("create", "Resume")}
+    added = {("create", kind) for kind in ("Inventory", "Keeper", "Resume", "Tally")}
     if component == "dapr":
         # Under `adopt`, two steps take the place of one for each Service.
         added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption")}
-    updated = {("update", kind) for kind in ("Guard", "Inventory", "Keeper", "PersistentVolumeClaim")}
-    steps = {(step.op, step.type.rpartition(":")[2]) for step in preview.changes if not step.name.endswith("-keys")}
+    updated = {("update", kind) for kind in ("Guard", "Inventory", "Keeper", "PersistentVolumeClaim", "DeadLetterCopy")}
+    # Since 0.4 a Dapr sidecar outlasts its app's drain. That is the one restart which docs/upgrading.md announces here.
+    restarting = {each["urn"].split("::", 3)[3] for each in resources if lacks_dapr_drain(each)}
+    others = [step for step in preview.changes if not (step.name.endswith("-keys") or step.name in restarting)]
+    steps = {(step.op, step.type.rpartition(":")[2]) for step in others}
     assert steps <= added | updated, preview.text
     assert {step.op for step in preview.changes if step.name.endswith("-keys")} <= {"update"}
     owned = {(each["type"], each["urn"].split("::", 3)[3]) for each in resources if ":providers:" not in each["type"]}
@@ -60,9 +73,9 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     assert owned <= {(type_, name) for op, type_, name in preview.steps if op in ("same", "update")}
     if component == "stack":
         namespaces = [stack["namespace"] for stack in deployment.outputs()["stacks"].values()]
-        pods = {name: cluster.names("pods", name) for name in namespaces}
+        pods = {name: pods_without_dapr(cluster, name) for name in namespaces}
         deployment.up()
-        assert {name: cluster.names("pods", name) for name in pods} == pods, "a pod restarted, or a Job ran again"
+        assert {name: pods_without_dapr(cluster, name) for name in pods} == pods, "a pod restarted, or a Job ran again"
     if component == "dapr":
         [namespace] = environment["namespaces"]
         services = [each["metadata"]["uid"] for each in cluster.items("services", namespace)]
