@@ -28,6 +28,8 @@ from eventstack.review.preview import run_preview
 _LOSS_LINE = re.compile(r"\bloss (allowed|refused): ")
 _ANY = ((),)
 _LIVE_FIELDS: dict[tuple[str, str], tuple[tuple[str, ...], ...]] = {
+    ("BrokerComponent", "DeadLetterCopy"): (("config", "max_age"),),
+    ("BrokerComponent", "Tally"): _ANY,
     ("DaprService", "Adoption"): _ANY,
     ("DaprService", "Keeper"): _ANY,
     ("DaprService", "Service"): _ANY,
@@ -37,8 +39,10 @@ _LIVE_FIELDS: dict[tuple[str, str], tuple[tuple[str, ...], ...]] = {
     ("EmqxListener", "Listeners"): (("listeners",),),
     ("EmqxListener", "Pin"): _ANY,
     ("EmqxListener", "Service"): (("spec", "ports"),),
+    ("StackComponent", "DeadLetterCopy"): (("config", "max_age"),),
+    ("StackComponent", "Tally"): _ANY,
 }
-"""These fields follow the live listeners, pods and workloads, so a repair may change them."""
+"""These fields follow the live listeners, pods, workloads and brokers, so a repair may change them."""
 
 
 class RepairResult(NamedTuple):
