@@ -114,15 +114,27 @@ def test_what_old_pods_publish_during_the_move_stops_every_run_until_it_is_read(
 
 
 @on_both
-def test_a_variable_tells_a_new_address_from_a_copy(url, server, other, name, monkeypatch):
-    driver = Driver({"env": "NATS_URL"})
-    for address in (url, url.replace("127.0.0.1", "localhost")):
-        monkeypatch.setenv("NATS_URL", address)
-        driver.up({name: {}})
-        server.publish(name)
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_variable_that_leads_to_a_copy_needs_consent(url, server, other, name, monkeypatch, is_external):
+    driver, streams = Driver({"env": "NATS_URL"}), {name: {"external": is_external, "consumers": {"a": {}}}}
+    monkeypatch.setenv("NATS_URL", url)
+    if is_external:
+        server.add(name)
+    driver.up(streams)
     other.restore(server.snapshot(name))
     monkeypatch.setenv("NATS_URL", other.url)
-    assert "any messages" in refused(driver.preview, {name: {}})[name]
+    assert "any messages" in refused(driver.preview, streams)[f"{name}/a" if is_external else name]
+
+
+def test_a_variable_that_leads_to_the_same_server_needs_none(start_nats, monkeypatch):
+    nats, driver = start_nats(), Driver({"env": "NATS_URL"})
+    monkeypatch.setenv("NATS_URL", nats.url)
+    for limit in (1, 2):
+        streams = {"orders": {"maxAge": f"{limit}h", "consumers": {"a": {"ackWait": f"{limit}m"}}}}
+        driver.up(streams)
+        nats.restart()
+    monkeypatch.setenv("NATS_URL", nats.url.replace("127.0.0.1", "localhost"))
+    assert driver.up(streams) == {}
 
 
 def test_a_login_to_another_account_is_a_move(start_nats, monkeypatch):

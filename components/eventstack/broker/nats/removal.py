@@ -146,7 +146,7 @@ class RemovalHandler(OwnershipHandler):
         successor = new_server.find(was.stream, was.consumer) if new_server else None
         is_removed = change.wanted is None
         # This guess stands if the old server cannot be asked.
-        is_same = not change.returns and successor is not None and self._looks_unchanged(was, successor)
+        is_same = bool(new_server and successor and not change.returns and self._is_known(new_server, was, successor))
         contents = "" if is_same else _UNCOUNTED
         with suppress(EventstackError):
             # If the URL is a reference whose value has changed, the old settings lead to the new server too.
@@ -164,12 +164,13 @@ class RemovalHandler(OwnershipHandler):
             warn(f"{title} starts anew on another server; its former server keeps what it has.")
         return [] if is_removed and was.keep_on_delete else self._stranding_losses(was, contents)
 
-    def _looks_unchanged(self, was: AssetProperties, successor: LiveAsset) -> bool:
-        """A stream that we once made at the new address has our mark too, but not the time that the state has."""
+    def _is_known(self, jetstream: JetStream, was: AssetProperties, live: LiveAsset) -> bool:
+        """A copy, or what we once made at the new address, has our mark too. Only the time of creation tells."""
+        was_compared = any(key == was.key for _, key in list(self.memory.copied_up_to))
+        if live.other_owner(was.owner) or not (jetstream.keeps_creation_times or was_compared):
+            return False
         times = self.times_in_state(was.key)
-        if successor.created in times:
-            return not successor.other_owner(was.owner)
-        return successor.is_ours(was.owner) and (successor.consumer is not None or not times)
+        return live.created in times if times else live.is_ours(was.owner)
 
     def new_login_losses(self, olds: AssetProperties, props: AssetProperties, live: LiveAsset | None) -> list[Loss]:
         """Another login may lead to another account. The guard's list has only the address, so it cannot see that."""

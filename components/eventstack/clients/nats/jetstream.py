@@ -92,7 +92,7 @@ class JetStream:
 
     @property
     def keeps_creation_times(self) -> bool:
-        """An older server gives a stream a new time of creation after a restart, an update and another restart."""
+        """Whether a time of creation identifies a stream. An older server's may change, and passes to a copy."""
         return self.version >= (2, 15)
 
     @property
