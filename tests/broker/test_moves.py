@@ -126,7 +126,7 @@ def test_a_variable_that_leads_to_a_copy_needs_consent(url, server, other, name,
     assert "any messages" in refused(driver.preview, streams)[f"{name}/a" if is_external else name]
 
 
-def test_a_variable_that_leads_to_the_same_server_needs_none(start_nats, monkeypatch):
+def test_a_variable_that_leads_to_the_same_server_needs_none(start_nats, monkeypatch, caplog):
     nats, driver = start_nats(), Driver({"env": "NATS_URL"})
     monkeypatch.setenv("NATS_URL", nats.url)
     for limit in (1, 2):
@@ -135,6 +135,7 @@ def test_a_variable_that_leads_to_the_same_server_needs_none(start_nats, monkeyp
         nats.restart()
     monkeypatch.setenv("NATS_URL", nats.url.replace("127.0.0.1", "localhost"))
     assert driver.up(streams) == {}
+    assert "did not keep" not in caplog.text
 
 
 def test_a_login_to_another_account_is_a_move(start_nats, monkeypatch):

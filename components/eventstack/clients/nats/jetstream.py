@@ -157,7 +157,9 @@ class JetStream:
         body: Json = {"stream_name": stream, "config": {**config, "name": consumer, "durable_name": consumer}}
         if is_2_10:
             body["action"] = "create" if is_new else "update"
-        return LiveAsset.from_info(self._call(f"CONSUMER.CREATE.{stream}.{consumer}", body))
+        written = LiveAsset.from_info(self._call(f"CONSUMER.CREATE.{stream}.{consumer}", body))
+        # The first update after a restart is answered with the consumer as the server had loaded it.
+        return written if is_new else self.consumer(stream, consumer) or written
 
     def set_mark(self, live: LiveAsset, mark: AssetMark | None) -> None:
         self.write(live.stream, live.consumer, live.config, mark, is_new=False)
