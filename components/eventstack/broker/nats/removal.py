@@ -169,7 +169,8 @@ class RemovalHandler(OwnershipHandler):
         was_compared = any(key == was.key for _, key in list(self.memory.copied_up_to))
         if live.other_owner(was.owner) or not (jetstream.keeps_creation_times or was_compared):
             return False
-        times = self.times_in_state(was.key)
+        # A consumer may have been made again since, so one on a stream of ours leaves the proof to that.
+        times = set() if live.consumer and not was.is_external else self.times_in_state(was.key)
         return live.created in times if times else live.is_ours(was.owner)
 
     def new_login_losses(self, olds: AssetProperties, props: AssetProperties, live: LiveAsset | None) -> list[Loss]:

@@ -1,4 +1,4 @@
-"""The handlers of the three kinds that are streams on the server: Stream, Bucket and DeadLetterCopy."""
+"""The handlers of Stream and Bucket, which are both streams on the server."""
 
 import json
 import re
@@ -9,26 +9,22 @@ from itertools import islice
 
 from eventstack.broker.nats.buckets import BUCKET_KIND, bucket_name_of, in_bucket_terms, is_object_store
 from eventstack.broker.nats.deliver_subjects import conflicts_of_stream_subject
-from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, to_wire
+from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream
 from eventstack.broker.nats.handler import AssetHandler, Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
-from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND, NO_DEAD_LETTERS_ON_WORK_QUEUE, STREAM_KIND
+from eventstack.broker.nats.streams import STREAM_KIND
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, NOT_A_CLUSTER, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
-from eventstack.model.handler import Diff, has_unknowns
-from eventstack.model.loss import Container, Loss
+from eventstack.model.loss import Loss
 from eventstack.model.problems import counted
 from eventstack.model.units import SECOND, format_duration, format_size
-from eventstack.model.waiting import attempts
 
 _DEFAULT_REPLICAS = 3
 _MOST_OVERLAPS_NAMED = 5
 # A deleted key or object leaves a marker, and only reading it tells it from a value. Beyond this many, we estimate.
 _MOST_ENTRIES_READ = 200
 _DELETE_MARKER = re.compile(rb"^(KV-Operation: ?(DEL|PURGE)|Nats-Marker-Reason:)", re.MULTILINE)
-_DURABLE_MIRRORS_SINCE = (2, 14)
-_CATCH_UP_SECONDS = 60
 
 
 class StreamHandler(AssetHandler):
@@ -211,73 +207,3 @@ def _describe_objects(jetstream: JetStream, live: LiveAsset) -> str:
     if present:
         return counted(present, "object")
     return "an unfinished upload" if live.messages > sum(records.values()) else ""
-
-
-class DeadLetterCopyHandler(StreamHandler):
-    """A sequence number must mean the same message in the mirror as in its origin, so the two are replaced together."""
-
-    kind = DEAD_LETTER_COPY_KIND
-
-    def diff(self, olds: AssetProperties, news: AssetProperties) -> Diff:
-        """The origin's id is unknown just when the preview has to show that the mirror is replaced with it."""
-        known = AssetProperties({key: value for key, value in news.items() if key != "streamId"})
-        return super().diff(olds, known if has_unknowns(news) and not has_unknowns(known) else news)
-
-    def compare(self, olds: AssetProperties, props: AssetProperties) -> Comparison:
-        comparison = super().compare(olds, props)
-        live = comparison.live
-        # A mirror that is ahead would skip the origin's next messages, and show old ones under their numbers.
-        if live and self._last_sequence_after_run(comparison.jetstream, _origin(props)) < live.last_sequence:
-            anew = replace(comparison, target=to_wire(props.config), changed=("mirror",), immutable=("mirror",))
-            return self.with_default_replicas(olds, props, anew)
-        return comparison
-
-    def _last_sequence_after_run(self, jetstream: JetStream, stream: str) -> int:
-        """Returns 0 for a stream that this run creates or replaces."""
-        live = jetstream.stream(stream)
-        if live is None:
-            return 0
-        target = self.memory.stream_configs.get((jetstream, stream)) or live.config
-        changed = STREAM.differing(live.config, target, live.config | target)
-        return 0 if fixed_in_stream(changed, live.config, target, jetstream.version) else live.last_sequence
-
-    def write(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
-        """Waits for the mirror to connect, because it misses any message that is terminated until then."""
-        written = super().write(props, comparison, mark)
-        for _ in attempts(_CATCH_UP_SECONDS):
-            progress = (comparison.jetstream.stream(written.stream) or written).info.get("mirror", {})
-            if progress.get("active", -1) >= 0 and not progress.get("lag"):
-                return written
-        warn(f"{written.stream} has not caught up after {_CATCH_UP_SECONDS} s, so it may miss dead letters for now.")
-        return written
-
-    def replacement_advice(self, props: AssetProperties, comparison: Comparison) -> str:
-        if comparison.immutable == ("mirror",):
-            return f"The stream {_origin(props)} starts its numbers anew, so its copy of dead letters has to as well."
-        return super().replacement_advice(props, comparison)
-
-    def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
-        """Consent to replace the origin covers the mirror too."""
-        for loss in super().update_losses(olds, props, comparison):
-            yield replace(loss, container=Container("stream", _origin(props))) if comparison.immutable else loss
-
-    def find_conflicts(self, props: AssetProperties, comparison: Comparison) -> Iterator[str]:
-        yield from super().find_conflicts(props, comparison)
-        jetstream, name = comparison.jetstream, _origin(props)
-        origin = self.memory.stream_configs.get((jetstream, name))
-        if origin is None and (live_origin := jetstream.stream(name)):
-            origin = live_origin.config
-        if origin is None:
-            if not props.reads_managed_stream:
-                yield f"{jetstream.name} has no stream {name}. Have its owner make it first."
-        elif origin.get("retention") == "workqueue":
-            yield f"{NO_DEAD_LETTERS_ON_WORK_QUEUE}. Remove `deadLetters` from the consumers of {name}."
-        elif origin.get("retention") == "interest" and jetstream.version < _DURABLE_MIRRORS_SINCE:
-            warn(
-                f"before NATS 2.14, {props.stream} misses the dead letters of {name} that arise while it "
-                "reconnects. Upgrade the server, or give the stream `retention: limits`."
-            )
-
-
-def _origin(props: AssetProperties) -> str:
-    return str(props.config["mirror"]["name"])
