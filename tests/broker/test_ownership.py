@@ -3,6 +3,7 @@
 import pytest
 
 from tests.broker.support import Driver, on_both, refusal, reported_losses
+from tests.stack.test_subjects import checked, effects, mall, said
 
 
 def erase_mark(server, key):
@@ -127,3 +128,14 @@ def test_a_consumer_is_not_handed_back_with_our_pause(driver, server, name):
         driver.call("Consumer", "hand_back", driver.state[f"{name}/{consumer}"])
     assert not server.info(f"{name}/running").get("paused")
     assert server.config(f"{name}/resting")["pause_until"] == until
+
+
+def test_a_review_says_that_a_stream_stays_if_modules_only_publish_to_it():
+    base = [mall("{modules: {orders: null}}")]
+    [effect] = effects(mall("{streams: {mall: {external: true}}}"), base=base)
+    assert effect.startswith("stops managing stream mall, which stays on the server")
+
+
+def test_an_ephemeral_stack_cannot_adopt_a_single_stream_either():
+    [error] = said(checked(mall("{ephemeral: true, streams: {mall: {adopt: true}}}")), "error")
+    assert "it adopts nothing" in error
