@@ -143,6 +143,8 @@ class DrainingHandler(RemovalHandler):
 
     def _find_move(self, jetstream: JetStream, was: AssetProperties, live: LiveAsset) -> _Move | None:
         handovers, subjects, since = self.handovers(was), subjects_of(live), was.since
+        if was.key not in handovers.former:
+            return None  # Its own guard is being removed, so no list could keep it.
         alike = [each for each in handovers.declared.values() if bool(each.consumer) == bool(live.consumer)]
         stream = jetstream.stream(live.stream) or live
         if was.moves_to:
