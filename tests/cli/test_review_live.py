@@ -18,6 +18,7 @@ BOOKKEEPING = (
     "Run",
     "Generated",
     "BrokerMode",
+    "Consent",
     "Stack",
     "pulumi-python",
 )

@@ -55,9 +55,14 @@ def test_the_shop_delivers_events_repairs_drift_and_leaves_nothing(project, clus
     on_jetstream(url, lambda jetstream: jetstream.delete_stream("readings"))
     cluster.kubectl("set", "image", "deployment/orders", "orders=example.com/by-hand", namespace="shop")
     drift = {name for _, _, name in shop.preview().changes}
-    assert drift == {"telemetry/readings", "telemetry/readings/archiver", "shop/orders"}
+    assert drift == {"telemetry/readings", "telemetry/readings/archiver", "telemetry/tally", "shop/orders"}
     shop.up()
-    assert on_jetstream(url, stream_names) == ["readings", "shop"]
+    assert on_jetstream(url, stream_names) == [
+        "readings",
+        "readings_dead-letters_archiver",
+        "readings_tally_archiver",
+        "shop",
+    ]
     [container] = cluster.get("deployment", "orders", "shop")["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "registry.example.com/shop/orders:v1.0.0"
 
