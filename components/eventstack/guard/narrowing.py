@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
-from eventstack.clients.kubernetes.deletion import delete_all, is_terminating
+from eventstack.clients.kubernetes.deletion import delete_all, is_terminating, retain_marked_claims
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.guard.checks import GuardMemory
 from eventstack.guard.inventory import EMPTY, ComponentInventory, Inventory
@@ -173,7 +173,9 @@ class _OldPods:
         self._removed += ((place.cluster, each) for each in publishers)
         # Only Pulumi knows of a `protect` that a parent has set.
         if not (run.may_have_inherited_options or component.context.get("isProtected")):
-            delete_all(place.cluster, (each for each in publishers if not is_protected(each)))
+            going = [each for each in publishers if not is_protected(each)]
+            retain_marked_claims(place.cluster, going, place.owner)
+            delete_all(place.cluster, going)
 
     def obstacle(self) -> str | None:
         for cluster, workload in self._removed:
