@@ -67,6 +67,7 @@ def test_a_release_is_taken_over_in_place_though_the_first_run_is_killed(project
 
     failing = p.start_up()
     jobs.wait(name, "create-database")
+    failing.wait_for(lambda result: any(step.type.endswith(":Stream") for step in result.finished))
     failed = failing.kill()
     p.cancel()
     assert f"takes over Deployment {name}/orders from the Helm release shop" in failed.text
