@@ -63,10 +63,12 @@ def test_a_body_outlives_the_limits_of_its_stream(driver, server, name, limit, d
     assert (found(server, driver, name, 1), kept_for(server, name)) == ([b"poison"], days)
 
 
-def test_the_copy_goes_without_consent_unless_a_letter_is_listed(driver, server, name):
+def test_the_copy_goes_without_consent_unless_it_has_the_only_body_of_a_letter(driver, server, name):
     driver.up(stream(name, "limits", maxAge="1d"))
     terminate(server, name, b"poison")
     assert found(server, driver, name, 1) == [b"poison"]
+    assert driver.preview(stream(name, "limits"))[f"{name}_copy_b"] == "delete"
+    server.api(f"STREAM.PURGE.{name}")
     assert f"deletes stream {name}_copy_b, 1 message" in refusal(driver.preview, stream(name, "limits"))
     server.api(f"STREAM.PURGE.{name}_dead-letters_c")
     assert driver.up(stream(name, "limits"))[f"{name}_copy_b"] == "delete"

@@ -94,14 +94,14 @@ def test_a_replay_from_a_time_or_a_number_skips_nothing_and_leaves_earlier_dead_
 
 
 def test_an_interest_stream_loses_nothing_unasked(configured, deploy, server, name, monkeypatch):
-    deploy(stream(name, "interest"))
+    deploy(stream(name, "interest", deadLetters=False))
     live_through(server, name, "-NAK", "-NAK", "+TERM", "+ACK")
     wait_until(lambda: server.messages(name) == 2, "the stream to keep only what was given up on")
-    assert "poison" in configured("dead-letters", "b/c", 5).out
-    assert "no longer holds any message" in configured("replay", "b/c", "--from-sequence=6", "-y").err
+    assert "no longer holds any message" in configured("replay", "b/c", "--from-sequence=5", "-y").err
     assert f"EVENTSTACK_ALLOW_LOSS={name}/c" in configured("replay", "b/c", "--from-sequence=3", "-y").err
-    configured("dead-letters", "b/c", 5, "--dismiss", "-y")
-    assert "will read up to 2 messages again, with 2 dead letters" in configured("replay", "b/c", "-y").out
+    said = configured("replay", "b/c", "-y").out
+    assert "will read up to 2 messages again, with 2 dead letters" in said
+    assert "no longer holds 1 dead letter (number 5)" in said
     assert (server.messages(name), server.info(f"{name}/c")["num_pending"]) == (2, 2)
 
     for _ in range(2):
@@ -109,8 +109,8 @@ def test_an_interest_stream_loses_nothing_unasked(configured, deploy, server, na
     server.publish(f"{name}.a")
     for consumer in ("c", "other"):  # NATS gives up on a message when it is next asked for one
         server.pull(f"{name}/{consumer}")
-    wait_until(lambda: server.messages(f"{name}_dead-letters_c") == 2, "both to be dead letters again", 20)
-    wait_until(lambda: server.messages(name) == 2, "the mirror to let go of the good one", 20)
+    wait_until(lambda: server.messages(f"{name}_dead-letters_c") == 3, "both to be dead letters again", 20)
+    wait_until(lambda: server.messages(name) == 2, "the stream to let go of the good one", 20)
     monkeypatch.setenv("EVENTSTACK_ALLOW_LOSS", f"{name}/c")
     assert configured("replay", "b/c", "--from-sequence=3", "-y").code == 0
     assert unread(server, name) == [3]
@@ -175,6 +175,17 @@ def test_a_terminated_letter_of_an_interest_stream_is_handed_to_its_reader_alone
     assert got == [(f"{name}.a", 1, b"0"), (f"{name}.a", 3, b"2"), (f"{name}.a", 1, b"0")]
     assert (unread(server, name, "other"), server.consumers(f"{name}_copy_b")) == ([3, 4], [])
     assert (configured.status()["isWell"], deploy(streams)) == (True, {})
+
+
+def test_a_letter_that_a_move_leaves_behind_is_handed_over_later(configured, deploy, server, url, name):
+    deploy(stream(name, "interest"))
+    live_through(server, name, "-NAK", "-NAK", "+ACK")
+    assert configured("replay", "b/c", "--from-sequence=3", "-y").code == 0
+    assert unread(server, name)[0] == 3
+    server.api(f"STREAM.PURGE.{name}")  # NATS drops the first at a time of its own.
+    with running_reader(url, f"{name}/c", [b"+ACK"]) as got:
+        assert configured("replay", "b/c", "-y").code == 0
+    assert got == [(f"{name}.a", 1, POISON)]
 
 
 def test_a_letter_that_the_filters_leave_out_stays_listed(configured, deploy, server, name):

@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     obstacle = replay.why_not_in_place() if replay else None
     if obstacle and not args.recreate:
         raise EventstackError(f"{obstacle}. With `--recreate`, this happens instead: {_RECREATING}")
-    if replay:
+    # An earlier dead letter can still be handed over from a mirror.
+    if replay and consumer.dead_letter_streams.get("bodies") in (None, stream.stream):
         replay.refuse_losses()
     if routes.handed_over and consumer.live.info.get("paused"):
         raise EventstackError(

@@ -9,6 +9,7 @@ from eventstack.broker.nats.fields import STREAM, fixed_in_stream, to_wire
 from eventstack.broker.nats.handler import Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
 from eventstack.broker.nats.position import oldest_waiting_message
+from eventstack.broker.nats.replay import DeadLetter, dead_letters
 from eventstack.broker.nats.stream_handlers import StreamHandler
 from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND, NO_DEAD_LETTERS_ON_WORK_QUEUE
 from eventstack.clients.nats.access import jetstream_for
@@ -45,14 +46,15 @@ class DeadLetterCopyHandler(StreamHandler):
                 return format_duration(0)
         live = jetstream.stream(props.stream)
         is_lowered = live and lowered_limit(live.config, planned, "max_age")
-        if live and is_lowered and _has_dead_letters(jetstream, origin):
+        if live and is_lowered and any(_letters(jetstream, origin)):
             return format_duration(live.config["max_age"])
         return str(props.config["max_age"])
 
     def describe_contents(self, jetstream: JetStream, live: LiveAsset) -> str:
-        """Without a dead letter it holds only what has been handled, and what its origin still has."""
+        """It holds nothing of worth unless a dead letter is listed whose body its origin has dropped."""
         origin = (live.config.get("mirror") or {}).get("name")
-        return super().describe_contents(jetstream, live) if not origin or _has_dead_letters(jetstream, origin) else ""
+        is_needed = not origin or not all(each.message_in(jetstream, origin) for each in _letters(jetstream, origin))
+        return super().describe_contents(jetstream, live) if is_needed else ""
 
     def diff(self, olds: AssetProperties, news: AssetProperties) -> Diff:
         """The origin's id is unknown just when the preview has to show that the mirror is replaced with it."""
@@ -130,9 +132,10 @@ def _listing_consumers(jetstream: JetStream, stream: str) -> list[str]:
     return [name.removeprefix(prefix) for name in lists if name.startswith(prefix)]
 
 
-def _has_dead_letters(jetstream: JetStream, stream: str) -> bool:
-    lists = (jetstream.stream(advisory_stream_name(stream, each)) for each in _listing_consumers(jetstream, stream))
-    return any(each and each.messages for each in lists)
+def _letters(jetstream: JetStream, stream: str) -> Iterator[DeadLetter]:
+    for consumer in _listing_consumers(jetstream, stream):
+        if advisories := jetstream.stream(advisory_stream_name(stream, consumer)):
+            yield from dead_letters(jetstream, advisories)
 
 
 def _has_waited_long(jetstream: JetStream, stream: str, consumer: str) -> bool:
