@@ -11,7 +11,7 @@ from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext
-from eventstack.model.health import StatusIssue
+from eventstack.model.health import ResourceStatus, StatusIssue
 from eventstack.model.problems import counted, listed
 
 
@@ -24,14 +24,19 @@ def wide_issues(
         cause = f"it still {'reads' if live.consumer else 'stores'} {listed(former)}, which the config does not have"
         step = f"Run {context.up_command}, which ends that once the old pods have gone and their events are read."
         yield StatusIssue(cause, step, "note")
-    for each in () if live.consumer else _outlasting(jetstream, live, context):
+
+
+def outlasting_statuses(
+    jetstream: JetStream, stream: LiveAsset | None, context: StatusContext
+) -> Iterator[ResourceStatus]:
+    for each in _outlasting(jetstream, stream, context) if stream else ():
         noun = "consumer" if each.consumer else "stream"
-        cause = f"the {noun} {each.key} has left the config, and is still there with {counted(each.messages)}"
+        cause = f"it has left the config, and is still there with {counted(each.messages)}"
         step = (
             f"Run {context.up_command}, which deletes it once its events are read. If no pod reads it any more, revert "
             f"the change until they are, or drop them with `{each.key}` in `eventstack:allowLoss`."
         )
-        yield StatusIssue(cause, step)
+        yield ResourceStatus(noun, each.key, [StatusIssue(cause, step)])
 
 
 def _outlasting(jetstream: JetStream, stream: LiveAsset, context: StatusContext) -> list[LiveAsset]:
