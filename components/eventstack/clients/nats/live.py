@@ -69,6 +69,8 @@ class LiveAsset:
     adopted_from: str | None
     given_up: int = 0
     """The stream keeps up to this many messages that the consumer gave up on. The server's info does not tell."""
+    is_mark_outdated: bool = False
+    """The mark has to be written again: it is in the config, or its record has another time of creation."""
 
     @classmethod
     def from_info(cls, info: Json) -> Self:
