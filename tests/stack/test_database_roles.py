@@ -45,8 +45,11 @@ def server(scope, tool):
 class Shop:
     """A stack with the modules `orders` and `billing`."""
 
-    def __init__(self, server, psql, name, owner="ours", renamed_to=None, **database):
-        login = {"url": f"postgresql://app@127.0.0.1:{server.port}?sslmode=require", "password": {"config": "db"}}
+    def __init__(self, server, psql, name, owner="ours", renamed_to=None, url=None, **database):
+        login = {
+            "url": url or f"postgresql://app@127.0.0.1:{server.port}?sslmode=require",
+            "password": {"config": "db"},
+        }
         settings = module(database=database, terminationGracePeriodSeconds=0, drainSeconds=0)
         config = {"ephemeral": True, "postgres": login | {"maintenanceDatabase": MAINTENANCE}}
         self.values = {"config db": PASSWORD, OWNER.label: owner}

@@ -153,9 +153,7 @@ def psql_job_spec(stack: Stack, module: Module, sql: str, variables: Mapping[str
     username, password = _credentials(server)
     env = {
         "POSTGRES_DATABASE": stack.database_name(module),
-        "MAINTENANCE_URI": derive(
-            _maintenance_uri, server.url, username, server.maintenance_database, server.ca is not None
-        ),
+        "MAINTENANCE_URI": psql_uri(server, username, server.maintenance_database),
         "PGPASSWORD": password,
         "PGCONNECT_TIMEOUT": "15",
         "MARK": concat(MADE_BY, OWNER),
@@ -167,11 +165,16 @@ def psql_job_spec(stack: Stack, module: Module, sql: str, variables: Mapping[str
     if server.ca is None and (not isinstance(server.url, str) or "sslmode=verify-" in server.url):
         script = _USE_IMAGE_CERTIFICATES + script
     pull_policy = stack.spec.jobs.image_pull_policy or stack.spec.workloads.image_pull_policy or "IfNotPresent"
-    env = {name: verbatim(value) for name, value in env.items() if value != ""}
+    literal = {name: verbatim(value) for name, value in env.items() if value != ""}
     args = ["sh", "-c", script]
     return JobSpec.model_validate(
-        {"image": server.image, "imagePullPolicy": pull_policy, "args": args, "env": env, "backoffLimit": 1}
+        {"image": server.image, "imagePullPolicy": pull_policy, "args": args, "env": literal, "backoffLimit": 1}
     )
+
+
+def psql_uri(server: PostgresSpec, username: Value, database: str) -> Value:
+    uri: Value = derive(_psql_uri, server.url, username, database, server.ca is not None)
+    return uri
 
 
 def _credentials(server: PostgresSpec) -> tuple[Value, Value]:
@@ -200,7 +203,7 @@ def _database_uri(url: str, username: str, password: str, database: str, has_ca:
     return f"{_server_uri(url, username, password)}/{database}{_query(parse_url(url).parameters, has_ca)}"
 
 
-def _maintenance_uri(url: str, username: str, database: str, has_ca: bool) -> str:
+def _psql_uri(url: str, username: str, database: str, has_ca: bool) -> str:
     # psql refuses a parameter that libpq does not know, such as a driver's pool size.
     known = ("ssl", "connect_timeout", "target_session_attrs", "channel_binding", "options")
     parameters = {key: value for key, value in parse_url(url).parameters.items() if key.startswith(known)}

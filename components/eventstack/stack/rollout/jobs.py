@@ -8,7 +8,7 @@ from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL, STEP_LA
 from eventstack.model.opaque import Value, concat
 from eventstack.model.problems import Findings
 from eventstack.model.versions import at_least, parse_version
-from eventstack.stack.database import postgres, roles
+from eventstack.stack.database import postgres, role_sql, roles
 from eventstack.stack.definition import Module
 from eventstack.stack.objects import Patcher, stack_labels, stack_object
 from eventstack.stack.pods.builder import PodBuilder
@@ -63,8 +63,8 @@ class JobPlanner:
         database, migration = self._create_database(), self._migrate()
         return ModuleSteps(
             database=database,
-            login=self._login_step(CREATE_LOGIN, roles.GRANT_SQL),
-            retire_logins=self._login_step(RETIRE_LOGINS, roles.RETIRE_SQL),
+            login=self._login_step(CREATE_LOGIN, role_sql.GRANT_SQL),
+            retire_logins=self._login_step(RETIRE_LOGINS, role_sql.RETIRE_SQL),
             pre_upgrade=list(self._hooks("pre-upgrade", "preUpgrade", spec.pre_upgrade)),
             migration=migration,
             migrates_concurrently=bool(spec.database and spec.database.migrate and spec.database.migrate.concurrent),
@@ -86,18 +86,22 @@ class JobPlanner:
             use, drop = postgres.database_use(self.stack, self.module), None
             once_for = concat(self.database_id, {"alone": EPHEMERAL_SUFFIX, "shared": SHARED_SUFFIX}.get(use, ""))
             if use == "alone":
-                sql = postgres.DROP_SQL + (roles.DROP_SQL if self.role else "")
+                sql = postgres.DROP_SQL + (role_sql.DROP_SQL if self.role else "")
                 drop = self._psql_job("drop-database", sql, {"ROLE": self.role.owner} if self.role else {})
             run = replace(self.sql_step(run.step, postgres.CREATE_SQL, {}, once_for), on_delete=drop)
         database = postgres.describe_database(self.stack, self.module)
         return [replace(run, database=database) if self.module.declared.enabled else run]
 
     def _login_step(self, step: str, sql: str) -> list[Run]:
-        if self.role is None:
+        if self.server is None or self.role is None:
             return []
         grace = max((service.spec.grace_seconds for service in self.module.services), default=0)
         once_for = concat(self.role.login_in_clear, " in ", self.database_id)
-        return [self.sql_step(step, sql, self.role.variables(grace), once_for)]
+        variables = dict(self.role.variables(grace))
+        if step == CREATE_LOGIN:  # it tries the login
+            uri = postgres.psql_uri(self.server, self.role.login, self.stack.database_name(self.module))
+            variables |= {"LOGIN_URI": uri, "PASSWORD": self.role.password}
+        return [self.sql_step(step, sql, variables, once_for)]
 
     def _migrate(self) -> Run | None:
         module = self.module
