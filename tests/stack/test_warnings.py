@@ -70,3 +70,14 @@ def test_a_disabled_modules_scale_returns_unless_the_config_sets_one(kube_env, n
     handler.update(disabled, handler.check(disabled, resume()))
     counts = {each["metadata"]["name"]: each["spec"]["replicas"] for each in kube_env.items("deployments", namespace)}
     assert counts == {"manual": 2, "stopped": 2, "declared": 1, "pinned": 1}
+
+
+def test_a_stopped_deployment_does_not_wait_for_the_pods_of_its_stateful_set(kube_env, namespace):
+    pod = {"metadata": {"labels": {"app": "a"}}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
+    for kind in ("Deployment", "StatefulSet"):
+        metadata = {"name": "a", "labels": {"kind": kind}, "annotations": {"eventstack.dev/owner": "us"}}
+        spec = {"selector": {"matchLabels": {"app": "a"}}, "template": pod}
+        kube_env.apply({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}, namespace=namespace)
+    kube_env.kubectl("rollout", "status", "statefulset/a", "--timeout=2m", namespace=namespace)
+    assert stop_workloads(cluster_from({}), namespace, Owner("us"), "kind=Deployment", 60)
+    assert "a-0" in kube_env.names("pods", namespace)

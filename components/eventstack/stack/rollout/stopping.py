@@ -146,7 +146,10 @@ def _has_stopped(cluster: Cluster, workload: Manifest) -> bool:
         return False
     # The workload's status leaves out the pods that are still terminating.
     pods = cluster.select("v1", "Pod", workload["metadata"]["namespace"], selector_of(workload))
-    return not any(map(is_alive, pods))
+    # A service that has gained or lost `storage` may have both kinds of workload, with the same selector.
+    other = "StatefulSet" if workload["kind"] == "Deployment" else "ReplicaSet"
+    own = (pod for pod in pods if all(each["kind"] != other for each in pod["metadata"].get("ownerReferences", ())))
+    return not any(map(is_alive, own))
 
 
 def _is_scaled_by_others(live: Manifest) -> bool:
