@@ -103,7 +103,8 @@ class AssetHandler(DrainingHandler):
         # After a change of server, `delete` would act on the old one. There `update` does the replacing instead.
         if comparison.immutable and olds.server == news.server:
             return Diff(changes=True, replaces=["config"], delete_before_replace=True)
-        has_our_mark = comparison.live is not None and comparison.live.instance_id == olds.instance_id
+        live = comparison.live
+        has_our_mark = live is not None and live.instance_id == olds.instance_id and not live.is_mark_outdated
         return Diff(changes=inputs_differ or bool(comparison.changed) or not has_our_mark)
 
     def create(self, props: AssetProperties) -> tuple[str, Props]:
@@ -233,7 +234,7 @@ class AssetHandler(DrainingHandler):
 
     def _apply(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
         live = comparison.live
-        if live and not comparison.changed and live.mark == mark:
+        if live and not comparison.changed and live.mark == mark and not live.is_mark_outdated:
             return live
         if live and comparison.immutable:
             self.delete_for_replacement(comparison.jetstream, live)
