@@ -7,12 +7,13 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 import nats
 import pytest
 
 from eventstack.broker.nats import redelivery
-from eventstack.model.adoption import ADOPTED_FROM
+from eventstack.clients.nats.access import jetstream_for
 from tests.broker.support import Driver, Nats, on_both
 from tests.support import wait_until
 
@@ -209,9 +210,11 @@ def test_recreating_keeps_the_record_of_an_adoption(configured, deploy, server, 
     deploy({name: {"consumers": {"c": {"deliverPolicy": "new", "adopt": True}}}})
     server.publish(name)
     server.pull(f"{name}/c")
-    mark = server.config(f"{name}/c")["metadata"]
+    find = partial(jetstream_for({"url": server.url}).consumer, name, "c")
+    before = find()
     assert configured("replay", "b/c", "--from-sequence=1", "--recreate", "-y").code == 0
-    assert (server.config(f"{name}/c")["metadata"], ADOPTED_FROM in mark) == (mark, True)
+    assert before.adopted_from
+    assert (find().mark, find().adopted_from) == (before.mark, before.adopted_from)
 
 
 def test_a_consumer_that_the_server_cannot_move_is_made_again_only_on_request(configured, deploy, server, name):

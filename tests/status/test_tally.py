@@ -163,7 +163,7 @@ def test_an_account_that_rations_streams_gets_none_and_is_told_what_nats_itself_
     configured.write(brokers={"b": {"url": nats.url, "streams": config}})
     TallyingDriver(nats.url).up(config)
     with Nats(nats.url) as server:
-        assert server.api("STREAM.NAMES")["streams"] == [name]
+        assert set(server.api("STREAM.NAMES")["streams"]) - {"EVENTSTACK_OWNERS"} == {name}
         server.publish(f"{name}.a", 4)
         server.publish(f"{name}.b", 2)
         for answer in (b"-NAK", b"-NAK", b"+ACK"):

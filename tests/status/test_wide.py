@@ -28,11 +28,11 @@ def test_what_outlasts_its_removal_is_a_problem(configured, deploy, server, name
     deploy({old: reading(name, name)})
     server.publish(name, 2)
     deploy({new: reading(name, name)})
-    assert configured.causes() == {new: f"the stream {old} has left the config, and is still there with 2 messages"}
+    assert configured.causes() == {old: "it has left the config, and is still there with 2 messages"}
 
     streams = {old: reading(f"{name}.other", f"{name}.other") | {"consumers": {}}, new: reading(name, name)}
     deploy(streams)
-    assert configured.causes() == {old: f"the consumer {old}/c has left the config, and is still there with 2 messages"}
+    assert configured.causes() == {f"{old}/c": "it has left the config, and is still there with 2 messages"}
     for _ in range(2):
         server.pull(f"{old}/c")
     deploy(streams)

@@ -11,7 +11,7 @@ from eventstack.broker.nats.fields import CONSUMER, config_key
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.loss_status import ConsumerLosses
 from eventstack.broker.nats.position import oldest_waiting_message
-from eventstack.broker.nats.wide_status import wide_issues
+from eventstack.broker.nats.wide_status import outlasting_statuses, wide_issues
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream, Message
 from eventstack.clients.nats.live import LiveAsset
@@ -67,19 +67,20 @@ def read_stream(entry: Planned, context: StatusContext) -> Iterator[ResourceStat
         facts[amount] = live and live.info["state"][amount]
         facts[config_key(limit)] = live.config[limit] if live and live.config[limit] > 0 else None
     yield ResourceStatus("stream", entry.name, issues, _STREAMS, facts)
+    yield from outlasting_statuses(jetstream, live, context)
 
 
 def read_bucket(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
-    for status in read_stream(entry, context):
-        yield replace(status, noun="bucket", name=bucket_name_of(entry.name), table=_BUCKETS)
+    own, *others = read_stream(entry, context)
+    yield from (replace(own, noun="bucket", name=bucket_name_of(entry.name), table=_BUCKETS), *others)
 
 
 def read_copy(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
-    for status in read_stream(entry, context):
-        yield status
-        if (limit := status.facts["maxBytes"]) and (share := status.facts["bytes"] / limit) >= _NEARLY_FULL:
-            cause = f"it is at {share:.0%} of its `maxBytes`, and at that limit dead letters lose their bodies early"
-            yield ResourceStatus("stream", entry.name, [StatusIssue(cause, "Raise `deadLetters.maxBytes`.", "note")])
+    own, *others = read_stream(entry, context)
+    yield from (own, *others)
+    if (limit := own.facts["maxBytes"]) and (share := own.facts["bytes"] / limit) >= _NEARLY_FULL:
+        cause = f"it is at {share:.0%} of its `maxBytes`, and at that limit dead letters lose their bodies early"
+        yield ResourceStatus("stream", entry.name, [StatusIssue(cause, "Raise `deadLetters.maxBytes`.", "note")])
 
 
 def read_consumer(entry: Planned, context: StatusContext) -> Iterator[ResourceStatus]:
