@@ -177,6 +177,18 @@ def test_a_renamed_consumer_passes_its_waiting_events_on(driver, server, name, s
         assert (driver.up(streams), announced(driver)) == ({}, [])
 
 
+def test_a_renamed_consumer_is_told_how_not_to_read_the_history_again(driver, server, name, stream, caplog):
+    driver.up({name: stream(">", "limits", one="a")})
+    server.publish(f"{name}.a", 2)
+    read_all(server, f"{name}/one")
+    streams = {name: stream(">", "limits", two="a")}
+    driver.preview(streams)
+    assert f"also gets what {name}/one has handled" in caplog.text
+    streams[name]["consumers"]["two"]["deliverPolicy"] = "new"
+    driver.up(streams, while_pods_roll=lambda: server.publish(f"{name}.a"))
+    assert (server.consumers(name), read_all(server, f"{name}/two")) == (["two"], ["a"])
+
+
 def test_a_consumer_outlasts_its_removal_while_its_successor_is_past_its_events(driver, server, name, stream):
     driver.up({name: stream(one="a", two="b")})
     server.publish(f"{name}.a", 2)

@@ -165,6 +165,13 @@ class DrainingHandler(RemovalHandler):
             return None
         if live.consumer and since is None:
             since = _first_since(handovers, was, stream, successors)
+        if live.consumer and live.last_delivered and stream.retention == "limits":
+            for each in (each for each in successors if each.stream == live.stream and not each.starts_later):
+                if not jetstream.find(each.stream, each.consumer):
+                    warn(
+                        f"the new consumer {each.key} starts at the beginning, so it also gets what {live.key} has "
+                        "handled. To go on from there instead, give it `deliverPolicy: new`."
+                    )
         loss = Loss(was.key, "", self.kind.noun, Container("stream", was.stream))
         return _Move(was, successors, since, not is_allowed(self.run, was.component, loss, is_ephemeral=was.expendable))
 
