@@ -75,7 +75,40 @@ def test_each_topic_of_an_app_has_a_durable_consumer_of_its_own():
     assert len({each["durableName"] for each in readers}) == 3
     assert all(each["durableName"] == each["queueGroupName"] and "." not in each["durableName"] for each in readers)
     [warning] = planned.warnings
-    assert warning.startswith("dapr.subscriptions.other.topic: none of the stack's streams takes `elsewhere`")
+    assert warning.startswith("dapr.subscriptions.other.topic: none of this environment's streams takes `elsewhere`")
+
+
+def consumers(planned):
+    return {entry.name: entry.inputs["config"] for entry in planned.plan.of("Consumer")}
+
+
+def test_a_subscriptions_consumer_is_ours_and_has_the_tuning():
+    config = shop("dapr.components.pubsub.metadata", {"MaxDeliver": 5, "backOff": "2, 1m", "concurrency": "single"})
+    config["dapr"]["subscriptions"]["paid"]["consumer"] = {"maxDeliver": 3, "deadLetters": True}
+    config["modules"]["orders"]["autoscaler"] = {"maxReplicas": 3, "lag": 10}
+    planned = Planned(config)
+    [(key, consumer)] = consumers(planned).items()
+    bound = settings(planned.get("Component", "pubsub-paid"))
+    assert key == f"acme/{bound['durableName'].replace('{appID}', 'orders')}" == f"acme/{consumer['deliver_group']}"
+    assert (consumer["max_deliver"], consumer["backoff"], consumer["max_ack_pending"]) == (3, ["2s", "1m"], 20)
+    assert (bound["ackWait"], {"MaxDeliver", "backOff"} & bound.keys(), bound["concurrency"]) == ("2s", set(), "single")
+    assert f"Consumer {key}" in planned.waits_for("Deployment acme/orders")
+    assert planned.get("ScaledObject", "orders")["spec"]["triggers"][0]["metadata"]["consumer"] == key[5:]
+    assert not any(name.startswith(("NATS", "PUBLISHER")) for name in planned.env("orders"))
+
+
+def test_a_disabled_app_keeps_its_consumer():
+    assert consumers(Planned(shop("modules.orders.disabled", True))) == consumers(Planned(shop())) != {}
+
+
+def test_two_dead_letter_topics_for_one_event_need_two_streams():
+    config = shop("streams", {"dead": {"subjects": ["dead.*"]}})
+    paid = config["dapr"]["subscriptions"]["paid"]
+    paid["deadLetterTopic"] = "dead.orders"
+    assert errors(config) == []
+    config["dapr"]["subscriptions"]["seen"] = paid | {"scopes": ["baskets"], "deadLetterTopic": "dead.baskets"}
+    [error] = errors(config)
+    assert "seen.deadLetterTopic: `dead.orders` is on the same stream" in error
 
 
 def test_a_resource_whose_apps_are_disabled_is_not_opened_to_all():
@@ -134,6 +167,10 @@ def test_in_light_mode_the_one_pod_restarts():
         ("dapr.components.pubsub.scopes", ["baskets"], "paid.scopes: `pubsub` is not open to `orders`"),
         ("dapr.subscriptions.paid.route", None, "paid: its events have nowhere to go"),
         ("dapr.components.pubsub", {"type": "state.redis"}, "paid.pubsub: `pubsub` is not a pub/sub component"),
+        ("dapr.subscriptions.paid.deadLetterTopic", "acme.dead", "paid.deadLetterTopic: the stream acme has the event"),
+        ("dapr.subscriptions.twice", SHOP["dapr"]["subscriptions"]["paid"], "twice: `orders` subscribes to"),
+        ("dapr.subscriptions.paid.consumer", {"maxWaiting": 1}, "paid.consumer.maxWaiting: a push consumer cannot"),
+        ("dapr.components.pubsub.metadata", {"ackWait": "soon"}, "pubsub.metadata.ackWait: "),
         ("modules.orders.http", False, "paid.scopes: `orders` has no port to take events on"),
         ("broker", NATS | {"creds": {"env": "C"}}, "pubsub.from: `from: broker` passes on only a password or token"),
     ],

@@ -36,10 +36,11 @@ def test_daprs_own_schemas_accept_it_and_a_changed_component_restarts_its_app(pr
     dapr["components"]["carts"] |= {"initTimeout": "10s", "ignoreErrors": False}
     dapr["subscriptions"]["paid"] |= {
         "rules": [{"match": 'event.type == "refund"', "path": "/refunds"}],
-        "deadLetterTopic": "{stack}.dead",
+        "deadLetterTopic": "{stack}-dead",
         "bulkSubscribe": {"maxMessagesCount": 10, "maxAwaitDurationMs": 100},
         "metadata": {"rawPayload": "false"},
     }
+    config["eventstack:stacks"]["shop-{environment}"]["streams"]["{stack}-dead"] = {}
     config["eventstack:stacks"]["shop-{environment}"]["modules"]["cache"]["storage"]["data"]["storageClassName"] = name
     cluster.apply(volume(name))
     env = {"GIT_SHA": "1a2b3c4d", "NATS_URL": nats_url, "POSTGRES_PASSWORD": "hunter2hunter2"}

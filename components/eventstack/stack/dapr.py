@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from eventstack.broker.nats.subjects import covers
 from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.dapr.sidecar import APP_ID, APP_PORT
 from eventstack.model.differences import dig
@@ -13,6 +12,7 @@ from eventstack.model.kubernetes.used_keys import DAPR_HASH, UsedKeys
 from eventstack.model.opaque import Opaque, Value
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from, did_you_mean
+from eventstack.stack.dapr_consumers import bound_metadata, with_retry_delay
 from eventstack.stack.definition import Module, Service
 from eventstack.stack.objects import stack_object
 from eventstack.stack.pods.data import DataObjects, DataSources, with_hash
@@ -83,7 +83,9 @@ class DaprResourcePlanner:
         for name, component in sorted(declared.components.items()):
             # To Dapr, no scopes mean every app.
             if scopes := self._scopes(component.scopes, self.findings.at("components", name)):
-                yield self._component(name, name, component, scopes, {})
+                is_on_nats = component.origin and (broker := self.data.stack.broker) and broker.has_streams
+                metadata = with_retry_delay(component.metadata) if is_on_nats else component.metadata
+                yield self._component(name, name, component, scopes, metadata)
         for name, subscription in sorted(declared.subscriptions.items()):
             place = self.findings.at("subscriptions", name)
             if scopes := self._scopes(subscription.scopes, place):
@@ -100,7 +102,7 @@ class DaprResourcePlanner:
         return sorted(self.running.intersection(named or self.running))
 
     def _component(
-        self, name: str, key: str, component: DaprComponent, scopes: list[str], overrides: Mapping[str, Value]
+        self, name: str, key: str, component: DaprComponent, scopes: list[str], metadata: Mapping[str, Value]
     ) -> Manifest:
         settings: dict[str, Value] = {}
         type_, place = component.type, self.findings.at("components", key, "from")
@@ -109,7 +111,7 @@ class DaprResourcePlanner:
         elif component.origin:
             place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
         entries: list[dict[str, Any]] = []
-        for setting, value in sorted({**settings, **component.metadata, **overrides}.items()):
+        for setting, value in sorted({**settings, **metadata}.items()):
             if isinstance(value, Opaque) and value.is_secret:
                 stored = self.data.store(None, f"dapr.{key}.{setting}", value)
                 entries.append({"name": setting, "secretKeyRef": {"name": stored.secret, "key": stored.key}})
@@ -128,8 +130,8 @@ class DaprResourcePlanner:
         topic_metadata = stack.broker.dapr_topic_metadata(subscription.topic) if stack.broker else {}
         if component and component.origin and topic_metadata:
             pubsub = fit_name(pubsub, name)
-            yield self._component(pubsub, subscription.pubsub, component, scopes, topic_metadata)
-            self._check_streams(subscription, findings)
+            metadata = bound_metadata(component, subscription) | topic_metadata
+            yield self._component(pubsub, subscription.pubsub, component, scopes, metadata)
         bulk = subscription.bulk_subscribe
         spec = non_empty(
             pubsubname=pubsub,
@@ -156,13 +158,3 @@ class DaprResourcePlanner:
                 findings.at("scopes").error(f"`{name}` is not open to `{app_id}`", "Add it to that one's `scopes`.")
             if app.spec.dapr and not (app.port or app.spec.dapr.app_port or APP_PORT in app.spec.dapr.annotations):
                 findings.at("scopes").error(f"`{app_id}` has no port to take events on", "Give its service a `port`.")
-
-    def _check_streams(self, subscription: DaprSubscription, findings: Findings) -> None:
-        streams = self.broker.of("Stream") if self.broker else []
-        subjects = [subject for each in streams for subject in dig(each.inputs, "config", "subjects") or ()]
-        for key, topic in (("topic", subscription.topic), ("deadLetterTopic", subscription.dead_letter_topic)):
-            if topic and not any(covers(subject, topic) for subject in subjects):
-                findings.at(key).warn(
-                    f"none of the stack's streams takes `{topic}`, and Dapr makes none",
-                    "Add it to the `subjects` of one under `streams`, unless a stream from elsewhere has it.",
-                )

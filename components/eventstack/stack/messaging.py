@@ -14,6 +14,7 @@ from eventstack.broker.wiring import BrokerClient, MessagingConfig, ModuleWiring
 from eventstack.model.kind import Box
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from
+from eventstack.stack.dapr_consumers import plan_readers, with_sidecars
 from eventstack.stack.definition import Module, Stack
 
 
@@ -23,19 +24,26 @@ def plan_messaging(
     """Returns the broker's part of the stack's plan, and the wiring of each module that uses the broker."""
     config = _messaging_config(stack, modules, findings)
     users = [module for module in modules.values() if uses_topics(module) or module.spec.uses_streams_or_buckets]
-    broker = stack.broker
+    broker, readers = stack.broker, plan_readers(stack, modules, findings.at("dapr"))
+    config = replace(config, clients={**config.clients, **{each.key: each.client for each in readers}})
     if broker is None:
         _require_broker(stack, users, findings)
         return None, {}
     destination = destination_of(stack.name, broker.spec, observed, stack.namespace, stack.spec.ephemeral)
     plan = broker.plan(Plan("StackComponent", stack.component_name), broker.resolve(destination, config), others)
-    plan = with_readers_stopped(plan, _stopped_consumers(stack, broker, modules, config))
+    stopped = _stopped_consumers(stack, broker, modules, config)
+    stopped.update(each.name for each in readers if stack.spec.disabled or not each.module.declared.enabled)
+    plan = with_readers_stopped(with_sidecars(plan, readers, others), stopped)
     if plan.usage:
         check_sharing([plan.usage], findings)
     wirings = {
         module.name: _module_wiring(stack, broker, destination.account, module, plan.used_names.get(module.name))
         for module in users
     }
+    for reader in (each for each in readers if each.module.declared.enabled):
+        wiring = wirings.get(reader.module.name, ModuleWiring())
+        consumers = [*wiring.consumers, *plan.used_names[reader.key]["consumers"]]
+        wirings[reader.module.name] = replace(wiring, consumers=consumers)
     return plan, wirings
 
 

@@ -20,7 +20,7 @@ from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import STILL_SUBSCRIBED, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn
-from eventstack.model.handler import Diff, Props
+from eventstack.model.handler import Diff, Props, has_unknowns
 from eventstack.model.loss import Container, Loss
 from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import format_duration
@@ -73,6 +73,21 @@ class ConsumerHandler(AssetHandler):
             return list(position.losses(jetstream, live))
         return super().removal_losses(jetstream, live, verb, if_empty)
 
+    def refuse_foreign(
+        self, jetstream: JetStream, olds: AssetProperties, props: AssetProperties, live: LiveAsset
+    ) -> None:
+        may_take = live.owner is None and (props.reads_managed_stream or not props.expendable)
+        if not (may_take and _is_sidecars(props, live)):
+            super().refuse_foreign(jetstream, olds, props, live)
+
+    def check(self, olds: AssetProperties, props: AssetProperties) -> Props:
+        """A sidecar subscribes only once, so its consumer keeps the deliver subject that it has."""
+        if props.get("isDaprs") and not has_unknowns([props.server, props.config]):
+            live = jetstream_for(props.server).find(props.stream, props.consumer)
+            known = live.config if live and _is_sidecars(props, live) else (olds or props).config
+            props = props.replace(config=props.config | {"deliver_subject": known["deliver_subject"]})
+        return super().check(olds, props)
+
     def compare(self, olds: AssetProperties, props: AssetProperties) -> Comparison:
         comparison = super().compare(olds, props)
         live = comparison.live
@@ -112,6 +127,7 @@ class ConsumerHandler(AssetHandler):
             for key, cause, fix in pairing_mistakes(comparison.target, stream):
                 yield f"`{config_key(key)}`: {cause}. {fix}"
             yield from _unmatched_filters(comparison, props, stream)
+            yield from _sidecar_conflicts(props, comparison)
             _announce_new_start(comparison)
             if live_stream and stream.get("retention") == live_stream.retention == "workqueue":
                 yield from _work_queue_conflicts(jetstream, props, self.handovers(props))
@@ -180,6 +196,23 @@ class ConsumerHandler(AssetHandler):
 
 def _may_be_made_again(comparison: Comparison) -> bool:
     return comparison.live is not None and bool(comparison.immutable or "deliver_subject" in comparison.changed)
+
+
+def _is_sidecars(props: AssetProperties, live: LiveAsset) -> bool:
+    """Tells whether the consumer is what one of our Dapr sidecars makes when it finds none."""
+    is_alike = not CONSUMER.differing(props.config, live.config, ["deliver_group", "filter_subjects"])
+    return bool(props.get("isDaprs")) and is_alike and live.config.get("deliver_subject", "").startswith("_INBOX.")
+
+
+def _sidecar_conflicts(props: AssetProperties, comparison: Comparison) -> Iterator[str]:
+    live, fixed = comparison.live, [key for key in comparison.immutable if key != "pause_until"]
+    if props.get("isDaprs") and live and fixed:
+        policies = {CONSUMER.effective(each, "deliver_policy") for each in (live.config, comparison.target)}
+        if policies != {"all"} or comparison.jetstream.version < position.RESET_SINCE:
+            yield (
+                f"NATS cannot change `{config_key(fixed[0])}` in place, and Dapr's sidecar would refuse the consumer "
+                "once it is made again at its position. Undo that, or deploy the subscription's removal first."
+            )
 
 
 def _has_our_mark(olds: AssetProperties, props: AssetProperties, live: LiveAsset) -> bool:
