@@ -66,6 +66,7 @@ func main() {
 		AllowedOrigins:    flags.AllowedOrigins,
 		MaxRequestSize:    flags.MaxRequestSize,
 		ReadBufferSize:    flags.ReadBufferSize,
+		SchedulerStreams:  flags.SchedulerJobStreams,
 
 		DaprAPIListenAddresses:        loopback,
 		DaprInternalGRPCListenAddress: loopback,

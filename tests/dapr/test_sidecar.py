@@ -142,7 +142,7 @@ def test_an_app_gets_every_event_through_an_upgrade_a_change_and_a_drain(nats_ur
         send(publish, 5)
         publish(name, "bad")
         wait_until(lambda: server.messages(f"{name}_dead-letters_orders-{name}"), "the dead letter")
-        assert "sidecar would refuse" in refusal(driver.preview, shop(deliverPolicy="new"))
+        assert "sidecar would refuse" in refusal(driver.preview, shop(deliverPolicy="new", deadLetters=True))
 
         new.process.send_signal(signal.SIGTERM)
         new.wait_until(lambda: "Blocking graceful shutdown" in new.log.read_text(), "the drain")
