@@ -216,7 +216,7 @@ def _sidecar_conflicts(props: AssetProperties, comparison: Comparison) -> Iterat
 
 
 def _has_our_mark(olds: AssetProperties, props: AssetProperties, live: LiveAsset) -> bool:
-    if not (olds and live.is_ours(props.owner)):
+    if not (olds and live.is_ours(props.owner)) or live.is_mark_outdated:
         return False
     return not olds.has_outputs or olds.instance_id == live.instance_id
 
