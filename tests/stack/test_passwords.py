@@ -123,6 +123,27 @@ def test_what_eventstack_writes_and_what_only_speaks_of_a_password_stay():
     assert not any("password" in warning for warning in planned.warnings)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "is_moved"),
+    [
+        *(
+            ("DB_PASSWORD", value, True)
+            for value in ("$ECRET1", "$(uperS3cret", "${x}y9Zq", "/k9xw2/Qm3Zt8LpA", "1234")
+        ),
+        *(
+            ("DB", value, True)
+            for value in ("u:s3cr@/db", "u:s3cr@nats:4222", "jdbc:oracle:thin:scott/tiger@db:1521:x")
+        ),
+        ("DBPW", "s3cr", True),
+        *(("TLS_KEY", value, False) for value in ("/etc/tls/tls.key", "${TLS_KEY}", "$(STACK)-$(DEV)")),
+        *(("OTHER", value, False) for value in ("app:v1@sha256:0123", "postgres://app@db:5432", "password=$(cat f)")),
+        ("MAX_TOKENS", "4096", False),
+    ],
+)
+def test_what_counts_as_a_password(name, value, is_moved):
+    assert bool(Planned(web(env={name: value})).names("Secret")) == is_moved
+
+
 def test_a_config_with_a_password_becomes_a_secret_for_all_its_readers():
     data = {"app.yaml": "db:\n  password: hush\n", "LEVEL": "info"}
     env = {"LEVEL": {"configMap": "web-app", "key": "LEVEL"}}

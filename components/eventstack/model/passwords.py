@@ -26,8 +26,8 @@ _KEYWORDS = (
 )
 _PASSWORD_FIELD = re.compile(rf"(?:{_KEYWORDS})$", re.IGNORECASE)
 _PASSWORD_VARIABLE = re.compile(
-    rf"{_KEYWORDS}|secret|cred(s|ential)|authorization|otlp\w*headers|(?<!by)(?<!com)pass$"
-    r"|(^|[-_.])(n?key|pw|salt|seed|jwt|auth)$",
+    rf"{_KEYWORDS}|secret|cred(s|ential)|authorization|otlp\w*headers|(?<!by)(?<!com)pass$|pw$"
+    r"|(^|[-_.])(n?key|salt|seed|jwt|auth)$",
     re.IGNORECASE,
 )
 # A URL with one of these may be refused, so this list must have no false positive.
@@ -41,9 +41,12 @@ _HARMLESS_NAME = re.compile(
     re.IGNORECASE,
 )
 _HARMLESS_VALUE = re.compile(
-    r"(\d+(ms|s|m|h))+|(?i:true|false|yes|no|on|off|null|none)|((?i:bearer|basic) )?\$[({].*|\$[A-Z_][A-Z0-9_]*|\{\{.*"
-    r"|[{\[|>]-?|\{\}|%s|/[a-z0-9._-]+/[\w./-]+|"
+    r"(\d+(ms|s|m|h))+|(?i:true|false|yes|no|on|off|null|none)|((?i:bearer|basic) )?(\$\([-.\w]+\)[-:/]?)+|\$\{[^}]*\}"
+    r"|\$([A-Z]+|[A-Z0-9]*_[A-Z0-9_]*)|\{\{.*|[{\[|>]-?|\{\}|%s|/[a-z0-9._-]+/[a-z0-9._/-]+|"
 )
+_COMPUTED = re.compile(r"\$[({]")
+"""In a script, a value that starts like this is a command or a template, of which a pattern sees only the start."""
+_COUNT = re.compile(r"(?i).*(tokens|seed)=\d{1,9}")
 _HARMLESS_FIELDS = {"secretKey", "encryptedData"}
 """These fields of ExternalSecrets and SealedSecrets hold no value in clear."""
 _NAMING_FIELDS = {"apiVersion", "image", "name", "namespace", "labels", "matchLabels", "selector", "nodeSelector"}
@@ -55,7 +58,8 @@ _PATTERNS = [
         rf"(?:--[\w.-]{{0,60}}?(?:{_KEYWORDS}|secret)|^[ \t]*(?:requirepass|masterauth|password))[ \t]+(?!-){_QUOTED}",
         r"://[^/\s:@]*:(?P<a>[^\s/]*)@",
         r"://[^/\s:@\[]*:(?!\d+[/,])(?P<a>[^\s@]{1,200})@",
-        r":(?P<a>[^\s:]{1,200})@(?:tcp|unix)\(",
+        r"\w:(?!//)(?P<a>[^\s:]{1,200})@(?:tcp\(|unix\(|/|(?!sha\d)[\w.-]+:\d)",
+        r"jdbc:oracle:\w+:\w+/(?P<a>[^\s@]+)@",
         r"(?:^|\s)(?:-u|--user)[ =][\w.@-]*[a-z][\w.@-]*:(?P<a>[^\s\"']+)",
         r"\b(?:bearer|authorization\W{1,4}basic) +(?P<a>[\w.~+/=-]{8,})",
         r"(?P<a>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z))",
@@ -110,7 +114,8 @@ def password_spans(text: str) -> tuple[Span, ...]:
         match.span(match.lastgroup)
         for pattern in _PATTERNS
         for match in pattern.finditer(searched)
-        if match.lastgroup and not _HARMLESS_VALUE.fullmatch(match[match.lastgroup])
+        if match.lastgroup
+        and not (_HARMLESS_VALUE.fullmatch(value := match[match.lastgroup]) or _COMPUTED.match(value))
     ]
     urls = [url.span() for url in _URL.finditer(text) if secret_in(url[0])] if "://" in text else []
     return (*spans, *(url for url in urls if not any(url[0] <= start < url[1] for start, _ in spans)))
@@ -135,7 +140,8 @@ class PasswordDetector:
 
     def is_password_variable(self, name: str, value: str) -> bool:
         """Judges by the name of a variable, or of a key in a ConfigMap."""
-        return is_password_name(name) and name not in self.public and not _HARMLESS_VALUE.fullmatch(value.strip())
+        is_suspect = is_password_name(name) and name not in self.public
+        return is_suspect and not (_HARMLESS_VALUE.fullmatch(value.strip()) or _COUNT.fullmatch(f"{name}={value}"))
 
     def is_password_field(self, name: str, value: str) -> bool:
         """Judges by an object's field or a program's option, where `secret` and `key` mostly hold only a name."""
