@@ -32,4 +32,4 @@ def test_a_removal_and_a_destroy_are_refused(project, start_nats):
         del deployment.config["brokers"]["b"]["streams"]["s7"]
         for refused in (deployment.preview(check=False), deployment.destroy(check=False)):
             assert "deletes stream s7, 3 messages" in refused.text
-        assert len(server.api("STREAM.NAMES")["streams"]) == PACKED_FROM + 1
+        assert len(set(server.api("STREAM.NAMES")["streams"]) - {"EVENTSTACK_OWNERS"}) == PACKED_FROM + 1
