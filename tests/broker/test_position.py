@@ -203,3 +203,13 @@ def test_a_lifted_threshold_returns_without_consent(driver, server, name, key, s
     assert "inactive_threshold" not in server.config(key)
     driver.up(expiring)
     assert (server.config(key)["inactive_threshold"], read_all(server, key)) == (3600 * 10**9, [1, 2])
+
+
+def test_a_removal_whose_revert_would_repeat_messages_needs_consent(driver, server, name, key, streams):
+    driver.up(streams())
+    assert driver.preview({name: {}})[key] == "delete"
+    handle(server, name, 2, 2)
+    [loss] = reported_losses(refusal(driver.preview, {name: {}}))
+    assert (loss.name, "its record of the stored messages" in loss.effect) == (key, True)
+    driver.up(streams(deliverPolicy="new"))
+    assert driver.up({name: {}})[key] == "delete"

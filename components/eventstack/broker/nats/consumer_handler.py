@@ -71,6 +71,8 @@ class ConsumerHandler(AssetHandler):
     ) -> list[Loss]:
         if verb == "replaces":
             return list(position.losses(jetstream, live))
+        if position.would_read_again(jetstream, live):
+            if_empty = "with its record of the stored messages that it has handled"
         return super().removal_losses(jetstream, live, verb, if_empty)
 
     def refuse_foreign(

@@ -152,6 +152,16 @@ def losses(jetstream: JetStream, live: LiveAsset) -> Iterator[Loss]:
         yield Loss(live.key, f"{title}, dropping any that it gave up on among {earlier}", "consumer", container)
 
 
+def would_read_again(jetstream: JetStream, live: LiveAsset) -> bool:
+    """Tells whether a consumer that is deleted, and later declared again, would get what this one has handled."""
+    starts_anew = CONSUMER.effective(live.config, "deliver_policy") == "new" or live.config.get("inactive_threshold")
+    stream = None if starts_anew else jetstream.stream(live.stream)
+    if stream is None or stream.retention != "limits":
+        return False
+    declared_start = live.config.get("opt_start_seq", 1)
+    return _has_message_between(jetstream, live.stream, live.config, declared_start, _first_unacknowledged(live))
+
+
 def oldest_waiting_message(jetstream: JetStream, live: LiveAsset) -> Message | None:
     """Returns the oldest message that the consumer may not have acknowledged yet."""
     if not live.messages:
