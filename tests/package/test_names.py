@@ -32,6 +32,9 @@ PINNED = (
     "Adoption",
     "Adopted",
     "ClaimRetention",
+    "NackPause",
+    "OperatorPause",
+    "Tally",
 )
 
 

@@ -82,7 +82,7 @@ def _rule_out_undo(takeovers: Sequence[Takeover]) -> None:
 def _finish(takeover: Takeover, cleanups: Mapping[FormerOwner, Cleanup]) -> None:
     for owner, cleanup in cleanups.items():
         if cleanup.records:  # A broker without NACK needs no cluster.
-            owner.before_cleanup(takeover.cluster, cleanup)
+            owner.before_cleanup(takeover, cleanup)
             remove_records(takeover.cluster, cleanup)
     for original in takeover.originals:
         _unmark(takeover.cluster, original, takeover.component.owner)

@@ -11,14 +11,13 @@ from typing import Any
 
 from eventstack.adoption import preview
 from eventstack.adoption.adopted import with_adopted_step
-from eventstack.adoption.owners import UnknownOwner, former_owner_of, record_of
+from eventstack.adoption.nack_pause import with_nack_paused
+from eventstack.adoption.owners import UnknownOwner, former_owner_of, owners_of, record_of
 from eventstack.adoption.owners.base import FormerOwner
-from eventstack.adoption.owners.nack import Nack, is_suspended, nack_objects
 from eventstack.adoption.owners.operators import CatalogOperator
 from eventstack.adoption.take import AnyPlan, with_adoption_step
 from eventstack.clients.kubernetes.cluster import Cluster
-from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.model.adoption import APPLIED_ON_ADOPTION, HOW_TO_END, AdoptionProgress, OwnerRecord, TakeoverReport
+from eventstack.model.adoption import APPLIED_ON_ADOPTION, HOW_TO_END, AdoptionProgress, TakeoverReport
 from eventstack.model.kind import Change, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_partly_adopted, is_taken_back, other_owner_of
@@ -102,9 +101,10 @@ def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[C
     """Adds the steps to a vetted plan that lacks them. The `operators` get no warning, because `up` pauses them."""
     if plan.of("Adopted") or not any(entry.adopts or entry.adoption for entry in plan.resources):
         return plan
-    plan = _with_nack_owners(context, plan)
+    plan = with_nack_paused(plan, context.connect, context.owner, context.reveal, context.findings)
     reports: list[TakeoverReport] = []
     losses: list[Loss] = []
+    vetted_owners: set[FormerOwner] = set()
     for entry in plan.resources:
         if entry.adoption is None or entry.adoption.is_applied:
             continue
@@ -118,6 +118,10 @@ def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[C
             former = former_owner_of(live)
             if not any(operator.is_same_as(former) for operator in operators):
                 _warn_of_controller(former, context.findings)
+            for each in set(owners_of(live)) - vetted_owners:
+                vetted_owners.add(each)
+                if reason := each.why_not_stop(cluster):
+                    context.findings.error(*reason)
         reports.append(_report(context, cluster, entry, live, former, losses))
     if not context.findings.errors:
         for report in reports:
@@ -130,26 +134,6 @@ def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[C
 def _warn_of_controller(former: FormerOwner, findings: Findings) -> None:
     if fix := former.how_to_stop:
         findings.warn(f"while {former} is reconciled, it will undo what `up` changes in its objects", fix)
-
-
-def _with_nack_owners(context: AdoptionContext, plan: AnyPlan) -> AnyPlan:
-    """Tells the handler of each stream, consumer or bucket that may be adopted which of NACK's objects manages it."""
-    keys = {entry.key for entry in plan.resources if entry.adopts and entry.kind.locating_keys}
-    try:
-        cluster = context.connect() if keys else None
-        objects = dict(nack_objects(cluster)) if cluster else {}
-    except ClusterError:  # A broker needs no cluster, and a deployer need not be allowed to list these.
-        return plan
-
-    def with_owner(entry: Planned) -> Planned:
-        if entry.key not in keys or entry.name not in objects:
-            return entry
-        former = Nack.from_object(objects[entry.name])
-        if not is_suspended(objects[entry.name]):
-            _warn_of_controller(former, context.findings)
-        return replace(entry, inputs=entry.inputs | {"former": OwnerRecord(former.record, str(former)).as_input()})
-
-    return replace(plan, resources=list(map(with_owner, plan.resources)))
 
 
 def _report(

@@ -5,7 +5,6 @@ Pulumi's state is edited first. From then on neither `up` nor `destroy` touches 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
 
 from eventstack.adoption.originals import Original, images_of, restore
 from eventstack.adoption.owners.base import MarkedResource, Takeover
@@ -39,7 +38,7 @@ def propose_undo(takeovers: Sequence[Takeover], state: State) -> Proposal:
         proposal.steps.append(partial(_hand_back, takeover))
         proposal.closing_lines.append(f"What {takeover.component.plan.title} had taken over is handed back.")
     if any(owner.is_stopped_by_user for takeover in takeovers for owner in takeover.former_owners):
-        proposal.closing_lines.append("If you stopped NACK, Argo CD or Flux for the takeover, start it again.")
+        proposal.closing_lines.append("If you stopped Argo CD or Flux for the takeover, start it again.")
     proposal.closing_lines += (
         "`pulumi up` refuses to take it again. Remove it from the config, and `up` deletes what Eventstack had added.",
         "For another attempt, run `eventstack takeover retry`.",
@@ -56,9 +55,7 @@ def _describe(proposal: Proposal, takeover: Takeover, objects: LiveOriginals) ->
     proposal.add_section("of which", _reversals(objects))
     proposal.add_section("hands back with their data and present settings, but without `paused`", titles)
     proposal.add_section("deletes, since they may shut out the former pods", added)
-    for heading, owners in groupby(takeover.involved, key=lambda owner: owner.hand_back_heading):
-        if heading:
-            proposal.add_section(heading, map(str, owners))
+    proposal.lines += (f"  {line}" for owner in takeover.involved for line in owner.describe_hand_back(takeover))
 
 
 def _reversals(objects: LiveOriginals) -> Iterator[str]:

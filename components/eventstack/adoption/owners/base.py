@@ -40,8 +40,6 @@ class FormerOwner:
     """The user stops the tool for the takeover, and has to start it again after `undo`."""
     keeps_protection: ClassVar[bool] = True
     """The `protection` annotations stay after `finish`, because that cannot make the tool forget the object."""
-    hand_back_heading: ClassVar[str] = ""
-    """`undo` lists the owner under this heading, which says what `hand_back` does."""
 
     @classmethod
     def detect(cls, live: Manifest) -> Self | None:
@@ -77,6 +75,10 @@ class FormerOwner:
         """These annotations keep the tool from pruning an object that it still lists."""
         return {}
 
+    def why_not_stop(self, cluster: Cluster) -> tuple[str, str] | None:
+        """Returns the cause and the fix if `stop` would leave the tool able to delete what is taken."""
+        return None
+
     def stop(self, cluster: Cluster) -> None:
         """Makes the tool harmless before its objects are taken, where Eventstack can do that."""
 
@@ -89,11 +91,15 @@ class FormerOwner:
         """Finds the records that `finish` removes. It only reads."""
         raise NotImplementedError
 
-    def before_cleanup(self, cluster: Cluster, cleanup: "Cleanup") -> None:
+    def before_cleanup(self, takeover: "Takeover", cleanup: "Cleanup") -> None:
         """Makes it safe to remove the records."""
 
     def why_not_hand_back(self, takeover: "Takeover", undone_owners: Collection[Owner]) -> Iterable[str]:
         """Returns the reasons to refuse `undo`. `undone_owners` has the mark of each component that it covers."""
+        return ()
+
+    def describe_hand_back(self, takeover: "Takeover") -> Iterable[str]:
+        """Returns the lines in which `undo` says what `hand_back` does."""
         return ()
 
     def hand_back(self, takeover: "Takeover") -> None:

@@ -14,6 +14,7 @@ import yaml
 
 from eventstack.adoption.owners.base import Cleanup, FormerOwner, Takeover
 from eventstack.clients.kubernetes.cluster import Cluster, retry_on_conflict
+from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
 from eventstack.model.kubernetes.ownership import is_ours, owner_of
 from eventstack.model.owner import Owner
@@ -30,7 +31,6 @@ class HelmRelease(FormerOwner):
     tracking_marks: ClassVar = {"annotations": (_RELEASE, _NAMESPACE)}
     redeploys = True
     keeps_protection = False
-    hand_back_heading = "gives back their records"
 
     @classmethod
     def detect(cls, live: Manifest) -> Self | None:
@@ -43,6 +43,16 @@ class HelmRelease(FormerOwner):
     @property
     def protection(self) -> dict[str, str]:
         return KEEP_IN_HELM
+
+    def why_not_stop(self, cluster: Cluster) -> tuple[str, str] | None:
+        if self._records(cluster):
+            return None
+        return (
+            f"no record of {self} for the namespace {self.namespace} is found, so its uninstall could still delete "
+            "what is taken over",
+            f"If the release is gone, or keeps its records out of reach, remove the annotation `{_RELEASE}` from its "
+            "objects, and never uninstall it.",
+        )
 
     def stop(self, cluster: Cluster) -> None:
         retry_on_conflict(lambda: self._rewrite_records(cluster, _set_aside))
@@ -71,15 +81,37 @@ class HelmRelease(FormerOwner):
                     "Undo both in one command, or finish both."
                 )
 
+    def describe_hand_back(self, takeover: Takeover) -> Iterator[str]:
+        yield f"gives {self} its records back"
+
     def hand_back(self, takeover: Takeover) -> None:
         retry_on_conflict(lambda: self._rewrite_records(takeover.cluster, _put_back))
 
     def _records(self, cluster: Cluster) -> list[Manifest]:
-        """Returns them oldest first. Helm keeps them in Secrets or in ConfigMaps, depending on its driver."""
-        labels = f"owner=helm,name={self.name}"
-        found = cluster.select("v1", "Secret", self.namespace, labels)
-        found = found or cluster.select("v1", "ConfigMap", self.namespace, labels)
+        """Returns them oldest first. Helm keeps them in Secrets or in ConfigMaps, depending on its driver.
+
+        Flux keeps them in the namespace of its HelmRelease, or in any other that this names.
+        """
+
+        def records_in(namespace: str | None) -> list[Manifest]:
+            labels = f"owner=helm,name={self.name}"
+            found = (each for kind in ("Secret", "ConfigMap") for each in cluster.select("v1", kind, namespace, labels))
+            return [each for each in found if self._is_its_record(each)]
+
+        try:
+            found = records_in(None)
+        except ClusterError as error:
+            if error.status != 403 or not (found := records_in(self.namespace)):
+                raise
         return sorted(found, key=lambda record: int(record["metadata"]["labels"]["version"]))
+
+    def _is_its_record(self, record: Manifest) -> bool:
+        try:
+            return bool(_decode(record).get("namespace") == self.namespace)
+        except EventstackError:
+            if record["metadata"]["namespace"] == self.namespace:
+                raise
+            return False
 
     def _live_objects(self, cluster: Cluster) -> Iterator[Manifest]:
         """Yields the objects that the newest revision lists, whoever owns them."""

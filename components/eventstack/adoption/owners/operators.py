@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, Self
 
-from eventstack.adoption.owners.base import FormerOwner
+from eventstack.adoption.owners.base import FormerOwner, Takeover
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.problems import Findings
@@ -66,13 +66,15 @@ class CatalogOperator(FormerOwner):
 
     group: ClassVar[str]
     """The operator's objects have this API group."""
-    hand_back_heading = "ends the pause of"
 
     def __str__(self) -> str:
         return f"the {self.group} operator"
 
     def is_same_as(self, owner: FormerOwner) -> bool:
         return owner.api_version.partition("/")[0] == self.group
+
+    def describe_hand_back(self, takeover: Takeover) -> Iterable[str]:
+        return [f"ends the pause of {self}"]
 
     def has_paused(self, cluster: Cluster, namespace: str) -> bool:
         """Tells whether a run has paused the operator, which it does before it takes the first object."""
