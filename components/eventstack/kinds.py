@@ -41,6 +41,7 @@ DYNAMIC_KINDS = {
         "emqx.handler:ListenersHandler",
         "emqx.handler:read_status",
     ),
+    "NackPause": _Parts("adoption.nack_pause:KIND", "adoption.nack_pause:NackPauseHandler"),
     "Namespace": _Parts(
         "stack.namespace:KIND",
         "stack.namespace_handler:NamespaceHandler",
