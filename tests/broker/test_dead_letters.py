@@ -6,6 +6,7 @@ import pytest
 
 from eventstack.broker.nats import copy_handler
 from tests.broker.support import on_both, refusal
+from tests.stack.planning import Planned, module
 from tests.support import wait_until
 
 
@@ -119,3 +120,10 @@ def test_the_copy_starts_again_with_its_stream_and_only_with_consent(driver, ser
     driver.up(stream(name), [copy])
     terminate(server, name, b"new")
     assert found(server, driver, name, 2)[-1] == b"new"
+
+
+def test_a_disabled_module_tells_its_copy_without_passing_it_off_as_a_consumer():
+    modules = {"a": module(publishes=True), "b": module(disabled=True, consumes={"from": ["a"], "deadLetters": True})}
+    steps = Planned({"broker": {"url": "nats://nats:4222"}, "modules": modules}).steps.values()
+    assert [each.kind.name for each in steps if "isStopped" in each.inputs] == ["Consumer"]
+    assert [each.kind.name for each in steps if "hasStoppedReader" in each.inputs] == ["DeadLetterCopy"]

@@ -42,7 +42,8 @@ class DeadLetterCopyHandler(StreamHandler):
         # The plan has allowed for the longest wait on a stream whose `maxAge` it knows.
         if not self.memory.stream_configs.get((jetstream, origin), {}).get("max_age"):
             consumers = _listing_consumers(jetstream, origin)
-            if props.get("isStopped") or any(_has_waited_long(jetstream, origin, each) for each in consumers):
+            is_long = any(_has_waited_long(jetstream, origin, each) for each in consumers)
+            if is_long or props.get("hasStoppedReader"):
                 return format_duration(0)
         live = jetstream.stream(props.stream)
         is_lowered = live and lowered_limit(live.config, planned, "max_age")

@@ -104,7 +104,7 @@ def _plan_copy(destination: Destination, link: StreamLink, limits: DeadLetterSet
 
 def with_reader_stopped(copy: Planned) -> Planned:
     """Tells a mirror that messages are meant to wait, for a time that nobody knows."""
-    return replace(copy, inputs=copy.inputs | {"isStopped": True})
+    return replace(copy, inputs=copy.inputs | {"hasStoppedReader": True})
 
 
 def _plan_store(
