@@ -3,8 +3,12 @@
 import pytest
 
 from eventstack.broker.plan import ObservedBroker
+from eventstack.engine.observer import LiveComponent
 from eventstack.formance.catalog import CATALOG
+from eventstack.model.owner import Owner
+from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import ObservedStack
+from tests.broker.support import Nats
 from tests.formance.stacks import plan as plan_formance
 from tests.formance.stacks import stack as formance_stack
 from tests.stack.planning import NATS, Planned, module
@@ -55,3 +59,19 @@ def test_one_that_has_never_run_gets_none_and_changes_no_publisher():
     config = formance_stack("ledger", "webhooks", modules={"webhooks": {"disabled": True}})
     assert "BROKER" not in Planned(config, observed=observed, catalogs=[CATALOG]).env("ledger")
     assert on_broker(shop({"disabled": True, "consumers": {"books": {"subjects": ["elsewhere"]}}}))
+
+
+def test_the_server_tells_which_it_has(nats_url, unique):
+    name = unique("shop")
+    offline = Planned(shop({"disabled": True}) | {"broker": {"url": nats_url}}, name=name).plan
+
+    def observed():
+        observer = LiveComponent(offline, Owner("shop/test"), dict)
+        plan = observe_and_plan_stack(observer, name, offline.stack.spec, (), offline_plan=offline)
+        return [each.name for each in plan.of("Consumer")]
+
+    assert observed() == []
+    with Nats(nats_url) as server:
+        server.add(name, subjects=[f"{name}.*"])
+        server.add(f"{name}/mail")
+    assert observed() == [f"{name}/mail"]

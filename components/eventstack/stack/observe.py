@@ -34,7 +34,7 @@ def observe_and_plan_stack(
     if spec.broker and broker and broker.reached and any(each.disabled for each in modules):
         # Only a plan can tell which streams the consumers would be on.
         assumed = confirmed or plan_stack(name, spec, observed, Findings(), catalogs, others, names)
-        if stopped := [each for each in assumed.resources if each.inputs.get("isStopped")]:
+        if stopped := [each for each in assumed.of("Consumer") if each.inputs.get("isStopped")]:
             kept = existing_consumers(observer, spec.broker, observer.findings.at("broker"), stopped)
             confirmed, observed = None, replace(observed, broker=replace(broker, kept_consumers=kept))
     return confirmed or plan_stack(name, spec, observed, observer.findings, catalogs, others, names)
