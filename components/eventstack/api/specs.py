@@ -10,6 +10,7 @@ from eventstack.broker.connection import TlsSpec
 from eventstack.broker.nats.buckets import BucketSpec
 from eventstack.broker.nats.settings import (
     DeadLetterSettings,
+    DeliverySettings,
     External,
     Placement,
     Republish,
