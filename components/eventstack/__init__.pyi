@@ -18,6 +18,7 @@ from .api.specs import DaprSpec as DaprSpec
 from .api.specs import DaprSubscription as DaprSubscription
 from .api.specs import Database as Database
 from .api.specs import DeadLetterSettings as DeadLetterSettings
+from .api.specs import DeliverySettings as DeliverySettings
 from .api.specs import DisruptionBudget as DisruptionBudget
 from .api.specs import EmqxApi as EmqxApi
 from .api.specs import EmqxSpec as EmqxSpec

@@ -14,7 +14,7 @@ from eventstack.model.opaque import Opaque
 from eventstack.stack.definition import Define, ModuleDefinition
 from eventstack.broker.connection import TlsSpec as _TlsSpec
 from eventstack.broker.nats.buckets import BucketSpec as _BucketSpec
-from eventstack.broker.nats.settings import DeadLetterSettings as _DeadLetterSettings, External as _External, Placement as _Placement, Republish as _Republish, Source as _Source, StreamSettings as _StreamSettings, Transform as _Transform
+from eventstack.broker.nats.settings import DeadLetterSettings as _DeadLetterSettings, DeliverySettings as _DeliverySettings, External as _External, Placement as _Placement, Republish as _Republish, Source as _Source, StreamSettings as _StreamSettings, Transform as _Transform
 from eventstack.broker.spec import BrokerSpec as _BrokerSpec, ConsumerSpec as _ConsumerSpec, ModuleConsumerSpec as _ModuleConsumerSpec, Monitoring as _Monitoring, StackBrokerSpec as _StackBrokerSpec, StackTopicsSpec as _StackTopicsSpec, StreamSpec as _StreamSpec, SubscriptionSpec as _SubscriptionSpec
 from eventstack.dapr.spec import DaprSettings as _DaprSettings, DaprSpec as _DaprSpec
 from eventstack.emqx.spec import EmqxApi as _EmqxApi, EmqxSpec as _EmqxSpec, ListenerChoice as _ListenerChoice, PortTemplate as _PortTemplate, ServiceTemplate as _ServiceTemplate, UdpServiceTemplate as _UdpServiceTemplate
@@ -292,6 +292,7 @@ class DaprSpec(_DaprSpec):
 class DaprSubscription(_DaprSubscription):
     rules: tuple[DaprRule, ...]
     bulk_subscribe: DaprBulk | None
+    consumer: DeliverySettings | None
     def __init__(
         self,
         *,
@@ -303,7 +304,7 @@ class DaprSubscription(_DaprSubscription):
         dead_letter_topic: str | None = ...,
         bulk_subscribe: _DaprBulk | _Config | None = ...,
         metadata: Mapping[str, str | None] | None = ...,
-        consumer: _Config | None = ...,
+        consumer: _DeliverySettings | _Config | None = ...,
     ) -> None: ...
 
 class Database(_Database):
@@ -324,6 +325,37 @@ class DeadLetterSettings(_DeadLetterSettings):
         *,
         max_age: str | Literal[0] | None = ...,
         max_bytes: str | int | None = ...,
+    ) -> None: ...
+
+class DeliverySettings(_DeliverySettings):
+    dead_letters: DeadLetterSettings | None
+    def __init__(
+        self,
+        *,
+        description: str | None = ...,
+        ack_policy: Literal["explicit", "all", "none"] | None = ...,
+        ack_wait: str | Literal[0] | None = ...,
+        max_deliver: int | None = ...,
+        dead_letters: bool | _DeadLetterSettings | _Config | None = ...,
+        report_losses: bool | None = ...,
+        paused: bool | None = ...,
+        backoff: _List[str | Literal[0]] | None = ...,
+        max_ack_pending: int | None = ...,
+        deliver_policy: Literal["all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"] | None = ...,
+        opt_start_seq: int | None = ...,
+        opt_start_time: str | None = ...,
+        replay_policy: Literal["instant", "original"] | None = ...,
+        headers_only: bool | None = ...,
+        inactive_threshold: str | Literal[0] | None = ...,
+        idle_heartbeat: str | Literal[0] | None = ...,
+        flow_control: bool | None = ...,
+        max_waiting: int | None = ...,
+        max_batch: int | None = ...,
+        max_expires: str | Literal[0] | None = ...,
+        replicas: int | None = ...,
+        metadata: Mapping[str, str | None] | None = ...,
+        extra: _Config | None = ...,
+        adopt: bool | str | None = ...,
     ) -> None: ...
 
 class DisruptionBudget(_DisruptionBudget):
