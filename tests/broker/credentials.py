@@ -32,12 +32,16 @@ def _jwt(issuer, subject, claims):
     return (signed + b"." + encode(issuer.sign(signed))).decode()
 
 
-def operator_setup(tiers=()):
+def operator_setup(tiers=(), **tier_limits):
     """A server's config in operator mode, and the creds file of a user whose account has these tiers, such as R1."""
     operator, system, account, user = map(key_pair, (OPERATOR, ACCOUNT, ACCOUNT, USER))
     unlimited = dict.fromkeys(("subs", "data", "payload"), -1)
     storage = dict.fromkeys(("mem_storage", "disk_storage", "streams", "consumer"), -1)
-    limits = {**unlimited, "conn": -1, **({"tiered_limits": dict.fromkeys(tiers, storage)} if tiers else storage)}
+    limits = {
+        **unlimited,
+        "conn": -1,
+        **({"tiered_limits": dict.fromkeys(tiers, storage | tier_limits)} if tiers else storage),
+    }
     accounts = {
         system.public_key.decode(): _jwt(operator, system, {"type": "account"}),
         account.public_key.decode(): _jwt(operator, account, {"type": "account", "limits": limits}),

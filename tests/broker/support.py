@@ -22,6 +22,8 @@ from eventstack.model.plan import CLUSTER, COMPONENT, ENVIRONMENT
 from eventstack.model.problems import EventstackError, Findings
 from eventstack.model.spec import require
 
+REGISTRY = "EVENTSTACK_OWNERS"
+
 
 class Nats:
     def __init__(self, url, **options):
@@ -95,6 +97,15 @@ class Nats:
         if ack:
             self.request(message.reply, b"+ACK")
         return message
+
+    def mark(self, key):
+        """The registry's record of `stream` or `stream/consumer`, or None."""
+        request = json.dumps({"last_by_subj": f"_EVENTSTACK.owners.*.{key.replace('/', '.')}"}).encode()
+        message = json.loads(self.request(f"$JS.API.STREAM.MSG.GET.{REGISTRY}", request).data).get("message")
+        return message and json.loads(base64.b64decode(message["data"]))
+
+    def erase_mark(self, key):
+        self.api(f"STREAM.PURGE.{REGISTRY}", {"filter": f"_EVENTSTACK.owners.*.{key.replace('/', '.')}"})
 
     def snapshot(self, stream, **options):
         """What `nats stream backup` saves, for `restore`."""

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from eventstack.clients.nats.live import LiveAsset
 from tests.broker.support import refusal
 
 
@@ -30,13 +29,15 @@ def test_a_preview_tells_the_difference_and_up_records_the_takeover(theirs, capl
         f'  + subjects: ["{theirs.name}.*"]',
     ]
     assert consumer.startswith(f"takes over consumer {theirs.name}/mail from")
-    assert LiveAsset.from_info(theirs.nats.info(theirs.name)).owner is None
+    assert theirs.nats.mark(theirs.name) is None
 
     theirs.driver.up(streams, adopt=True)
     caplog.clear()
     theirs.driver.up({theirs.name: theirs.config | {"maxMsgs": 1000}})
-    live = LiveAsset.from_info(theirs.nats.info(theirs.name))
-    assert (live.messages, live.adopted_from) == (100, '{"sort":"other"}')
+    assert (theirs.nats.messages(theirs.name), theirs.nats.mark(theirs.name)["adoptedFrom"]) == (
+        100,
+        '{"sort":"other"}',
+    )
     assert "takes over" not in caplog.text
 
 

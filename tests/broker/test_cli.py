@@ -111,7 +111,7 @@ def test_rotated_credentials_and_a_moved_server_lock_nobody_out(deployment, star
     p = deployment({"t": {"url": nats.url, "username": "app", "password": {"config": "pw"}, "streams": streams}})
     p.set_secret("pw", first)
     texts = [p.up().text, p.state_text()]
-    assert (nats.monitor("jsz")["streams"], nats.monitor("varz")["total_connections"]) == (50, 1)
+    assert (nats.monitor("jsz")["streams"], nats.monitor("varz")["total_connections"]) == (51, 1)  # with the registry
 
     # The same store comes back at another address with another password, and the same change removes a stream.
     nats.stop()
@@ -127,7 +127,7 @@ def test_rotated_credentials_and_a_moved_server_lock_nobody_out(deployment, star
     result = p.up(preview=True)
     assert sum("keeps its state unrefreshed" in warning for warning in result.warnings) == 1
     assert {op for op, _ in changes(result)} == {"update", "delete"}
-    assert moved.monitor("jsz")["streams"] == 49
+    assert moved.monitor("jsz")["streams"] == 50
 
     texts += [result.text, p.state_text()]
     p.set_secret("pw", "wrong-s3cret")

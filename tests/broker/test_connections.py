@@ -141,7 +141,7 @@ def test_a_domain_here_and_across_a_leaf_node(start_nats):
 
     wait_until(hub_answers, "the leaf to connect")
     Driver(leaf.url, domain="hub").up({"b": {}})
-    assert (hub.monitor("jsz")["streams"], leaf.monitor("jsz")["streams"]) == (2, 0)
+    assert (hub.monitor("jsz")["streams"], leaf.monitor("jsz")["streams"]) == (3, 0)  # with the registry
 
 
 def test_denied_permissions(start_nats, secret):
@@ -153,7 +153,7 @@ def test_denied_permissions(start_nats, secret):
     secret("p")
     reader = Driver(nats.url, username="reader", password=SECRET)
     assert reader.preview({"Upper": {}}) == {"Upper": "create"}
-    assert "permission to publish to `$JS.API.STREAM.CREATE.Upper`" in refusal(reader.up, {"Upper": {}})
+    assert "permission to publish to `$JS.API.STREAM.CREATE.EVENTSTACK_OWNERS`" in refusal(reader.up, {"Upper": {}})
 
     assert "set `inboxPrefix`" in refusal(Driver(nats.url, username="boxed", password=SECRET).up, STREAMS)
     assert nats.monitor("jsz")["streams"] == 0

@@ -6,11 +6,6 @@ from tests.broker.support import Driver, on_both, refusal, reported_losses
 from tests.stack.test_subjects import checked, effects, mall, said
 
 
-def erase_mark(server, key):
-    """As an application does it when it declares its stream or consumer."""
-    server.edit(key, metadata={}, description="")
-
-
 @on_both
 @pytest.mark.parametrize("is_ephemeral", [False, True])
 def test_nothing_made_by_hand_is_taken_without_adopt_or_deleted_after_the_refusal(driver, server, name, is_ephemeral):
@@ -65,11 +60,11 @@ def test_what_the_state_has_stays_ours_without_its_mark(url, driver, server, nam
     driver.up(streams, ephemeral=is_ephemeral)
     for address in (url, url.replace("127.0.0.1", "localhost")):
         for key in keys:
-            erase_mark(server, key)
+            server.erase_mark(key)
         driver.server["url"] = address
         assert driver.up(streams, ephemeral=is_ephemeral) == dict.fromkeys(keys, "update")
     for key in keys:
-        erase_mark(server, key)
+        server.erase_mark(key)
     driver.up({}, ephemeral=is_ephemeral)
     assert server.info(name) is None
 
@@ -100,13 +95,14 @@ def test_a_stream_that_becomes_external_is_released(driver, server, name, consum
     driver.up({name: {"consumers": consumers}})
     driver.up({name: {"external": True, "consumers": consumers}})
     assert server.consumers(name) == list(consumers)
-    assert "eventstack.dev/owner" not in server.config(name)["metadata"]
+    assert "Eventstack did not make it" in refusal(Driver(driver.server["url"], "shop/other").preview, {name: {}})
+    driver.up({name: {"consumers": consumers}})  # A revert needs no `adopt`.
 
 
 @pytest.mark.parametrize(("change", "verb"), [(None, "deletes"), ({"storage": "memory"}, "replaces")])
 def test_an_empty_stream_that_others_read_is_a_loss(url, driver, server, name, change, verb):
     driver.up({name: {"consumers": {"ours": {}}}}, ephemeral=True)
-    erase_mark(server, f"{name}/ours")
+    server.erase_mark(f"{name}/ours")
     server.add(f"{name}/theirs")
     server.api(f"CONSUMER.CREATE.{name}", {"stream_name": name, "config": {"inactive_threshold": 600 * 10**9}})
     Driver(url, owner="shop/staging").up({name: {"external": True, "consumers": {"audit": {}}}})

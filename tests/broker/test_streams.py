@@ -98,13 +98,11 @@ def test_max_age_can_go_below_the_default_duplicate_window(driver, server, name)
 def test_drift_is_shown_and_repaired(driver, server, name):
     streams = {name: {"subjects": [f"{name}.a"], "maxAge": "72h"}}
     driver.up(streams)
-    # As a careless tool does it: without the fields that hold our mark.
     server.api(f"STREAM.UPDATE.{name}", {"name": name, "subjects": [f"{name}.b"], "max_age": 99 * HOUR})
     seen = driver.call("Stream", "read", driver.state[name]).inputs
     assert seen["config"] == {"subjects": [f"{name}.b"], "max_age": "99h"}
     assert driver.up(streams) == {name: "update"}
     assert (server.config(name)["subjects"], server.config(name)["max_age"]) == ([f"{name}.a"], 72 * HOUR)
-    assert "shop/test" in str(server.config(name))
 
     server.delete(name)
     assert driver.up(streams) == {name: "create"}
@@ -259,7 +257,7 @@ def test_a_renamed_pulumi_stack_keeps_its_streams(driver, server, name):
     driver.up({name: {}})
     driver.owner = "shop/renamed"
     assert driver.up({name: {}}) == {name: "update"}
-    assert server.config(name)["metadata"]["eventstack.dev/owner"] == "shop/renamed"
+    assert server.mark(name)["owner"] == "shop/renamed"
 
 
 @on_both

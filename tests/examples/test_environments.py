@@ -34,7 +34,7 @@ def test_two_pull_requests_share_one_file_and_one_goes_without_a_trace(project, 
     jobs.release_all(f"shop-{closed}", runs[1])
     for run in runs:
         run.wait()
-    assert streams() == sorted([f"shop-{kept}", f"shop-{closed}"])
+    assert streams() == sorted(["EVENTSTACK_OWNERS", f"shop-{kept}", f"shop-{closed}"])
     assert cluster.get("ingress", "orders", f"shop-{kept}")["spec"]["rules"][0]["host"] == f"{kept}.staging.example.com"
 
     cluster.apply(secret("made-by-a-tester", key="value"), namespace=f"shop-{closed}")
@@ -42,5 +42,6 @@ def test_two_pull_requests_share_one_file_and_one_goes_without_a_trace(project, 
     dropped = jobs.release_all(f"shop-{closed}", destroy)
     destroy.wait()
     assert sorted(dropped) == ["orders-drop-database", "shipping-drop-database"]
-    assert (streams(), cluster.get("namespace", f"shop-{closed}"), second.resources()) == ([f"shop-{kept}"], None, [])
+    assert streams() == ["EVENTSTACK_OWNERS", f"shop-{kept}"]
+    assert (cluster.get("namespace", f"shop-{closed}"), second.resources()) == (None, [])
     assert not first.preview(flag).changes

@@ -132,7 +132,7 @@ def test_a_live_server_is_read_and_left_as_it_was(start_nats, version, capsys):
             "bare": {},
             "orders": {"subjects": ["orders.>"], "maxAge": "1h", "consumers": {"billing": billing}},
         },
-        "buckets": {"carts": {"history": 3}, "files": {"type": "objectStore"}},
+        "buckets": {"carts": {"history": 3, "allowDirect": False}, "files": {"type": "objectStore"}},
     }
-    assert "differs in NATS: KV_carts: allowDirect becomes true" in err
+    assert "allowDirect" not in err
     assert ("hush" in out + err, "the client that made it" in err, check_text(out).errors) == (False, True, [])

@@ -125,9 +125,9 @@ def test_a_copy_is_another_stream_and_what_was_made_by_hand_is_not_ours(project,
         broker["url"], broker["streams"][theirs] = nats_url, {}
         assert "Eventstack did not make it" in deployment.up(check=False).text
 
-        # The refused run has listed it. An application has erased the mark of ours, and we give another away.
-        first.edit(name, metadata={})
+        # The refused run has listed it. The mark of ours is lost, and we give another away.
+        first.erase_mark(name)
         broker["streams"] = {name: {}, empty: {"external": True}}
         deployment.up(preview=True)
         assert (first.messages(theirs), first.messages(empty)) == (3, 0)
-        assert "eventstack.dev/owner" in first.config(name)["metadata"]
+        assert first.mark(name)

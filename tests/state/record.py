@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sandbox import REPOSITORY
-from tests.broker.support import Nats
+from tests.broker.support import REGISTRY, Nats
 from tests.state.environments import ENVIRONMENTS
 
 RELEASE = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
@@ -15,9 +15,10 @@ RELEASE = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"][
 
 def jetstream_of(url):
     with Nats(url) as nats:
-        streams = nats.api("STREAM.NAMES")["streams"] or ()
+        streams = sorted(set(nats.api("STREAM.NAMES")["streams"] or ()) - {REGISTRY})
         keys = [*streams, *(f"{stream}/{consumer}" for stream in streams for consumer in nats.consumers(stream))]
-        return {key: nats.config(key) for key in keys}
+        configs, marks = {key: nats.config(key) for key in keys}, {key: nats.mark(key) for key in keys}
+        return {"jetstream": configs, "registry": {key: mark for key, mark in marks.items() if mark}}
 
 
 def without_source_paths(state):
@@ -39,7 +40,7 @@ def test_record(set_up, cluster, component):
     deployment.up()
 
     folder.mkdir(parents=True)
-    environment["jetstream"] = jetstream_of(deployment.env["NATS_URL"])
+    environment |= jetstream_of(deployment.env["NATS_URL"])
     (folder / "environment.json").write_text(json.dumps(environment, indent=1) + "\n")
     state = without_source_paths(json.loads(deployment.state_text()))
     (folder / "state.json").write_text(json.dumps(state, separators=(",", ":")) + "\n")

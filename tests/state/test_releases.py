@@ -11,7 +11,7 @@ import pytest
 
 from eventstack.broker.nats.stream_handlers import StreamHandler
 from eventstack.model.differences import dig
-from tests.broker.support import Nats
+from tests.broker.support import REGISTRY, Nats
 from tests.state.environments import ENVIRONMENTS
 
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
@@ -41,6 +41,15 @@ def at_nats_address(state, url):
     return re.sub(r'("(?:Stream|Consumer|Bucket|DeadLetterCopy)":)"[0-9a-f]{16}"', rf'\1"{address}"', state)
 
 
+def restore_registry(nats, marks):
+    """Each record gets the time at which the replay has created its stream or consumer."""
+    if marks and not nats.info(REGISTRY):
+        nats.add(REGISTRY, subjects=["_EVENTSTACK.owners.replayed.>"], max_msgs_per_subject=1)
+    for key, mark in marks.items():
+        subject = nats.config(REGISTRY)["subjects"][0].removesuffix(">") + key.replace("/", ".")
+        nats.request(subject, json.dumps(mark | {"created": nats.info(key)["created"]}).encode())
+
+
 def lacks_dapr_drain(resource):
     annotations = dig(resource, "inputs", "spec", "template", "metadata", "annotations") or {}
     return "dapr.io/enabled" in annotations and "dapr.io/block-shutdown-duration" not in annotations
@@ -62,6 +71,7 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     with Nats(deployment.env["NATS_URL"]) as nats:
         for key, config in environment["jetstream"].items():
             nats.add(key, **config)
+        restore_registry(nats, environment.get("registry", {}))
 
     preview = deployment.preview("--diff")
 
@@ -72,6 +82,8 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
         # Under `adopt`, two steps take the place of one for each Service.
         added |= {("create", "Adoption"), ("create", "Adopted"), ("delete", "Adoption")}
     updated = {("update", kind) for kind in ("Guard", "Inventory", "Keeper", "PersistentVolumeClaim", "DeadLetterCopy")}
+    if "registry" not in environment:  # The marks move out of the configs.
+        updated |= {("update", kind) for kind in ("Stream", "Bucket", "Consumer")}
     updated.add(("update", "pulumi-python"))  # The provider's copy of the config is encrypted now.
     # Since 0.4 a Dapr sidecar outlasts its app's drain. That is the one restart which docs/upgrading.md announces here.
     restarting = {each["urn"].split("::", 3)[3] for each in resources if lacks_dapr_drain(each)}

@@ -129,6 +129,7 @@ def _read_live(server: ImportedServer, log: ImportLog) -> None:
     # The client is slow to load, and most imports do not need it.
     from eventstack.clients.nats.access import jetstream_for
     from eventstack.clients.nats.connection import close_connections
+    from eventstack.clients.nats.registry import REGISTRY
 
     try:
         parse_url(server.connection["url"])
@@ -138,7 +139,9 @@ def _read_live(server: ImportedServer, log: ImportLog) -> None:
         jetstream = jetstream_for(server.connection)
         for name in jetstream.streams_on(""):
             place = f"{jetstream.name}: Stream/{name}"
-            if log.is_skipped(place, ("Stream", f"Stream/{name}")) or not (live := jetstream.stream(name)):
+            if name == REGISTRY or log.is_skipped(place, ("Stream", f"Stream/{name}")):
+                continue
+            if not (live := jetstream.stream(name)):
                 continue
             if live.owner or name.startswith("$MQTT_"):
                 log.note(place, f"left out: it belongs to {live.owner or 'the server'}.")
@@ -323,13 +326,14 @@ def _bucket_config(stream: str, wire: Config) -> Config | None:
     if kind is None:
         return None
     usual = bucket_config(name, BucketSpec(type=kind))
-    if STREAM.effective(wire, "num_replicas") == 1:  # With no replica to answer late, this changes no answer.
-        wire = wire | {"allow_direct": True}
+    # A client that declares the bucket at each start insists on what it has.
+    indirect = {} if wire.get("allow_direct") else {"allowDirect": False}
+    wire = wire | {"allow_direct": True}
     if any(key != "max_msgs_per_subject" for key in STREAM.differing(wire, usual, usual)):
         return None
     config = {in_bucket_terms(key): value for key, value in _settings_config(StreamSpec, STREAM, wire, usual).items()}
     config.pop("allowMsgTtl", None)  # Some clients turn it on for every bucket, and it stays on.
-    config = ({} if kind == types[0] else {"type": kind}) | config
+    config = ({} if kind == types[0] else {"type": kind}) | config | indirect
     return config if valid_keys(BucketSpec, config) == config else None
 
 

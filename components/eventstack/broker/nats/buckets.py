@@ -55,6 +55,10 @@ class BucketSpec(Spec):
         default=None, description="Copies. By default the URL's `replicas`, or 3 for a new one on a cluster."
     )
     compression: Literal["none", "s2"] | None = Field(default=None, description="Compression on disk.")
+    allow_direct: StrictBool | None = Field(
+        default=None, description="Lets any replica answer a read. It is on by default, as in most clients."
+    )
+    allow_msg_ttl: StrictBool | None = Field(default=None, description="Lets a key have a lifetime of its own.")
     placement: Placement | None = Field(default=None, description="Which servers hold it.")
     metadata: Metadata | None = Field(default=None, description="Keys and values for your own use.")
     keep_on_delete: StrictBool = Field(default=False, description="Leaves it on the server when it is removed.")

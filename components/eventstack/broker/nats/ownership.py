@@ -1,20 +1,22 @@
 """Tells whose a stream or a consumer is, and ends its takeover.
 
-An asset is ours if it has our mark. Anyone's update that leaves the metadata out erases the mark, so one without a
-mark is ours if it is the one in our state. Any other becomes ours only through `adopt`.
+An asset is ours if it has our mark. A mark can be lost, as with the registry or in a snapshot, so one without a mark is
+ours if it is the one in our state. Any other becomes ours only through `adopt`.
 """
 
 from typing import ClassVar
 
-from eventstack.broker.nats.fields import CONSUMER, PAUSED_INDEFINITELY, Config
+from eventstack.broker.nats.fields import CONSUMER, PAUSED_INDEFINITELY, Config, Fields, config_key
 from eventstack.broker.nats.kind import AssetProperties, JetStreamKind
 from eventstack.broker.nats.memory import NatsMemory
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.adoption import HOW_TO_END, OwnerMark
+from eventstack.model.diagnostics import warn
+from eventstack.model.differences import inline
 from eventstack.model.handler import Handler
-from eventstack.model.owner import Owner, rename_hint
+from eventstack.model.owner import Owner, is_same_owner, rename_hint
 from eventstack.model.problems import EventstackError
 
 _EPHEMERAL_TAKES_NOTHING = "What is ephemeral is deleted without asking, so it adopts nothing."
@@ -25,6 +27,7 @@ class OwnershipHandler(Handler[AssetProperties]):
 
     properties = AssetProperties
     kind: ClassVar[JetStreamKind]
+    fields: ClassVar[Fields]
 
     def is_equivalent(self, declared: Config, live: LiveAsset) -> bool:
         """Tells whether an asset without a mark stores or reads what the config says."""
@@ -56,6 +59,11 @@ class OwnershipHandler(Handler[AssetProperties]):
             return live.is_ours(outputs.owner)
         if live.created == outputs.created:
             return True
+        # A snapshot does not take the marks along. An older server gives the copy its original's time.
+        stream = jetstream.stream(live.stream)
+        is_copy = stream is not None and (stream.is_restored or stream.created in self.times_in_state(live.stream))
+        if stream and is_copy and not stream.other_owner(outputs.owner):
+            return self.is_equivalent(outputs.config, live)
         # A replay or a client may make a consumer again, and a restart may change an older server's record of a time.
         may_be_the_same = live.consumer is not None or not jetstream.keeps_creation_times
         may_guess = may_be_the_same and not outputs.expendable and outputs.component not in self.memory.moved
@@ -66,7 +74,8 @@ class OwnershipHandler(Handler[AssetProperties]):
     ) -> None:
         title = f"the {self.kind.noun} {self.display_name(props.key)}"
         if live.owner is None:
-            if not (props.adopt or self._is_in_state(jetstream, olds, props, live)):
+            has_returned = is_same_owner(live.released_by, props.owner)
+            if not (props.adopt or has_returned or self._is_in_state(jetstream, olds, props, live)):
                 fix = "To take it over, set `adopt: true`. Or choose another name."
                 if props.expendable:
                     fix = f"{_EPHEMERAL_TAKES_NOTHING} Choose another name, such as one with `{{environment}}` in it."
@@ -82,6 +91,12 @@ class OwnershipHandler(Handler[AssetProperties]):
             )
         if props.expendable and live.adopted_from:
             raise EventstackError(f"the takeover of {title} is open. {_EPHEMERAL_TAKES_NOTHING} {HOW_TO_END}")
+        if live.is_rewritten and (theirs := self.fields.drift(props.config, live.config)):
+            settings = ", ".join(f"`{config_key(key)}: {inline(value)}`" for key, value in theirs.items())
+            warn(
+                f"{title} has a second writer, which has set {settings} again since the last `up`. It is probably a "
+                "program that declares it as it starts. Give both the same settings."
+            )
 
     def _is_in_state(
         self, jetstream: JetStream, olds: AssetProperties, props: AssetProperties, live: LiveAsset
@@ -113,5 +128,4 @@ class OwnershipHandler(Handler[AssetProperties]):
         # The former owner knows nothing of `paused: true`, so it would never end that pause.
         if not CONSUMER.differing(live.config, {"pause_until": PAUSED_INDEFINITELY}, ["pause_until"]):
             jetstream.pause(live, None)
-        if live.owner:
-            jetstream.set_mark(live, None)
+        jetstream.release(live, may_return=False)

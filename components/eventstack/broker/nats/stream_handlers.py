@@ -20,7 +20,6 @@ from eventstack.model.loss import Loss
 from eventstack.model.problems import counted
 from eventstack.model.units import SECOND, format_duration, format_size
 
-_DEFAULT_REPLICAS = 3
 _MOST_OVERLAPS_NAMED = 5
 # A deleted key or object leaves a marker, and only reading it tells it from a value. Beyond this many, we estimate.
 _MOST_ENTRIES_READ = 200
@@ -114,12 +113,7 @@ class StreamHandler(AssetHandler):
 
 
 def _replica_counts(jetstream: JetStream, config: Config) -> list[int]:
-    """Returns the counts that a stream may get by default, the best first. An account may have a tier for each."""
-    if jetstream.is_standalone or config.get("persist_mode") == "async":
-        return [1]
-    room = "max_memory" if config.get("storage") == "memory" else "max_storage"
-    tiers = {count: jetstream.limits_for(count) for count in range(_DEFAULT_REPLICAS, 0, -1)}
-    return [count for count, limits in tiers.items() if limits is not None and limits.get(room) != 0] or [1]
+    return [1] if config.get("persist_mode") == "async" else jetstream.replica_counts(config.get("storage"))
 
 
 def _describe_overlap(props: AssetProperties, subject: str, other: LiveAsset) -> str:

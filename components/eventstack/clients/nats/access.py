@@ -9,6 +9,7 @@ from eventstack.clients.kubernetes.cluster import cluster_address, read_referenc
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.nats.connection import Connection, Login, TlsFiles, connection_for
 from eventstack.clients.nats.jetstream import JetStream
+from eventstack.clients.nats.registry import MarkingJetStream
 from eventstack.model.broker_url import BrokerUrl, parse_url
 from eventstack.model.kubernetes.names import service_address
 from eventstack.model.problems import EventstackError, InvalidError
@@ -24,7 +25,7 @@ def jetstream_for(server: Mapping[str, Any]) -> JetStream:
     with _lock:
         if key not in _client_by_input or not _client_by_input[key].connection.is_open:
             target = (connection_for(_login(server)), server.get("domain"))
-            _client_by_input[key] = _client_by_connection.setdefault(target, JetStream(*target))
+            _client_by_input[key] = _client_by_connection.setdefault(target, MarkingJetStream(*target))
         return _client_by_input[key]
 
 

@@ -170,8 +170,8 @@ class Connection:
     def is_open(self) -> bool:
         return self._client is not None and self._client.is_connected
 
-    def request(self, subject: str, payload: bytes, timeout: float) -> bytes:
-        return _run(self._request(subject, payload, timeout))
+    def request(self, subject: str, payload: bytes, timeout: float, headers: dict[str, str] | None = None) -> bytes:
+        return _run(self._request(subject, payload, timeout, headers))
 
     def publish(self, subject: str, payload: bytes, reply: str) -> None:
         _run(_run(self._connected()).publish(subject, payload, reply))
@@ -198,7 +198,7 @@ class Connection:
     def close(self) -> None:
         _run(self._disconnect())
 
-    async def _request(self, subject: str, payload: bytes, timeout: float) -> bytes:
+    async def _request(self, subject: str, payload: bytes, timeout: float, headers: dict[str, str] | None) -> bytes:
         from nats import errors
 
         client = await self._connected()
@@ -206,7 +206,7 @@ class Connection:
             raise self._inbox_denial
         interruption: asyncio.Future[Exception] = asyncio.Future()
         self._pending[interruption] = subject
-        reply = asyncio.ensure_future(client.request(subject, payload, timeout))
+        reply = asyncio.ensure_future(client.request(subject, payload, timeout, headers=headers))
         try:
             await asyncio.wait((reply, interruption), return_when=asyncio.FIRST_COMPLETED)
             if not reply.done():

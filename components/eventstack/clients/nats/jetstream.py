@@ -26,6 +26,7 @@ from eventstack.model.waiting import retry
 CLUSTER_RETRY_SECONDS = 45
 _STANDALONE_RETRY_SECONDS = 12
 _JOINING_SECONDS = 5
+_DEFAULT_REPLICAS = 3
 
 # These are the server's error codes.
 ALREADY_EXISTS = (10058, 10148)
@@ -65,10 +66,12 @@ class Message:
 
 
 class JetStream:
+    """`MarkingJetStream` adds the owners' marks, and is the class that `jetstream_for` makes."""
+
     def __init__(self, connection: Connection, domain: str | None = None) -> None:
         self.connection, self.name = connection, connection.name
         self._domain = domain
-        self.listings = ListingCache(connection, lambda api: self._pages(api, {}, once=True))
+        self.listings = ListingCache(connection, lambda api: self._pages(api, {}, once=True), self._load)
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -106,6 +109,14 @@ class JetStream:
             return self.account_limits
         return dict(tier["limits"]) if (tier := tiers.get(f"R{replicas}")) else None
 
+    def replica_counts(self, storage: str | None) -> list[int]:
+        """Returns the counts that a stream may get by default, the best first. An account may have a tier for each."""
+        if self.is_standalone:
+            return [1]
+        room = "max_memory" if storage == "memory" else "max_storage"
+        tiers = {count: self.limits_for(count) for count in range(_DEFAULT_REPLICAS, 0, -1)}
+        return [count for count, limits in tiers.items() if limits is not None and limits.get(room) != 0] or [1]
+
     @cached_property
     def _account(self) -> Json:
         try:
@@ -117,6 +128,14 @@ class JetStream:
         return f"$JS.{self._domain}.API.{api}" if self._domain else f"$JS.API.{api}"
 
     def find(self, stream: str, consumer: str | None) -> LiveAsset | None:
+        bare = self._find_bare(stream, consumer)
+        return bare and self._load(bare.info)
+
+    def _load(self, info: Json) -> LiveAsset:
+        raise NotImplementedError
+
+    def _find_bare(self, stream: str, consumer: str | None) -> LiveAsset | None:
+        """Does not look its mark up."""
         info = self._call_or_none(f"CONSUMER.INFO.{stream}.{consumer}" if consumer else f"STREAM.INFO.{stream}")
         return None if info is None else LiveAsset.from_info(info)
 
@@ -128,7 +147,7 @@ class JetStream:
 
     def consumers(self, stream: str) -> list[LiveAsset]:
         pages = self._pages(f"CONSUMER.LIST.{stream}", {})
-        return [LiveAsset.from_info(info) for page in pages for info in page.get("consumers") or ()]
+        return [self._load(info) for page in pages for info in page.get("consumers") or ()]
 
     def streams_on(self, subject: str) -> list[str]:
         """Names the streams whose subjects overlap `subject`, or all streams if it is empty."""
@@ -143,10 +162,7 @@ class JetStream:
         self, stream: str, consumer: str | None, config: Json, mark: AssetMark | None, *, is_new: bool
     ) -> LiveAsset:
         """Pass the whole config, because the server resets a field that is left out to its default."""
-        is_2_10 = self.version >= (2, 10)
         config = with_real_start(config)
-        if mark:
-            config = mark.put_on(config, has_metadata=is_2_10)
         stays_a_list = "filter_subject" in config  # An empty one asks for that.
         config = {key: value for key, value in config.items() if value not in ("", [], {})}
         if consumer is None:
@@ -155,14 +171,21 @@ class JetStream:
         if len(config.get("filter_subjects", ())) == 1 and not stays_a_list:
             config["filter_subject"] = config.pop("filter_subjects")[0]
         body: Json = {"stream_name": stream, "config": {**config, "name": consumer, "durable_name": consumer}}
-        if is_2_10:
+        if self.version >= (2, 10):
             body["action"] = "create" if is_new else "update"
         written = LiveAsset.from_info(self._call(f"CONSUMER.CREATE.{stream}.{consumer}", body))
-        # The first update after a restart is answered with the consumer as the server had loaded it.
-        return written if is_new else self.consumer(stream, consumer) or written
+        # The answer may be out of date: after a restart, it has the consumer as the server had loaded it.
+        return self._find_bare(stream, consumer) or written
+
+    def release(self, live: LiveAsset, *, may_return: bool) -> None:
+        raise NotImplementedError
 
     def set_mark(self, live: LiveAsset, mark: AssetMark | None) -> None:
-        self.write(live.stream, live.consumer, live.config, mark, is_new=False)
+        """Writes the config that `live` has too. Without a mark, it releases the asset."""
+        if mark:
+            self.write(live.stream, live.consumer, live.config, mark, is_new=False)
+        else:
+            self.release(live, may_return=True)
 
     def delete(self, live: LiveAsset) -> None:
         api = f"CONSUMER.DELETE.{live.stream}.{live.consumer}" if live.consumer else f"STREAM.DELETE.{live.stream}"
@@ -230,8 +253,14 @@ class JetStream:
         subject = self.api_subject(api)
         payload = json.dumps(body).encode() if body else b""
         attempt = partial(self._attempt, api, subject, payload, time.monotonic())
-        if once:
-            return attempt()
+        return attempt() if once else self._retried(api, attempt)
+
+    def _store(self, subject: Callable[[], str], payload: bytes, headers: dict[str, str]) -> None:
+        """Publishes to a stream, and waits until that has the message."""
+        api, started = f"PUBLISH.{headers['Nats-Expected-Stream']}", time.monotonic()
+        self._retried(api, lambda: self._attempt(api, subject(), payload, started, headers))
+
+    def _retried(self, api: str, attempt: Callable[[], Json]) -> Json:
         try:
             return retry(attempt, lambda error: isinstance(error, TemporaryError), self._retry_seconds)
         except TemporaryError as error:
@@ -246,12 +275,15 @@ class JetStream:
     def _retry_seconds(self) -> int:
         return _STANDALONE_RETRY_SECONDS if self.is_standalone else CLUSTER_RETRY_SECONDS
 
-    def _attempt(self, api: str, subject: str, payload: bytes, started: float) -> Json:
+    def _attempt(
+        self, api: str, subject: str, payload: bytes, started: float, headers: dict[str, str] | None = None
+    ) -> Json:
         waited = time.monotonic() - started
         try:
-            answer: Json = json.loads(self.connection.request(subject, payload, min(2 + waited / 2, 6)))
+            answer: Json = json.loads(self.connection.request(subject, payload, min(2 + waited / 2, 6), headers))
         except NoResponderError:
-            raise self._no_responder_error() from None
+            unheard = TemporaryError(f"no stream takes `{subject}`")
+            raise (unheard if headers else self._no_responder_error()) from None
         except UnreachableError as lost:
             # A server that has answered before may be restarting.
             raise (TemporaryError(str(lost).rstrip(".")) if self.connection.info else lost) from None
@@ -283,6 +315,8 @@ class _Listing:
     threshold: float = FEWEST_NAMES_TO_LIST
     """The listing is worth reading once this many names were asked for. Ours may be few among thousands."""
     infos: dict[str, Json] = field(default_factory=dict)
+    loaded: dict[str, LiveAsset] = field(default_factory=dict)
+    """Those of the infos whose marks have been looked up."""
     fresh_until: float = 0
     server_info: Json | None = None
     """Identifies the connection that it was read on. Behind a later one, the server may have restarted."""
@@ -294,8 +328,10 @@ class ListingCache:
     Its answers may be a few seconds old, so they must never decide a write or a deletion.
     """
 
-    def __init__(self, connection: Connection, read_pages: Callable[[str], Iterator[Json]]) -> None:
-        self._connection, self._read_pages = connection, read_pages
+    def __init__(
+        self, connection: Connection, read_pages: Callable[[str], Iterator[Json]], load: Callable[[Json], LiveAsset]
+    ) -> None:
+        self._connection, self._read_pages, self._load = connection, read_pages, load
         self._by_api: dict[str, _Listing] = defaultdict(_Listing)
         self._lock = threading.Lock()
 
@@ -305,11 +341,14 @@ class ListingCache:
         with self._lock:
             listing = self._by_api[api]
             if not self._is_fresh(listing):
-                listing.infos = {}
+                listing.infos, listing.loaded = {}, {}
                 listing.requested.add(name)
                 if len(listing.requested) >= listing.threshold:
                     self._read(api, listing)
-            return LiveAsset.from_info(listing.infos[name]) if name in listing.infos else None
+            info, loaded = listing.infos.get(name), listing.loaded
+        if info and name not in loaded:
+            loaded[name] = self._load(info)
+        return loaded.get(name)
 
     def clear(self) -> None:
         with self._lock:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from eventstack.model.adoption import ADOPTED_FROM
@@ -10,10 +11,10 @@ from eventstack.model.owner import Owner, is_same_owner
 
 Json = dict[str, Any]
 
-# These are keys of an asset's metadata. They are on users' servers, so never rename them.
+# Releases up to 0.3 put the mark into an asset's metadata, under these keys.
 _OWNER = "eventstack.dev/owner"
 _INSTANCE_ID = "eventstack.dev/claim"
-# NATS 2.9 has no metadata, so there the mark ends the description.
+# NATS 2.9 has no metadata, so there the mark ended the description.
 _MARK_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)(?: from=(\S+))?\]$")
 
 RESUMED_AT = "resumed_at"
@@ -29,15 +30,6 @@ class AssetMark(NamedTuple):
     """A random id of the Pulumi resource that last created or adopted the asset. Only that resource deletes it."""
     adopted_from: str | None = None
     """The record of the former owner, which stays until the takeover is finished."""
-
-    def put_on(self, config: Json, *, has_metadata: bool) -> Json:
-        if has_metadata:
-            metadata = {**config.get("metadata", {}), _OWNER: self.owner, _INSTANCE_ID: self.instance_id}
-            if self.adopted_from:
-                metadata[ADOPTED_FROM] = self.adopted_from
-            return {**config, "metadata": metadata}
-        former = f" from={self.adopted_from}" if self.adopted_from else ""
-        return _with_note(config, f"[eventstack owner={self.owner} claim={self.instance_id}{former}]")
 
 
 def with_real_start(config: Json) -> Json:
@@ -71,6 +63,10 @@ class LiveAsset:
     """The stream keeps up to this many messages that the consumer gave up on. The server's info does not tell."""
     is_mark_outdated: bool = False
     """The mark has to be written again: it is in the config, or its record has another time of creation."""
+    is_rewritten: bool = False
+    """Someone has put back the very config that our last update overwrote."""
+    released_by: str | None = None
+    """The owner that has stopped managing the asset, and left it on the server."""
 
     @classmethod
     def from_info(cls, info: Json) -> Self:
@@ -82,18 +78,23 @@ class LiveAsset:
             config["description"] = config["description"][: written.start()]
             owner, instance_id, former = owner or written[1], instance_id or written[2], former or written[3]
         if "stream_name" not in info:
-            return cls(config["name"], None, config, info, owner, instance_id, former)
+            return cls(config["name"], None, config, info, owner, instance_id, former, is_mark_outdated=bool(owner))
         if "opt_start_seq" in config and (note := _START_IN_DESCRIPTION.search(config.get("description", ""))):
             config[RESUMED_AT] = config.pop("opt_start_seq")
             config |= {"deliver_policy": "all", **json.loads(note[1]), "description": note.string[: note.start()]}
         single = config.pop("filter_subject", "")
         config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
-        return cls(info["stream_name"], info["name"], config, info, owner, instance_id, former)
+        return cls(
+            info["stream_name"], info["name"], config, info, owner, instance_id, former, is_mark_outdated=bool(owner)
+        )
 
     @property
     def mark(self) -> AssetMark | None:
         """Returns the mark without its record of a former owner."""
         return AssetMark(self.owner, self.instance_id) if self.owner and self.instance_id else None
+
+    def with_mark(self, mark: AssetMark) -> Self:
+        return replace(self, owner=mark.owner, instance_id=mark.instance_id, adopted_from=mark.adopted_from)
 
     def is_ours(self, owner: Owner) -> bool:
         return is_same_owner(self.owner, owner)
@@ -129,6 +130,13 @@ class LiveAsset:
     @property
     def subjects(self) -> list[str]:
         return list(self.config.get("subjects", ()))
+
+    @property
+    def is_restored(self) -> bool:
+        """A stream with messages from before its creation is from a snapshot, or a restart has changed its time."""
+        times = (datetime.fromisoformat(self.info["state"][key]) for key in ("first_ts", "last_ts"))
+        created = datetime.fromisoformat(self.created)
+        return not self.config.get("mirror") and any(time.year > 1970 and time < created for time in times)
 
     @property
     def retention(self) -> str:
