@@ -138,6 +138,8 @@ def test_the_streams_and_consumers_are_those_that_the_operators_jobs_name(deploy
     named = [named_by_jobs(case.expected) for case in deployed.cases.values()]
     streams, consumers = ({key: each[index][key] for each in named for key in each[index]} for index in (0, 1))
     assert (len(streams), len(consumers)) == (3, 6)
+    # Where the URL names no count, the operator takes one replica, and we take three.
+    streams = {name: (subjects, 3 if count == 1 else count) for name, (subjects, count) in streams.items()}
     assert deployed.broker == (streams, consumers)
 
 
