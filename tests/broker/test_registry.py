@@ -4,7 +4,9 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from nats.js.errors import BadRequestError
 
+from eventstack.broker.nats.streams import STREAM_KIND
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import AssetMark
@@ -150,3 +152,11 @@ def test_an_account_that_cannot_have_the_registry_is_told_what_it_needs(start_na
         server.add("theirs")
         assert expected in refusal(Driver(url).up, {"a": {}})
         assert server.info("a") is None
+
+
+def test_the_error_of_a_program_that_wants_other_settings_gets_the_keys_to_set(driver, server, name):
+    driver.up({name: {"subjects": [f"{name}.>"], "retention": "interest"}})
+    with pytest.raises(BadRequestError) as crash:
+        start_application(server, name)
+    assert "`replicas: 1`" in STREAM_KIND.advise_on_crash(f"The end of its log:\n  {crash.value}")
+    assert STREAM_KIND.advise_on_crash("It wrote no log.") is None

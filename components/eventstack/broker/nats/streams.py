@@ -40,6 +40,15 @@ class StreamKind(JetStreamKind):
         if target.get("retention") == "interest" != was.get("retention"):
             yield "sets retention to interest"
 
+    def advise_on_crash(self, failure: str) -> str | None:
+        if "stream name already in use" not in failure.lower():
+            return None
+        return (
+            "Its program declares a stream or a bucket that has other settings. Give it the program's in the config. "
+            "Where Eventstack's defaults differ from a client's, set `replicas: 1` on a cluster, `retention: limits` "
+            "under `broker.stream` for the topics, or a bucket's `allowDirect` and `allowMsgTtl`."
+        )
+
     def possible_losses(self, change: Change) -> Iterator[Loss]:
         urls = [dig(inputs, "server", "url") for inputs in (change.live, change.wanted)]
         old, new = (url.partition("?")[0] if isinstance(url, str) else url for url in urls)
