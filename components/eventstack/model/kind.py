@@ -296,6 +296,10 @@ class Kind:
         """Gives the losses that the guard would name if there were data. Only the live world knows how much."""
         return ()
 
+    def advise_on_crash(self, failure: str) -> str | None:
+        """Says what to set if a failed rollout's text, with its pod's log, points at this kind's defaults."""
+        return None
+
     def advice_if_deleted(self, change: Change, preview: Preview) -> str:
         """Names the ways on for a resource that was deleted outside Pulumi. If there are none, a repair makes it."""
         return "Restore it from a backup, or run `pulumi up` to make it again, empty." if self.loss_noun else ""
