@@ -10,7 +10,7 @@ import pulumi
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.engine.context import ComponentContext
 from eventstack.engine.outputs import progress
-from eventstack.model.kind import Planned
+from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import annotation, identify
 from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.workloads import generation_of
@@ -27,6 +27,7 @@ class Rollouts:
         self._waits_behind: dict[str, set[str]] = {}
         """For each entry, the Deployments that it waits for, however indirectly."""
         self._stuck: set[str] = set()
+        self._kinds: set[Kind] = set()
         self._restoring: set[str] = set()
         """The entries that bring stopped pods back, and are not done yet."""
         self._has_begun = False
@@ -43,6 +44,7 @@ class Rollouts:
         if pulumi.runtime.is_dry_run() or self._progress is None:
             return
         key = entry.key
+        self._kinds.add(entry.kind)
         if not self._waits_behind:
             _once_done(resource, lambda: setattr(self, "_has_begun", True))
         self._waits_behind[key] = {each for earlier in entry.after for each in self._waits_behind.get(earlier, ())}
@@ -64,7 +66,8 @@ class Rollouts:
                 pulumi.log.warn(f"`up` will fail once the other modules are through. {error}", resource)
             while self._is_any_restore_under_way():
                 await asyncio.sleep(0.2)
-            raise pulumi.RunError(str(error)) from None
+            advice = sorted(set(filter(None, (kind.advise_on_crash(str(error)) for kind in self._kinds))))
+            raise pulumi.RunError("\n".join((str(error), *advice))) from None
         return resource
 
     def _is_any_restore_under_way(self) -> bool:
