@@ -86,6 +86,8 @@ class BucketSpec(_BucketSpec):
         storage: Literal["file", "memory"] | None = ...,
         replicas: int | None = ...,
         compression: Literal["none", "s2"] | None = ...,
+        allow_direct: bool | None = ...,
+        allow_msg_ttl: bool | None = ...,
         placement: _Placement | _Config | None = ...,
         metadata: Mapping[str, str | None] | None = ...,
         keep_on_delete: bool | None = ...,
