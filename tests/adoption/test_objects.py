@@ -11,6 +11,7 @@ from eventstack.adoption.take import AdoptionHandler, AdoptionProperties
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.model.kubernetes.manifests import annotated
 from eventstack.model.kubernetes.names import OWNER
+from eventstack.model.opaque import Given, evaluate
 from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from tests.adoption import former
@@ -19,6 +20,11 @@ from tests.stack.live import secret
 from tests.stack.planning import POSTGRES, check, errors, module
 
 US = Owner("shop/prod/StackComponent/acme")
+
+
+def reveal(tree):
+    """A literal Secret's values cross the plan as secrets."""
+    return evaluate(tree, lambda leaf: leaf.value if isinstance(leaf, Given) else leaf)
 
 
 @pytest.fixture
@@ -30,7 +36,7 @@ def preview(cluster, namespace):
         plan, planning = check({"namespace": namespace, "adopt": True, "modules": modules, **stack})
         assert not planning.errors
         reports = []
-        context = AdoptionContext(lambda: cluster_from(settings), US, planning, lambda value: value, reports.append)
+        context = AdoptionContext(lambda: cluster_from(settings), US, planning, reveal, reports.append)
         steps = {
             entry.key: entry for entry in adopt_stack(context, plan, cluster.get("namespace", namespace)).resources
         }
