@@ -4,6 +4,8 @@
 #   hold     a Job's pod keeps running (the default in a namespace whose name ends in -held)
 #   fail     a Job's pod ends with code 1 and the text of its `sandbox/message` annotation
 #   unready  any pod stays pending
+#
+# A pod that is deleted goes at once, or after the time in its annotation `sandbox/lingers`, such as `2s`.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata: {name: node-joins}
@@ -99,5 +101,8 @@ spec:
   selector:
     matchExpressions:
       - {key: .metadata.deletionTimestamp, operator: Exists}
+  delay:
+    durationMilliseconds: 0
+    durationFrom: {expressionFrom: '.metadata.annotations["sandbox/lingers"]'}
   next:
     delete: true

@@ -10,6 +10,11 @@ def module(**settings):
     return {"image": "registry.example.com/app", "version": "v1.0.0", "services": {}, **settings}
 
 
+def worker(**settings):
+    """With one pod, and nothing else."""
+    return {"image": "registry.example.com/app", "version": "v1.0.0", "http": False, **settings}
+
+
 def encrypting(kind="password"):
     return {"generate": kind, "encrypts": True}
 

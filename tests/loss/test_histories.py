@@ -1,23 +1,24 @@
-"""Seeded random histories against the real API server, NATS and CLI.
+"""Seeded random histories against the real API server, NATS, PostgreSQL and CLI, with the pods played during each run.
 
-No data may go without its name in that run's consent, and no harmless change may be refused. For a longer search:
+Each acknowledged event must reach each of its consumers once, no data may go without its name in that run's consent,
+and no harmless change may fail. For a longer search:
 
     EVENTSTACK_HISTORIES=30 EVENTSTACK_FIRST_SEED=100 .venv/bin/pytest tests/loss/test_histories.py
 
-A seed repeats its history, as far as a kill or a failed Job cuts a run short at the same place. `-s` prints each.
+A seed repeats its history, as far as traffic, a kill or a failed Job leave the same behind. `-s` prints each.
 """
 
-import contextlib
 import os
 import random
 from collections import Counter
+from contextlib import ExitStack, closing
 
 import pytest
 
 from sandbox.processes import LOOPBACK, free_port
-from tests.loss.history import EPISODES, History
+from tests.loss.history import EPISODES, THEMES, History
 from tests.loss.jetstream import JetStream
-from tests.loss.renames import PROGRAM
+from tests.loss.kinds.databases import Postgres
 from tests.loss.world import World
 
 FIRST_SEED = int(os.environ.get("EVENTSTACK_FIRST_SEED", "1"))
@@ -25,11 +26,13 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("EVENTSTACK_HISTORIES"
 
 
 def summary(counts):
-    runs = ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("succeeded", "refused", "failed", "killed"))
-    return (
-        f"{counts['edit'] + counts['event'] + counts['run']} steps: {counts['edit']} edits, {counts['event']} events "
-        f"and {counts['run']} that ran Pulumi ({runs}); {counts['pulumi']} runs with previews and refreshes"
-    )
+    groups = {
+        "Pulumi": ("ups", "destroys", "previews", "refreshes", "repairs"),
+        "outcomes": ("succeeded", "refused", "failed", "killed", "staging"),
+        "steps": ("edit", "event", "commands"),
+        "events": ("acknowledged", "owed", "delivered", "given up", "lost"),
+    }
+    return "; ".join(f"{title}: {', '.join(f'{counts[key]} {key}' for key in keys)}" for title, keys in groups.items())
 
 
 @pytest.fixture(scope="module")
@@ -37,24 +40,33 @@ def totals(request):
     counts = Counter()
     yield counts
     with request.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
-        print(f"\n{counts['histories']} histories from seed {FIRST_SEED}, {summary(counts)}")
+        print(f"\n{counts['histories']} histories from seed {FIRST_SEED}. {summary(counts)}")
+
+
+@pytest.fixture(scope="module")
+def postgres(scope):
+    with closing(Postgres(scope)) as server:
+        yield server
 
 
 @pytest.mark.usefixtures("storage_classes")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_data_goes_only_with_consent_and_harmless_changes_pass(project, cluster, start_nats, unique, totals, seed):
+def test_no_promise_is_broken(project, cluster, start_nats, postgres, unique, totals, seed):
     is_usual = seed <= len(EPISODES)  # one of `make test`
-    with contextlib.closing(JetStream(start_nats().url)) as one, contextlib.closing(JetStream(start_nats().url)) as two:
+    episode = EPISODES[seed % len(EPISODES)] if is_usual or seed % 5 == 0 else None
+    with ExitStack() as cleanup:
+        servers = [cleanup.enter_context(closing(JetStream(start_nats().url))) for _ in range(2)]
         kafka = f"kafka://{LOOPBACK}:{free_port()}"
-        world = World(random.Random(seed), unique("h"), project(program=PROGRAM), cluster, [one, two], kafka)
-        history = History(world, episode := EPISODES[seed % len(EPISODES)])
+        world = World(random.Random(seed), unique("h"), project, cluster, servers, kafka, postgres)
+        history = cleanup.enter_context(closing(History(world, THEMES[(seed - 1) % len(THEMES)], episode)))
         try:
-            history.play(starts_well=is_usual)
+            history.play(7 if is_usual else 12, starts_well=is_usual)
         finally:
-            totals.update(history.counts, histories=1)
-            print(f"\nseed {seed}, {summary(history.counts)}", *history.lines, sep="\n")
-    if history.violations:
+            totals.update(world.ledger.counts, histories=1)
+            print(f"\nseed {seed}. {summary(world.ledger.counts)}", *world.lines, sep="\n", flush=True)
+    if world.violations:
         again = f"EVENTSTACK_FIRST_SEED={seed} EVENTSTACK_HISTORIES=1"
-        pytest.fail("\n".join([f"seed {seed} ({again}):", *history.violations]), pytrace=False)
+        pytest.fail("\n".join([f"seed {seed} ({again}):", *world.violations]), pytrace=False)
     if is_usual:
-        assert history.counts[f"killed in the {episode}"] == 1
+        assert world.ledger.counts[episode] == 1
+        assert world.ledger.counts["delivered"] > 0

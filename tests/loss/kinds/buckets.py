@@ -10,11 +10,11 @@ from tests.loss.world import owner_of
 
 
 class Buckets(Stored):
-    noun = "bucket"
+    nouns = ("bucket",)
 
     def wanted(self, config):
         return {
-            Name(name, "bucket", bucket): Wanted(config.url(owner.get("broker", owner)), settings, {})
+            Name(name, "bucket", bucket): Wanted(config.url(owner.get("broker", owner)), settings)
             for name, owner in config.owners.items()
             for bucket, settings in owner.get("buckets", {}).items()
         }
@@ -31,20 +31,24 @@ class Buckets(Stored):
 
     def observe(self):
         for url, server in self.world.servers.items():
-            for info in (each for each in server.streams() if each["config"]["name"].startswith(BUCKET_PREFIX)):
+            for info in (
+                each
+                for each in server.streams()
+                if each["config"]["name"].startswith(BUCKET_PREFIX + self.world.prefix)
+            ):
                 stream = info["config"]["name"]
                 name, facts = (
                     stream.removeprefix(BUCKET_PREFIX),
-                    StreamFacts(info["config"], info["created"], server.messages(stream)),
+                    StreamFacts(info["config"], server.messages(stream), []),
                 )
-                values = frozenset((url, stream, facts.created, sequence) for sequence in facts.messages)
-                yield Thing(Name(owner_of(name), "bucket", name), url, values, birth=facts.created, facts=facts)
+                values = frozenset((url, stream, info["created"], sequence) for sequence in facts.messages)
+                yield Thing(Name(owner_of(name), "bucket", name), url, values, birth=info["created"], facts=facts)
 
     def is_endangered(self, bucket, config):
         wanted, live = self.wanted(config).get(bucket.name), bucket.facts
         if wanted is None or wanted.url != bucket.place:
             return bool(live.messages)
-        longest = max(Counter(live.messages.values()).values(), default=0)
+        longest = max(Counter(subject for subject, _ in live.messages.values()).values(), default=0)
         return wanted.settings["storage"] != live.config["storage"] or longest > wanted.settings["history"]
 
     def remove(self, thing):

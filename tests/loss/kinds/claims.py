@@ -7,7 +7,7 @@ from tests.loss import manifests
 from tests.loss.kinds.kind import Kind, edit, event, toggle
 from tests.loss.manifests import DEFAULT_CLASS, OTHER_CLASS
 from tests.loss.oracle import Name, Thing
-from tests.loss.world import owner_of
+from tests.loss.world import is_going, owner_of
 from tests.support.volumes import volume
 
 # `<stack>/mail` is a consumer's name too.
@@ -20,6 +20,7 @@ def _objects(config):
         Name(name, "claim", f"{config.namespace(name)}/{claim['metadata']['name']}"): claim
         for name, stack in config.stacks.items()
         for claim in stack["objects"]
+        if claim["kind"] == "PersistentVolumeClaim"
     }
 
 
@@ -43,12 +44,12 @@ def _storage(key):
 
 
 class Claims(Kind):
-    noun = "claim"
-    resources = ("persistentvolumeclaims", "statefulsets")
+    nouns = ("claim",)
 
     def furnish_stack(self, name, stack):
         stack["objects"] = [manifests.claim(self.world.pick(_NAMES))]
-        stack["modules"]["orders"]["services"]["cache"] = {"replicas": 2, "storage": {"data": _storage("data")}}
+        storage = {"data": _storage("data")} if self.is_theme or self.world.chance(0.3) else {}
+        stack["modules"]["orders"]["services"]["cache"] = {"http": False, "replicas": 2, "storage": storage}
         self._stock_volumes()
 
     def note_run(self, config, succeeded):
@@ -56,10 +57,22 @@ class Claims(Kind):
 
     def _stock_volumes(self):
         """A StatefulSet's pods wait for theirs. Only a pod's claim takes one of these."""
-        self.world.cluster.apply(*(volume(name) for name in (DEFAULT_CLASS, OTHER_CLASS) for _ in range(8)))
+        volumes = self.world.api.items("/api/v1/persistentvolumes")
+        free = [each["spec"].get("storageClassName") for each in volumes if "claimRef" not in each["spec"]]
+        if wanted := [volume(name) for name in (DEFAULT_CLASS, OTHER_CLASS) for _ in range(10 - free.count(name))]:
+            self.world.cluster.apply(*wanted)
+
+    def _stateful_sets(self):
+        return self.world.objects("statefulsets", "/apis/apps/v1")
+
+    def is_changing(self):
+        claims, sets = self.world.objects("persistentvolumeclaims"), self._stateful_sets()
+        owners = [owner["kind"] for each in claims for owner in each["metadata"].get("ownerReferences", ())]
+        is_shrinking = any(each["status"]["replicas"] > each["spec"]["replicas"] for each in sets)
+        return is_shrinking or "Pod" in owners or any(map(is_going, [*claims, *sets]))
 
     def _scale(self, namespace, replicas):
-        is_there = namespace in [each["metadata"]["namespace"] for each in self.world.objects("StatefulSet")]
+        is_there = namespace in [each["metadata"]["namespace"] for each in self._stateful_sets()]
         if is_there:
             self.world.cluster.kubectl(
                 "scale", f"statefulset/{_STATEFUL_SET}", f"--replicas={replicas}", namespace=namespace
@@ -69,7 +82,7 @@ class Claims(Kind):
         return _claims(config)
 
     def observe(self):
-        for claim in self.world.objects("PersistentVolumeClaim"):
+        for claim in self.world.objects("persistentvolumeclaims"):
             metadata = claim["metadata"]
             namespace, is_ours = metadata["namespace"], manifests.THEIRS not in metadata.get("labels", {})
             name = Name(owner_of(namespace), "claim", f"{namespace}/{metadata['name']}")
@@ -95,7 +108,8 @@ class Claims(Kind):
     def remove(self, thing):
         if _STATEFUL_SET in thing.name.short:  # or its pod would keep the claim
             self._scale(thing.place, 0)
-        self.world.cluster.delete("persistentvolumeclaim", thing.facts["metadata"]["name"], thing.place)
+        name = thing.facts["metadata"]["name"]
+        self.world.cluster.kubectl("delete", "persistentvolumeclaim", name, "--ignore-not-found", namespace=thing.place)
 
     @edit(5)
     def add_or_remove_a_claim(self):
@@ -139,15 +153,25 @@ class Claims(Kind):
         key = self.world.pick(services[stack]["storage"])
         return f"{stack}: storage {key}: {toggle(services[stack]['storage'][key], 'claims', 2)}"
 
+    @edit(2)
+    def let_kubernetes_delete_spare_claims(self):
+        services = _stateful(self.world.config)
+        if not (stack := self.world.pick(services)):
+            return None
+        for storage in services[stack]["storage"].values():
+            storage["claims"] = 2
+        services[stack]["replicas"] = 1
+        patch = {"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}}
+        done = toggle(self.world.config.stacks[stack], "patches", [{"kind": "StatefulSet", "patch": patch}])
+        return f"{stack}: replicas: 1, claims: 2, {done}"
+
     @event(2)
     def someone_scales_a_stateful_set_up(self):
-        if not (found := self.world.pick(self.world.objects("StatefulSet"))):
+        if not (found := self.world.pick(self._stateful_sets())):
             return None
         namespace, cluster = found["metadata"]["namespace"], self.world.cluster
         self._scale(namespace, 3)
-        wait_until(
-            lambda: len(cluster.names("pods", namespace, f"app.kubernetes.io/name={_STATEFUL_SET}")) == 3, "pods"
-        )
+        wait_until(lambda: cluster.get("pod", f"{_STATEFUL_SET}-2", namespace), "its third pod")
         return f"someone scales the StatefulSet in {namespace} to 3"
 
     @edit(1)
@@ -167,13 +191,13 @@ class Claims(Kind):
 
     @event(2)
     def an_operator_adds_its_claim(self):
-        if not (namespace := self.world.pick(each["metadata"]["name"] for each in self.world.objects("Namespace"))):
+        if not (namespace := self.world.pick(each for each in self.world.namespaces if each[-1] in "abd")):
             return None
         [owner] = self.world.cluster.apply(manifests.outside_owner(self.world.prefix))
         self.world.cluster.apply(manifests.their_claim("theirs", owner), namespace=namespace)
         return f"someone adds the claim {namespace}/theirs, which a cluster-scoped object owns"
 
-    @event(2)
+    @event(0.5)
     def someone_takes_the_place_of_a_claim(self):
         if not (thing := self.world.pick(self.world.live("claim"))):
             return None

@@ -1,155 +1,168 @@
-"""Durable consumers. A consumer's data is the messages that are kept for it, and that they are kept without a term."""
+"""Durable consumers. The ledger answers for their events; here is what else they hold, and how they are edited."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from tests.loss.kinds.kind import Kind, edit, toggle
-from tests.loss.kinds.stream_config import consumer_name, wanted_streams
-from tests.loss.kinds.streams import is_endangered, live_streams
-from tests.loss.manifests import module
+from tests.loss.kinds.stream_config import (
+    consumer_name,
+    is_pulled,
+    matches,
+    readers,
+    stream_of,
+    wanted_consumers,
+    wanted_streams,
+)
+from tests.loss.kinds.streams import is_busy, is_derived, is_endangered
+from tests.loss.manifests import worker
 from tests.loss.oracle import Thing
 
-_NAMES = ("mail", "audit")
-_ON_A_MODULE = ("books", "stats")
+_NAMES = ("mail", "audit", "books", "stats")
 
 
 @dataclass(frozen=True)
 class _Facts:
     stream: Thing
     info: dict
-    unread: frozenset
-    may_hold: bool
-    """Also where the server's counts cannot tell what it acknowledged from what it gave up on."""
+    coming: frozenset
+    """The events that it is still going to deliver."""
+    may_have_given_up: bool
+    """The server's counts cannot tell what it acknowledged from what it gave up on."""
 
 
-def _passes(filters, subject):
-    return not filters or subject in filters
+def filters_of(config):
+    return config.get("filter_subjects") or [config.get("filter_subject") or ">"]
 
 
-def _filters(config):
-    return config.get("filter_subjects") or [*filter(None, [config.get("filter_subject")])]
+def successors(formers, config, consumer, subject):
+    """The consumers that take a subject over from this one."""
+    now = readers(config, subject)
+    return set() if consumer in now else now - set.intersection(*(readers(each, subject) for each in formers))
+
+
+def new_consumer(world):
+    return {"ackWait": "1m"} | world.pick([{}, {}, {"maxDeliver": 1}, {"deadLetters": True}])
 
 
 class Consumers(Kind):
-    noun = "consumer"
+    nouns = ("consumer",)
 
     def __init__(self, world):
         super().__init__(world)
-        self._rejected = defaultdict(dict)
-        """For each consumer, the messages that it did not acknowledge, each as `retried` or `given up`."""
-
-    def _new_consumer(self):
-        return {"maxDeliver": 1} if self.world.rng.random() < 0.5 else {"ackWait": "1m"}
+        self._given_up = defaultdict(set)
 
     def _new_module(self):
-        return module(consumes={"from": ["orders"], "pull": True, **self._new_consumer()})
+        return worker(consumes={"from": ["orders"], "pull": self.world.chance(0.8), **new_consumer(self.world)})
 
     def furnish_stack(self, name, stack):
         if stack["modules"]["orders"].get("publishes"):
             stack["modules"]["mail"] = self._new_module()
-        stack["modules"]["orders"]["consumers"] = {"books": self._new_named(f"{name}-own")}
-
-    def _new_named(self, stream):
-        return {"stream": stream, **self._new_consumer()}
 
     def furnish_broker(self, name, broker):
         for stream in broker["streams"].values():
-            stream["consumers"]["mail"] = self._new_consumer()
+            stream["consumers"]["mail"] = new_consumer(self.world)
 
     def declared(self, config):
-        return {
-            consumer_name(stream, consumer): settings
-            for stream, wanted in wanted_streams(config).items()
-            for consumer, settings in wanted.consumers.items()
-        }
+        return wanted_consumers(config)
 
     def observe(self):
-        for stream in live_streams(self.world):
-            for info in self.world.servers[stream.place].consumers(stream.name.short):
-                if info["name"] in (*_NAMES, *_ON_A_MODULE):
-                    yield self._thing(stream, info)
+        for stream in [each for each in self.world.things if each.name.noun == "stream"]:
+            yield from (self._thing(stream, info) for info in stream.facts.consumers if info["name"] in _NAMES)
 
     def _thing(self, stream, info):
-        config, messages, name = info["config"], stream.facts.messages, consumer_name(stream.name, info["name"])
-        rejected = self._rejected[info["created"]]
-        if config["max_deliver"] == 1:
-            rejected |= dict.fromkeys(rejected, "given up")
-        matching = {sequence for sequence, subject in messages.items() if _passes(_filters(config), subject)}
-        unread = frozenset(sequence for sequence in matching if sequence > info["delivered"]["stream_seq"])
-        fates = dict.fromkeys(unread, "owed") | {
-            sequence: "given up" if fate == "given up" else "owed"
-            for sequence, fate in rejected.items()
-            if sequence in messages
-        }
-        terms = ("for now",) if config.get("inactive_threshold") else ("for now", "for good")
-        items = {(name, stream.birth, sequence, term, fate) for sequence, fate in fates.items() for term in terms}
+        config, name = info["config"], consumer_name(stream.name, info["name"])
+        events = {sequence: int(body) for sequence, (_, body) in stream.facts.messages.items()}
+        matching = {seq for seq, (subject, _) in stream.facts.messages.items() if matches(filters_of(config), subject)}
+        coming = {sequence for sequence in matching if sequence > info["delivered"]["stream_seq"]}
+        if info["num_ack_pending"] and config["max_deliver"] != 1:
+            coming |= {
+                seq for seq in events if info["ack_floor"]["stream_seq"] < seq <= info["delivered"]["stream_seq"]
+            }
         is_interest = stream.facts.config["retention"] == "interest"
-        holds = frozenset(item for item in items if item[2] in matching and (is_interest or item[-1] == "owed"))
-        is_unclear = matching and is_interest and (rejected or config["max_deliver"] > 0)
-        facts = _Facts(stream, info, unread, bool(holds or info["num_ack_pending"] or is_unclear))
-        return Thing(name, stream.place, holds, frozenset(items), part_of=stream.name, facts=facts)
+        kept = {(name, number) for number in self._given_up[name].intersection(events.values())}
+        lasting = set() if config.get("inactive_threshold") else {(name, "no expiry")}
+        holds = (kept if is_interest else set()) | (
+            lasting if self.world.ledger.owed(name) and not is_busy(name) else set()
+        )
+        is_unclear = is_interest and bool(kept or (config["max_deliver"] > 0 and (matching or is_busy(name))))
+        facts = _Facts(stream, info, frozenset(events[sequence] for sequence in coming), is_unclear)
+        return Thing(name, stream.place, frozenset(holds), frozenset(kept | lasting), part_of=stream.name, facts=facts)
 
     def endangered(self, config):
-        return [each for each in self.world.live("consumer") if each.facts.may_hold and self._is_harmed(each, config)]
+        live = self.world.live("consumer")
+        yield from (each for each in live if self._is_harmed(each, config))
+        # Nobody knows any more where one was that has been deleted by hand.
+        streams, places = wanted_streams(config), {(each.name, each.place) for each in live}
+        recorded = {name for each in self.world.recorded for name in wanted_consumers(each)}
+        for name in (name for name in wanted_consumers(config) if name in recorded):
+            if (name, streams[stream_of(name)].url) not in places:
+                yield Thing(name, "the state", part_of=stream_of(name))
+
+    def _may_hold(self, consumer):
+        facts = consumer.facts
+        return is_busy(consumer.name) or facts.coming or facts.info["num_ack_pending"] or facts.may_have_given_up
 
     def _is_harmed(self, consumer, config):
         stream, info = consumer.facts.stream, consumer.facts.info
         wanted, live = wanted_streams(config).get(stream.name), info["config"]
-        if is_endangered(stream, config) or not wanted or (settings := wanted.consumers.get(info["name"])) is None:
+        if is_endangered(stream, config):
             return True
-        is_pull = settings.get("pull", "from" not in settings)
-        is_replaced = (
-            is_pull == ("deliver_subject" in live) or settings.get("deliverPolicy", "all") != live["deliver_policy"]
-        )
+        if wanted and info["name"] not in wanted.consumers and stream.holds and info["delivered"]["consumer_seq"]:
+            return True  # one that came back would repeat what it has handled
+        if not (wanted and self._may_hold(consumer)):
+            return False
+        is_unsure = consumer.facts.may_have_given_up or info["num_ack_pending"]
+        if (settings := wanted.consumers.get(info["name"])) is None:
+            heirs = (successors(self.world.deployed, config, consumer.name, each) for each in filters_of(live))
+            return is_unsure or not self.world.state_is_current or len(self.world.deployed) > 1 or not all(heirs)
         inherits = "extra" in wanted.settings or stream.facts.config["consumer_limits"]
         gets_a_term = ("inactiveThreshold" in settings or inherits) and not live.get("inactive_threshold")
-        subjects = [subject for subject in stream.facts.messages.values() if _passes(_filters(live), subject)]
-        filters = settings.get("subjects" if "stream" in settings else "filterSubjects")
-        is_narrowed = not all(_passes(filters, subject) for subject in subjects)
-        is_retrying = info["num_ack_pending"] or "retried" in self._rejected[info["created"]].values()
-        gives_up = settings.get("maxDeliver") == 1 != live["max_deliver"] and is_retrying
-        return is_replaced or gets_a_term or is_narrowed or gives_up
+        formers = [wanted_consumers(each).get(consumer.name) for each in (*self.world.deployed, *self.world.recorded)]
+        is_edited = any(each != settings for each in formers) or filters_of(live) != [*wanted.filters(info["name"])]
+        return gets_a_term or (is_unsure and is_edited)
 
     def leftovers(self, config):
-        return [thing for thing in self.world.live("consumer") if thing.name not in self.declared(config)]
+        live = self.world.live("consumer")
+        return [each for each in live if each.name not in wanted_consumers(config) and not each.facts.coming]
 
     def remove(self, thing):
         self.world.servers[thing.place].delete(thing.name.short)
 
-    def _change(self, key, value, applies=lambda settings: True):
-        consumers = {name: each for name, each in self.declared(self.world.config).items() if applies(each)}
-        name = self.world.pick(consumers)
-        return (
-            name and f"consumer {name.short}: {toggle(consumers[name], key, value(name) if callable(value) else value)}"
-        )
-
-    @edit(7)
-    def add_or_remove_a_consumer(self):
-        config = self.world.config
-        wanted, name = wanted_streams(config), self.world.pick([*_NAMES, "mail"])
-        if not (stream := self.world.pick(wanted)):
+    def _change(self, key, value, applies=lambda name, settings: True):
+        consumers = wanted_consumers(self.world.config)
+        if not (name := self.world.pick(name for name, each in consumers.items() if applies(name, each))):
             return None
-        if stream.short.endswith("-own"):
-            consumers = config.stacks[stream.owner]["modules"]["orders"].setdefault("consumers", {})
-            name = self.world.pick([*_ON_A_MODULE, "books"])
-            return f"{stream.owner}, consumers of orders: {toggle(consumers, name, self._new_named(stream.short))}"
-        if stream.owner in config.stacks:
-            return (
-                f"{stream.owner}, modules: {toggle(config.stacks[stream.owner]['modules'], name, self._new_module())}"
-            )
-        return f"{stream.short}, consumers: {toggle(wanted[stream].consumers, name, self._new_consumer())}"
+        return f"consumer {name.short}: {toggle(consumers[name], key, value(name) if callable(value) else value)}"
 
     @edit(4)
+    def add_or_remove_a_consumer(self):
+        config = self.world.config
+        wanted, name = wanted_streams(config), self.world.pick(["mail", "mail", "audit"])
+        if not (stream := self.world.pick(each for each in wanted if not is_derived(each))):
+            return None
+        if stream.owner in config.brokers:
+            return f"{stream.short}, consumers: {toggle(wanted[stream].consumers, name, new_consumer(self.world))}"
+        return f"{stream.owner}, modules: {toggle(config.stacks[stream.owner]['modules'], name, self._new_module())}"
+
+    @edit(2)
     def change_the_wait(self):
         return self._change("ackWait", "2m")
+
+    @edit(4)
+    def change_a_fixed_field(self):
+        return self._change("maxWaiting", 64, lambda _, settings: is_pulled(settings))
 
     @edit(2)
     def limit_the_deliveries(self):
         return self._change("maxDeliver", 1)
 
+    @edit(2)
+    def keep_dead_letters(self):
+        return self._change("deadLetters", True)
+
     @edit(1)
     def let_it_expire(self):
-        return self._change("inactiveThreshold", "1h")
+        return self._change("inactiveThreshold", "1h", lambda name, _: not is_busy(name))
 
     @edit(2)
     def start_at_the_end(self):
@@ -157,31 +170,35 @@ class Consumers(Kind):
 
     @edit(1)
     def switch_push_and_pull(self):
-        return self._change("pull", True, lambda settings: "from" in settings)
+        return self._change("pull", True, lambda _, settings: "from" in settings)
 
-    @edit(2)
+    @edit(3)
     def narrow_the_filter(self):
         def subjects(name):
-            return [f"{name.short.partition('/')[0]}.{self.world.pick('ab')}"]
+            return [f"{stream_of(name).short}.{self.world.pick('ab')}"]
 
-        if self.world.rng.random() < 0.5:
-            return self._change("subjects", subjects, lambda settings: "stream" in settings)
-        return self._change("filterSubjects", subjects, lambda settings: not settings.keys() & {"from", "stream"})
+        return self._change("filterSubjects", subjects, lambda name, _: not is_busy(name))
 
     def use(self):
-        done = []
-        for consumer in self.world.live("consumer"):
-            is_pull = "deliver_subject" not in consumer.facts.info["config"]
-            if is_pull and consumer.facts.unread and self.world.rng.random() < 0.7:
-                done.append(self._read(consumer))
+        world, done = self.world, []
+        for consumer in world.live("consumer"):
+            if is_busy(consumer.name):
+                if world.chance(0.6 if consumer.name in world.stalled else 0.15):
+                    world.stalled ^= {consumer.name}
+                    done.append(f"{consumer.name.short} {'stalls' if consumer.name in world.stalled else 'goes on'}")
+            elif world.chance(0.7):
+                self.answer(consumer, world.pick([1, 30, 30]), world.pick(["+ACK", "+ACK", "-NAK"]))
         return "; ".join(done)
 
-    def _read(self, consumer):
-        count, answer = self.world.pick([1, 30, 30, 30]), self.world.pick(["+ACK", "-NAK", "-NAK"])
-        sequences = self.world.servers[consumer.place].read(consumer.name.short, count, answer)
-        rejected = self._rejected[consumer.facts.info["created"]]
-        for sequence in sequences:
-            rejected.pop(sequence, None)
-        if answer == "-NAK":
-            rejected |= dict.fromkeys(sequences, "retried")
-        return f"{consumer.name.short} answers {answer} to the messages {sorted(set(sequences))}"
+    def answer(self, consumer, count, answer, *, waits=False):
+        """Gives the events that it read."""
+        numbers = set(self.world.read(consumer.place, consumer.name, count, answer, waits=waits))
+        if answer == "-NAK" and consumer.facts.info["config"]["max_deliver"] == 1:
+            for number in numbers:
+                self.world.ledger.deliver(consumer.name, consumer.place, number, is_handled=False)
+            self._given_up[consumer.name] |= numbers
+        elif answer != "-NAK":
+            self._given_up[consumer.name] -= numbers
+        if numbers:
+            self.world.log("event", f"{consumer.name.short} answers {answer} to {len(numbers)}")
+        return numbers

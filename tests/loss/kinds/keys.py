@@ -35,8 +35,7 @@ class _Facts:
 
 
 class Keys(Kind):
-    noun = "key"
-    resources = ("secrets",)
+    nouns = ("key",)
 
     def __init__(self, world):
         super().__init__(world)
@@ -81,7 +80,7 @@ class Keys(Kind):
         return (name, self._last_run.namespace(name.owner)) not in {(other, place) for other, _, place in in_secrets}
 
     def _in_secrets(self):
-        for secret in self.world.objects("Secret"):
+        for secret in self.world.objects("secrets"):
             namespace = secret["metadata"]["namespace"]
             for key, value in secret.get("data", {}).items() if secret["metadata"]["name"] == _SECRET else ():
                 yield Name(owner_of(namespace), "key", f"{_SECRET}/{key}"), base64.b64decode(value).decode(), namespace

@@ -1,5 +1,10 @@
 """What a history needs to know of a kind of data. To add one, subclass `Kind` and list it in history.py."""
 
+from typing import NamedTuple
+
+from tests.loss.oracle import Consent
+from tests.loss.world import Config
+
 
 def edit(weight):
     """Marks a method that changes `world.config`. It says what it did, or gives None if it does not apply now."""
@@ -28,13 +33,27 @@ def toggle(settings, key, value):
     return f"{key}: {value}"
 
 
+class Deploy(NamedTuple):
+    """A run that has ended."""
+
+    config: Config
+    consent: Consent
+    before: list
+    """The things as it found them."""
+    state_was_current: bool
+    succeeded: bool
+    text: str
+
+
 class Kind:
-    noun = None
-    resources = ()
-    """The Kubernetes resources that it reads through `world.objects`."""
+    nouns = ()
 
     def __init__(self, world):
         self.world = world
+
+    @property
+    def is_theme(self):
+        return type(self) in self.world.theme
 
     def furnish_stack(self, name, stack):
         """Adds its part to the config of a new stack."""
@@ -42,12 +61,19 @@ class Kind:
     def furnish_broker(self, name, broker):
         pass
 
+    def is_valid(self, config):
+        return True
+
     def declared(self, config):
         """The `Name` of each thing that the config asks for."""
         return ()
 
+    def is_changing(self):
+        """Whether the cluster is still carrying out a deletion."""
+        return False
+
     def observe(self):
-        """Each live `Thing`."""
+        """Each live `Thing`. Those of the kinds before it are in `world.things`."""
         return ()
 
     def endangered(self, config):
@@ -67,10 +93,17 @@ class Kind:
         return ()
 
     def use(self):
-        """Everyday traffic, which comes before most runs. Says what it did, like an event."""
+        """What people do before most runs. Says what it did, like an event."""
+
+    def watch(self, pods):
+        """Called with the running pods, again and again during a run."""
 
     def note_run(self, config, succeeded):
         """Called after a run that changed something, before `observe`."""
+
+    def faults(self, deploy):
+        """The promises of its own that a run has broken."""
+        return ()
 
     def remove(self, thing):
         """Deletes it by hand."""

@@ -23,9 +23,9 @@ class Owners(Kind):
             kind.furnish_broker(name, broker)
         return f"add the broker {name}: {broker}"
 
-    @edit(3)
+    @edit(2)
     def add_or_remove_a_stack(self):
-        return self._add_or_remove(self.world.config.stacks, self.world.pick("abb"), self.add_stack)
+        return self._add_or_remove(self.world.config.stacks, self.world.pick("abbbb"), self.add_stack)
 
     @edit(2)
     def add_or_remove_a_broker(self):
@@ -35,7 +35,7 @@ class Owners(Kind):
         name = self.world.prefix + letter
         return add(letter) if owners.pop(name, None) is None else f"remove {name}"
 
-    @edit(2)
+    @edit(1)
     def move_a_namespace(self):
         stacks = self.world.config.stacks
         name = self.world.pick(stacks)
@@ -53,7 +53,7 @@ class Owners(Kind):
         name = self.world.pick(stacks)
         return name and f"{name}: {toggle(stacks[name], 'disabled', True)}"
 
-    @edit(3)
+    @edit(5)
     def disable_or_enable_a_module(self):
         stacks = self.world.config.stacks
         if stack := self.world.pick(stacks):
