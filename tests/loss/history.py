@@ -81,7 +81,7 @@ class History:
         return stacks and not stacks[min(stacks)].get("ephemeral") and self._world.is_settled
 
     def _play_episode(self):
-        """The run after an adoption finishes it. A half-done rename meets whatever comes next."""
+        """An adoption is run again and finished. A half-done rename meets whatever comes next."""
         world, episode, self._episode = self._world, self._episode, None
         self._use()
         if episode == "adoption":
@@ -98,6 +98,7 @@ class History:
         world.ledger.counts[episode] += 1
         if self._judge.adopting:
             outcome, self._judge.adopting = self._run("up", fault=""), None
+            self._project.run("eventstack", "takeover", "finish", "--yes", "--stack", self._project.stack)
         return outcome
 
     def _run(self, command, fault=None):
