@@ -81,6 +81,13 @@ def named(review):
     return changes | {("job", each["component"], each["name"]) for each in review["jobs"]}
 
 
+def assumed(config):
+    """Whether a disabled module has a consumer, only the broker knows."""
+    disabled = [name for name, stack in config["stacks"].items() if stack["modules"]["mail"].get("disabled")]
+    actions = ("create", "update", "delete")
+    return {(action, name, "Consumer", f"{name}/mail") for name in disabled for action in actions}
+
+
 def losses(review):
     """Whether a stream or a consumer holds anything, only the broker knows."""
     found = [each["text"] for each in review["destructive"] if each["losesData"]]
@@ -100,7 +107,7 @@ def test_both_name_the_same_changes(project, unique, nats_url):
 
     for _ in range(ROUNDS):
         deployment.up()
-        base = offline()
+        base, unknown = offline(), assumed(deployment.config)
         deployment.config = random_config(chance, names, nats_url)
         if chance.random() < 0.3:
             deployment.set_secret("token", str(chance.random()))
@@ -110,5 +117,6 @@ def test_both_name_the_same_changes(project, unique, nats_url):
 
         assert previewed["errors"] == []
         assert named(previewed)
-        assert named(foreseen) == named(previewed)
+        unknown |= assumed(deployment.config)
+        assert named(foreseen) - unknown == named(previewed) - unknown
         assert losses(foreseen) == losses(previewed)
