@@ -12,7 +12,7 @@ from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import AssetMark
 from eventstack.model.problems import EventstackError
 from tests.broker.credentials import operator_setup
-from tests.broker.support import REGISTRY, Driver, Nats, on_both, refusal
+from tests.broker.support import REGISTRY, Driver, Nats, on_both, on_old, refusal
 
 
 def start_application(server, name, **consumer):
@@ -139,19 +139,38 @@ def test_an_account_with_tiers_that_require_a_size(start_nats, monkeypatch):
     assert jetstream_for(driver.state["a"]["server"]).stream(REGISTRY).config["num_replicas"] == 3
 
 
+def account(start_nats, limits="", permissions=""):
+    settings = f"jetstream: {{{limits}}}, users: [{{user: a, permissions: {{{permissions}}}}}]"
+    return start_nats(f"accounts {{A: {{{settings}}}}}\nno_auth_user: a").url
+
+
+def test_the_preview_counts_the_registry_among_an_accounts_streams(start_nats):
+    driver = Driver(account(start_nats, limits="max_streams: 2"))
+    assert "needs at least 3, counting EVENTSTACK_OWNERS" in refusal(driver.preview, {"a": {}, "b": {}})
+    driver.up({"a": {}})
+    assert driver.up({"a": {"storage": "memory"}}, ["a"]) == {"a": "replace"}
+    assert "room for 0 more streams" in refusal(driver.preview, {"b": {}})
+
+
 @pytest.mark.parametrize(
-    ("account", "expected"),
-    [
-        ("jetstream: {max_streams: 1}, users: [{user: a}]", "Make room in the account for one stream"),
-        ('jetstream: {}, users: [{user: a, permissions: {publish: "$JS.API.>"}}]', "`_EVENTSTACK.owners.>`"),
-    ],
+    ("permissions", "step"),
+    [('publish: "$JS.API.>"', "up"), ('publish: {deny: "$JS.API.STREAM.MSG.GET.>"}', "preview")],
 )
-def test_an_account_that_cannot_have_the_registry_is_told_what_it_needs(start_nats, account, expected):
-    url = start_nats(f"accounts {{A: {{{account}}}}}\nno_auth_user: a").url
-    with Nats(url) as server:
-        server.add("theirs")
-        assert expected in refusal(Driver(url).up, {"a": {}})
-        assert server.info("a") is None
+def test_a_login_that_cannot_use_the_registry_is_told_what_it_needs(start_nats, permissions, step):
+    url = account(start_nats, permissions=permissions)
+    assert "`_EVENTSTACK.owners.>`" in refusal(getattr(Driver(url), step), {"a": {}})
+    assert jetstream_for({"url": url}).streams_on("a") == []
+
+
+@on_old
+def test_a_consumer_that_is_made_again_at_its_position_has_no_note_of_ours(driver, server, name):
+    driver.up({name: {"consumers": {"reader": {}}}})
+    server.publish(name, 3)
+    server.pull(f"{name}/reader")
+    streams = {name: {"consumers": {"reader": {"maxWaiting": 9}}}}
+    driver.up(streams)
+    config = server.config(f"{name}/reader")
+    assert (config["opt_start_seq"], "eventstack" in str(config), driver.up(streams)) == (2, False, {})
 
 
 def test_the_error_of_a_program_that_wants_other_settings_gets_the_keys_to_set(driver, server, name):

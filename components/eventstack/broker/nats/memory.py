@@ -21,6 +21,8 @@ class NatsMemory:
     stream_configs: dict[tuple[JetStream, str], Config] = field(default_factory=dict)
     """The wire config that each declared stream will have after this run."""
     subjects: dict[JetStream, SubjectIndex] = field(default_factory=lambda: defaultdict(SubjectIndex))
+    is_new: dict[JetStream, dict[str, bool]] = field(default_factory=lambda: defaultdict(dict))
+    """For each declared stream and the registry, whether the server lacked it when this run first looked."""
     external_streams: set[tuple[str, str]] = field(default_factory=set)
     """The identities of the streams that the config names as `external`."""
     listed: set[str] = field(default_factory=set)

@@ -15,6 +15,7 @@ from eventstack.broker.nats.kind import AssetProperties, lowered_limit
 from eventstack.broker.nats.streams import STREAM_KIND
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, NOT_A_CLUSTER, JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
+from eventstack.clients.nats.registry import REGISTRY
 from eventstack.model.diagnostics import warn
 from eventstack.model.loss import Loss
 from eventstack.model.problems import counted
@@ -82,6 +83,7 @@ class StreamHandler(AssetHandler):
     def find_conflicts(self, props: AssetProperties, comparison: Comparison) -> Iterator[str]:
         jetstream, name, target = comparison.jetstream, props.stream, comparison.target
         self.memory.stream_configs[jetstream, name] = target
+        yield from self._lack_of_room(jetstream, name, comparison.live)
         live_subjects = comparison.live.subjects if comparison.live else []
         for subject in props.config["subjects"]:
             if declared := self.memory.subjects[jetstream].add(name, subject):
@@ -99,6 +101,19 @@ class StreamHandler(AssetHandler):
             limits = jetstream.limits_for(STREAM.effective(target, "num_replicas")) or {}
             if target.get("max_bytes", 0) <= 0 and limits.get("max_bytes_required"):
                 yield "this account requires a size for each stream. Set `maxBytes`."
+
+    def _lack_of_room(self, jetstream: JetStream, name: str, live: LiveAsset | None) -> Iterator[str]:
+        """What the run removes makes no room, because it goes last."""
+        room, is_new = jetstream.room_for_streams, self.memory.is_new[jetstream]
+        if REGISTRY not in is_new:
+            is_new.setdefault(REGISTRY, not jetstream.has_registry())
+        is_new.setdefault(name, live is None)
+        if (needed := sum(list(is_new.values()))) > room and (is_new[name] or is_new[REGISTRY]):
+            registry = f", counting {REGISTRY}, which records who owns what" if is_new[REGISTRY] else ""
+            yield (
+                f"the account has room for {counted(int(room), 'more stream')}, and this run needs at least "
+                f"{needed}{registry}. Raise its `max_streams`, or remove a stream first."
+            )
 
     def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
         jetstream, live = comparison.jetstream, comparison.live

@@ -109,6 +109,13 @@ class JetStream:
             return self.account_limits
         return dict(tier["limits"]) if (tier := tiers.get(f"R{replicas}")) else None
 
+    @property
+    def room_for_streams(self) -> float:
+        """How many more the account could have, in all its tiers, when this run first asked."""
+        tiers = (self._account.get("tiers") or {"": self._account}).values()
+        limits = [(tier.get("limits", {}).get("max_streams", 0), tier.get("streams", 0)) for tier in tiers]
+        return sum(max(0, most - used) if most > 0 else math.inf for most, used in limits)
+
     def replica_counts(self, storage: str | None) -> list[int]:
         """Returns the counts that a stream may get by default, the best first. An account may have a tier for each."""
         if self.is_standalone:
@@ -176,6 +183,9 @@ class JetStream:
         written = LiveAsset.from_info(self._call(f"CONSUMER.CREATE.{stream}.{consumer}", body))
         # The answer may be out of date: after a restart, it has the consumer as the server had loaded it.
         return self._find_bare(stream, consumer) or written
+
+    def has_registry(self) -> bool:
+        raise NotImplementedError
 
     def release(self, live: LiveAsset, *, may_return: bool) -> None:
         raise NotImplementedError

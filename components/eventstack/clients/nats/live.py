@@ -20,6 +20,7 @@ _MARK_IN_DESCRIPTION = re.compile(r" ?\[eventstack owner=(\S+) claim=(\w+)(?: fr
 RESUMED_AT = "resumed_at"
 """Our own field in a consumer's config. It has the sequence at which a recreated consumer really started."""
 _START_FIELDS = ("deliver_policy", "opt_start_seq", "opt_start_time")
+# Releases up to 0.3 noted the declared start in the description.
 _START_IN_DESCRIPTION = re.compile(r" ?\[eventstack resumed (\{.*\})\]$")
 
 
@@ -33,17 +34,25 @@ class AssetMark(NamedTuple):
 
 
 def with_real_start(config: Json) -> Json:
-    """Starts a consumer at its `RESUMED_AT`, and notes the declared start in the description so that it reads back."""
+    """Starts a consumer at its `RESUMED_AT`. The registry keeps its `declared_start`, so that the config reads back."""
     if RESUMED_AT not in config:
         return config
-    declared = {key: config[key] for key in _START_FIELDS if key in config}
     real = {key: value for key, value in config.items() if key not in (*_START_FIELDS, RESUMED_AT)}
-    real |= {"deliver_policy": "by_start_sequence", "opt_start_seq": config[RESUMED_AT]}
-    return _with_note(real, f"[eventstack resumed {json.dumps(declared)}]")
+    return real | {"deliver_policy": "by_start_sequence", "opt_start_seq": config[RESUMED_AT]}
 
 
-def _with_note(config: Json, note: str) -> Json:
-    return {**config, "description": " ".join(filter(None, (config.get("description"), note)))}
+def declared_start(config: Json) -> Json | None:
+    """Returns None unless the consumer really starts elsewhere."""
+    declared = {key: config[key] for key in _START_FIELDS if key in config}
+    return {"deliver_policy": "all"} | declared if RESUMED_AT in config else None
+
+
+def with_declared_start(config: Json, declared: Json | None) -> Json:
+    """Reverses `with_real_start`."""
+    if declared is None or "opt_start_seq" not in config or RESUMED_AT in config:
+        return config
+    rest = {key: value for key, value in config.items() if key not in _START_FIELDS}
+    return rest | {"deliver_policy": "all", **declared, RESUMED_AT: config["opt_start_seq"]}
 
 
 @dataclass(frozen=True)
@@ -80,8 +89,7 @@ class LiveAsset:
         if "stream_name" not in info:
             return cls(config["name"], None, config, info, owner, instance_id, former, is_mark_outdated=bool(owner))
         if "opt_start_seq" in config and (note := _START_IN_DESCRIPTION.search(config.get("description", ""))):
-            config[RESUMED_AT] = config.pop("opt_start_seq")
-            config |= {"deliver_policy": "all", **json.loads(note[1]), "description": note.string[: note.start()]}
+            config = with_declared_start(config, json.loads(note[1])) | {"description": note.string[: note.start()]}
         single = config.pop("filter_subject", "")
         config["filter_subjects"] = [single] if single else config.get("filter_subjects", [])
         return cls(

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, Message, RefusedError
-from eventstack.clients.nats.live import AssetMark, Json, LiveAsset
+from eventstack.clients.nats.live import AssetMark, Json, LiveAsset, declared_start, with_declared_start
 from eventstack.model.owner import Owner, is_same_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
@@ -37,6 +37,8 @@ class _Record:
     is_released: bool
     replaced: str | None
     """A digest of the config that our last update overwrote."""
+    start: Json | None
+    """Where a consumer was declared to start, if it was made again at its position."""
     message: Message
 
     @property
@@ -61,10 +63,11 @@ class MarkingJetStream(JetStream):
     ) -> LiveAsset:
         """The record comes first, so that a run which is killed in between leaves nothing without an owner."""
         live = self._find_bare(stream, consumer) if mark and not is_new else None
+        start = declared_start(config)
         if mark and is_new:
-            self._reserve(stream, consumer, mark)
+            self._reserve(stream, consumer, mark, start)
         elif mark and live:
-            self._record(stream, consumer, mark, live.created)
+            self._record(stream, consumer, mark, live.created, start)
         try:
             written = super().write(stream, consumer, config, None, is_new=is_new)
         except RefusedError:
@@ -72,13 +75,21 @@ class MarkingJetStream(JetStream):
                 self._forget(stream, consumer)
             raise
         if mark and (live is None or live.config != written.config):
-            self._record(stream, consumer, mark, written.created, replaced=_digest(live) if live else None)
+            self._record(stream, consumer, mark, written.created, start, replaced=_digest(live) if live else None)
+        written = replace(written, config=with_declared_start(written.config, start))
         return written.with_mark(mark) if mark else written
+
+    def has_registry(self) -> bool:
+        """Also raises if this login may not read it."""
+        self._read(REGISTRY, None)
+        return self._find_bare(REGISTRY, None) is not None
 
     def release(self, live: LiveAsset, *, may_return: bool) -> None:
         """Takes our mark off. With `may_return`, the same owner needs no `adopt` to manage the asset again."""
         if may_return and live.mark:
-            self._record(live.stream, live.consumer, live.mark, live.created, is_released=True)
+            self._record(
+                live.stream, live.consumer, live.mark, live.created, declared_start(live.config), is_released=True
+            )
         else:
             self._forget(live.stream, live.consumer)
         if LiveAsset.from_info(live.info).owner:
@@ -99,13 +110,14 @@ class MarkingJetStream(JetStream):
         record = self._read(live.stream, live.consumer)
         if record is None or not record.is_about(live):
             return live
+        is_rewritten = record.replaced is not None and record.replaced == _digest(live)
+        live = replace(live, config=with_declared_start(live.config, record.start))
         if record.is_released:
             return replace(live, released_by=record.mark.owner)
         is_outdated = record.created is None or (record.created != live.created and not live.consumer)
-        is_rewritten = record.replaced is not None and record.replaced == _digest(live)
         return replace(live.with_mark(record.mark), is_mark_outdated=is_outdated, is_rewritten=is_rewritten)
 
-    def _reserve(self, stream: str, consumer: str | None, mark: AssetMark) -> None:
+    def _reserve(self, stream: str, consumer: str | None, mark: AssetMark, start: Json | None) -> None:
         """Of two environments that create an asset at once, only one gets past this."""
         key = "/".join(filter(None, (stream, consumer)))
         owner = mark.owner if isinstance(mark.owner, Owner) else Owner(mark.owner)
@@ -116,7 +128,8 @@ class MarkingJetStream(JetStream):
             if record and record.is_awaiting_creation and not is_same_owner(record.mark.owner, owner):
                 continue
             try:
-                return self._record(stream, consumer, mark, None, after=record.message.sequence if record else 0)
+                last = record.message.sequence if record else 0
+                return self._record(stream, consumer, mark, None, start, after=last)
             except RefusedError as error:
                 if error.code not in _WRONG_SEQUENCE:
                     raise
@@ -135,7 +148,8 @@ class MarkingJetStream(JetStream):
         try:
             data = json.loads(message.body)
             mark = AssetMark(data["owner"], data["claim"], data.get("adoptedFrom"))
-            return _Record(mark, data.get("created"), data.get("isReleased", False), data.get("replaced"), message)
+            created, replaced, start = map(data.get, ("created", "replaced", "start"))
+            return _Record(mark, created, data.get("isReleased", False), replaced, start, message)
         except (ValueError, KeyError, TypeError):
             place = f"message {message.sequence} of the stream {REGISTRY} on {self.name}"
             raise EventstackError(f"{place} is not the record of an owner. Delete it.") from None
@@ -146,6 +160,7 @@ class MarkingJetStream(JetStream):
         consumer: str | None,
         mark: AssetMark,
         created: str | None,
+        start: Json | None,
         *,
         is_released: bool = False,
         replaced: str | None = None,
@@ -153,7 +168,7 @@ class MarkingJetStream(JetStream):
     ) -> None:
         """With `after`, the server refuses the record unless that is still the number of the asset's last one."""
         data = {"owner": mark.owner, "claim": mark.instance_id, "adoptedFrom": mark.adopted_from, "created": created}
-        extras = {"isReleased": is_released, "replaced": replaced}
+        extras = {"isReleased": is_released, "replaced": replaced, "start": start}
         payload = json.dumps({key: value for key, value in (data | extras).items() if value})
         headers = {"Nats-Expected-Stream": REGISTRY}
         if after is not None:
