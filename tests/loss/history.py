@@ -23,7 +23,8 @@ THEMES = ((Subjects,), (Consumers, Commands), (Databases,), (Streams,), (Claims,
 """The steps of one of these come more often."""
 EPISODES = ("adoption", "rename of a stack", "rename of the environment")
 """A history may have one of these, with a kill inside it."""
-PULUMI_RUNS = ("ups", "destroys", "previews", "refreshes")
+PULUMI_RUNS = ("ups", "destroys", "previews", "killed")
+"""A kill counts for the refresh after it, needed or not, so that a seed's rounds do not depend on where it fell."""
 
 
 class History:
