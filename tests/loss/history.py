@@ -129,13 +129,17 @@ class History:
             if not (found := now.get((consumer.name, consumer.place, consumer.facts.info["created"]))):
                 world.ledger.write_off(consumer.name)
                 world.ledger.allow_repeats(consumer.name)
-            elif found.facts.stream.facts.config["max_msgs"] > 0 and (
-                dropped := world.ledger.owed(found.name) - found.facts.coming
-            ):
-                world.ledger.write_off(found.name, dropped)
-                if world.is_settled:
-                    self._commands.expect_a_problem(found.name, f"never got {len(dropped)} under maxMsgs")
+            elif found.facts.stream.facts.config["max_msgs"] > 0:
+                self._note_drops(found.name)
         return text
+
+    def _note_drops(self, consumer):
+        world = self._world
+        copies = [each for each in world.live("consumer") if each.name == consumer]
+        if dropped := world.ledger.owed(consumer).difference(*(each.facts.coming for each in copies)):
+            world.ledger.write_off(consumer, dropped)
+            if world.is_settled and len(copies) == 1 and consumer in self._consumers.declared(world.deployed[0]):
+                self._commands.expect_a_problem(consumer, f"never got {len(dropped)} under maxMsgs")
 
     def _use(self):
         for kind in self._world.kinds:
