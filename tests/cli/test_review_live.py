@@ -20,6 +20,7 @@ BOOKKEEPING = (
     "BrokerMode",
     "Consent",
     "Stack",
+    "pulumi",
     "pulumi-python",
 )
 
