@@ -13,7 +13,7 @@ from eventstack.adoption.finish import remove_records
 from eventstack.adoption.owners import nack
 from eventstack.adoption.owners.base import Cleanup
 from eventstack.adoption.state import State
-from eventstack.adoption.take import with_adoption_step
+from eventstack.adoption.take import AdoptionHandler, AdoptionProperties, with_adoption_step
 from eventstack.adoption.takeover import Proposal
 from eventstack.formance.catalog import CATALOG
 from eventstack.formance.operator import POLICIES, FormanceOperator, check_pause_holds, find_records
@@ -21,12 +21,14 @@ from eventstack.kinds import kind_of
 from eventstack.model.adoption import AdoptionProgress
 from eventstack.model.kubernetes.manifests import identify
 from eventstack.model.kubernetes.names import MODULE_LABEL, OWNER
+from eventstack.model.kubernetes.ownership import owner_of
 from eventstack.model.owner import Owner
 from eventstack.model.problems import Findings
 from eventstack.model.spec import require
 from eventstack.stack.plan import plan_stack
 from eventstack.stack.spec.stack import StackSpec
 from tests.adoption import former
+from tests.loss.manifests import outside_owner
 from tests.takeover.recorded import RecordedStack, owned, record
 
 SERVER = "postgresql://formance@postgres.data.svc:5432"
@@ -209,3 +211,16 @@ def test_undo_needs_consent_to_lose_a_key_that_encrypts(monkeypatch, former_data
     said = [line.strip().partition(": removing")[0] for line in (*proposal.lines, *proposal.obstacles)]
     assert said == ([f"loss {verdict}: keys/key"] if verdict else [])
     assert bool(proposal.obstacles) == (verdict == "refused")
+
+
+def test_the_original_of_an_object_of_the_whole_cluster_goes_to_the_stacks_new_namespace(cluster, api, unique):
+    name, owner = unique("home"), Owner("shop/prod/StackComponent/acme")
+    role = outside_owner(name)
+    cluster.apply(role)
+    take = {"object": [role["apiVersion"], role["kind"], name, name], "labels": {}, "isApplied": True}
+    settings = {"kubeconfig": str(cluster.kubeconfig)}
+
+    AdoptionHandler().create(AdoptionProperties(cluster=settings, owner=owner, takes=[take]))
+
+    assert [each.key for each in originals.originals_in(api, name, owner)] == [f"ClusterRole {name}/{name}"]
+    assert owner_of(cluster.get("namespace", name)) == owner

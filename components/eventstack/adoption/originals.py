@@ -47,6 +47,11 @@ class Original:
         return identify(self.manifest)
 
     @property
+    def key(self) -> str:
+        """A plan lists an object of the whole cluster under the stack's namespace, where its copy is too."""
+        return str(self.identity._replace(namespace=identify(self.secret).namespace))
+
+    @property
     def kind(self) -> ObjectKind:
         return object_kind(self.identity.api_version, self.identity.kind)
 
@@ -71,11 +76,14 @@ def images_of(workload: Manifest) -> list[str]:
     return [each.get("image", "") for each in mappings_at(workload, "spec", "template", "spec", "containers")]
 
 
-def save_original(cluster: Cluster, live: Manifest, owner: Owner, former_record: str) -> None:
-    """The first copy stays, because an object that its operator has taken back still has our content."""
+def save_original(cluster: Cluster, live: Manifest, owner: Owner, former_record: str, home: str | None = None) -> None:
+    """The first copy stays, because an object that its operator has taken back still has our content.
+
+    The copy of an object that is in no namespace goes to `home`.
+    """
     identity, uid = identify(live), live["metadata"]["uid"]
     name = fit_name("eventstack-original", identity.kind.lower(), identity.name)
-    place = ObjectId("v1", "Secret", identity.namespace or identity.name, name)
+    place = ObjectId("v1", "Secret", identity.namespace or home or identity.name, name)
     packed = gzip.compress(json.dumps({key: value for key, value in live.items() if key != "status"}).encode())
     marks = {OWNER: owner, ORIGINAL_OWNER: former_record, _UID: uid}
     data = {"object": base64.b64encode(packed).decode()}

@@ -20,7 +20,7 @@ from eventstack.model.handler import Assessment, Diff, GuardedChange, Handler, P
 from eventstack.model.kind import Inputs, Kind, Planned
 from eventstack.model.kubernetes import fields, names
 from eventstack.model.kubernetes.fields import FieldPath, Fields
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify, new_object
 from eventstack.model.kubernetes.ownership import is_partly_adopted, other_owner_of
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner
@@ -153,7 +153,11 @@ def _take(cluster: Cluster, take: ObjectToTake, owner: Owner) -> None:
     if is_partly_adopted(live, owner) and not references:
         return  # A patch whose answer was lost is sent again, meets a conflict, and ends up here.
     former = former_owner_of(live)
-    save_original(cluster, live, owner, former.record)
+    home = ObjectId("v1", "Namespace", None, identity.namespace or "")
+    if home.name and not identify(live).namespace and cluster.get(home) is None:
+        # An object of the whole cluster may be there before the stack's namespace, which has to hold its copy.
+        cluster.create(new_object(home, annotations={names.OWNER: owner}))
+    save_original(cluster, live, owner, former.record, home.name)
     record = AdoptionRecord(former, references, images_of(live))
     marks = {names.OWNER: owner, ADOPTED_FROM: record.text, ADOPTING: "true", **former.protection}
     metadata = {

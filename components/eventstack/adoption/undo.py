@@ -123,7 +123,7 @@ def _added_isolation(takeover: Takeover) -> list[Manifest]:
 def _remove_from_state(takeovers: Sequence[Takeover], state: State) -> None:
     for takeover in takeovers:
         marked = [resource.entry.key for resource in _adopted(takeover)]
-        objects = [str(original.identity) for original in takeover.originals]
+        objects = [original.key for original in takeover.originals]
         state.remove(takeover.component.title, {*marked, *objects})
         state.forbid_adoption(takeover.component.title, [*marked, ADOPTION])
     state.save()
