@@ -27,13 +27,15 @@ def test_another_address_of_the_same_server_only_updates(url, driver, server, na
     assert server.info(f"{name}/a")["num_pending"] == 4
 
 
-def test_a_move_needs_consent_and_deletes_nothing(driver, server, other, name):
-    driver.up({name: {}})
+def test_a_move_needs_consent_and_deletes_nothing(driver, server, other, name, caplog):
+    streams = {name: {"consumers": {"a": {}}}}
+    driver.up(streams)
     server.publish(name, 3)
     driver.server["url"] = other.url
-    assert "behind on another server, with 3 messages" in refusal(driver.preview, {name: {}})
-    driver.up({name: {}}, allow=[name])
-    assert driver.up({name: {}}) == {}
+    assert "behind on another server, with 3 messages" in refusal(driver.preview, streams)
+    driver.up(streams, allow=[name])
+    assert [loss.name for loss in reported_losses(caplog.text)] == [name]
+    assert driver.up(streams) == {}
     driver.destroy()
     assert server.messages(name) == 3
 

@@ -31,6 +31,8 @@ class NatsMemory:
     """The components whose server has a new address."""
     copied_up_to: dict[tuple[JetStream, str], int] = field(default_factory=dict)
     """By former server and key, the stream's last sequence number when a check found nothing to leave behind."""
+    stranded_streams: set[tuple[str, str]] = field(default_factory=set)
+    """The component and name of each stream whose move an earlier check of this run found to be a loss."""
     left_behind: set[tuple[str, str]] = field(default_factory=set)
     """The component and key of each removed asset that stays on a server which its component has left."""
     former_owners: dict[tuple[str, str], OwnerRecord] = field(default_factory=dict)

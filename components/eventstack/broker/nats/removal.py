@@ -162,7 +162,13 @@ class RemovalHandler(OwnershipHandler):
         elif was.consumer is None and successor is None:
             title = f"the {self.kind.noun} {self.display_name(change.name)}"
             warn(f"{title} starts anew on another server; its former server keeps what it has.")
-        return [] if is_removed and was.keep_on_delete else self._stranding_losses(was, contents)
+        if is_removed and was.keep_on_delete:
+            return []
+        if was.consumer is None and contents:
+            self.memory.stranded_streams.add((was.component, was.stream))
+        elif (was.component, was.stream) in self.memory.stranded_streams:
+            return []  # The stream's loss includes this one, and the last look judges each asset by itself.
+        return self._stranding_losses(was, contents)
 
     def _is_known(self, jetstream: JetStream, was: AssetProperties, live: LiveAsset) -> bool:
         """A copy, or what we once made at the new address, has our mark too. Only the time of creation tells."""
