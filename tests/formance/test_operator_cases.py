@@ -19,6 +19,7 @@ import yaml
 
 from eventstack.cli.main import main
 from sandbox import REPOSITORY
+from tests.broker.support import REGISTRY
 from tests.formance.operator_cases import KINDS, differences, named_by_jobs, secret_values, variables
 from tests.formance.operator_values import ADDED, CHANGED, has_its_value, is_listed_by
 from tests.stack.hardening import WEAKENINGS
@@ -45,7 +46,7 @@ def sourced(env_file):
 async def read_broker(url):
     client = await nats.connect(url)
     jetstream, streams, consumers = client.jetstream(timeout=60), {}, {}
-    for stream in (each.config for each in await jetstream.streams_info()):
+    for stream in (each.config for each in await jetstream.streams_info() if each.config.name != REGISTRY):
         assert stream.retention == "interest"
         streams[stream.name] = (stream.subjects, stream.num_replicas)
         for each in (info.config for info in await jetstream.consumers_info(stream.name)):

@@ -58,6 +58,7 @@ def test_the_shop_delivers_events_repairs_drift_and_leaves_nothing(project, clus
     assert drift == {"telemetry/readings", "telemetry/readings/archiver", "telemetry/tally", "shop/orders"}
     shop.up()
     assert on_jetstream(url, stream_names) == [
+        "EVENTSTACK_OWNERS",
         "readings",
         "readings_dead-letters_archiver",
         "readings_tally_archiver",

@@ -57,7 +57,7 @@ def test_one_up_marks_everything_anew_and_restarts_nothing(project, cluster, uni
         marks = [each["metadata"].get("annotations", {}) for each in objects if each["metadata"]["name"] != "cart"]
         with Nats(nats_url) as nats:
             assert nats.info(f"{made}/shipping")["num_pending"] == 3
-            marks += (nats.config(key)["metadata"] for key in (made, f"{made}/shipping", f"KV_{made}"))
+            marks += ({OWNER: nats.mark(key)["owner"]} for key in (made, f"{made}/shipping", f"KV_{made}"))
         return {"/".join(each[OWNER].split("/")[:2]) for each in marks}
 
     with Nats(nats_url) as nats:

@@ -53,9 +53,9 @@ def test_marks_gain_their_organization_in_place_and_then_keep_a_namesake_out(pro
         objects = [("namespace", made), ("deployment", "orders", made), ("lease", "eventstack-stack", found)]
         with Nats(nats_url) as nats:
             assert nats.messages(made) == 3
-            stream = nats.config(made)
-        marks = [stream["metadata"], *(cluster.get(*each)["metadata"]["annotations"] for each in objects)]
-        return {each[OWNER].partition("eventstack/test")[0] for each in marks}
+            stream = nats.mark(made)
+        marks = [stream["owner"], *(cluster.get(*each)["metadata"]["annotations"][OWNER] for each in objects)]
+        return {each.partition("eventstack/test")[0] for each in marks}
 
     before = running()
     assert organizations() == {""}
