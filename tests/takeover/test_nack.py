@@ -2,7 +2,7 @@
 
 import pytest
 
-from eventstack.adoption.owners import nack
+from eventstack.adoption.owners import UnknownOwner, nack
 from eventstack.adoption.owners.nack_objects import API_VERSION, TAKEN_BY, managers_among
 from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
@@ -107,7 +107,7 @@ def test_which_object_is_about_our_server(objects, expected):
         namesakes.append(record)
 
     def chosen():
-        found = managers_among(None, namesakes, {"url": "nats://nats.infra.svc:4222"}, US, may_guess=True)
+        found = managers_among(None, namesakes, {"url": "nats://nats.infra.svc:4222"}, US, unnamed="take")
         return [each["metadata"]["namespace"] for each in found]
 
     if expected is None:
@@ -115,3 +115,10 @@ def test_which_object_is_about_our_server(objects, expected):
             chosen()
     else:
         assert chosen() == expected
+
+
+def test_an_object_that_the_adopting_run_did_not_see_is_not_passed_over():
+    record = nack_object("Stream", "events")
+    record["metadata"]["namespace"] = "prod"
+    with pytest.raises(EventstackError, match="cannot tell which is about this server"):
+        nack.managers_of_asset(None, [record], {"url": "nats://nats.infra.svc"}, US, UnknownOwner())

@@ -125,8 +125,12 @@ def managers_of_asset(
     cluster: Cluster, namesakes: Sequence[Manifest], server: Mapping[str, Any], owner: Owner, former: FormerOwner | None
 ) -> list[Manifest]:
     """`former` is what the asset's mark records. Once that object is gone, a namesake that is left is another's."""
-    may_guess = former is None or any(former == Nack.from_object(each) for each in namesakes)
-    return managers_among(cluster, namesakes, server, owner, may_guess=may_guess)
+    unnamed: nack_objects.Unnamed = "take"
+    if isinstance(former, Nack):
+        unnamed = "take" if former in [Nack.from_object(each) for each in namesakes] else "ignore"
+    elif former:  # The run that adopted it may have been unable to look.
+        unnamed = "ask"
+    return managers_among(cluster, namesakes, server, owner, unnamed=unnamed)
 
 
 def seconds_to_wait(records: Sequence[Manifest]) -> float:

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 from eventstack.clients.kubernetes.cluster import Cluster, read_reference
 from eventstack.clients.nats.live import LiveAsset
@@ -51,6 +51,7 @@ _KEEPING_SETTINGS: dict[str, dict[str, tuple[str, Any]]] = {
     "KeyValue": {"history": ("max_msgs_per_subject", 1), "ttl": ("max_age", 0), **_BYTES},
     "ObjectStore": {"ttl": ("max_age", 0), **_BYTES},
 }
+Unnamed = Literal["take", "ask", "ignore"]
 
 
 class _Server(Enum):
@@ -76,19 +77,19 @@ def is_taken_by(record: Manifest, owner: Owner) -> bool:
 
 
 def managers_among(
-    cluster: Cluster, namesakes: Sequence[Manifest], server: Mapping[str, Any], owner: Owner, *, may_guess: bool
+    cluster: Cluster, namesakes: Sequence[Manifest], server: Mapping[str, Any], owner: Owner, *, unnamed: Unnamed
 ) -> list[Manifest]:
     """Returns the objects that manage the asset on our server, and raises if that cannot be told.
 
-    Most objects leave their server to NACK's flags. With `may_guess`, such an object counts if there is no other.
+    Most objects leave their server to NACK's flags. `unnamed` says what becomes of such an object if there is no other.
     """
     if taken := [each for each in namesakes if is_taken_by(each, owner)]:
         return taken
     ours = parse_url(read_reference(server["url"], server.get("cluster"))).addresses
     judged = [(each, _compare_server(cluster, each, ours)) for each in namesakes if not annotation(each, TAKEN_BY)]
     same = [each for each, verdict in judged if verdict is _Server.SAME]
-    likely = same or [each for each, verdict in judged if may_guess and verdict is not _Server.OTHER]
-    is_unsure = not same and any(verdict is _Server.UNSURE for _, verdict in judged)
+    likely = same or [each for each, verdict in judged if unnamed != "ignore" and verdict is not _Server.OTHER]
+    is_unsure = not same and (unnamed == "ask" or any(verdict is _Server.UNSURE for _, verdict in judged))
     if likely and (is_unsure or len({identify(each).namespace for each in likely}) > 1):
         names = listed([str(identify(each)) for each in likely])
         raise EventstackError(
