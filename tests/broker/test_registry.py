@@ -1,6 +1,7 @@
 """Owners are recorded in a stream of their own, so that programs can go on declaring theirs."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -179,3 +180,13 @@ def test_the_error_of_a_program_that_wants_other_settings_gets_the_keys_to_set(d
         start_application(server, name)
     assert "`replicas: 1`" in STREAM_KIND.advise_on_crash(f"The end of its log:\n  {crash.value}")
     assert STREAM_KIND.advise_on_crash("It wrote no log.") is None
+
+
+def test_an_older_server_that_forgets_a_consumers_time_leaves_it_ours(start_nats):
+    nats = start_nats(version="2.9")
+    driver = Driver(nats.url)
+    for wait in ("1m", "2m"):
+        driver.up({"orders": {"consumers": {"reader": {"ackWait": wait}}}})
+    time.sleep(1)  # A record allows for a difference of less.
+    nats.restart()
+    assert jetstream_for({"url": nats.url}).consumer("orders", "reader").owner == "shop/test"

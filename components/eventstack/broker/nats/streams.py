@@ -46,7 +46,8 @@ class StreamKind(JetStreamKind):
         return (
             "Its program declares a stream or a bucket that has other settings. Give it the program's in the config. "
             "Where Eventstack's defaults differ from a client's, set `replicas: 1` on a cluster, `retention: limits` "
-            "under `broker.stream` for the topics, or a bucket's `allowDirect` and `allowMsgTtl`."
+            "under `broker.stream` for the topics, or a bucket's `allowDirect` and `allowMsgTtl`. "
+            "To drop a subject, deploy that in the config first, and in the program afterwards."
         )
 
     def possible_losses(self, change: Change) -> Iterator[Loss]:

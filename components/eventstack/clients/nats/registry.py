@@ -108,7 +108,7 @@ class MarkingJetStream(JetStream):
         if live.owner or live.stream == REGISTRY or (live.consumer and not live.config.get("durable_name")):
             return live
         record = self._read(live.stream, live.consumer)
-        if record is None or not record.is_about(live):
+        if record is None or not (record.is_about(live) or self._may_have_new_time(live, record)):
             return live
         is_rewritten = record.replaced is not None and record.replaced == _digest(live)
         live = replace(live, config=with_declared_start(live.config, record.start))
@@ -116,6 +116,13 @@ class MarkingJetStream(JetStream):
             return replace(live, released_by=record.mark.owner)
         is_outdated = record.created is None or (record.created != live.created and not live.consumer)
         return replace(live.with_mark(record.mark), is_mark_outdated=is_outdated, is_rewritten=is_rewritten)
+
+    def _may_have_new_time(self, live: LiveAsset, record: _Record) -> bool:
+        """An older server forgets when it created a consumer that it has updated. Then its stream's mark decides."""
+        if live.consumer is None or record.created is None or self.keeps_creation_times:
+            return False
+        stream = self.stream(live.stream)
+        return stream is not None and stream.owner == record.mark.owner
 
     def _reserve(self, stream: str, consumer: str | None, mark: AssetMark, start: Json | None) -> None:
         """Of two environments that create an asset at once, only one gets past this."""
