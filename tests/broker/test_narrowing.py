@@ -134,6 +134,16 @@ def test_consent_narrows_at_once(driver, server, name, stream, ends, caplog):
     assert "dropping up to 2 pending messages" in caplog.text
 
 
+def test_consent_narrows_a_stream_at_once_unless_the_subject_moves(driver, name, stream, ends, caplog):
+    seen = []
+    driver.up({name: stream("v1 a")})
+    driver.up({name: stream("v2 a")}, allow=[name], while_pods_roll=lambda: seen.append(ends(name)))
+    assert seen == ["a v2"]
+    assert f"loss allowed: {name}: narrows subjects on stream {name} at once" in caplog.text
+    driver.up({name: stream("v2"), f"{name}-2": stream("a", c="a")}, allow=[name])
+    assert any("takes" in effect for effect in announced(driver))
+
+
 def test_a_message_that_was_given_up_on_keeps_its_subject(driver, server, name, stream, ends):
     def streams(filters):
         built = stream(c=filters)

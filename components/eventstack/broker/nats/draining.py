@@ -58,9 +58,17 @@ class DrainingHandler(RemovalHandler):
 
     # What stays, with fewer subjects.
 
+    def is_named(self, props: AssetProperties) -> bool:
+        return is_allowed(self.run, props.component, Loss(props.key, "", self.kind.noun))
+
     def widened(self, jetstream: JetStream, props: AssetProperties, live: LiveAsset) -> list[str] | None:
-        """Returns None if the former subjects have to go at once, or the user has named the consumer for that."""
-        is_named = live.consumer and is_allowed(self.run, props.component, Loss(props.key, "", "consumer"))
+        """Returns None if the former subjects have to go at once, or the user has named the asset for that."""
+        is_named = self.is_named(props)
+        if is_named and not live.consumer:
+            # A subject that moves must stay until its new stream has its consumers.
+            others = (each for each in self.handovers(props).declared.values() if each.key != props.key)
+            taken = [subject for each in others if not each.consumer for subject in each.subjects]
+            is_named = not (taken and filters_overlap(taken, subjects_of(live)))
         if is_named or props.config.get("mirror") or props.config.get("sealed"):
             return None
         return self.handovers(props).wide_subjects(jetstream, props, live)
@@ -206,6 +214,9 @@ class DrainingHandler(RemovalHandler):
 
 
 def abrupt_loss(props: AssetProperties, former: Sequence[str]) -> Loss:
+    if not props.consumer:
+        effect = f"narrows subjects on stream {props.key} at once, missing what is still sent on {listed(former)}"
+        return Loss(props.key, effect, "stream")
     effect = f"narrows filterSubjects on consumer {props.key} at once, dropping what is still sent on {listed(former)}"
     advice = (
         "The server cannot have both filters without letting other subjects through; NATS 2.9 takes only one. "

@@ -294,8 +294,9 @@ class AssetHandler(DrainingHandler):
             losses += missing.check(self.run, jetstream, olds, props, self._title(props))
         if comparison.immutable:
             losses = [replace(loss, advice=self.replacement_advice(props, comparison)) for loss in losses]
-        if props.consumer and comparison.is_abrupt:
-            losses = losses or [abrupt_loss(props, comparison.former)]
+        is_told = any(loss.effect.startswith("narrows") for loss in losses)
+        if comparison.is_abrupt and not is_told and (props.consumer or self.is_named(props)):
+            losses.append(abrupt_loss(props, comparison.former))
         self._require_consent(props, losses)
         if live and comparison.former and not comparison.is_abrupt:
             kept = comparison.target[props.subject_field] or [">"]
