@@ -86,13 +86,15 @@ def test_an_upgrade_from_v2_2_to_v3_2_keeps_its_order_and_its_keys_and_does_not_
 
 
 def test_the_objects_of_a_running_operator_are_refused(project, cluster, namespace):
-    owner = {"apiVersion": "formance.com/v1beta1", "kind": "Gateway", "name": namespace, "uid": "1", "controller": True}
+    # No test installs this kind's CRD. With one, the garbage collector would delete what has a missing owner.
+    kind = "GatewayGRPCAPI"
+    owner = {"apiVersion": "formance.com/v1beta1", "kind": kind, "name": namespace, "uid": "1", "controller": True}
     metadata = {"name": "gateway", "ownerReferences": [owner]}
     (before,) = cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}, namespace=namespace)
     gateway = {"versionSet": "v3.2", "modules": {"gateway": {"from": "formance"}}}
     refused = project({"stacks": {namespace: gateway}}).up(check=False)
     assert refused.code != 0
-    assert f"belongs to the Gateway `{namespace}` (formance.com/v1beta1)" in refused.text
+    assert f"belongs to the {kind} `{namespace}` (formance.com/v1beta1)" in refused.text
     assert (
         cluster.get("configmap", "gateway", namespace)["metadata"]["resourceVersion"]
         == before["metadata"]["resourceVersion"]

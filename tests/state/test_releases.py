@@ -84,6 +84,7 @@ def test_a_released_state_previews_without_a_change(set_up, cluster, release, co
     updated = {("update", kind) for kind in ("Guard", "Inventory", "Keeper", "PersistentVolumeClaim", "DeadLetterCopy")}
     if "registry" not in environment:  # The marks move out of the configs.
         updated |= {("update", kind) for kind in ("Stream", "Bucket", "Consumer")}
+    updated.add(("update", "Tally"))  # The replay makes its streams, but not the counts in them.
     updated.add(("update", "pulumi-python"))  # The provider's copy of the config is encrypted now.
     # Since 0.4 a Dapr sidecar outlasts its app's drain. That is the one restart which docs/upgrading.md announces here.
     restarting = {each["urn"].split("::", 3)[3] for each in resources if lacks_dapr_drain(each)}
