@@ -4,15 +4,17 @@
 cluster knows of it.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.differences import dig
 from eventstack.model.kind import Planned
-from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.owner import Owner
+from eventstack.stack.namespace import present_module_names
 from eventstack.stack.plan import StackPlan
 from eventstack.stack.rollout.resume import STOPPED_AT
 from eventstack.stack.rollout.run import STOP_OTHER_LAYOUT, RunProperties
@@ -32,8 +34,8 @@ def supersede_deployments(cluster: Cluster, plan: StackPlan, owner: Owner) -> St
         old = [each for key, each in live.items() if key not in planned and _module_of(each) == module.data_name]
         if new and old and name not in plan.names.modules:
             ready[module.data_name] = plan.ready[name]
-            if any(map(_is_exclusive, new)):
-                stopping += (each["metadata"]["name"] for each in old if _is_exclusive(cluster.get(identify(each))))
+            if not module.spec.stop_removed_services:  # that has a step of its own, at the module's turn
+                stopping += _renamed_exclusive(cluster, old, list(filter(_is_exclusive, new)))
     entries: list[Planned] = []
     routes: list[Planned] = []
     for entry in plan.resources:
@@ -44,6 +46,19 @@ def supersede_deployments(cluster: Cluster, plan: StackPlan, owner: Owner) -> St
         else:
             entries.append(entry)
     return replace(plan, resources=[*entries, *routes])
+
+
+def _renamed_exclusive(cluster: Cluster, old: list[Manifest], new: list[Manifest]) -> Iterator[str]:
+    """A service that an upgrade removes must not stop this early. It has another image, and no rename on record."""
+    for each in filter(None, (cluster.get(identify(each)) for each in old if new)):
+        namespace = cluster.get(ObjectId("v1", "Namespace", None, each["metadata"]["namespace"]))
+        was_renamed = _module_of(each) in present_module_names(dig(namespace, "metadata"))
+        if _is_exclusive(each) and (was_renamed or _image_of(each) in map(_image_of, new)):
+            yield each["metadata"]["name"]
+
+
+def _image_of(deployment: Manifest) -> object:
+    return deployment["spec"]["template"]["spec"]["containers"][0]["image"]
 
 
 def _module_of(manifest: Manifest) -> str:
