@@ -54,8 +54,16 @@ def ends(server, name):
 
 
 def read_all(server, key):
-    info = server.info(key)
-    return [server.pull(key).subject.rpartition(".")[2] for _ in range(info["num_pending"])]
+    """Asks the stream what is left, because `num_pending` can lag behind a publish that was just acknowledged."""
+
+    def has_more():
+        info = server.info(key)
+        filters = info["config"].get("filter_subjects") or [info["config"].get("filter_subject") or ">"]
+        subject, start = f"$JS.API.STREAM.MSG.GET.{info['stream_name']}", info["delivered"]["stream_seq"] + 1
+        requests = (json.dumps({"seq": start, "next_by_subj": each}).encode() for each in filters)
+        return any("message" in json.loads(server.request(subject, each).data) for each in requests)
+
+    return [server.pull(key).subject.rpartition(".")[2] for _ in iter(has_more, False)]
 
 
 def announced(driver):
