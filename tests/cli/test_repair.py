@@ -124,7 +124,9 @@ def test_it_leaves_deleted_data_for_a_restore_and_repairs_the_rest(shop, cluster
         server.delete(b)
         for snapshot in snapshots:
             server.restore(snapshot)
-        assert "Nothing to repair" in shop.repair(0)
+        # A restore gives the two streams and their consumers new times of creation, so their owner is recorded again.
+        told = shop.repair(0)
+        assert "4 to update" in told and "Repaired, from commit" in told
         assert [server.info(f"{stream}/c")["num_pending"] for stream in streams] == [2, 2]
 
 
