@@ -57,7 +57,8 @@ test-real: tools
 	$$($(SANDBOX) can-run-real && echo sandbox/run --real) $(BIN)/pytest --durations 5 tests/real
 
 # Python's defaults change, those of TLS above all. What mostly drives other programs is left out.
-NOT_ON_NEWEST := real upstream roles sandbox package/test_installed.py $(foreach name,cluster consumers stack streams,broker/test_$(name).py)
+NOT_ON_NEWEST := real upstream roles sandbox package/test_installed.py dapr/test_sidecar.py stack/test_database_setups.py
+NOT_ON_NEWEST += $(foreach name,cluster consumers missing moves narrowing ownership position registry stack streams,broker/test_$(name).py)
 test-newest: tools
 	python=$$($(SANDBOX) path python-newest) && venv=.venv/$$($$python --version | tr 'P ' p-) && \
 	PYTHON=$$python sandbox/prepare $$venv && $$venv/bin/pytest -m "not deploys" $(NOT_ON_NEWEST:%=--ignore tests/%)
