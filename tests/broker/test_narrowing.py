@@ -192,6 +192,7 @@ def test_a_renamed_consumer_passes_its_waiting_events_on(driver, server, name, s
         streams = {name: stream(">", retention, **{new: "a"})}
         assert driver.preview(streams) == driver.up(streams, while_pods_roll=lambda: server.publish(f"{name}.a"))
         assert (server.consumers(name), len(read_all(server, f"{name}/{new}"))) == ([new], 3)
+        wait_until(lambda: server.messages(name) == 0, "the read messages to go")
         assert (driver.up(streams), announced(driver)) == ({}, [])
 
 

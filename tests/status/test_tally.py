@@ -44,6 +44,7 @@ def test_what_a_limit_drops_unread_is_a_problem_until_it_is_dismissed(configured
     assert dropped(configured) == {"all": 7, "a": 5, "b": 0}
     for each in ("all", "a"):
         read_all(server, f"{name}/{each}")
+    wait_until(lambda: retention == "limits" or server.messages(name) < 3, "the read messages to go")
     assert deploy(config) == {}
     cause = f"{name} dropped at least {{}} messages that it had not read"
     assert configured.causes() == {"all": cause.format(7), "a": cause.format(5)}
