@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import socket
 import subprocess
 import sys
@@ -151,10 +152,11 @@ def test_a_terminal_gets_colour_and_redraws_but_no_markup_or_control_of_a_reader
         seen = b""
         with contextlib.closing(os.fdopen(ours, "rb", 0)) as terminal:
             try:
-                while seen.count(b"1 problem") < 2:
+                while len(re.findall(rb"[0-9] problem", seen)) < 2:
                     seen += terminal.read(65536)
             finally:
                 watching.terminate()
+    assert b"1 problem" in seen
     assert rb"([/bold] \x1b]0;title\x07)" in seen
     assert (b"\x1b[1;31m" in seen, b"\x1b[1A" in seen, b"\x1b]0" in seen) == (True, True, False)
 
