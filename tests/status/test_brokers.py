@@ -41,6 +41,7 @@ def test_each_consumer_shows_its_backlog_and_why_it_is_behind(configured, deploy
     figures = {key: (row["backlog"], row["redelivered"], row["isRead"]) for key, row in rows.items()}
     assert figures == {"idle": (0, 0, False), "stuck": (0, 0, False), "unread": (3, 0, False), "deaf": (1, 1, True)}
     assert rows["idle"]["oldestSeconds"] is None
+    assert [rows["deaf"][key] for key in ("position", "readers")] == [0, 1] and rows["deaf"]["deliveries"] > 1
 
 
 def test_limits_absence_and_a_rival(configured, deploy, server, name):

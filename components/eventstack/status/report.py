@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from eventstack.model.health import SEVERITIES, ResourceStatus, StatusIssue, StatusTable
+from eventstack.model.health import SEVERITIES, ConsumerFigures, ResourceStatus, StatusIssue, StatusTable
 from eventstack.model.plan import Plan
 
 _JSON_FORMAT = 1
@@ -32,18 +32,24 @@ class StatusReport:
         key = (plan.title, status.noun, status.name)
         self._rows[key] = StatusRow(plan.name, _merge(self._rows[key].status, status) if key in self._rows else status)
 
-    def _sorted_rows(self) -> list[StatusRow]:
+    @property
+    def rows(self) -> list[StatusRow]:
         return sorted(self._rows.values(), key=_sort_key)
 
     @property
     def issues(self) -> list[tuple[StatusIssue, list[StatusRow]]]:
         """Lists each issue with its rows. An unreachable source is one issue, however many components need it."""
         grouped: dict[tuple[str | None, StatusIssue], list[StatusRow]] = defaultdict(list)
-        for row in self._sorted_rows():
+        for row in self.rows:
             for issue in dict.fromkeys(row.status.issues):
                 grouped[None if issue.severity == "unknown" else row.component, issue].append(row)
         issues = ((issue, rows) for (_, issue), rows in grouped.items())
         return sorted(issues, key=lambda each: SEVERITIES.index(each[0].severity))
+
+    @property
+    def consumers(self) -> dict[str, ConsumerFigures]:
+        """The key is `STACK/CONSUMER`, as the commands take it. One whose broker could not be asked is left out."""
+        return {f"{row.component}/{row.status.name}": row.status.figures for row in self.rows if row.status.figures}
 
     @property
     def is_well(self) -> bool:
@@ -52,7 +58,7 @@ class StatusReport:
     @property
     def tables(self) -> list[tuple[StatusTable, list[StatusRow]]]:
         tables: dict[str, tuple[StatusTable, list[StatusRow]]] = {}
-        for row in self._sorted_rows():
+        for row in self.rows:
             if table := row.status.table:
                 tables.setdefault(table.key, (table, []))[1].append(row)
         return list(tables.values())
@@ -94,4 +100,5 @@ def _merge(one: ResourceStatus, other: ResourceStatus) -> ResourceStatus:
             facts[key] = list(dict.fromkeys((*facts.get(key, ()), *value)))
         else:
             facts[key] = facts.get(key, 0) + value if type(value) is int else facts.get(key) or value
-    return replace(one, issues=[*one.issues, *other.issues], table=one.table or other.table, facts=facts)
+    table, figures = one.table or other.table, one.figures or other.figures
+    return replace(one, issues=[*one.issues, *other.issues], table=table, facts=facts, figures=figures)

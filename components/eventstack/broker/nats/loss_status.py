@@ -15,7 +15,7 @@ from eventstack.broker.nats.tally_handler import can_count_drops, has_room_for_t
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext
-from eventstack.model.health import Facts, StatusIssue
+from eventstack.model.health import ConsumerFigures, StatusIssue
 from eventstack.model.problems import counted
 
 
@@ -45,8 +45,9 @@ class ConsumerLosses:
         count = DropCount.find(self.jetstream, self.live) if self.props.get("reportLosses", True) else None
         return count.dropped(self.live) if count else None
 
-    def facts(self) -> Facts:
-        return {"deadLetters": self._advisories and self._advisories.messages, "dropped": self._dropped}
+    def added_to(self, figures: ConsumerFigures) -> ConsumerFigures:
+        dead_letters = self._advisories.messages if self._advisories else None
+        return figures._replace(dead_letters=dead_letters, dropped=self._dropped)
 
     def issues(self) -> Iterator[StatusIssue]:
         yield from self._given_up_issues()

@@ -17,7 +17,17 @@ from eventstack.clients.nats.jetstream import JetStream, Message
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext, seconds_since
 from eventstack.model.differences import dig
-from eventstack.model.health import Facts, ResourceStatus, StatusIssue, StatusTable, note, rounded_age, rounded_size
+from eventstack.model.health import (
+    ConsumerFigures,
+    Facts,
+    ResourceStatus,
+    StatusIssue,
+    StatusTable,
+    consumer_status,
+    note,
+    rounded_age,
+    rounded_size,
+)
 from eventstack.model.kind import Arrow, Planned
 from eventstack.model.plan import Plan
 from eventstack.model.problems import counted, listed
@@ -25,7 +35,6 @@ from eventstack.model.units import SECOND
 
 _NEARLY_FULL = 0.9
 _LIMIT_OF_AMOUNT = {"messages": "max_msgs", "bytes": "max_bytes"}
-_CONSUMER_FACTS = ("backlog", "oldestSeconds", "redelivered", "deadLetters", "dropped", "isRead", "isPaused")
 
 
 def _count_cell(facts: Facts) -> str:
@@ -36,22 +45,6 @@ def _size_cell(facts: Facts) -> str:
     return " of ".join(rounded_size(facts[key]) for key in ("bytes", "maxBytes") if facts[key] is not None)
 
 
-def _reader_cell(facts: Facts) -> str | None:
-    return "paused" if facts["isPaused"] else {True: "yes", False: "no", None: None}[facts["isRead"]]
-
-
-_CONSUMERS = StatusTable(
-    "consumers",
-    {
-        "backlog": lambda facts: facts["backlog"],
-        "oldest": lambda facts: None if facts["oldestSeconds"] is None else rounded_age(facts["oldestSeconds"]),
-        "redelivered": lambda facts: facts["redelivered"],
-        "dead": lambda facts: facts["deadLetters"],
-        "dropped": lambda facts: facts["dropped"],
-        "reader": _reader_cell,
-    },
-    sort_key=2,
-)
 _STREAMS = StatusTable("streams", {"messages": _count_cell, "size": _size_cell}, sort_key=3)
 _BUCKETS = StatusTable("buckets", {"entries": _count_cell, "size": _size_cell}, sort_key=4)
 
@@ -90,20 +83,20 @@ def read_consumer(entry: Planned, context: StatusContext) -> Iterator[ResourceSt
     name = props.consumer if props.consumer in names else entry.name
     live = jetstream.find(props.stream, props.consumer)
     issues = [*_presence_issues(live, context), *wide_issues(jetstream, props, live, context)]
-    facts = {"stream": props.stream, **dict.fromkeys(_CONSUMER_FACTS)}
+    figures = ConsumerFigures()
     if live:
         until = props.config.get("pause_until")
         progress = _ConsumerProgress(live, oldest_waiting_message(jetstream, live), _reader_of(entry), context)
-        facts |= progress.facts()
+        figures = progress.figures()
         is_stopped = bool(props.get("isStopped"))
         issues += progress.issues(should_be_paused=bool(until and not seconds_since(until)), is_stopped=is_stopped)
         if props.dead_letters and progress.age > LONG_WAIT_SECONDS:
             issues += _body_issues(props.dead_letters["bodies"], props.stream, jetstream, context)
     if live and (stream := _find_stream(props.stream, jetstream, context)):
         losses = ConsumerLosses(jetstream, props, live, stream, f"{plan.name}/{name}", context)
-        facts |= losses.facts()
+        figures = losses.added_to(figures)
         issues += losses.issues()
-    yield ResourceStatus("consumer", name, issues, _CONSUMERS, facts)
+    yield consumer_status(name, figures, issues, stream=props.stream)
 
 
 def _body_issues(bodies: str, origin: str, jetstream: JetStream, context: StatusContext) -> Iterator[StatusIssue]:
@@ -194,14 +187,18 @@ class _ConsumerProgress:
         within = self.allowed_age if self.live.unacknowledged else self.context.max_lag
         return bool(self.live.info["num_waiting"]) or self._was_active("delivered", within)
 
-    def facts(self) -> Facts:
-        return {
-            "backlog": self.live.messages,
-            "oldestSeconds": round(self.age) if self.oldest else None,
-            "redelivered": self.live.redelivered,
-            "isRead": self.is_read,
-            "isPaused": bool(self.live.info.get("paused")),
-        }
+    def figures(self) -> ConsumerFigures:
+        info = self.live.info
+        return ConsumerFigures(
+            backlog=self.live.messages,
+            oldest_seconds=round(self.age) if self.oldest else None,
+            position=self.live.acknowledged_up_to,
+            deliveries=info["delivered"]["consumer_seq"],
+            redelivered=self.live.redelivered,
+            readers=info["num_waiting"] + bool(info.get("push_bound")),
+            is_read=self.is_read,
+            is_paused=bool(info.get("paused")),
+        )
 
     def issues(self, *, should_be_paused: bool, is_stopped: bool) -> Iterator[StatusIssue]:
         context, is_paused = self.context, self.live.info.get("paused")
