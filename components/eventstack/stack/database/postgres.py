@@ -71,8 +71,18 @@ def _check_server(stack: Stack, module: Module) -> None:
             "this needs a Job that logs in by password and, in an ephemeral stack, creates the database",
             "Remove `role`, or remove `awsIam` and `createDatabase` from `postgres`.",
         )
+    database = module.spec.database
+    if database and database.template and not creates_database(server):
+        findings.at("database", "template").error(
+            "no Job creates this database, so nothing would copy the template",
+            "Remove `template`, or remove `awsIam` and `createDatabase` from `postgres`.",
+        )
     if not server.aws_iam:
         return
+    if database and database.extensions:
+        findings.at("database", "extensions").error(
+            "the Job that creates extensions cannot log in by AWS IAM", "Remove this, and create them beforehand."
+        )
     if stack.spec.aws_service_account is None:
         findings.error("`postgres.awsIam` needs a service account", "Add `awsServiceAccount: NAME` to the stack.")
     if server.create_database:
@@ -222,9 +232,9 @@ CREATE_SQL = (
     + r"""SELECT :'mark' || CASE :'use' WHEN 'alone' THEN ' (ephemeral)' ELSE '' END AS wanted,
   coalesce(substring(:'mark' FROM '^Made by Eventstack for ([^/]+/[^/]+)/'), '') AS here,
   coalesce(substring(:'found' FROM '^(?:Made|Used) by Eventstack for ([^/]+/[^/]+)/'), '') AS there \gset
-\if :missing
-CREATE DATABASE :"name";
-\endif
+\set template `printf %s "$TEMPLATE"`
+SELECT format('CREATE DATABASE %I %s', :'name', 'TEMPLATE ' || quote_ident(nullif(:'template', '')))
+WHERE :'missing' \gexec
 SELECT format('COMMENT ON DATABASE %I IS %L', :'name', :'wanted')
 WHERE :'missing' OR (:'ours' AND :'found' <> :'wanted') \gexec
 SELECT format('COMMENT ON DATABASE %I IS %L', :'name', 'Used' || substr(:'mark', 5)) FROM pg_database
@@ -245,6 +255,16 @@ FROM (SELECT CASE
 WHERE refusal IS NOT NULL \gexec
 """
 )
+
+# The database's owner may have set a search path that puts its own functions before the system's.
+# A database that already has an extension needs no right to create it.
+EXTENSIONS_SQL = r"""\set extensions `printf %s "$EXTENSIONS"`
+\connect -reuse-previous=on :"name"
+BEGIN; SET LOCAL search_path = pg_catalog, pg_temp;
+SELECT format('SET LOCAL search_path = public; CREATE EXTENSION IF NOT EXISTS %I CASCADE', name)
+FROM unnest(string_to_array(:'extensions', ',')) AS name \gexec
+COMMIT;
+"""
 
 DROP_SQL = (
     _FIND

@@ -26,6 +26,9 @@ CRON_JOB_NAME_LIMIT = 52  # Kubernetes adds eleven characters to name each of it
 _DatabaseName = Annotated[
     str, matching(r"[a-zA-Z0-9_][-a-zA-Z0-9_]{0,62}", "a database name", "Use up to 63 letters, digits, `_` and `-`.")
 ]
+_ExtensionName = Annotated[
+    str, matching(r"[a-zA-Z0-9_][-a-zA-Z0-9_]{0,62}", "an extension's name", "Write it like `pg_trgm` or `uuid-ossp`.")
+]
 _FormerName = Annotated[
     str,
     matching(
@@ -61,6 +64,12 @@ class Database(Spec):
     name: _DatabaseName | None = Field(default=None, description="By default `<stack>-<module>`.")
     shared: bool = Field(
         default=False, description="Uses it whoever made it, also in an ephemeral stack. It is never dropped."
+    )
+    template: _DatabaseName | None = Field(
+        default=None, description="A database to copy when this one is created. It has no effect afterwards."
+    )
+    extensions: tuple[_ExtensionName, ...] = Field(
+        default=(), description="PostgreSQL extensions to create before the migration. None is ever dropped."
     )
     migrate: Migration | None = Field(
         default=None, description="Runs once for each version. `args` default to `[migrate]`."
@@ -123,12 +132,21 @@ def _refuse_reference(value: Any) -> Any:
     if isinstance(value, Mapping) and value.keys() & REFERENCES:
         raise InvalidError(
             "this cannot be read from there",
-            "Write it out, or as `{env: NAME}` on the module in the config. In Python, read `os.environ`.",
+            "Write it out, or as `{env: NAME}` on the module or the stack in the config. In Python, read `os.environ`.",
         )
     return value
 
 
 _READ_BEFORE_VALIDATION = BeforeValidator(_refuse_reference, json_schema_input_type=str | FromEnv)
+
+
+def _without_digest(version: str) -> str:
+    if "@" in version:
+        raise InvalidError("a digest fits only one image", "Move it to that module's `digest`.")
+    return version
+
+
+SharedVersion = Annotated[Tag, AfterValidator(_without_digest), _READ_BEFORE_VALIDATION]
 
 
 class ModuleSpec(ServiceSpec, MessagingSettings):
@@ -138,7 +156,8 @@ class ModuleSpec(ServiceSpec, MessagingSettings):
     definition: SkipJsonSchema[Any] = Field(default=None, description="In Python: a ModuleDefinition, or one function.")
     options: Options = Field(default={}, description="The definition's own options.")
     version: Annotated[Tag, _READ_BEFORE_VALIDATION] | None = Field(
-        default=None, description="The image's tag, or `{env: NAME}`. By default from `image`, or `versionSet`."
+        default=None,
+        description="The image's tag, or `{env: NAME}`. By default from `image`, `versionSet` or the stack.",
     )
     digest: Annotated[Text, AfterValidator(_digest), _READ_BEFORE_VALIDATION] | None = Field(
         default=None, description="Pins the module's image. It may be `{env: NAME}` too."
