@@ -25,9 +25,9 @@ CONFIGS = [block for block in blocks("yaml") if "eventstack:" in block.values[0]
 @pytest.mark.parametrize("text", CONFIGS)
 def test_a_config_example_is_valid(text, tmp_path):
     assert text.startswith("config:")
-    # An example cannot hold an encrypted value.
-    errors = [str(error) for error in check_text(text, folder=tmp_path).errors if "has no text named" not in str(error)]
-    assert errors == []
+    errors = map(str, check_text(text, folder=tmp_path).errors)
+    # An example cannot hold an encrypted value, or bring its files along.
+    assert [error for error in errors if not re.search("has no text named|no file matches", error)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))

@@ -1,6 +1,6 @@
 """The base class of the four components."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.plan import Plan
-from eventstack.model.problems import ConfigPath, Findings
+from eventstack.model.problems import ConfigPath, Findings, Problem
 from eventstack.objects.keeper import with_keeper
 
 
@@ -24,6 +24,8 @@ class CheckedEntry:
     """Eventstack's own program tells a component this about the config entry that it is made from."""
 
     path: ConfigPath
+    with_source: Callable[[Problem], Problem] = lambda problem: problem
+    """This adds the file and line to a problem in an included file."""
     offline_plan: Any = None
     """The component takes this plan over if the live world is as it assumed."""
     stack_workloads: Sequence[Manifest] = ()
@@ -51,8 +53,17 @@ class Component(pulumi.ComponentResource, OutputShape[AsOutputs]):
         opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=aliases or None))
         super().__init__(f"eventstack:index:{type_name}", name, None, opts)
         sdk.end_quietly_when_interrupted()
-        names, findings = (*renamed_from, name), Findings(entry.path if entry else (name,))
-        self._builder = ComponentBuilder(self, names, opts, findings, guard, after=after, allow_loss=allow_loss)
+        names, entry = (*renamed_from, name), entry or CheckedEntry((name,))
+        self._builder = ComponentBuilder(
+            self,
+            names,
+            opts,
+            Findings(entry.path),
+            guard,
+            after=after,
+            allow_loss=allow_loss,
+            with_source=entry.with_source,
+        )
 
     @property
     def outputs(self) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from eventstack.api import built_in_catalogs
 from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
-from eventstack.program.config import MAX_STACKS, PREFIX, Sections
+from eventstack.program.config import MAX_STACKS, Sections
+from eventstack.program.project import PREFIX
 from eventstack.stack.definition import NoOptions
 from eventstack.stack.spec.module import ModuleSpec
 from eventstack.stack.spec.stack import StackSpec
@@ -76,7 +77,9 @@ def section_schemas(known: Definitions) -> dict[str, Schema]:
         return {"type": "object", "additionalProperties": schema}
 
     encrypted = {"type": "object", "properties": {"secure": {"type": "string"}}, "additionalProperties": False}
+    one_or_more = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
     sections = {
+        "include": one_or_more,
         "secrets": by_name({"anyOf": [encrypted, {"type": "string"}]}),
         "defaults": known.reference(StackSpec),
         "environment_defaults": known.reference(StackSpec),
@@ -85,7 +88,7 @@ def section_schemas(known: Definitions) -> dict[str, Schema]:
         "emqx": by_name(known.reference(EmqxSpec)),
         "dapr": known.reference(DaprSpec),
         "allow_loss": {"type": "array", "items": {"type": "string"}},
-        "renamed_from": {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]},
+        "renamed_from": one_or_more,
     }
     return {
         f"{PREFIX}{field.alias}": sections[name] | {"description": field.description}

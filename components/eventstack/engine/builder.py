@@ -1,6 +1,6 @@
 """The machinery behind one component: it observes for the planner, and takes the finished plan to Pulumi."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from eventstack.engine.context import ComponentContext, user_errors
 from eventstack.engine.loss_guard import LossGuard, as_names, registration_of
 from eventstack.engine.registrar import Registrar
 from eventstack.model.plan import Plan
-from eventstack.model.problems import ConfigError, EventstackError, Findings
+from eventstack.model.problems import ConfigError, EventstackError, Findings, Problem, merge_repeated
 
 
 class ComponentBuilder(ComponentContext):
@@ -24,7 +24,9 @@ class ComponentBuilder(ComponentContext):
         *,
         after: Sequence[pulumi.Resource],
         allow_loss: str | Iterable[str],
+        with_source: Callable[[Problem], Problem],
     ) -> None:
+        self._with_source = with_source
         self.guard, self._has_own_guard = registration_of(guard or LossGuard()), guard is None
         super().__init__(resource, names, opts, findings, self.guard.shared.renames)
         self.guard.allow(as_names(allow_loss))
@@ -49,14 +51,15 @@ class ComponentBuilder(ComponentContext):
         with user_errors():
             try:
                 yield
-            except ConfigError:
-                raise
+            except ConfigError as error:
+                raise ConfigError(map(self._with_source, error.problems)) from None
             except EventstackError as error:
                 self.findings.error(str(error).rstrip("."))
             finally:
-                for problem in (*self.findings.warnings, *self.findings.assumptions):
-                    pulumi.log.warn(str(problem), self.resource)
-            self.findings.raise_errors()
+                for problem in merge_repeated((*self.findings.warnings, *self.findings.assumptions)):
+                    pulumi.log.warn(str(self._with_source(problem)), self.resource)
+            if self.findings.errors:
+                raise ConfigError(map(self._with_source, self.findings.errors))
 
     def reveal(self, tree: Any, findings: Findings) -> Any:
         self.sources.check_references(tree, findings)

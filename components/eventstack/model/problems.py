@@ -4,21 +4,24 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 ConfigPath = tuple[str | int, ...]
 
 _BARE_KEY = re.compile(r"[\w:{}-]+")
 _MOST_LISTED = 4
+_MOST_LISTED_PLACES = 50
+_FEWEST_MERGED = 3
 
 
 def counted(number: int, noun: str = "message") -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def format_path(path: ConfigPath) -> str:
@@ -50,10 +53,41 @@ class Problem:
     path: ConfigPath
     cause: str
     fix: str = ""
+    source: str = ""
+    """This is the file and line, where the path alone would not lead to them."""
 
     def __str__(self) -> str:
-        text = f"{self.cause}. {self.fix}".rstrip()
-        return f"{format_path(self.path)}: {text}" if self.path else text
+        return ": ".join(filter(None, (self.source, format_path(self.path), f"{self.cause}. {self.fix}".rstrip())))
+
+
+def merge_repeated(problems: Iterable[Problem]) -> list[Problem]:
+    """Where many problems differ only in their place, keeps the first and has it list all the places."""
+    groups: dict[tuple[str, str], list[Problem]] = {}
+    for problem in dict.fromkeys(problems):
+        groups.setdefault((problem.cause, problem.fix), []).append(problem)
+    merged = []
+    for group in groups.values():
+        if len(group) < _FEWEST_MERGED:
+            merged += group
+        else:
+            places = _describe_places([problem.path for problem in group])
+            merged.append(replace(group[0], fix=f"{group[0].fix} This applies to {places}.".lstrip()))
+    return merged
+
+
+def _describe_places(paths: Sequence[ConfigPath]) -> str:
+    """Names each path by the part in which it differs from the others."""
+    longest_shared = max(min(map(len, paths)) - 1, 0)
+    start = _shared_length([path[:longest_shared] for path in paths])
+    end = _shared_length([path[::-1][: longest_shared - start] for path in paths])
+    names = [path[start : len(path) - end] for path in paths]
+    are_modules = start > 0 and paths[0][start - 1] == "modules" and all(len(name) == 1 for name in names)
+    places = listed([format_path(name) for name in names], _MOST_LISTED_PLACES)
+    return f"{counted(len(paths), 'module' if are_modules else 'place')}: {places}"
+
+
+def _shared_length(paths: Sequence[ConfigPath]) -> int:
+    return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=True))))
 
 
 class EventstackError(Exception):

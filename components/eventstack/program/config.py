@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, get_origin
+from typing import Annotated, Any, Generic, get_origin
 
 from pydantic import Field
 
@@ -13,14 +13,15 @@ from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.model.merge import merge
 from eventstack.model.order import dependency_order
-from eventstack.model.owner import FormerEnvironments
+from eventstack.model.owner import FormerEnvironments, one_or_more
 from eventstack.model.problems import ConfigPath, Findings, Problem, choose_from
 from eventstack.model.sensitive import places_in
 from eventstack.model.spec import Spec, SpecT, parse, type_at
+from eventstack.program.include import INCLUDE, Included, read_included
+from eventstack.program.project import PREFIX
 from eventstack.stack.names import written_names
 from eventstack.stack.spec.stack import StackSpec, with_versions_read
 
-PREFIX = "eventstack:"
 MAX_STACKS = 1000
 
 _ENVIRONMENT_PLACEHOLDER = re.compile(r"\{(environment)\}")
@@ -43,6 +44,9 @@ _VERBATIM_KEYS = {
 class Sections(Spec):
     """The outline of the config. Each entry is validated by itself, so that one mistake hides no other."""
 
+    include: Annotated[tuple[str, ...], one_or_more(str)] = Field(
+        default=(), description="Files with further `eventstack:` keys at their top. A path may have `*` and `**`."
+    )
     secrets: dict[str, Any] = Field(default={}, description="Encrypted values, for `{config: NAME}`.")
     defaults: dict[str, Any] = Field(default={}, description="Under every stack.")
     environment_defaults: dict[str, Any] = Field(
@@ -70,7 +74,7 @@ RESOURCE_SECTIONS = ("stacks", "brokers", "emqx", "dapr")
 
 def is_unconfigured(config: Mapping[str, Any]) -> bool:
     """Tells whether the config says nothing of what to deploy. An empty section does say something."""
-    return all(config.get(PREFIX + section) is None for section in RESOURCE_SECTIONS)
+    return not config.get(INCLUDE) and all(config.get(PREFIX + section) is None for section in RESOURCE_SECTIONS)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,8 @@ class ConfigEntry(Generic[SpecT]):
 class Environment:
     name: str
     config: Mapping[str, Any]
-    """These are the `eventstack:` keys before any validation."""
+    """These are the `eventstack:` keys before any validation, with those of the included files merged in."""
+    included: Included
     sections: Sections
     stacks: list[ConfigEntry[StackSpec]]
     brokers: list[ConfigEntry[BrokerSpec]]
@@ -108,10 +113,22 @@ class Environment:
         place = max(found, key=lambda each: len(found[each]))
         return replace(problem, path=(*place, *found[place], *path[len(found[place]) :]))
 
+    def with_source(self, problem: Problem) -> Problem:
+        """Adds the file and line if the key stands in an included file."""
+        located = self.locate(problem)
+        document = self.included.document_with(located.path)
+        return replace(located, source=f"{document.source}:{document.line_of(located.path)}") if document else problem
+
 
 def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *, offline: bool = True) -> Environment:
-    """`config` has whole keys, such as `eventstack:stacks`. An entry with a mistake is reported and left out."""
-    ours = {key: value for key, value in config.items() if key.startswith(PREFIX)}
+    """`config` has whole keys, such as `eventstack:stacks`. An entry with a mistake is reported and left out.
+
+    The paths of included files start from the working directory.
+    """
+    own = {key: value for key, value in config.items() if key.startswith(PREFIX)}
+    patterns = _parse_sections({INCLUDE: own.pop(INCLUDE, None)}, findings).include
+    included = read_included(_fill_placeholders(list(patterns), findings.at(INCLUDE), name), own, findings.at(INCLUDE))
+    ours = included.merged
     sections = _parse_sections(ours, findings)
 
     def entries(section: str, model: type[SpecT]) -> list[ConfigEntry[SpecT]]:
@@ -137,7 +154,7 @@ def load_environment(name: str, config: Mapping[str, Any], findings: Findings, *
     place = findings.at(f"{PREFIX}dapr")
     dapr = None if sections.dapr is None else parse(DaprSpec, _fill_placeholders(sections.dapr, place, name), place)
     entry = ConfigEntry("dapr", place.path, dapr) if dapr else None
-    return Environment(name, ours, sections, stacks, brokers, emqx, entry)
+    return Environment(name, ours, included, sections, stacks, brokers, emqx, entry)
 
 
 def _data_name(key: str, stack: Any, environment: str) -> str:

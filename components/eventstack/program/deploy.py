@@ -24,12 +24,12 @@ from eventstack.model.kubernetes.names import service_address
 from eventstack.model.opaque import Written, leaves
 from eventstack.model.order import depth_first
 from eventstack.model.passwords import PasswordDetector
-from eventstack.model.problems import Findings
+from eventstack.model.problems import ConfigError, Findings, merge_repeated
 from eventstack.model.sensitive import places_in
-from eventstack.program.config import PREFIX, Environment, is_unconfigured, load_environment, refuse_encrypted
+from eventstack.program.config import Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.lint import check_ignored_keys
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
-from eventstack.program.project import as_handed_over, find_config_files
+from eventstack.program.project import PREFIX, as_handed_over, find_config_files
 from eventstack.stack.definition import Catalog
 from eventstack.stack.generated import carried_keys
 from eventstack.stack.spec.stack import StackSpec
@@ -64,15 +64,16 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
         else:
             # Pulumi hands over a mapping or a list as JSON, and anything else as bare text.
             config[key] = json.loads(text) if text[:1] in ("{", "[") else text or None
-    if is_unconfigured(config) and not findings.errors:
-        pulumi.log.warn(f"the config has no `{PREFIX}stacks`, so this environment is to hold nothing")
     with user_errors():
         environment = load_environment(pulumi.get_stack(), config, findings, offline=False)
+        if is_unconfigured(environment.config) and not findings.errors:
+            pulumi.log.warn(f"the config has no `{PREFIX}stacks`, so this environment is to hold nothing")
         check_ignored_keys(environment, others, find_config_files(config, environment.name), findings)
-        for warning in dict.fromkeys(map(environment.locate, findings.warnings)):
-            pulumi.log.warn(str(warning))
+        for warning in merge_repeated(map(environment.locate, findings.warnings)):
+            pulumi.log.warn(str(environment.with_source(warning)))
         plan = plan_environment(environment, findings, own_catalogs)
-        findings.raise_errors()
+        if findings.errors:
+            raise ConfigError(map(environment.with_source, findings.errors))
     return CheckedConfig(environment, plan, own_catalogs)
 
 
@@ -94,6 +95,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         else (opts, None)
     )
     stacks: dict[str, StackComponent] = {}
+    entry_at = partial(CheckedEntry, with_source=environment.with_source)
 
     def options_for(*urls: object) -> pulumi.ResourceOptions:
         serving = [stacks[name] for name in _serving_stacks(config, urls) if name in stacks]
@@ -109,24 +111,27 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     entries = {entry.name: entry for entry in environment.stacks}
     needs = {name: _serving_stacks(config, _server_urls(entry.spec)) for name, entry in entries.items()}
     for name in depth_first(needs)[0]:
-        spec, checked = entries[name].spec, CheckedEntry(entries[name].path, config.plan.stacks[name])
+        spec, checked = entries[name].spec, entry_at(entries[name].path, offline_plan=config.plan.stacks[name])
         own = options_for(*_server_urls(spec))
         stacks[name] = StackComponent(name, spec, own, catalogs=config.catalogs, guard=guard, _entry=checked)
     brokers = {}
     for broker in environment.brokers:
-        own, checked = options_for(broker.spec.url), CheckedEntry(broker.path, config.plan.brokers[broker.name])
+        own, checked = (
+            options_for(broker.spec.url),
+            entry_at(broker.path, offline_plan=config.plan.brokers[broker.name]),
+        )
         brokers[broker.name] = BrokerComponent(broker.name, broker.spec, own, guard=guard, _entry=checked)
     with user_errors():
         registration.register_inventory(opts=guard_opts)
     emqx = {}
     for edge in environment.emqx:
-        own, after, checked = options_for(edge.spec.api.url), namespaces(edge.spec.namespace), CheckedEntry(edge.path)
+        own, after, checked = options_for(edge.spec.api.url), namespaces(edge.spec.namespace), entry_at(edge.path)
         emqx[edge.name] = EmqxListener(edge.name, edge.spec, own, after=after, guard=guard, _entry=checked)
     dapr = None
     if (apps := environment.dapr) and config.plan.dapr:
         after = namespaces(*apps.spec.namespaces, *config.plan.dapr.outputs["apps"])
         workloads = deployments_of(builder_of(stack).plan for stack in stacks.values())
-        checked = CheckedEntry(apps.path, stack_workloads=workloads)
+        checked = entry_at(apps.path, stack_workloads=workloads)
         dapr = DaprService(apps.name, apps.spec, opts, after=after, guard=guard, _entry=checked)
     guard.register(opts=guard_opts)
     if provider:

@@ -13,12 +13,12 @@ from eventstack.broker.spec import BrokerSpec
 from eventstack.dapr.spec import DaprSpec
 from eventstack.emqx.spec import EmqxSpec
 from eventstack.model.differences import dig
+from eventstack.model.documents import Document
 from eventstack.model.merge import merge
 from eventstack.model.opaque import substitute
 from eventstack.model.problems import ConfigPath, Findings, did_you_mean
 from eventstack.model.spec import fields_by_key, type_at
 from eventstack.program.config import (
-    PREFIX,
     RESOURCE_SECTIONS,
     SECTION_KEYS,
     Environment,
@@ -26,7 +26,7 @@ from eventstack.program.config import (
     is_encrypted,
     is_unconfigured,
 )
-from eventstack.program.project import ConfigFiles, key_text
+from eventstack.program.project import PREFIX, ConfigFiles, key_text
 from eventstack.stack.spec.stack import StackSpec
 
 _NAMESPACE = PREFIX.removesuffix(":")
@@ -63,8 +63,12 @@ def check_ignored_keys(
     """Both `check` and the program run this. `others` has the keys that are not Eventstack's."""
     for key, value in others.items():
         _check_namespace(key, value, environment.config, findings.at(key))
-    written = {each.path: each for each in _yaml_entries(files)} if files else {}
+    included = environment.included
+    written = {each.path: each for document in included.documents for each in _included_entries(document)}
+    written |= {each.path: each for each in _yaml_entries(files)} if files else {}
     for path, is_collection in _unused_nulls(environment):
+        if dig(included.values, *path) is not None:  # it removes what an included file has
+            continue
         _report_null(written.get(path), is_collection and not _is_only_section(path, environment), findings.at(*path))
     for each in written.values():
         if cause := _how_key_is_rewritten(each.key):
@@ -170,6 +174,12 @@ def _yaml_entries(files: ConfigFiles) -> Iterator[_YamlEntry]:
         yield from _descend(_YamlEntry((key,), None, node))
 
 
+def _included_entries(document: Document) -> Iterator[_YamlEntry]:
+    for key, value in document.node.value:
+        if key.value.startswith(PREFIX):
+            yield from _descend(_YamlEntry((key.value,), None, value))
+
+
 def _descend(written: _YamlEntry) -> Iterator[_YamlEntry]:
     yield written
     if isinstance(written.value, yaml.MappingNode):
@@ -195,7 +205,8 @@ def _unused_nulls(environment: Environment) -> Iterator[_UnusedNull]:
         yield _UnusedNull((PREFIX + key,), _is_collection(Sections, (key,)))
     for key, kind in _SECTIONS_WITHOUT_DEFAULTS.items():
         for path in _nulls(config.get(key)):
-            yield _UnusedNull((PREFIX + key, *path), _is_collection(kind, path))
+            if "consumers" not in path or dig(config, key, path[0], "consumerDefaults", path[-1]) is None:
+                yield _UnusedNull((PREFIX + key, *path), _is_collection(kind, path))
     stacks = config["stacks"] if isinstance(config.get("stacks"), Mapping) else {}
     yield from (_UnusedNull((f"{PREFIX}stacks", name), False) for name, own in stacks.items() if own is None)
 
@@ -222,6 +233,9 @@ def _nulls(data: Any, path: _Keys = ()) -> Iterator[_Keys]:
 
 def _is_inherited(stack: Mapping[str, Any], path: _Keys) -> bool:
     """Tells whether an outer level of the stack, a definition or a built-in default may give this key a value."""
+    is_of_consumer = not {"consumers", "consumes", "consumer"}.isdisjoint(path)
+    if is_of_consumer and any(dig(stack, "consumerDefaults", *path[start:]) is not None for start in range(len(path))):
+        return True
     outer = [stack.get("workloads")]
     modules = stack.get("modules")
     enclosed = list(modules.values()) if isinstance(modules, Mapping) else []
@@ -269,7 +283,7 @@ def check_size(files: ConfigFiles, findings: Findings) -> None:
     report(
         f"the config takes {size:,} bytes as Pulumi hands it over, this key the most, "
         f'and over {MAX_CONFIG_BYTES:,} Pulumi on Linux fails with "argument list too long"',
-        f"Move what stacks share to `{PREFIX}defaults`, or split the environment.",
+        f"Move it to a file of its own, and list that under `{PREFIX}include`.",
     )
 
 

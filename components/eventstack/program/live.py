@@ -20,10 +20,10 @@ from eventstack.engine.status import RequestCache
 from eventstack.model.owner import Owner, Renames, environment_mark, former_environment, without_organization
 from eventstack.model.problems import EventstackError, Findings, choose_from
 from eventstack.model.sensitive import FromConfig
-from eventstack.program.config import PREFIX, is_unconfigured
+from eventstack.program.config import is_unconfigured
 from eventstack.program.offline import CheckResult, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
-from eventstack.program.project import ConfigFiles, Project, Target, find_project, find_target
+from eventstack.program.project import PREFIX, ConfigFiles, Project, Target, find_project, find_target
 from eventstack.stack.definition import Catalog
 from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import StackPlan

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from eventstack.model.documents import Document, load_documents, read_documents
-from eventstack.model.problems import ConfigPath, EventstackError, Findings, Problem
+from eventstack.model.problems import ConfigPath, EventstackError, Findings, Problem, merge_repeated
 from eventstack.model.sensitive import FromConfig, references_in
 from eventstack.model.spec import Spec, to_data
-from eventstack.program.config import PREFIX, ConfigEntry, Environment, load_environment
+from eventstack.program.config import ConfigEntry, Environment, load_environment
 from eventstack.program.lint import check_files, check_ignored_keys, check_size
 from eventstack.program.plan import EnvironmentPlan, plan_environment
-from eventstack.program.project import ConfigFiles, Project, Target, only_mapping, read_config, relative_to_cwd
+from eventstack.program.project import PREFIX, ConfigFiles, Project, Target, only_mapping, read_config, relative_to_cwd
 from eventstack.stack.definition import Catalog
 
 _Severity = Literal["error", "undecided", "warning", "assumed"]
@@ -146,6 +146,14 @@ def _located(
         "error": [problem for problem in findings.errors if problem not in undecided],
     }
     for severity, problems in groups.items():
-        distinct = dict.fromkeys(map(environment.locate, problems))
-        located = [LocatedProblem(severity, *config.locate(problem.path), problem) for problem in distinct]
+        distinct = list(dict.fromkeys(map(environment.locate, problems)))
+        if severity in ("assumed", "warning"):
+            distinct = merge_repeated(distinct)
+        located = [LocatedProblem(severity, *_place_of(each.path, environment, config), each) for each in distinct]
         yield from sorted(located, key=lambda finding: (finding.file, finding.line))
+
+
+def _place_of(path: ConfigPath, environment: Environment, config: ConfigFiles) -> tuple[str, int]:
+    if document := environment.included.document_with(path):
+        return str(relative_to_cwd(config.project.program_folder / document.source)), document.line_of(path)
+    return config.locate(path)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from eventstack.model.documents import Document, read_documents
 from eventstack.model.problems import ConfigPath, EventstackError, Findings, choose_from
-from eventstack.program.config import PREFIX
+
+PREFIX = "eventstack:"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _STACK_FILE = re.compile(r"Pulumi\.(.+)\.(yaml|yml|json)")
