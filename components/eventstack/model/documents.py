@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,9 +16,12 @@ MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 
+_SUFFIXES = (".yaml", ".yml", ".json")
 _TAG = "tag:yaml.org,2002:"
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
-_JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_NOT_AS_IN_YAML = re.compile(
+    rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9])"
+)
 _PASTED_MISTAKES = (
     (re.compile(rb" *\t\s*[^\s#]"), "the line is indented with a tab. Indent it with spaces."),
     (re.compile(rb"( *-?|[^#'\"]*:)\xc2\xa0"), "the line has a no-break space. Replace it with an ordinary one."),
@@ -52,6 +55,17 @@ for _name, _pattern in {
 _ManifestLoader.add_implicit_resolver(_TAG + "bool", re.compile("(yes|no|on|off)$", re.IGNORECASE), list("yYnNoO"))
 
 
+def _number(loader: _ManifestLoader, node: yaml.ScalarNode) -> float:
+    """Helm prints a large whole number as `1.048576e+07`, and kubectl sends that as a whole number again."""
+    number = loader.construct_yaml_float(node)
+    return int(number) if number.is_integer() and abs(number) < 1e21 else number
+
+
+# `<<` merges only as a key. Anywhere else it is text.
+_TextLoader.add_constructor(_TAG + "merge", lambda _, node: node.value)
+_ManifestLoader.add_constructor(_TAG + "float", _number)
+
+
 @dataclass(frozen=True)
 class Document:
     source: str
@@ -80,6 +94,20 @@ def _children_of(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     return {key.value: (key, value) for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
 
 
+def files_in(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yields the YAML and JSON files of a folder and its subfolders by name, except those that start with a dot."""
+    try:
+        entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+    except OSError as error:
+        raise EventstackError(f"cannot read {folder}: {error.strerror}. Check the path.") from None
+    above = (*_above, folder.resolve())
+    for entry in entries:
+        if not entry.is_dir():
+            yield from [entry] if entry.suffix.lower() in _SUFFIXES else ()
+        elif entry.resolve() not in above:  # A link may lead back up.
+            yield from files_in(entry, above)
+
+
 def read_documents(path: str | Path, *, as_written: bool = False) -> list[Document]:
     """Returns the file's documents, except empty ones. With `as_written`, numbers and booleans stay text."""
     return load_documents(io.BytesIO(read_content(path)), str(path), as_written=as_written)
@@ -97,14 +125,15 @@ def read_content(path: str | Path) -> bytes:
 def load_documents(
     file: BinaryIO, source: str, *, as_written: bool = False, as_kubectl: bool = False
 ) -> list[Document]:
+    """Both options are for Kubernetes objects, in which the last of two equal keys counts, as it does for Helm."""
     content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise EventstackError(f"{source}: larger than the limit of {MAX_BYTES // 2**20} MiB. Split the file.")
     if _JSON_START.match(content):
-        content = _JSON_ESCAPE.sub(_join_surrogates, content)
+        content = _NOT_AS_IN_YAML.sub(_as_yaml_escape, content)
     documents, is_first = [], True
     try:
-        _check_structure(content, source)
+        _check_structure(content, source, allows_repeated_keys=as_written or as_kubectl)
         loader = (_TextLoader if as_written else _ManifestLoader if as_kubectl else _Loader)(content)
         while loader.check_node():
             node = loader.get_node()
@@ -131,8 +160,8 @@ def _explain(error: yaml.MarkedYAMLError, content: bytes) -> tuple[int, str]:
     return reported + 1, f"{error.problem}. Correct that line."
 
 
-def _join_surrogates(escape: re.Match[bytes]) -> bytes:
-    """JSON may write a character such as an emoji as two escapes, which libyaml cannot read."""
+def _as_yaml_escape(escape: re.Match[bytes]) -> bytes:
+    """JSON may write an emoji as two escapes, and U+0085 as it is. YAML refuses the first and folds the second."""
     return rb"\U%08x" % ord(json.loads(b'"%s"' % escape[1])) if escape[1] else escape[0]
 
 
@@ -145,7 +174,7 @@ class _Collection:
     height: int = 0
 
 
-def _check_structure(content: bytes, source: str) -> None:
+def _check_structure(content: bytes, source: str, *, allows_repeated_keys: bool) -> None:
     """Walks the events, so that nothing is expanded or recursed into before it is known to be safe."""
     anchors: dict[str | None, tuple[int, int]] = {}
     parents = [_Collection(None, 0, None)]
@@ -166,8 +195,8 @@ def _check_structure(content: bytes, source: str) -> None:
             size, height = anchors.get(event.anchor, (1, 0))
             parents[-1].height = max(parents[-1].height, height)
         elif isinstance(event, yaml.CollectionStartEvent):
-            keys: set[Hashable] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
-            parents.append(_Collection(event.anchor, values, keys))
+            counts_keys = isinstance(event, yaml.MappingStartEvent) and not allows_repeated_keys
+            parents.append(_Collection(event.anchor, values, set() if counts_keys else None))
         values += size
         if len(parents) - 1 + height > MAX_DEPTH:
             raise EventstackError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
