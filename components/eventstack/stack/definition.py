@@ -114,9 +114,14 @@ class Service:
         return (dapr.app_id or dapr.annotations.get(APP_ID, self.data_name)) if dapr else None
 
     @property
+    def host(self) -> str:
+        """Names the Service by which pods in the namespace reach it."""
+        return self.spec.service_name or self.name
+
+    @property
     def url(self) -> str:
         """Pods in the namespace reach an HTTP service here, in light mode too."""
-        return f"http://{self.name}:{self.service_port}"
+        return f"http://{self.host}:{self.service_port}"
 
     @property
     def service_port(self) -> int | None:

@@ -50,14 +50,14 @@ def plan_routes(stack: Stack, modules: Mapping[str, Module]) -> Iterator[tuple[M
                 if ingress.tls and not group.hosts:
                     findings.error("TLS needs a host", "Add `host` to the stack.")
                 kind = ("networking.k8s.io/v1", "Ingress")
-                spec = _ingress(service, group)
+                spec = _ingress(service, http, group)
                 if ingress.parent_refs:
                     kind, spec = ("gateway.networking.k8s.io/v1", "HTTPRoute"), _http_route(service, http, group)
                 labels = {**service.spec.labels, **ingress.labels}
                 route = stack_object(
                     stack, *kind, group.name, module.name, labels=labels, annotations=ingress.annotations, spec=spec
                 )
-                yield route, service.name
+                yield route, service.host
 
 
 def _path_groups(stack: Stack, service: Service, http: Http) -> list[_PathGroup]:
@@ -66,22 +66,27 @@ def _path_groups(stack: Stack, service: Service, http: Http) -> list[_PathGroup]
         # A controller may refuse a second route for the same path, so the object must not be replaced. Its name
         # therefore has only the service's data name and what tells it apart, and nothing of its annotations.
         by_hosts = fit_name(service.data_name, *each.hosts)
-        is_apart = each.annotations or each.tls
-        name = fit_name(service.data_name, *each.hosts, each.path, each.path_type) if is_apart else by_hosts
-        if name not in found:
-            own = IngressSpec.model_validate(each.as_layer({"annotations", "tls"}))
-            ingress = merge_specs(IngressSpec, stack.spec.ingress, http.ingress, own)
-            usual = [host for host in (stack.spec.host, *ingress.hosts) if host is not None]
-            hosts: Sequence[Value] = each.hosts or usual
-            found[name] = _PathGroup(name, ingress, list(dict.fromkeys(hosts)), f"{by_hosts}-tls", [])
+        stem = http.ingress_name or service.data_name
+        apart = (*each.hosts, each.path, each.path_type) if each.annotations or each.tls else each.hosts
+        name = each.ingress_name or (fit_name(stem, *apart) if apart else http.ingress_name or by_hosts)
+        own = IngressSpec.model_validate(each.as_layer({"annotations", "tls"}))
+        ingress = merge_specs(IngressSpec, stack.spec.ingress, http.ingress, own)
+        usual = [host for host in (stack.spec.host, *ingress.hosts) if host is not None]
+        hosts: list[Value] = list(dict.fromkeys(each.hosts or usual))
+        group = found.setdefault(name, _PathGroup(name, ingress, hosts, f"{by_hosts}-tls", []))
+        if any(one.ingress_name for one in (each, *group.paths)) and (group.ingress, group.hosts) != (ingress, hosts):
+            service.findings.at("http", "paths").error(
+                f"the paths of {name} differ in their hosts, annotations or TLS", "Give each its own `ingressName`."
+            )
         if each not in found[name].paths:
             found[name].paths.append(each)
     return list(found.values())
 
 
-def _ingress(service: Service, group: _PathGroup) -> dict[str, Any]:
+def _ingress(service: Service, http: Http, group: _PathGroup) -> dict[str, Any]:
     ingress, hosts = group.ingress, group.hosts
-    backend = {"service": {"name": service.name, "port": {"name": "http"}}}
+    port = {"name": http.service_port_name} if http.service_port_name else {"number": service.service_port}
+    backend = {"service": {"name": service.host, "port": port}}
     paths = [{"path": each.path, "pathType": each.path_type, "backend": backend} for each in group.paths]
     tls = ingress.tls and [{"hosts": hosts, "secretName": ingress.tls.secret_name or group.certificate}]
     rules = [non_empty(host=host, http={"paths": paths}) for host in group.hosts_or_any]
@@ -92,7 +97,7 @@ def _http_route(service: Service, http: Http, group: _PathGroup) -> dict[str, An
     paths = [{"type": _MATCHES[each.path_type], "value": each.path} for each in group.paths]
     # The server's defaults are spelt out: these lists are atomic, so a refresh would report them as drift.
     gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway"}
-    backend = {"group": "", "kind": "Service", "name": service.name, "port": service.service_port, "weight": 1}
+    backend = {"group": "", "kind": "Service", "name": service.host, "port": service.service_port, "weight": 1}
     matches = [non_empty(path=path, method=method) for path in paths for method in http.methods or [None]]
     return non_empty(
         parentRefs=[gateway | parent for parent in group.ingress.parent_refs],

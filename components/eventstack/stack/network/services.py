@@ -30,16 +30,16 @@ def _services(stack: Stack, service: Service, ports: Sequence[Mapping[str, Any]]
     """
 
     def named(name: str, annotations: Mapping[str, Any], type_: str | None, ports: object) -> Manifest:
-        labels = {**service.spec.selector, **service.spec.labels, "app.kubernetes.io/service-name": name}
+        labels = {**service.spec.labels, **service.spec.selector, "app.kubernetes.io/service-name": name}
         body = non_empty(type=type_, selector=pod_selector(stack, service), ports=ports)
         return stack_object(
             stack, "v1", "Service", name, service.module, labels=labels, annotations=annotations, spec=body
         )
 
-    name = service.data_name if service.is_exposed else service.name
+    name = service.spec.service_name or (service.data_name if service.is_exposed else service.name)
     yield named(name, service.spec.service_annotations, service.spec.service_type, ports)
-    if name != service.name:
-        yield named(service.name, {}, None, [without_nulls({**port, "nodePort": None}) for port in ports])
+    if name != service.host:
+        yield named(service.host, {}, None, [without_nulls({**port, "nodePort": None}) for port in ports])
 
 
 def _headless_service(stack: Stack, service: Service) -> Manifest:
@@ -54,19 +54,20 @@ def _headless_service(stack: Stack, service: Service) -> Manifest:
 
 
 def _service_ports(stack: Stack, service: Service) -> list[dict[str, Any]]:
-    def target(name: str, number: int | None) -> str | int | None:
+    def target(name: str, number: int | None, *, is_named: bool = True) -> str | int | None:
         # A port is targeted by its name if it has one, so that old and new pods both serve while a number changes.
-        is_named = not stack.spec.light and name in ("http", *service.spec.ports)
-        return name if is_named and not service.spec.target_by_number else number
+        return name if is_named and not (stack.spec.light or service.spec.target_by_number) else number
 
     ports: list[dict[str, Any]] = []
     if http := service.spec.http:
-        port = non_empty(name="http", port=service.service_port, protocol="TCP", appProtocol=http.app_protocol or None)
-        ports.append(port | non_empty(targetPort=target("http", service.port), nodePort=http.node_port))
-    for name, extra in service.extra_ports:
-        if extra.service:
-            port = {"name": name, "port": extra.service_port or extra.port, "protocol": extra.protocol}
-            ports.append(port | non_empty(targetPort=target(name, extra.port), nodePort=extra.node_port))
+        port = non_empty(name=http.service_port_name or None, port=service.service_port, protocol="TCP")
+        port |= non_empty(appProtocol=http.app_protocol or None, targetPort=target(http.port_name, service.port))
+        ports.append(port | non_empty(nodePort=http.node_port))
+    for key, extra in (each for each in service.extra_ports if each[1].service):
+        name = key if extra.service_port_name is None else extra.service_port_name
+        port = non_empty(name=name or None, port=extra.service_port or extra.port, protocol=extra.protocol)
+        port |= {"targetPort": target(key, extra.port, is_named=key in service.spec.ports)}
+        ports.append(port | non_empty(appProtocol=extra.app_protocol, nodePort=extra.node_port))
     return ports
 
 
@@ -76,6 +77,11 @@ def _check_ports(service: Service, ports: Sequence[Mapping[str, Any]]) -> None:
         findings.at("serviceType").error("without a port there is no Service", "Add `http` or `ports`.")
     if any("nodePort" in port for port in ports) and not service.is_exposed:
         findings.error("only a NodePort or LoadBalancer has a `nodePort`", "Add `serviceType: NodePort`.")
+    names = {port.get("name") for port in ports}
+    if len(ports) > 1 and (len(names) < len(ports) or None in names):
+        findings.at("ports").error("each port of the Service needs a name of its own", "Change a `servicePortName`.")
+    if service.spec.http and service.spec.http.port_name in service.spec.ports:
+        findings.at("http", "portName").error("one of `ports` has this name too", "Rename one.")
     if len({(port["port"], port["protocol"]) for port in ports}) < len(ports):
         findings.at("ports").error("two ports have the same number", "Change one.")
 
@@ -119,7 +125,7 @@ def _peers(stack: Stack, module: Module, service: Service, modules: Mapping[str,
         peers.append(_pod_peer(pod_selector(stack, service)))
     if service.spec.dapr is not None:
         peers.append({"podSelector": {"matchExpressions": [{"key": APP_ID, "operator": "Exists"}]}})
-    if all(port["name"] == "http" and _is_public(service) for port in _service_ports(stack, service)):
+    if not any(extra.service for _, extra in service.extra_ports) and (_is_public(service) or not service.spec.http):
         return peers  # it has no port that its callers cannot reach already
     callers = [other.data_name for other in modules.values() if module.name in other.spec.depends_on]
     if len(module.services) > 1 or module.spec.post_upgrade or module.spec.cron_jobs:

@@ -62,10 +62,18 @@ PortName = Annotated[
     ),
 ]
 
+ServicePortName = Annotated[
+    str, matching(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?", "a port's name", "Use lower-case letters, digits and `-`.")
+]
+
 
 class ExtraPort(Spec):
     port: Port = Field(description="The number in the pod.")
     service_port: Port | None = Field(default=None, description="The number on the Service. By default the same.")
+    service_port_name: ServicePortName | None = Field(
+        default=None, description="The name on the Service. By default the key. Empty text leaves it out."
+    )
+    app_protocol: str | None = Field(default=None, description="For the Service's port.")
     node_port: Port | None = Field(default=None, description="As in a Service. It needs a `serviceType`.")
     protocol: Literal["TCP", "UDP"] = Field(default="TCP", description="As in a container.")
     service: bool = Field(default=True, description="Whether the Service has it too.")

@@ -6,11 +6,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
 from eventstack.dapr.spec import DaprSettings
-from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, is_dns_subdomain
+from eventstack.model.kubernetes.names import Annotations, DnsLabel, Labels, ObjectName, ServiceName, is_dns_subdomain
 from eventstack.model.problems import InvalidError
 from eventstack.model.sensitive import Sensitive, Text
 from eventstack.model.spec import Count, Port, Shape, Spec, satisfying
-from eventstack.stack.spec.pods import PROBE_FORMS, ExtraPort, InitContainer, PortName, Probe, Program, WorkloadSettings
+from eventstack.stack.spec.pods import (
+    PROBE_FORMS,
+    ExtraPort,
+    InitContainer,
+    PortName,
+    Probe,
+    Program,
+    ServicePortName,
+    WorkloadSettings,
+)
 from eventstack.stack.spec.values import (
     AbsolutePath,
     DataKey,
@@ -65,10 +74,13 @@ class PublishedPath(Spec):
     hosts: tuple[Annotated[str, _HOST], ...] = Field(default=(), description="In place of all other hosts.")
     annotations: Annotations = Field(default={}, description="For this path alone, merged over those of `ingress`.")
     tls: Tls | None = Field(default=None, description="Merged over that of `ingress`.")
+    ingress_name: ObjectName | None = Field(default=None, description="The Ingress or HTTPRoute that has this path.")
 
     @model_validator(mode="after")
     def _check_plain_path(self) -> Self:
-        is_odd = "//" in self.path or {".", ".."} & set(self.path.split("/")) or set(self.path) & set("*()[]|^$?#")
+        # ingress-nginx reads a pattern under any type, so one is refused only where the type was left to us.
+        is_pattern = set(self.path) & set("*()[]|^$?#") and "path_type" not in self.model_fields_set
+        is_odd = is_pattern or "//" in self.path or {".", ".."} & set(self.path.split("/"))
         if is_odd and self.path_type != "ImplementationSpecific":
             raise InvalidError(
                 f"{self.path!r} is not a plain path", "For a pattern, add `pathType: ImplementationSpecific`."
@@ -89,6 +101,10 @@ class Http(Spec):
     )
     paths: tuple[_Path, ...] = Field(default=(), description="Further paths to publish, each with its type and hosts.")
     service_port: Port | None = Field(default=None, description="The Service's port, such as 80. By default the pod's.")
+    port_name: PortName = Field(default="http", description="The port's name in the pod.")
+    service_port_name: ServicePortName = Field(
+        default="http", description="Its name on the Service. Empty text leaves it out."
+    )
     node_port: Port | None = Field(default=None, description="As in a Service. It needs a `serviceType`.")
     methods: tuple[Method, ...] = Field(default=(), description="The methods that a gateway or HTTPRoute passes on.")
     secured: bool = Field(default=False, description="The service checks callers itself, so a gateway need not.")
@@ -100,6 +116,9 @@ class Http(Spec):
     )
     app_protocol: str = Field(default="http", description="For the Service's port. Empty text leaves it out.")
     ingress: IngressSpec | None = Field(default=None, description="Merged over the stack's.")
+    ingress_name: ObjectName | None = Field(
+        default=None, description="The name of its Ingress or HTTPRoute. By default the service's."
+    )
 
     @property
     def published(self) -> tuple[PublishedPath, ...]:
@@ -153,6 +172,10 @@ class Storage(Spec):
     claims: Count = Field(default=1, le=1000, description="How many to keep when there are fewer `replicas`.")
 
 
+class Ordinals(Spec):
+    start: Count = Field(default=0, description="The number of the first pod and of its claims.")
+
+
 class ClientSettings(Spec):
     scopes: tuple[str, ...] = Field(default=(), description="Such as `ledger:read`.")
     secret: Sensitive | None = Field(default=None, description="By default generated, once.")
@@ -181,6 +204,7 @@ class ServiceSpec(WorkloadSettings, Program):
     http: Annotated[Http | None, WrapValidator(_parse_http, json_schema_input_type=Http | bool | None)] = Field(
         default=None, description="Gives it the port `http` and a Service. `false` makes a worker, which has neither."
     )
+    service_name: ServiceName | None = Field(default=None, description="Its Service's name. By default its own.")
     service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = Field(
         default=None, description="The Service's `type`."
     )
@@ -200,6 +224,7 @@ class ServiceSpec(WorkloadSettings, Program):
     storage: dict[DnsLabel, Storage] = Field(
         default={}, description="Volumes that outlive its pods. Makes it a StatefulSet."
     )
+    ordinals: Ordinals = Field(default=Ordinals.model_construct(), description="With `storage`, as in a StatefulSet.")
     oauth_client: OAuthClient | None = Field(
         default=None, description="Sets `STACK_CLIENT_ID` and `STACK_CLIENT_SECRET`."
     )
