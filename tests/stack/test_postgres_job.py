@@ -134,3 +134,28 @@ def test_a_database_without_a_comment_goes_to_its_first_user_and_follows_a_renam
     assert "belongs to another environment" in use(STAGING)[0]
     assert use(PRODUCTION, {"renamedFrom": "market"}) == ("", f"Used by Eventstack for {PRODUCTION}")
     assert "did not make the database" in use(PRODUCTION, {"ephemeral": True})[0]
+
+
+def test_a_new_database_is_a_copy_of_its_template_and_an_existing_one_stays(server, use, database):
+    template = f"{database}-Seed"
+    assert f'template database "{template}" does not exist' in use(STAGING, template=template)[0]
+    server.sql(f'CREATE DATABASE "{template}" OWNER app')
+    server.sql("CREATE TABLE seeded AS SELECT 7 AS number", template)
+    assert (
+        use(STAGING, template=template) == use(STAGING, template="other") == ("", f"Made by Eventstack for {STAGING}")
+    )
+    assert server.sql("SELECT number FROM seeded", database) == ["7"]
+
+
+def test_extensions_are_created_and_never_dropped(server, use, database):
+    def extensions():
+        return server.sql("SELECT extname FROM pg_extension WHERE extname <> 'plpgsql' ORDER BY 1", database)
+
+    assert (use(STAGING, extensions=["uuid-ossp", "citext"], role="own")[0], extensions()) == (
+        "",
+        ["citext", "uuid-ossp"],
+    )
+    assert (use(STAGING, extensions=["ltree"])[0], extensions()) == ("", ["citext", "ltree", "uuid-ossp"])
+    assert 'permission denied to create extension "dblink"' in use(STAGING, extensions=["dblink"])[0]
+    server.sql("CREATE EXTENSION dblink", database)
+    assert use(STAGING, extensions=["dblink"])[0] == ""

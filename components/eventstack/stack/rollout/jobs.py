@@ -15,6 +15,7 @@ from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.variables import BUILT_IN_GROUPS
 from eventstack.stack.rollout.run import (
     CREATE_DATABASE,
+    CREATE_EXTENSIONS,
     CREATE_LOGIN,
     EPHEMERAL_SUFFIX,
     RETIRE_LOGINS,
@@ -60,7 +61,7 @@ class JobPlanner:
 
     def plan(self) -> ModuleSteps:
         spec = self.module.spec
-        database, migration = self._create_database(), self._migrate()
+        database, migration = [*self._create_database(), *self._create_extensions()], self._migrate()
         return ModuleSteps(
             database=database,
             login=self._login_step(CREATE_LOGIN, role_sql.GRANT_SQL),
@@ -79,7 +80,7 @@ class JobPlanner:
         return Run(self.module.name, step, job=job, once_for=once_for, timeout=timeout)
 
     def _create_database(self) -> list[Run]:
-        if self.server is None:
+        if self.server is None or self.module.spec.database is None:
             return []
         run = Run(self.module.name, CREATE_DATABASE)
         if postgres.creates_database(self.server):
@@ -88,9 +89,17 @@ class JobPlanner:
             if use == "alone":
                 sql = postgres.DROP_SQL + (role_sql.DROP_SQL if self.role else "")
                 drop = self._psql_job("drop-database", sql, {"ROLE": self.role.owner} if self.role else {})
-            run = replace(self.sql_step(run.step, postgres.CREATE_SQL, {}, once_for), on_delete=drop)
+            variables = {"TEMPLATE": self.module.spec.database.template or ""}
+            run = replace(self.sql_step(run.step, postgres.CREATE_SQL, variables, once_for), on_delete=drop)
         database = postgres.describe_database(self.stack, self.module)
         return [replace(run, database=database) if self.module.declared.enabled else run]
+
+    def _create_extensions(self) -> list[Run]:
+        if self.server is None or not (database := self.module.spec.database) or not database.extensions:
+            return []
+        names = ",".join(sorted(set(database.extensions)))
+        once_for = concat(names, " in ", self.database_id)
+        return [self.sql_step(CREATE_EXTENSIONS, postgres.EXTENSIONS_SQL, {"EXTENSIONS": names}, once_for)]
 
     def _login_step(self, step: str, sql: str) -> list[Run]:
         if self.server is None or self.role is None:

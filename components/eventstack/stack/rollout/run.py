@@ -21,6 +21,7 @@ from eventstack.model.versions import parse_version
 from eventstack.stack.database.moves import DatabaseMove, DatabaseProperties, UsedDatabase, database_move
 
 CREATE_DATABASE, MARK_DATABASE = "create-database", "mark-database"
+CREATE_EXTENSIONS = "create-extensions"
 CREATE_LOGIN, RETIRE_LOGINS = "create-login", "retire-logins"
 STOP_OTHER_LAYOUT = "stop-other-layout"
 EPHEMERAL_SUFFIX = " for itself alone"
@@ -244,6 +245,7 @@ def _job_effect(change: Change, run: RunProperties, stops_pods: bool) -> Effect:
         return change.effect(f"checks that the {module} database exists")
     database_steps = {
         CREATE_DATABASE: f"creates the {module} database, unless it exists",
+        CREATE_EXTENSIONS: f"creates the extensions that the {module} database lacks",
         MARK_DATABASE: f"writes the new name of its owner on the {module} database",
         CREATE_LOGIN: f"gives {module} a new login of its own, and closes its database to others",
         RETIRE_LOGINS: f"ends any earlier login of {module}, once its pods have the new one",
