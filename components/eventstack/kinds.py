@@ -27,6 +27,7 @@ DYNAMIC_KINDS = {
         "broker.nats.consumer_handler:ConsumerHandler",
         "broker.nats.status:read_consumer",
     ),
+    "ConsumerGroup": _Parts("broker.kafka.kind:GROUP_KIND", "broker.kafka.group_handler:GroupHandler"),
     "DeadLetterCopy": _Parts(
         "broker.nats.streams:DEAD_LETTER_COPY_KIND",
         "broker.nats.copy_handler:DeadLetterCopyHandler",
@@ -56,6 +57,7 @@ DYNAMIC_KINDS = {
         "broker.nats.streams:STREAM_KIND", "broker.nats.stream_handlers:StreamHandler", "broker.nats.status:read_stream"
     ),
     "Tally": _Parts("broker.nats.tally:TALLY_KIND", "broker.nats.tally_handler:TallyHandler"),
+    "Topic": _Parts("broker.kafka.kind:TOPIC_KIND", "broker.kafka.topic_handler:TopicHandler"),
 }
 
 # These Kubernetes objects hold data, so the guard asks a handler about them.

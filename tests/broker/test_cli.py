@@ -187,7 +187,7 @@ def test_a_url_that_is_not_known_yet_defers_the_checks(project, url, server, nam
     """
     p = project(program=program, cluster=False, cli="3.125")
     preview = p.preview()
-    assert "the checks against NATS wait" in preview.text
+    assert "the checks against the broker wait" in preview.text
     assert changes(preview) == changes(p.up()) == {("create", f"t/{key}") for key in ("mode", name, f"{name}/b")}
     assert server.consumers(name) == ["b"]
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from eventstack.broker.nats.broker import with_readers_stopped
+from eventstack.broker.nats.broker import NatsBroker
 from eventstack.broker.plan import plan_broker
 from eventstack.clients.nats.jetstream import JetStream
 from tests.broker import support
@@ -197,7 +197,9 @@ def test_a_lifted_threshold_returns_without_consent(driver, server, name, key, s
     expiring = streams(inactiveThreshold="1h")
     driver.up(expiring)
     with monkeypatch.context() as patch:
-        patch.setattr(support, "plan_broker", lambda *args: with_readers_stopped(plan_broker(*args), {"c"}))
+        patch.setattr(
+            support, "plan_broker", lambda *args: NatsBroker.with_readers_stopped(None, plan_broker(*args), {"c"})
+        )
         driver.up(expiring)
     server.publish(name, 2)
     assert "inactive_threshold" not in server.config(key)

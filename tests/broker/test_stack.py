@@ -131,10 +131,8 @@ def test_a_consumers_settings_and_group_can_be_overridden():
     assert (second["deliver_subject"], second["deliver_group"]) == ("acme-audit_eu", "audit")
 
 
-def test_no_publisher_or_kafka_means_no_stream():
+def test_no_publisher_means_no_stream():
     assert not plan(wire(), ()).resources
-    kafka = plan(wire("kafka://k"), hooks=reading("ledger"))
-    assert ([each.name for each in kafka.resources], kafka.outputs["subjects"]["ledger"]) == (["mode"], "acme.ledger")
 
 
 def test_nats_variables():

@@ -73,7 +73,7 @@ def test_nats_in_the_same_program_from_the_first_preview_to_destroy(cluster, pro
             return server.consumers("acme")
 
     preview = p.preview()
-    assert "the checks against NATS wait" in preview.text
+    assert "the checks against the broker wait" in preview.text
     assert set(p.up().changes) == set(preview.changes)
     assert consumers() == ["shipping"]
     assert "s3cret" not in p.state_text()

@@ -231,8 +231,8 @@ def test_a_mistake_is_one_error_at_its_key(expected):
     assert expected in error
 
 
-@pytest.mark.parametrize(("broker", "expected"), [(None, "needs a broker"), ({"url": "kafka://k"}, "need NATS")])
-def test_subjects_need_nats(broker, expected):
+@pytest.mark.parametrize(("broker", "expected"), [(None, "needs a broker"), ({"url": "kafka://k"}, "no topic")])
+def test_a_subject_needs_a_broker_that_stores_it(broker, expected):
     [error] = errors({"broker": broker, "modules": {"a": module(publishes=["a.b"])}})
     assert expected in error
 

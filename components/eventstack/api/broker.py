@@ -1,4 +1,4 @@
-"""BrokerComponent: JetStream streams and consumers on one server."""
+"""BrokerComponent: streams and consumers on one NATS server, or topics and groups on one Kafka."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -42,7 +42,13 @@ def entries_behind_broker_outputs(outputs: Mapping[str, Any]) -> dict[OutputPath
     for name in outputs.get("streams", ()):
         behind["streams", name] = [f"Stream {name}", f"DeadLetterCopy {name}"]
     for module, subject in outputs.get("subjects", {}).items():
-        behind["subjects", module] = [f"Stream {stream_of_topic(subject)}"]
+        behind["subjects", module] = [f"Stream {stream_of_topic(subject)}", f"Topic {subject}"]
+    for name in outputs.get("topics", ()):
+        # A publisher that is given the name must start after the groups have their offsets.
+        groups = (key for key, group in outputs.get("groups", {}).items() if group["topic"] == name)
+        behind["topics", name] = [f"Topic {name}", *(f"ConsumerGroup {key}" for key in groups)]
+    for name in outputs.get("groups", ()):
+        behind["groups", name] = [f"ConsumerGroup {name}"]
     for name in outputs.get("consumers", ()):
         behind["consumers", name] = [f"Consumer {name}"]
     for name, bucket in outputs.get("buckets", {}).items():

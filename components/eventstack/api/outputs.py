@@ -191,6 +191,15 @@ class BucketOutputs(OutputShape[Leaves]):
     stream: Leaf[str]
 
 
+class TopicOutputs(OutputShape[Leaves]):
+    name: Leaf[str]
+
+
+class GroupOutputs(OutputShape[Leaves]):
+    topic: Leaf[str]
+    name: Leaf[str]
+
+
 class BrokerOutputs(OutputShape[Leaves]):
     url: OptionalLeaf[str]
     mode: OptionalLeaf[str]
@@ -200,6 +209,9 @@ class BrokerOutputs(OutputShape[Leaves]):
     consumers: Mapping[str, ConsumerOutputs[Leaves]]
     """The keys are `<stream>/<name>`."""
     buckets: Mapping[str, BucketOutputs[Leaves]]
+    topics: Mapping[str, TopicOutputs[Leaves]]
+    groups: Mapping[str, GroupOutputs[Leaves]]
+    """The keys are `<topic>/<name>`."""
 
     @overload
     def stream_of(self: "BrokerOutputs[AsValues]", module: str) -> str: ...
@@ -236,8 +248,10 @@ class ModuleOutputs(OutputShape[Leaves]):
     database: OptionalLeaf[str]
     subjects: Leaf[tuple[str, ...]]
     streams: Leaf[tuple[str, ...]]
+    topics: Leaf[tuple[str, ...]]
+    """It publishes to these on Kafka."""
     consumers: Leaf[tuple[str, ...]]
-    """These are keys of the broker's `consumers`."""
+    """These are keys of the broker's `consumers`, or on Kafka of its `groups`."""
     buckets: Leaf[tuple[str, ...]]
 
 

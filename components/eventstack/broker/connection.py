@@ -54,7 +54,7 @@ class ConnectionSpec(Spec):
     token: Sensitive | None = Field(default=None, description="A NATS token.")
     nkey: Sensitive | None = Field(default=None, description="The seed of a NATS user's nkey, which starts with `SU`.")
     creds: Sensitive | None = Field(default=None, description="The content of a NATS `.creds` file.")
-    tls: TlsSpec | None = Field(default=None, description="Requires TLS to NATS. `{}` trusts the system's authorities.")
+    tls: TlsSpec | None = Field(default=None, description="Requires TLS. `{}` trusts the system's authorities.")
     domain: Name | None = Field(default=None, description="The JetStream domain.")
     inbox_prefix: LiteralSubject | None = Field(
         default=None, description="For a user who may not subscribe to `_INBOX.>`."
@@ -148,6 +148,8 @@ class Destination:
     replicas: Any
     """A stream that sets no `replicas` gets this."""
     expendable: bool = False
+    namespace: str | None = None
+    """A stack's pods run here."""
 
     @property
     def context(self) -> Inputs:

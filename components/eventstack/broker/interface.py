@@ -1,7 +1,7 @@
 """Defines the interface that NATS and Kafka implement, with the topic names and variables that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -17,6 +17,7 @@ from eventstack.model.plan import COMPONENT, Plan
 from eventstack.model.problems import Findings
 
 DAPR_IN_FULL_FIX = "Write the component in full, with `type` and `metadata`."
+_CREDENTIALS_FOLDER = "/var/run/secrets/eventstack/broker"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,8 @@ class Broker(ABC):
     """This maps a module that began in another stack to that stack's broker, which keeps its topic and consumer."""
     kept_consumers: frozenset[str] | None = None
     """Of the disabled modules' consumers, those with these names exist. Without a look-up, all are taken to."""
+    older_stacks: frozenset[str] | None = None
+    """These stacks used Kafka before Eventstack managed it. It is None without a look-up."""
 
     @abstractmethod
     def check_stack_settings(self, findings: Findings) -> None:
@@ -69,6 +72,10 @@ class Broker(ABC):
     @abstractmethod
     def plan(self, component: Plan, wiring: Wiring, others: Layout) -> BrokerPlan:
         """Plans the wiring. `component` is an empty plan that names the component."""
+
+    @abstractmethod
+    def with_readers_stopped(self, plan: BrokerPlan, consumers: Collection[str]) -> BrokerPlan:
+        """Marks the consumers that the config has under these names as having no pods."""
 
     @abstractmethod
     def dapr_component(self, findings: Findings) -> tuple[str, dict[str, Value]]:
@@ -86,18 +93,36 @@ class Broker(ABC):
         """Returns KEDA's triggers for the consumers' backlog."""
         return []
 
+    @abstractmethod
     def client_variables(self, used: UsedNames) -> dict[str, Value]:
-        """Returns the variables of a module that names its own subjects, consumers or buckets."""
-        return {}
+        """Returns the variables of a module that names its own subjects, topics, consumers or buckets."""
+
+    @abstractmethod
+    def _credentials(self) -> dict[str, tuple[str, Value | None]]:
+        """Returns each file's name and content, under the variable by which a program finds it."""
 
     @property
     def files(self) -> dict[str, Value]:
         """Returns the credential files that pods mount, by path."""
-        return {}
+        files = self._credentials().values()
+        return {f"{_CREDENTIALS_FOLDER}/{name}": content for name, content in files if content is not None}
+
+    def _file_variables(self) -> dict[str, Value]:
+        files = self._credentials().items()
+        return {key: f"{_CREDENTIALS_FOLDER}/{name}" for key, (name, content) in files if content is not None}
+
+    @property
+    def needs_record(self) -> bool:
+        """Tells whether the stack has to record in its namespace that it is not among `older_stacks`."""
+        return False
+
+    def group(self, module: str) -> str:
+        """Returns the group in which the pods of a module with `consumes` share its events."""
+        return self.data_name(module)
 
     def keeps_consumer(self, name: str) -> bool:
         """A disabled module keeps a consumer that it has, and gets no new one."""
-        return self.has_streams and (self.kept_consumers is None or name in self.kept_consumers)
+        return self.kept_consumers is None or name in self.kept_consumers
 
     def data_name(self, module: str) -> str:
         return self.data_names.get(module, module)
@@ -124,7 +149,7 @@ class Broker(ABC):
             variables["PUBLISHER_TOPIC_MAPPING"] = f"*:{self.topic(module)}"
         if consumes:
             variables["TOPICS"] = " ".join(sorted(set(map(self.topic, consumes))))
-            variables["PUBLISHER_QUEUE_GROUP"] = name
+            variables["PUBLISHER_QUEUE_GROUP"] = self.group(module)
         return variables
 
     def resolve_module(

@@ -60,6 +60,8 @@ class BrokerUsage:
     streams: list[KnownStream]
     consumers: list[KnownConsumer]
     published: list[str]
+    is_kafka: bool = False
+    """If so, its streams are topics and its consumers are groups."""
 
 
 class Layout:

@@ -19,7 +19,7 @@ def observe_and_plan_broker(observer: Observer, name: str, spec: BrokerSpec, off
     """Returns `offline_plan` itself if the broker is as that assumed, which saves planning twice."""
     topics = (spec.stack.name, spec.stack.publishers) if spec.stack else None
     observed = ask_broker(observer, spec, observer.findings, topics)
-    if offline_plan and observed.confirms(spec.url, offline_plan.outputs["mode"]):
+    if offline_plan and not spec.topics and observed.confirms(spec.url, offline_plan.outputs["mode"]):
         return offline_plan
     return plan_broker(name, spec, observed, observer.findings)
 
@@ -35,7 +35,7 @@ def ask_broker(
     except InvalidError as error:
         raise EventstackError(f"the broker's `url`: {error}") from None
     if server is None or not observer.prerequisites_exist:
-        findings.assume("the checks against NATS wait until `pulumi up` has made what the connection depends on")
+        findings.assume("the checks against the broker wait until `pulumi up` has made what the connection depends on")
         return ObservedBroker(url, awaits_prerequisites=True)
     if topics is None or (url and not BROKERS[url.scheme].has_streams):
         return ObservedBroker(url, reached=True)

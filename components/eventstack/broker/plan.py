@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from eventstack.broker.connection import ConnectionSpec, Destination, account_of, server_settings
 from eventstack.broker.interface import Broker, BrokerPlan
-from eventstack.broker.kafka import KafkaBroker
-from eventstack.broker.layout import Layout
+from eventstack.broker.kafka import plan as kafka_plan
+from eventstack.broker.kafka.broker import KafkaBroker
+from eventstack.broker.layout import BrokerUsage, Layout
+from eventstack.broker.nats import conflicts
 from eventstack.broker.nats.broker import NatsBroker
 from eventstack.broker.spec import BY_SERVICE, BY_STACK, BrokerSpec, Mode, StackBrokerSpec, StackTopicsSpec
 from eventstack.broker.wiring import MessagingConfig, Subscription
@@ -21,7 +23,6 @@ BROKERS: dict[str, type[Broker]] = {"nats": NatsBroker, "tls": NatsBroker, "kafk
 
 _FIRST_VERSION_BY_STACK = "v2.0.0-rc.27"
 _ASSUMED_URL = BrokerUrl("nats", ())
-_URL_ASSUMPTION = "the URL is not known yet, so it is taken for NATS with no parameters"
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,18 @@ class ObservedBroker:
     """It is true if the connection depends on something that `up` has yet to make."""
     kept_consumers: frozenset[str] | None = None
     """Of the disabled modules' consumers, those with these names exist. It is None if the server was not asked."""
+    older_stacks: frozenset[str] = frozenset()
+    """These stacks used Kafka before Eventstack managed it."""
 
     def confirms(self, url: Value, mode: Mode | None) -> bool:
         """Tells whether a plan that was made offline, for this URL and with this mode, is still right."""
         is_as_assumed = self.url is not None and replace(self.url, addresses=()) == _ASSUMED_URL
-        return (isinstance(url, str) or is_as_assumed) and self.reached and self.mode in (None, mode)
+        return (
+            (isinstance(url, str) or is_as_assumed)
+            and self.reached
+            and self.mode in (None, mode)
+            and not self.older_stacks
+        )
 
 
 def choose_broker(
@@ -49,18 +57,20 @@ def choose_broker(
     observed: ObservedBroker | None,
     formance_versions: Sequence[str],
     findings: Findings,
+    *,
+    names_topics: bool = False,
 ) -> Broker:
     """Chooses a stack's broker and its mode. A version that is not semver, such as `latest`, counts as new."""
-    url = _known_url(spec, observed)
-    if url is None:
-        findings.at("url").assume(_URL_ASSUMPTION)
-        url = _ASSUMED_URL
+    url = _known_url(spec, observed) or _assumed_url(spec.scheme or ("kafka" if names_topics else "nats"), findings)
+    if spec.scheme not in (None, url.scheme):
+        findings.at("scheme").error(f"the URL's scheme is `{url.scheme}`", "Correct one of them.")
     are_new = all(at_least(version, _FIRST_VERSION_BY_STACK) for version in formance_versions)
     existing = observed.mode if observed else None
     mode = spec.mode or existing or (BY_STACK if are_new else BY_SERVICE)
     is_mode_assumed = spec.mode is None and not (observed and observed.reached)
     broker = BROKERS[url.scheme](stack, spec, url, mode, is_mode_assumed, existing)
-    broker = replace(broker, kept_consumers=observed.kept_consumers if observed else None)
+    if observed:
+        broker = replace(broker, kept_consumers=observed.kept_consumers, older_stacks=observed.older_stacks)
     broker.check_stack_settings(findings)
     if formance_versions and (spec.creds or (spec.tls and (spec.tls.ca or spec.tls.cert))):
         findings.warn(
@@ -82,7 +92,13 @@ def destination_of(
         replicas = url.replicas
     elif observed:
         replicas = derive(lambda text: parse_url(text).replicas, spec.url, conceals=True)
-    return Destination(name, server, account, replicas, expendable)
+    return Destination(name, server, account, replicas, expendable, namespace)
+
+
+def _assumed_url(scheme: str, findings: Findings) -> BrokerUrl:
+    name = "Kafka" if scheme == "kafka" else "NATS"
+    findings.at("url").assume(f"the URL is not known yet, so it is taken for {name} with no parameters")
+    return BrokerUrl(scheme, ())
 
 
 def _known_url(spec: ConnectionSpec, observed: ObservedBroker | None) -> BrokerUrl | None:
@@ -92,25 +108,38 @@ def _known_url(spec: ConnectionSpec, observed: ObservedBroker | None) -> BrokerU
 
 
 def plan_broker(name: str, spec: BrokerSpec, observed: ObservedBroker | None, findings: Findings) -> BrokerPlan:
-    url = _known_url(spec, observed)
-    if url is None and observed is None and (spec.streams or spec.buckets):
-        findings.at("url").assume(_URL_ASSUMPTION)
+    says_so = observed is None and (spec.streams or spec.buckets or spec.topics)
+    scheme = "kafka" if spec.topics else "nats"
+    url = _known_url(spec, observed) or _assumed_url(scheme, findings if says_so else Findings())
     connection = StackBrokerSpec.model_construct(**{key: getattr(spec, key) for key in ConnectionSpec.model_fields})
     if stack := spec.stack:
         config = MessagingConfig(spec, findings, stack.publishers, _subscriptions(stack, findings.at("stack")))
         settings = connection.model_copy(update={"mode": stack.mode, "stream": stack.stream})
-        broker = choose_broker(stack.name, settings, observed, stack.versions, findings.at("stack"))
+        broker = choose_broker(
+            stack.name, settings, observed, stack.versions, findings.at("stack"), names_topics=bool(spec.topics)
+        )
+        # Its pods are deployed elsewhere, so they name their own groups, and may have made the topics.
+        broker = replace(broker, older_stacks=frozenset({stack.name}))
     else:
-        config, url = MessagingConfig(spec, findings), url or _ASSUMED_URL
-        broker = BROKERS[url.scheme](name, connection, url)
+        config, broker = MessagingConfig(spec, findings), BROKERS[url.scheme](name, connection, url)
+        if spec.topics:
+            broker.check_stack_settings(findings)
     wiring = broker.resolve(destination_of(name, spec, observed, None, spec.ephemeral), config)
     plan = broker.plan(Plan("BrokerComponent", name), wiring, Layout())
+    if plan.usage and plan.usage.is_kafka:
+        check_sharing([plan.usage], findings)
     if spec.adopt:
         plan = replace(plan, resources=[entry.kind.with_adopt(entry) for entry in plan.resources])
     if spec.ephemeral and (spec.adopt or any(entry.adopts for entry in plan.resources)):
         cause = "an ephemeral broker deletes all that it has without asking, so it adopts nothing"
         findings.at("ephemeral").error(cause, "Remove this or `adopt`.")
     return plan if stack else replace(plan, outputs=plan.outputs | {"mode": None})
+
+
+def check_sharing(usages: Sequence[BrokerUsage], findings: Findings) -> None:
+    """Reports the names that components cannot share on one server."""
+    conflicts.check_sharing([each for each in usages if not each.is_kafka], findings)
+    kafka_plan.check_sharing([each for each in usages if each.is_kafka], findings)
 
 
 def _subscriptions(stack: StackTopicsSpec, findings: Findings) -> dict[str, Subscription]:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, TypeAda
 from pydantic.alias_generators import to_camel
 
 from eventstack.broker.connection import ConnectionSpec
+from eventstack.broker.kafka.spec import GroupName, TopicName, TopicSpec
 from eventstack.broker.nats.buckets import BucketName, BucketSpec
 from eventstack.broker.nats.settings import DeliverySettings, Source, StreamSettings, Transform
 from eventstack.broker.nats.subjects import LiteralSubject, ModuleSubject, Name, NoPlaceholders, Subject
@@ -72,6 +73,15 @@ class StackBrokerSpec(ConnectionSpec):
     stream: StreamSettings | None = Field(
         default=None, description="Settings for the stack's stream, or for each of them."
     )
+    scheme: Literal["nats", "kafka"] | None = Field(
+        default=None, description="What offline checks take a `url` for that is a reference. `topics` imply `kafka`."
+    )
+    manage: StrictBool | None = Field(
+        default=None, description="On Kafka, `false` only sets the pods' variables, and never connects."
+    )
+    prefix_groups: StrictBool | None = Field(
+        default=None, description="On Kafka, names groups `<stack>-<module>`. By default only new stacks do."
+    )
 
 
 class NamedConsumerSettings(DeliverySettings):
@@ -92,6 +102,7 @@ class ModuleConsumerSpec(NamedConsumerSettings):
     stream: Annotated[Name, NoPlaceholders] | None = Field(
         default=None, description="By default, the one that stores `subjects`."
     )
+    topics: tuple[TopicName, ...] = Field(default=(), description="On Kafka, what it reads.")
 
 
 class StreamSpec(StreamSettings):
@@ -149,11 +160,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-ConsumerName = Annotated[
-    str,
-    NoPlaceholders,
-    satisfying(re.compile(r"[-a-zA-Z0-9_]{1,128}").fullmatch, "a consumer's name", "Use letters, digits, `_` and `-`."),
-]
+ConsumerName = GroupName
+"""NATS takes fewer names than Kafka, and its planner refuses the others."""
 _Publishes = Annotated[
     bool | tuple[str, ...], PlainValidator(_subjects_or_switch, json_schema_input_type=bool | list[str])
 ]
@@ -162,9 +170,11 @@ _Publishes = Annotated[
 class MessagingSettings(Spec):
     """Holds the keys by which a module names what it uses on the broker."""
 
-    publishes: _Publishes = Field(default=False, description="The subjects that it publishes, or `true` for one topic.")
+    publishes: _Publishes = Field(
+        default=False, description="The subjects or topics that it publishes, or `true` for one topic."
+    )
     consumers: dict[ConsumerName, ModuleConsumerSpec] = Field(
-        default={}, description="Its consumers, by their names in NATS."
+        default={}, description="Its consumers, by their names in NATS, or its groups in Kafka."
     )
     buckets: tuple[BucketName, ...] = Field(default=(), description="The buckets that it uses.")
 
@@ -187,12 +197,16 @@ class StreamsAndBuckets(Spec):
 
     streams: dict[Name, StreamSpec] = Field(default={}, description="Streams, by name.")
     buckets: dict[BucketName, BucketSpec] = Field(default={}, description="Key-value and object stores, by name.")
+    topics: dict[TopicName, TopicSpec] = Field(default={}, description="Kafka's topics, by name.")
+    consumer_defaults: DeliverySettings | None = Field(
+        default=None, description="Settings for each NATS consumer that does not have its own."
+    )
 
 
 class BrokerSpec(StreamsAndBuckets, ConnectionSpec):
     ephemeral: StrictBool = Field(default=False, description="Allows every loss of its data in advance.")
     adopt: StrictBool = Field(
-        default=False, description="Takes over the streams, consumers and buckets that have its names."
+        default=False, description="Takes over the streams, topics, consumers and buckets that have its names."
     )
     stack: StackTopicsSpec | None = Field(
         default=None, description="The streams of a stack whose pods are deployed elsewhere."

@@ -1,7 +1,7 @@
 """Describes what a component wants on its broker, before and after the short forms are resolved.
 
 `publishes: true`, `consumes` and a broker's `stack` are short forms. `Broker.resolve` turns a `MessagingConfig`, which
-has them, into a `Wiring`, which has only ordinary streams, consumers and buckets.
+has them, into a `Wiring`, which has only ordinary streams, consumers and buckets, or topics and groups.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eventstack.broker.connection import Destination
+from eventstack.broker.kafka.spec import TopicSpec
 from eventstack.broker.nats.buckets import BucketSpec
 from eventstack.broker.nats.settings import DeliverySettings, StreamSettings
 from eventstack.broker.spec import BrokerSpec, ConsumerSettings, MessagingSettings, StreamsAndBuckets
@@ -17,7 +18,8 @@ from eventstack.model.opaque import Value
 from eventstack.model.problems import ConfigPath, Findings
 
 UsedNames = dict[str, list[str]]
-"""Lists one module's `subjects`, `streams`, `consumers` (as `stream/name`) and `buckets`."""
+"""Lists one module's `subjects`, `streams`, `consumers` (as `stream/name`) and `buckets`, or on Kafka the
+`topics` that it publishes and its `consumers` (as `topic/group`)."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class MessagingConfig:
     published_elsewhere: tuple[str, ...] = ()
     boxes: Mapping[str, Box] = field(default_factory=dict)
     """`eventstack graph` draws the modules that the component runs as these boxes."""
+    disabled: frozenset[str] = frozenset()
+    """These modules are the component's too, and have no pods."""
 
     @property
     def topics_key(self) -> str:
@@ -87,7 +91,31 @@ class WiredBucket:
     findings: Findings
 
 
-WiredResource = WiredStream | WiredConsumer | WiredBucket
+@dataclass(frozen=True)
+class WiredTopic:
+    name: str
+    settings: TopicSpec
+    findings: Findings
+    is_inherited: bool = False
+
+
+@dataclass(frozen=True)
+class WiredGroup:
+    name: str
+    key: str
+    """The config has it under this name."""
+    topics: Sequence[str]
+    findings: Findings
+    adopt: bool | str
+    starts_at_end: bool
+    reader: Box | None = None
+    module: str | None = None
+    """The pods that read it have this label, unless they run elsewhere."""
+    is_inherited: bool = False
+    former_name: str | None = None
+
+
+WiredResource = WiredStream | WiredConsumer | WiredBucket | WiredTopic | WiredGroup
 
 
 @dataclass(frozen=True)
@@ -105,6 +133,7 @@ class Wiring:
     """The component publishes to these streams, besides those of `clients`."""
     stream_paths: Mapping[str, ConfigPath] = field(default_factory=dict)
     """A stream's conflict with another component's is reported at its path."""
+    consumer_defaults: DeliverySettings | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +143,7 @@ class ModuleWiring:
     variables: Mapping[str, Value] = field(default_factory=dict)
     outputs: UsedNames = field(default_factory=dict)
     consumers: Sequence[str] = ()
-    """Each is written as `stream/name`."""
+    """Each is written as `stream/name` or `topic/group`."""
     topic_stream: str | None = None
     moved_subject: str | None = None
     """Its deliver subject, if that is not the usual one. Its pods restart when this changes."""

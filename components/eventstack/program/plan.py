@@ -8,8 +8,8 @@ from typing import TypeVar
 from eventstack.api import built_in_catalogs
 from eventstack.broker.interface import BrokerPlan
 from eventstack.broker.layout import BrokerUsage, Layout
-from eventstack.broker.nats.conflicts import check_deliver_subjects, check_sharing
-from eventstack.broker.plan import plan_broker
+from eventstack.broker.nats.conflicts import check_deliver_subjects
+from eventstack.broker.plan import check_sharing, plan_broker
 from eventstack.dapr.plan import plan_dapr
 from eventstack.emqx.plan import plan_emqx
 from eventstack.model.differences import dig

@@ -43,13 +43,15 @@ def _unlabelled_keys(stack: Stack, module: Module, entries: Iterable[Planned]) -
         yield f"{each['kind']} {each['metadata'].get('namespace') or stack.namespace}/{each['metadata']['name']}"
     if messaging := stack.messaging.get(module.name):
         for consumer in messaging.consumers:
-            yield from (f"Consumer {consumer}", f"Stream {consumer.partition('/')[0]}")
+            yield from (f"{kind} {consumer}" for kind in ("Consumer", "ConsumerGroup"))
+            yield from (f"{kind} {consumer.partition('/')[0]}" for kind in ("Stream", "Topic"))
         for entry in entries:
             if entry.kind.name == "Consumer" and entry.name in messaging.consumers:
                 for name in entry.inputs.get("deadLetters", {}).values():
                     yield from (f"Stream {name}", f"DeadLetterCopy {name}")
         if messaging.topic_stream:
-            yield f"Stream {messaging.topic_stream}"
+            yield from (f"{kind} {messaging.topic_stream}" for kind in ("Stream", "Topic"))
+        yield from (f"Topic {topic}" for topic in module.spec.subjects)
     for entry in entries:
         if entry.kind == BUCKET_KIND and BUCKET_KIND.name_of(entry.inputs) in module.spec.buckets:
             yield entry.key

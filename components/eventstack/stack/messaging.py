@@ -6,16 +6,20 @@ from dataclasses import replace
 from eventstack.broker.connection import Account
 from eventstack.broker.interface import Broker, BrokerPlan
 from eventstack.broker.layout import Layout
-from eventstack.broker.nats.broker import with_readers_stopped
-from eventstack.broker.nats.conflicts import check_sharing
-from eventstack.broker.plan import ObservedBroker, destination_of
+from eventstack.broker.plan import ObservedBroker, check_sharing, destination_of
 from eventstack.broker.spec import ConsumerSettings, MessagingSettings
 from eventstack.broker.wiring import BrokerClient, MessagingConfig, ModuleWiring, Subscription, UsedNames
 from eventstack.model.kind import Box
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings, choose_from
+from eventstack.objects.plan import planned_object
 from eventstack.stack.dapr_consumers import plan_readers, with_sidecars
 from eventstack.stack.definition import Module, Stack
+from eventstack.stack.namespace import NAMESPACE
+from eventstack.stack.objects import stack_object
+
+KAFKA_RECORD = "eventstack-kafka"
+"""This ConfigMap tells a stack that has always had its topics managed from one that used Kafka before that."""
 
 
 def plan_messaging(
@@ -33,7 +37,10 @@ def plan_messaging(
     plan = broker.plan(Plan("StackComponent", stack.component_name), broker.resolve(destination, config), others)
     stopped = _stopped_consumers(stack, broker, modules, config)
     stopped.update(each.name for each in readers if stack.spec.disabled or not each.module.declared.enabled)
-    plan = with_readers_stopped(with_sidecars(plan, readers, others), stopped)
+    plan = broker.with_readers_stopped(with_sidecars(plan, readers, others), stopped)
+    if broker.needs_record and config.publishers:
+        record = stack_object(stack, "v1", "ConfigMap", KAFKA_RECORD, data={"stack": stack.name})
+        plan = replace(plan, resources=[planned_object(record, stack.namespace, [NAMESPACE]), *plan.resources])
     if plan.usage:
         check_sharing([plan.usage], findings)
     wirings = {
@@ -67,11 +74,11 @@ def _require_broker(stack: Stack, users: list[Module], findings: Findings) -> No
     """Reports at the modules that need a broker, or else at the stack's own keys."""
     places = [module.findings for module in users if module.declared.enabled]
     if not places:
-        places = [findings.at(key) for key in ("streams", "buckets", "publishes") if getattr(stack.spec, key)]
+        places = [findings.at(key) for key in ("streams", "buckets", "topics", "publishes") if getattr(stack.spec, key)]
     if not places and stack.spec.consumers:
         places = [findings.at("consumers")]
     for place in places:
-        place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`.")
+        place.error("this needs a broker", "Add to the stack: `broker: {url: nats://HOST:4222}`, or Kafka's URL.")
 
 
 def _messaging_config(stack: Stack, modules: Mapping[str, Module], findings: Findings) -> MessagingConfig:
@@ -92,6 +99,7 @@ def _messaging_config(stack: Stack, modules: Mapping[str, Module], findings: Fin
     }
     subscriptions = _subscriptions(stack, members, findings)
     config = MessagingConfig(stack.spec, findings, publishers, subscriptions, clients, stack.spec.publishes, boxes)
+    config = replace(config, disabled=frozenset(modules.keys() - enabled.keys()))
     return _with_disabled_readers(config, stack.broker, members, modules) if stack.broker else config
 
 

@@ -44,7 +44,7 @@ from eventstack.model.opaque import Value, derive
 from eventstack.model.plan import Plan
 from eventstack.model.problems import ConfigPath, Findings
 
-_CREDENTIALS_FOLDER = "/var/run/secrets/eventstack/broker"
+_LONGEST_CONSUMER_NAME = 128
 _MONITORING_PORT = 8222
 _TOPIC_STREAM_DEFAULTS = {"retention": "interest", "allow_direct": False}
 _TOPIC_CONSUMER_DEFAULTS = {"deliver_policy": "all", "replay_policy": "instant", "max_ack_pending": 1024}
@@ -58,6 +58,9 @@ class NatsBroker(Broker):
     def check_stack_settings(self, findings: Findings) -> None:
         if self.url.scheme == "tls":
             findings.at("url").error("a stack's broker has no scheme `tls`", "Write `nats://`, and add `tls: {}`.")
+        for key, value in (("manage", self.spec.manage), ("prefixGroups", self.spec.prefix_groups)):
+            if value is not None:
+                findings.at(key).error("this is for Kafka, and the URL is NATS'", "Remove it, or set it to null.")
 
     def resolve(self, destination: Destination, config: MessagingConfig) -> Wiring:
         topics, findings = self._topics(config), config.findings.at(config.topics_key)
@@ -74,12 +77,14 @@ class NatsBroker(Broker):
             for module, subscription in sorted(config.subscriptions.items()):
                 resources += self._topic_consumers(module, subscription, module in topics, config.boxes.get(module))
         self._check_consumer_names(config)
+        _refuse_kafka_keys(config)
         resources += _named_resources(config, destination, streams)
         clients = dict(config.clients)
         if config.published_elsewhere:
             settings = MessagingSettings(publishes=config.published_elsewhere)
             clients[ELSEWHERE] = BrokerClient(settings, config.findings, Box("consumer", ELSEWHERE, (ELSEWHERE,)))
-        return Wiring(destination, topics, mode_record, resources, clients, streams, _stream_paths(config))
+        paths, defaults = _stream_paths(config), config.spec.consumer_defaults
+        return Wiring(destination, topics, mode_record, resources, clients, streams, paths, defaults)
 
     def resolve_module(
         self, module: str, account: Account, subscription: Subscription, *, publishes: bool, aws_iam: bool
@@ -145,35 +150,28 @@ class NatsBroker(Broker):
     def _check_consumer_names(self, config: MessagingConfig) -> None:
         """A consumer's name must mean one thing in a stack, whatever its stream."""
         users = dict.fromkeys(map(self.data_name, config.subscriptions), "`consumes`, or the stack's own `consumers`,")
+        for name, subscription in config.subscriptions.items():
+            _check_consumer_name(name, subscription.findings)
         for module, client in config.clients.items():
             for name in client.settings.consumers:
+                _check_consumer_name(name, client.findings.at("consumers", name))
                 if name in users:
                     cause = f"{users[name]} has a consumer of this name too"
                     client.findings.at("consumers", name).error(cause, "Rename one.")
                 users.setdefault(name, f"the module `{module}`")
 
-    @property
-    def files(self) -> dict[str, Value]:
-        return dict(self._credential_files().values())
-
-    def _credential_files(self, nkey_variable: str = "NATS_NKEY") -> dict[str, tuple[str, Value]]:
-        """Returns each file's path and content, under the variable by which the `nats` command finds it."""
+    def _credentials(self) -> dict[str, tuple[str, Value | None]]:
         tls = self.spec.tls or TlsSpec()
-        files = {
-            nkey_variable: ("user.nk", self.spec.nkey),
+        return {
+            "NATS_NKEY": ("user.nk", self.spec.nkey),
             "NATS_CREDS": ("user.creds", self.spec.creds),
             "NATS_CA": ("ca.crt", tls.ca),
             "NATS_CERT": ("tls.crt", tls.cert),
             "NATS_KEY": ("tls.key", tls.key),
         }
-        return {
-            variable: (f"{_CREDENTIALS_FOLDER}/{file}", content)
-            for variable, (file, content) in files.items()
-            if content is not None
-        }
 
     def _common_variables(self, nkey_variable: str) -> dict[str, Value]:
-        paths = {variable: path for variable, (path, _) in self._credential_files(nkey_variable).items()}
+        paths = {nkey_variable if key == "NATS_NKEY" else key: path for key, path in self._file_variables().items()}
         return paths | non_empty(NATS_JETSTREAM_DOMAIN=self.spec.domain, NATS_INBOX_PREFIX=self.spec.inbox_prefix)
 
     def _url_with_login(self) -> Value:
@@ -251,21 +249,36 @@ class NatsBroker(Broker):
             "account": monitoring.account,
         }
 
+    def with_readers_stopped(self, plan: BrokerPlan, consumers: Collection[str]) -> BrokerPlan:
+        """The server would delete an unused consumer after its `inactiveThreshold`, so that is lifted meanwhile."""
+        stopped = (entry.inputs for entry in plan.resources if entry.inputs.get("consumer") in consumers)
+        bodies = {inputs["deadLetters"]["bodies"] for inputs in stopped if "deadLetters" in inputs}
+        resources = []
+        for entry in plan.resources:
+            if entry.inputs.get("consumer") not in consumers:
+                is_their_copy = entry.kind == DEAD_LETTER_COPY_KIND and entry.name in bodies
+                resources.append(with_reader_stopped(entry) if is_their_copy else entry)
+                continue
+            config = dict(entry.inputs["config"])
+            lifted = non_empty(liftedThreshold=config.pop("inactive_threshold", None))
+            resources.append(replace(entry, inputs=entry.inputs | {"config": config, "isStopped": True, **lifted}))
+        return replace(plan, resources=resources)
 
-def with_readers_stopped(plan: BrokerPlan, consumers: Collection[str]) -> BrokerPlan:
-    """The server would delete an unused consumer after its `inactiveThreshold`, so that is lifted for the time."""
-    stopped = (entry.inputs for entry in plan.resources if entry.inputs.get("consumer") in consumers)
-    bodies = {inputs["deadLetters"]["bodies"] for inputs in stopped if "deadLetters" in inputs}
-    resources = []
-    for entry in plan.resources:
-        if entry.inputs.get("consumer") not in consumers:
-            is_their_copy = entry.kind == DEAD_LETTER_COPY_KIND and entry.name in bodies
-            resources.append(with_reader_stopped(entry) if is_their_copy else entry)
-            continue
-        config = dict(entry.inputs["config"])
-        lifted = non_empty(liftedThreshold=config.pop("inactive_threshold", None))
-        resources.append(replace(entry, inputs=entry.inputs | {"config": config, "isStopped": True, **lifted}))
-    return replace(plan, resources=resources)
+
+def _refuse_kafka_keys(config: MessagingConfig) -> None:
+    places = [config.findings.at("topics")] if config.spec.topics else []
+    for client in config.clients.values():
+        consumers = client.settings.consumers
+        places += (client.findings.at("consumers", name, "topics") for name in consumers if consumers[name].topics)
+    for place in places:
+        fix = "On NATS, declare `streams` and read their `subjects`. Or use a `kafka://` URL."
+        place.error("`topics` are Kafka's, and the URL is NATS'", fix)
+
+
+def _check_consumer_name(name: str, findings: Findings) -> None:
+    if "." in name or len(name) > _LONGEST_CONSUMER_NAME:
+        fix = f"Use up to {_LONGEST_CONSUMER_NAME} letters, digits, `_` and `-`."
+        findings.error(f"{name!r} is not a consumer's name on NATS", fix)
 
 
 def _named_resources(config: MessagingConfig, destination: Destination, taken: list[str]) -> Iterator[WiredResource]:

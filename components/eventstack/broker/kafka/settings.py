@@ -1,0 +1,84 @@
+"""The rules for changing a topic: which settings differ, which changes drop records, and where replicas go."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import NamedTuple
+
+from eventstack.broker.kafka.spec import POLICY, RETENTION, RETENTION_BYTES, in_config_terms
+
+_COMPACTION_LAG = "min.compaction.lag.ms"
+
+
+def is_same_value(one: str, other: str | None) -> bool:
+    """Kafka rewrites what it is given, such as `0.50` to `0.5`."""
+    if other is None:
+        return False
+    try:
+        return one == other or Decimal(one) == Decimal(other)
+    except InvalidOperation:
+        return _words(one) == _words(other)
+
+
+def differing(declared: Mapping[str, str], live: Mapping[str, str | None]) -> dict[str, str]:
+    """Returns the declared settings that the topic lacks. A setting that is not declared is never a difference."""
+    return {key: value for key, value in declared.items() if not is_same_value(value, live.get(key))}
+
+
+def _words(value: str) -> set[str]:
+    return {word.strip().lower() for word in value.split(",")}
+
+
+def policies(settings: Mapping[str, str | None]) -> set[str]:
+    policy = settings.get(POLICY)
+    return _words("delete" if policy is None else policy)
+
+
+class LossyChange(NamedTuple):
+    text: str
+    max_age_ms: int | None = None
+    max_bytes: int | None = None
+    """Without either limit, any record may go."""
+
+
+def lossy_changes(was: Mapping[str, str | None], target: Mapping[str, str | None]) -> Iterator[LossyChange]:
+    """Takes all the settings that apply. Offline, one is missing where the cluster's unknown default applies."""
+    before, after = policies(was), policies(target)
+    if "compact" in after - before:
+        yield LossyChange("turns compaction on")
+    elif "compact" in after and int(target.get(_COMPACTION_LAG) or 0) < int(was.get(_COMPACTION_LAG) or 0):
+        yield LossyChange(f"lowers {_COMPACTION_LAG} to {target.get(_COMPACTION_LAG) or 0}")
+    if "delete" not in after:
+        return
+    for key in (RETENTION, RETENTION_BYTES):
+        old, new = was.get(key), target.get(key)
+        if new is None:
+            if key == RETENTION and (old is not None or "delete" not in before):
+                yield LossyChange("applies the cluster's default retention")
+            continue
+        old_limit = int(old) if old is not None and "delete" in before else -1
+        if int(new) >= 0 and not 0 <= old_limit <= int(new):
+            name, value = in_config_terms(key, new)
+            text = f"lowers {name} to {value}" if "delete" in before else f"starts to apply {name} {value}"
+            yield LossyChange(text, max_age_ms=int(new)) if key == RETENTION else LossyChange(text, max_bytes=int(new))
+
+
+def reassignment(
+    replicas: Sequence[Sequence[int]], count: int, racks: Mapping[int, str | None]
+) -> dict[int, list[int]]:
+    """Gives `count` replicas to each partition that has another number. Its preferred leader stays if it is live.
+
+    A new replica goes to a rack that the partition is not in yet, and then to the node with the fewest.
+    """
+    load = Counter(node for nodes in replicas for node in nodes)
+    moved = {}
+    for number, present in enumerate(replicas):
+        if len(present) == count:
+            continue
+        nodes = sorted(present, key=lambda node: node not in racks)[:count]
+        while len(nodes) < count:
+            used = {racks.get(node) for node in nodes}
+            nodes.append(min((racks[node] in used, load[node], node) for node in racks if node not in nodes)[-1])
+            load[nodes[-1]] += 1
+        moved[number] = nodes
+    return moved
