@@ -216,16 +216,20 @@ def _add_dead_letters_and_replay(subparsers: Any) -> None:
         _on_demand("eventstack.cli.replay:run"),
         "Has one consumer read again.",
         "It reads every message of its own from the start on, by default from its first dead letter. A dead letter "
-        "that the stream has dropped is handed to the running reader alone. The command says how many, and asks.",
+        "that the stream has dropped is handed to the running reader alone. The command says how many, and asks. "
+        "On Kafka it stops the group's module meanwhile.",
         "eventstack replay mall/orders-baskets",
         "eventstack replay mall/orders-baskets --from-time 2h",
         "eventstack replay mall/orders-baskets --from-sequence 1204 --yes",
+        "eventstack replay mall/billing --from-offset orders/2:1204",
     )
     parser.add_argument("consumer", metavar="STACK/CONSUMER", help=_CONSUMER_HELP)
     add_live_options(parser)
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--from-sequence", metavar="NUMBER", type=_number, help="a message's number in its stream")
     start.add_argument("--from-time", metavar="TIME", type=_instant, help="2026-01-31T08:00:00Z, or 2h for so long ago")
+    offset = "on Kafka, a record's offset; may be repeated"
+    start.add_argument("--from-offset", metavar="[[TOPIC/]PARTITION:]OFFSET", action="append", help=offset)
     parser.add_argument("--recreate", action="store_true", help="make the consumer again where NATS cannot move it")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 

@@ -51,6 +51,8 @@ class GuardRegistration:
         self.former_environments = _former_environments(renamed_from)
         self.is_unconfigured = False
         """Whether the program got no config at all, which is more likely a mistake than a wish to remove everything."""
+        self.versions: dict[str, str] = {}
+        """The Inventory records these values of the variables that name versions."""
         self.holds_back = False
         """Whether plans stay unregistered until `register_inventory`, so that each can wait for any other's entries."""
         self._registrars: list[Registrar] = []
@@ -102,6 +104,8 @@ class GuardRegistration:
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
         components = {registrar.context.title: packed(_inventory_of(registrar)) for registrar in self._registrars}
         inputs: Inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
+        if self.versions:
+            inputs["versions"] = self.versions
         if renames := self.shared.renames.as_input():
             inputs["renames"] = renames
         inputs |= self.shared.run_inputs(with_consent=True)
