@@ -130,7 +130,7 @@ class DaprResourcePlanner:
         topic_metadata = stack.broker.dapr_topic_metadata(subscription.topic) if stack.broker else {}
         if component and component.origin and topic_metadata:
             pubsub = fit_name(pubsub, name)
-            metadata = bound_metadata(component, subscription) | topic_metadata
+            metadata = bound_metadata(stack, component, subscription) | topic_metadata
             yield self._component(pubsub, subscription.pubsub, component, scopes, metadata)
         bulk = subscription.bulk_subscribe
         spec = non_empty(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from eventstack.broker.interface import BrokerPlan
 from eventstack.broker.layout import BrokerUsage, Layout
-from eventstack.broker.nats.settings import DeliverySettings
+from eventstack.broker.nats.settings import DeliverySettings, with_defaults
 from eventstack.broker.nats.subjects import overlap
 from eventstack.broker.spec import MessagingSettings, ModuleConsumerSpec
 from eventstack.broker.wiring import BrokerClient
@@ -61,11 +61,11 @@ def with_retry_delay(metadata: Mapping[str, Value]) -> dict[str, Value]:
     return {**metadata} if is_set else {**metadata, "ackWait": _ACK_WAIT}
 
 
-def bound_metadata(component: DaprComponent, subscription: DaprSubscription) -> dict[str, Value]:
+def bound_metadata(stack: Stack, component: DaprComponent, subscription: DaprSubscription) -> dict[str, Value]:
     """Returns the settings of a subscription's copy of the component, whose consumers we make."""
     if not _is_on_broker(component):
         return with_retry_delay(component.metadata)
-    settings = _settings(component, subscription, Findings())
+    settings = _settings(stack, component, subscription, Findings())
     metadata = {key: value for key, value in component.metadata.items() if key.lower() not in _TUNING}
     wait = nanoseconds(settings.backoff[0] if settings.backoff else settings.ack_wait or _ACK_WAIT)
     metadata["ackWait"] = f"{wait // SECOND}s" if wait % SECOND == 0 else f"{wait}ns"  # Go knows no days.
@@ -87,7 +87,8 @@ def plan_readers(stack: Stack, modules: Mapping[str, Module], findings: Findings
                 cause = "Eventstack makes consumers only for a component `from: broker`, on that NATS server"
                 place.at("consumer").error(cause, "Remove this, and put the settings in the component's `metadata`.")
             continue
-        settings = _settings(component, subscription, findings.at("components", subscription.pubsub, "metadata"))
+        in_metadata = findings.at("components", subscription.pubsub, "metadata")
+        settings = _settings(stack, component, subscription, in_metadata)
         if settings.deliver_policy == "last_per_subject":
             place.at("consumer", "deliverPolicy").error("Dapr's sidecar does not know this policy", "Choose another.")
         stream = _lower_case(component).get("streamname")
@@ -167,14 +168,16 @@ def _lower_case(component: DaprComponent) -> dict[str, Value]:
     return {key.lower(): value for key, value in component.metadata.items()}
 
 
-def _settings(component: DaprComponent, subscription: DaprSubscription, findings: Findings) -> DeliverySettings:
-    """The subscription's `consumer` wins over the component's `metadata`, and that over our defaults."""
+def _settings(
+    stack: Stack, component: DaprComponent, subscription: DaprSubscription, findings: Findings
+) -> DeliverySettings:
+    """The subscription's `consumer` wins, then the component's `metadata`, then the stack's `consumerDefaults`."""
     metadata: dict[str, Any] = {"extra": {}}
     for key, value in _tuning(component, findings):
         (metadata["extra"] if "_" in key else metadata)[key] = value
     settings = parse(DeliverySettings, metadata, findings) or DeliverySettings()
-    if own := subscription.consumer:
-        settings = settings.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+    settings = with_defaults(settings, stack.spec.consumer_defaults, is_push=True)
+    settings = with_defaults(subscription.consumer or DeliverySettings(), settings, is_push=True)
     start = "by_start_sequence" if settings.opt_start_seq else "by_start_time" if settings.opt_start_time else "all"
     is_paced = settings.ack_policy != "none" and _lower_case(component).get("concurrency") != "parallel"
     defaults = {

@@ -10,6 +10,7 @@ from eventstack.broker.nats.buckets import BUCKET_KIND, bucket_name_of, plan_buc
 from eventstack.broker.nats.dead_letters import merge_copies, plan_consumer_with_dead_letters
 from eventstack.broker.nats.kind import JetStreamKind
 from eventstack.broker.nats.publishing import Published, plan_publishers
+from eventstack.broker.nats.settings import with_defaults
 from eventstack.broker.nats.streams import link_to, plan_stream
 from eventstack.broker.nats.subjects import SubjectIndex, filters_overlap
 from eventstack.broker.nats.tally import plan_tally
@@ -55,7 +56,7 @@ def _plan_resources(wiring: Wiring) -> list[Planned]:
                 streams[each.name] = entry
                 entries.append(entry)
             case WiredConsumer():
-                entries += plan_consumer_with_dead_letters(destination, streams[each.stream], each)
+                entries += _plan_consumer(wiring, streams[each.stream], each)
             case WiredBucket():
                 entry = plan_bucket(destination, each.name, each.settings, each.findings)
                 if entry.name in streams:
@@ -63,6 +64,12 @@ def _plan_resources(wiring: Wiring) -> list[Planned]:
                 _refuse_overlap(entry.name, entry.inputs["config"]["subjects"], stored, each.findings)
                 entries.append(entry)
     return entries
+
+
+def _plan_consumer(wiring: Wiring, stream: Planned | KnownStream, consumer: WiredConsumer) -> list[Planned]:
+    is_push = bool(consumer.defaults.get("deliver_subject") or getattr(consumer.settings, "deliver_subject", None))
+    settings = with_defaults(consumer.settings, wiring.consumer_defaults, is_push=is_push)
+    return plan_consumer_with_dead_letters(wiring.destination, stream, replace(consumer, settings=settings))
 
 
 def _refuse_overlap(stream: str, subjects: Sequence[str], stored: SubjectIndex, findings: Findings) -> None:
@@ -121,7 +128,7 @@ class _ClientPlanner:
 
     def plan(self, wiring: Wiring) -> dict[str, UsedNames]:
         # All consumers come first, because a publisher's check asks who reads its subject.
-        consumers = {name: self.plan_consumers(client) for name, client in wiring.clients.items()}
+        consumers = {name: self.plan_consumers(wiring, client) for name, client in wiring.clients.items()}
         used = {name: self.plan_client(name, client, consumers[name]) for name, client in wiring.clients.items()}
         unmanaged = sorted(stream.name for stream in self.own.streams if stream.is_external)
         self.check_topics(wiring)
@@ -230,7 +237,7 @@ class _ClientPlanner:
         fix = f"{did_you_mean(subject, stored)} Add it to a stream's `subjects`. {other_fix}"
         findings.error(f"no stream on this server takes `{subject}`", fix.lstrip())
 
-    def plan_consumers(self, client: BrokerClient) -> list[WiredConsumer]:
+    def plan_consumers(self, wiring: Wiring, client: BrokerClient) -> list[WiredConsumer]:
         consumers = []
         for name, spec in sorted(client.settings.consumers.items()):
             findings = client.findings.at("consumers", name)
@@ -248,7 +255,7 @@ class _ClientPlanner:
             self.groups.append(link_to(self.destination, self.entry_if_own(stream)).readers)
             defaults = {"filter_subjects": list(spec.subjects)}
             consumer = WiredConsumer(stream.name, name, spec, defaults, findings, client.box)
-            self.entries += plan_consumer_with_dead_letters(self.destination, self.entry_if_own(stream), consumer)
+            self.entries += _plan_consumer(wiring, self.entry_if_own(stream), consumer)
             consumers.append(consumer)
         return consumers
 

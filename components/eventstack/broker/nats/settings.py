@@ -2,13 +2,14 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool
 
 from eventstack.broker.nats.fields import TIMES, Config, Fields, config_key, to_wire
 from eventstack.broker.nats.subjects import LiteralSubject, Name, Subject
 from eventstack.model.broker_url import MAX_REPLICAS
+from eventstack.model.merge import merge
 from eventstack.model.opaque import opaque_parts, wrap_outputs
 from eventstack.model.problems import Findings, InvalidError
 from eventstack.model.spec import Spec, to_data, wrong_type
@@ -208,6 +209,26 @@ class DeliverySettings(Spec):
     metadata: Metadata | None = Field(default=None, description="Keys and values for your own use.")
     extra: Extra = Field(default={}, description=_EXTRA)
     adopt: Adopt = Field(default=False, description=_ADOPT)
+
+
+_DeliveryT = TypeVar("_DeliveryT", bound=DeliverySettings)
+_PULL_KEYS = {"max_waiting", "max_batch", "max_expires"}
+_PUSH_KEYS = {"idle_heartbeat", "flow_control"}
+_SET_TOGETHER = ({"ack_wait", "backoff"}, {"deliver_policy", "opt_start_seq", "opt_start_time"})
+
+
+def with_defaults(own: _DeliveryT, defaults: DeliverySettings | None, *, is_push: bool) -> _DeliveryT:
+    """Leaves out the defaults that are for the other kind of consumer, or that its own settings contradict."""
+    if defaults is None:
+        return own
+    fields = set(DeliverySettings.model_fields)
+    fitting = fields - (_PULL_KEYS if is_push else _PUSH_KEYS)
+    for group in _SET_TOGETHER:
+        if group & own.model_fields_set:
+            fitting -= group
+    layer = merge(defaults.as_layer(fitting), own.as_layer(fields), DeliverySettings)
+    merged = DeliverySettings.model_validate(layer)
+    return own.model_copy(update={name: getattr(merged, name) for name in merged.model_fields_set})
 
 
 _RESERVED = {"name", "durable_name", "filter_subject"}
