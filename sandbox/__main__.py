@@ -4,9 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from sandbox import SandboxError, catalog, environment, foreground, tools
+from sandbox import REPOSITORY, SandboxError, catalog, environment, foreground, tools
 from sandbox.cluster import SimulatedCluster
 from sandbox.dev import DevSandbox
+from sandbox.kafka_server import KafkaCluster
 from sandbox.processes import Scope
 from sandbox.real import launch
 
@@ -21,28 +22,46 @@ def _parser() -> argparse.ArgumentParser:
     install = actions.add_parser("install", help="install the named programs, or all that the tests need")
     install.add_argument("programs", nargs="*")
     actions.add_parser("path", help="print the path of an installed program").add_argument("program")
+    kafka = actions.add_parser("kafka", help="run a command with only a Kafka")
+    kafka.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
     run = actions.add_parser(
         "run",
         prog="sandbox/run",
-        usage="sandbox/run [--real] COMMAND [ARGUMENT ...]",
+        usage="sandbox/run [--real] [--kafka] COMMAND [ARGUMENT ...]",
         help="run a command against a fresh sandbox",
         description="Runs a command against a fresh sandbox, then removes it.",
         epilog="example: sandbox/run sh -c 'pulumi stack init dev && pulumi up --yes'",
     )
     run.add_argument("--real", action="store_true", help="run pods for real, in a private network (needs root)")
+    run.add_argument("--kafka", action="store_true", help="also start a Kafka, and set KAFKA_URL")
     run.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
     return parser
 
 
-def _run(command: list[str], directory: Path, real: bool) -> int:
+def _run(command: list[str], directory: Path, real: bool, kafka: bool) -> int:
     command = command[1:] if command[:1] == ["--"] else command
     if not command:
         raise SandboxError("Name a command, as in `sandbox/run kubectl get nodes` or `sandbox/run bash`.")
+    if kafka:
+        tools.install(["kafka"])
+        # As a wrapper, it starts in the same network as the command, with or without the real node.
+        command = [sys.executable, "-m", "sandbox", "-C", str(directory), "kafka", *command]
+        directory = REPOSITORY
     if real:
         return launch.run(command, directory)
     tools.install(catalog.SANDBOX)
     with Scope() as scope:
         return foreground.run(command, scope.env(environment.furnish(scope, SimulatedCluster(scope))), directory)
+
+
+def _run_with_kafka(command: list[str], directory: Path) -> int:
+    if not command:
+        raise SandboxError("Name a command, as in `python -m sandbox kafka bash`.")
+    tools.install(["kafka"])
+    with Scope() as scope:
+        return foreground.run(
+            command, scope.env(KafkaCluster(scope, tools.path("kafka")).access.variables()), directory
+        )
 
 
 def _install(programs: list[str]) -> int:
@@ -68,10 +87,12 @@ def main() -> int:
             case "path":
                 print(tools.path(arguments.program))
                 return 0
+            case "kafka":
+                return _run_with_kafka(arguments.command, directory)
             case "can-run-real":
                 return 1 if launch.obstacle() else 0
             case _:
-                return _run(arguments.command, directory, arguments.real)
+                return _run(arguments.command, directory, arguments.real, arguments.kafka)
     except SandboxError as error:
         tools.say(str(error))
         return 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from sandbox import SandboxError
+from sandbox import SandboxError, kafka_server
 from sandbox.recipes import Recipe, Site, conda, debian, go, pip
 from sandbox.releases import ARCHITECTURE, Release
 
@@ -199,17 +199,35 @@ PACKAGES = (
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
+    Package("prometheus", "2.34.0", ("promtool",), conda("prometheus==2.34.0")),
     Package("helm", "4.2.0", ("helm",), conda("kubernetes-helm==4.2.0"), "version"),
     Package("seaweedfs", "4.18", ("weed",), conda("seaweedfs==4.18"), None),  # another release has other defaults
     # Never from PATH: the real node's image is made of this folder.
     Package(
         "postgresql", "17.10", ("postgres", "initdb", "pg_ctl", "pg_isready", "psql"), conda("postgresql==17.10"), None
     ),
+    # The libraries that are left out are for graphics and sound.
+    Package(
+        "java",
+        "21.0.9",
+        ("java", "mvn"),
+        conda("openjdk==21.0.9", "maven==3.9.16", "libzlib", "libgcc", "libstdcxx", alone=True),
+        None,
+    ),
+    Package("kafka", kafka_server.VERSION, ("kafka",), kafka_server.install, None, duration="1 min"),
     Package("python", "3.15.0", ("python",), conda("python ==3.15.0 *_cp315"), None, suffix="-newest"),
     Package("container-runtime", "1", ("busybox",), debian(_NODE_PACKAGES), None),
 )
 
-SANDBOX = ("kubectl", "etcd", "kwok", "nats-server", "pulumi", *([] if PLUGIN_FILE else [PLUGINS[PLUGIN_VERSION]]))
+SANDBOX = (
+    "kubectl",
+    "helm",
+    "etcd",
+    "kwok",
+    "nats-server",
+    "pulumi",
+    *([] if PLUGIN_FILE else [PLUGINS[PLUGIN_VERSION]]),
+)
 TESTS = (
     *SANDBOX,
     *PLUGINS.values(),
@@ -218,7 +236,7 @@ TESTS = (
     "newest-sdk",
     "caddy",
     "actionlint",
-    "helm",
+    "promtool",
     "postgres",
     "weed",
     "python-newest",
@@ -226,4 +244,5 @@ TESTS = (
     "dapr-sidecar",
     "nack",
     "pgbouncer",
+    "kafka",
 )

@@ -1,4 +1,4 @@
-"""The API server's self-signed certificate."""
+"""The self-signed certificate of the API server and of Kafka."""
 
 import datetime
 import ipaddress
@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-def write_certificate(folder: Path, addresses: Iterable[str]) -> tuple[Path, Path]:
-    """Returns the files of a certificate that is valid for `addresses`, and of its key."""
+def write_certificate(folder: Path, addresses: Iterable[str], names: Iterable[str] = ()) -> tuple[Path, Path]:
+    """Returns the files of a certificate that is valid for `addresses` and `names`, and of its key."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "eventstack-sandbox")])
-    hosts: list[x509.GeneralName] = [x509.DNSName("localhost"), x509.DNSName("kubernetes.default.svc")]
+    hosts: list[x509.GeneralName] = [x509.DNSName(host) for host in ("localhost", "kubernetes.default.svc", *names)]
     hosts += [x509.IPAddress(ipaddress.ip_address(address)) for address in addresses]
     now = datetime.datetime.now(datetime.UTC)
     certificate = (

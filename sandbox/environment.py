@@ -61,7 +61,7 @@ def start_emqx_stand_in(scope: Scope) -> str:
 
 def furnish(scope: Scope, cluster: Kubectl) -> dict[str, str]:
     """Starts what a sandbox has besides its cluster, and returns all of its variables."""
-    programs = {name: found for name in ("pulumi", "kubectl", "nats") if (found := tools.find(name))}
+    programs = {name: found for name in ("pulumi", "kubectl", "helm", "nats") if (found := tools.find(name))}
     return {
         **cluster.env,
         **pulumi_variables(scope.directory),

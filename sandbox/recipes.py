@@ -3,10 +3,14 @@
 import contextlib
 import os
 import shutil
+import ssl
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
 from sandbox import REPOSITORY, SandboxError
 from sandbox.processes import Scope
@@ -74,6 +78,39 @@ def pip(folder: str, requirement: str) -> Recipe:
         site.scope.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", target, requirement])
 
     return install
+
+
+def maven(*artifacts: str) -> Recipe:
+    """Copies the jars of each GROUP:NAME:VERSION and of its dependencies into the folder `bin/jars`."""
+
+    def install(site: Site) -> None:
+        entry = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+        folder = site.scope.folder(site.target.name)
+        (folder / "pom.xml").write_text(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>sandbox</groupId><artifactId>jars</artifactId>"
+            f"<version>1</version><dependencies>{''.join(entry.format(*each.split(':')) for each in artifacts)}"
+            "</dependencies></project>"
+        )
+        options = [f"-Dmaven.repo.local={site.scratch / 'maven'}", f"-DoutputDirectory={site.target / 'bin' / 'jars'}"]
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+        env = {
+            "JAVA_HOME": str(site.program("java").resolve().parents[1]),
+            "MAVEN_OPTS": f"-XX:TieredStopAtLevel=1 -Djavax.net.ssl.trustStore={_system_trust_store(folder)}",
+        }
+        site.scope.run([site.program("mvn"), "--batch-mode", "--strict-checksums", *options, goal], folder, env)
+
+    return install
+
+
+def _system_trust_store(folder: Path) -> Path:
+    """Java brings its own authorities, which lack those of a company's proxy. The other installers use the system's."""
+    system = ssl.create_default_context()
+    pairs = zip(system.get_ca_certs(), system.get_ca_certs(binary_form=True), strict=True)
+    # `cryptography` objects to the few old authorities whose serial number is zero.
+    trusted = [x509.load_der_x509_certificate(der) for fields, der in pairs if fields["serialNumber"] != "00"]
+    entries = [pkcs12.PKCS12Certificate(certificate, b"%d" % index) for index, certificate in enumerate(trusted)]
+    (folder / "trusted.p12").write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
+    return folder / "trusted.p12"
 
 
 def debian(packages: Sequence[str]) -> Recipe:

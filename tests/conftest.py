@@ -2,15 +2,19 @@
 
 import contextlib
 import itertools
+import json
 import os
+import secrets
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from eventstack.clients.kafka.access import kafka_for
 from sandbox import REPOSITORY, environment, tools
 from sandbox.cluster import SimulatedCluster
+from sandbox.kafka_server import ACCESS_VARIABLE, KafkaAccess, KafkaCluster
 from sandbox.nats_server import NatsCluster, NatsServer
 from sandbox.processes import Scope
 from tests.support.jobs import Jobs
@@ -79,7 +83,8 @@ def tool():
 @pytest.fixture(scope="session")
 def unique():
     """`unique("shop")` is a name, such as `shop7x`, that no other test has and that begins no other."""
-    numbers = itertools.count(1)
+    # A Kafka that was started outside keeps the names of earlier runs.
+    numbers = itertools.count(secrets.randbelow(10**8) if ACCESS_VARIABLE in os.environ else 1)
     return lambda prefix="t": f"{prefix}{next(numbers)}x"
 
 
@@ -121,6 +126,28 @@ def nats_server(scope):
 @pytest.fixture(scope="session")
 def nats_url(nats_server):
     return nats_server.url
+
+
+@pytest.fixture(scope="session")
+def kafka_server(scope):
+    """The `KafkaAccess` of one shared node. Under `sandbox/run --kafka`, it is the node that is running already."""
+    if running := os.environ.get(ACCESS_VARIABLE):
+        return KafkaAccess(**json.loads(running))
+    return KafkaCluster(scope, tools.path("kafka")).access
+
+
+@pytest.fixture(scope="session")
+def kafka(kafka_server):
+    """Eventstack's client on the shared node, with every right."""
+    return kafka_for({"url": kafka_server.url})
+
+
+@pytest.fixture(scope="module")
+def kafka_trio(scope):
+    """A `KafkaCluster` of three nodes, for a module's tests. `.access.url` is its address."""
+    started = KafkaCluster(scope, tools.path("kafka"), nodes=3)
+    yield started
+    started.kill()
 
 
 @pytest.fixture(scope="session")

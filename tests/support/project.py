@@ -49,7 +49,7 @@ class Project:
         self.env = {
             **base_env,
             **environment.pulumi_variables(folder),
-            "PATH": environment.search_path(folder, pulumi=tools.path(CLI[cli])),
+            "PATH": environment.search_path(folder, pulumi=tools.path(CLI[cli]), helm=tools.path("helm")),
             "PULUMI_BACKEND_URL": f"file://{self.backend}",
             "PULUMI_DEBUG_COMMANDS": "true",  # for --event-log
             "PYTHONDONTWRITEBYTECODE": "",  # or each command would compile the package again

@@ -1,5 +1,6 @@
 """Reaches a Service through the API server, so that one `*.svc` address serves both the pods and the deployer."""
 
+import re
 import selectors
 import socket
 import threading
@@ -19,6 +20,7 @@ _DATA_CHANNEL = 0  # the other channel carries errors
 class TunnelTarget:
     """Tells where to dial for an address. For a Service, that is a port on loopback which is forwarded to its pods.
 
+    A pod's name before the Service's, as in `kafka-0.kafka.infra.svc`, leads to that pod alone.
     A route uses the pods that were ready when it was made, so make a new one after a failure.
     """
 
@@ -29,7 +31,8 @@ class TunnelTarget:
         self._closer: socket.socket | None = None
         if cluster and (service := service_address(host)):
             self._cluster, self._namespace = connect(cluster), service[1]
-            self._pods = _ready_pods(self._cluster, *service, port)
+            labels = host.lower().rpartition(".svc")[0].split(".")
+            self._pods = _ready_pods(self._cluster, *service, port, labels[0] if len(labels) == 3 else None)
             self._listener = socket.create_server(("127.0.0.1", 0))
             self.host, self.port = self._listener.getsockname()
             # Closing one end makes the other readable, which wakes every thread.
@@ -137,7 +140,7 @@ def _forward_frame(remote: Any, local: socket.socket, opened_channels: set[int])
     return bool(opcode != ABNF.OPCODE_CLOSE)
 
 
-def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> list[tuple[str, int]]:
+def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int, pod: str | None) -> list[tuple[str, int]]:
     """Returns the name of each ready pod, with the target port behind the Service's port."""
     identity = ObjectId("v1", "Service", namespace, service)
     if (found := cluster.get(identity)) is None:
@@ -146,18 +149,25 @@ def _ready_pods(cluster: Cluster, service: str, namespace: str, port: int) -> li
     if spec.get("type") == "ExternalName":
         raise ClusterError(f"{identity} has no pods: it stands for {spec['externalName']}. Use that address.")
     names = {entry["port"]: entry.get("name", "") for entry in spec.get("ports", ()) if entry["protocol"] == "TCP"}
-    is_headless = spec.get("clusterIP") == "None"
-    if port not in names and not is_headless:
+    is_pods_port = pod is not None or spec.get("clusterIP") == "None"
+    if port not in names and not is_pods_port:
         raise ClusterError(f"{identity} has no TCP port {port}. Use one of: {', '.join(map(str, names))}.")
     pods: list[tuple[str, int]] = []
     labels = f"kubernetes.io/service-name={service}"
     for endpoint_slice in cluster.select("discovery.k8s.io/v1", "EndpointSlice", namespace, labels):
         targets = {entry.get("name", ""): entry.get("port") for entry in endpoint_slice.get("ports") or ()}
-        if target := port if is_headless else targets.get(names[port]):
-            pods += [(endpoint["targetRef"]["name"], target) for endpoint in _ready_endpoints(endpoint_slice)]
+        if target := port if is_pods_port else targets.get(names[port]):
+            ready = _ready_endpoints(endpoint_slice)
+            pods += [(each["targetRef"]["name"], target) for each in ready if pod is None or pod in _dns_names(each)]
     if not pods:
-        raise ClusterError(f"{identity} has no ready pod. Check `kubectl get pods --namespace {namespace}`.")
+        named = f" called {pod}" if pod else ""
+        raise ClusterError(f"{identity} has no ready pod{named}. Check `kubectl get pods --namespace {namespace}`.")
     return sorted(set(pods))
+
+
+def _dns_names(endpoint: dict[str, Any]) -> list[str | None]:
+    """The cluster's DNS knows a Service's pod by its host name, and by its address with dashes."""
+    return [endpoint.get("hostname"), *(re.sub("[.:]", "-", address) for address in endpoint["addresses"])]
 
 
 def _ready_endpoints(endpoint_slice: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""Talks to Kafka: its topics, groups and records."""
