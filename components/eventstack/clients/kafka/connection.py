@@ -156,7 +156,7 @@ class Connection:
             raise TemporaryError(error, _STALE_SECONDS) if code_of(answer) in MISSING_TOPIC else error
 
     def by_leader(self, items: Mapping[Partition, T]) -> dict[int, dict[Partition, T]]:
-        known = {}
+        known: dict[Partition, int] = {}
         for topic in self.metadata(by_topic(items)).topics if items else ():
             self.check(topic, f"describe the topic {topic.name}", "Describe on it")
             known |= {Partition(topic.name, each.partition_index): each.leader_id for each in topic.partitions}

@@ -44,7 +44,7 @@ class Groups:
     def _describe(self, names: list[str] | None) -> dict[str, Group]:
         if names is None:
             names = [name for broker in self._connection.metadata().brokers for name in self._listed(broker.node_id)]
-        groups = {}
+        groups: dict[str, Group] = {}
         for node, coordinated in self._by_coordinator(names).items():
             # Only the list is right about a group on a newer protocol. Its description calls it dead.
             described, listed = self._described(node, coordinated), self._listed(node)

@@ -2,24 +2,20 @@
 
 import json
 import threading
-from collections.abc import Mapping
-from typing import Any
 
-from eventstack.clients.kubernetes.cluster import cluster_address, read_reference
-from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
-from eventstack.clients.nats.connection import Connection, Login, TlsFiles, connection_for
+from eventstack.clients.access import Server, tls_of, tunnel_cluster, url_of, value_of
+from eventstack.clients.access import address_of as address_of
+from eventstack.clients.nats.connection import Connection, Login, connection_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.registry import MarkingJetStream
-from eventstack.model.broker_url import BrokerUrl, parse_url
-from eventstack.model.kubernetes.names import service_address
-from eventstack.model.problems import EventstackError, InvalidError
+from eventstack.model.problems import EventstackError
 
 _client_by_input: dict[str, JetStream] = {}
 _client_by_connection: dict[tuple[Connection, str | None], JetStream] = {}
 _lock = threading.Lock()
 
 
-def jetstream_for(server: Mapping[str, Any]) -> JetStream:
+def jetstream_for(server: Server) -> JetStream:
     """Returns the same object for the same server and login. While that is not connected, it reads references anew."""
     key = json.dumps(server, sort_keys=True)
     with _lock:
@@ -29,37 +25,12 @@ def jetstream_for(server: Mapping[str, Any]) -> JetStream:
         return _client_by_input[key]
 
 
-def address_of(server: Mapping[str, Any]) -> str:
-    """Identifies the server without credentials. It includes the cluster where the address is a Service's."""
-    url = _url(server)
-    parts = ["kafka" if url.scheme == "kafka" else "nats", *sorted(map(str, url.addresses)), server.get("domain", "")]
-    return " ".join([*parts, cluster_address(server.get("cluster")) if _is_tunnelled(server, url) else ""])
-
-
-def _url(server: Mapping[str, Any]) -> BrokerUrl:
-    try:
-        return parse_url(read_reference(server.get("url"), server.get("cluster")))
-    except InvalidError as error:
-        raise EventstackError(f"the broker's `url`: {error}") from None
-
-
-def _is_tunnelled(server: Mapping[str, Any], url: BrokerUrl) -> bool:
-    return not server.get("direct") and any(service_address(host) for host, _ in url.addresses)
-
-
-def _login(server: Mapping[str, Any]) -> Login:
-    def value(settings: Mapping[str, Any], key: str) -> Any:
-        return read_reference(settings.get(key), server.get("cluster"))
-
-    url = _url(server)
+def _login(server: Server) -> Login:
+    url = url_of(server)
     if url.scheme == "kafka":
         raise EventstackError("the broker's `url` is Kafka's, and streams need NATS. Use a `nats://` URL.")
-    tls = server.get("tls", {} if url.scheme == "tls" else None)
-    if tls is not None:
-        ca, cert, key = value(tls, "ca"), value(tls, "cert"), value(tls, "key")
-        tls = TlsFiles(ca, cert, key, tls.get("serverName"), tls.get("handshakeFirst", False))
-    username, password = value(server, "username") or url.username, value(server, "password") or url.password
-    token = value(server, "token") or (None if password else url.username)
+    username, password = value_of(server, "username") or url.username, value_of(server, "password") or url.password
+    token = value_of(server, "token") or (None if password else url.username)
     if password and not username:
         raise EventstackError("the broker's `password` needs a `username`. Add one.")
     return Login(
@@ -67,9 +38,9 @@ def _login(server: Mapping[str, Any]) -> Login:
         username=None if token else username,
         password=None if token else password,
         token=token,
-        nkey=value(server, "nkey"),
-        creds=value(server, "creds"),
-        tls=tls,
+        nkey=value_of(server, "nkey"),
+        creds=value_of(server, "creds"),
+        tls=tls_of(server, url),
         inbox_prefix=server.get("inboxPrefix"),
-        cluster=ClusterSettings(**server.get("cluster", {})) if _is_tunnelled(server, url) else None,
+        cluster=tunnel_cluster(server, url),
     )

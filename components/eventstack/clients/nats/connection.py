@@ -15,9 +15,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from eventstack.clients.access import CONNECT_SECONDS, REMEMBER_FAILURE_SECONDS, SLOW_FAILURE_SECONDS, TlsFiles
+from eventstack.clients.access import DeniedError as DeniedError
+from eventstack.clients.access import UnreachableError as UnreachableError
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.kubernetes.tunnel import TunnelTarget
-from eventstack.clients.tls import client_context
 from eventstack.model.broker_url import Address, parse_url
 from eventstack.model.problems import EventstackError
 from eventstack.model.sensitive import as_bytes
@@ -28,24 +30,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-CONNECT_SECONDS = 4
-
 _CREDS_BLOCK = re.compile(r"---BEGIN[^\n]*\n\s*([\w.=-]+)\s+-{3,}END")
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "([^"]+)"')
-_SLOW_FAILURE_SECONDS = 2
-_REMEMBER_FAILURE_SECONDS = 15
 
 _connections: dict["Login", "Connection"] = {}
 _loops: list[asyncio.AbstractEventLoop] = []
 _starting = threading.Lock()
-
-
-class UnreachableError(EventstackError):
-    pass
-
-
-class DeniedError(EventstackError):
-    pass
 
 
 class TemporaryError(Exception):
@@ -54,15 +44,6 @@ class TemporaryError(Exception):
 
 class NoResponderError(Exception):
     pass
-
-
-@dataclass(frozen=True, repr=False)
-class TlsFiles:
-    ca: str | None = None
-    cert: str | None = None
-    key: str | None = None
-    server_name: str | None = None
-    handshake_first: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +74,7 @@ class Login:
             "connect_timeout": CONNECT_SECONDS,
         }
         if self.tls:
-            options |= {"tls": _ssl_context(self.tls), "tls_handshake_first": self.tls.handshake_first}
+            options |= {"tls": self.tls.context(), "tls_handshake_first": self.tls.handshake_first}
         if self.nkey:
             _key_pair(self.nkey, "`nkey` is not an nkey seed. Give the line that starts with `SU`.")
             options["nkeys_seed_str"] = self.nkey
@@ -119,16 +100,6 @@ def _creds_options(creds: str) -> dict[str, Any]:
     jwt, seed = blocks
     key_pair = _key_pair(seed, error_message)
     return {"user_jwt_cb": jwt.encode, "signature_cb": lambda nonce: base64.b64encode(key_pair.sign(nonce.encode()))}
-
-
-def _ssl_context(tls: TlsFiles) -> ssl.SSLContext:
-    return client_context(
-        tls.ca,
-        tls.cert,
-        tls.key,
-        bad_ca="`tls.ca` holds no certificate in PEM. Check what it refers to.",
-        bad_pair="`tls.cert` and `tls.key` are not a pair in PEM, or the key is encrypted. Check what they refer to.",
-    )
 
 
 def connection_for(login: Login) -> "Connection":
@@ -172,6 +143,9 @@ class Connection:
 
     def request(self, subject: str, payload: bytes, timeout: float, headers: dict[str, str] | None = None) -> bytes:
         return _run(self._request(subject, payload, timeout, headers))
+
+    def new_inbox(self) -> str:
+        return _run(self._connected()).new_inbox()
 
     def publish(self, subject: str, payload: bytes, reply: str) -> None:
         _run(_run(self._connected()).publish(subject, payload, reply))
@@ -236,9 +210,8 @@ class Connection:
                     causes.append(f"cannot connect to NATS at {address}: {error}")
             await self._disconnect()
             self._last_failure = "\n".join(causes)
-            if time.monotonic() - started > _SLOW_FAILURE_SECONDS:
-                # Otherwise each of a hundred streams would wait for the same dead address.
-                self._no_redial_before = time.monotonic() + _REMEMBER_FAILURE_SECONDS
+            if time.monotonic() - started > SLOW_FAILURE_SECONDS:
+                self._no_redial_before = time.monotonic() + REMEMBER_FAILURE_SECONDS
             raise UnreachableError(self._last_failure)
 
     def _advertised_addresses(self) -> list[Address]:
