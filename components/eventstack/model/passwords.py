@@ -6,7 +6,7 @@ Planning, the importers, the review and the masking of logs all ask here. No mes
 import base64
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -18,7 +18,7 @@ VARIABLE_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 Manifest = dict[str, Any]
 Span = tuple[int, int]
 
-_WORDS = "password|passwd|passphrase|pwd|token(?!iz)"
+_WORDS = "password|passwd|passphrase|passcode|pwd|token(?!iz)"
 _KINDS_OF_KEY = "api|access|account|auth|private|secret"
 _KEYWORDS = (
     rf"{_WORDS}|(?<![a-z])pass(?![a-z])|requirepass|masterauth|client[-_.]?secret"
@@ -27,7 +27,7 @@ _KEYWORDS = (
 _PASSWORD_FIELD = re.compile(rf"(?:{_KEYWORDS})$", re.IGNORECASE)
 _PASSWORD_VARIABLE = re.compile(
     rf"{_KEYWORDS}|secret|cred(s|ential)|authorization|otlp\w*headers|(?<!by)(?<!com)pass$|pw$"
-    r"|(^|[-_.])(n?key|salt|seed|jwt|auth)$",
+    r"|(^|[-_.])(n?key|salt|pepper|seed|jwt|auth|pat|erlang[-_.]?cookie)$",
     re.IGNORECASE,
 )
 # A URL with one of these may be refused, so this list must have no false positive.
@@ -44,37 +44,67 @@ _HARMLESS_VALUE = re.compile(
     r"(\d+(ms|s|m|h))+|(?i:true|false|yes|no|on|off|null|none)|((?i:bearer|basic) )?(\$\([-.\w]+\)[-:/]?)+|\$\{[^}]*\}"
     r"|\$([A-Z]+|[A-Z0-9]*_[A-Z0-9_]*)|\{\{.*|[{\[|>]-?|\{\}|%s|/[a-z0-9._-]+/[a-z0-9._/-]+|"
 )
-_COMPUTED = re.compile(r"\$[({]")
-"""In a script, a value that starts like this is a command or a template, of which a pattern sees only the start."""
+_COMPUTED = re.compile(r"\$[({]|\$\w*(pass|pw|token|secret|key)|%[({]|<%", re.IGNORECASE)
+"""In a script, a value that starts like this is a command, a variable or a template."""
 _COUNT = re.compile(r"(?i).*(tokens|seed)=\d{1,9}")
 _HARMLESS_FIELDS = {"secretKey", "encryptedData"}
 """These fields of ExternalSecrets and SealedSecrets hold no value in clear."""
 _NAMING_FIELDS = {"apiVersion", "image", "name", "namespace", "labels", "matchLabels", "selector", "nodeSelector"}
-_QUOTED = r"""(?:"(?P<a>[^"\n]*)"|'(?P<b>[^'\n]*)'|(?P<c>[^\s"'][^\s"]*))"""
-_PATTERNS = [
-    re.compile(pattern, re.IGNORECASE | re.MULTILINE)
-    for pattern in (
-        rf"""(?:{_KEYWORDS}|(?<!:)secret)["']?[ \t]*[:=][ \t]*{_QUOTED}""",
-        rf"(?:--[\w.-]{{0,60}}?(?:{_KEYWORDS}|secret)|^[ \t]*(?:requirepass|masterauth|password))[ \t]+(?!-){_QUOTED}",
-        r"://[^/\s:@]*:(?P<a>[^\s/]*)@",
-        r"://[^/\s:@\[]*:(?!\d+[/,])(?P<a>[^\s@]{1,200})@",
-        r"\w:(?!//)(?P<a>[^\s:]{1,200})@(?:tcp\(|unix\(|/|(?!sha\d)[\w.-]+:\d)",
-        r"jdbc:oracle:\w+:\w+/(?P<a>[^\s@]+)@",
-        r"(?:^|\s)(?:-u|--user)[ =][\w.@-]*[a-z][\w.@-]*:(?P<a>[^\s\"']+)",
-        r"\b(?:bearer|authorization\W{1,4}basic) +(?P<a>[\w.~+/=-]{8,})",
-        r"(?P<a>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z))",
-        r"(?-i:\b(?P<a>(?:AKIA|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k_live_)[\w-]{12,}|SU[A-Z2-7]{56}))",
-        r"(?-i:\b(?P<a>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+))",
-        r"hooks\.slack\.com/services/(?P<a>[\w/]+)",
-    )
-]
+_QUOTED = r"""(?:"(?P<a>[^"\n]*)"|'(?P<b>[^'\n]*)'|\\"(?P<c>[^"\n]*?)\\"|(?P<d>[^\s"'][^\s"]*))"""
+_DATA_SCHEMES = "postgres|postgresql|mysql|mariadb|mongodb|srv|rediss?|amqps?|nats|kafka|clickhouse|sqlserver|smtps?"
+
+
+def _compiled(*patterns: str) -> list[re.Pattern[str]]:
+    return [re.compile(pattern, re.IGNORECASE | re.MULTILINE) for pattern in patterns]
+
+
+(_NAME_IN_TEXT,) = _compiled(
+    rf"(?<!if )(?<!not )(?:(?:{_KEYWORDS})(?:[-_]base|s(?=:\s+- ))?|(?<!:)(?<!existing)secret"
+    r"|(?-i:(?<!BY)(?<!COM)PASS|_PW))(?![\w-])"
+)
+_AFTER_A_NAME = _compiled(
+    rf"""\\?["']?\]?[ \t]*(?:=>|:=|=|:(?![?+]|-?\}}|-\$|(?<= :)'))[ \t]*{_QUOTED}""",
+    r"""["']?:[ \t]*[|>][-+\d]{0,2}[ \t]*\r?\n\s+(?P<a>[^\r\n]+)""",  # YAML's block of text
+    r"""["']?:[ \t]*\r?\n[ \t]+(?:- )?["']?(?P<a>[^\s#"'{\[]\S*?)["']?(?<!:)[ \t]*\r?$""",  # or its next line
+    rf"""["']?,?\s+["']?value["']?[ \t]*[:=][ \t]*{_QUOTED}""",
+    r"(?:</name>\s*<value)?>\s*(?:<!\[CDATA\[)?(?P<a>[^<\s][^<\n]{0,200}?)(?:\]\]>)?\s*</",
+    r"""(?-i:(?<=[A-Z]))["'], *["'](?P<a>[^"'\n]*)["']\)""",  # `define('PASSWORD', '…')`
+    r"(?<=password) +'(?P<a>[^'\n]*)'",  # SQL
+)
+(_IN_A_COMMAND,) = _compiled(
+    rf"(?:\b(?:mysql|mariadb)[-\w]*(?= ).{{0,200}}? (?-i:-p)|\b(?:redis|valkey)-cli(?= ).{{0,200}}? -a "
+    rf"|\bsqlcmd(?= ).{{0,200}}? (?-i:-P) |\b(?:sshpass|mongosh|docker login)(?= ).{{0,200}}? (?-i:-p) ){_QUOTED}"
+)
+_PATTERNS = _compiled(
+    _IN_A_COMMAND.pattern,
+    rf"--[\w.-]{{0,60}}?(?:{_KEYWORDS}|secret)[ \t]+(?!-){_QUOTED}",
+    rf"^[ \t]*(?:requirepass|masterauth|\w{{0,40}}passw(?:or)?d|machine \S+ login \S+ password)[ \t]+"
+    rf"(?![-=]|text\b|varchar|bytea){_QUOTED}[ \t]*(?:#.*|\r)?$",
+    r"""identified (?:with \w+ )?by ['"](?P<a>[^'"\n]*)""",
+    r"""^user \S+ (?:\S+ ){0,9}>(?P<a>\S+)|^"[-\w]+" "(?P<b>[^"\n]+)"$""",  # The lists of Redis and PgBouncer.
+    r"""["']auth["']: *["'](?P<a>[\w+/=]{12,})["']""",
+    r"://[^/\s:@]*:(?P<a>[^\s/]*)@",
+    r"://[^/\s:@\[]*:(?!\d+[/,])(?P<a>[^\s@]{1,200})@",
+    # A password that starts with digits and a slash looks like a port and a path, but these paths hold no `@`.
+    rf"(?:{_DATA_SCHEMES})://[\w.-]+/(?P<a>\d+/[^\s@?]{{0,200}})@",
+    r"\w:(?!//|\d+,)(?P<a>[^\s:]{1,200})@(?:tcp\(|unix\(|/|(?!sha\d)[\w.-]+:\d)",
+    r"\A(?!mailto|sips?:|npm:|github:)[\w.-]+:(?!//)(?=[^@]*[\d!#%&*])(?P<a>[^\s:]{1,200})@[a-z][\w.-]*(?:/\S*)?\Z",
+    r"jdbc:oracle:\w+:\w+/(?P<a>[^\s@]+)@",
+    r"(?:^|\s)(?:-u|--user)[ =][\w.@-]*[a-z][\w.@-]*:(?P<a>[^\s\"']+)",
+    r"\b(?:bearer|authorization\W{1,4}basic) +(?P<a>[\w.~+/=-]{8,})",
+    r"(?P<a>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z))",
+    r"(?-i:\b(?P<a>(?:AKIA|AIza|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k_live_)[\w-]{12,}|SU[A-Z2-7]{56}))",
+    r"(?-i:\b(?P<a>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+))",
+    r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<a>[\w/-]+)",
+)
 _URL = re.compile(r"([a-zA-Z][-+.a-zA-Z0-9]{0,30})://(?:([^/?#\s]*)@)?([^\s\"'<>]*)")
 _HOST_BEFORE_PORT = re.compile(r"(://[\w.-]+):(?=\d+(?:[/\s\"']|$))")
 _PARAMETER = re.compile(r"[?&;#]([^?&;#=]+)=([^&;#]*)")
 _FILLED_IN_LATER = re.compile(r"(\$\(\w+\))+|\$\{.+\}|\$[A-Z_][A-Z0-9_]*|\{[{\w].*|%s|true|false|")
 _LOGS_IN_BY_TOKEN = ("grpc", "http", "https", "nats", "tls", "ws", "wss")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{16,}")
-_ORDINARY_WORD = re.compile(r"[a-z-]{0,15}|.{0,5}")
+_SHORTEST = 6
+_ORDINARY_WORD = re.compile(rf"[a-z-]{{0,15}}|(?s:.{{0,{_SHORTEST - 1}}})")
 _OPTION = re.compile(r"--[a-z.-]+")
 _SECRET_FIELDS = {"configMap": "secret", "configMapRef": "secretRef", "configMapKeyRef": "secretKeyRef"}
 
@@ -110,27 +140,51 @@ def is_password_name(name: str) -> bool:
 def password_spans(text: str) -> tuple[Span, ...]:
     """Finds the passwords that the text itself gives away. The spans may overlap."""
     searched = _HOST_BEFORE_PORT.sub(r"\1/", text)  # `http://token:8080` assigns nothing
-    spans = [
-        match.span(match.lastgroup)
-        for pattern in _PATTERNS
-        for match in pattern.finditer(searched)
-        if match.lastgroup
-        and not (_HARMLESS_VALUE.fullmatch(value := match[match.lastgroup]) or _COMPUTED.match(value))
-    ]
+    ends = [name.end() for name in _NAME_IN_TEXT.finditer(searched)]
+    spans = _values_in(pattern.match(searched, end) for end in ends for pattern in _AFTER_A_NAME)
+    spans += _values_in(match for pattern in _PATTERNS for match in pattern.finditer(searched))
     urls = [url.span() for url in _URL.finditer(text) if secret_in(url[0])] if "://" in text else []
     return (*spans, *(url for url in urls if not any(url[0] <= start < url[1] for start, _ in spans)))
+
+
+def _values_in(matches: Iterable[re.Match[str] | None]) -> list[Span]:
+    return [
+        match.span(match.lastgroup)
+        for match in matches
+        if match and match.lastgroup
+        if not (_HARMLESS_VALUE.fullmatch(value := match[match.lastgroup]) or _COMPUTED.match(value))
+    ]
+
+
+def _given_away_by_programs(tree: Any, path: ConfigPath = ()) -> Iterator[tuple[ConfigPath, list[Span]]]:
+    """Finds the words of `command` and `args` that only their program shows to be passwords: `redis-cli -a …`."""
+    if isinstance(tree, Mapping):
+        lists = [(key, tree[key]) for key in ("command", "args") if isinstance(tree.get(key), list | tuple)]
+        words = {(*path, k, at): word for k, each in lists for at, word in enumerate(each) if isinstance(word, str)}
+        spans, start = _values_in(_IN_A_COMMAND.finditer(" ".join(words.values()))), 0
+        for place, word in words.items():
+            # In a word that is a whole script, the usual search finds the password and its end.
+            if own := [at - start for at, _ in spans if 0 <= at - start < len(word) and " " not in word[: at - start]]:
+                yield place, [(own[0], len(word))]
+            start += len(word) + 1
+    if isinstance(tree, Mapping | list | tuple):
+        for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _given_away_by_programs(item, (*path, key))
 
 
 @dataclass
 class PasswordDetector:
     public: frozenset[str] = frozenset()
     """The user has said that these names hold no password."""
-    _known: set[str] = field(default_factory=set, repr=False)
+    _known: dict[str, set[str]] = field(default_factory=dict, repr=False)
+    """They are kept by their first characters, so that a search does not get slower with each."""
 
     def learn(self, name: str, value: str, *, is_in_a_secret: bool = False) -> None:
         """Remembers a password, so that it is also found where nothing else gives it away."""
         if self.is_password_variable(name, value) or (is_in_a_secret and _RANDOM.fullmatch(value.strip())):
-            self._known |= {value.strip(), base64.b64encode(value.encode(errors="surrogateescape")).decode()}
+            for form in (value.strip(), base64.b64encode(value.encode(errors="surrogateescape")).decode()):
+                if not _ORDINARY_WORD.fullmatch(form):
+                    self._known.setdefault(form[:_SHORTEST], set()).add(form)
 
     def learn_variables(self, tree: Any) -> None:
         """Learns from each `name` and `value` in the tree."""
@@ -157,17 +211,18 @@ class PasswordDetector:
         """Returns the parts of the text to hide. They may overlap."""
         if name in self.public or (name.startswith("-") and text.partition("=")[0] in self.public):
             return []
-        known = (value for value in self._known if value in text and not _ORDINARY_WORD.fullmatch(value))
-        return [
-            *password_spans(text),
-            *(each.span() for value in known for each in re.finditer(re.escape(value), text)),
-        ]
+        starts = [at for at in range(len(text)) if text[at : at + _SHORTEST] in self._known] if self._known else []
+        known = ((at, value) for at in starts for value in self._known[text[at : at + _SHORTEST]])
+        return [*password_spans(text), *((at, at + len(value)) for at, value in known if text.startswith(value, at))]
 
     def find(self, tree: Any) -> Iterator[tuple[ConfigPath, str]]:
         """Yields the path of each text that holds a password, with the name by which the user can say it does not."""
+        given_away = dict(_given_away_by_programs(tree))
         for path, name, text, is_variable in _named_texts(tree):
             if is_variable:
                 is_password = self.is_password_variable(name, text)
+            elif path in given_away:
+                is_password = name not in self.public
             elif path[0] == "data" and len(path) == 2:
                 is_password = self.holds_password(name, text)
             else:
@@ -194,7 +249,7 @@ def _named_texts(tree: Any, path: ConfigPath = (), name: str = "") -> Iterator[t
 def _option_for(previous: object, text: object) -> str | None:
     """Returns the option that an argument is the value of, or that it starts with."""
     if isinstance(text, str) and text.startswith("-"):
-        return text.partition("=")[0]
+        return text.partition("=")[0] if text.startswith("--") or "=" in text else text[:2]  # as in `-pSECRET`
     return previous if isinstance(previous, str) and previous.startswith("-") and "=" not in previous else None
 
 
@@ -227,11 +282,11 @@ class ContainerExtractor:
         for entry in self._container.get("env") or ():
             if isinstance(entry.get("value"), str) and entry["name"] not in but:
                 entry["value"] = self._variable(entry["name"], entry["value"])
-        previous = ""
+        previous, given_away = "", dict(_given_away_by_programs(self._container))
         for key in ("command", "args"):
             for index, text in enumerate(self._container.get(key) or ()):
                 if isinstance(text, str):
-                    self._container[key][index] = self._argument(key, previous, text)
+                    self._container[key][index] = self._argument(key, previous, text, given_away.get((key, index), []))
                 previous = text
         if self._added:
             self._container["env"] = [*self._added, *(self._container.get("env") or ())]
@@ -247,10 +302,11 @@ class ContainerExtractor:
             return self._replace_spans(name, text, spans)
         return self._hide(name, "".join(piece for _, piece, _ in pieces))
 
-    def _argument(self, key: str, previous: object, text: str) -> str:
+    def _argument(self, key: str, previous: object, text: str, given_away: list[Span]) -> str:
         option = _option_for(previous, text) or key
         is_whole = option == previous and self._detector.is_password_field(option, text)
         spans = [(0, len(text))] if is_whole else self._detector.spans(option, text)
+        spans += [] if option in self._detector.public else given_away
         return self._replace_spans(option if _OPTION.fullmatch(option) else key, text, spans) if spans else text
 
     def _may_expand(self, variable: str) -> bool:
