@@ -171,6 +171,7 @@ class PodSettings(ContainerSettings):
     enable_service_links: bool = Field(
         default=False, description="As in a pod: variables for each Service of the namespace."
     )
+    automount_service_account_token: bool | None = Field(default=None, description="As in a pod.")
     volumes: tuple[Shape, ...] = Field(default=(), description="As in a pod.")
     sidecars: dict[DnsLabel, Sidecar] = Field(default={}, description="Further containers, in Jobs too.")
     timeout: Duration | None = Field(
@@ -248,6 +249,7 @@ class WorkloadSettings(PodSettings):
 
 class InitContainer(Program):
     name: DnsLabel | None = Field(default=None, description="By default `init-<service>`, then numbered.")
+    inherit: bool = Field(default=True, description="Whether it gets the service's variables, mounts and resources.")
 
 
 _SettingsT = TypeVar("_SettingsT", bound=ContainerSettings)
