@@ -15,7 +15,7 @@ PASSWORD = "Zt8k9xw2Qm3v"
 def test_each_form_is_hidden_whole_and_no_look_alike_is():
     def shown(name, text):
         detector = PasswordDetector()
-        if "\n" not in text and detector.is_password_variable(name, text):
+        if "\n" not in text.strip() and detector.is_password_variable(name, text):
             return ""
         hidden = {at for span in detector.spans(name, text) for at in range(*span)}
         return "".join(character for at, character in enumerate(text) if at not in hidden)
