@@ -5,6 +5,7 @@ from typing import Any
 
 from eventstack.dapr.plan import compare_internal_ports, services_for
 from eventstack.dapr.sidecar import APP_ID, APP_PORT
+from eventstack.dapr.spec import EVERY_APP
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, annotation, non_empty
 from eventstack.model.kubernetes.names import fit_name
@@ -49,6 +50,7 @@ def resources_read_by(workload: Manifest, resources: Sequence[Manifest]) -> list
         each
         for each in resources
         if app_id in each.get("scopes", ())
+        or (app_id and each["kind"] == "Component" and "scopes" not in each)
         or (each["kind"] == "Configuration" and each["metadata"]["name"] == configuration)
     ]
 
@@ -82,7 +84,9 @@ class DaprResourcePlanner:
             yield self._object("v1alpha1", "Configuration", name, spec=spec)
         for name, component in sorted(declared.components.items()):
             # To Dapr, no scopes mean every app.
-            if scopes := self._scopes(component.scopes, self.findings.at("components", name)):
+            is_open = component.scopes == (EVERY_APP,)
+            scopes = [] if is_open else self._scopes(component.scopes, self.findings.at("components", name))
+            if scopes or is_open:
                 is_on_nats = component.origin and (broker := self.data.stack.broker) and broker.has_streams
                 metadata = with_retry_delay(component.metadata) if is_on_nats else component.metadata
                 yield self._component(name, name, component, scopes, metadata)
@@ -119,7 +123,7 @@ class DaprResourcePlanner:
                 entries.append({"name": setting, "value": value})
         options = non_empty(initTimeout=component.init_timeout, ignoreErrors=component.ignore_errors)
         spec = {"type": type_, "version": component.version, "metadata": entries, **options}
-        return self._object("v1alpha1", "Component", name, spec=spec, scopes=scopes)
+        return self._object("v1alpha1", "Component", name, spec=spec, **non_empty(scopes=scopes))
 
     def _subscription(
         self, name: str, subscription: DaprSubscription, scopes: list[str], findings: Findings
@@ -154,7 +158,7 @@ class DaprResourcePlanner:
             place.error(f"`{name}` is not a pub/sub component", "Name one that is.")
         for app_id in scopes:
             app = self.apps[app_id]
-            if component and app_id not in (component.scopes or [app_id]):
+            if component and component.scopes and {app_id, EVERY_APP}.isdisjoint(component.scopes):
                 findings.at("scopes").error(f"`{name}` is not open to `{app_id}`", "Add it to that one's `scopes`.")
             if app.spec.dapr and not (app.port or app.spec.dapr.app_port or APP_PORT in app.spec.dapr.annotations):
                 findings.at("scopes").error(f"`{app_id}` has no port to take events on", "Give its service a `port`.")
