@@ -20,7 +20,7 @@ PASSWORD = "sandbox-kafka-password"
 """The user `admin` logs in with this by PLAIN, and may do anything. So may a client that does not log in."""
 ACCESS_VARIABLE = "SANDBOX_KAFKA"
 """This holds a KafkaAccess as JSON. The tests use that Kafka instead of starting one."""
-POD_HOST = "kafka-{node}.kafka.sandbox-kafka.svc"
+SERVICE_HOST = "kafka.sandbox-kafka.svc"
 
 # A test's broker lives for minutes and does little, so starting cheaply matters more than running fast.
 JAVA_OPTIONS = (
@@ -68,7 +68,7 @@ class KafkaAccess:
     """Tells how to reach a running Kafka."""
 
     ports: list[dict[str, int]]
-    """Each node has a port for each listener. PODS advertises POD_HOST and port 9092, and speaks TLS."""
+    """Each node has a port for each listener. PODS speaks TLS, and advertises a pod of SERVICE_HOST."""
     certificate: str
     """This PEM is the server's certificate, its authority, and a client's certificate that may do anything."""
     key: str
@@ -103,13 +103,14 @@ class KafkaCluster:
     def __init__(self, scope: Scope, program: Path, nodes: int = 1, settings: dict[str, object] | None = None) -> None:
         folder = Path(tempfile.mkdtemp(dir=scope.folder("kafka")))
         ports = [{listener: free_port() for listener in _PROTOCOLS} for _ in range(nodes)]
-        certificate, key_file = write_certificate(folder, [LOOPBACK], [POD_HOST.format(node=n) for n in range(nodes)])
+        names = [SERVICE_HOST, *(f"kafka-{node}.{SERVICE_HOST}" for node in range(nodes))]
+        certificate, key_file = write_certificate(folder, [LOOPBACK], names)
         key = serialization.load_pem_private_key(key_file.read_bytes(), None).private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
         self.access = KafkaAccess(ports, certificate.read_text(), key.decode())
         self.nodes: list[Server] = []
-        cluster_id = _new_id()
+        cluster_id = new_id()
         for node in range(nodes):
             data, file = folder / str(node), folder / f"{node}.properties"
             copy_storage(program, data, cluster_id, node)
@@ -126,7 +127,7 @@ class KafkaCluster:
     def _listeners(self, node: int) -> dict[str, object]:
         ports = self.access.ports
         bound = {name: f"{LOOPBACK}:{port}" for name, port in ports[node].items() if name != "CONTROLLER" or not node}
-        advertised = {**bound, "PODS": f"{POD_HOST.format(node=node)}:9092"}
+        advertised = {**bound, "PODS": f"kafka-{node}.{SERVICE_HOST}:9092"}
         return {
             "process.roles": "broker" if node else "broker,controller",
             "controller.quorum.voters": f"0@{LOOPBACK}:{ports[0]['CONTROLLER']}",
@@ -167,11 +168,11 @@ def as_properties(settings: dict[str, object]) -> str:
 def copy_storage(program: Path, target: Path, cluster_id: str, node: int) -> None:
     """Copies the storage that was formatted at the install, which saves starting Java once more for each node."""
     shutil.copytree(program.with_name("storage"), target)
-    identity = {"version": 1, "cluster.id": cluster_id, "node.id": node, "directory.id": _new_id()}
+    identity = {"version": 1, "cluster.id": cluster_id, "node.id": node, "directory.id": new_id()}
     (target / "meta.properties").write_text(as_properties(identity))
 
 
-def _new_id() -> str:
+def new_id() -> str:
     return base64.urlsafe_b64encode(b"e" + secrets.token_bytes(15)).decode().rstrip("=")
 
 
@@ -192,7 +193,7 @@ def install(site: Site) -> None:
         "controller.quorum.voters": f"0@{LOOPBACK}:9093",
     }
     (work / "format.properties").write_text(as_properties({**SETTINGS, **single}))
-    site.scope.run([*java, "kafka.tools.StorageTool", "format", "-t", _new_id(), "-c", work / "format.properties"])
+    site.scope.run([*java, "kafka.tools.StorageTool", "format", "-t", new_id(), "-c", work / "format.properties"])
 
     def write_launcher(option: str) -> None:
         (folder / "kafka").write_text(f'#!/bin/sh\nexec {shlex.join([*java, option])} kafka.Kafka "$@"\n')

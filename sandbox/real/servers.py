@@ -1,7 +1,9 @@
-"""Manifests that run NATS, PostgreSQL or another server on the real node."""
+"""Manifests that run NATS, Kafka, PostgreSQL or another server on the real node."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from sandbox import kafka_server, tools
 from sandbox.kubectl import Manifest
 from sandbox.real import images
 
@@ -34,6 +36,45 @@ def server_manifests(name: str, port: int, container: Manifest, data: str | None
 def nats_manifests(name: str = "nats", args: Sequence[str] = (), data: str | None = None) -> list[Manifest]:
     container = {"image": images.NATS, "args": ["--jetstream", "--store_dir=/data", *args]}
     return server_manifests(name, 4222, container, data)
+
+
+def kafka_manifests(namespace: str, folder: Path, nodes: int) -> list[Manifest]:
+    """A StatefulSet behind the Service `kafka`, whose pods advertise their own names. They keep their data in `folder`.
+
+    The pods mount Java and the system's libraries from the node, since an image of them would take long to build.
+    """
+    program, cluster_id = tools.path("kafka"), kafka_server.new_id()
+    for node in range(nodes):
+        kafka_server.copy_storage(program, folder / f"kafka-{node}", cluster_id, node)
+        settings = {
+            "node.id": node,
+            "log.dirs": f"/data/kafka-{node}",
+            "process.roles": "broker" if node else "broker,controller",
+            "controller.quorum.voters": f"0@kafka-0.brokers.{namespace}.svc:9093",
+            "listeners": "PLAIN://:9092" + ("" if node else ",CONTROLLER://:9093"),
+            "advertised.listeners": f"PLAIN://kafka-{node}.brokers.{namespace}.svc:9092",
+            "listener.security.protocol.map": "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        }
+        (folder / f"kafka-{node}.properties").write_text(kafka_server.as_properties(kafka_server.SETTINGS | settings))
+    container = {
+        "image": images.BUSYBOX,
+        "command": ["sh", "-c", 'exec "$0" "/data/$HOSTNAME.properties"', str(program)],
+        "env": [{"name": "JAVA_TOOL_OPTIONS", "value": "-Dsun.net.inetaddr.negative.ttl=0"}],
+    }
+    deployment, service = server_manifests("kafka", 9092, container, str(folder))
+    selector, template = deployment["spec"]["selector"], deployment["spec"]["template"]
+    mounted = [str(path) for path in (tools.cache(), *map(Path, ("/lib", "/lib64", "/usr/lib"))) if path.exists()]
+    for index, path in enumerate(mounted):
+        template["spec"]["volumes"].append({"name": f"node-{index}", "hostPath": {"path": path}})
+        mount = {"name": f"node-{index}", "mountPath": path, "readOnly": True}
+        template["spec"]["containers"][0]["volumeMounts"].append(mount)
+    pods = {"serviceName": "brokers", "replicas": nodes, "podManagementPolicy": "Parallel"}
+    headless = {**service["spec"], "clusterIP": "None", "publishNotReadyAddresses": True}
+    return [
+        {**service, "metadata": {"name": "brokers"}, "spec": headless},
+        {**deployment, "kind": "StatefulSet", "spec": {**pods, "selector": selector, "template": template}},
+        service,
+    ]
 
 
 def postgres_manifests(

@@ -186,6 +186,13 @@ def test_a_running_group_on_the_new_protocol_is_not_taken_for_dead(kafka, kafka_
     assert kafka.groups.offsets([name]) == {name: {topic.partitions[0]: 0}}
 
 
+def test_a_share_group_is_told_apart_and_has_no_offsets(kafka, kafka_server, topic, unique):
+    name = unique("workers")
+    join_by_new_protocol(kafka_server, name, topic.name, share=True)
+    assert kafka.groups.describe()[name] == Group(name, "Stable", "share", None)
+    assert kafka.groups.offsets([name], topic.partitions) == {name: {}}
+
+
 def test_a_denied_right_is_named_and_is_never_an_empty_answer(kafka, kafka_server, topic, unique):
     group, hidden, partition = unique("billing"), unique("hidden"), topic.partitions[0]
     kafka.records.append(partition, values(3))

@@ -70,6 +70,9 @@ class ApiServer(BaseHTTPRequestHandler):
         self.close_connection = True
         peer = WebSocket()
         peer.sock = self.connection
+        self._relay(peer)
+
+    def _relay(self, peer):
         self._send_frames(b"\0\7\0", b"\1\7\0", b"\0" + GREETING[:9], b"\0" + GREETING[9:])
         while (frame := peer.recv_frame()).opcode == ABNF.OPCODE_BINARY:
             self._send_frames(frame.data)

@@ -85,19 +85,22 @@ def add_user(server, name, *rights, mechanism="SCRAM-SHA-256", password=PASSWORD
     return login
 
 
-def join_by_new_protocol(server, group, topic):
-    """Leaves a member of the new consumer protocol in the group for 45 s, on a single node.
+def join_by_new_protocol(server, group, topic, *, share=False):
+    """Leaves a member of the new consumer protocol, or of a share group, in the group for 45 s, on a single node.
 
-    kafka-python lacks that protocol, so this writes a ConsumerGroupHeartbeat request of version 0 itself.
+    kafka-python lacks both, so this writes the ConsumerGroupHeartbeat or ShareGroupHeartbeat request itself.
     """
 
     def text(value):
         return bytes([len(value) + 1]) + value.encode()
 
-    header = struct.pack(">hhihb", 68, 0, 1, -1, 0)
-    # The member has no id yet, epoch 0, no instance or rack, a rebalance time-out, one topic and no partitions.
-    body = text(group) + text("") + struct.pack(">ibbi", 0, 0, 0, 30_000) + b"\2" + text(topic) + b"\0\1\0"
+    header = struct.pack(">hhihb", *((76, 1) if share else (68, 0)), 1, -1, 0)
+    # The member has epoch 0, no rack and one topic. A consumer also has a rebalance time-out and no partitions yet.
+    topics = b"\2" + text(topic)
+    rest = b"\0" + topics if share else struct.pack(">bbi", 0, 0, 30_000) + topics + b"\0\1"
+    request = header + text(group) + text("member") + bytes(4) + rest + b"\0"
+    kafka_for({"url": server.url}).groups.offsets([group])  # waits for the coordinator
     with socket.create_connection((LOOPBACK, server.ports[0]["PLAIN"])) as connection:
-        connection.sendall(struct.pack(">i", len(header + body)) + header + body)
+        connection.sendall(struct.pack(">i", len(request)) + request)
         *_, error_code = struct.unpack(">iibih", connection.recv(15, socket.MSG_WAITALL))
     assert error_code == 0

@@ -173,7 +173,7 @@ class Connection:
 
     def _ask_any(self, name: str, requests: Sequence[Fields]) -> list[Any]:
         causes = []
-        candidates = dict.fromkeys((*self._login.addresses, *self._nodes.values()))
+        candidates = dict.fromkeys((*self._login.addresses, *self._links, *self._nodes.values()))
         for address in sorted(candidates, key=lambda each: each not in self._links):
             try:
                 return self._exchange(address, name, requests)

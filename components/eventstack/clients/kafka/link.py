@@ -24,6 +24,7 @@ from eventstack.model.sensitive import as_bytes
 Fields = Mapping[str, Any]
 """A request's fields have the names of Kafka's protocol guide, in snake case. A nested structure is a dict too."""
 
+GREETING_SECONDS = 8  # the tunnel finds its pod within this time too
 REQUEST_SECONDS = 30
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
@@ -87,6 +88,7 @@ class Link:
                 raise UnreachableError(f"{error} To dial the address from here instead, set `direct: true`.") from None
             try:
                 self._socket = opened.enter_context(socket.create_connection((route.host, route.port), CONNECT_SECONDS))
+                self._socket.settimeout(GREETING_SECONDS)
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if login.tls and context:
                     self._stage = "tls"
