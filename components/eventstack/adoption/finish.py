@@ -14,6 +14,7 @@ from eventstack.model.adoption import ADOPTED_FROM
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_partly_adopted, is_taken_back, owner_of
 from eventstack.model.owner import Owner
+from eventstack.objects.retention import without_retention_owner
 
 _RUN_UP = "Run `pulumi up` with `adopt: true`."
 
@@ -44,6 +45,7 @@ def _unfinished_adoptions(takeover: Takeover) -> Iterator[str]:
     for original in takeover.originals:
         if (live := takeover.cluster.get(original.identity)) is None:
             continue
+        live = without_retention_owner(takeover.cluster, live, takeover.component.owner)
         if owner_of(live) is None or is_taken_back(live, None, adopts=False):
             yield f"{original.identity} belongs to {former_owner_of(live)} again. {_RUN_UP} Or run `undo`."
         elif is_partly_adopted(live, takeover.component.owner):

@@ -20,11 +20,14 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.model.adoption import APPLIED_ON_ADOPTION, HOW_TO_END, AdoptionProgress, TakeoverReport
 from eventstack.model.kind import Change, Planned, Preview
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
+from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.kubernetes.ownership import is_ours, is_partly_adopted, is_taken_back, other_owner_of
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner, rename_hint
 from eventstack.model.problems import Findings, format_path
 from eventstack.objects.kind import ObjectKind
+from eventstack.objects.retention import without_retention_owner
+from eventstack.objects.validation import refuse_invalid
 
 _LISTINGS_IN_FLIGHT = 8
 
@@ -42,7 +45,10 @@ class AdoptionContext:
 
 
 def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | None = None) -> AnyPlan:
-    """Checks each entry against the live object that has its name, with one listing for each kind and namespace."""
+    """Checks each entry against the live object that has its name, with one listing for each kind and namespace.
+
+    The API server then checks those that are new or may change.
+    """
     groups: dict[tuple[str, str, str], dict[str, Planned]] = defaultdict(dict)
     for entry in plan.resources:
         if manifest := entry.kind.manifest(entry):
@@ -61,13 +67,28 @@ def vet_plan(context: AdoptionContext, plan: AnyPlan, absent_namespace: str | No
 
     with ThreadPoolExecutor(_LISTINGS_IN_FLIGHT) as pool:
         listings = list(pool.map(list_objects, groups))
-    vetted = {}
+    vetted, keys, settled = {}, {entry.key for entry in plan.resources}, set()
     for entries, listing in zip(groups.values(), listings, strict=True):
-        for live in listing:
-            if named := entries.get(live["metadata"]["name"]):
+        for found in listing:
+            if named := entries.get(found["metadata"]["name"]):
+                live = without_retention_owner(cluster, found, context.owner, keys)
                 named = replace(named, adoption=check_ownership(context, named, live))
                 vetted[named.key] = named.kind.fit_to_live(named, live, context.owner, context.findings)
+                if _is_settled(vetted[named.key], live):
+                    settled.add(named.key)
+    objects = [vetted.get(entry.key, entry) for entries in groups.values() for entry in entries.values()]
+    if not context.findings.errors:
+        unsettled = [entry for entry in objects if entry.key not in settled]
+        refuse_invalid(cluster, unsettled, vetted, absent_namespace, context.findings)
     return replace(plan, resources=[vetted.get(entry.key, entry) for entry in plan.resources])
+
+
+def _is_settled(entry: Planned, live: Manifest) -> bool:
+    """Only a workload records what was sent. For any other object of ours, the provider's dry run is enough."""
+    if not isinstance(entry.kind, ObjectKind):
+        return True
+    is_taken = entry.adoption and not entry.adoption.is_applied
+    return not is_taken and annotation(entry.inputs, APPLIED) == annotation(live, APPLIED)
 
 
 def check_ownership(context: AdoptionContext, entry: Planned, live: Manifest) -> AdoptionProgress | None:
@@ -105,6 +126,7 @@ def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[C
     reports: list[TakeoverReport] = []
     losses: list[Loss] = []
     vetted_owners: set[FormerOwner] = set()
+    keys = {entry.key for entry in plan.resources}
     for entry in plan.resources:
         if entry.adoption is None or entry.adoption.is_applied:
             continue
@@ -112,6 +134,7 @@ def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[C
         assert cluster and wanted
         if (live := cluster.get(identify(wanted))) is None:
             continue
+        live = without_retention_owner(cluster, live, context.owner, keys)
         if entry.adoption.is_begun:
             former = record.former if (record := record_of(live)) else UnknownOwner()
         else:

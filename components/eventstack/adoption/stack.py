@@ -51,7 +51,7 @@ def adopt_stack(context: AdoptionContext, plan: StackPlan, live_namespace: Manif
             migrated |= operator.migrated_versions(cluster, plan)
         plan = _carry_over(cluster, plan, set(_upgraded_modules(cluster, plan, running, migrated)), context.findings)
         plan = _require_databases(plan, workloads)
-        plan = _order_cutover(plan, running, context.findings)
+        plan = _order_cutover(cluster, plan, running, context.findings)
         _refuse_scaling_down(plan, running)
         if live_namespace and not plan.resources[0].adoption and not is_locked(cluster, live_namespace):
             title = f"namespace {plan.stack.namespace}"
@@ -155,7 +155,7 @@ def requiring_database(run: Planned) -> Planned:
     return replace(run, inputs=dict(props.replace(job=job, must_exist=True)))
 
 
-def _order_cutover(plan: StackPlan, running: Running, findings: Findings) -> StackPlan:
+def _order_cutover(cluster: Cluster, plan: StackPlan, running: Running, findings: Findings) -> StackPlan:
     """Holds back whatever would cut the former owner's pods off before ours are ready."""
     # The old pods lack the labels by which our policies would let them in.
     waits = {policy.key: list(running) for policy in plan.of("NetworkPolicy") if running}
@@ -169,7 +169,7 @@ def _order_cutover(plan: StackPlan, running: Running, findings: Findings) -> Sta
             waits[service.key] = selected
         if not service.adoption.is_applied:
             for live in old_workloads:
-                _check_ports(service, live, findings)
+                _check_ports(service, cluster.get(identify(service.inputs)), live, findings)
     return replace(plan, resources=list(_postponed(plan.resources, waits)))
 
 
@@ -178,12 +178,15 @@ def _selects(service: Manifest, workload: Manifest) -> bool:
     return bool(selector) and all(labels.get(key) == value for key, value in selector.items())
 
 
-def _check_ports(service: Planned, live: Manifest, findings: Findings) -> None:
+def _check_ports(service: Planned, served: Manifest | None, live: Manifest, findings: Findings) -> None:
+    """`served` is the live Service, and `live` a workload behind it."""
     containers = containers_of(pod_spec(live))
     names = {port.get("name") for container in containers for port in container.get("ports", ())}
+    targets = {port["port"]: port["targetPort"] for port in mappings_at(served, "spec", "ports")}
     for port in mappings_at(service.inputs, "spec", "ports"):
         target = port.get("targetPort")
-        if port.get("name") == "http" and isinstance(target, str) and target not in names:
+        is_served = targets.get(port.get("port"), target) != target
+        if (is_served or port.get("name") == "http") and isinstance(target, str) and target not in names:
             findings.error(
                 f"{service.key} would lead nowhere during the rollout: the running pods have no port `{target}`",
                 "Set `targetByNumber: true` on its module, and give it the `port` that they listen on.",

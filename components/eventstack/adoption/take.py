@@ -5,7 +5,7 @@ and the apply that follows removes whatever the config does not set. The step th
 Adopted step has run.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -29,6 +29,7 @@ from eventstack.model.problems import EventstackError
 from eventstack.model.properties import Properties
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import object_kind
+from eventstack.objects.retention import without_retention_owner
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 ADOPTION = "Adoption adoption"
@@ -77,7 +78,8 @@ def with_adoption_step(plan: AnyPlan, losses: Sequence[Loss]) -> AnyPlan:
         "takes": [_object_to_take(entry) for entry in objects if entry.adoption and not entry.adoption.is_begun],
         "losses": [[loss.name, loss.effect, loss.advice] for loss in losses],
     }
-    entries = [Planned(KIND, _NAME, inputs, inventory_item=whose | {"objects": list(map(stored_identity, objects))})]
+    # The run that adopts puts some objects last, and the next one must find the same list.
+    entries = [Planned(KIND, _NAME, inputs, inventory_item=whose | {"objects": sorted(map(stored_identity, objects))})]
     for entry in plan.resources:
         waits_for_another = set(entry.after) - {USER_AFTER}
         entries.append(entry if waits_for_another else replace(entry, after=(*entry.after, ADOPTION)))
@@ -124,29 +126,31 @@ class AdoptionHandler(Handler[AdoptionProperties]):
             found = filter(None, (cluster.get(ObjectId(*take.object)) for take in takes))
             for former in dict.fromkeys(former for live in found for former in owners_of(live)):
                 former.stop(cluster)
+            keys = {str(ObjectId(*take.object)) for take in takes}
             for take in takes:
-                retry_on_conflict(partial(_take, cluster, take, props.owner))
+                retry_on_conflict(partial(_take, cluster, take, props.owner, keys))
         return _NAME, props
 
     def assets(self, name: str, item: Props) -> Iterable[tuple[str, str]]:
         return [(_NAME, _NAME)]
 
     def assess(self, change: GuardedChange) -> Assessment:
-        was, staying = AdoptionProperties(change.was), AdoptionProperties(change.wanted or {}).objects
+        was, staying = AdoptionProperties(change.was), set(map(tuple, AdoptionProperties(change.wanted or {}).objects))
         settings = change.context.get("cluster", was.cluster)
         if has_unknowns(settings):
             return Assessment()
-        for identity in (ObjectId(*parts) for parts in was.objects if parts not in staying):
+        for identity in (ObjectId(*parts) for parts in was.objects if tuple(parts) not in staying):
             if (live := cluster_from(settings).get(identity)) and is_partly_adopted(live, was.owner):
                 effect = f"deletes what an unfinished adoption has taken over, such as {identity}"
                 return Assessment([Loss(_NAME, effect, _NAME, advice=_ADVICE)])
         return Assessment()
 
 
-def _take(cluster: Cluster, take: ObjectToTake, owner: Owner) -> None:
+def _take(cluster: Cluster, take: ObjectToTake, owner: Owner, taken_keys: Container[str]) -> None:
     identity = ObjectId(*take.object)
-    if (live := cluster.get(identity)) is None:
+    if (found := cluster.get(identity)) is None:
         return
+    live = without_retention_owner(cluster, found, owner, taken_keys)
     if other := other_owner_of(live, owner):
         raise EventstackError(f"{identity} was taken over by {other} meanwhile. Remove it from one of the two configs")
     references = live["metadata"].get("ownerReferences") or []
@@ -157,7 +161,7 @@ def _take(cluster: Cluster, take: ObjectToTake, owner: Owner) -> None:
     if home.name and not identify(live).namespace and cluster.get(home) is None:
         # An object of the whole cluster may be there before the stack's namespace, which has to hold its copy.
         cluster.create(new_object(home, annotations={names.OWNER: owner}))
-    save_original(cluster, live, owner, former.record, home.name)
+    save_original(cluster, found, owner, former.record, home.name)
     record = AdoptionRecord(former, references, images_of(live))
     marks = {names.OWNER: owner, ADOPTED_FROM: record.text, ADOPTING: "true", **former.protection}
     metadata = {

@@ -4,18 +4,21 @@ Pulumi tells a program nothing of `--replace`. But before it deletes a resource 
 whether an unknown input would replace that too, and deletes those first. This step is such a dependant.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from eventstack.clients.kubernetes.cluster import cluster_from
+from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
 from eventstack.clients.kubernetes.deletion import retain_claims
 from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.workloads import RETENTION_POLICY
+from eventstack.model.owner import Owner
 from eventstack.model.plan import CLUSTER, OutputOf
 from eventstack.model.properties import Properties
+from eventstack.objects.claim import CLAIM
 from eventstack.objects.holders import STATEFUL_SET, is_built_in
 
 KIND = Kind("ClaimRetention")
@@ -40,6 +43,26 @@ def plan_claim_retentions(objects: Iterable[Planned]) -> Iterator[Planned]:
         if policy == "Delete" and is_built_in(entry.inputs, STATEFUL_SET):
             inputs = {"cluster": CLUSTER, "object": list(identify(entry.inputs)), "statefulSet": OutputOf(entry.key)}
             yield Planned(KIND, entry.name, inputs, (entry.key,))
+
+
+def without_retention_owner(cluster: Cluster, live: Manifest, owner: Owner, planned: Container[str] = ()) -> Manifest:
+    """A policy of `Delete` makes a StatefulSet or its pod the owner of a claim. That is no rival if it is our own.
+
+    `planned` has the keys of the objects that are about to be ours.
+    """
+
+    def is_own(reference: Manifest) -> bool:
+        name = {STATEFUL_SET: reference["name"], "Pod": reference["name"].rpartition("-")[0]}.get(reference["kind"])
+        if not name or "." in reference["apiVersion"]:
+            return False
+        identity = ObjectId("apps/v1", STATEFUL_SET, identify(live).namespace, name)
+        return str(identity) in planned or is_ours(cluster.get(identity), owner)
+
+    if live["kind"] != CLAIM or not (references := live["metadata"].get("ownerReferences")):
+        return live
+    return live | {
+        "metadata": live["metadata"] | {"ownerReferences": [each for each in references if not is_own(each)]}
+    }
 
 
 class ClaimRetentionHandler(Handler[ClaimRetentionProperties]):

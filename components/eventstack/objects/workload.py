@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 from eventstack.model.differences import FieldChange, dig, inline, key_part, mappings_at
@@ -11,7 +12,13 @@ from eventstack.model.kubernetes.manifests import annotated, annotation
 from eventstack.model.kubernetes.names import APPLIED, STATEFUL
 from eventstack.model.kubernetes.replacement import replacing_paths
 from eventstack.model.kubernetes.used_keys import DAPR_HASH, VALUES_HASH, keys_used_by
-from eventstack.model.kubernetes.workloads import RETENTION_POLICY, generation_of, has_finished_rollout
+from eventstack.model.kubernetes.workloads import (
+    APPLIED_AGAIN,
+    RETENTION_POLICY,
+    generation_of,
+    has_finished_rollout,
+    is_updated_on_delete,
+)
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import leaves
 from eventstack.model.owner import Owner
@@ -22,10 +29,11 @@ from eventstack.objects.claim import claim_loss
 from eventstack.objects.kind import ObjectKind
 
 _RESTART_REASONS = {"ConfigMap": "config changed", "Secret": "a secret changed"}
-_APPLIED_AGAIN = f"{APPLIED}-again"
 _WAIT_FOR = "pulumi.com/waitFor"
 _AT_ONCE = "jsonpath={.metadata.name}"  # unlike with `skipAwait`, a deletion still waits for the pods
 _CLAIM_TEMPLATES = "volumeClaimTemplates"
+MOST_PODS_WITH_CLAIMS = 1000
+"""Each claim of `storage` is a resource of its own, and a review names each one that may be lost."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +52,8 @@ class WorkloadKind(ObjectKind):
         is_unfinished = self.rolls_out(entry) and not has_finished_rollout(live)
         if not (annotation(live, APPLIED) or is_unfinished) and is_as_wanted(entry.inputs.get("spec"), live["spec"]):
             return replace(entry, kind=replace(self, has_digests=False))
-        # A new value makes the engine apply it, and so the program wait for it once more.
-        again = generation_of(live) if is_unfinished else annotation(live, _APPLIED_AGAIN)
-        inputs = annotated(as_admitted(entry.inputs, live), {_APPLIED_AGAIN: again} if again else {})
+        again = live["metadata"]["resourceVersion"] if is_unfinished else annotation(live, APPLIED_AGAIN)
+        inputs = annotated(as_admitted(entry.inputs, live), {APPLIED_AGAIN: again} if again else {})
         may_be_replaced = entry.may_be_replaced and not _has_unchanged_spec(inputs, live)
         return replace(entry, inputs=inputs, generation=generation_of(live), may_be_replaced=may_be_replaced)
 
@@ -61,11 +68,8 @@ class WorkloadKind(ObjectKind):
 
     def _is_awaited(self, inputs: Inputs) -> bool:
         has_own_wait = annotation(inputs, _WAIT_FOR) or annotation(inputs, "pulumi.com/skipAwait") in ("true", "ready")
-        return self.has_digests and self.has_plain_rollout(inputs) and not has_own_wait
-
-    def has_plain_rollout(self, inputs: Inputs) -> bool:
-        """Tells whether the rollout is done once all its pods are new and available."""
-        return (self.api_version, self.name) == ("apps/v1", "Deployment")
+        has_rollout = self.api_version == "apps/v1" and self.name in ("Deployment", "StatefulSet")
+        return self.has_digests and has_rollout and not has_own_wait
 
     def sort_key(self, change: Change) -> tuple[Any, ...]:
         return (5, self.name, change.full_name)
@@ -119,12 +123,11 @@ class StatefulSetKind(WorkloadKind):
         when = "whenScaled" if change.wanted else "whenDeleted"
         if dig(change.inputs, "spec", RETENTION_POLICY, when) == "Delete" and not _is_for_storage(change.inputs):
             namespace = change.full_name.partition("/")[0]
-            for ordinal in sorted(_ordinals(change.live) - _ordinals(change.wanted)):
+            old, new = _ordinals(change.live), _ordinals(change.wanted)
+            leaving = range(old.start, min(old.stop, new.start)), range(max(old.start, new.stop), old.stop)
+            for ordinal in islice(chain(*leaving), MOST_PODS_WITH_CLAIMS):
                 for template in mappings_at(change.live, "spec", _CLAIM_TEMPLATES):
                     yield claim_loss(f"{namespace}/{inline(dig(template, 'metadata', 'name'))}-{change.name}-{ordinal}")
-
-    def has_plain_rollout(self, inputs: Inputs) -> bool:
-        return _is_for_storage(inputs) and not dig(inputs, "spec", "updateStrategy")
 
 
 class ScaledObjectKind(ObjectKind):
@@ -145,10 +148,10 @@ def _has_unchanged_spec(inputs: Inputs, live: Inputs) -> bool:
     return annotation(inputs, APPLIED) == annotation(live, APPLIED) and is_as_wanted(inputs.get("spec"), live["spec"])
 
 
-def _ordinals(inputs: Inputs | None) -> set[int]:
+def _ordinals(inputs: Inputs | None) -> range:
     first, count = dig(inputs, "spec", "ordinals", "start") or 0, dig(inputs, "spec", "replicas")
     count = 1 if count is None and inputs else count
-    return set(range(first, first + count)) if isinstance(first, int) and isinstance(count, int) else set()
+    return range(first, first + count) if isinstance(first, int) and isinstance(count, int) else range(0)
 
 
 def _is_for_storage(inputs: object) -> bool:
@@ -198,7 +201,10 @@ def _restart_effects(workload: Change, source_kinds: list[str]) -> Iterator[Effe
     is_alone = workload.kind.name == "StatefulSet" and dig(workload.wanted, "spec", "replicas") == 1
     is_down = is_alone or dig(workload.wanted, "spec", "strategy", "type") == "Recreate"
     text = f"restarts {workload.name}: {', '.join(dict.fromkeys(reasons))}"
-    yield workload.effect(text, "it is down meanwhile" if is_down else "", drift=not own)
+    remark = "it is down meanwhile" if is_down else ""
+    if is_updated_on_delete(workload.wanted):
+        remark = "with `OnDelete`, each pod only once you delete it"
+    yield workload.effect(text, remark, drift=not own)
 
 
 def _restart_reasons(workload: Change, fields: Sequence[FieldChange], source_kinds: list[str]) -> Iterator[str]:

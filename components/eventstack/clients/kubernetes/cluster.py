@@ -133,10 +133,11 @@ class Cluster:
         """Applies a JSON merge patch."""
         self.request("PATCH", self._require_path(identity) + (subresource and f"/{subresource}"), body=patch)
 
-    def dry_run(self, manifest: Manifest, *, as_new: bool) -> None:
+    def dry_run(self, manifest: Manifest, *, as_new: bool, refuses_unknown_fields: bool = False) -> None:
         """Raises ClusterError if the server would refuse to create the object, or to apply it over the live one."""
         identity, query = identify(manifest), {"dryRun": "All"}
         if as_new:
+            query |= {"fieldValidation": "Strict"} if refuses_unknown_fields else {}
             self.request("POST", self._require_path(identity._replace(name="")), query, body=manifest, once=True)
             return
         query |= {"force": "true", "fieldManager": FIELD_MANAGER}

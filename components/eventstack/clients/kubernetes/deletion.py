@@ -9,7 +9,7 @@ from eventstack.model.differences import dig
 from eventstack.model.handler import Deletion
 from eventstack.model.kubernetes.manifests import Manifest, controlled_by, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_protected
-from eventstack.model.kubernetes.workloads import RETENTION_POLICY
+from eventstack.model.kubernetes.workloads import RETENTION_POLICY, is_observed
 from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
@@ -86,4 +86,4 @@ def retain_marked_claims(cluster: Cluster, going: Iterable[Manifest], owner: Own
 
 
 def _is_observed(live: Manifest | None) -> bool:
-    return live is None or live["status"].get("observedGeneration", 0) >= live["metadata"]["generation"]
+    return live is None or is_observed(live)

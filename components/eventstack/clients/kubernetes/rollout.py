@@ -1,5 +1,6 @@
 """Waits for a workload's pods, finds out why they do not run, and decides when to stop waiting for them."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,18 @@ from functools import partial
 
 from eventstack.clients.kubernetes.cluster import Cluster, watch_object
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, controlled_by, has_labels
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, controlled_by, has_labels, identify
 from eventstack.model.kubernetes.names import MANAGED_BY
 from eventstack.model.kubernetes.used_keys import keys_used_by
-from eventstack.model.kubernetes.workloads import condition, container_statuses, is_alive, is_rolled_out
+from eventstack.model.kubernetes.workloads import (
+    condition,
+    container_statuses,
+    held_back_pods,
+    is_alive,
+    is_observed,
+    is_rolled_out,
+)
 from eventstack.model.masking import mask
 from eventstack.model.problems import EventstackError
 
@@ -21,6 +30,7 @@ _CRASH_LOOP_RESTARTS = 2
 _CHECKS_PER_PATIENCE = 9
 _LOG_LINES = 20
 _REVISION = "deployment.kubernetes.io/revision"
+_POD_REVISION = "controller-revision-hash"
 _CANNOT_START = (
     "ErrImagePull",
     "ImagePullBackOff",
@@ -74,7 +84,7 @@ class ObstacleTimer:
 
 def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, warn: Callable[[str], None]) -> None:
     timer = ObstacleTimer(lambda obstacle: warn(f"{identity} is still waited for: {obstacle.describe()}"))
-    most_available = 0
+    most_available, replaced_at = 0, dict[str, float]()
     for live in watch_object(cluster, identity, timeout):
         if live is None:
             raise EventstackError(f"{identity} was deleted before it was ready. Run `pulumi up` again")
@@ -83,6 +93,12 @@ def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, warn: Call
         if (available := live["status"].get("availableReplicas", 0)) > most_available:
             most_available = available
             timer.restart()
+        for pod in blocking_pods(live, _pods_of(cluster, live)) if _is_ordered(live) else ():
+            # Its successor may be outdated too, and then needs the time to start.
+            if time.monotonic() >= replaced_at.get(name := pod["metadata"]["name"], -math.inf) + PATIENCE_SECONDS:
+                warn(f"the pod {name} is outdated and not ready, and holds up {identity}, so it is replaced")
+                cluster.delete(identify(pod), uid=pod["metadata"]["uid"])
+                replaced_at[name] = time.monotonic()
         if obstacle := timer.lasting_obstacle(partial(rollout_obstacle, cluster, live)):
             raise EventstackError(
                 f"{identity} cannot roll out: {obstacle.describe('Correct that and run `pulumi up` again.')}"
@@ -101,6 +117,35 @@ def selector_of(workload: Manifest) -> str:
     return ",".join(f"{key}={value}" for key, value in workload["spec"]["selector"].get("matchLabels", {}).items())
 
 
+def outdated_pods(workload: Manifest, pods: Iterable[Manifest]) -> list[Manifest]:
+    """Returns the pods of a StatefulSet that were made from an earlier template. A Deployment has none."""
+    revision = workload["status"].get("updateRevision") if is_observed(workload) else None
+    return [pod for pod in pods if revision and dig(pod, "metadata", "labels", _POD_REVISION) != revision]
+
+
+def blocking_pods(workload: Manifest, pods: Sequence[Manifest]) -> list[Manifest]:
+    """Under `OrderedReady` nothing is updated while any pod is not ready, not even the pod that the update would mend.
+
+    Such pods serve nobody, so they can go. But while a new pod is not ready either, the new template may be the fault.
+    """
+    unready = [pod for pod in pods if not is_ready(pod) or "deletionTimestamp" in pod["metadata"]]
+    is_moving = any("deletionTimestamp" in pod["metadata"] for pod in unready)
+    if is_moving or not _is_ordered(workload) or outdated_pods(workload, unready) != unready:
+        return []
+    first, held_back = dig(workload, "spec", "ordinals", "start") or 0, held_back_pods(workload)
+    updated = range(first + held_back, first + workload["spec"]["replicas"])
+    return [pod for pod in unready if int(pod["metadata"]["name"].rpartition("-")[2]) in updated]
+
+
+def _is_ordered(workload: Manifest) -> bool:
+    return bool(workload["spec"].get("podManagementPolicy") == "OrderedReady")
+
+
+def _pods_of(cluster: Cluster, stateful_set: Manifest) -> list[Manifest]:
+    listed = cluster.select("v1", "Pod", stateful_set["metadata"]["namespace"], selector_of(stateful_set))
+    return controlled_by([stateful_set], listed)
+
+
 def rollout_obstacle(cluster: Cluster, workload: Manifest) -> Obstacle | None:
     """Only the newest pods count. The old ones may be broken too, which is what this rollout mends."""
     if workload["spec"].get("paused"):
@@ -109,7 +154,7 @@ def rollout_obstacle(cluster: Cluster, workload: Manifest) -> Obstacle | None:
     diagnosis = Diagnosis(cluster, workload)
     if workload["kind"] == "StatefulSet":
         revision = workload["status"].get("updateRevision", "")
-        pods = cluster.select("v1", "Pod", namespace, f"{selector},controller-revision-hash={revision}")
+        pods = [pod for pod in _pods_of(cluster, workload) if has_labels(pod, {_POD_REVISION: revision})]
         events = [] if pods else diagnosis.events(involvedObject_uid=workload["metadata"]["uid"], reason="FailedCreate")
         return diagnosis.worst_obstacle(pods, events[-1]["message"] if events else None)
     for replica_set in controlled_by([workload], cluster.select("apps/v1", "ReplicaSet", namespace, selector)):

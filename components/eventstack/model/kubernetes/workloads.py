@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.differences import dig
+from eventstack.model.kubernetes.manifests import Manifest, annotation
+from eventstack.model.kubernetes.names import APPLIED
 
 KEDA_API_VERSION = "keda.sh/v1alpha1"
 SCALED_OBJECT = "ScaledObject"
@@ -10,6 +12,8 @@ SCALED_BY = "eventstack.dev/scaled-by"
 """Marks a workload that has a ScaledObject of its name, so that only KEDA's users need the right to read one."""
 PAUSED_REPLICAS = "autoscaling.keda.sh/paused-replicas"
 RETENTION_POLICY = "persistentVolumeClaimRetentionPolicy"
+APPLIED_AGAIN = f"{APPLIED}-again"
+"""A new value of this annotation makes Pulumi apply a workload that has not rolled out, so that `up` waits again."""
 
 
 def pod_spec(manifest: Manifest) -> dict[str, Any]:
@@ -36,8 +40,8 @@ def is_alive(pod: Manifest) -> bool:
 
 
 def generation_of(live: Manifest) -> str:
-    """Returns a value that changes when the object's `spec` is written, and when the object is replaced."""
-    return f"{live['metadata']['uid'][:8]}-{live['metadata'].get('generation')}"
+    """Returns a value that changes when the object is replaced, gets another `spec`, or is applied again."""
+    return f"{live['metadata']['uid'][:8]}-{live['metadata'].get('generation')}-{annotation(live, APPLIED_AGAIN)}"
 
 
 def has_finished_rollout(deployment: Manifest) -> bool:
@@ -46,9 +50,24 @@ def has_finished_rollout(deployment: Manifest) -> bool:
     return is_rolled_out(deployment) or (is_complete and condition(deployment, "Available").get("status") == "True")
 
 
-def is_rolled_out(deployment: Manifest) -> bool:
-    """Tells whether exactly the wanted number of pods run at this moment, all up to date and available."""
-    status = deployment["status"]
-    counts = (status.get(key, 0) for key in ("replicas", "updatedReplicas", "availableReplicas"))
-    is_current = status.get("observedGeneration", 0) >= deployment["metadata"]["generation"]
-    return is_current and all(count == deployment["spec"]["replicas"] for count in counts)
+def is_rolled_out(workload: Manifest) -> bool:
+    """Tells whether exactly the wanted number of pods are available at this moment, and none waits for its update."""
+    status, wanted = workload["status"], workload["spec"]["replicas"]
+    is_updated = status.get("updatedReplicas", 0) >= wanted - held_back_pods(workload)
+    counts = (status.get(key, 0) for key in ("replicas", "availableReplicas"))
+    return is_observed(workload) and is_updated and all(count == wanted for count in counts)
+
+
+def is_observed(workload: Manifest) -> bool:
+    """Tells whether its controller has seen the present `spec`."""
+    return bool(workload["status"].get("observedGeneration", 0) >= workload["metadata"]["generation"])
+
+
+def is_updated_on_delete(workload: object) -> bool:
+    return bool(dig(workload, "spec", "updateStrategy", "type") == "OnDelete")
+
+
+def held_back_pods(workload: Manifest) -> int:
+    """Returns how many of a StatefulSet's first pods its controller does not update."""
+    partition = dig(workload, "spec", "updateStrategy", "rollingUpdate", "partition")
+    return int(workload["spec"]["replicas"] if is_updated_on_delete(workload) else partition or 0)

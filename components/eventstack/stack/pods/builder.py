@@ -75,7 +75,8 @@ class PodBuilder:
         volumes, mounts = self._volumes(context, service.key, spec, owners)
         name = service.name if light else spec.container_name or service.name
         main = self._container(context, service.key, name, spec, mounts, findings) | _probes(spec, service.port)
-        ports: list[Json] = [{"name": "http", "containerPort": service.port}] if service.port else []
+        port_name = spec.http.port_name if spec.http else "http"
+        ports: list[Json] = [{"name": port_name, "containerPort": service.port}] if service.port else []
         for key, extra in sorted(spec.ports.items()):
             ports.append({"name": key, "containerPort": extra.port, "protocol": extra.protocol})
         # A port's name must be unique in the pod, which all services share in light mode.

@@ -14,6 +14,7 @@ from eventstack.model.kubernetes.names import NAME_LABEL, STATEFUL, fit_name
 from eventstack.model.kubernetes.workloads import RETENTION_POLICY
 from eventstack.model.plan import OWNER
 from eventstack.model.problems import Findings
+from eventstack.objects.workload import MOST_PODS_WITH_CLAIMS
 from eventstack.stack.definition import Module, Service, Stack
 from eventstack.stack.objects import stack_labels, stack_object
 from eventstack.stack.spec.service import Storage
@@ -35,6 +36,7 @@ def as_stateful_set(stack: Stack, service: Service, deployment: Manifest) -> Man
         "replicas": _replicas(service),
         "selector": deployment["spec"]["selector"],
         "serviceName": headless_name(service),
+        **({"ordinals": {"start": first}} if (first := service.spec.ordinals.start) else {}),
         # With `OrderedReady`, a pod that never gets ready would hold up the very change that mends it.
         "podManagementPolicy": "Parallel",
         "template": template | {"spec": pod},
@@ -53,8 +55,16 @@ def plan_claims(stack: Stack, modules: Mapping[str, Module]) -> Iterator[Manifes
         if not (module.declared.enabled or module.declared.spec.disabled):
             continue
         for service in module.services:
+            first = service.spec.ordinals.start
             for key, storage in sorted(service.spec.storage.items()):
-                for ordinal in range(max(_replicas(service), storage.claims)):
+                count = max(_replicas(service), storage.claims)
+                if count > MOST_PODS_WITH_CLAIMS:
+                    service.findings.at("replicas").error(
+                        f"with `storage` each pod has its own claims, so there are at most {MOST_PODS_WITH_CLAIMS:,}",
+                        "Lower it.",
+                    )
+                    break
+                for ordinal in range(first, first + count):
                     yield stack_object(
                         stack,
                         "v1",

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from eventstack.clients.kubernetes.rollout import (
     Diagnosis,
     Obstacle,
+    blocking_pods,
     is_ready,
     last_termination,
+    outdated_pods,
     rollout_obstacle,
     selector_of,
 )
@@ -23,6 +25,7 @@ from eventstack.model.kubernetes.workloads import (
     has_finished_rollout,
     is_alive,
     is_rolled_out,
+    is_updated_on_delete,
 )
 from eventstack.model.opaque import with_labels
 from eventstack.model.problems import counted
@@ -216,7 +219,18 @@ def _pod_issues(
     diagnosis = Diagnosis(context.cluster, live)
     if live["spec"]["replicas"] == 0:
         yield from _scaled_to_zero_issues(planned, live, context)
+    elif blocking := blocking_pods(live, pods):
+        cause = f"the pod {blocking[0]['metadata']['name']} is outdated and not ready, which holds up the rollout"
+        yield StatusIssue(cause, f"Run {context.up_command}, which replaces it.")
+    elif is_updated_on_delete(live) and (outdated := outdated_pods(live, pods)):
+        first = min(outdated, key=is_ready)["metadata"]["name"]
+        yield StatusIssue(
+            f"{name} has {counted(len(outdated), 'outdated pod')}, and under `OnDelete` Kubernetes replaces none",
+            f"Delete one at a time, beginning with `kubectl delete pod -n {namespace} {first}`.",
+        )
     elif is_rolled_out(live) and all(map(is_ready, pods)):
+        if outdated := outdated_pods(live, pods):
+            yield note(f"the `partition` of {name} keeps {counted(len(outdated), 'pod')} from the update")
         for pod in pods:
             yield from _restart_issues(diagnosis, pod, describe)
     elif obstacle := rollout_obstacle(context.cluster, live) or _first_crash(diagnosis, pods):
