@@ -35,7 +35,7 @@ def seen(objects):
 
 
 def differences(before, after):
-    """Only Services and Secrets may be added: one for a StatefulSet's pods, and one for passwords that were in clear."""
+    """Only Services and Secrets may be added: for a StatefulSet's pods, and for passwords that were in clear."""
     keys = {*before, *(key for key in after if not key.startswith(("Service ", "Secret ")))}
     return {key: (before.get(key), after.get(key)) for key in sorted(keys) if before.get(key) != after.get(key)}
 

@@ -62,7 +62,7 @@ def _keyed_lists(manifest: Manifest) -> Iterator[tuple[str, Manifest, str, str]]
     holders += ((f" of `{inline(each.get('name'))}`", each, _CONTAINER_LISTS) for each in _containers(manifest))
     for place, holder, lists in holders:
         for name, field in lists.items():
-            if isinstance(dig(holder, name), list):
+            if holder and isinstance(dig(holder, name), list):
                 yield f"the `{name}`{place}", holder, name, field
 
 

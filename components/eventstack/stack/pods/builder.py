@@ -29,6 +29,13 @@ CONTAINER_SECURITY = {
 }
 _PROBE_TIMING = {"initialDelaySeconds": 1, "periodSeconds": 2, "timeoutSeconds": 30, "failureThreshold": 20}
 _STARTUP_SECONDS = 600
+_NOTHING_TO_INHERIT = {
+    "env": {},
+    "env_from": (),
+    "groups": dict.fromkeys(BUILT_IN_GROUPS, False),
+    "resources": {},
+    "volume_mounts": (),
+}
 
 
 @dataclass(frozen=True)
@@ -87,10 +94,12 @@ class PodBuilder:
         for index, declared in enumerate(spec.init_containers):
             written = fit_name(service.name, declared.name) if light and declared.name else declared.name
             name = written or fit_name("init", service.name, *([str(index + 1)] if index else []))
-            settings = inherit(declared, spec).model_copy(update={"image": declared.image or spec.image})
+            parent = spec if declared.inherit else spec.model_copy(update=_NOTHING_TO_INHERIT)
+            settings = inherit(declared, parent).model_copy(update={"image": declared.image or spec.image})
+            shared = [mount for mount in mounts if declared.inherit or mount["mountPath"] == "/tmp"]
             own = ContainerContext(self.stack, self.modules, module, service, settings, is_main=False)
             place = findings.at("initContainers", index)
-            init.append(self._container(own, f"{service.key}.{name}", name, settings, mounts, place))
+            init.append(self._container(own, f"{service.key}.{name}", name, settings, shared, place))
         sidecars = self._sidecars(context, service.key, spec, owners, [main, *init], findings)
         return PodPart(main, init, sidecars, volumes, self._with_account(module, spec))
 
@@ -125,6 +134,7 @@ class PodBuilder:
             volumes=sorted(volumes, key=lambda volume: volume["name"]),
             securityContext=without_nulls(merge(security, settings.pod_security_context)),
             serviceAccountName=settings.service_account_name,
+            automountServiceAccountToken=settings.automount_service_account_token,
             imagePullSecrets=[{"name": name} for name in self.stack.spec.images.pull_secrets],
             nodeSelector=settings.node_selector,
             tolerations=list(settings.tolerations),
