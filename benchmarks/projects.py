@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,9 +74,9 @@ class Project:
     def preview(self, *prefix: str) -> float:
         return self.time(*prefix, "pulumi", "preview", "--stack", "bench", "--expect-no-changes")
 
-    def preview_with_cpu(self) -> tuple[float, float]:
-        """Wall seconds, and the CPU seconds of Pulumi, its plugins and the program."""
-        seconds = self.preview(sys.executable, str(Path(__file__).with_name("cpu.py")), "cpu")
+    def with_cpu(self, run: Callable[..., float], *command: str) -> tuple[float, float]:
+        """Returns the wall seconds of one of the methods above, and the CPU seconds of all that it starts."""
+        seconds = run(sys.executable, str(Path(__file__).with_name("cpu.py")), "cpu", *command)
         return seconds, float((self.folder / "cpu").read_text())
 
     def peak_mebibytes(self) -> float:

@@ -15,7 +15,9 @@ import yaml
 
 from benchmarks.projects import Project
 from benchmarks.workload import formance_config, with_newer_ledger
-from sandbox import REPOSITORY
+from sandbox import REPOSITORY, tools
+from sandbox.kafka_server import KafkaCluster
+from sandbox.processes import Scope
 
 LEDGER = "A real ledger on the real node, from nothing, against the real operator"
 _STREAMS = 100
@@ -117,10 +119,35 @@ def streams(folder: Path, is_baseline: bool) -> Iterator[Sample]:
 def live_streams(folder: Path, is_baseline: bool) -> Iterator[Sample]:
     project = _streams_project(folder, _names(_STREAMS if is_baseline else 10 * _STREAMS))
     project.up("env", "PULUMI_SKIP_CHECKPOINTS=true")  # not measured, and it would take minutes
-    seconds, cpu = project.preview_with_cpu()
+    seconds, cpu = project.with_cpu(project.preview)
     yield Sample(Row("`preview` of 1,000 streams, against 100", "s", None), is_baseline, seconds)
     yield Sample(Row("`preview` of 1,000 streams, against 100, in CPU time", "s", 10), is_baseline, cpu)
     _clear([])
+
+
+def _time_topics(folder: Path, count: int, is_script: bool) -> list[tuple[float, float]]:
+    """Returns the wall and CPU seconds of a first `up` and of a preview, on a new Kafka."""
+    with Scope() as scope:
+        url, names = KafkaCluster(scope, tools.path("kafka")).access.url, _names(count)
+        broker = {"url": url, "topics": {name: {"partitions": 1, "retention": "1d"} for name in names}}
+        project = Project.eventstack(folder, {"eventstack:brokers": {"bench": broker}})
+        if is_script:
+            script = sys.executable, str(Path(__file__).with_name("baseline") / "topics.py"), url
+            return [project.with_cpu(project.time, *script, action, *names) for action in ("up", "preview")]
+        return [project.with_cpu(run) for run in (project.up, project.preview)]
+
+
+def topics(folder: Path, is_baseline: bool) -> Iterator[Sample]:
+    def samples(work: str, target: float | None, seconds: tuple[float, float]) -> Iterator[Sample]:
+        yield Sample(Row(work, "s", target), is_baseline, seconds[0])
+        yield Sample(Row(f"{work}, in CPU time", "s", target), is_baseline, seconds[1])
+
+    up, preview = _time_topics(folder, 100, is_script=is_baseline)
+    yield from samples("First `up` of 100 topics, against an admin script", None, up)
+    yield from samples("`preview` of 100 topics, against an admin script", None, preview)
+    if is_baseline:
+        _, preview = _time_topics(folder, 10, is_script=False)
+    yield from samples("`preview` of 100 topics, against 10", 10, preview)
 
 
 def fleet(folder: Path, is_baseline: bool) -> Iterator[Sample]:
@@ -184,6 +211,7 @@ SCENARIOS: dict[str, Scenario] = {
     "check": check,
     "streams": streams,
     "live": live_streams,
+    "topics": topics,
     "ledger": ledger,
     "fleet": fleet,
 }
