@@ -4,10 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from sandbox import REPOSITORY, SandboxError, catalog, environment, foreground, tools
+from sandbox import SandboxError, catalog, environment, foreground, tools
 from sandbox.cluster import SimulatedCluster
 from sandbox.dev import DevSandbox
-from sandbox.kafka_server import KafkaCluster
 from sandbox.processes import Scope
 from sandbox.real import launch
 
@@ -22,8 +21,6 @@ def _parser() -> argparse.ArgumentParser:
     install = actions.add_parser("install", help="install the named programs, or all that the tests need")
     install.add_argument("programs", nargs="*")
     actions.add_parser("path", help="print the path of an installed program").add_argument("program")
-    kafka = actions.add_parser("kafka", help="run a command with only a Kafka")
-    kafka.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
     run = actions.add_parser(
         "run",
         prog="sandbox/run",
@@ -44,24 +41,12 @@ def _run(command: list[str], directory: Path, real: bool, kafka: bool) -> int:
         raise SandboxError("Name a command, as in `sandbox/run kubectl get nodes` or `sandbox/run bash`.")
     if kafka:
         tools.install(["kafka"])
-        # As a wrapper, it starts in the same network as the command, with or without the real node.
-        command = [sys.executable, "-m", "sandbox", "-C", str(directory), "kafka", *command]
-        directory = REPOSITORY
     if real:
-        return launch.run(command, directory)
+        return launch.run(command, directory, kafka)
     tools.install(catalog.SANDBOX)
     with Scope() as scope:
-        return foreground.run(command, scope.env(environment.furnish(scope, SimulatedCluster(scope))), directory)
-
-
-def _run_with_kafka(command: list[str], directory: Path) -> int:
-    if not command:
-        raise SandboxError("Name a command, as in `python -m sandbox kafka bash`.")
-    tools.install(["kafka"])
-    with Scope() as scope:
-        return foreground.run(
-            command, scope.env(KafkaCluster(scope, tools.path("kafka")).access.variables()), directory
-        )
+        variables = environment.furnish(scope, SimulatedCluster(scope), kafka)
+        return foreground.run(command, scope.env(variables), directory)
 
 
 def _install(programs: list[str]) -> int:
@@ -87,8 +72,6 @@ def main() -> int:
             case "path":
                 print(tools.path(arguments.program))
                 return 0
-            case "kafka":
-                return _run_with_kafka(arguments.command, directory)
             case "can-run-real":
                 return 1 if launch.obstacle() else 0
             case _:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from sandbox import SandboxError, catalog, tools
+from sandbox.kafka_server import KafkaCluster
 from sandbox.kubectl import Kubectl
 from sandbox.nats_server import NatsServer
 from sandbox.processes import LOOPBACK, Scope, free_port, is_listening
@@ -59,13 +60,14 @@ def start_emqx_stand_in(scope: Scope) -> str:
     return f"http://{LOOPBACK}:{port}"
 
 
-def furnish(scope: Scope, cluster: Kubectl) -> dict[str, str]:
+def furnish(scope: Scope, cluster: Kubectl, kafka: bool = False) -> dict[str, str]:
     """Starts what a sandbox has besides its cluster, and returns all of its variables."""
     programs = {name: found for name in ("pulumi", "kubectl", "helm", "nats") if (found := tools.find(name))}
     return {
         **cluster.env,
         **pulumi_variables(scope.directory),
         "NATS_URL": NatsServer(scope).url,
+        **(KafkaCluster(scope, tools.path("kafka")).access.variables() if kafka else {}),
         "EMQX_API_URL": start_emqx_stand_in(scope),
         "EMQX_API_SECRET": EMQX_API_SECRET,
         "PATH": search_path(scope.directory, **programs),

@@ -9,13 +9,13 @@ from sandbox.processes import Scope
 from sandbox.real import isolation, node
 
 
-def main(token: str, folder: str, directory: str, *command: str) -> int:
+def main(token: str, folder: str, directory: str, kafka: str, *command: str) -> int:
     if os.getpid() != 1:
         raise SandboxError("This is a part of `sandbox/run --real`.")
     scope = Scope(Path(folder, "node"))
     scope.detach()  # the scope outside removes the files, where no volume is mounted on them
     isolation.isolate(scope, token)
-    variables = environment.furnish(scope, node.start(scope))
+    variables = environment.furnish(scope, node.start(scope), bool(kafka))
     return foreground.run(command, scope.env(variables), Path(directory))
 
 

@@ -29,7 +29,7 @@ def install(*programs: str) -> None:
     tools.install([*programs, *catalog.SANDBOX, "busybox", "postgres"], [images.shop_package()])
 
 
-def run(command: list[str], directory: Path) -> int:
+def run(command: list[str], directory: Path, kafka: bool) -> int:
     if reason := obstacle():
         raise SandboxError(f"Cannot start: {reason}. Leave out --real to use the simulated node.")
     install()
@@ -37,4 +37,4 @@ def run(command: list[str], directory: Path) -> int:
         # The next child is the first process of the namespace, so the kernel ends all the others with it.
         isolation.unshare(isolation.PROCESSES)
         inside = [sys.executable, "-m", "sandbox.real.inside", scope.token, str(scope.directory), str(directory)]
-        return foreground.run([*inside, *command], scope.env({MARK: "1"}), REPOSITORY)
+        return foreground.run([*inside, "kafka" if kafka else "", *command], scope.env({MARK: "1"}), REPOSITORY)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from eventstack.clients.kafka.access import kafka_for
 from sandbox import REPOSITORY
 from tests.support import wait_until
 from tests.support.runner import Runner, command_line
 
 CTRL_C = "\x03"
 LOOPBACK_IN_PROC = "0100007F"
+IPV4_IN_IPV6 = "0000000000000000FFFF0000"  # Java's sockets take both kinds of address
 LISTENING = "0A"
 
 
@@ -22,7 +24,8 @@ def listening_addresses(pids):
         with contextlib.suppress(OSError):
             sockets.add(str(descriptor.readlink()))
     rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
-    return {row[1].split(":")[0] for row in rows if row[3] == LISTENING and f"socket:[{row[9]}]" in sockets}
+    own = [row for row in rows if row[3] == LISTENING and f"socket:[{row[9]}]" in sockets]
+    return {row[1].split(":")[0].removeprefix(IPV4_IN_IPV6) for row in own}
 
 
 def test_two_run_at_once_and_end_by_error_and_by_ctrl_c(tmp_path_factory):
@@ -32,7 +35,7 @@ def test_two_run_at_once_and_end_by_error_and_by_ctrl_c(tmp_path_factory):
         setsid sleep 600 &
     """
     with (
-        Runner(tmp_path_factory.mktemp("first"), script=script) as first,
+        Runner(tmp_path_factory.mktemp("first"), "--kafka", script=script) as first,
         Runner(tmp_path_factory.mktemp("second"), script=script) as second,
     ):
         first.wait_until_started()
@@ -40,6 +43,8 @@ def test_two_run_at_once_and_end_by_error_and_by_ctrl_c(tmp_path_factory):
         for name in ("KUBECONFIG", "NATS_URL", "EMQX_API_URL", "PULUMI_BACKEND_URL"):
             assert first.env[name] != second.env[name]
         assert first.env["PULUMI_CONFIG_PASSPHRASE"] == "sandbox"
+        assert kafka_for({"url": first.env["KAFKA_URL"]}).nodes() == {0: None}
+        assert second.env.get("KAFKA_URL") == os.environ.get("KAFKA_URL")
         assert listening_addresses(first.processes()) == {LOOPBACK_IN_PROC}
 
         first.type("7\n")
