@@ -67,6 +67,7 @@ _OBJECT_HANDLERS = {
     "Object": "objects.holder_handler:HolderHandler",
 }
 _OBJECT_KIND = "objects.plan:object_kind"
+_MODULE_STOPPER = "stack.readers:stop_module"
 _OBJECT_STATUS = "objects.handler:object_status"
 _OBJECT_STATUS_BY_TYPE = {
     "kubernetes:apps/v1:Deployment": "stack.rollout.status:workload_status",
@@ -100,6 +101,11 @@ def status_reader(type_token: str) -> Any:
     elif type_token.startswith(OWN_TYPE):
         path = _parts_of(type_token.removeprefix(OWN_TYPE)).status
     return path and _load(path)
+
+
+def module_stopper() -> Any:
+    """Returns the function by which a broker's handler stops a module's pods, which only `stack` knows how to do."""
+    return _load(_MODULE_STOPPER)
 
 
 def _parts_of(kind_name: str) -> _Parts:

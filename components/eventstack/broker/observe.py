@@ -1,8 +1,9 @@
 """Looks up what a broker plan needs: the URL behind a reference, and the mode that a stack's streams are in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from eventstack.broker.connection import ConnectionSpec, server_settings
+from eventstack.broker.kafka.observe import existing_groups
 from eventstack.broker.nats import position
 from eventstack.broker.nats.publishing_handlers import detect_mode
 from eventstack.broker.plan import BROKERS, ObservedBroker, plan_broker
@@ -43,10 +44,13 @@ def ask_broker(
 
 
 def existing_consumers(
-    observer: Observer, spec: ConnectionSpec, findings: Findings, consumers: Iterable[Planned]
+    observer: Observer, spec: ConnectionSpec, findings: Findings, consumers: Sequence[Planned]
 ) -> frozenset[str]:
     """Names those of the planned consumers that are on the server, unless another environment owns them."""
-    jetstream, names = jetstream_for(observer.reveal(server_settings(spec), findings)), set()
+    server = observer.reveal(server_settings(spec), findings)
+    if "group" in consumers[0].inputs:
+        return existing_groups(server, consumers)
+    jetstream, names = jetstream_for(server), set()
     for entry in consumers:
         live = jetstream.consumer(entry.inputs["stream"], entry.inputs["consumer"])
         if not live.other_owner(observer.environment) if live else position.is_saved(jetstream, entry.name):

@@ -104,8 +104,8 @@ def check_destruction(run: RunMemory, *inventories: Inventory) -> None:
         check_losses(run, inventory, {})
         for title, key in pending_deletions(run, inventory):
             deletion = run.part(GuardMemory).deletions.pop((title, key), None)
-            # Pulumi deletes each resource in its turn, but its state lacks what has outlasted its removal.
-            if deletion and "movesTo" in inventory[title].contents.get(key, ()):
+            # Pulumi deletes each resource in its turn, but not what its state lacks.
+            if deletion and deletion.is_untracked:
                 forgotten.append(deletion)
     raise_refusals(run)
     for deletion in forgotten:

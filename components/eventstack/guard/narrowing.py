@@ -23,7 +23,7 @@ from eventstack.model.handler import Props, RunMemory
 from eventstack.model.kind import Change, Effect, Kind, Preview
 from eventstack.model.kubernetes.manifests import Manifest, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_protected, is_retained
-from eventstack.model.kubernetes.workloads import is_alive, pod_spec
+from eventstack.model.kubernetes.workloads import containers_of, is_alive, pod_spec
 from eventstack.model.owner import Owner, component_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
@@ -31,6 +31,7 @@ from eventstack.model.waiting import attempts
 PATIENCE_VARIABLE = "EVENTSTACK_DRAIN_SECONDS"
 _PATIENCE_SECONDS = "45"  # This outlasts a pod's default grace period, and one redelivery.
 _LONGEST_WAIT = 5  # times the patience
+_PUBLISHERS_VARIABLES = ("NATS_SUBJECTS", "KAFKA_PUBLISHES", "PUBLISHER_TOPIC_MAPPING")
 _WORKLOADS = (("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("batch/v1", "CronJob"))
 
 Obstacle = Callable[[], str | None]
@@ -43,8 +44,6 @@ class Narrowing:
     """What a preview says of it. It has no counts, because `up` has to say the same."""
     attempt: Obstacle
     """It narrows unless something is in the way."""
-    is_publisher: Callable[[Manifest], bool]
-    """Tells from a pod's spec whether it publishes."""
     stage: int = 0
     """Lower stages are attempted first."""
     advice: str = ""
@@ -96,8 +95,7 @@ def narrow(run: RunMemory, titles: Iterable[str], wanted: Inventory) -> None:
     """`titles` are the components that the Guard covers, which include the removed ones."""
     if not (pending := _pending(run, titles)):
         return
-    tests = {each.is_publisher for each in pending}
-    pods = _OldPods(lambda spec: any(test(spec) for test in tests))
+    pods = _OldPods()
     for title in sorted(titles):
         pods.add(run, title, wanted)
     obstacles: dict[Narrowing, str | None] = dict.fromkeys(pending, await_progress(pods.obstacle))
@@ -113,6 +111,14 @@ def narrow(run: RunMemory, titles: Iterable[str], wanted: Inventory) -> None:
         await_progress(attempt_all)
     for each, obstacle in obstacles.items():
         warn(f"this is left for the next `pulumi up`, because {obstacle}: {each.effect}. {each.advice}".rstrip())
+
+
+def await_old_pods(run: RunMemory) -> str | None:
+    """Lets a deletion wait for the remaining components' old pods. Returns what is still in the way."""
+    pods, wanted = _OldPods(), run.part(NarrowingMemory).wanted
+    for title in sorted(wanted):
+        pods.add(run, title, wanted)
+    return await_progress(pods.obstacle)
 
 
 def await_progress(obstacle: Obstacle) -> str | None:
@@ -154,8 +160,7 @@ class _Place(NamedTuple):
 class _OldPods:
     """Finds the pods in the components' namespaces that may still run with a former config."""
 
-    def __init__(self, is_publisher: Callable[[Manifest], bool]) -> None:
-        self._is_publisher = is_publisher
+    def __init__(self) -> None:
         self._places: list[_Place] = []
         self._removed: list[tuple[Cluster, Manifest]] = []
         self._old_pods: set[str] | None = None
@@ -192,11 +197,16 @@ class _OldPods:
         return next((_describe(pod) for pod in pods if pod["metadata"]["uid"] in self._old_pods), None)
 
     def _is_publishing_workload(self, live: Manifest) -> bool:
-        return (live["apiVersion"], live["kind"]) in _WORKLOADS and self._is_publisher(pod_spec(live))
+        return (live["apiVersion"], live["kind"]) in _WORKLOADS and _is_publisher(pod_spec(live))
 
     def _is_job(self, pod: Manifest) -> bool:
         owners = pod["metadata"].get("ownerReferences") or ()
-        return any(owner["kind"] == "Job" for owner in owners) and self._is_publisher(pod["spec"])
+        return any(owner["kind"] == "Job" for owner in owners) and _is_publisher(pod["spec"])
+
+
+def _is_publisher(pod: Manifest) -> bool:
+    variables = (each["name"] for container in containers_of(pod) for each in container.get("env") or ())
+    return any(name.endswith(_PUBLISHERS_VARIABLES) for name in variables)
 
 
 def _has_outdated_pods(workload: Manifest) -> bool:

@@ -9,6 +9,7 @@ from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import possible_topics, resolve_names
+from eventstack.stack.older_stacks import older_stacks
 from eventstack.stack.plan import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.pods.data import SOURCE_LABEL
 from eventstack.stack.spec.stack import StackSpec
@@ -27,17 +28,24 @@ def observe_and_plan_stack(
     broker = None
     if spec.broker:
         broker = ask_broker(observer, spec.broker, observer.findings.at("broker"), possible_topics(names, spec))
+        if broker.url and broker.url.scheme == "kafka":
+            broker = replace(broker, older_stacks=older_stacks(observer, names, spec, broker))
     observed = ObservedStack(broker, _secrets_to_copy(observer, names.data_name, spec))
-    confirmed = offline_plan if offline_plan and observed.confirms(offline_plan) else None
+    confirmed = offline_plan if offline_plan and _is_as_assumed(observed, offline_plan) else None
     others, catalogs = offline_plan.others if offline_plan else None, list(catalogs)
     modules = [*spec.modules.values(), *(guest.declared.spec for guest in names.guests.values())]
     if spec.broker and broker and broker.reached and any(each.disabled for each in modules):
         # Only a plan can tell which streams the consumers would be on.
         assumed = confirmed or plan_stack(name, spec, observed, Findings(), catalogs, others, names)
-        if stopped := [each for each in assumed.of("Consumer") if each.inputs.get("isStopped")]:
+        if stopped := [each for each in assumed.resources if each.inputs.get("isStopped")]:
             kept = existing_consumers(observer, spec.broker, observer.findings.at("broker"), stopped)
             confirmed, observed = None, replace(observed, broker=replace(broker, kept_consumers=kept))
     return confirmed or plan_stack(name, spec, observed, observer.findings, catalogs, others, names)
+
+
+def _is_as_assumed(observed: ObservedStack, plan: StackPlan) -> bool:
+    assumed, url = plan.stack.broker, observed.broker and observed.broker.url
+    return observed.confirms(plan) and not (assumed and url and assumed.url.scheme != url.scheme)
 
 
 def _secrets_to_copy(observer: Observer, name: str, spec: StackSpec) -> list[Manifest] | None:

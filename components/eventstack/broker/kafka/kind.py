@@ -17,7 +17,7 @@ from eventstack.model.owner import Owner
 from eventstack.model.problems import counted
 from eventstack.model.properties import Properties
 
-_OUTPUTS = ("topicId",)
+_OUTPUTS = ("topicId", "isMarked")
 
 
 class TopicConfig(Properties):
@@ -44,6 +44,8 @@ class KafkaProperties(Properties):
     keep_on_delete: bool = False
     is_inherited: bool = False
     """Its pods ran before Eventstack managed Kafka, so it may exist without a mark, or be out of our reach."""
+    is_external: bool = False
+    """The topic is someone else's, and only has to exist."""
     is_managed: bool = True
     """Only a component's context has this. It is false where only the pods' variables are set."""
     address: str | None
@@ -65,6 +67,8 @@ class KafkaProperties(Properties):
 
     topic_id: str | None = None
     """An output. It is None for as long as Kafka has been out of reach."""
+    is_marked: bool = False
+    """An output. What is external or inherited may only be used, and then has no mark of ours."""
 
     @property
     def key(self) -> str:
@@ -82,7 +86,8 @@ class KafkaProperties(Properties):
 class KafkaKind(Kind):
     is_bookkeeping = False
     takes_consent = True
-    locating_keys = ("server", "topic", "group")
+    locating_keys = ("server", "topic", "group", "isInherited")
+    outlasts_objects = True
     hidden_inputs = (*Kind.hidden_inputs, "adopt", "isInherited", "reader", "module", "namespace", "formerGroup")
 
     @property
@@ -101,7 +106,9 @@ class KafkaKind(Kind):
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         if change.action != "create" or change.is_drift or _counterpart(change, preview):
             return
-        if change.inputs.get("isInherited"):
+        if change.inputs.get("isExternal"):
+            yield change.effect(f"uses {change.title}", "it is someone else's")
+        elif change.inputs.get("isInherited"):
             yield change.effect(f"creates {change.title}, unless it exists")
         else:
             count = dig(change.inputs, "config", "partitions")
@@ -111,7 +118,7 @@ class KafkaKind(Kind):
         if change.action == "delete":
             if successor := _counterpart(change, preview):
                 return change.effect(f"moves {change.title} to {successor.component}, with all it holds")
-            if change.inputs.get("keepOnDelete"):
+            if change.inputs.get("keepOnDelete") or change.inputs.get("isExternal"):
                 return change.effect(f"stops managing {change.title}, which stays on Kafka")
         effect = super().removal(change, preview)
         if preview.base is None:
@@ -121,12 +128,16 @@ class KafkaKind(Kind):
 
 
 class TopicKind(KafkaKind):
-    def settings(self, entry: Planned) -> Inputs:
-        return {"name": entry.name, "config": entry.inputs["config"]}
+    def settings(self, entry: Planned) -> Inputs | None:
+        props = KafkaProperties(entry.inputs)
+        return None if props.is_external else {"name": entry.name, "config": dict(props.config)}
 
     def effects(self, change: Change, preview: Preview) -> Iterator[Effect]:
         yield from super().effects(change, preview)
         if change.action != "update":
+            return
+        if change.inputs.get("isExternal") and not dig(change.recorded, "isExternal"):
+            yield change.effect(f"stops managing {change.title}, which stays on Kafka")
             return
         if edits := list(_edits(_config(change.recorded or change.live), _config(change.wanted))):
             yield change.effect(f"changes {change.title}: {', '.join(edits)}")
@@ -138,7 +149,7 @@ class TopicKind(KafkaKind):
             yield change.effect(f"stops the readers of {change.title} while it gains partitions")
 
     def possible_losses(self, change: Change) -> Iterator[Loss]:
-        if not (change.live and change.action == "update"):
+        if not (change.live and change.action == "update") or change.inputs.get("isExternal"):
             return
         old, new = (_address(inputs) for inputs in (change.live, change.wanted))
         if old != new:

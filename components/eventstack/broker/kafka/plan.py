@@ -67,13 +67,14 @@ class _Planner:
         self.topics[name] = KnownStream(name, self.own.home, self.account, {}, spec.external, path)
         self.own.streams.append(self.topics[name])
         if spec.external:
+            if all(each.is_external for each in self.others.streams_named(self.own, name)):
+                self.add(TOPIC_KIND, {"topic": name, "isExternal": True}, {"config": {}})
             return
         config = non_empty(partitions=spec.partitions, replicas=spec.replicas, settings=spec.settings)
         self.add(
             TOPIC_KIND,
             {"topic": name, "keepOnDelete": spec.keep_on_delete, "isInherited": topic.is_inherited},
             {"config": config, "adopt": spec.adopt},
-            after=tuple(entry.key for entry in self.wiring.mode_record),
             graph_parts=(Box("stream", name, (name,)),),
             groups=(self.account.stream_group(name),),
         )

@@ -16,12 +16,9 @@ from eventstack.guard.checks import is_allowed, require_consent
 from eventstack.guard.narrowing import Narrowing, NarrowingMemory, Obstacle, await_progress
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Assessment, GuardedChange
-from eventstack.model.kubernetes.manifests import Manifest
-from eventstack.model.kubernetes.workloads import containers_of
 from eventstack.model.loss import Container, Loss
 from eventstack.model.problems import counted, listed
 
-_PUBLISHERS_VARIABLES = ("NATS_SUBJECTS", "PUBLISHER_TOPIC_MAPPING")
 _MOST_SUBJECTS_PROBED = 50
 _FORMER_SERVER, _TAKE, _STREAMS, _CONSUMERS = range(4)
 
@@ -53,7 +50,7 @@ class DrainingHandler(RemovalHandler):
         return handovers_on(self.run, props.server)
 
     def _defer(self, props: AssetProperties, stage: int, effect: str, attempt: Obstacle, advice: str = "") -> None:
-        narrowing = Narrowing(effect, attempt, _is_publisher, stage, advice)
+        narrowing = Narrowing(effect, attempt, stage, advice)
         self.run.part(NarrowingMemory).pending.setdefault((props.component, f"{stage} {props.key}"), narrowing)
 
     # What stays, with fewer subjects.
@@ -114,6 +111,10 @@ class DrainingHandler(RemovalHandler):
 
     def assess(self, change: GuardedChange) -> Assessment:
         assessment, was = super().assess(change), AssetProperties.load(change.was)
+        if was.moves_to:  # It has outlasted its removal from Pulumi's state.
+            assessment = Assessment(
+                assessment.losses, [each._replace(is_untracked=True) for each in assessment.deletions]
+            )
         if change.has_moved:
             effect = "looks at the former server once more, when the old pods have gone"
             self._defer(was, _FORMER_SERVER, effect, partial(self._look_again, change))
@@ -296,11 +297,6 @@ def _undrained(was: AssetProperties) -> str | None:
 def _last_sequence(props: AssetProperties) -> int:
     stream = jetstream_for(props.server).stream(props.stream)
     return stream.last_sequence if stream else 0
-
-
-def _is_publisher(pod: Manifest) -> bool:
-    variables = (each["name"] for container in containers_of(pod) for each in container.get("env") or ())
-    return any(name.endswith(_PUBLISHERS_VARIABLES) for name in variables)
 
 
 def _how_to_drop(props: AssetProperties) -> str:
