@@ -57,7 +57,7 @@ def test_the_provider_process_does_not_import_the_components():
 
 
 def test_a_kind_that_is_not_known_is_refused():
-    for look_up in (lambda: handler_class("Shard"), lambda: kind_of("pulumi-python:dynamic/eventstack:Topic")):
+    for look_up in (lambda: handler_class("Shard"), lambda: kind_of("pulumi-python:dynamic/eventstack:Shard")):
         with pytest.raises(EventstackError, match="kind `Shard`, which this version of Eventstack does not know"):
             look_up()
 

@@ -86,7 +86,7 @@ def destination_of(
     server = with_plain_references(server_settings(spec), namespace)
     account = account_of(server)
     if observed and observed.awaits_prerequisites:
-        server |= {"url": KNOWN_IN_UP}
+        server |= {"url": derive(lambda url, _: url, server["url"], KNOWN_IN_UP)}
     replicas = None
     if url := _known_url(spec, observed):
         replicas = url.replicas
