@@ -70,5 +70,5 @@ test-upstream: venv
 	$(if $(FORMANCE_LEDGER),sandbox/run --real,) $(BIN)/pytest --capture no tests/upstream/test_under_traffic.py
 
 bench: venv
-	@$(SANDBOX) install nats
+	@$(SANDBOX) install nats kafka
 	sandbox/run python -m benchmarks $(ARGS)

@@ -42,7 +42,7 @@ def test_a_fork_sees_what_a_new_python_does_and_gives_its_exit_code(start):
         assert process.returncode == 32
 
     reports = [report for _, report in runs]
-    assert [report["loaded"] for report in reports] == [["pulumi"], ["pulumi"], [], []]
+    assert [report["loaded"] for report in reports] == [["eventstack", "pulumi"]] * 2 + [[], []]
     assert reports[0]["seen"] == reports[2]["seen"]
     assert reports[0]["hash"] != reports[1]["hash"]
 

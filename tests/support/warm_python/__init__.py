@@ -1,7 +1,7 @@
-"""Spares each Pulumi command the import of Pulumi's SDK and pydantic, which its two or three Pythons would each repeat.
+"""Spares each Pulumi command the imports that its two or three Pythons would each repeat.
 
 Such a Python hands its work to a fork of a server that has imported them: sitecustomize.py is the one end and
-server.py the other. Eventstack itself is imported afresh each time.
+server.py the other. A `cold` project shows that the real start works too.
 """
 
 import itertools

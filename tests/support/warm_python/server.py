@@ -1,4 +1,4 @@
-"""Imports the libraries, then forks for each proxy that sitecustomize.py makes of a Python."""
+"""Imports the libraries and the program, then forks for each proxy that sitecustomize.py makes of a Python."""
 
 import contextlib
 import fcntl
@@ -12,15 +12,17 @@ import socket
 import sys
 from pathlib import Path
 
-import pydantic
-
 LIBRARIES = ("nats", "pulumi", "pulumi.dynamic", "pulumi.runtime.mocks", "tenacity", "urllib3", "yaml")
+OURS = ("eventstack.program.deploy", "eventstack.formance.catalog", "eventstack.guard.resources")
 
 
 def warm_up():
-    for name in LIBRARIES:
+    for name in (*LIBRARIES, *OURS):
         importlib.import_module(name)
-    pydantic.create_model("First", field=(int, pydantic.Field(gt=0)))  # most of pydantic loads with the first model
+    specs = [sys.modules["eventstack.model.spec"].Spec]
+    for spec in specs:  # the list grows as it is read
+        specs += spec.__subclasses__()
+        spec.model_rebuild()
     gc.freeze()  # or each fork's collector would copy every page
 
 
