@@ -30,6 +30,8 @@ class CheckedEntry:
     """The component takes this plan over if the live world is as it assumed."""
     stack_workloads: Sequence[Manifest] = ()
     """The program's stacks plan these, so a DaprService gives their apps no second Service."""
+    namespaces: Sequence[str] = ()
+    """The program's stacks make these, so a stack may have objects in one that is not there yet."""
 
 
 class Component(pulumi.ComponentResource, OutputShape[AsOutputs]):

@@ -95,7 +95,8 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
         else (opts, None)
     )
     stacks: dict[str, StackComponent] = {}
-    entry_at = partial(CheckedEntry, with_source=environment.with_source)
+    made = [each["metadata"]["name"] for each in config.plan.manifests if each["kind"] == "Namespace"]
+    entry_at = partial(CheckedEntry, with_source=environment.with_source, namespaces=made)
 
     def options_for(*urls: object) -> pulumi.ResourceOptions:
         serving = [stacks[name] for name in _serving_stacks(config, urls) if name in stacks]
