@@ -79,6 +79,7 @@ def test_each_failure_to_connect_has_its_own_error_and_leaves_nothing_behind(kaf
         ({"url": f"{plain}?tls=true"}, "Check that this port has TLS"),
         ({"url": f"{tls}?tls=true", **wrong}, "its certificate is not trusted"),
         ({"url": tls, "tls": {**trust, "serverName": "other"}, **wrong}, "Hostname mismatch"),
+        ({"url": tls, "tls": {**trust, "serverName": "a..b"}, **wrong}, "no valid host name"),
         ({"url": mutual, "tls": trust}, "did not accept the client's certificate"),
         ({"url": mutual, "tls": {**trust, **stranger}}, "did not accept the client's certificate"),
     ]

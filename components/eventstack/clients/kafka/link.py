@@ -97,6 +97,8 @@ class Link:
                 self.cluster_id = self._greet()
             except OSError as error:
                 raise UnreachableError(str(route.failure or self._explain(error))) from None
+            except ValueError:
+                raise UnreachableError("that is no valid host name. Check the address and `tls.serverName`.") from None
             self.close = opened.pop_all().close
 
     def ask(self, name: str, **fields: Any) -> Any:
