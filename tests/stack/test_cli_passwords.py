@@ -24,7 +24,8 @@ AS_RELEASED = """
 import eventstack.program.deploy, eventstack.stack.plan, eventstack.stack.modules.resolve
 
 eventstack.program.deploy._holds_password = eventstack.stack.modules.resolve.guesses_http = lambda _: False
-eventstack.stack.plan.move_passwords = eventstack.stack.plan.conceal_passwords = lambda stack, same, *_: same
+eventstack.stack.plan.move_passwords = lambda stack, *same: same
+eventstack.stack.plan.conceal_passwords = lambda stack, same, *_: same
 """
 
 

@@ -31,6 +31,7 @@ from eventstack.broker.spec import (
 from eventstack.dapr.spec import DaprSettings, DaprSpec
 from eventstack.emqx.spec import EmqxApi, EmqxSpec, ListenerChoice, PortTemplate, ServiceTemplate, UdpServiceTemplate
 from eventstack.model.sensitive import FromConfig, FromEnv, FromFile, FromSecret
+from eventstack.stack.spec.charts import ChartSpec
 from eventstack.stack.spec.module import (
     Consumption,
     CronJobSpec,

@@ -16,6 +16,7 @@ from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.dapr.observe import leave_to_operator
 from eventstack.dapr.service import service_name
 from eventstack.engine.builder import ComponentBuilder
+from eventstack.engine.context import require_namespaces
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
@@ -26,6 +27,8 @@ from eventstack.model.opaque import Opaque
 from eventstack.model.problems import Findings
 from eventstack.model.sensitive import references_in
 from eventstack.model.spec import require, to_data
+from eventstack.objects.validation import outside_namespaces
+from eventstack.stack.charts.settle import own_name
 from eventstack.stack.definition import Catalog
 from eventstack.stack.lag import with_lag_source
 from eventstack.stack.names import resolve_names, written_names
@@ -74,7 +77,11 @@ class StackComponent(Component, StackContents[AsOutputs]):
             findings.raise_errors()
             _check_references(builder, plan)
             self._stack_plan = plan
-            self._deploy(self._checked_against_cluster(plan))
+            plan = self._checked_against_cluster(plan)
+            if cluster := builder.cluster:
+                outside = outside_namespaces(cluster, plan, _entry.namespaces if _entry else ())
+                require_namespaces(builder, dict.fromkeys(outside, findings), ())
+            self._deploy(plan)
 
     @property
     def namespace(self) -> NamespaceResource:
@@ -94,7 +101,7 @@ class StackComponent(Component, StackContents[AsOutputs]):
             refuse_other_stack(cluster, plan.names, live, builder.owner)
             plan = supersede_deployments(cluster, plan, builder.owner)
         refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
-        _refuse_unknown_kinds(builder, cluster, plan.manifests)
+        _refuse_unknown_kinds(builder, cluster, plan)
         _refuse_second_autoscaler(builder, cluster, plan.manifests)
         plan = with_lag_source(builder, cluster, keep_what_runs(cluster, plan))
         shared = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
@@ -106,6 +113,8 @@ class StackComponent(Component, StackContents[AsOutputs]):
         behind = {("broker", *path): keys for path, keys in of_broker.items()}
         for name in plan.modules:
             behind["modules", name] = list(plan.ready.get(name, ()))
+        for name in plan.files.charts:
+            behind["charts", name] = [f"ConfigMap {plan.stack.namespace}/{own_name(name)}"]
         routes = [*plan.of("Ingress"), *plan.of("HTTPRoute")]
         for name, service in plan.outputs["services"].items():
             own = f"Service {plan.stack.namespace}/{name}"
@@ -137,14 +146,17 @@ def _check_references(builder: ComponentBuilder, plan: StackPlan) -> None:
     builder.sources.check_plan(plan, lambda leaf: place_of(leaf, uses.get(leaf)), uses)
 
 
-def _refuse_unknown_kinds(builder: ComponentBuilder, cluster: Cluster, manifests: list[Manifest]) -> None:
+def _refuse_unknown_kinds(builder: ComponentBuilder, cluster: Cluster, plan: StackPlan) -> None:
+    manifests = plan.manifests
+    places = {(each["apiVersion"], each["kind"]): f"{place}: " for place, each in reversed(plan.files.objects.items())}
     defined = {dig(each, "spec", "names", "kind") for each in manifests}
     for api_version, kind in dict.fromkeys((each["apiVersion"], each["kind"]) for each in manifests):
         if kind not in cluster.resources(api_version) and kind not in defined and builder.prerequisites_exist:
             fix = "Install its CRD first, or correct the object."
             if (api_version, kind) == (KEDA_API_VERSION, SCALED_OBJECT):
                 fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
-            builder.findings.error(f"the cluster has no kind {kind} in {api_version}", fix)
+            place = places.get((api_version, kind), "")
+            builder.findings.error(f"{place}the cluster has no kind {kind} in {api_version}", fix)
 
 
 def _refuse_second_autoscaler(builder: ComponentBuilder, cluster: Cluster, manifests: list[Manifest]) -> None:

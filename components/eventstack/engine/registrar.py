@@ -149,6 +149,7 @@ class Registrar:
             hide_diffs=list(entry.hidden_diffs) or None,
             **entry.kind.options,
         )
+        opts.retain_on_delete = entry.is_retained or None
         name = f"{prefix}/{entry.name}"
         if entry.is_deployed and self.context.cluster:
             keep_live_object(opts, self.context.cluster, entry, [name, *aliases])

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from eventstack.model.adoption import AdoptionProgress, TakeoverReport
 from eventstack.model.differences import FieldChange, dig, inline
+from eventstack.model.kubernetes.ownership import ON_DELETE, RETAIN
 from eventstack.model.loss import Loss
 from eventstack.model.opaque import Value
 from eventstack.model.owner import Owner
@@ -77,6 +78,11 @@ class Planned:
     @property
     def key(self) -> str:
         return self.kind.key(self)
+
+    @property
+    def is_retained(self) -> bool:
+        """An object may ask by its annotation to stay when it leaves the program."""
+        return self.kind.is_retained or dig(self.inputs, "metadata", "annotations", ON_DELETE) == RETAIN
 
     def former_logical_names(self, former_components: Sequence[str]) -> list[str]:
         """Pulumi derives a child's aliases only in the run that renames its parent, which may be cut short."""
@@ -203,10 +209,21 @@ class Preview:
                 self._indexes[key][inline(change.inputs.get(key))].append(change)
         return self._indexes[key]
 
-    def siblings(self, change: Change, *kind_names: str) -> list[Change]:
-        """Returns the changes of these kinds in the same component."""
-        members = self.components[change.component, change.component_kind]
-        return sorted((each for each in members if each.kind.name in kind_names), key=lambda each: each.name)
+    @cached_property
+    def _siblings(self) -> dict[tuple[object, ...], list[Change]]:
+        found: dict[tuple[object, ...], list[Change]] = defaultdict(list)
+        for each in self.resources:
+            labels = dig(each.live, "metadata", "labels")
+            for mark in (None, each.name, *(labels.items() if isinstance(labels, dict) else ())):
+                found[each.component, each.component_kind, each.kind.name, mark].append(each)
+        return dict(found)
+
+    def siblings(self, change: Change, *kind_names: str, having: str | tuple[str, str] | None = None) -> list[Change]:
+        """Returns the changes of these kinds in the same component. `having` is a name, or a live label's pair."""
+        groups = (
+            self._siblings.get((change.component, change.component_kind, kind, having), ()) for kind in kind_names
+        )
+        return sorted((each for group in groups for each in group), key=lambda each: each.name)
 
 
 @dataclass(frozen=True)

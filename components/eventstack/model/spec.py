@@ -131,9 +131,10 @@ def _mapping_type(kind: Any) -> Any:
 
 
 SpecT = TypeVar("SpecT", bound=Spec)
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
 
 
-def parse(model: type[SpecT], data: object, findings: Findings) -> SpecT | None:
+def parse(model: type[_ModelT], data: object, findings: Findings) -> _ModelT | None:
     """Validates `data`, or records every mistake in it and returns None."""
     try:
         return model.model_validate(data)

@@ -200,7 +200,8 @@ def _check_dependencies(stack: Any, findings: Findings) -> None:
     modules = stack.get("modules") if isinstance(stack, Mapping) else None
     if not isinstance(modules, Mapping):
         return
-    graph = {}
+    charts = stack.get("charts")
+    graph: dict[str, list[str]] = {str(name): [] for name in charts} if isinstance(charts, Mapping) else {}
     for name, module in modules.items():
         listed = module.get("dependsOn") if isinstance(module, Mapping) else None
         if module is not None:

@@ -28,6 +28,7 @@ from eventstack.model.problems import ConfigError, Findings, merge_repeated
 from eventstack.model.sensitive import places_in
 from eventstack.program.config import Environment, is_unconfigured, load_environment, refuse_encrypted
 from eventstack.program.lint import check_ignored_keys
+from eventstack.program.offline import read_files
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
 from eventstack.program.project import PREFIX, as_handed_over, find_config_files
 from eventstack.stack.definition import Catalog
@@ -71,7 +72,8 @@ def load(catalogs: Iterable[Catalog] = ()) -> CheckedConfig:
         check_ignored_keys(environment, others, find_config_files(config, environment.name), findings)
         for warning in merge_repeated(map(environment.locate, findings.warnings)):
             pulumi.log.warn(str(environment.with_source(warning)))
-        plan = plan_environment(environment, findings, own_catalogs)
+        files = read_files(environment, environment.sections.secrets, findings)
+        plan = plan_environment(environment, findings, own_catalogs, files)
         if findings.errors:
             raise ConfigError(map(environment.with_source, findings.errors))
     return CheckedConfig(environment, plan, own_catalogs)

@@ -17,7 +17,10 @@ from eventstack.program.config import ConfigEntry, Environment, load_environment
 from eventstack.program.lint import check_files, check_ignored_keys, check_size
 from eventstack.program.plan import EnvironmentPlan, plan_environment
 from eventstack.program.project import PREFIX, ConfigFiles, Project, Target, only_mapping, read_config, relative_to_cwd
+from eventstack.stack.charts.plan import StackFiles
+from eventstack.stack.charts.render import read_stack_files
 from eventstack.stack.definition import Catalog
+from eventstack.stack.manifests import Secrets
 
 _Severity = Literal["error", "undecided", "warning", "assumed"]
 """An undecided problem is an error unless Pulumi ESC supplies a value."""
@@ -67,6 +70,12 @@ def check_target(target: Target, catalog_names: Iterable[str] = ()) -> CheckResu
     return _check(target.project, target.environment, read_documents(file), str(file), catalogs)
 
 
+def read_files(environment: Environment, secrets: Secrets, findings: Findings) -> dict[str, StackFiles]:
+    """Reads each stack's `manifests` and renders its `charts`, with no look-up."""
+    stacks = environment.stacks
+    return {each.name: read_stack_files(each.name, each.spec, secrets, findings.at(*each.path)) for each in stacks}
+
+
 def load_catalogs(folder: Path, names: Iterable[str]) -> list[Catalog]:
     catalogs = []
     for name in names:
@@ -93,7 +102,8 @@ def _check(
     with contextlib.chdir(project.program_folder):
         environment = load_environment(name, config.values, findings)
         check_ignored_keys(environment, config.other_keys, config, findings)
-        plan = plan_environment(environment, findings, catalogs)
+        secrets = None if config.imports_environments else environment.sections.secrets
+        plan = plan_environment(environment, findings, catalogs, read_files(environment, secrets, findings))
     undecided = []
     if config.imports_environments:
         findings.assume("Pulumi ESC was not asked, so the config that `environment` imports is left out")

@@ -1,8 +1,7 @@
 """Plans a whole environment without any look-up. Offline commands see only this, and the program starts from it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeVar
 
 from eventstack.api import built_in_catalogs
@@ -20,9 +19,10 @@ from eventstack.model.problems import ConfigPath, Findings, format_path
 from eventstack.model.spec import SpecT
 from eventstack.program.config import ConfigEntry, Environment
 from eventstack.program.moves import resolve_environment_names
+from eventstack.stack.charts.plan import StackFiles
 from eventstack.stack.database import postgres
 from eventstack.stack.definition import Catalog
-from eventstack.stack.plan import StackPlan, plan_stack
+from eventstack.stack.plan import ObservedStack, StackPlan, plan_stack
 from eventstack.stack.spec.stack import StackSpec
 
 PlanT = TypeVar("PlanT", bound=Plan)
@@ -53,7 +53,12 @@ def deployments_of(plans: Iterable[Plan]) -> list[Manifest]:
     ]
 
 
-def plan_environment(environment: Environment, findings: Findings, catalogs: Iterable[Catalog] = ()) -> EnvironmentPlan:
+def plan_environment(
+    environment: Environment,
+    findings: Findings,
+    catalogs: Iterable[Catalog] = (),
+    files: Mapping[str, StackFiles] | None = None,
+) -> EnvironmentPlan:
     """Afterwards each finding points at the key that the user wrote, in the defaults if it stands there."""
     known = [*built_in_catalogs(), *catalogs] if environment.stacks else []
     names = resolve_environment_names(environment, known, findings)
@@ -65,7 +70,10 @@ def plan_environment(environment: Environment, findings: Findings, catalogs: Ite
         return replace(planner(entry.name, entry.spec, None, own), warnings=own.warnings)
 
     def plan_stack_entry(entry: ConfigEntry[StackSpec], others: Layout | None = None) -> StackPlan:
-        return plan_entry(partial(plan_stack, catalogs=known, others=others, names=names[entry.name]), entry)
+        observed, own_names = ObservedStack(files=files[entry.name]) if files else None, names[entry.name]
+        return plan_entry(
+            lambda name, spec, _, own: plan_stack(name, spec, observed, own, known, others, own_names), entry
+        )
 
     stacks = {entry.name: plan_stack_entry(entry) for entry in environment.stacks}
     brokers = {entry.name: plan_entry(plan_broker, entry) for entry in environment.brokers}

@@ -1,9 +1,9 @@
 """Compares two offline plans, and gives the steps that the engine would take between them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from eventstack.model.adoption import TakeoverReport
 from eventstack.model.differences import UNKNOWN, Hidden, differences, dig
@@ -13,11 +13,25 @@ from eventstack.model.opaque import Derived, Opaque, substitute
 from eventstack.model.plan import OutputOf, Plan
 from eventstack.model.printing import hide_secrets
 from eventstack.model.sensitive import FromConfig, FromSecret
-from eventstack.program.offline import CheckResult
+from eventstack.program.config import Environment
+from eventstack.program.plan import EnvironmentPlan
 from eventstack.stack.generated import carried_keys
 
 
-def compare(base: CheckResult, head: CheckResult) -> Preview:
+class Checked(Protocol):
+    """An offline check gives this. Its own module runs Helm, which a comparison does not need."""
+
+    @property
+    def environment(self) -> Environment: ...
+
+    @property
+    def plan(self) -> EnvironmentPlan: ...
+
+    @property
+    def findings(self) -> Sequence[Any]: ...
+
+
+def compare(base: Checked, head: Checked) -> Preview:
     before = {change.key: change for plan in base.plan.components for _, change in _creations(plan, base, {})}
     steps: list[Change] = []
     for plan in head.plan.components:
@@ -39,7 +53,7 @@ def compare(base: CheckResult, head: CheckResult) -> Preview:
     return Preview(steps, dict.fromkeys(_possible_losses(steps, head), True), warnings)
 
 
-def _possible_losses(steps: list[Change], head: CheckResult) -> list[Loss]:
+def _possible_losses(steps: list[Change], head: Checked) -> list[Loss]:
     """A name that several components share gets its component's in front, as consent needs it."""
     carried = {(each["component"].partition("/")[2], each["id"]) for each in carried_keys(head.plan.stacks.values())}
     found = [(step, loss) for step in steps for loss in step.kind.possible_losses(step)]
@@ -61,7 +75,7 @@ def _step(old: Change | None, new: Change) -> Change:
     return replace(step, action="replace" if step.forced_by else "update" if is_update else "same")
 
 
-def _creations(plan: Plan, checked: CheckResult, earlier: Mapping[str, Change]) -> Iterator[tuple[str, Change]]:
+def _creations(plan: Plan, checked: Checked, earlier: Mapping[str, Change]) -> Iterator[tuple[str, Change]]:
     """Yields each entry's key and its creation. The caller adds each entry's real step to `earlier` as it goes."""
     secrets = {entry.name: entry.inputs for entry in plan.of("Secret")}
 
@@ -87,7 +101,7 @@ def _creations(plan: Plan, checked: CheckResult, earlier: Mapping[str, Change]) 
     for entry in plan.resources:
         creation = Change(entry.kind, f"{plan.name}/{entry.name}", "create", plan.name, plan.component_kind)
         wanted = hide_secrets(entry.kind.name, substitute(entry.inputs, hidden))
-        creation = replace(creation, wanted=wanted, retained=entry.kind.is_retained)
+        creation = replace(creation, wanted=wanted, retained=entry.is_retained)
         if entry.adopts and not entry.kind.is_bookkeeping:
             creation = replace(creation, takeover=TakeoverReport(creation.title, "its present owner, or else makes it"))
         yield entry.key, creation

@@ -1,7 +1,9 @@
 """Labels a stack's objects, plans those that belong to no module, and applies the user's patches."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -46,7 +48,8 @@ def stack_object(
     **rest: Any,
 ) -> Manifest:
     identity = ObjectId(api_version, kind, stack.namespace, name)
-    return new_object(identity, labels={**(labels or {}), **stack_labels(stack, module)}, **rest)
+    own = stack.declarations[module].spec.object_labels if module else {}
+    return new_object(identity, labels={**own, **(labels or {}), **stack_labels(stack, module)}, **rest)
 
 
 def namespace_object(stack: Stack) -> Manifest:
@@ -56,13 +59,15 @@ def namespace_object(stack: Stack) -> Manifest:
 
 def plan_accounts(stack: Stack) -> Iterator[Manifest]:
     for name, account in sorted(stack.spec.service_accounts.items()):
-        yield stack_object(stack, "v1", "ServiceAccount", name, annotations=account.annotations)
+        make = partial(stack_object, stack, name=name, labels=account.labels)
+        token = non_empty(automountServiceAccountToken=account.automount_service_account_token)
+        yield make("v1", "ServiceAccount", annotations=account.annotations, **token)
         if account.rules:
             rules = [non_empty(**rule.model_dump(mode="json", by_alias=True)) for rule in account.rules]
-            yield stack_object(stack, f"{_RBAC}/v1", "Role", name, rules=rules)
+            yield make(f"{_RBAC}/v1", "Role", rules=rules)
             role = {"apiGroup": _RBAC, "kind": "Role", "name": name}
             subject = {"kind": "ServiceAccount", "name": name, "namespace": stack.namespace}
-            yield stack_object(stack, f"{_RBAC}/v1", "RoleBinding", name, roleRef=role, subjects=[subject])
+            yield make(f"{_RBAC}/v1", "RoleBinding", roleRef=role, subjects=[subject])
 
 
 @dataclass
@@ -74,15 +79,19 @@ class Patcher:
     _applied: set[int] = field(default_factory=set)
     _names: dict[str, set[str]] = field(default_factory=dict)
 
-    def __call__(self, manifest: Manifest) -> Manifest:
+    def __post_init__(self) -> None:
+        self._indexes: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+        for index, patch in enumerate(self.patches):
+            self._indexes[patch.kind, patch.name].append(index)
+
+    def __call__(self, manifest: Manifest, *, by_name_only: bool = False) -> Manifest:
         metadata = manifest["metadata"]
         names = {metadata["name"], metadata["labels"].get(STEP_LABEL, metadata["name"])}
         self._names.setdefault(manifest["kind"], set()).update(names)
-        for index, patch in enumerate(self.patches):
-            if patch.kind != manifest["kind"] or (patch.name is not None and patch.name not in names):
-                continue
+        keys = names if by_name_only else {None, *names}
+        for index in sorted(each for name in keys for each in self._indexes[manifest["kind"], name]):
             self._applied.add(index)
-            patched = without_nulls(merge(manifest, patch.patch, KubernetesObject))
+            patched = without_nulls(merge(manifest, self.patches[index].patch, KubernetesObject))
             if error := _find_patch_error(manifest, patched):
                 self.findings.at(index, "patch").error(*error)
             else:
@@ -118,17 +127,19 @@ def _find_patch_error(manifest: Manifest, patched: Manifest) -> tuple[str, str] 
     return None
 
 
-def plan_extra_objects(stack: Stack, modules: Mapping[str, Module]) -> list[Manifest]:
-    """Places the user's own `objects` in the stack's namespace."""
-    objects = []
-    for manifest in chain(stack.spec.objects, *(module.spec.objects for module in modules.values())):
-        metadata = {"namespace": stack.namespace, **manifest["metadata"]}
-        metadata["labels"] = {**MANAGED_BY, **(metadata.get("labels") or {})}
-        placed = {**manifest, "metadata": metadata}
-        if manifest["kind"] == "Secret" and "stringData" in manifest:
-            placed["data"] = {**(manifest.get("data") or {}), **encoded(placed.pop("stringData"))}
-        objects.append(placed)
-    return objects
+def plan_extra_objects(stack: Stack, modules: Mapping[str, Module], from_files: Iterable[Manifest]) -> list[Manifest]:
+    own = chain(stack.spec.objects, from_files, *(module.spec.objects for module in modules.values()))
+    return [placed(stack, manifest) for manifest in own]
+
+
+def placed(stack: Stack, manifest: Manifest) -> Manifest:
+    """Places one of the user's own objects, or one of a chart, in the stack's namespace."""
+    metadata = {"namespace": stack.namespace, **manifest["metadata"]}
+    metadata["labels"] = {**MANAGED_BY, **(metadata.get("labels") or {})}
+    result = {**manifest, "metadata": metadata}
+    if manifest["kind"] == "Secret" and "stringData" in manifest:
+        result["data"] = {**(manifest.get("data") or {}), **encoded(result.pop("stringData"))}
+    return result
 
 
 def encoded(values: Mapping[str, Value]) -> dict[str, Value]:

@@ -1,12 +1,16 @@
-"""Looks up what decides a stack's plan: its broker's mode, its disabled modules' consumers, and the Secrets to copy."""
+"""Looks up what decides a stack's plan: its charts, its broker's mode and consumers, and the Secrets to copy."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from eventstack.broker.observe import ask_broker, existing_consumers
-from eventstack.engine.observer import Observer
+from eventstack.broker.plan import ObservedBroker
+from eventstack.engine.observer import LiveComponent, Observer
+from eventstack.model.broker_url import parse_url
+from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.problems import Findings
+from eventstack.stack.charts.render import read_stack_files
 from eventstack.stack.definition import Catalog
 from eventstack.stack.names import possible_topics, resolve_names
 from eventstack.stack.older_stacks import older_stacks
@@ -25,12 +29,22 @@ def observe_and_plan_stack(
 ) -> StackPlan:
     """Returns `offline_plan` itself if the live world is as that assumed, which saves planning twice."""
     names = offline_plan.names if offline_plan else resolve_names(name, spec, former_environments)
+    if offline_plan and not spec.charts:
+        files = offline_plan.files
+    else:
+        files = read_stack_files(name, spec, None, observer.findings, observer)
+        observer.findings.raise_errors()
     broker = None
     if spec.broker:
-        broker = ask_broker(observer, spec.broker, observer.findings.at("broker"), possible_topics(names, spec))
+        url, place = spec.broker.url, observer.findings.at("broker")
+        if _is_yet_to_run(observer, files.chart_serving(url, spec.namespace or names.data_name)):
+            place.assume("the checks against the broker wait until its chart runs")
+            broker = ObservedBroker(parse_url(str(url)).without_credentials(), awaits_prerequisites=True)
+        else:
+            broker = ask_broker(observer, spec.broker, place, possible_topics(names, spec))
         if broker.url and broker.url.scheme == "kafka":
             broker = replace(broker, older_stacks=older_stacks(observer, names, spec, broker))
-    observed = ObservedStack(broker, _secrets_to_copy(observer, names.data_name, spec))
+    observed = ObservedStack(broker, _secrets_to_copy(observer, names.data_name, spec), files)
     confirmed = offline_plan if offline_plan and _is_as_assumed(observed, offline_plan) else None
     others, catalogs = offline_plan.others if offline_plan else None, list(catalogs)
     modules = [*spec.modules.values(), *(guest.declared.spec for guest in names.guests.values())]
@@ -46,6 +60,16 @@ def observe_and_plan_stack(
 def _is_as_assumed(observed: ObservedStack, plan: StackPlan) -> bool:
     assumed, url = plan.stack.broker, observed.broker and observed.broker.url
     return observed.confirms(plan) and not (assumed and url and assumed.url.scheme != url.scheme)
+
+
+def _is_yet_to_run(observer: Observer, serving: tuple[str, tuple[str, str]] | None) -> bool:
+    """Tells whether a chart's Service has no ready pod, so that this run has to start or mend them first."""
+    if serving is None or isinstance(observer, LiveComponent):
+        return False
+    (service, namespace), cluster = serving[1], observer.cluster
+    label = f"kubernetes.io/service-name={service}"
+    slices = cluster.select("discovery.k8s.io/v1", "EndpointSlice", namespace, label) if cluster else []
+    return not any(dig(each, "conditions", "ready") for one in slices for each in mappings_at(one, "endpoints"))
 
 
 def _secrets_to_copy(observer: Observer, name: str, spec: StackSpec) -> list[Manifest] | None:

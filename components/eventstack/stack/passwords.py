@@ -7,6 +7,7 @@ This works on finished manifests, so it finds a password whichever key, default,
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from itertools import chain
 from typing import Any
 
 from eventstack.model.differences import dig
@@ -20,6 +21,7 @@ from eventstack.model.passwords import (
     VARIABLE_REFERENCE,
     ContainerExtractor,
     PasswordDetector,
+    Span,
     config_map_of,
     point_at_secret,
     replaced_at,
@@ -39,11 +41,26 @@ _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _SUFFIX = "literals"
 _Name = tuple[str, str]
 """This is a namespace and a name."""
+_Charts = dict[str, list[Manifest]]
 
 
-def move_passwords(stack: Stack, parts: StackParts) -> StackParts:
+class GeneratedText(str):
+    """A chart has put a part of a Secret into this text, so it counts as a password whatever it looks like."""
+
+
+class SensitiveText(GeneratedText):
+    """A chart has made this text from a sensitive value, so it may stand nowhere but in a Secret."""
+
+
+class _Detector(PasswordDetector):
+    def spans(self, name: str, text: str) -> list[Span]:
+        return [(0, len(text))] if isinstance(text, GeneratedText) else super().spans(name, text)
+
+
+def move_passwords(stack: Stack, parts: StackParts, charts: _Charts) -> tuple[StackParts, _Charts]:
     """What holds no password stays exactly as it is, so its pods do not restart."""
-    mover = _Mover(stack, parts.manifests())
+    mover = _Mover(stack, [*parts.manifests(), *chain.from_iterable(charts.values())])
+    charts = {name: [*map(mover.move, objects), *mover.take_secrets()] for name, objects in charts.items()}
     own = [mover.move(each) for each in parts.prerequisites]
     own_secrets = mover.take_secrets()
     dapr_resources = [mover.move(each) for each in parts.dapr_resources]
@@ -52,7 +69,7 @@ def move_passwords(stack: Stack, parts: StackParts) -> StackParts:
     data = [*map(mover.move, parts.data), *mover.take_secrets()]
     sources = {
         (each["kind"], each["metadata"]["name"]): each
-        for each in (*own, *data)
+        for each in chain(own, data, *charts.values())
         if each["apiVersion"] == "v1" and each["metadata"]["namespace"] == stack.namespace
     }
 
@@ -65,7 +82,7 @@ def move_passwords(stack: Stack, parts: StackParts) -> StackParts:
         )
 
     keys = {str(identify(each)) for each in own}
-    return replace(
+    moved_parts = replace(
         parts,
         prerequisites=[*own_secrets, *own],
         data=data,
@@ -77,6 +94,7 @@ def move_passwords(stack: Stack, parts: StackParts) -> StackParts:
         steps=steps,
         producers=tuple(key for key in parts.producers if key in keys),
     )
+    return moved_parts, charts
 
 
 def conceal_passwords(stack: Stack, entries: Sequence[Planned], findings: Findings) -> list[Planned]:
@@ -97,9 +115,16 @@ def conceal_passwords(stack: Stack, entries: Sequence[Planned], findings: Findin
 
 def concealed(stack: Stack, manifest: Manifest, findings: Findings) -> Manifest:
     """Only the cluster gets the text of a password that has to stay in its object."""
+    for path, _ in list(places_in(manifest, lambda part: isinstance(part, SensitiveText))):
+        manifest = replaced_at(manifest, path, lambda text: Written(text, True))
+        findings.at("charts").error(
+            f"a chart would put a sensitive value, or a text made from one, at `{format_path(path)}` of "
+            f"{identify(manifest)}, where no Secret can stand",
+            "Write the value out if it is no secret, or have the chart read it from a Secret.",
+        )
     if manifest["kind"] == "CustomResourceDefinition":  # its descriptions speak of passwords
         return manifest
-    for path, name in list(PasswordDetector(frozenset(stack.spec.not_secret)).find(manifest)):
+    for path, name in list(_Detector(frozenset(stack.spec.not_secret)).find(manifest)):
         manifest = replaced_at(manifest, path, Written)
         findings.warn(
             f"`{format_path(path)}` of {identify(manifest)} looks like a password. The state and reviews hide it, "
@@ -150,7 +175,7 @@ class _Mover:
 
     def _movable_config_maps(self, manifests: Sequence[Manifest]) -> set[_Name]:
         """A ConfigMap becomes a Secret only if pods read it, and no Role or custom resource names it."""
-        holds_password = PasswordDetector(self._public).holds_password
+        holds_password = _Detector(self._public).holds_password
         found = {
             _name_of(each)
             for each in manifests
@@ -171,7 +196,7 @@ class _Mover:
 
     def _move_in_workload(self, manifest: Manifest) -> Manifest:
         namespace = manifest["metadata"]["namespace"]
-        if not self._config_maps and not any(PasswordDetector(self._public).find(containers_of(pod_spec(manifest)))):
+        if not self._config_maps and not any(_Detector(self._public).find(containers_of(pod_spec(manifest)))):
             return manifest
         moved: Manifest = substitute(manifest, lambda part: part)
         pod, values = pod_spec(moved), list[Written]()
@@ -179,7 +204,7 @@ class _Mover:
             if (namespace, name := config_map_of(source)) in self._config_maps:
                 point_at_secret(source, _config_secret_name(str(name)))
         for container in containers_of(pod):
-            detector = PasswordDetector(self._public)
+            detector = _Detector(self._public)
             detector.learn_variables(container.get("env"))
             extractor = ContainerExtractor(
                 container, detector, lambda _, text: Written(text, True), "EVENTSTACK_SECRET_"
@@ -195,7 +220,7 @@ class _Mover:
         return moved if pod != pod_spec(manifest) else manifest
 
     def _move_in_component(self, manifest: Manifest) -> Manifest:
-        settings, detector = dig(manifest, "spec", "metadata"), PasswordDetector(self._public)
+        settings, detector = dig(manifest, "spec", "metadata"), _Detector(self._public)
         for index, entry in enumerate(settings if isinstance(settings, list) else ()):
             if isinstance(dig(entry, "name"), str) and any(path == ("value",) for path, _ in detector.find(entry)):
                 reference = self._store(manifest, entry["name"], Written(entry["value"], True))

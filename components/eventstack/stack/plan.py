@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from eventstack.broker.layout import BrokerUsage, Layout
@@ -13,7 +14,9 @@ from eventstack.model.kubernetes.manifests import Manifest, identify, non_empty
 from eventstack.model.opaque import concat, holds_secret
 from eventstack.model.plan import CLUSTER, OWNER_INPUTS, Plan
 from eventstack.model.problems import Findings
+from eventstack.objects.duplicates import without_duplicates
 from eventstack.stack.adopt import with_adopt
+from eventstack.stack.charts.plan import StackFiles, chart_objects, plan_chart_policies, with_charts
 from eventstack.stack.dapr import DaprResourcePlanner, plan_dapr_services, with_dapr_hash
 from eventstack.stack.database.postgres import check_databases
 from eventstack.stack.definition import Catalog, Module, Service, Stack
@@ -50,6 +53,7 @@ class StackPlan(Plan):
     others: Layout
     """The plan was told this of the other components on its broker."""
     module_items: Inputs
+    files: StackFiles
 
     @property
     def inventory_items(self) -> Inputs:
@@ -60,10 +64,12 @@ class StackPlan(Plan):
 class ObservedStack:
     broker: ObservedBroker | None = None
     secrets_to_copy: Sequence[Manifest] | None = None
+    files: StackFiles = field(default_factory=StackFiles)
+    """Offline, this is all that is observed."""
 
     def confirms(self, plan: StackPlan) -> bool:
         """Tells whether a plan that was made offline still holds."""
-        if plan.stack.spec.secret_copy is not None:
+        if plan.stack.spec.secret_copy is not None or plan.stack.spec.charts:
             return False
         assumed = plan.stack.broker
         return not (assumed and self.broker) or self.broker.confirms(assumed.spec.url, assumed.mode)
@@ -89,28 +95,35 @@ def plan_stack(
 
     renames, patch = RenamePlanner(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))
     pods = PodBuilder(stack, modules, DataObjects(stack))
-    parts = move_passwords(stack, _plan_parts(pods, all_modules, broker, observed, renames, patch, findings))
+    files = observed.files
+    charts = {name: chart_objects(stack, chart, patch) for name, chart in files.charts.items()}
+    parts = _plan_parts(pods, all_modules, broker, observed, charts, renames, patch, findings)
+    parts, charts = move_passwords(stack, parts, charts)
     namespace = renames.add_record(patch(namespace_object(stack)))
     patch.report_unused()
-    _check_objects(parts.manifests(), findings)
+    _check_objects([*parts.manifests(), *chain.from_iterable(charts.values())], findings)
 
     steps, ready = renames.add_aliases(schedule(stack, all_modules, parts))
     if broker:
         steps = list(renames.wait_for_hosts(broker.ahead_of(steps)))
-    steps = conceal_passwords(stack, steps, findings)
+    broker_entries = broker.resources if broker else ()
+    steps = with_charts(stack, modules, files, charts, parts.prerequisites, broker_entries, steps, findings)
+    steps = without_duplicates(conceal_passwords(stack, steps, findings), findings)
     resources = [
         plan_namespace(namespace, spec.ephemeral, steps, tuple(_graph(stack, modules))),
         plan_generated(stack.namespace, renames.add_key_sources(pods.data.generated), spec.ephemeral, steps),
-        *(broker.resources if broker else ()),
         *steps,
     ]
     return StackPlan(
         "StackComponent",
         name,
         with_adopt(stack, all_modules, resources, findings),
-        _outputs(stack, modules, broker),
+        _outputs(stack, modules, broker, files),
         {**OWNER_INPUTS, "cluster": CLUSTER, "expendable": spec.ephemeral, **(broker.context if broker else {})},
-        parts.producers,
+        (
+            *parts.producers,
+            *(str(identify(each)) for own in charts.values() for each in own if _is_custom_resource(each)),
+        ),
         former_names=names.former_names,
         stack=stack,
         names=names,
@@ -120,6 +133,7 @@ def plan_stack(
         broker_usage=broker.usage if broker else None,
         others=others,
         module_items=module_items(names, stack, all_modules, parts),
+        files=files,
     )
 
 
@@ -128,6 +142,7 @@ def _plan_parts(
     all_modules: Mapping[str, Module],
     broker: Plan | None,
     observed: ObservedStack,
+    charts: Mapping[str, Sequence[Manifest]],
     renames: RenamePlanner,
     patch: Patcher,
     findings: Findings,
@@ -147,14 +162,15 @@ def _plan_parts(
     for name, module in all_modules.items():
         jobs = JobPlanner(pods, module, patch)
         steps[name] = renames.add_steps(jobs.plan(), jobs)
-    extra = plan_extra_objects(stack, modules)
-    prerequisites = extra + patch.each([*plan_accounts(stack), *plan_network_policies(stack, modules)])
+    extra = plan_extra_objects(stack, modules, observed.files.objects.values())
+    policies = [*plan_network_policies(stack, modules), *plan_chart_policies(stack, modules, observed.files, charts)]
+    prerequisites = extra + patch.each([*plan_accounts(stack), *policies])
     dapr_resources = patch.each(DaprResourcePlanner(pods.data, all_modules, broker, findings.at("dapr")).manifests())
     # The data comes last, because planning pods and Dapr's components derives Secrets.
     data = patch.each(pods.data.manifests() + copy_secrets(stack, observed.secrets_to_copy, findings.at("secretCopy")))
     sources = {
         (each["kind"], each["metadata"]["name"]): each
-        for each in (*prerequisites, *data)
+        for each in chain(prerequisites, data, *charts.values())
         if each["apiVersion"] == "v1" and each["metadata"]["namespace"] == stack.namespace
     }
     return StackParts(
@@ -191,11 +207,11 @@ def _check_objects(manifests: Sequence[Manifest], findings: Findings) -> None:
         if count > 1:
             findings.error(
                 f"{count} objects would be the {identity}",
-                "Rename a module, service, config, secret or extra object, so that the names differ.",
+                "Rename a module, service, config, secret, chart or extra object, so that the names differ.",
             )
 
 
-def _outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | None) -> dict[str, Any]:
+def _outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | None, files: StackFiles) -> dict[str, Any]:
     outputs: dict[str, Any] = {
         "namespace": stack.namespace,
         "disabled": stack.spec.disabled,
@@ -208,7 +224,8 @@ def _outputs(stack: Stack, modules: Mapping[str, Module], broker: Plan | None) -
         used = stack.messaging[name].outputs if name in stack.messaging else {}
         outputs["modules"][name] = non_empty(version=module.version, database=database, **used)
         outputs["services"] |= {service.name: _service_outputs(stack, service) for service in module.services}
-    return outputs | non_empty(url=stack.public_url, broker=broker and broker.outputs)
+    charts = {name: {"chart": chart.chart, "version": chart.version} for name, chart in files.charts.items()}
+    return outputs | non_empty(url=stack.public_url, broker=broker and broker.outputs, charts=charts)
 
 
 def _service_outputs(stack: Stack, service: Service) -> dict[str, Any]:
@@ -216,7 +233,7 @@ def _service_outputs(stack: Stack, service: Service) -> dict[str, Any]:
     ports = {name: extra.service_port or extra.port for name, extra in service.extra_ports if extra.service}
     if http and service.service_port:
         ports["http"] = service.service_port
-    host = f"{service.name}.{stack.namespace}.svc"
+    host = f"{service.host}.{stack.namespace}.svc"
     return non_empty(
         module=service.module,
         host=host if ports else None,

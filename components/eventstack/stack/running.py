@@ -23,7 +23,7 @@ from eventstack.stack.pods.builder import guesses_http, tcp_probe
 
 def keep_what_runs(cluster: Cluster, plan: StackPlan) -> StackPlan:
     entries = {entry.key: entry for entry in plan.resources}
-    for written in plan_extra_objects(plan.stack, plan.modules):
+    for written in plan_extra_objects(plan.stack, plan.modules, plan.files.objects.values()):
         entry = entries.get(str(identify(written)))
         if entry and written["kind"] == "Job" and entry.inputs.get("spec") != written.get("spec"):
             entries[entry.key] = _with_live_job(cluster, plan, entry, written)

@@ -13,6 +13,7 @@ from typing import ClassVar, Self
 import yaml
 
 from eventstack.adoption.owners.base import Cleanup, FormerOwner, Takeover
+from eventstack.clients.helm import read_record
 from eventstack.clients.kubernetes.cluster import Cluster, retry_on_conflict
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.model.kubernetes.manifests import Manifest, annotation, identify
@@ -107,7 +108,7 @@ class HelmRelease(FormerOwner):
 
     def _is_its_record(self, record: Manifest) -> bool:
         try:
-            return bool(_decode(record).get("namespace") == self.namespace)
+            return bool(read_record(record).get("namespace") == self.namespace)
         except EventstackError:
             if record["metadata"]["namespace"] == self.namespace:
                 raise
@@ -116,7 +117,7 @@ class HelmRelease(FormerOwner):
     def _live_objects(self, cluster: Cluster) -> Iterator[Manifest]:
         """Yields the objects that the newest revision lists, whoever owns them."""
         records = self._records(cluster)
-        content = _decode(records[-1]) if records else {}
+        content = read_record(records[-1]) if records else {}
         rendered = content.get(_SET_ASIDE, content).get("manifest") or ""
         for document in filter(None, yaml.load_all(rendered, yaml.CSafeLoader)):
             is_list = "name" not in document.get("metadata", {})
@@ -126,7 +127,7 @@ class HelmRelease(FormerOwner):
 
     def _rewrite_records(self, cluster: Cluster, change: Callable[[Manifest], Manifest]) -> None:
         for record in self._records(cluster):
-            content = _decode(record)
+            content = read_record(record)
             if (changed := change(content)) != content:
                 stored = base64.b64encode(gzip.compress(json.dumps(changed).encode()))
                 stored = base64.b64encode(stored) if record["kind"] == "Secret" else stored
@@ -141,15 +142,3 @@ def _set_aside(content: Manifest) -> Manifest:
 
 def _put_back(content: Manifest) -> Manifest:
     return {key: value for key, value in (content | content.get(_SET_ASIDE, {})).items() if key != _SET_ASIDE}
-
-
-def _decode(record: Manifest) -> Manifest:
-    try:
-        stored = base64.b64decode(record["data"]["release"])
-        stored = base64.b64decode(stored) if record["kind"] == "Secret" else stored
-        content: Manifest = json.loads(gzip.decompress(stored))
-    except (KeyError, ValueError, OSError, EOFError):
-        raise EventstackError(
-            f"{identify(record)} is labelled as a record of Helm, but cannot be read as one. Repair or delete it"
-        ) from None
-    return content

@@ -70,6 +70,12 @@ class Cluster:
         self._versions: dict[str, list[str]] = {}
         self._has_answered = False
 
+    @property
+    def kubeconfig(self) -> dict[str, Any]:
+        """Another program, such as Helm, reaches the same cluster as the same user with this."""
+        sections = {"context": {"cluster": "it", "user": "it"}, "cluster": self._cluster_entry, "user": self._user}
+        return {"current-context": "it", **{f"{key}s": [{"name": "it", key: each}] for key, each in sections.items()}}
+
     def with_session(self, action: Callable[[Session], T]) -> T:
         """Runs an action. After a 401 it tries again with renewed credentials, and then with the fallback's."""
         session = self._session

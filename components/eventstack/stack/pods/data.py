@@ -256,10 +256,10 @@ def with_hash(
     if not values:
         return workload
     is_public = all(use.kind == "ConfigMap" for use in uses) and not any(opaque_parts(values))
-    digest = derive(_digest, "" if is_public else SALT, values, conceals=True)
+    digest = derive(keyed_digest, "" if is_public else SALT, values, conceals=True)
     template = annotated(workload["spec"]["template"], {key: digest})
     return {**workload, "spec": {**workload["spec"], "template": template}}
 
 
-def _digest(salt: str, values: list[dict[str, Any]]) -> str:
+def keyed_digest(salt: str, values: list[Any]) -> str:
     return hmac.new(salt.encode(), json.dumps(values, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:32]

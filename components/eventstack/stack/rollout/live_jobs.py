@@ -106,6 +106,8 @@ class LiveJob:
 
     def _has_only_sidecars_left(self, pod: Manifest) -> bool:
         """A pod that is being evicted does not count, because its container was told to stop."""
+        if annotation(self.manifest, "helm.sh/hook"):
+            return False  # Each container of a chart's hook has work to finish.
         others_go_on = any("terminated" not in each["state"] for each in pod["status"].get("containerStatuses", ()))
         is_staying = is_alive(pod) and "deletionTimestamp" not in pod["metadata"]
         return is_staying and others_go_on and "terminated" in self._main_state(pod)

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from eventstack.broker.spec import ConsumerName, ConsumerSettings, MessagingSettings, list_as_sources
-from eventstack.model.kubernetes.names import DnsLabel
+from eventstack.model.kubernetes.names import DnsLabel, Labels
 from eventstack.model.merge import Options, merge
 from eventstack.model.opaque import Opaque
 from eventstack.model.owner import one_or_more
@@ -50,7 +50,9 @@ class Migration(JobSpec):
     shutdown: bool = Field(default=False, description="Stops the module's pods first, and brings them back afterwards.")
     concurrent: bool = Field(default=False, description="Rolls the pods out while it runs, not after it.")
     allow_downgrade: bool = Field(
-        default=True, description="If false, a version below the last migrated one is refused."
+        default=True,
+        description="If false, a version below the last migrated one is refused. Only if it is set to true does "
+        "`eventstack deploy` go back past a migration by itself.",
     )
 
     @model_validator(mode="after")
@@ -172,7 +174,8 @@ class ModuleSpec(ServiceSpec, MessagingSettings):
     disabled: bool | None = Field(default=None, description="Removes its objects. Its database and keys are kept.")
     adopt: bool | None = Field(default=None, description="Like the stack's, for what this module has and uses.")
     opt_in: bool = Field(default=False, description="It runs only where `disabled: false` is set.")
-    depends_on: tuple[str, ...] = Field(default=(), description="Modules that are ready before this one starts.")
+    depends_on: tuple[str, ...] = Field(default=(), description="Modules and charts that are ready before it starts.")
+    object_labels: Labels = Field(default={}, description="For all of the module's objects, and not for its pods.")
     services: dict[DnsLabel, ServiceSpec] = Field(
         default={}, description="Named `<module>-<key>`, or `<module>` where the key is the module's name."
     )

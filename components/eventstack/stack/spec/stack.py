@@ -18,7 +18,8 @@ from eventstack.model.problems import Findings, InvalidError
 from eventstack.model.sensitive import AnyReference, Text
 from eventstack.model.spec import Count, Shape, Spec
 from eventstack.model.urls import PublicUrl
-from eventstack.stack.spec.module import ModuleSpec, OutsideConsumes, Urls
+from eventstack.stack.spec.charts import ChartSpec, ReleaseName
+from eventstack.stack.spec.module import ModuleSpec, OutsideConsumes, SharedVersion, Urls
 from eventstack.stack.spec.pods import PodSettings, WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec
 from eventstack.stack.spec.service import Host, IngressSpec
@@ -156,7 +157,9 @@ class PolicyRule(Spec):
 
 
 class ServiceAccountSpec(Spec):
+    labels: Labels = Field(default={}, description="For the account, and its Role and RoleBinding.")
     annotations: dict[str, Text] = Field(default={}, description="Such as `eks.amazonaws.com/role-arn`.")
+    automount_service_account_token: bool | None = Field(default=None, description="As in a ServiceAccount.")
     rules: tuple[PolicyRule, ...] = Field(default=(), description="What it may do in the stack's namespace.")
 
 
@@ -178,6 +181,9 @@ class StackSpec(StreamsAndBuckets):
     host: Host | None = Field(default=None, description="The public host name.")
     scheme: Literal["http", "https"] | None = Field(default=None, description="By default `https` with `ingress.tls`.")
     urls: Urls | None = Field(default=None, description="Wins over what modules provide.")
+    version: SharedVersion | None = Field(
+        default=None, description="Of each module that names none and has none from `versionSet`, or `{env: NAME}`."
+    )
     version_set: str | None = Field(default=None, description="The versions of catalog modules.")
     light: bool = Field(default=False, description="Runs every service in one pod.")
     disabled: bool = Field(default=False, description="Runs no pods, and keeps all data.")
@@ -233,7 +239,11 @@ class StackSpec(StreamsAndBuckets):
         default={}, max_length=MAX_MODULES, description="The modules, by name."
     )
     objects: tuple[ExtraObject, ...] = Field(default=(), description="Further manifests, applied before Jobs and pods.")
-    patches: tuple[Patch, ...] = Field(default=(), description="Changes to generated objects, in order.")
+    manifests: tuple[str, ...] = Field(default=(), description="Files and folders of the project with more `objects`.")
+    charts: dict[ReleaseName, ChartSpec] = Field(default={}, description="Helm charts, by the name of their release.")
+    patches: tuple[Patch, ...] = Field(
+        default=(), description="Changes to generated objects, in order. One with a `name` also reaches a chart's."
+    )
 
 
 VERSION_PLACEHOLDERS = {"version": "0000000", "digest": "sha256:" + "0" * 64}
@@ -244,10 +254,13 @@ def with_versions_read(stack: Any, findings: Findings, *, offline: bool = False)
 
     They decide what is planned, so this comes before validation, which reports whatever has the wrong shape.
     """
-    if not (isinstance(stack, Mapping) and isinstance(modules := stack.get("modules"), Mapping)):
+    if not isinstance(stack, Mapping):
+        return stack
+    stack = _read_versions(stack, findings, offline, is_off=False)
+    if not isinstance(modules := stack.get("modules"), Mapping):
         return stack
     read = {
-        name: _read_module_version(module, findings.at("modules", name), offline)
+        name: _read_versions(module, findings.at("modules", name), offline, is_off=_is_off(module))
         if isinstance(module, Mapping)
         else module
         for name, module in modules.items()
@@ -255,11 +268,13 @@ def with_versions_read(stack: Any, findings: Findings, *, offline: bool = False)
     return {**stack, "modules": read}
 
 
-def _read_module_version(module: Mapping[str, Any], findings: Findings, offline: bool) -> Mapping[str, Any]:
-    disabled = module.get("disabled")
-    is_off = module.get("optIn") if disabled is None else disabled
+def _is_off(module: Mapping[str, Any]) -> bool:
+    return bool(module.get("optIn") if module.get("disabled") is None else module["disabled"])
+
+
+def _read_versions(owner: Mapping[str, Any], findings: Findings, offline: bool, *, is_off: bool) -> Mapping[str, Any]:
     for key, placeholder in VERSION_PLACEHOLDERS.items():
-        source = module.get(key)
+        source = owner.get(key)
         if not (isinstance(source, Mapping) and len(source) == 1 and isinstance(name := source.get("env"), str)):
             continue
         if not (value := os.environ.get(name)) and not is_off:
@@ -271,5 +286,5 @@ def _read_module_version(module: Mapping[str, Any], findings: Findings, offline:
                 findings.at(key).error(
                     f"the environment variable {name} is not set", "Export it before you run pulumi."
                 )
-        module = {**module, key: value or placeholder}
-    return module
+        owner = {**owner, key: value or placeholder}
+    return owner
