@@ -91,7 +91,9 @@ def _broker(
         for each in modules
         if each.enabled and each.catalog and each.origin in each.catalog.broker_mode_modules
     ]
-    broker = choose_broker(names.data_name, spec.broker, seen, versions, findings)
+    readers = (consumer for module in spec.modules.values() for consumer in module.consumers.values())
+    names_topics = bool(spec.topics) or any(each.topics for each in readers)
+    broker = choose_broker(names.data_name, spec.broker, seen, versions, findings, names_topics=names_topics)
     elsewhere = {
         name: replace(broker, stack=host.data_name, mode=host.guests_mode or broker.mode, data_names=host.topic_names)
         for name, host in names.hosts.items()
@@ -112,9 +114,7 @@ def _declare(
     catalog, origin, definition = _find_definition(name, module, catalogs, findings)
     opt_in = module.opt_in or (definition is not None and definition.opt_in)
     enabled = not opt_in if module.disabled is None else not module.disabled
-    version = _written_version(module, findings)
-    if not version and catalog and origin:
-        version = catalog.version_sets.get(stack.version_set or "", {}).get(origin, "")
+    version = _written_version(module, findings) or _inherited_version(module, stack, catalog, origin)
     is_found = definition is not None or (module.origin is None and module.definition is None)
     if not version and enabled and is_found and not (catalog and set_is_unknown) and (definition or module.image):
         fix = "Add `version`, such as `version: v1.0.0`"
@@ -143,6 +143,16 @@ def _written_version(module: ModuleSpec, findings: Findings) -> str:
             f"the image's tag is {image.tag}, but the module's version is {version}", "Remove the tag from `image`."
         )
     return version or image.tag or (f"sha256-{str(image.digest)[7:19]}" if image.digest else "")
+
+
+def _inherited_version(module: ModuleSpec, stack: StackSpec, catalog: Catalog | None, origin: str | None) -> str:
+    """A catalog whose versions come from a set numbers its own releases, so the stack's version never fills a gap."""
+    if catalog and catalog.version_sets and stack.version_set:
+        return catalog.version_sets.get(stack.version_set, {}).get(origin or "", "")
+    # A module whose services all name their own tags would only be restarted by a version.
+    images = [split_image(service.image or "") for service in module.services.values()]
+    needs_one = module.image or module.origin or module.definition or not all(one.tag or one.digest for one in images)
+    return (stack.version or "") if needs_one else ""
 
 
 def _find_definition(
@@ -206,8 +216,10 @@ def resolve_modules(stack: Stack, names: StackNames, findings: Findings) -> dict
                 ):
                     unsettled.append(name)
         order_report = Findings((*findings.path, "modules"))
-        graph = {name: module.spec.depends_on for name, module in modules.items()}
-        order = dependency_order(graph, order_report, "dependsOn", "module")
+        graph = dict.fromkeys(stack.spec.charts, ()) | {
+            name: module.spec.depends_on for name, module in modules.items()
+        }
+        order = [name for name in dependency_order(graph, order_report, "dependsOn", "module") if name in modules]
         modules = _with_ports(stack, [modules[name] for name in order])
         if not unsettled:
             break
