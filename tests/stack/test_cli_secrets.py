@@ -68,6 +68,7 @@ def test_no_sensitive_input_shows_anywhere_but_in_secrets(project, cluster, name
         },
     }
     kafka = {"url": "kafka://kafka.infra.svc:9092?saslEnabled=true", "username": "app", "password": {"config": "kafka"}}
+    kafka["manage"] = False
     stacks = {namespace: stack, third: {"ephemeral": True, "broker": kafka, "modules": {"app": module(publishes=True)}}}
     env = {
         "MARK_ENV": marks["env"],

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eventstack.broker.kafka.settings import policies
 from eventstack.broker.kafka.spec import POLICY, REGISTRY
@@ -17,12 +17,13 @@ from eventstack.clients.access import DeniedError
 from eventstack.clients.kafka.access import Kafka
 from eventstack.clients.kafka.connection import Partition, RefusedError
 from eventstack.clients.kafka.records import Record
-from eventstack.clients.kafka.topics import NewTopic, Topic
+from eventstack.clients.kafka.topics import NewTopic, Topic, Validated
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
 
 ALREADY_EXISTS = "TOPIC_ALREADY_EXISTS"
 _PARTITION = Partition(REGISTRY, 0)
+_CODEC = "compression.type"
 _MOST_REPLICAS = 3
 _SPREAD_SECONDS = 10
 
@@ -147,8 +148,14 @@ class Marks:
         return NewTopic(REGISTRY, 1, min(_MOST_REPLICAS, len(self._kafka.nodes())), {POLICY: "compact"})
 
     def _create_registry(self) -> None:
+        new = self._new_registry()
+        # The cluster's default may be a codec that needs a further package. A managed service may forbid the setting.
+        trial = self._kafka.topics.validate([new])[REGISTRY]
+        codec = trial.settings.get(_CODEC) if isinstance(trial, Validated) else None
+        if codec and codec.value in ("snappy", "lz4", "zstd"):
+            new = replace(new, settings={**new.settings, _CODEC: "producer"})
         try:
-            self._kafka.topics.create(self._new_registry())
+            self._kafka.topics.create(new)
         except RefusedError as error:
             if error.code != ALREADY_EXISTS:
                 raise
