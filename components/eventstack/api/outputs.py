@@ -255,6 +255,11 @@ class ModuleOutputs(OutputShape[Leaves]):
     buckets: Leaf[tuple[str, ...]]
 
 
+class ChartOutputs(OutputShape[Leaves]):
+    chart: Leaf[str]
+    version: Leaf[str]
+
+
 class StackContents(OutputShape[Leaves]):
     """This leaves `namespace` out, because StackComponent has the Namespace resource under that name."""
 
@@ -263,6 +268,7 @@ class StackContents(OutputShape[Leaves]):
     url: OptionalLeaf[str]
     modules: Mapping[str, ModuleOutputs[Leaves]]
     services: Mapping[str, ServiceOutputs[Leaves]]
+    charts: Mapping[str, ChartOutputs[Leaves]]
     broker: BrokerOutputs[Leaves]
 
 

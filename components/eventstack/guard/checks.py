@@ -38,7 +38,7 @@ class GuardMemory:
     """The pairs whose Inventory was refreshed, and of which no check has run since."""
     assessed: set[tuple[str, str]] = field(default_factory=set)
     """The component and key of each item that a handler has assessed."""
-    assets: set[Asset] = field(default_factory=set)
+    assets_by_name: dict[str, frozenset[Asset]] = field(default_factory=dict)
     allowed: set[Asset] = field(default_factory=set)
     removing: set[str] = field(default_factory=set)
     lasting: set[str] = field(default_factory=set)
@@ -51,6 +51,16 @@ class GuardMemory:
     cleared: set[tuple[str, str]] = field(default_factory=set)
     """The component and key of each removal that has passed the last check, and is left to Pulumi."""
     lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def learn(self, assets: Iterable[Asset]) -> None:
+        """Each set is replaced and never changed, because other threads read it without the lock."""
+        added = defaultdict(set)
+        for asset in assets:
+            for name in asset.names:
+                added[name].add(asset)
+        self.assets_by_name |= {
+            name: frozenset(new).union(self.assets_by_name.get(name, ())) for name, new in added.items()
+        }
 
 
 def check_losses(
@@ -88,7 +98,7 @@ def check_losses(
             to_store[title] = new.replace(abandoned=sorted({*new.abandoned, change.was["address"]}))
     with memory.lock:
         for title, assessments in live.items():
-            memory.assets |= {Asset(title, loss.noun, loss.name) for each in assessments for loss in each.losses}
+            memory.learn(Asset(title, loss.noun, loss.name) for each in assessments for loss in each.losses)
         consent = _consent(run)
         decision = decide(was, wanted, live, consent)
         _record(run, decision.verdicts, consent)
@@ -137,7 +147,7 @@ def record_losses(run: RunMemory, component: str, losses: Iterable[Loss], *, is_
     memory = run.part(GuardMemory)
     if losses := list(losses):
         with memory.lock:
-            memory.assets |= {Asset(component, loss.noun, loss.name) for loss in losses}
+            memory.learn(Asset(component, loss.noun, loss.name) for loss in losses)
             consent = _consent(run)
             _record(run, judge(component, losses, consent, is_ephemeral=is_ephemeral), consent)
 
@@ -198,7 +208,7 @@ def learn_assets(run: RunMemory, *inventories: Inventory) -> None:
     for inventory in inventories:
         assets = _assets_in(run, inventory)
         with memory.lock:
-            memory.assets |= assets
+            memory.learn(assets)
             memory.lasting |= {title for title, each in inventory.items() if each.context.get("expendable") is False}
 
 
@@ -245,18 +255,13 @@ def _announce_remaining(run: RunMemory, changes: Sequence[GuardedChange]) -> Non
 
 def _consent(run: RunMemory) -> Consent:
     memory = run.part(GuardMemory)
-    assets_by_name: dict[str, set[Asset]] = {}
-    for asset in memory.assets:
-        present = asset._replace(component=run.renames.present_title(asset.component))
-        for name in asset.names:
-            assets_by_name.setdefault(name, set()).add(present)
     return Consent(
         names=run.allow_loss | names_from_environment(),
         spent=run.spent_consent,
         removing=memory.removing,
         lasting=set(map(run.renames.present_title, memory.lasting)),
-        assets_by_name=assets_by_name,
-        already_allowed=frozenset(memory.allowed),
+        assets_by_name=memory.assets_by_name,
+        already_allowed=memory.allowed,
         is_repair=REPAIR_VARIABLE in os.environ,
         renames=run.renames,
     )

@@ -1,7 +1,7 @@
 """Decides which losses may happen and what is to be deleted. Every function here is pure."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -48,7 +48,11 @@ class Consent:
     def exact_names(self, asset: Asset) -> list[str]:
         """Returns the names that mean nothing but this asset, shortest first."""
         *shorter, longest = asset.names
-        return [*(name for name in shorter if self.assets_by_name.get(name, set()) <= {asset}), longest]
+        return [*(name for name in shorter if all(each == asset for each in self.meanings(name))), longest]
+
+    def meanings(self, name: str) -> Iterator[Asset]:
+        for asset in self.assets_by_name.get(name, ()):
+            yield asset._replace(component=self.renames.present_title(asset.component))
 
 
 class Verdict(NamedTuple):
@@ -104,7 +108,7 @@ def explain_refusal(refused: Sequence[Verdict], consent: Consent) -> str:
         return "\n".join((*lines, "A repair applies no loss. Review it, and run `pulumi up`."))
     lines += dict.fromkeys(verdict.loss.advice for verdict in refused if verdict.loss.advice)
     for name in sorted({name for verdict in refused for name in verdict.asset.names if name in consent.names}):
-        meanings = sorted(consent.exact_names(asset)[0] for asset in consent.assets_by_name[name])
+        meanings = sorted(consent.exact_names(asset)[0] for asset in set(consent.meanings(name)))
         lines.append(f"`{name}` allows nothing, because it could mean {' or '.join(meanings)}.")
     for name in sorted({name for verdict in refused for name in verdict.asset.names if name in consent.spent}):
         lines.append(f"`{name}` allows nothing, because an earlier deploy has spent it.")

@@ -24,8 +24,9 @@ def with_adopt(
     if not is_any_on:
         return entries
     users: dict[str, list[str]] = {}
-    for module in modules.values():
-        for key in _unlabelled_keys(stack, module, entries):
+    of_broker = {entry.key: entry for entry in entries if entry.kind.name in ("Consumer", "Stream", BUCKET_KIND.name)}
+    for module in modules.values() if set(is_on.values()) != {stack.spec.adopt} else ():
+        for key in _unlabelled_keys(stack, module, of_broker.values()):
             users.setdefault(key, []).append(module.name)
     by_label = {module.data_name: name for name, module in modules.items()}
 

@@ -1,5 +1,6 @@
 """Plans a wiring on NATS: its streams, consumers and buckets, and then the streams that its clients' subjects go to."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -122,6 +123,9 @@ class _ClientPlanner:
                 self.stored.add(stream.name, subject)
         for subject in own.published:
             self.published.add(subject, subject)
+        self.consumed: dict[str | None, SubjectIndex] = defaultdict(SubjectIndex)
+        for consumer in own.consumers:
+            self.note_filters(consumer)
         self.publications: list[Published] = []
         self.arrows: list[Arrow] = []
         self.groups: list[str] = []
@@ -222,9 +226,12 @@ class _ClientPlanner:
         if stream.config.get("retention") == "interest" and not is_renamed and not self.is_consumed(stream, subject):
             findings.warn(f"nobody consumes `{subject}`, so the interest stream {stream.name} drops it at once", fix)
 
+    def note_filters(self, consumer: KnownConsumer) -> None:
+        for subject in consumer.filters or (">",):
+            self.consumed[consumer.stream].add(subject, subject)
+
     def is_consumed(self, stream: KnownStream, subject: str) -> bool:
-        own = [consumer for consumer in self.own.consumers if consumer.stream == stream.name]
-        if any(filters_overlap(consumer.filters, [subject]) for consumer in own):
+        if self.consumed[stream.name].holders_of(subject):
             return True
         others = self.others.consumers_of(self.own, stream.name)
         return any(filters_overlap(consumer.filters, [subject]) for consumer in others)
@@ -246,6 +253,7 @@ class _ClientPlanner:
                 account, stream_name = (stream.account, stream.name) if stream else (self.own.account, None)
                 known = KnownConsumer(name, self.own.home, account, stream_name, spec.subjects, findings.path)
                 self.own.consumers.append(known)
+                self.note_filters(known)
             mistakes = list(subject_list_mistakes("subjects", spec.subjects))
             report_mistakes(mistakes, findings)
             if stream is None or mistakes:
