@@ -84,10 +84,10 @@ class Pods:
         return sorted(record.value for records in self._runs for record in list(records))
 
 
-def publish(kafka, topic, count, partition=0, *, key=None, time_ms=None, label=""):
+def publish(kafka, topic, count, partition=0, *, keyed=False, time_ms=None, label=""):
     """Returns the values."""
-    values = [f"{topic} {partition} {label}{number}".encode() for number in range(count)]
-    kafka.records.append(Partition(topic, partition), [(key, value) for value in values], time_ms)
+    values = [f"{topic} {partition} {time_ms} {label}{number}".encode() for number in range(count)]
+    kafka.records.append(Partition(topic, partition), [(value if keyed else None, value) for value in values], time_ms)
     return values
 
 

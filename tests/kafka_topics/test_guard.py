@@ -52,7 +52,7 @@ def test_a_record_that_arrives_after_the_guards_check_is_not_deleted(driver, kaf
         ({"retention": "forever"}, {"retention": "1d"}, "lowers retention to 1d on topic {}, dropping up to 5 records"),
         ({"retention": "forever"}, {}, "lowers retention to 7d on topic {}, dropping up to 3 records"),
         ({"compact": True}, {"compact": False}, "starts to apply retention 7d on topic {}, dropping up to 3 records"),
-        ({"retention": "30d"}, {"compact": True}, "turns compaction on on topic {}, dropping up to 6 records"),
+        ({"retention": "30d"}, {"compact": True}, "starts compaction on topic {}, dropping up to 6 records"),
         ({"retention": "30d"}, {"retention": "30d", "retentionBytes": 10}, "to 10 on topic {}, dropping up to 6"),
         ({"retention": "30d"}, {"retention": "20d", "retentionBytes": "1Gi"}, None),
     ],
@@ -60,7 +60,7 @@ def test_a_record_that_arrives_after_the_guards_check_is_not_deleted(driver, kaf
 def test_settings_that_drop_records(driver, kafka, name, before, after, effect):
     driver.up({name: before})
     for count, days in ((3, 10), (2, 2), (1, 0)):
-        publish(kafka, name, count, key=b"k", time_ms=days_ago(days))
+        publish(kafka, name, count, keyed=True, time_ms=days_ago(days))
     if effect:
         assert effect.format(name) in refusal(driver.preview, {name: after})
         assert effect.format(name) in refusal(driver.up, {name: after})
@@ -80,7 +80,7 @@ def test_retention_that_passes_a_group_counts_its_whole_backlog(driver, kafka, n
 
 def test_more_partitions_need_consent_for_keys_and_for_other_groups(driver, kafka, name, group):
     driver.up({name: {}})
-    publish(kafka, name, 1, key=b"k")
+    publish(kafka, name, 1, keyed=True)
     kafka.groups.commit(group, {Partition(name, 0): 1})
     text = refusal(driver.preview, {name: {"partitions": 2}})
     assert "may be read out of order" in text and f"not ours may skip: {group}" in text

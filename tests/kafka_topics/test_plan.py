@@ -50,7 +50,7 @@ def billing(settings):
 
 
 def depot(group):
-    return f'stacks: {{depot: {{modules: {{parcels: {{image: "app:v1", consumers: {{{group}: {{topics: [orders]}}}}}}}}}}}}'
+    return yaml.safe_dump({"stacks": {"depot": {"modules": {"a": module(consumers={group: {"topics": ["orders"]}})}}}})
 
 
 def test_the_topic_comes_first_then_the_offsets_and_then_the_pods():
@@ -135,13 +135,13 @@ def test_a_url_that_is_a_reference_is_taken_for_kafka():
         (orders("{retention: '0'}"), "Kafka would drop every record at once"),
         (orders("{extra: {retention.ms: 5}}"), "`retention` and `extra` both set `retention.ms`"),
         (orders("{external: true}"), "an external topic is not ours to set `partitions` on"),
-        (depot("billing"), "the stack depot has the group `billing` on the same cluster"),
+        (depot("billing"), "has the group `billing` on the same cluster"),
         ("stacks: {depot: {topics: {orders: {}}}}", "has this topic on the same cluster"),
     ],
 )
 def test_what_kafka_cannot_do_is_refused_with_the_reason(patch, expected):
     [error] = said(checked(patch), "error")
-    assert expected in error.replace("stack mall has the group", "stack depot has the group")
+    assert expected in error
 
 
 def test_topics_are_refused_on_nats():
@@ -158,10 +158,11 @@ def test_a_login_by_iam_only_sets_variables_and_says_so():
 @pytest.mark.parametrize(
     ("patch", "expected"),
     [
-        (orders("{retention: 36h}"), "changes topic orders: retention 7d → 36h"),
-        (orders("{retention: null}"), "changes topic orders: retention 7d → default"),
+        (orders("{retention: 30d}"), "changes topic orders: retention 7d → 30d"),
+        (orders("{retention: 36h}"), "lowers retention to 36h on topic orders, which may drop records"),
+        (orders("{retention: null}"), "applies the cluster's default retention on topic orders"),
         (orders("{partitions: 8}"), "stops the readers of topic orders while it gains partitions"),
-        (orders("{partitions: 2}"), "replaces topic orders (Kafka cannot remove partitions)"),
+        (orders("{partitions: 2}"), "replaces topic orders, with any records that it holds"),
         (mall("{modules: {billing: null}}"), "deletes group orders/billing, with any records that it has yet to read"),
         (
             billing("{topics: [orders, mall.ledger]}"),

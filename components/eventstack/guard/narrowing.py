@@ -114,10 +114,12 @@ def narrow(run: RunMemory, titles: Iterable[str], wanted: Inventory) -> None:
 
 
 def await_old_pods(run: RunMemory) -> str | None:
-    """Lets a deletion wait for the remaining components' old pods. Returns what is still in the way."""
-    pods, wanted = _OldPods(), run.part(NarrowingMemory).wanted
-    for title in sorted(wanted):
-        pods.add(run, title, wanted)
+    """Lets a deletion wait for the pods that are ending, in `destroy` too. Returns what is still in the way."""
+    pods, components = _OldPods(), dict[str, ComponentInventory]()
+    for inventory in (*run.part(GuardMemory).attempted.values(), run.part(NarrowingMemory).wanted):
+        components |= inventory
+    for component in components.values():
+        pods.watch(component)
     return await_progress(pods.obstacle)
 
 
@@ -165,14 +167,19 @@ class _OldPods:
         self._removed: list[tuple[Cluster, Manifest]] = []
         self._old_pods: set[str] | None = None
 
+    def watch(self, component: ComponentInventory) -> _Place | None:
+        if not (namespace := dig(component.contents, "Namespace namespace", "name")):
+            return None
+        place = _Place(cluster_from(component.context.get("cluster")), namespace, component_owner(component.context))
+        self._places.append(place)
+        return place
+
     def add(self, run: RunMemory, title: str, wanted: Inventory) -> None:
         """Deletes the component's removed publishers, which Pulumi would do only after the Guard's step."""
         memory = run.part(NarrowingMemory)
         component = wanted.get(title) or memory.was.get(title, EMPTY)
-        if not (namespace := dig(component.contents, "Namespace namespace", "name")):
+        if (place := self.watch(component)) is None:
             return
-        place = _Place(cluster_from(component.context.get("cluster")), namespace, component_owner(component.context))
-        self._places.append(place)
         removed = memory.removed_objects.get(title, []) if title in wanted else place.workloads()
         publishers = list(filter(self._is_publishing_workload, removed))
         self._removed += ((place.cluster, each) for each in publishers)

@@ -49,13 +49,16 @@ class GroupHandler(KafkaHandler[GroupWork]):
         topic, group = live.topic(props.topic, fresh=fresh), live.group(str(props.group), fresh=fresh)
         elsewhere = [each for each in live.marks.of_group(group.name) if each.key != props.key]
         has_ours = any(is_same_owner(each.owner, props.owner) for each in elsewhere)
-        exists = (bool(group.offsets) or (bool(props.adopt) and group.is_running)) and (props.adopt or not has_ours)
-        work = self.claim(olds, props, Work(live=live, topic=topic), exists=bool(exists))
-        is_first = not any(each.offsets for each in work.found)
+        is_first = not any(each.offsets for each in live.marks_on(props.key, topic))
         for other in elsewhere if is_first and not props.is_inherited else ():
             is_present = other.is_for(live.topic(other.key.partition("/")[0], fresh=False))
             if is_present and not (other.is_released or is_same_owner(other.owner, props.owner)):
                 self.refuse_rival(props, other)
+        if has_ours:  # The group is ours already, so at most its position on this topic is taken over.
+            exists = bool(props.adopt) and group.reads(props.topic)
+        else:
+            exists = bool(group.offsets or (props.adopt and group.is_running))
+        work = self.claim(olds, props, Work(live=live, topic=topic), exists=exists)
         if topic is None or work.mark is None:
             return GroupWork(**vars(work), group=group)
         missing = set(range(len(topic.replicas))) - group.offsets_on(topic.name).keys()

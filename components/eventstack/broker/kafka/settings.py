@@ -45,7 +45,7 @@ def lossy_changes(was: Mapping[str, str | None], target: Mapping[str, str | None
     """Takes all the settings that apply. Offline, one is missing where the cluster's unknown default applies."""
     before, after = policies(was), policies(target)
     if "compact" in after - before:
-        yield LossyChange("turns compaction on")
+        yield LossyChange("starts compaction")
     elif "compact" in after and int(target.get(_COMPACTION_LAG) or 0) < int(was.get(_COMPACTION_LAG) or 0):
         yield LossyChange(f"lowers {_COMPACTION_LAG} to {target.get(_COMPACTION_LAG) or 0}")
     if "delete" not in after:
