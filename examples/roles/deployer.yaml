@@ -30,7 +30,8 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
-  # Only to retry a Job whose pod a sidecar keeps alive, and to replace a claim that a pod holds.
+  # Only to retry a Job whose pod a sidecar keeps alive, to replace a claim that a pod holds, and to replace the pod
+  # that holds up an `OrderedReady` StatefulSet.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
 
   # The tunnel to NATS or EMQX at a `*.svc` address.
@@ -38,7 +39,7 @@ rules:
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
 
   # Only for `autoscaler.lag`.
-  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: *manage}
+  - {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: *manage}
 
   # Only for `eventstack:dapr`.
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
@@ -50,8 +51,9 @@ rules:
   - {apiGroups: [""], resources: [endpoints], verbs: *manage}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: *manage}
 
-  # Only to take over from Formance's operator or from NACK, and for `eventstack takeover`.
+  # Only to take over from Formance's operator, NACK or Strimzi, and for `eventstack takeover`.
   - {apiGroups: [formance.com, jetstream.nats.io], resources: ["*"], verbs: [get, list, patch, delete]}
+  - {apiGroups: [kafka.strimzi.io], resources: [kafkatopics], verbs: [get, list, patch, delete]}
 
   # Only to see that a namespace is empty before it is deleted. Without this rule it is kept, with a warning.
   # Also to see what would go with a CRD, a Namespace or a custom resource that leaves `objects`.

@@ -35,7 +35,7 @@ rules:
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
 
   # Only for `autoscaler.lag`.
-  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: *read}
+  - {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: *read}
 
   # Only for `eventstack:dapr`.
   - {apiGroups: [apps], resources: [daemonsets], verbs: *read}
@@ -47,8 +47,9 @@ rules:
   - {apiGroups: [""], resources: [endpoints], verbs: *read}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get]}
 
-  # Only to take over from Formance's operator or from NACK.
+  # Only to take over from Formance's operator, NACK or Strimzi.
   - {apiGroups: [formance.com, jetstream.nats.io], resources: ["*"], verbs: *read}
+  - {apiGroups: [kafka.strimzi.io], resources: [kafkatopics], verbs: *read}
 
   # Only to see what would go with a CRD, a Namespace or a custom resource that leaves `objects`.
   - {apiGroups: ["*"], resources: ["*"], verbs: [list]}

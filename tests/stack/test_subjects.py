@@ -214,7 +214,7 @@ MISTAKES = {
         consumer("{deadLetters: true}"),
     ],
     "deadLetters: with `ackPolicy: none`": [consumer("{deadLetters: true, ackPolicy: none}")],
-    "lag: there is no NATS consumer": [mall("{modules: {baskets: {autoscaler: {maxReplicas: 2, lag: 5}}}}")],
+    "lag: there is no consumer": [mall("{modules: {baskets: {autoscaler: {maxReplicas: 2, lag: 5}}}}")],
     "minReplicas: only `lag` can scale up from 0": [
         orders("{autoscaler: {minReplicas: 0, maxReplicas: 2, metrics: [{}]}}")
     ],

@@ -89,9 +89,13 @@ class Broker(ABC):
         """Returns what a Dapr component needs to read this topic. It is empty if one component can read them all."""
         return {}
 
+    @abstractmethod
     def lag_triggers(self, consumers: Sequence[str], lag: str, namespace: str, findings: Findings) -> list[Any]:
         """Returns KEDA's triggers for the consumers' backlog."""
-        return []
+
+    def lag_login(self, findings: Findings) -> dict[str, Value]:
+        """Returns the parameters of the TriggerAuthentication that those triggers need, if any."""
+        return {}
 
     @abstractmethod
     def client_variables(self, used: UsedNames) -> dict[str, Value]:

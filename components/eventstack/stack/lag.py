@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from eventstack.broker.connection import server_settings
+from eventstack.broker.nats.broker import NatsBroker
 from eventstack.broker.nats.monitoring import MonitoringPort, account_of_login, checked_account, find_monitoring_url
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
@@ -28,7 +29,7 @@ _ENDPOINT = "natsServerMonitoringEndpoint"
 def with_lag_source(observer: Observer, cluster: Cluster, plan: StackPlan) -> StackPlan:
     """Replaces the address and the account that planning assumed. A trigger that a patch has changed stays."""
     broker, scalers = plan.stack.broker, plan.of(SCALED_OBJECT)
-    if not (broker and scalers and observer.prerequisites_exist):
+    if not (isinstance(broker, NatsBroker) and scalers and observer.prerequisites_exist):
         return plan
     # Planning has reported its own mistakes.
     [assumed] = [each["metadata"] for each in broker.lag_triggers(["/"], "", plan.stack.namespace, Findings())] or [{}]
@@ -100,7 +101,9 @@ def _readiness_issues(live: Manifest, patience: float) -> Iterator[StatusIssue]:
     describe = f"`kubectl describe scaledobject -n {metadata['namespace']} {metadata['name']}`"
     if ready.get("status") == "False" or (ready.get("status") == "Unknown" and ready.get("message")):
         cause = f"it is not ready, so the pods may not follow the lag: {ready.get('message') or ready.get('reason')}"
-        yield StatusIssue(cause, f"See {describe}, and check the broker's `monitoring`.")
+        is_kafka = any(each.get("type") == "kafka" for each in mappings_at(live, "spec", "triggers"))
+        check = "that KEDA reaches Kafka" if is_kafka else "the broker's `monitoring`"
+        yield StatusIssue(cause, f"See {describe}, and check {check}.")
     elif ready.get("status") != "True" and seconds_since(metadata["creationTimestamp"]) > patience:
         yield StatusIssue("KEDA has not reported on it, so nothing scales the pods", "See that KEDA's operator runs.")
     elif ready.get("status") != "True":

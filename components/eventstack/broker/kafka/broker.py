@@ -1,7 +1,8 @@
 """Implements the broker for Kafka: it expands the short forms, and tells pods and Dapr how to connect."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic.alias_generators import to_camel
 
@@ -33,6 +34,7 @@ from eventstack.model.problems import Findings
 
 _NATS_ONLY = ("token", "nkey", "creds", "domain", "inbox_prefix", "stream", "monitoring")
 _DAPR_MECHANISMS = {"PLAIN": "PLAINTEXT", "SCRAM-SHA-256": "SHA-256", "SCRAM-SHA-512": "SHA-512"}
+_KEDA_MECHANISMS = {"PLAIN": "plaintext", "SCRAM-SHA-256": "scram_sha256", "SCRAM-SHA-512": "scram_sha512"}
 _REMOVE = "Remove it, or set it to null."
 _READER_KEYS = {"sources", "group", "topics", "adopt", "deliver_policy"}
 _WHY_NOT = {
@@ -187,6 +189,25 @@ class KafkaBroker(Broker):
             initialOffset="oldest",
         )
 
+    def lag_triggers(self, consumers: Sequence[str], lag: str, namespace: str, findings: Findings) -> list[Any]:
+        common = non_empty(
+            bootstrapServers=derive(_hosts_from_outside, self.spec.url, namespace),
+            lagThreshold=lag,
+            tls="enable" if self._uses_tls else None,
+            sasl=_KEDA_MECHANISMS.get(self._mechanism) if self._uses_sasl else None,
+        )
+        read = (key.partition("/") for key in consumers)
+        return [{"type": "kafka", "metadata": common | {"topic": topic, "consumerGroup": to}} for topic, _, to in read]
+
+    def lag_login(self, findings: Findings) -> dict[str, Value]:
+        (username, password), tls = self._sasl_login(), self.spec.tls or TlsSpec()
+        fix = "Remove `lag`, and put a ScaledObject of your own under `objects`."
+        if self._uses_sasl and not (username and password and self._mechanism in _KEDA_MECHANISMS):
+            findings.error("Eventstack passes on to KEDA only a login by password or certificate", fix)
+        if tls.server_name:
+            findings.error("KEDA's Kafka scaler cannot check a certificate against `tls.serverName`", fix)
+        return non_empty(username=username, password=password, ca=tls.ca, cert=tls.cert, key=tls.key)
+
     def _connection_variables(self, module: str, *, aws_iam: bool) -> dict[str, Value]:
         variables: dict[str, Value | None] = {
             "ENABLED": "true",
@@ -287,6 +308,14 @@ def _refuse_nats_keys(config: MessagingConfig) -> None:
 
 def _hosts(url: str) -> str:
     return parse_url(url).hosts
+
+
+def _hosts_from_outside(url: str, namespace: str) -> str:
+    """A bare name means a Service of the stack's namespace, and KEDA runs in another."""
+    addresses = parse_url(url).addresses
+    return ",".join(
+        str(each) if {".", ":"} & {*each.host} else f"{each.host}.{namespace}.svc:{each.port}" for each in addresses
+    )
 
 
 def _parameter(url: str, name: str) -> str:

@@ -10,12 +10,13 @@ from eventstack.dapr.plan import pod_annotations
 from eventstack.dapr.sidecar import APP_ID
 from eventstack.model.kubernetes.manifests import Manifest, annotated, non_empty
 from eventstack.model.kubernetes.names import LAYOUT_LABEL, NAME_LABEL
-from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_BY, SCALED_OBJECT
+from eventstack.model.kubernetes.workloads import SCALED_BY
 from eventstack.model.problems import Findings
 from eventstack.stack.definition import Service, Stack
 from eventstack.stack.objects import pod_selector, stack_labels, stack_object
 from eventstack.stack.pods.builder import PodBuilder, PodPart, distinct_sidecars
 from eventstack.stack.pods.data import Json
+from eventstack.stack.pods.scaled_object import keda_specs
 from eventstack.stack.pods.storage import as_stateful_set, check_storage
 from eventstack.stack.spec.pods import Autoscaler, WorkloadSettings, inherit
 from eventstack.stack.spec.values import seconds
@@ -27,6 +28,7 @@ _ONE_FOR_THE_POD = (
     "affinity",
     "priority_class_name",
     "service_account_name",
+    "automount_service_account_token",
     "pod_security_context",
     "enable_service_links",
 )
@@ -119,7 +121,7 @@ def _workload(
                 place.at("minReplicas").warn(
                     "one pod stays, because no request would wake this service", "For a worker, add `http: false`."
                 )
-        specs[KEDA_API_VERSION, SCALED_OBJECT] = _scaled_object_spec(stack, manifest, module, scaler, place)
+        specs |= keda_specs(pods.data, manifest, module, scaler, place)
     companions = [stack_object(stack, *kind, name, module, labels=settings.labels, spec=specs[kind]) for kind in specs]
     return PlannedWorkload(manifest, companions, tuple(services), timeout)
 
@@ -145,35 +147,6 @@ def _autoscaler_spec(deployment: str, scaler: Autoscaler) -> Json:
         maxReplicas=scaler.max_replicas,
         metrics=list(scaler.metrics) or [{"type": "Resource", "resource": cpu}],
         behavior=scaler.behavior,
-    )
-
-
-def _scaled_object_spec(
-    stack: Stack, workload: Manifest, module: str | None, scaler: Autoscaler, findings: Findings
-) -> Json:
-    """KEDA scales by the backlog of the module's consumers, or of all consumers for the one pod of light mode."""
-    if scaler.metrics:
-        findings.at("metrics").error("KEDA takes no `metrics` beside `lag`", "Remove them, or set `cpu`.")
-    consumers: list[str] = []
-    for name, wiring in stack.messaging.items():
-        consumers += wiring.consumers if module in (None, name) else ()
-    place = findings.at("lag")
-    triggers = stack.broker.lag_triggers(consumers, str(scaler.lag), stack.namespace, place) if stack.broker else []
-    if not triggers:
-        place.error("there is no NATS consumer to be behind", "Add `consumers`, or set `lag: null` on this module.")
-    if scaler.follows_cpu:
-        triggers.append({"type": "cpu", "metricType": "Utilization", "metadata": {"value": str(scaler.cpu)}})
-    advanced = non_empty(
-        horizontalPodAutoscalerConfig=non_empty(behavior=scaler.behavior),
-        # Nothing else scales up from zero, so KEDA must not leave it there when it is removed.
-        restoreToOriginalReplicaCount=scaler.min_replicas == 0 or None,
-    )
-    return non_empty(
-        scaleTargetRef={"apiVersion": "apps/v1", "kind": workload["kind"], "name": workload["metadata"]["name"]},
-        minReplicaCount=scaler.min_replicas,
-        maxReplicaCount=scaler.max_replicas,
-        advanced=advanced,
-        triggers=triggers,
     )
 
 
@@ -245,7 +218,11 @@ def _light_settings(stack: Stack, parts: Sequence[PodPart], findings: Findings) 
     asked = {part.main["name"]: part.settings for part in parts}
 
     def agreed(key: str, values: Mapping[str, Any], shared: Any) -> Any:
-        own = {name: value for name, value in values.items() if value and value != shared}
+        own = {
+            name: value
+            for name, value in values.items()
+            if (value or key == "automountServiceAccountToken") and value != shared
+        }
         if others := [name for name, value in own.items() if value != next(iter(own.values()))]:
             findings.error(
                 f"{next(iter(own))} and {others[0]} would share a pod, but differ in `{key}`",
