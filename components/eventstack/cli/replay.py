@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from eventstack.broker.kafka.replay import GroupReplay, parse_offsets
 from eventstack.broker.nats.redelivery import reader_of
 from eventstack.broker.nats.replay import DeadLetter, Replay, remove_dead_letters, sequence_at, why_gone
 from eventstack.cli.arguments import confirm
@@ -11,7 +12,8 @@ from eventstack.cli.display import Line, show
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.problems import EventstackError, counted, listed
 from eventstack.program.live import open_environment
-from eventstack.status.consumer import NamedConsumer, ReplayRoutes, find_consumer
+from eventstack.status.consumer import NamedConsumer, ReplayRoutes, find_reader
+from eventstack.status.group import NamedGroup
 
 _RECREATING = (
     "The consumer is deleted and made again at that position. A reader may have to restart, and one that insists on "
@@ -21,7 +23,39 @@ _RECREATING = (
 
 def run(args: argparse.Namespace) -> int:
     environment = open_environment(args.stack, args.config, args.catalog, deployed=args.deployed)
-    consumer = find_consumer(args.consumer, environment)
+    reader = find_reader(args.consumer, environment)
+    if isinstance(reader, NamedGroup):
+        _replay_group(reader, args)
+    else:
+        _replay_consumer(reader, args)
+    return 0
+
+
+def _replay_group(group: NamedGroup, args: argparse.Namespace) -> None:
+    if args.recreate or not (args.from_time or args.from_offset):
+        raise EventstackError(f"{group.name} is a group on Kafka. Pass only `--from-time` or `--from-offset`.")
+    topics = group.topics()
+    if args.from_time:
+        replay = GroupReplay.from_time(group.kafka, group.group, topics, args.from_time)
+    else:
+        replay = GroupReplay(group.kafka, group.group, topics, parse_offsets(args.from_offset, topics), may_skip=True)
+    if not (sentences := list(replay.describe(replay.positions()))):
+        if not group.is_left_stopped:
+            raise EventstackError(f"{group.name} has nothing to read again from there. Nothing was changed.")
+        sentences = [f"{group.name} is there already, but the replay that moved it was cut short."]
+    group.refuse_other_members()
+    if group.module:
+        sentences.append(f"The pods of {group.module} stop meanwhile, since Kafka moves only a group without members.")
+    show(map(Line, sentences))
+    confirm("Replay?", args.yes)
+    with group.stopped():
+        replay.commit()
+        show([Line(f"{group.name} is moved.", "green")])
+
+
+def _replay_consumer(consumer: NamedConsumer, args: argparse.Namespace) -> None:
+    if args.from_offset:
+        raise EventstackError(f"{consumer.name} is on NATS, which has no offsets. Pass `--from-sequence`.")
     jetstream, stream = consumer.jetstream, consumer.stream(consumer.live.stream)
     asked = args.from_sequence or (args.from_time and sequence_at(jetstream, stream, args.from_time))
     routes = consumer.replay_routes(stream, asked)
@@ -50,7 +84,6 @@ def run(args: argparse.Namespace) -> int:
     _move(consumer, replay, routes.read_again, recreate=bool(obstacle))
     if failed:
         raise EventstackError(f"{_numbers(failed)} failed again. Correct the reader, and run this once more.")
-    return 0
 
 
 def _hand_over(consumer: NamedConsumer, letters: Sequence[DeadLetter]) -> list[DeadLetter]:

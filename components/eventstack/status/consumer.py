@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from eventstack.broker.kafka.positions import groups_by_name
 from eventstack.broker.nats.dead_letters import advisory_stream_name
 from eventstack.broker.nats.drop_count import find_optional
 from eventstack.broker.nats.replay import DeadLetter, dead_letters, first_read_message
@@ -16,6 +17,7 @@ from eventstack.engine.status import StatusContext
 from eventstack.model.kind import Planned
 from eventstack.model.problems import EventstackError, choose_from
 from eventstack.program.live import LiveEnvironment
+from eventstack.status.group import NamedGroup
 
 
 @dataclass
@@ -91,16 +93,29 @@ class NamedConsumer:
 
 
 def find_consumer(full_name: str, environment: LiveEnvironment) -> NamedConsumer:
+    if isinstance(found := find_reader(full_name, environment), NamedGroup):
+        raise EventstackError(
+            f"{full_name} is a group on Kafka, which never learns that a reader has given up on a record, and so keeps "
+            "no dead letters. Have the program publish them to a topic of their own."
+        )
+    return found
+
+
+def find_reader(full_name: str, environment: LiveEnvironment) -> NamedConsumer | NamedGroup:
     component_name, _, wanted = full_name.partition("/")
     if not wanted:
         raise EventstackError(f"`{full_name}` is not STACK/CONSUMER. `eventstack status` lists the consumers.")
     known: list[str] = []
-    candidates = (each for each in environment.narrowed_to([component_name]).components if each.plan.of("Consumer"))
+    components = environment.narrowed_to([component_name]).components
+    candidates = (each for each in components if each.plan.of("Consumer") or each.plan.of("ConsumerGroup"))
     for component in map(environment.observed, candidates):
-        named = consumers_by_name(component.plan)
-        known += named
+        context = StatusContext(component, command_options=environment.command_options)
+        named, groups = consumers_by_name(component.plan), groups_by_name(component.plan)
+        known += (*named, *groups)
+        # The group of `consumes` has the stack's name before that of its module, which is enough to name it.
+        if entries := groups.get(wanted) or next((each for each in groups.values() if each[0].reader == wanted), None):
+            return NamedGroup(full_name, entries, context)
         if entry := named.get(wanted) or next((each for each in named.values() if each.name == wanted), None):
-            context = StatusContext(component, command_options=environment.command_options)
             jetstream = jetstream_for(component.resolve(entry.inputs["server"]))
             if (live := jetstream.consumer(entry.inputs["stream"], entry.inputs["consumer"])) is None:
                 raise EventstackError(f"{jetstream.name} has no consumer {entry.name}. Run {context.up_command}.")

@@ -20,6 +20,8 @@ from eventstack.stack.rollout.run import WORKLOAD_KINDS, Run
 STOPPED_AT = "eventstack.dev/stopped-at-replicas"
 STOPPED_FOR = "eventstack.dev/stopped-for"
 SUSPENDED = "eventstack.dev/suspended-for-migration"
+REPLAY = "the replay of "
+"""The purpose starts with this if `eventstack replay` has stopped the pods."""
 
 
 class ResumeProperties(Properties):
@@ -114,7 +116,8 @@ def describe_downtime(workloads: Iterable[Manifest], namespace_metadata: Inputs 
             purpose = dig(live, "metadata", "annotations", STOPPED_FOR) or "an upgrade"
             stopped[present_names.get(label, label), purpose].append(name)
     return [
-        f"{module} is down: an `up` stopped the pods of {listed(sorted(names))} for {purpose}, and has not finished"
+        f"{module} is down: {'a command' if purpose.startswith(REPLAY) else 'an `up`'} stopped the pods of "
+        f"{listed(sorted(names))} for {purpose}, and has not finished"
         for (module, purpose), names in sorted(stopped.items())
     ]
 
