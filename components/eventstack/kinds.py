@@ -27,7 +27,9 @@ DYNAMIC_KINDS = {
         "broker.nats.consumer_handler:ConsumerHandler",
         "broker.nats.status:read_consumer",
     ),
-    "ConsumerGroup": _Parts("broker.kafka.kind:GROUP_KIND", "broker.kafka.group_handler:GroupHandler"),
+    "ConsumerGroup": _Parts(
+        "broker.kafka.kind:GROUP_KIND", "broker.kafka.group_handler:GroupHandler", "broker.kafka.status:read_group"
+    ),
     "DeadLetterCopy": _Parts(
         "broker.nats.streams:DEAD_LETTER_COPY_KIND",
         "broker.nats.copy_handler:DeadLetterCopyHandler",
@@ -42,7 +44,7 @@ DYNAMIC_KINDS = {
         "emqx.handler:ListenersHandler",
         "emqx.handler:read_status",
     ),
-    "NackPause": _Parts("adoption.nack_pause:KIND", "adoption.nack_pause:NackPauseHandler"),
+    "NackPause": _Parts("adoption.asset_pause:NACK_PAUSE", "adoption.asset_pause:NackPauseHandler"),
     "Namespace": _Parts(
         "stack.namespace:KIND",
         "stack.namespace_handler:NamespaceHandler",
@@ -56,8 +58,11 @@ DYNAMIC_KINDS = {
     "Stream": _Parts(
         "broker.nats.streams:STREAM_KIND", "broker.nats.stream_handlers:StreamHandler", "broker.nats.status:read_stream"
     ),
+    "StrimziPause": _Parts("adoption.asset_pause:STRIMZI_PAUSE", "adoption.asset_pause:StrimziPauseHandler"),
     "Tally": _Parts("broker.nats.tally:TALLY_KIND", "broker.nats.tally_handler:TallyHandler"),
-    "Topic": _Parts("broker.kafka.kind:TOPIC_KIND", "broker.kafka.topic_handler:TopicHandler"),
+    "Topic": _Parts(
+        "broker.kafka.kind:TOPIC_KIND", "broker.kafka.topic_handler:TopicHandler", "broker.kafka.status:read_topic"
+    ),
 }
 
 # These Kubernetes objects hold data, so the guard asks a handler about them.

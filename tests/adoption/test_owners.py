@@ -63,7 +63,8 @@ def test_a_former_owner_is_told_by_its_marks(metadata, words, record, way_to_sto
 
 
 def test_a_handler_stores_nacks_record_without_its_description():
-    former = Nack.from_object({"kind": "Stream", "metadata": {"name": "events", "namespace": "shop"}})
+    metadata = {"name": "events", "namespace": "shop"}
+    former = Nack.from_object({"apiVersion": "jetstream.nats.io/v1beta2", "kind": "Stream", "metadata": metadata})
     passed = OwnerRecord.parse(OwnerRecord(former.record, str(former)).as_input())
     assert str(passed) == "NACK's Stream shop/events"
     assert passed.text == (

@@ -34,6 +34,7 @@ PINNED = (
     "ClaimRetention",
     "NackPause",
     "OperatorPause",
+    "StrimziPause",
     "Tally",
 )
 

@@ -3,7 +3,8 @@
 import pytest
 
 from eventstack.adoption.owners import UnknownOwner, nack
-from eventstack.adoption.owners.nack_objects import API_VERSION, TAKEN_BY, managers_among
+from eventstack.adoption.owners.asset_operator import TAKEN_BY
+from eventstack.adoption.owners.nack_objects import API_VERSION, managers_among
 from eventstack.model.owner import Owner
 from eventstack.model.problems import EventstackError
 from tests.broker.support import Nats
@@ -121,4 +122,4 @@ def test_an_object_that_the_adopting_run_did_not_see_is_not_passed_over():
     record = nack_object("Stream", "events")
     record["metadata"]["namespace"] = "prod"
     with pytest.raises(EventstackError, match="cannot tell which is about this server"):
-        nack.managers_of_asset(None, [record], {"url": "nats://nats.infra.svc"}, US, UnknownOwner())
+        nack.Nack.managers(None, [record], {"server": {"url": "nats://nats.infra.svc"}}, US, UnknownOwner())

@@ -11,7 +11,7 @@ from typing import Any
 
 from eventstack.adoption import preview
 from eventstack.adoption.adopted import with_adopted_step
-from eventstack.adoption.nack_pause import with_nack_paused
+from eventstack.adoption.asset_pause import with_operators_paused
 from eventstack.adoption.owners import UnknownOwner, former_owner_of, owners_of, record_of
 from eventstack.adoption.owners.base import FormerOwner
 from eventstack.adoption.owners.operators import CatalogOperator
@@ -122,7 +122,7 @@ def plan_adoption(context: AdoptionContext, plan: AnyPlan, operators: Sequence[C
     """Adds the steps to a vetted plan that lacks them. The `operators` get no warning, because `up` pauses them."""
     if plan.of("Adopted") or not any(entry.adopts or entry.adoption for entry in plan.resources):
         return plan
-    plan = with_nack_paused(plan, context.connect, context.owner, context.reveal, context.findings)
+    plan = with_operators_paused(plan, context.connect, context.owner, context.reveal, context.findings)
     reports: list[TakeoverReport] = []
     losses: list[Loss] = []
     vetted_owners: set[FormerOwner] = set()

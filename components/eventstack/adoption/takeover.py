@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from eventstack.adoption.originals import Original, originals_in
-from eventstack.adoption.owners import OWNER_CLASSES, UnknownOwner, parse_owner
+from eventstack.adoption.owners import ASSET_OPERATORS, OWNER_CLASSES, UnknownOwner, parse_owner
 from eventstack.adoption.owners.base import MarkedResource, Takeover
-from eventstack.adoption.owners.nack import Nack
 from eventstack.adoption.owners.operators import CatalogOperator
 from eventstack.engine.observer import LiveComponent
 from eventstack.kinds import handler_class
@@ -70,8 +69,8 @@ def find_takeover(component: LiveComponent, operators: Sequence[CatalogOperator]
     of_others = [resource.former for resource in takeover.marked if resource.former]
     # A stream's maker is seldom known, so an unknown one is named only if there is no other.
     known = [*of_objects, *paused, *(owner for owner in of_others if not isinstance(owner, UnknownOwner))]
-    if not known and any(not resource.is_ours for resource in takeover.marked) and Nack.has_paused(takeover):
-        known.append(Nack())
+    if not known and any(not resource.is_ours for resource in takeover.marked):
+        known += (each() for each in ASSET_OPERATORS if each.has_paused(takeover))
     if not (known or of_others):
         return None
     involved = dict.fromkeys(owner for each in OWNER_CLASSES for owner in each.involved_in(takeover))

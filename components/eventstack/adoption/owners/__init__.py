@@ -8,11 +8,13 @@ import re
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple, Self
 
+from eventstack.adoption.owners.asset_operator import AssetOperator
 from eventstack.adoption.owners.base import FormerOwner, field_managers, name_owners
 from eventstack.adoption.owners.gitops import ArgoApplication, FluxResource
 from eventstack.adoption.owners.helm import HelmRelease
 from eventstack.adoption.owners.nack import Nack
 from eventstack.adoption.owners.operators import DaprOperator, Operator
+from eventstack.adoption.owners.strimzi import Strimzi
 from eventstack.model.adoption import ADOPTED_FROM, UNKNOWN_OWNER
 from eventstack.model.kubernetes.manifests import Manifest, annotation
 
@@ -46,8 +48,9 @@ class UnknownOwner(FormerOwner):
         return self.name or UNKNOWN_OWNER.description
 
 
+ASSET_OPERATORS: tuple[type[AssetOperator], ...] = (Nack, Strimzi)
 OWNER_CLASSES: tuple[type[FormerOwner], ...] = (
-    Nack,
+    *ASSET_OPERATORS,
     DaprOperator,
     Operator,
     FluxResource,

@@ -1,70 +1,57 @@
 """NACK manages each stream, consumer or bucket through a Kubernetes object, and deletes the data with that object."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from time import sleep
-from typing import Any, Self
 
 from eventstack.adoption.owners import nack_objects
-from eventstack.adoption.owners.base import Cleanup, FormerOwner, MarkedResource, Takeover
-from eventstack.adoption.owners.nack_objects import API_VERSION, is_taken_by, managers_among, objects_by_asset
+from eventstack.adoption.owners.asset_operator import AssetOperator
+from eventstack.adoption.owners.base import Cleanup, FormerOwner, Takeover
 from eventstack.clients.kubernetes.cluster import Cluster
-from eventstack.clients.kubernetes.kubeconfig import ClusterError
 from eventstack.clients.nats.access import jetstream_for
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId
+from eventstack.model.handler import Props
+from eventstack.model.kubernetes.manifests import Manifest
 from eventstack.model.owner import Owner
-from eventstack.model.problems import EventstackError, listed
+from eventstack.model.problems import listed
 
 NOTICE_SECONDS = 60
 """Without `--control-loop`, NACK has no finalizer. It lists its objects every 30 s, and deletes the data of one that
 has gone unless that had `preventDelete` in the list before."""
 
 
-class Nack(FormerOwner):
-    """An instance names one of NACK's objects. One without a name stands for all that are part of a takeover."""
-
+class Nack(AssetOperator):
     sort = "nack"
+    title = "NACK"
+    asset_kinds = ("Stream", "Consumer", "Bucket", "DeadLetterCopy")
+
+    objects_by_asset = staticmethod(nack_objects.objects_by_asset)
+    is_paused = staticmethod(nack_objects.is_paused)
+    pause = staticmethod(nack_objects.pause)
 
     @classmethod
-    def from_object(cls, record: Manifest) -> Self:
-        return cls(record["metadata"]["name"], record["metadata"]["namespace"], record["kind"], API_VERSION)
-
-    def __str__(self) -> str:
-        return f"NACK's {self.kind} {self.namespace}/{self.name}"
-
-    @property
-    def summary_name(self) -> str:
-        return "NACK"
+    def is_installed(cls, cluster: Cluster) -> bool:
+        return bool(cluster.resources(nack_objects.API_VERSION))
 
     @classmethod
-    def has_paused(cls, takeover: Takeover) -> bool:
-        """A run may have ended between the pause and its first mark."""
-        with suppress(ClusterError):  # A broker needs no cluster.
-            return any(cls._taken_objects(takeover))
-        return False
+    def managers(
+        cls, cluster: Cluster, namesakes: Sequence[Manifest], props: Props, owner: Owner, former: FormerOwner | None
+    ) -> list[Manifest]:
+        """Once the recorded object is gone, a namesake that is left is another's."""
+        unnamed: nack_objects.Unnamed = "take"
+        if isinstance(former, Nack):
+            unnamed = "take" if former in [Nack.from_object(each) for each in namesakes] else "ignore"
+        elif former:  # The run that adopted it may have been unable to look.
+            unnamed = "ask"
+        return nack_objects.managers_among(cluster, namesakes, props["server"], owner, unnamed=unnamed)
 
     @classmethod
-    def involved_in(cls, takeover: Takeover) -> list[Self]:
-        """An earlier release recorded an unknown owner if it could not list NACK's objects."""
-        return [cls()] if any(resource.former for resource in takeover.marked) or cls.has_paused(takeover) else []
+    def has_noticed(cls, record: Manifest) -> bool:
+        status = record.get("status")
+        return not status or (status.get("observedGeneration") or 0) >= record["metadata"]["generation"]
 
     def plan_cleanup(self, takeover: Takeover) -> Cleanup:
-        try:
-            objects = objects_by_asset(takeover.cluster)
-        except ClusterError as error:
-            if error.status not in (None, 403) or any(isinstance(each.former, Nack) for each in takeover.marked):
-                raise
-            warning = f"If NACK keeps these streams, its objects stay, because they cannot be listed: {error}"
-            return Cleanup(warning=warning)
-        cleanup, owner = Cleanup(), takeover.component.owner
-        for resource in (each for each in reversed(takeover.marked) if each.former and each.entry.name in objects):
-            namesakes, server = objects[resource.entry.name], resource.props["server"]
-            try:
-                cleanup.records += managers_of_asset(takeover.cluster, namesakes, server, owner, resource.former)
-            except EventstackError as error:
-                cleanup.obstacles.append(f"{resource.title}: {error}")
+        cleanup = super().plan_cleanup(takeover)
         if seconds_to_wait(cleanup.records):
             cleanup.preparation = f"first waits up to {NOTICE_SECONDS} s, until NACK has seen `preventDelete`"
         return cleanup
@@ -90,8 +77,7 @@ class Nack(FormerOwner):
 
     def _pause_ends(self, takeover: Takeover) -> Iterator[tuple[Manifest, list[str], list[str]]]:
         """Yields each object with the fields to take off it, and with the settings that keep it from being woken."""
-        is_recorded = any(isinstance(each.former, Nack) for each in takeover.marked)
-        for resource, record in self._taken_objects(takeover) if is_recorded or self.has_paused(takeover) else ():
+        for resource, record in self.paused_objects(takeover):
             props, fields = resource.props, nack_objects.paused_fields(record)
             live = jetstream_for(props["server"]).find(props["stream"], props.get("consumer"))
             lossy = [f"`{key}`" for key in nack_objects.lossy_settings(record, live)] if live else []
@@ -99,38 +85,6 @@ class Nack(FormerOwner):
                 yield record, [each for each in fields if each != "preventUpdate"], lossy
             else:
                 yield record, fields, []
-
-    @staticmethod
-    def _taken_objects(takeover: Takeover) -> Iterator[tuple[MarkedResource, Manifest]]:
-        objects = objects_by_asset(takeover.cluster) if takeover.marked else {}
-        for resource in takeover.marked:
-            for record in objects.get(resource.entry.name, ()):
-                if is_taken_by(record, takeover.component.owner):
-                    yield resource, record
-
-    def why_not_hand_back(self, takeover: Takeover, undone_owners: Collection[Owner]) -> Iterator[str]:
-        """NACK's objects are not saved, and an interrupted `finish` may have removed some."""
-        for resource in takeover.marked:
-            former = resource.former
-            if not isinstance(former, Nack):
-                continue
-            if takeover.cluster.get(ObjectId(former.api_version, former.kind, former.namespace, former.name)) is None:
-                yield (
-                    f"{former} is gone, so nothing would keep {resource.title}. "
-                    "Run `finish`, or apply that object again."
-                )
-
-
-def managers_of_asset(
-    cluster: Cluster, namesakes: Sequence[Manifest], server: Mapping[str, Any], owner: Owner, former: FormerOwner | None
-) -> list[Manifest]:
-    """`former` is what the asset's mark records. Once that object is gone, a namesake that is left is another's."""
-    unnamed: nack_objects.Unnamed = "take"
-    if isinstance(former, Nack):
-        unnamed = "take" if former in [Nack.from_object(each) for each in namesakes] else "ignore"
-    elif former:  # The run that adopted it may have been unable to look.
-        unnamed = "ask"
-    return managers_among(cluster, namesakes, server, owner, unnamed=unnamed)
 
 
 def seconds_to_wait(records: Sequence[Manifest]) -> float:

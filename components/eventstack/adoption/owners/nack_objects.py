@@ -10,19 +10,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, Literal
 
+from eventstack.adoption.owners.asset_operator import TAKEN_BY, doubt_error, is_taken_by
 from eventstack.clients.kubernetes.cluster import Cluster, read_reference
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.broker_url import Address, parse_url
 from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotation, identify
 from eventstack.model.kubernetes.names import service_address
-from eventstack.model.owner import Owner, is_same_owner
-from eventstack.model.problems import EventstackError, InvalidError, listed
+from eventstack.model.owner import Owner
+from eventstack.model.problems import InvalidError
 from eventstack.model.units import nanoseconds
 
 API_VERSION = "jetstream.nats.io/v1beta2"
-TAKEN_BY = "eventstack.dev/taken-over-by"
-"""This annotation names the component that takes over what the object manages. Users set it to settle a doubt."""
 _PAUSED_FIELDS = "eventstack.dev/paused-fields"
 _FLAGS = ("preventUpdate", "preventDelete")
 # A prefix and these keys of an object's `spec` make up the name of the entry in a plan.
@@ -72,10 +71,6 @@ def objects_by_asset(cluster: Cluster) -> dict[str, list[Manifest]]:
     return dict(found)
 
 
-def is_taken_by(record: Manifest, owner: Owner) -> bool:
-    return is_same_owner(annotation(record, TAKEN_BY), owner)
-
-
 def managers_among(
     cluster: Cluster, namesakes: Sequence[Manifest], server: Mapping[str, Any], owner: Owner, *, unnamed: Unnamed
 ) -> list[Manifest]:
@@ -91,11 +86,7 @@ def managers_among(
     likely = same or [each for each, verdict in judged if unnamed != "ignore" and verdict is not _Server.OTHER]
     is_unsure = not same and (unnamed == "ask" or any(verdict is _Server.UNSURE for _, verdict in judged))
     if likely and (is_unsure or len({identify(each).namespace for each in likely}) > 1):
-        names = listed([str(identify(each)) for each in likely])
-        raise EventstackError(
-            f"NACK has {names} for this name, and Eventstack cannot tell which is about this server and account. "
-            f"Annotate that one with `{TAKEN_BY}={owner}`, or if none is, each with `{TAKEN_BY}=nobody`"
-        )
+        raise doubt_error("NACK", likely, owner)
     return likely
 
 

@@ -272,6 +272,10 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
         try:
             if own := self._own(props):
                 return OwnerMark(own[2].owner, own[2].adopted_from)
+            if not (props.group or props.is_external) and (props.adopt or not props.is_inherited):
+                topic = (live := self.live(props)).topic(props.topic, fresh=False)
+                if topic and all(each.is_released for each in live.marks_on(props.key, topic)):
+                    return OwnerMark(None, None)
         except _NO_ACCESS:
             if not props.is_inherited:
                 raise
