@@ -49,12 +49,8 @@ class PauseKind(Kind):
             yield change.effect(f"stops {self.operator.title} for {_names(objects)}")
 
 
-class StrimziPauseKind(PauseKind):
-    outlasts_objects = True  # Topics wait for it, and they are made before the Kubernetes objects.
-
-
 NACK_PAUSE = PauseKind("NackPause", Nack)
-STRIMZI_PAUSE = StrimziPauseKind("StrimziPause", Strimzi)
+STRIMZI_PAUSE = PauseKind("StrimziPause", Strimzi)
 
 
 def with_operators_paused(

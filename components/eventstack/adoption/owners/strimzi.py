@@ -66,7 +66,7 @@ class Strimzi(AssetOperator):
 
     @classmethod
     def is_paused(cls, record: Manifest) -> bool:
-        return annotation(record, MANAGED) == "false"
+        return bool(annotation(record, MANAGED) == "false")
 
     @classmethod
     def pause(cls, cluster: Cluster, record: Manifest, owner: Owner) -> None:

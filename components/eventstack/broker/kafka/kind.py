@@ -87,7 +87,6 @@ class KafkaKind(Kind):
     is_bookkeeping = False
     takes_consent = True
     locating_keys = ("server", "topic", "group", "isInherited", "isExternal", "adopt")
-    outlasts_objects = True
     hidden_inputs = (*Kind.hidden_inputs, "adopt", "isInherited", "reader", "module", "namespace", "formerGroup")
 
     @property
