@@ -6,8 +6,9 @@ import re
 import pytest
 import yaml
 
-from eventstack.importer.convert import convert
+from eventstack.importer.convert import ImportOptions, convert
 from eventstack.importer.inputs import InputFile
+from eventstack.importer.output import Vault
 from eventstack.model.documents import load_documents
 from eventstack.model.merge import merge
 from eventstack.model.problems import EventstackError
@@ -43,9 +44,9 @@ def as_yaml(*objects):
     return yaml.safe_dump_all(objects)
 
 
-def imported(*objects, base=BASE, **options):
+def imported(*objects, base=BASE, references="env", **options):
     text = as_yaml(*base, *objects)
-    return convert([InputFile("in.yaml", text.encode())], **options)
+    return convert([InputFile("in.yaml", text.encode())], ImportOptions(**options), Vault(references))
 
 
 def config_of(result, name="acme"):

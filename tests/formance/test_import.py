@@ -2,9 +2,10 @@
 
 import pytest
 
-from eventstack.importer.convert import convert
+from eventstack.importer.convert import ImportOptions, convert
 from eventstack.importer.formance.settings import IMPORTED_KEYS, split_key, split_pairs
 from eventstack.importer.inputs import read_files
+from eventstack.importer.output import Vault
 from eventstack.model.documents import read_documents
 from eventstack.model.problems import EventstackError
 from tests.formance.operator_input import (
@@ -25,7 +26,9 @@ from tests.stack.planning import effective_env
 
 def test_live_objects_give_the_config_of_their_input_with_what_the_operator_chose_pinned(shared_data):
     folder = shared_data / "formance-operator" / "full-v3.2"
-    written, live = (convert(list(read_files([folder / name]))) for name in ("input.yaml", "live.yaml"))
+    written, live = (
+        convert(list(read_files([folder / name])), ImportOptions(), Vault()) for name in ("input.yaml", "live.yaml")
+    )
     expected = config_of(written)
     expected["broker"]["mode"] = "OneStreamByStack"
     expected["modules"]["auth"]["options"] = {"publishedSigningKey": True}

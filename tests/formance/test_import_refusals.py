@@ -74,6 +74,13 @@ def test_a_field_that_the_user_never_chose_is_noted():
     assert has_note(result, "`spec.stack` is left out") and has_note(result, "`spec.locking` is left out")
 
 
+def test_what_an_older_crd_filled_in_is_left_out_and_a_choice_is_not():
+    locking = {"strategy": "memory", "redis": {"tls": False}}
+    result = imported(resource("Ledger", deploymentStrategy="single", locking=locking))
+    assert config_of(result) == config_of(imported()) and has_note(result, "`spec.deploymentStrategy` is left out")
+    assert "`spec.deploymentStrategy`" in refusal(resource("Ledger", deploymentStrategy="single-writer"))
+
+
 def test_a_gateway_that_stops_with_no_delay_is_noted():
     assert has_note(imported(resource("Gateway")), "a request may fail")
     assert not has_note(imported(), "a request may fail")

@@ -133,6 +133,7 @@ HARMLESS = [
     ("init.sql", "CREATE TABLE users (\n  password text NOT NULL\n);\n"),
     ("init.sql", "CREATE USER app WITH PASSWORD :'pw';\nSELECT 1;\n"),
     ("nginx.conf", "location / {\n  proxy_pass http://web:8080;\n}\n"),
+    ("Caddyfile", "audit {\n  sasl_password `{$SASL_PASSWORD}`\n  password {env.PW}\n}\n"),
     ("pg_hba.conf", "local all all trust\nhost all all 0.0.0.0/0 password\n"),
     (
         "ca.pem",

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from eventstack.importer.convert import convert
+from eventstack.importer.convert import ImportOptions, convert
 from eventstack.importer.inputs import InputFile
+from eventstack.importer.output import Vault
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.opaque import evaluate, with_labels
 from eventstack.model.printing import to_yaml
@@ -17,9 +18,11 @@ from eventstack.program.offline import check_text
 SHOP = Path(__file__).with_name("shop.yaml")
 
 
-def imported(*objects, **options):
+def imported(*objects, references="env", **options):
     text = "\n---\n".join(each if isinstance(each, str) else to_yaml([each]) for each in objects)
-    return convert([InputFile("in.yaml", text.encode())], **{"namespace": "shop"} | options)
+    return convert(
+        [InputFile("in.yaml", text.encode())], ImportOptions(**{"namespace": "shop"} | options), Vault(references)
+    )
 
 
 def refusal(*objects, **options):

@@ -204,7 +204,7 @@ def test_the_command_reads_every_form_of_a_file_alike(tmp_path, monkeypatch, cap
     )
 
 
-def test_a_new_helm_chart_needs_one_patch(tool, tmp_path):
+def test_a_new_helm_chart_needs_no_patch(tool, tmp_path):
     def helm(*arguments):
         return subprocess.run(
             [tool("helm"), *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
@@ -217,7 +217,7 @@ def test_a_new_helm_chart_needs_one_patch(tool, tmp_path):
     assert objects["Deployment/my-demo"]["spec"]["selector"] == {"matchLabels": selector}
     assert objects["Deployment/my-demo"]["spec"]["template"]["metadata"]["labels"].items() >= selector.items()
     assert ("objects" in stack_of(result), "helm.sh" in result.text) == (False, False)
-    assert [each["patch"] for each in stack_of(result)["patches"]] == [{"automountServiceAccountToken": True}]
+    assert "patches" not in stack_of(result)
 
 
 def test_what_the_cluster_gives_back_imports_like_what_was_applied(cluster, namespace):

@@ -21,7 +21,9 @@ def as_started(objects, container):
         source = entry.get("valueFrom", {}).get("secretKeyRef")
         stored = source and objects[f"Secret/{source['name']}"]["stringData"][source["key"]]
         env[entry["name"]] = stored or expand(entry.get("value", ""))
-    return {k: v for k, v in env.items() if not k.startswith("SECRET_")}, list(map(expand, container.get("args", ())))
+    return {k: v for k, v in env.items() if not k.startswith(("SECRET_", "EARLIER_"))}, list(
+        map(expand, container.get("args", ()))
+    )
 
 
 @pytest.mark.parametrize("where", ["main", "second", "init", "DaemonSet"])

@@ -24,7 +24,9 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("files", nargs="*", metavar="FILE", help="YAML or JSON, or a folder; by default standard input")
     secrets = parser.add_mutually_exclusive_group()
-    secrets.add_argument("--env-file", metavar="PATH", help="adds the inline secrets to this file, for `source`")
+    secrets.add_argument(
+        "--env-file", metavar="PATH", type=Path, help="adds the inline secrets to this file, for `source`"
+    )
     secrets.add_argument("-s", "--stack", metavar="NAME", help="encrypts the inline secrets into this Pulumi stack")
     parser.add_argument(
         "--skip",
@@ -44,13 +46,36 @@ def add_parser(subparsers: Any) -> None:
         default=[],
         help="a variable or key that only looks like a password; may be repeated",
     )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FOLDER",
+        type=Path,
+        help="writes long ConfigMap values and plain objects as files here",
+    )
+    for option, form, effect in (
+        ("--chart", "RELEASE=SOURCE", "keeps a Helm release as a chart, from a repository, an oci:// URL or a folder"),
+        ("--consumer", "NAME=MODULE", "gives a consumer to a module; NAME may be STREAM/NAME, and have `*`"),
+    ):
+        parser.add_argument(
+            option, metavar=form, type=_assignment, action="append", default=[], help=f"{effect}; may be repeated"
+        )
     parser.add_argument("--nats", metavar="URL", help="also reads this server's streams, consumers and buckets")
     parser.add_argument("--nats-creds", metavar="PATH", help="a .creds file to log in to it with")
 
 
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError("write a name, `=` and a value")
+    return name, value
+
+
 def run(args: argparse.Namespace) -> int:
-    from eventstack.importer.convert import convert
+    from eventstack.importer import files
+    from eventstack.importer.convert import ImportOptions, convert
     from eventstack.importer.inputs import read_files
+    from eventstack.importer.output import Vault
 
     if args.nats_creds and not args.nats:
         raise EventstackError("`--nats-creds` is the login for a server. Add `--nats URL`.")
@@ -58,23 +83,28 @@ def run(args: argparse.Namespace) -> int:
     if reads_stdin and sys.stdin.isatty():
         raise EventstackError("there is no input. Name a file, or pipe `kubectl get … -o yaml` into this command.")
     login = {"creds": {"file": args.nats_creds}} if args.nats_creds else {}
-    result = convert(
-        list(read_files(["-"] if reads_stdin else args.files)),
+    options = ImportOptions(
         namespace=args.namespace,
         nats={"url": args.nats, **login} if args.nats else None,
         skips=args.skip,
         public=args.public,
-        references="config" if args.stack else "env",
         secret_namespace=args.secret_namespace,
+        charts=dict(args.chart),
+        consumers=dict(args.consumer),
+        output=args.output,
     )
+    vault = files.env_file_vault(args.env_file) if args.env_file else Vault("config" if args.stack else "env")
+    result = convert(list(read_files(["-"] if reads_stdin else args.files)), options, vault)
+    files.refuse_to_overwrite(result.files, args.output)
     if args.stack:
-        result.save_secrets_to_stack(args.stack)
+        files.save_to_stack(args.stack, result.secrets)
         saved = f"are now in the stack {args.stack}. Add the printed keys under `config` in its file."
     elif args.env_file:
-        result.save_secrets_to_file(Path(args.env_file))
+        files.save_to_env_file(args.env_file, result.secrets, vault)
         saved = f"are in {args.env_file}. Source it before `pulumi up`, and keep it out of version control."
     else:
         saved = "were not saved. Run again with `--env-file PATH` or `--stack NAME`, or export them."
+    files.save_files(result.files)
     for note in result.notes:
         print(f"note: {note}", file=sys.stderr)
     if result.secrets:

@@ -6,13 +6,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from eventstack.importer.index import ObjectIndex, paths_of, selects
 from eventstack.importer.inputs import InputObject, ObjectKey
-from eventstack.importer.modules import selects
-from eventstack.importer.normalize import drop_metadata_keys, metadata_in, template_of, without_defaults
+from eventstack.importer.normalize import (
+    COMPONENT,
+    drop_metadata_keys,
+    metadata_in,
+    template_of,
+    type_of,
+    without_defaults,
+)
 from eventstack.importer.output import Vault
-from eventstack.model.differences import FieldPath, Hidden, differences, dig, inline, mappings_at
+from eventstack.model.differences import FieldPath, Hidden, differences, inline, mappings_at
 from eventstack.model.kubernetes.manifests import Manifest, non_empty
-from eventstack.model.kubernetes.names import MANAGED_BY
+from eventstack.model.kubernetes.names import MANAGED_BY, NAME_LABEL
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.kubernetes.workloads import containers_of
 from eventstack.model.merge import is_named_list
@@ -20,8 +27,8 @@ from eventstack.model.opaque import evaluate, with_labels
 
 _OUR_PREFIX = "eventstack.dev/"
 _SERVICE_NAME = "app.kubernetes.io/service-name"
-_DESCRIPTIVE_PREFIX = "app.kubernetes.io/"
-_VERSION = "app.kubernetes.io/version"
+_NAMED_BY_LABEL = ("Deployment", "StatefulSet", "CronJob", "PersistentVolumeClaim")
+_DAPR_SHUTDOWN = "dapr.io/block-shutdown-duration"
 _MAX_SHOWN_LENGTH = 100
 _UNCHANGED: Manifest = {}
 """Means no change. It is told by identity from an empty mapping that is wanted."""
@@ -47,16 +54,27 @@ def _comparable(original: Manifest) -> Manifest:
             container.get("ports", []).sort(key=lambda port: (port["containerPort"], port.get("protocol", "")))
     if (manifest["apiVersion"], manifest["kind"]) == ("v1", "Service"):
         manifest["spec"].get("ports", []).sort(key=lambda port: (port["port"], port.get("protocol", "")))
+    if manifest["apiVersion"].startswith("dapr.io/") and isinstance(scopes := manifest.pop("scopes", None), list):
+        manifest |= non_empty(scopes=sorted(scopes, key=str))
+    if type_of(manifest) == COMPONENT and "spec" in manifest:
+        settings = manifest["spec"].get("metadata", [])
+        manifest["spec"]["metadata"] = sorted(map(_as_dapr_reads, settings), key=lambda entry: entry["name"])
     return manifest
 
 
+def _as_dapr_reads(setting: Manifest) -> Manifest:
+    if reference := setting.get("secretKeyRef"):
+        return setting | {"secretKeyRef": {"key": reference.get("name")} | reference}
+    return setting | {"value": str(setting["value"]).lower()} if isinstance(setting.get("value"), int) else setting
+
+
 def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -> Manifest:
-    """Returns the patch that makes `rendered` as good as `wanted`. `workload` is the input's of the same name.
+    """Returns the patch that makes `rendered` as good as `wanted`. `workload` is its module's, as it runs now.
 
     The `_accept` functions first copy each harmless difference into `wanted`, so that it needs no patch.
     """
     rendered, wanted = _comparable(_normalized(rendered)), _comparable(wanted)
-    _accept_labels(rendered, wanted, dig(workload, "spec", "selector", "matchLabels") or {})
+    _accept_labels(rendered, wanted)
     if template := template_of(wanted):
         _accept_in_pod(template_of(rendered) or {}, template)
     kind, ours, spec = wanted["kind"], rendered.get("spec", {}), wanted.get("spec", {})
@@ -69,32 +87,30 @@ def patch_for(rendered: Manifest, wanted: Manifest, workload: Manifest | None) -
     elif kind == "Service":
         _accept_targets(ours, spec, workload)
     elif kind == "Ingress":
-        for ours_path, path in zip(*map(_paths, (ours, spec)), strict=False):
+        for ours_path, path in zip(paths_of(rendered), paths_of(wanted), strict=False):
             path["backend"] = ours_path["backend"]
     patch: Manifest = _patch(rendered, wanted)
     return dict(patch)
 
 
-def _paths(ingress: Manifest) -> list[Manifest]:
-    return [path for rule in ingress.get("rules", ()) for path in mappings_at(rule, "http", "paths")]
-
-
-def _accept_labels(rendered: Manifest, wanted: Manifest, selector: Manifest) -> None:
-    """An object may gain labels. It may lose descriptive ones too, unless it is a Service: monitors select by them."""
-    ours, metadata = rendered["metadata"], wanted["metadata"]
-    labels = metadata.get("labels", {})
-    dispensable = _VERSION if wanted["kind"] == "Service" else _DESCRIPTIVE_PREFIX
-    labels = {key: value for key, value in labels.items() if not key.startswith(dispensable)}
-    if wanted["kind"] != "Service":
-        labels = {key: value for key, value in labels.items() if selector.get(key) != value}
-    kept = {key: value for key, value in ours["labels"].items() if is_our_metadata_key(key)}
-    metadata["labels"] = ours["labels"] | labels | kept
+def _accept_labels(rendered: Manifest, wanted: Manifest) -> None:
+    """An object may gain labels. It loses none, since a program may find it by any, but ours keep their values."""
+    ours, metadata = rendered["metadata"]["labels"], wanted["metadata"]
+    reserved = {
+        key: value
+        for key, value in ours.items()
+        if is_our_metadata_key(key) or (key == NAME_LABEL and wanted["kind"] in _NAMED_BY_LABEL)
+    }
+    metadata["labels"] = ours | metadata.get("labels", {}) | reserved
 
 
 def _accept_in_pod(rendered: Manifest, wanted: Manifest) -> None:
     metadata = wanted.setdefault("metadata", {})
     marks = {
-        key: value for key, value in rendered["metadata"].get("annotations", {}).items() if is_our_metadata_key(key)
+        key: value
+        for key, value in rendered["metadata"].get("annotations", {}).items()
+        # Without the second, a sidecar stops before its app, whose last events then fail.
+        if is_our_metadata_key(key) or key == _DAPR_SHUTDOWN
     }
     metadata["labels"] = rendered["metadata"]["labels"] | metadata.get("labels", {})
     metadata |= non_empty(annotations=metadata.get("annotations", {}) | marks)
@@ -161,18 +177,19 @@ def remaining_differences(
 ) -> dict[str, list[str]]:
     """Lists what still differs from the input, under the names of the objects that share each difference."""
     affected: dict[str, list[ObjectKey]] = {}
+    index, counts = ObjectIndex(rendered), Counter(kind for kind, _ in rendered)
     for key, ours in rendered.items():
         if key in found:
             listed = [*_describe_changes(found[key].manifest, _normalized(ours))]
             listed += _changed_values(found[key].manifest, ours, vault) if key[0] == "v1 Secret" else ()
-            listed += _newly_selected(key, found, rendered) if key[0] == "v1 Service" else ()
+            listed += _newly_selected(ours, found, index) if key[0] == "v1 Service" else ()
         else:
             listed = [] if ours["kind"] == "Namespace" else ["not in the input"]
         for change in listed:
             affected.setdefault(change, []).append(key)
     together: dict[str, list[str]] = {}
     for change, keys in affected.items():
-        together.setdefault(_object_names(keys, rendered), []).append(change)
+        together.setdefault(_object_names(keys, counts), []).append(change)
     return together
 
 
@@ -218,28 +235,25 @@ def _shortened(value: Any) -> str:
 
 def _changed_values(secret: Manifest, ours: Manifest, vault: Vault) -> Iterator[str]:
     def value_of(reference: Any) -> str | None:
-        return vault.values[getattr(reference, vault.kind)]
+        return vault.values[next(iter(reference.model_dump().values()))]
 
     stored = {key: from_base64(value) for key, value in evaluate(ours.get("data", {}), value_of).items()}
     given = {key: hidden and vault.values[hidden.identity[1]] for key, hidden in secret["stringData"].items()}
     return (f"the value of `{key}` changes" for key in stored | given if stored.get(key) != given.get(key))
 
 
-def _newly_selected(
-    service: ObjectKey, found: Mapping[ObjectKey, InputObject], rendered: Mapping[ObjectKey, Manifest]
-) -> Iterator[str]:
+def _newly_selected(service: Manifest, found: Mapping[ObjectKey, InputObject], rendered: ObjectIndex) -> Iterator[str]:
     """The labels that pods gain may bring them under a Service that they were not under."""
-    selector = rendered[service]["spec"].get("selector")
-    for key, each in found.items():
-        if selects(selector, rendered[key]) and not selects(selector, each.manifest):
-            yield f"it also selects the pods of {each.name}"
+    selector = service["spec"].get("selector", {})
+    for key in rendered.selected_by(selector):
+        if key in found and not selects(selector, found[key].manifest):
+            yield f"it also selects the pods of {key[1]}"
 
 
-def _object_names(keys: Iterable[ObjectKey], everything: Iterable[ObjectKey]) -> str:
+def _object_names(keys: Iterable[ObjectKey], counts: Mapping[str, int]) -> str:
     by_type: dict[str, list[str]] = {}
     for kind, name in keys:
         by_type.setdefault(kind, []).append(name)
-    counts = Counter(kind for kind, _ in everything)
     return "; ".join(
         f"every {kind.split()[1]}" if 1 < len(names) == counts[kind] else f"{kind.split()[1]} {', '.join(names)}"
         for kind, names in by_type.items()

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eventstack.importer.normalize import type_of, without_defaults
+from eventstack.importer.normalize import COMPONENT, type_of, without_defaults
 from eventstack.importer.output import ImportLog
 from eventstack.model.differences import dig
-from eventstack.model.documents import MAX_BYTES, Document, read_content
+from eventstack.model.documents import MAX_BYTES, Document, files_in, read_content
 from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.kubernetes.names import is_dns_subdomain
 from eventstack.model.problems import ConfigPath, Problem, did_you_mean, format_path
@@ -20,13 +20,11 @@ from eventstack.model.spec import wrong_type
 ObjectKey = tuple[str, str]
 """Identifies an object in its namespace, as in `("apps/v1 Deployment", "web")`."""
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _GENERATED_KINDS = ("Event", "Lease", "ControllerRevision", "PodMetrics", "Node")
 _CLUSTER_KINDS = {
     "CustomResourceDefinition": "removing it would delete every object of its kind, so it is not a stack's to keep",
     "PersistentVolume": "it belongs to the cluster, and stays bound to its claim",
 }
-_SECRET_MAKERS = {"helm.sh/release.v1": "Helm", "kubernetes.io/service-account-token": "Kubernetes"}
 _HELM_HOOK = "helm.sh/hook"
 
 
@@ -77,6 +75,7 @@ _WORKLOAD = {
     "replicas": int,
     "strategy": {"rollingUpdate": dict},
     "updateStrategy": {"rollingUpdate": dict},
+    "ordinals": {"start": int},
     "volumeClaimTemplates": [{"metadata!": {"name!": str, **_METADATA}, "spec!": _CLAIM}],
 }
 _RULES = [{"host": str, "http": {"paths": [{"path": str, "backend!": dict}]}}]
@@ -98,6 +97,8 @@ _BODIES: dict[str, Any] = {
     "rbac.authorization.k8s.io/v1 Role": {"rules": [dict]},
     "rbac.authorization.k8s.io/v1 RoleBinding": {"subjects": [dict], "roleRef": dict},
     "v1 ServiceAccount": {"secrets": [dict]},
+    COMPONENT: {"spec": {"metadata": [{"name!": str, "secretKeyRef": _NAMED}]}, "scopes": [str]},
+    **{f"dapr.io/{version} Subscription": {"spec!": dict, "scopes": [str]} for version in ("v1alpha1", "v2alpha1")},
     **{kind: {"spec!": spec} for kind, spec in _SPECS.items()},
 }
 _OBJECT = {"metadata!": {"name!": str, "namespace": str, "ownerReferences": [dict], **_METADATA}}
@@ -161,7 +162,7 @@ def read_files(names: Iterable[str]) -> Iterator[InputFile]:
             yield InputFile("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
             continue
         path = Path(name)
-        for file in sorted(each for each in path.iterdir() if each.suffix in _SUFFIXES) if path.is_dir() else [path]:
+        for file in files_in(path) if path.is_dir() else [path]:
             yield InputFile(str(file), read_content(file))
 
 
@@ -169,7 +170,10 @@ def objects_in(documents: Iterable[Document], log: ImportLog) -> Iterator[RawObj
     """Also finds the objects inside lists."""
     for document in documents:
         for path, data in _items(document.data, ()):
-            if isinstance(data, dict) and all(isinstance(data.get(key), str) for key in ("kind", "apiVersion")):
+            if dig(data, "kind") == "Kustomization" and not dig(data, "spec"):
+                cause = "the objects beside a Kustomization are not what it deploys"
+                log.error(document.source, cause, "Import the output of `kubectl kustomize` instead.")
+            elif isinstance(data, dict) and all(isinstance(data.get(key), str) for key in ("kind", "apiVersion")):
                 yield RawObject(document, path, data)
             else:
                 place = f"{document.source}:{document.line_of(path)}"
@@ -257,12 +261,19 @@ def _is_derived(manifest: Manifest, services: set[str]) -> bool:
     return is_owned or kind in _GENERATED_KINDS or (kind, metadata["name"]) == ("ConfigMap", "kube-root-ca.crt")
 
 
+def is_helm_record(manifest: Manifest) -> bool:
+    has_parts = dig(manifest, "metadata", "name") and isinstance(dig(manifest, "data", "release"), str)
+    return bool(has_parts and dig(manifest, "metadata", "labels", "owner") == "helm")
+
+
 def _reason_to_leave_out(manifest: Manifest) -> str | None:
     kind, hooks = manifest["kind"], str(annotation(manifest, _HELM_HOOK) or "")
     if (owner := _controller(manifest)) and owner.get("kind") != "StatefulSet":
         return f"{owner.get('kind')}/{owner.get('name')} makes it"
-    if kind == "Secret" and (maker := _SECRET_MAKERS.get(manifest.get("type", ""))):
-        return f"{maker} makes it"
+    if is_helm_record(manifest) or manifest.get("type") == "helm.sh/release.v1":
+        return "it is Helm's record of a release, which only `--chart` reads"
+    if manifest.get("type") == "kubernetes.io/service-account-token":
+        return "Kubernetes makes it"
     if kind == "Secret" and annotation(manifest, "cert-manager.io/certificate-name"):
         return "cert-manager makes it"
     if hooks and all(each.strip().startswith("test") for each in hooks.split(",")):

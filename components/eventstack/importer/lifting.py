@@ -1,5 +1,6 @@
 """Moves what several parts of the config share to the level above them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ _REPLACED_KEYS = (
     "envFrom",
     "imagePullPolicy",
     "serviceAccountName",
+    "automountServiceAccountToken",
     "tolerations",
     "affinity",
     "topologySpreadConstraints",
@@ -39,7 +41,8 @@ def take_shared(
         if len(layers) < least or any(key not in layer for layer in layers):
             continue
         values = [layer[key] for layer in layers]
-        commonest = max(values, key=values.count)
+        spelt = list(map(repr, values))
+        commonest = values[spelt.index(Counter(spelt).most_common(1)[0][0])]
         needed = len(values) // 2 + 1 if by_majority and not isinstance(commonest, dict) else len(values)
         if values.count(commonest) >= needed:
             shared[key] = commonest

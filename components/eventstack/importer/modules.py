@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 
-from eventstack.importer.inputs import ObjectKey
+from eventstack.importer.index import ObjectIndex, Objects, selects
+from eventstack.importer.network import network_config
 from eventstack.importer.normalize import cpu_metric, template_of
 from eventstack.importer.output import Config
 from eventstack.importer.pods import differing_entries, init_containers_config, pod_config, probes_of, valid_keys
 from eventstack.importer.secrets import with_references
 from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.defaults import DEFAULT_ROLLING_UPDATE
-from eventstack.model.kubernetes.manifests import Manifest, has_labels, non_empty
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.model.kubernetes.names import NAME_LABEL, fit_name
 from eventstack.model.kubernetes.used_keys import keys_used_by
 from eventstack.model.kubernetes.workloads import containers_of, pod_spec
 from eventstack.stack.spec.module import CronJobSpec, ModuleSpec
-from eventstack.stack.spec.service import Http, ServiceSpec
-
-Objects = Mapping[ObjectKey, Manifest]
 
 WORKLOAD_TYPES = ("apps/v1 Deployment", "apps/v1 StatefulSet", "batch/v1 CronJob")
 _CLAIM = "v1 PersistentVolumeClaim"
@@ -29,7 +27,7 @@ _FEW_PODS = 3
 """Up to this many pods, Kubernetes' default rolling update comes to the same as ours."""
 
 
-def why_not_a_module(workload: Manifest, objects: Objects) -> str | None:
+def why_not_a_module(workload: Manifest, index: ObjectIndex) -> str | None:
     if workload["kind"] == "CronJob":
         return None
     if not dig(workload, "spec", "selector", "matchLabels"):
@@ -43,45 +41,35 @@ def why_not_a_module(workload: Manifest, objects: Objects) -> str | None:
         return "its first container does not mount each of its claims"
     if any(each["spec"].keys() - {"accessModes", "resources", "storageClassName"} for each in templates):
         return "`storage` cannot say all that its claim templates do"
-    return "a module with `storage` has no autoscaler" if is_scaled(workload, objects) else None
+    return "a module with `storage` has no autoscaler" if index.is_scaled(workload) else None
 
 
-def is_scaled(workload: Manifest, objects: Objects) -> bool:
-    targets = (dig(each, "spec", "scaleTargetRef") for each in objects.values())
-    own = workload["kind"], workload["metadata"]["name"]
-    return any((each.get("kind", "Deployment"), each.get("name")) == own for each in targets if isinstance(each, dict))
-
-
-def module_config(name: str, workload: Manifest, objects: Objects) -> Config:
+def module_config(name: str, workload: Manifest, index: ObjectIndex) -> Config:
     template = template_of(workload) or {}
     config = pod_config(template)
     selector = dig(workload, "spec", "selector", "matchLabels") or {}
     labels = dig(template, "metadata", "labels") or {}
     labels = {key: value for key, value in labels.items() if key not in selector}
+    # On the pods the selector wins, so this reaches the workload alone.
+    labels |= {key: own for key, own in workload["metadata"].get("labels", {}).items() if selector.get(key, own) != own}
     config |= non_empty(labels=labels, annotations=workload["metadata"].get("annotations"))
     config |= init_containers_config(template["spec"], config, allows_init_containers=workload["kind"] != "CronJob")
     if workload["kind"] == "CronJob":
         return valid_keys(ModuleSpec, _cron_job(name, workload, config))
     main = template["spec"]["containers"][0]
-    service = objects.get(("v1 Service", name))
-    if service and not selects(service["spec"].get("selector"), workload):
-        service = None
-    network = _network_config(template["spec"], service, objects.get(("networking.k8s.io/v1 Ingress", name)))
+    service = index.service_of(workload)
+    network = network_config(workload, service, index.ingresses_to(service) if service else [])
     if network["http"] is not False:
         network |= non_empty(readiness="off", drainSeconds=dig(main, "lifecycle", "preStop", "sleep", "seconds"))
     identity = non_empty(
         containerName=None if main["name"] == name else main["name"],
         selector=None if selector == {NAME_LABEL: name} else selector,
     )
-    scaling = _scaling(name, workload, objects)
+    scaling = _scaling(name, workload, index)
     config = {"image": config["image"]} | identity | scaling | network | probes_of(main) | config
     if workload["kind"] == "StatefulSet":
-        config = _with_storage(name, workload, objects, config)
+        config = _with_storage(name, workload, index.objects, config)
     return valid_keys(ModuleSpec, config)
-
-
-def selects(labels: Manifest | None, workload: Manifest) -> bool:
-    return bool(labels and has_labels(template_of(workload) or {}, labels))
 
 
 def _cron_job(name: str, cron: Manifest, config: Config) -> Config:
@@ -99,14 +87,18 @@ def _cron_job(name: str, cron: Manifest, config: Config) -> Config:
     return {"image": config["image"], "services": {}, "cronJobs": {key: valid_keys(CronJobSpec, own)}} | config
 
 
-def _scaling(name: str, workload: Manifest, objects: Objects) -> Config:
-    spec = workload["spec"]
+def _scaling(name: str, workload: Manifest, index: ObjectIndex) -> Config:
+    spec, objects = workload["spec"], index.objects
     config = non_empty(replicas=spec.get("replicas"), strategy=dig(spec, "strategy", "type"))
     scaler = objects.get((_AUTOSCALER, name))
-    if scaler and is_scaled(workload, {(_AUTOSCALER, name): scaler}) and scaler["spec"].get("minReplicas", 1):
+    if (
+        scaler
+        and ObjectIndex({(_AUTOSCALER, name): scaler}).is_scaled(workload)
+        and scaler["spec"].get("minReplicas", 1)
+    ):
         config["autoscaler"] = _autoscaler(scaler["spec"], pod_spec(workload)["containers"][0])
     rolling_update = dig(spec, "strategy", "rollingUpdate")
-    is_few = not is_scaled(workload, objects) and spec.get("replicas", 1) <= _FEW_PODS
+    is_few = not index.is_scaled(workload) and spec.get("replicas", 1) <= _FEW_PODS
     if workload["kind"] == "Deployment" and "strategy" not in config and (rolling_update or not is_few):
         ours = {"maxSurge": 1, "maxUnavailable": 0}
         config |= non_empty(rollingUpdate=differing_entries(ours, DEFAULT_ROLLING_UPDATE | (rolling_update or {})))
@@ -133,13 +125,14 @@ def _mount_paths(workload: Manifest) -> dict[str, str]:
 
 def _with_storage(name: str, workload: Manifest, objects: Objects, config: Config) -> Config:
     """A claim may have grown beyond its template, and there may be more of them than pods."""
-    paths, storage = _mount_paths(workload), {}
+    paths, storage, ordinals = _mount_paths(workload), {}, workload["spec"].get("ordinals", {})
+    start = ordinals.get("start", 0)
     for template in mappings_at(workload, "spec", "volumeClaimTemplates"):
         key, spec = template["metadata"]["name"], template["spec"]
         count = 0
-        while (_CLAIM, f"{key}-{name}-{count}") in objects:
+        while (_CLAIM, f"{key}-{name}-{start + count}") in objects:
             count += 1
-        first = objects.get((_CLAIM, f"{key}-{name}-0"), template)
+        first = objects.get((_CLAIM, f"{key}-{name}-{start}"), template)
         storage[key] = non_empty(
             mountPath=paths[key],
             size=first["spec"]["resources"]["requests"]["storage"],
@@ -150,85 +143,7 @@ def _with_storage(name: str, workload: Manifest, objects: Objects, config: Confi
         )
     implied = [{"name": key, "mountPath": each["mountPath"]} for key, each in storage.items()]
     mounts = [mount for mount in config.pop("volumeMounts") if mount not in implied]
-    return config | non_empty(volumeMounts=mounts, storage=storage)
-
-
-def _network_config(pod: Manifest, service: Manifest | None, ingress: Manifest | None) -> Config:
-    """Takes the Service and the Ingress that have the workload's name. Any others stay under `objects`."""
-    listed = pod["containers"][0].get("ports", [])
-    in_the_pod = {port["containerPort"] for each in containers_of(pod) for port in each.get("ports", ())}
-    served = _port_pairs(listed, mappings_at(service, "spec", "ports"))
-    served = [(port, offered) for port, offered in served if port in listed or port["containerPort"] not in in_the_pod]
-    ports: dict[str, Config] = {}
-    for port in (*listed, *(port for port, _ in served if port not in listed)):
-        offered = next((each for target, each in served if target == port), {})
-        is_alone = len(served) == 1 and offered and "protocol" not in port
-        name = port.get("name") or offered.get("name") or ("http" if is_alone else None)
-        number = port["containerPort"]
-        config = non_empty(
-            port=number,
-            servicePort=None if offered.get("port") == number else offered.get("port"),
-            nodePort=offered.get("nodePort"),
-            protocol=port.get("protocol"),
-            service=None if offered else False,
-        )
-        if name == "http" and "protocol" not in port:
-            protocol = offered.get("appProtocol", "")
-            ports.setdefault(name, config | ({} if protocol == "http" else {"appProtocol": protocol}))
-        elif name and valid_keys(ServiceSpec, {"ports": {name: config}}):
-            ports.setdefault(name, config)
-    is_served = any(each.get("service", True) for each in ports.values())
-    main = ports.pop("http", {"service": False})
-    config = non_empty(port=main.pop("port", None), ports=ports) | {"http": main.pop("service", main)}
-    if service and is_served:
-        annotations = service["metadata"].get("annotations")
-        # The pods that run now must stay in the Service, and they have no port of that name.
-        config |= {"targetByNumber": True} if any("name" not in port for port, _ in served) else {}
-        config |= non_empty(serviceType=service["spec"].get("type"), serviceAnnotations=annotations)
-    if service and ingress and config["http"] is not False:
-        config["http"] |= _ingress_config(ingress, service)
-    return config
-
-
-def _port_pairs(listed: list[Manifest], offered: list[Manifest]) -> list[tuple[Manifest, Manifest]]:
-    """Returns pairs of a container port and the Service port that leads to it. The container need not list it."""
-    pairs = []
-    for port in offered:
-        target, protocol = port.get("targetPort", port["port"]), port.get("protocol")
-        candidates = [each for each in listed if each.get("protocol") == protocol]
-        own = [each for each in candidates if target in (each.get("name"), each["containerPort"])]
-        if own or isinstance(target, int):
-            pairs.append((own[0] if own else non_empty(containerPort=target, protocol=protocol), port))
-    return pairs
-
-
-def _ingress_config(ingress: Manifest, service: Manifest) -> Config:
-    """Returns nothing unless every host has the same paths, which all lead to the port `http`."""
-    spec, name = ingress["spec"], service["metadata"]["name"]
-    numbers = [port["port"] for port in service["spec"]["ports"] if port.get("name") == "http"]
-    ports = [{"name": "http"}, *({"number": number} for number in numbers)] if numbers else []
-    backends = [{"service": {"name": name, "port": port}} for port in ports]
-    rules, certificates = spec.get("rules", []), spec.get("tls", [])
-    paths = mappings_at(rules[0], "http", "paths") if rules else []
-    hosts = [rule["host"] for rule in rules if "host" in rule]
-    is_uniform = all(dig(rule, "http", "paths") == paths for rule in rules) and len(hosts) in (0, len(rules))
-    leads_to_http = paths and all(each["backend"] in backends for each in paths)
-    if not (is_uniform and leads_to_http) or (certificates and not hosts):
-        return {}
-    settings = non_empty(
-        className=spec.get("ingressClassName"),
-        hosts=hosts,
-        annotations=ingress["metadata"].get("annotations"),
-        tls=non_empty(secretName=certificates[0].get("secretName")) if certificates else None,
-    )
-    published = [
-        each.get("path", "/")
-        if each.get("pathType") == "Prefix"
-        else {"path": each.get("path", "/"), "pathType": each.get("pathType", "ImplementationSpecific")}
-        for each in paths
-    ]
-    config = non_empty(paths=published, ingress=settings)
-    return config if valid_keys(Http, config) == config else {}
+    return config | non_empty(volumeMounts=mounts, storage=storage, ordinals=ordinals)
 
 
 def data_configs(workloads: Mapping[str, Manifest], objects: Objects) -> dict[str, Config]:

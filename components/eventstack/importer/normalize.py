@@ -10,6 +10,8 @@ from eventstack.model.kubernetes.manifests import Manifest, annotation
 from eventstack.model.kubernetes.workloads import containers_of
 from eventstack.stack.modules.images import split_image
 
+COMPONENT = "dapr.io/v1alpha1 Component"
+
 _CONTROLLER_KEYS = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "kapp.k14s.io/original",
@@ -44,6 +46,11 @@ def template_of(manifest: Manifest) -> Manifest | None:
     """Returns the part that has a pod's `metadata` and `spec`, or None for a kind without pods."""
     path = _TEMPLATE_PATHS.get(type_of(manifest))
     return None if path is None else dig(manifest, *path)
+
+
+def has_fixed_pod(manifest: Manifest) -> bool:
+    """Such a pod cannot be changed, so it can be adopted only as it is written."""
+    return type_of(manifest) in ("batch/v1 Job", "v1 Pod")
 
 
 def containers_in(manifest: Manifest) -> list[Manifest]:
@@ -82,18 +89,20 @@ def without_defaults(original: Manifest) -> Manifest:
             _normalize_job(manifest)
         case "autoscaling/v1 HorizontalPodAutoscaler" | "autoscaling/v2 HorizontalPodAutoscaler":
             _normalize_autoscaler(manifest)
+        case "dapr.io/v1alpha1 Subscription":
+            _normalize_subscription(manifest)
         case "v1 Secret" if manifest.get("type") == "Opaque":
             del manifest["type"]
         case "v1 PersistentVolumeClaim" if annotation(manifest, "pv.kubernetes.io/bound-by-controller"):
             manifest["spec"].pop("volumeName", None)
         case "apps/v1 StatefulSet":
-            for claim in manifest["spec"].get("volumeClaimTemplates", ()):
-                claim.pop("status", None)
+            _normalize_stateful_set(manifest["spec"])
     manifest["metadata"] = {key: original["metadata"].get(key, {}) for key in ("name", "labels", "annotations")}
     for metadata in metadata_in(manifest):
         drop_metadata_keys(metadata, lambda key: key.startswith(_CONTROLLER_KEYS) or key in _JOB_LABELS)
     if template := template_of(manifest):
-        _normalize_pod(template["spec"])
+        if not has_fixed_pod(manifest):
+            _normalize_pod(template["spec"])
         strip_defaults(template, {"spec": POD_DEFAULTS})
     if defaults := SPEC_DEFAULTS.get(type_of(manifest)):
         strip_defaults(manifest.get("spec"), defaults)
@@ -128,6 +137,20 @@ def _normalize_service(service: Manifest) -> None:
     for port in spec.get("ports", ()):
         if port.get("targetPort") == port["port"]:
             del port["targetPort"]
+
+
+def _normalize_stateful_set(spec: Manifest) -> None:
+    for claim in spec.get("volumeClaimTemplates", ()):
+        claim.pop("status", None)
+    if not dig(spec, "ordinals", "start"):
+        spec.pop("ordinals", None)
+
+
+def _normalize_subscription(subscription: Manifest) -> None:
+    """Converts v1alpha1 to v2alpha1, as Dapr's operator would."""
+    subscription["apiVersion"] = "dapr.io/v2alpha1"
+    if route := subscription["spec"].pop("route", None):
+        subscription["spec"].setdefault("routes", {"default": route})
 
 
 def _normalize_job(job: Manifest) -> None:

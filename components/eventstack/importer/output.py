@@ -1,24 +1,24 @@
 """The three outputs of an import: notes for the user, the secrets that were taken out, and the config."""
 
 import json
-import os
 import re
-import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
 
-from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
-from eventstack.model.problems import ConfigError, EventstackError, Problem
+from eventstack.model.problems import ConfigError, Problem
 
 Config = dict[str, Any]
 ReferenceKind = Literal["env", "config"]
 
 SECRETS_KEY = "eventstack:secrets"
+STACKS_KEY = "eventstack:stacks"
 _MAX_INLINE_LENGTH = 84
+_MAX_VARIABLE_LENGTH = 16_000
+"""Linux starts no program with a variable of over 128 KiB, and limits their sum too."""
 
 
 @dataclass
@@ -64,6 +64,10 @@ class Vault:
     """Takes inline secrets, and returns the references that stand for them in the config."""
 
     kind: ReferenceKind = "env"
+    taken: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """An earlier import, or the user, has saved these."""
+    folder: Path | None = None
+    """A value that no variable can hold becomes a file here, and goes by its path."""
     values: dict[str, str | None] = field(default_factory=dict, repr=False)
     """None marks a value that the user has to supply."""
 
@@ -71,55 +75,40 @@ class Vault:
         words = re.findall("[a-z0-9]+", title.lower())
         words = ["stack", *words] if words[0][0].isdigit() else words
         stem, separator = ("_".join(words).upper(), "_") if self.kind == "env" else ("-".join(words), "-")
+        kind: str = self.kind
+        if self.folder and value and (is_binary(value) or len(value) > _MAX_VARIABLE_LENGTH):
+            kind, stem = "file", (self.folder / stem).as_posix()
         name, number = stem, 1
-        while self.values.setdefault(name, value) != value:
+        while self.taken.get(name, value) != value or self.values.setdefault(name, value) != value:
             number += 1
             name = f"{stem}{separator}{number}"
-        return {self.kind: name}
+        return {kind: name}
+
+    @property
+    def stand_ins(self) -> Config:
+        """Lets a config be checked before its secrets are in the Pulumi stack."""
+        return {SECRETS_KEY: {name: {"secure": ""} for name in self.values}} if self.kind == "config" else {}
+
+
+def is_binary(value: str) -> bool:
+    return bool(re.search("[\0\udc80-\udcff]", value))
 
 
 @dataclass(frozen=True)
 class ImportResult:
     config: Config
     """This stands under `config:` in a Pulumi.<stack>.yaml."""
+    files: dict[Path, str] = field(repr=False)
     secrets: dict[str, str] = field(repr=False)
     notes: list[str]
 
     @property
     def text(self) -> str:
-        return config_text(self.config)
-
-    def save_secrets_to_file(self, path: Path) -> None:
-        """Only appends, since the file may hold the only copy of a key. A shell takes the last value of a name."""
-        lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self.secrets.items()).encode()
-        try:
-            before = path.read_bytes() if path.is_file() else b""
-            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                if path.is_file():
-                    path.chmod(0o600)
-                if not (b"\n" + before).endswith(b"\n" + lines):
-                    file.write(lines if not before or before.endswith(b"\n") else b"\n" + lines)
-        except OSError as error:
-            raise EventstackError(f"cannot write {path}: {error.strerror}. Check the path.") from None
-
-    def save_secrets_to_stack(self, stack: str) -> None:
-        """Passes the values on standard input, because any user of the machine can read a command line."""
-        config = decrypted_json(Path.cwd(), stack, f"read the config of {stack}", "config", "--json")
-        stored = config.get(SECRETS_KEY, {}).get("objectValue") or {}
-        if changed := [name for name, value in self.secrets.items() if stored.get(name, value) != value]:
-            raise EventstackError(
-                f"the stack {stack} has another value for {', '.join(changed)} in `{SECRETS_KEY}`. "
-                "Remove it there first, with `pulumi config rm --path`, if it is no longer needed."
-            )
-        for name, value in self.secrets.items():
-            if name not in stored:
-                # Pulumi drops one line feed from what it reads.
-                arguments = ("config", "set", "--secret", "--path", f"{SECRETS_KEY}.{name}")
-                run_pulumi(Path.cwd(), stack, f"save {name} in {stack}", *arguments, stdin=f"{value}\n")
+        return yaml_text({"config": self.config})
 
 
-def config_text(config: Config) -> str:
-    return yaml.dump({"config": config}, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True, width=1 << 20)
+def yaml_text(data: Config) -> str:
+    return yaml.dump(data, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
 class _ConfigDumper(yaml.SafeDumper):
@@ -138,7 +127,9 @@ class _ConfigDumper(yaml.SafeDumper):
         elif isinstance(node, yaml.ScalarNode) and isinstance(data, str):
             # Pulumi reads more spellings as numbers than PyYAML would quote, such as 1e3 and 0o7.
             may_be_a_number = re.fullmatch(r"[-+.0-9][-+._0-9a-fA-FxXoO]*", data)
-            node.style = '"' if may_be_a_number else "|" if "\n" in data else None
+            # YAML takes these for line breaks, and keeps them only if they are escaped.
+            has_odd_breaks = re.search("[\x85\u2028\u2029]", data)
+            node.style = '"' if may_be_a_number or has_odd_breaks else "|" if "\n" in data else None
         return node
 
 

@@ -1,6 +1,8 @@
 """Writes a pod in a module's own keys. What those cannot express is left to a patch."""
 
-from collections.abc import Iterable
+import itertools
+import re
+from functools import partial
 from typing import Any
 
 from eventstack.importer.normalize import default_pull_policy
@@ -20,6 +22,7 @@ SECURITY_DEFAULTS = {"podSecurityContext": POD_SECURITY | FIXED_USER, "securityC
 
 _POD_KEYS = (
     "serviceAccountName",
+    "automountServiceAccountToken",
     "nodeSelector",
     "tolerations",
     "affinity",
@@ -28,8 +31,8 @@ _POD_KEYS = (
     "terminationGracePeriodSeconds",
     "volumes",
 )
-_MAX_REMOVED_VARIABLES = 4
-"""An init container that would have to remove more of the service's variables than this is shorter as a patch."""
+_INHERITED_KEYS = ("env", "envFrom", "volumeMounts", "resources")
+_DOLLAR = re.compile(rf"{VARIABLE_REFERENCE.pattern}|\$")
 
 
 def valid_keys(model: type[Spec], config: Config) -> Config:
@@ -61,8 +64,7 @@ def init_containers_config(pod: Manifest, service: Config, *, allows_init_contai
         return {}
     by_name = {each["name"]: _sidecar(each, service) for each in sidecars}
     init = [_init_container(each, service) for each in run_once]
-    is_long = any(list(each.get("env", {}).values()).count(None) > _MAX_REMOVED_VARIABLES for each in init)
-    return non_empty(sidecars=by_name, initContainers=init if allows_init_containers and not is_long else None)
+    return non_empty(sidecars=by_name, initContainers=init if allows_init_containers else None)
 
 
 def _container_config(container: Manifest) -> Config:
@@ -73,7 +75,7 @@ def _container_config(container: Manifest) -> Config:
         imagePullPolicy=None if policy == split_image(image).pull_policy else policy,
         command=container.get("command"),
         args=container.get("args"),
-        env=_variables(container.get("env", ())),
+        env=_variables(container),
         envFrom=[_variable_source(each) for each in container.get("envFrom", ())],
         resources=container.get("resources"),
         volumeMounts=container.get("volumeMounts"),
@@ -105,34 +107,35 @@ def _sidecar(container: Manifest, service: Config) -> Config:
 
 
 def _init_container(container: Manifest, service: Config) -> Config:
-    """Writes only what differs from the service, because an init container inherits from it."""
+    """It inherits the service's variables, mounts and resources only if it has just those."""
     own: Config = {"name": container["name"], **_container_config(container)}
-    if own["image"] == service["image"]:
-        del own["image"]
     if "imagePullPolicy" in service:
         own.setdefault("imagePullPolicy", split_image(container["image"]).pull_policy)
-    for key in ("imagePullPolicy", "envFrom", "volumeMounts"):
-        own[key] = own.get(key, [])
-        if own[key] == service.get(key, []):
-            del own[key]
-    inherited = service.get("env", {})
-    own["env"] = differing_entries(inherited, dict.fromkeys(inherited) | own.get("env", {}))
-    for key in ("resources", "securityContext"):
-        own[key] = differing_entries(service.get(key, {}), _override(service.get(key, {}), own.get(key, {})))
-    return valid_keys(InitContainer, {key: value for key, value in own.items() if value != {}})
+    inherits = all(own.get(key) == service.get(key) for key in _INHERITED_KEYS)
+    same = [key for key in ("image", "imagePullPolicy") if own.get(key) == service.get(key)]
+    own = {key: value for key, value in own.items() if key not in (*same, *(_INHERITED_KEYS if inherits else ()))}
+    base = service["securityContext"]
+    own["securityContext"] = differing_entries(base, _override(base, own["securityContext"]))
+    return valid_keys(InitContainer, non_empty(**own, inherit=None if inherits else False))
 
 
-def _variables(entries: Iterable[Manifest]) -> Config:
-    """Leaves to the patch what config cannot express, and each variable that refers to such a one."""
+def _variables(container: Manifest) -> Config:
+    """Leaves to the patch what config cannot express, and each variable that must come after such a one.
+
+    A patch adds its variables at the end. So it also gets one that an earlier variable expects from `envFrom`.
+    """
     config: Config = {}
     patched: set[str] = set()
-    for entry in entries:
+    expected: set[str] = set()
+    for entry in container.get("env", ()):
         name, value = entry["name"], _variable(entry)
-        follows = isinstance(value, str) and patched.intersection(VARIABLE_REFERENCE.findall(value))
-        if value is None or follows or not valid_keys(ContainerSettings, {"env": {name: value}}):
+        used = set(VARIABLE_REFERENCE.findall(text) if isinstance(text := entry.get("value"), str) else ()) - {""}
+        is_late = name in expected or patched & used
+        if value is None or is_late or not valid_keys(ContainerSettings, {"env": {name: value}}):
             patched.add(name)
         else:
             config[name] = value
+        expected |= used
     return config
 
 
@@ -157,20 +160,31 @@ def _variable_source(source: Manifest) -> Config:
 
 
 def make_env_order_independent(container: Manifest) -> None:
-    """Rewrites variables to mean the same in any order. Kubernetes expands only those that stand earlier."""
-    entries: dict[str, Manifest] = {}
-    names = {entry["name"] for entry in container.get("env", ())}
-    for entry in container.get("env", ()):
-        if isinstance(text := entry.get("value"), str):
-            own, later = entry["name"], names - entries.keys() - {entry["name"]}
-            parts = {f"$({name})": f"$$({name})" for name in later if "envFrom" not in container}
-            if isinstance(former := dig(entries, own, "value"), str):
-                parts[f"$({own})"] = former
-            entry["value"] = _replace_references(text, parts)
-        entries.pop(entry["name"], None)
-        entries[entry["name"]] = entry
-    container |= non_empty(env=list(entries.values()))
+    """Rewrites variables so that each is set once, and means the same in any order.
 
+    Kubernetes expands `$(NAME)` to the value that NAME has at that point, and leaves it if there is none yet.
+    """
+    listed = container.get("env", [])
+    last = {entry["name"]: index for index, entry in enumerate(listed)}
+    spare_names = (name for number in itertools.count(1) if (name := f"EARLIER_{number}") not in last)
+    current: dict[str, int] = {}
 
-def _replace_references(text: str, references: dict[str, str]) -> str:
-    return VARIABLE_REFERENCE.sub(lambda found: references.get(found[0], found[0]), text)
+    def resolved(found: re.Match[str], reader: int) -> str:
+        name = found[1]
+        if name not in current:
+            is_set_later = last.get(name, reader) > reader and "envFrom" not in container
+            return f"${found[0]}" if is_set_later else found[0]
+        earlier = listed[current[name]]
+        if current[name] == last[name]:
+            return found[0]
+        if isinstance(text := earlier.get("value", None if "valueFrom" in earlier else ""), str):
+            return _DOLLAR.sub(lambda part: "$$" if part[0] == "$" else part[0], text)
+        if earlier["name"] == name:  # Its value is not known here, so it stays under another name.
+            earlier["name"] = next(spare_names)
+        return f"$({earlier['name']})"
+
+    for index, entry in enumerate(listed):
+        if isinstance(entry.get("value"), str):
+            entry["value"] = VARIABLE_REFERENCE.sub(partial(resolved, reader=index), entry["value"])
+        current[entry["name"]] = index
+    container |= non_empty(env=[entry for index, entry in enumerate(listed) if last.get(entry["name"], index) == index])

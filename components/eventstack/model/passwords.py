@@ -44,7 +44,7 @@ _HARMLESS_VALUE = re.compile(
     r"(\d+(ms|s|m|h))+|(?i:true|false|yes|no|on|off|null|none)|((?i:bearer|basic) )?(\$\([-.\w]+\)[-:/]?)+|\$\{[^}]*\}"
     r"|\$([A-Z]+|[A-Z0-9]*_[A-Z0-9_]*)|\{\{.*|[{\[|>]-?|\{\}|%s|/[a-z0-9._-]+/[a-z0-9._/-]+|"
 )
-_COMPUTED = re.compile(r"\$[({]|\$\w*(pass|pw|token|secret|key)|%[({]|<%", re.IGNORECASE)
+_COMPUTED = re.compile(r"`|\$[({]|\{(\$|env\.)|\$\w*(pass|pw|token|secret|key)|%[({]|<%", re.IGNORECASE)
 """In a script, a value that starts like this is a command, a variable or a template."""
 _COUNT = re.compile(r"(?i).*(tokens|seed)=\d{1,9}")
 _HARMLESS_FIELDS = {"secretKey", "encryptedData"}
@@ -81,7 +81,7 @@ _PATTERNS = _compiled(
     rf"^[ \t]*(?:requirepass|masterauth|\w{{0,40}}passw(?:or)?d|machine \S+ login \S+ password)[ \t]+"
     rf"(?![-=]|text\b|varchar|bytea){_QUOTED}[ \t]*(?:#.*|\r)?$",
     r"""identified (?:with \w+ )?by ['"](?P<a>[^'"\n]*)""",
-    r"""^user \S+ (?:\S+ ){0,9}>(?P<a>\S+)|^"[-\w]+" "(?P<b>[^"\n]+)"$""",  # The lists of Redis and PgBouncer.
+    r"""^user \S+ (?:\S+ ){0,9}>(?P<a>\S+)|^"[-\w]+" "(?P<b>[^"\n]+)"\r?$""",  # The lists of Redis and PgBouncer.
     r"""["']auth["']: *["'](?P<a>[\w+/=]{12,})["']""",
     r"://[^/\s:@]*:(?P<a>[^\s/]*)@",
     r"://[^/\s:@\[]*:(?!\d+[/,])(?P<a>[^\s@]{1,200})@",

@@ -21,6 +21,8 @@ _NO_EQUIVALENT = {
     "LedgerConfiguration": "it configures the Raft clusters of ledger v3, which Eventstack does not deploy",
     "Connectivity": "Eventstack's catalog does not have this module",
 }
+_FORMER_DEFAULTS = {"Ledger.deploymentStrategy": "single", "Ledger.locking.strategy": "memory"}
+"""Of the fields that the CRDs have had and lost, all others defaulted to false."""
 
 
 class _OwnerFields(CrdFields):
@@ -116,12 +118,18 @@ def _parse_object(raw: RawObject, log: ImportLog) -> OperatorObject | None:
         return None
     if not _is_derived(parsed.metadata):
         for name, value in _unknown_fields(spec, parsed.spec, ""):
-            # Charts and the operator's own writes leave empty fields, which to the operator are the same as none.
-            if value in (None, "", [], {}) and f"{kind}.{name}" not in log.skips:
-                log.note(place, f"the empty field `spec.{name}` is left out.")
+            if _says_nothing(f"{kind}.{name}", value) and f"{kind}.{name}" not in log.skips:
+                log.note(place, f"the field `spec.{name}` is left out: it is empty, or has a former default.")
             else:
                 log.unsupported(place, f"the field `spec.{name}` has no equivalent", f"{kind}.{name}")
     return OperatorObject(kind, parsed.metadata, spec, parsed.status, place)
+
+
+def _says_nothing(name: str, value: Any) -> bool:
+    """Charts and the operator's own writes leave empty fields, and an object keeps what an older CRD filled in."""
+    if isinstance(value, dict):
+        return all(_says_nothing(f"{name}.{key}", item) for key, item in value.items())
+    return value in (None, "", [], "false", _FORMER_DEFAULTS.get(name))
 
 
 def _is_supported(raw: RawObject, parsed: _ObjectFields, log: ImportLog) -> bool:
