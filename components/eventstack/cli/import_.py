@@ -14,10 +14,11 @@ def add_parser(subparsers: Any) -> None:
         subparsers,
         "import",
         run,
-        "Prints the config that matches Kubernetes objects, NACK's, a NATS server or Formance's operator.",
+        "Prints the config that matches Kubernetes objects, a Helm release, a broker or Formance's operator.",
         "It changes no cluster and no server. Secrets become references. Notes on standard error list what will "
         "differ. Whatever has no equivalent fails the import unless it is skipped.",
         "helm get manifest shop -n shop | eventstack import --namespace shop --env-file secrets.env > Pulumi.prod.yaml",
+        "eventstack import k8s/ --output prod --env-file secrets.env > Pulumi.prod.yaml",
         "eventstack import --nats nats://localhost:4222",
         "eventstack import stack.yaml --env-file secrets.env > Pulumi.prod.yaml",
         "kubectl get stacks,settings,versions,gateways.formance.com,ledgers -o yaml | eventstack import --stack prod",
@@ -62,6 +63,7 @@ def add_parser(subparsers: Any) -> None:
         )
     parser.add_argument("--nats", metavar="URL", help="also reads this server's streams, consumers and buckets")
     parser.add_argument("--nats-creds", metavar="PATH", help="a .creds file to log in to it with")
+    parser.add_argument("--kafka", metavar="URL", help="also reads this Kafka's topics and consumer groups")
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -79,13 +81,14 @@ def run(args: argparse.Namespace) -> int:
 
     if args.nats_creds and not args.nats:
         raise EventstackError("`--nats-creds` is the login for a server. Add `--nats URL`.")
-    reads_stdin = not args.files and not args.nats
+    reads_stdin = not (args.files or args.nats or args.kafka)
     if reads_stdin and sys.stdin.isatty():
         raise EventstackError("there is no input. Name a file, or pipe `kubectl get … -o yaml` into this command.")
     login = {"creds": {"file": args.nats_creds}} if args.nats_creds else {}
     options = ImportOptions(
         namespace=args.namespace,
         nats={"url": args.nats, **login} if args.nats else None,
+        kafka={"url": args.kafka} if args.kafka else None,
         skips=args.skip,
         public=args.public,
         secret_namespace=args.secret_namespace,

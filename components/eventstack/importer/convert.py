@@ -13,6 +13,7 @@ from eventstack.importer.consumers import assign_consumers, lift_consumers
 from eventstack.importer.files import save_files, split_into_files
 from eventstack.importer.formance.stack import is_operator_input, operator_config
 from eventstack.importer.inputs import InputFile, InputObject, ObjectKey, key_of, read_objects
+from eventstack.importer.kafka import is_kafka_object, read_kafka
 from eventstack.importer.nats import ImportedServer, is_nack_object, read_servers, stream_changes, streams_config
 from eventstack.importer.output import STACKS_KEY, Config, ImportLog, ImportResult, Vault, yaml_text
 from eventstack.importer.secrets import SecretExtractor
@@ -84,7 +85,7 @@ class _PlainImporter:
         objects = read_objects(documents, options.namespace, log)
         objects = [each for each in objects if not any(release.has(each) for release in releases)]
         _assign_namespaces(objects, releases, log)
-        for each in extractor.extract([each for each in objects if not is_nack_object(each)]):
+        for each in extractor.extract([each for each in objects if not _is_of_a_broker(each)]):
             self._found[str(each.namespace)][key_of(each.manifest)] = each
         log.raise_errors()
         stacks = {
@@ -95,13 +96,17 @@ class _PlainImporter:
             stacks[release.namespace].setdefault("charts", {})[release.name] = chart_config(release, detector, vault)
         servers = read_servers(list(filter(is_nack_object, objects)), options.nats, vault, log)
         servers = [server for server in servers if server.streams]
+        clusters = read_kafka(list(filter(is_kafka_object, objects)), options.kafka, vault, log)
         log.raise_errors()
         brokers = {
             _numbered("nats", index): (each.connection, lift_consumers(streams_config(each.streams)))
             for index, each in enumerate(servers)
         }
+        brokers |= {_numbered("kafka", index): (each.connection, each.config) for index, each in enumerate(clusters)}
         if not (stacks or brokers):
-            log.error("input", "there is nothing to import", "Give Kubernetes objects, or a server that has streams.")
+            log.error(
+                "input", "there is nothing to import", "Give Kubernetes objects, or a server with streams or topics."
+            )
         for name, (_, content) in brokers.items():
             extractor.refuse_passwords(name, content)
         config = self._assemble(stacks, brokers)
@@ -166,6 +171,10 @@ class _PlainImporter:
                 self.log.note("differs in NATS", change)
 
 
+def _is_of_a_broker(found: InputObject) -> bool:
+    return is_nack_object(found) or is_kafka_object(found)
+
+
 def _numbered(name: str, index: int) -> str:
     return f"{name}-{index + 1}" if index else name
 
@@ -182,5 +191,5 @@ def _assign_namespaces(objects: Sequence[InputObject], releases: Sequence[Releas
         log.error(guessed[0].place, "it names no namespace, and the input has several", "Add `--namespace NAME`.")
     for each in unplaced:
         each.namespace = named[0] if named else "default"
-    if not all(map(is_nack_object, guessed)):
+    if not all(map(_is_of_a_broker, guessed)):
         log.note("input", f"objects without a namespace went into `{guessed[0].namespace}`. `--namespace` chooses.")
