@@ -52,8 +52,14 @@ class SensitiveText(GeneratedText):
     """A chart has made this text from a sensitive value, so it may stand nowhere but in a Secret."""
 
 
+class PublishedText(str):
+    """All that looks like a password in this text is written in a published chart's templates, so it is none."""
+
+
 class _Detector(PasswordDetector):
     def spans(self, name: str, text: str) -> list[Span]:
+        if isinstance(text, PublishedText):
+            return []
         return [(0, len(text))] if isinstance(text, GeneratedText) else super().spans(name, text)
 
 

@@ -265,7 +265,9 @@ class _Renderer:
         def settle(samples: list[Sample]) -> Settler:
             samples = samples if blank is actual else self._with_what_stays(samples, blank)
             when_new = samples if blank is actual else blank
-            renders = Renders(samples, when_new, sensitive, unknown, inputs.secrets, looked_up, passwords)
+            renders = Renders(
+                samples, when_new, sensitive, unknown, inputs.secrets, looked_up, passwords, self._is_published
+            )
             return Settler(inputs.name, world.namespace, renders, self._get_live if world.owner else None)
 
         settler = settle(actual)
@@ -276,6 +278,14 @@ class _Renderer:
         crds = [each for origin, each in objects.items() if origin.is_in_crds_folder and self._is_ours_to_apply(each)]
         rest = [each for origin, each in objects.items() if not origin.is_in_crds_folder]
         return RenderedChart(about["name"], about["version"], crds, rest, settler.digest, self._deployed(rest))
+
+    def _is_published(self, text: str) -> bool:
+        """The templates in a folder of the project are the user's own, except those of its subcharts."""
+        own = "templates/" if self._chart.path.is_dir() else ()
+        theirs = (
+            each for name, each in self._chart.sources.items() if "templates/" in name and not name.startswith(own)
+        )
+        return any(text in each for each in theirs) and text not in str(self._inputs.plain_values())
 
     def _sample(self, against: Cluster | helm.Capabilities, values: Any = None, zone: str = "") -> Sample:
         inputs = self._inputs

@@ -6,7 +6,7 @@ What the chart made up stays as deployed, a checksum becomes a keyed one, and wh
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,10 +15,11 @@ from typing import Any
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotated, annotation, identify
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.kubernetes.used_keys import keys_used_by
-from eventstack.model.opaque import Value, Written, derive
-from eventstack.model.passwords import replaced_at
+from eventstack.model.opaque import Given, Value, Written, derive
+from eventstack.model.passwords import password_spans, replaced_at
 from eventstack.model.plan import KNOWN_IN_UP
 from eventstack.model.problems import Findings, format_path
+from eventstack.objects.holders import CRD
 from eventstack.stack.charts.generated import Varying, decoded_parts, keep_generated, with_placeholders
 from eventstack.stack.charts.samples import (
     Leaf,
@@ -34,7 +35,7 @@ from eventstack.stack.charts.samples import (
 )
 from eventstack.stack.generated import SALT
 from eventstack.stack.manifests import parse_object
-from eventstack.stack.passwords import GeneratedText, SensitiveText
+from eventstack.stack.passwords import GeneratedText, PublishedText, SensitiveText
 from eventstack.stack.pods.data import keyed_digest
 
 _CHECKSUM_OF = "eventstack.dev/checksum-of"
@@ -72,6 +73,8 @@ class Renders:
     """These values are in Secrets that the chart may have read."""
     passwords: Sequence[str] = ()
     """The chart may have hashed these."""
+    is_published: Callable[[str], bool] = lambda _: False
+    """Tells whether a text is from the templates of someone else's chart."""
 
 
 @dataclass
@@ -130,7 +133,7 @@ class Settler:
 
     def objects(self, findings: Findings) -> Sample:
         """Returns the valid objects, in which a Secret has `stringData`."""
-        marks, objects = self._marks(findings), Sample()
+        marks, objects = dict.fromkeys(self._only_like_passwords(), PublishedText) | self._marks(findings), Sample()
         for origin, settled in self._settled.items():
             own = Findings()
             manifest = parse_object(_as_deployable(settled), own)
@@ -148,6 +151,14 @@ class Settler:
             secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": stored}
             objects = {Origin("", "Secret", 1): secret, **objects}
         return objects
+
+    def _only_like_passwords(self) -> Iterator[Place]:
+        """Moving a chart's own script into a Secret would restart the pods of an adopted release for nothing."""
+        for origin, manifest in self._settled.items():
+            for address, (_, text) in leaves_of(manifest).items() if origin.kind not in ("Secret", CRD) else ():
+                spans = password_spans(text) if isinstance(text, str) else ()
+                if spans and all(self.renders.is_published(text[start:end]) for start, end in spans):
+                    yield Place(origin, address)
 
     def _marks(self, findings: Findings) -> dict[Place, Any]:
         """Returns, for each value that is secret or unknown, what replaces it or the function that marks it."""
@@ -197,7 +208,8 @@ class Settler:
         is_as_adopted = not recorded and all(data[each] == (self._live(each) or {}).get("data", {}) for each in read)
         for place in places:
             deployed = found.value if (found := leaves_of(live).get(place.address)) else None
-            value = deployed if deployed and is_as_adopted else derive(_checksum, deployed, recorded, digest)
+            # It is opaque in both cases, so that the record of the applied spec stays the same.
+            value = Given(deployed) if deployed and is_as_adopted else derive(_checksum, deployed, recorded, digest)
             manifest = replaced_at(manifest, self._path_of(place), value)
         return annotated(manifest, {_CHECKSUM_OF: digest})
 
