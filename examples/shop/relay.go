@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 )
@@ -33,7 +34,17 @@ func relay(routes *http.ServeMux, jetStream nats.JetStreamContext) error {
 		}
 		return err
 	}
+	// FAULT makes it one of the bad releases that `eventstack deploy --watch` is to catch, or only a slow one.
+	fault := os.Getenv("FAULT")
 	handle := func(consumer string, message *nats.Msg) error {
+		switch fault {
+		case "crashes":
+			log.Fatal("FAULT says to crash on every order")
+		case "fails":
+			return message.Nak()
+		case "slow":
+			time.Sleep(50 * time.Millisecond)
+		}
 		var event order
 		if json.Unmarshal(message.Data, &event) != nil {
 			return message.Term()
@@ -60,7 +71,7 @@ func relay(routes *http.ServeMux, jetStream nats.JetStreamContext) error {
 			return fmt.Errorf("binding to the consumer %s: %w", both, err)
 		}
 		go func() {
-			for subscription.IsValid() {
+			for subscription.IsValid() && fault != "idles" {
 				messages, err := subscription.Fetch(1)
 				for _, message := range messages {
 					err = handle(consumer, message)

@@ -8,31 +8,21 @@ import sys
 import pytest
 import yaml
 
-from eventstack.engine.state import last_deploy, repair_variables
+from eventstack.engine.state import last_deploy, reviewed_variables
 from sandbox.emqx import DEFAULT_LISTENERS, EmqxStandIn
 from tests.broker.support import Nats
+from tests.cli.repository import AUTHOR, Repository
 from tests.cli.test_review_comment import DEPLOYMENT, deployment, refresh, said, step
 from tests.cli.test_workflows import script
 from tests.dapr.builders import injected, workload
 from tests.stack.live import replicas, secret_data
 from tests.stack.planning import module
 
-AUTHOR = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
 
-
-class Repository:
+class Shop(Repository):
     def __init__(self, project, name):
-        self.project, self.name = project, name
-        self.app = project.config["stacks"][name]["modules"]["app"]
-
-    def git(self, *arguments):
-        return self.project.run("git", *AUTHOR, *arguments).stdout.strip()
-
-    def commit(self):
-        self.git("add", "--all")
-        self.git("commit", "--allow-empty", "--message=Change")
-        self.project.env["GIT_SHA"] = self.git("rev-parse", "HEAD")
-        return self.project.env["GIT_SHA"]
+        super().__init__(project)
+        self.name, self.app = name, project.config["stacks"][name]["modules"]["app"]
 
     def repair(self, code, **env):
         """As the workflow does it."""
@@ -48,7 +38,7 @@ class Repository:
         with pytest.MonkeyPatch.context() as patch:
             for name, value in self.project.env.items():
                 patch.setenv(name, value)
-            return repair_variables("test", last_deploy(self.project.directory, "test"))
+            return reviewed_variables("test", last_deploy(self.project.directory, "test"), is_unattended=True)
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +66,7 @@ def shop(module_project, cluster, nats_url, emqx, unique):
     settings["runtime"]["options"]["virtualenv"] = ".venv"
     project.write("Pulumi.yaml", json.dumps(settings))
     (project.directory / ".venv").symlink_to(sys.prefix)
-    repository = Repository(project, name)
-    repository.git("init", "--initial-branch=main")
+    repository = Shop(project, name)
     assert "history has no deploy" in repository.repair(2)
     repository.deployed = repository.commit()
     project.up()
@@ -130,11 +119,6 @@ def test_it_leaves_deleted_data_for_a_restore_and_repairs_the_rest(shop, cluster
         assert [server.info(f"{stream}/c")["num_pending"] for stream in streams] == [2, 2]
 
 
-def test_it_deploys_no_version_from_a_variable(shop):
-    ended = shop.project.run("eventstack", "repair", check=False)
-    assert (ended.code, f"not drift: update Deployment {shop.name}/app" in ended.stdout) == (2, True)
-
-
 def test_it_applies_no_loss_although_the_commit_allows_it(shop, nats_url):
     with Nats(nats_url) as server:
         server.edit(shop.name, max_msgs=100)
@@ -157,7 +141,7 @@ def test_it_waits_for_a_whole_deploy_of_a_commit_on_the_branch(shop, cluster):
     assert "with uncommitted changes" in shop.repair(2)
 
     shop.app["replicas"] = 2
-    assert "another deploy has run since this repair began" in shop.project.up(env=begun, check=False).text
+    assert "another deploy has run since this one was reviewed" in shop.project.up(env=begun, check=False).text
     assert replicas(cluster, "app", shop.name) == 4
 
 
@@ -189,7 +173,15 @@ def test_it_applies_no_loss_that_an_earlier_release_reports(eventstack, folder, 
     for arguments in (("init",), ("add", "."), ("commit", "--message=First")):
         subprocess.run(["git", *AUTHOR, *arguments], check=True, capture_output=True)
     git = {"git.head": subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip(), "git.dirty": "false"}
-    history = [{"kind": "update", "message": "First", "result": "succeeded", "startTime": "", "environment": git}]
+    history = [
+        {
+            "kind": "update",
+            "message": "First",
+            "result": "succeeded",
+            "startTime": "2026-01-01T00:00:00Z",
+            "environment": git,
+        }
+    ]
     events = [
         refresh(DEPLOYMENT, "a", deployment(), deployment(replicas=5)),
         step("update", DEPLOYMENT, "a", deployment(replicas=5), deployment()),

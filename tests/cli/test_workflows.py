@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from sandbox import REPOSITORY
+from tests.cli.repository import Repository
 from tests.stack.planning import module
 
 EXAMPLES, TEMPLATES = REPOSITORY / "examples", REPOSITORY / "components/eventstack/cli/templates/github"
@@ -48,7 +49,8 @@ def test_least_privilege(name):
     text, writes = json.dumps(job), {scope for scope, level in job["permissions"].items() if level == "write"}
     has_credentials = "secrets." in text or "id-token" in writes
     assert workflow["permissions"] == {}
-    assert writes <= ({"id-token"} if "actions/checkout" in text else {"pull-requests"})
+    runs_the_project = "./.github/actions/eventstack" in text
+    assert writes <= ({"id-token"} if runs_the_project else {"pull-requests", *(["contents"] * ("propose" in name))})
     assert not any("${{" in step.get("run", "") for step in job["steps"])
     assert not has_credentials or "environment" in job
     if has_credentials and "pull_request" in workflow[True]:  # YAML 1.1 reads `on` as true
@@ -133,10 +135,37 @@ def test_a_pull_request_gets_no_environment_from_an_empty_passphrase_or_unread_c
 
 
 def test_a_deployment_takes_no_empty_passphrase(folder):
-    commands = f"eventstack() {{ :; }}; pulumi() {{ echo ${{PULUMI_CONFIG_PASSPHRASE-none}}; }}\n{script('deploy/up')}"
-    for given, passed in (("", b"none\n"), ("word", b"word\n")):
-        env = {"PATH": os.defpath, "PULUMI_CONFIG_PASSPHRASE": given}
-        assert subprocess.check_output(["bash", "-ec", commands], env=env) == passed
+    commands = f"eventstack() {{ echo $1 ${{PULUMI_CONFIG_PASSPHRASE-none}}; [ $1 = check ]; }}\n{script('deploy/up')}"
+    for given, passed in (("", "none"), ("word", "word")):
+        env = {"PATH": os.defpath, "PULUMI_CONFIG_PASSPHRASE": given, "GITHUB_STEP_SUMMARY": "summary"}
+        ended = subprocess.run(["bash", "-ec", commands], env=env, capture_output=True, text=True, check=False)
+        assert (ended.returncode, ended.stdout) == (1, f"check {passed}\ndeploy {passed}\n")
+
+
+@pytest.mark.parametrize(
+    ("version", "is_open", "command"), [("v2", "", "create"), ("v2", "7", "edit"), ("v1", "7", "close"), ("v1", "", "")]
+)
+def test_a_promotion_has_one_pull_request(folder, write, version, is_open, command):
+    write("work/Pulumi.prod.yaml", "version: v1\n")
+    steps = f"""
+        git init -q --bare origin; cd work; git init -q; git remote add origin ../origin; git add .
+        git -c user.name=T -c user.email=t@example.com commit -qm First
+        eventstack() {{ echo 'version: {version}' > Pulumi.prod.yaml; echo '``` @all'; }}
+        gh() {{ if [ $2 = list ]; then echo {is_open}; else printf $2 > ../asked; fi; }}
+        {script("deploy/promote")}
+        git checkout -q .
+        {script("deploy/propose")}
+    """
+    env = {"PATH": os.defpath, "RUNNER_TEMP": str(folder), "FROM": "staging", "TO": "prod"}
+    write("asked", "")
+    subprocess.run(["bash", "-ec", steps], env=env, check=True, capture_output=True)
+    assert (folder / "asked").read_text() == command
+    if version == "v2":
+        assert (
+            subprocess.check_output(["git", "-C", "origin", "show", "promote/prod:Pulumi.prod.yaml"])
+            == b"version: v2\n"
+        )
+        assert (folder / "promotion/changes.md").read_text() == "    ``` @all\n"
 
 
 def test_the_sweep_removes_only_what_github_says_is_closed(new_project, cluster, github):
@@ -159,9 +188,11 @@ def test_config_that_pulumi_would_pass_over_is_not_deployed(project, cluster, un
     name = unique("acme")
     stack = project({"stacks": {name: {"modules": {"app": module()}}}})
     deploy, file = ("bash", "-ec", script("deploy/up")), stack.directory / "Pulumi.test.yaml"
-    stack.run(*deploy, env={"STACK": "test"})
+    stack.env |= {"STACK": "test", "WATCH": "1s", "GITHUB_STEP_SUMMARY": str(stack.directory.with_name("summary"))}
+    Repository(stack).commit()
+    assert "has no earlier good release" in stack.run(*deploy).stdout
     file.write_text(text := "---\n---\n" + file.read_text())
-    refused = stack.run(*deploy, env={"STACK": "test"}, check=False)
+    refused = stack.run(*deploy, check=False)
     assert (refused.code, cluster.names("deployments", name), file.read_text()) == (1, ["app"], text)
     assert "Pulumi reads only a file's first document" in refused.text
 

@@ -1,13 +1,14 @@
 """Holds what the commands share: their help, their options, asking before they act, and writing a file."""
 
 import argparse
+import pkgutil
 import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from eventstack.model.problems import EventstackError
+from eventstack.model.problems import EventstackError, InvalidError
 
 
 def add_command(
@@ -24,8 +25,28 @@ def add_command(
     return parser
 
 
-def add_environment_options(parser: argparse.ArgumentParser, default: str = "the project's only one") -> None:
+def on_demand(function: str) -> Callable[[argparse.Namespace], int]:
+    return lambda args: pkgutil.resolve_name(function)(args)
+
+
+def seconds(duration: str) -> float:
+    from eventstack.model.units import SECOND, nanoseconds  # it imports Pydantic
+
+    try:
+        total = nanoseconds(duration)
+    except InvalidError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not total:
+        raise argparse.ArgumentTypeError("it must be more than 0.")
+    return total / SECOND
+
+
+def add_stack_option(parser: argparse.ArgumentParser, default: str = "the project's only one") -> None:
     parser.add_argument("-s", "--stack", metavar="NAME", help=f"the Pulumi stack; by default {default}")
+
+
+def add_environment_options(parser: argparse.ArgumentParser, default: str = "the project's only one") -> None:
+    add_stack_option(parser, default)
     parser.add_argument("-c", "--config", metavar="FILE", help="a config file in place of Pulumi.NAME.yaml")
     parser.add_argument(
         "--catalog",

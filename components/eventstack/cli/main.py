@@ -1,22 +1,31 @@
 """Declares the commands and their arguments, and runs one. Only then is its module imported, so `--help` is quick."""
 
 import argparse
+import io
 import os
-import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn
 
 from eventstack.cli import import_
-from eventstack.cli.arguments import add_command, add_environment_options, add_live_options
-from eventstack.model.problems import EventstackError, InvalidError
+from eventstack.cli.arguments import (
+    add_command,
+    add_environment_options,
+    add_live_options,
+    add_stack_option,
+    on_demand,
+    seconds,
+)
+from eventstack.model.problems import EventstackError
 
 _INTERRUPTED = 130
 _CONSUMER_HELP = "as `eventstack status` names it"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Under an ASCII locale, or in a pipe on Windows, it would fail.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = build_parser().parse_args(argv)
     try:
         code: int = args.run(args)
@@ -42,7 +51,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="eventstack",
-        description="Checks and reviews an Eventstack project, and shows how it runs. `pulumi up` deploys it.",
+        description="Checks, reviews and deploys an Eventstack project, and shows how it runs.",
         epilog="example:\n  eventstack check --stack prod",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -50,6 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_init(subparsers)
     _add_check_render_and_graph(subparsers)
     _add_review_and_repair(subparsers)
+    _add_deploy_and_rollback(subparsers)
     _add_status(subparsers)
     _add_dead_letters_and_replay(subparsers)
     import_.add_parser(subparsers)
@@ -58,15 +68,11 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _on_demand(function: str) -> Callable[[argparse.Namespace], int]:
-    return lambda args: pkgutil.resolve_name(function)(args)
-
-
 def _add_init(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "init",
-        _on_demand("eventstack.cli.init:run"),
+        on_demand("eventstack.cli.init:run"),
         "Writes a new project.",
         "The project installs Eventstack from where this copy came from. No file is ever overwritten.",
         "eventstack init shop && cd shop && pulumi install && pulumi stack init dev && pulumi up",
@@ -85,7 +91,7 @@ def _add_check_render_and_graph(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "check",
-        _on_demand("eventstack.cli.offline:check"),
+        on_demand("eventstack.cli.offline:check"),
         "Validates the config, offline.",
         "It gives the file and line of each mistake, and says what it assumed in place of a look-up. "
         "It exits with 1 if there is a mistake.",
@@ -98,7 +104,7 @@ def _add_check_render_and_graph(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "render",
-        _on_demand("eventstack.cli.offline:render"),
+        on_demand("eventstack.cli.offline:render"),
         "Prints the manifests, Jobs included, offline.",
         "A label such as <config db-password> stands for each value that is secret or needs a look-up.",
         "eventstack render --stack prod > prod.yaml",
@@ -111,7 +117,7 @@ def _add_check_render_and_graph(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "graph",
-        _on_demand("eventstack.cli.offline:graph"),
+        on_demand("eventstack.cli.offline:graph"),
         "Draws modules, streams and routes as Mermaid, offline.",
         "GitHub shows the result as a picture inside a `mermaid` code block.",
         "eventstack graph --stack prod > prod.mmd",
@@ -123,7 +129,7 @@ def _add_review_and_repair(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "review",
-        _on_demand("eventstack.cli.review:review"),
+        on_demand("eventstack.cli.review:review"),
         "Prints a preview as a pull-request comment.",
         "It exits with 0 for no change, 1 for a failure, 2 for a change and 3 for a destructive change.",
         "eventstack review --stack prod > comment.md",
@@ -144,28 +150,56 @@ def _add_review_and_repair(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "repair",
-        _on_demand("eventstack.cli.review:repair"),
+        on_demand("eventstack.cli.review:repair"),
         "Undoes drift, from the commit that was last deployed.",
         "It also follows new EMQX listeners and Dapr workloads. If `up` would do anything else, it does nothing. It "
         "exits with 0 if all is in order now, 1 for a failure, 2 if a deploy has to come first, and 3 if the repair "
         "would be destructive, or something that held data is missing.",
         "eventstack repair --stack prod --dry-run",
-        "eventstack repair --stack prod --commit-env GIT_SHA    # with `version: {env: GIT_SHA}`",
+        "eventstack repair --stack prod",
     )
-    parser.add_argument("-s", "--stack", metavar="NAME", help="the Pulumi stack; by default the project's only one")
-    parser.add_argument(
-        "--commit-env", metavar="NAME", action="append", default=[], help="a variable to set to the deployed commit"
-    )
+    add_stack_option(parser)
+    meaning = "a variable to set to the deployed commit, unless the deploy has recorded its value"
+    parser.add_argument("--commit-env", metavar="NAME", action="append", default=[], help=meaning)
     parser.add_argument(
         "--dry-run", action="store_true", help="only say what would be repaired, and exit with 2 if any"
     )
+
+
+def _add_deploy_and_rollback(subparsers: Any) -> None:
+    deploy = add_command(
+        subparsers,
+        "deploy",
+        on_demand("eventstack.cli.review:deploy"),
+        "Reviews the commit, asks, deploys it, and goes back if it is unwell.",
+        "It exits with 0 if the release is deployed and well, 1 if it stopped early, 2 if it went back, and 3 if the "
+        "release is unwell or half deployed and is still there.",
+        "eventstack deploy --stack prod --watch 5m",
+        "eventstack deploy --stack prod --watch 5m --yes",
+    )
+    watch = "judge the pods and the consumers for so long, against how they stood before"
+    deploy.add_argument("--watch", metavar="TIME", nargs="?", const="5m", type=seconds, help=watch)
+    deploy.add_argument("--force", action="store_true", help="deploy even a release that was rolled back")
+    rollback = add_command(
+        subparsers,
+        "rollback",
+        on_demand("eventstack.cli.review:rollback"),
+        "Deploys the last good release again.",
+        "It loses nothing: what the bad release added and has filled stays. It prints the git revert to make.",
+        "eventstack rollback --stack prod",
+        "eventstack rollback --stack prod --to 4f2a9c1",
+    )
+    rollback.add_argument("--to", metavar="COMMIT", help="the start of the hash of an earlier good release")
+    for parser in (deploy, rollback):
+        add_stack_option(parser)
+        parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
 
 def _add_status(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "status",
-        _on_demand("eventstack.cli.status:run"),
+        on_demand("eventstack.cli.status:run"),
         "Shows what runs, and how far behind each consumer is.",
         "It only reads. It exits with 0 if all is well, 2 for a problem or a source that cannot be reached, and 1 if "
         "it cannot start.",
@@ -184,14 +218,14 @@ def _add_status(subparsers: Any) -> None:
         ("--timeout", "8s", "how long to wait while nothing answers"),
     ):
         text = f"{meaning}; by default {default}"
-        parser.add_argument(flag, metavar="TIME", type=_seconds, default=default, help=text)
+        parser.add_argument(flag, metavar="TIME", type=seconds, default=default, help=text)
 
 
 def _add_dead_letters_and_replay(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "dead-letters",
-        _on_demand("eventstack.cli.dead_letters:run"),
+        on_demand("eventstack.cli.dead_letters:run"),
         "Lists what a consumer gave up on, or shows one.",
         "Only --dismiss changes anything.",
         "eventstack dead-letters mall/orders-baskets",
@@ -213,7 +247,7 @@ def _add_dead_letters_and_replay(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "replay",
-        _on_demand("eventstack.cli.replay:run"),
+        on_demand("eventstack.cli.replay:run"),
         "Has one consumer read again.",
         "It reads every message of its own from the start on, by default from its first dead letter. A dead letter "
         "that the stream has dropped is handed to the running reader alone. The command says how many, and asks. "
@@ -241,7 +275,7 @@ def _add_takeover(subparsers: Any) -> None:
     finish = add_command(
         actions,
         "finish",
-        _on_demand("eventstack.cli.takeover:finish"),
+        on_demand("eventstack.cli.takeover:finish"),
         "Removes the former owner's records, so that none of its clean-up ever runs.",
         "Those are a Helm release's revisions, NACK's objects, or the objects of Formance's operator. "
         "It refuses while anything is still theirs. There is no `undo` after it.",
@@ -250,7 +284,7 @@ def _add_takeover(subparsers: Any) -> None:
     undo = add_command(
         actions,
         "undo",
-        _on_demand("eventstack.cli.takeover:undo"),
+        on_demand("eventstack.cli.takeover:undo"),
         "Hands the objects back as they were, and takes them out of Pulumi's state.",
         "`pulumi up` then refuses to take them again, and `pulumi destroy` leaves them alone.",
         "eventstack takeover undo shop --stack prod",
@@ -258,7 +292,7 @@ def _add_takeover(subparsers: Any) -> None:
     retry = add_command(
         actions,
         "retry",
-        _on_demand("eventstack.cli.takeover:retry"),
+        on_demand("eventstack.cli.takeover:retry"),
         "Lets `pulumi up` take over again what `undo` has handed back.",
         "It changes only Pulumi's state.",
         "eventstack takeover retry --stack prod",
@@ -274,25 +308,13 @@ def _add_schema(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "schema",
-        _on_demand("eventstack.cli.offline:schema"),
+        on_demand("eventstack.cli.offline:schema"),
         "Prints the JSON Schema of Pulumi.<stack>.yaml.",
         "Editors complete and check the config with it.",
         "eventstack schema --output eventstack.schema.json",
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write the schema there instead")
     parser.add_argument("--reference", metavar="FILE", help="also write a reference of every key there, as Markdown")
-
-
-def _seconds(duration: str) -> float:
-    from eventstack.model.units import SECOND, nanoseconds  # it imports Pydantic
-
-    try:
-        total = nanoseconds(duration)
-    except InvalidError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    if not total:
-        raise argparse.ArgumentTypeError("it must be more than 0.")
-    return total / SECOND
 
 
 def _number(text: str) -> int:
@@ -303,7 +325,7 @@ def _number(text: str) -> int:
 
 def _instant(text: str) -> datetime:
     try:
-        instant = datetime.fromisoformat(text) if "-" in text else datetime.now(UTC) - timedelta(seconds=_seconds(text))
+        instant = datetime.fromisoformat(text) if "-" in text else datetime.now(UTC) - timedelta(seconds=seconds(text))
     except (ValueError, argparse.ArgumentTypeError):
         instant = None
     if instant is None or instant.tzinfo is None:

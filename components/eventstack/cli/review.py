@@ -1,15 +1,18 @@
-"""`eventstack review` and `repair` each print a review: as Markdown in a pipe, and in colour on a terminal."""
+"""`eventstack review`, `repair`, `deploy` and `rollback` print reviews: as Markdown in a pipe, or else in colour."""
 
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
-from eventstack.cli.arguments import write_file
+from eventstack.cli.arguments import confirm, write_file
 from eventstack.model.kind import Preview
 from eventstack.model.problems import EventstackError
 from eventstack.program.project import find_project, find_target
+from eventstack.release.deploy import Releases
 from eventstack.release.repair import repair_drift
+from eventstack.release.stack import PulumiStack
 from eventstack.review.explain import EXIT_CODES, Review, review_of
 from eventstack.review.formats import escape_controls, to_json, to_terminal
 from eventstack.review.git import compare_with
@@ -33,16 +36,43 @@ def review(args: argparse.Namespace) -> int:
 
 
 def repair(args: argparse.Namespace) -> int:
-    project, stack = find_project(Path.cwd()), args.stack
-    if not (project and stack):
-        project, stack, _ = find_target(stack, None)
-    result = repair_drift(project, stack, args.commit_env, is_dry_run=args.dry_run)
-    on_terminal = sys.stdout.isatty()
-    output = f"{escape_controls(result.verdict) if on_terminal else escape_markdown(result.verdict)}\n"
+    result = repair_drift(_pulumi_stack(args.stack), args.commit_env, is_dry_run=args.dry_run)
     if result.review:
-        output = f"{_in_colour(result.review) if on_terminal else to_markdown(result.review)}\n{output}"
-    sys.stdout.buffer.write(output.encode())
+        _show(result.review)
+    _say(result.verdict)
     return result.code
+
+
+def deploy(args: argparse.Namespace) -> int:
+    return _releases(args).deploy(args.watch, is_forced=args.force)
+
+
+def rollback(args: argparse.Namespace) -> int:
+    return _releases(args).rollback(args.to)
+
+
+def _releases(args: argparse.Namespace) -> Releases:
+    return Releases(_pulumi_stack(args.stack), _say, _show, partial(confirm, is_confirmed=args.yes))
+
+
+def _pulumi_stack(name: str | None) -> PulumiStack:
+    """A stack need not have a config file."""
+    if (project := find_project(Path.cwd())) and name:
+        return PulumiStack(project, name)
+    return PulumiStack(*find_target(name, None)[:2])
+
+
+def _show(result: Review) -> None:
+    _write(_in_colour(result) if sys.stdout.isatty() else to_markdown(result))
+
+
+def _say(text: str) -> None:
+    _write(escape_controls(text) if sys.stdout.isatty() else f"{escape_markdown(text)}\n")
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.buffer.flush()
 
 
 def _in_colour(result: Review) -> str:

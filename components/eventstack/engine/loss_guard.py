@@ -11,10 +11,12 @@ from eventstack.engine import sdk
 from eventstack.engine.context import ComponentContext, user_errors
 from eventstack.engine.outputs import progress
 from eventstack.engine.registrar import Registrar, SharedRegistration, new_resource
+from eventstack.engine.state import is_secret, kept_components, revealed
 from eventstack.guard.inventory import packed
 from eventstack.guard.resources import GUARD, INVENTORY
 from eventstack.model import owner
 from eventstack.model.kind import Inputs, Kind
+from eventstack.model.opaque import substitute
 from eventstack.model.plan import Plan
 from eventstack.model.problems import Findings
 from eventstack.model.spec import Spec, require
@@ -102,7 +104,8 @@ class GuardRegistration:
         self._new(GUARD, name, pulumi.ResourceOptions.merge(opts, after))
 
     def _new(self, kind: Kind, name: str, opts: pulumi.ResourceOptions | None) -> pulumi.Resource:
-        components = {registrar.context.title: packed(_inventory_of(registrar)) for registrar in self._registrars}
+        listed = _with_kept(name, {each.context.title: _inventory_of(each) for each in self._registrars})
+        components = {title: packed(component) for title, component in listed.items()}
         inputs: Inputs = {"guard": name, "components": components, "isUnconfigured": self.is_unconfigured}
         if self.versions:
             inputs["versions"] = self.versions
@@ -151,6 +154,16 @@ def _inventory_of(registrar: Registrar) -> Inputs:
     context = {**registrar.plan.context, "isProtected": is_protected}
     resolved: Inputs = registrar.sources.resolve({"context": context, "items": registrar.plan.inventory_items})
     return resolved
+
+
+def _with_kept(guard: str, listed: Inputs) -> Inputs:
+    """What a rollback leaves in place stays listed, so that the next deploy needs consent to remove it."""
+    for title, kept in kept_components().items():
+        if kept["guard"] == guard:
+            stored = substitute(kept, lambda secret: pulumi.Output.secret(revealed(secret)), is_secret)
+            component = listed.setdefault(title, {"context": stored["context"], "items": {}})
+            component["items"] |= stored["items"]
+    return listed
 
 
 class _RenamedFrom(Spec):

@@ -17,7 +17,7 @@ import pulumi
 
 from eventstack.engine import sdk
 from eventstack.engine.context import user_errors
-from eventstack.engine.state import refuse_overtaken_repair
+from eventstack.engine.state import refuse_overtaken_run
 
 
 class ConsentRecord(pulumi.ComponentResource):
@@ -133,7 +133,7 @@ def progress() -> Progress | None:
         return None
     if "eventstack_progress" not in vars(root):
         with user_errors():
-            refuse_overtaken_repair()  # Nothing of ours is registered before this point.
+            refuse_overtaken_run()  # Nothing of ours is registered before this point.
         vars(root)["eventstack_progress"] = Progress(root)
     found: Progress = vars(root)["eventstack_progress"]
     return found

@@ -26,6 +26,8 @@ _SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 REPAIR_MESSAGE = "eventstack repair of "
 _REPAIR = re.compile(f"{REPAIR_MESSAGE}[0-9a-f]{{40,}}")  # a deploy's message is by default its commit's subject
 _PAGE_SIZE = 20
+_REVIEWED_VARIABLE = "EVENTSTACK_REVIEWED_AFTER"
+KEPT_VARIABLE = "EVENTSTACK_KEPT"
 
 
 def recorded_components(resources: Sequence[Inputs], organization: str | None) -> Iterator[LiveComponent]:
@@ -79,29 +81,47 @@ class Deploy(NamedTuple):
     is_dirty: bool
 
 
-def last_deploy(folder: Path, stack: str) -> Deploy | None:
-    """A refresh and a repair change nothing of what is deployed, so they do not count."""
+def history(folder: Path, stack: str) -> Iterator[Inputs]:
+    """Yields Pulumi's records of the stack's runs, the latest first."""
     for page in itertools.count(1):
         options = ["--json", f"--page-size={_PAGE_SIZE}", f"--page={page}"]
         entries = pulumi_json(folder, stack, "read the history of deploys", "stack", "history", *options)
-        for entry in entries:
-            if entry["kind"] != "refresh" and not _REPAIR.fullmatch(entry["message"]):
-                git = entry["environment"] or {}
-                is_dirty = git.get("git.dirty") != "false"
-                return Deploy(entry["kind"], entry["result"], entry["startTime"], git.get("git.head"), is_dirty)
+        yield from entries
         if len(entries) < _PAGE_SIZE:
-            break
-    return None
+            return
 
 
-def repair_variables(stack: str, deploy: Deploy) -> dict[str, str]:
-    """These environment variables make a `pulumi up` the repair of this deploy."""
-    return {REPAIR_VARIABLE: json.dumps([stack, *deploy])}
+def deploy_of(entry: Inputs) -> Deploy | None:
+    """A refresh and a repair change nothing of what is deployed, so they do not count."""
+    if entry["kind"] == "refresh" or _REPAIR.fullmatch(entry["message"]):
+        return None
+    git = entry["environment"] or {}
+    is_dirty = git.get("git.dirty") != "false"
+    return Deploy(entry["kind"], entry["result"], entry["startTime"], git.get("git.head"), is_dirty)
 
 
-def refuse_overtaken_repair() -> None:
+def last_deploy(folder: Path, stack: str) -> Deploy | None:
+    return next(filter(None, map(deploy_of, history(folder, stack))), None)
+
+
+def reviewed_variables(stack: str, deploy: Deploy | None, *, is_unattended: bool) -> dict[str, str]:
+    """These environment variables let a run follow only this deploy. An unattended one also allows no loss."""
+    text = json.dumps([stack, *(deploy or ())])
+    return dict.fromkeys((_REVIEWED_VARIABLE, REPAIR_VARIABLE) if is_unattended else (_REVIEWED_VARIABLE,), text)
+
+
+def refuse_overtaken_run() -> None:
     """The program calls this. Pulumi holds the lock while that runs, so no deploy can land after this check."""
-    if text := os.environ.get(REPAIR_VARIABLE):
+    if text := os.environ.get(_REVIEWED_VARIABLE):
         stack, *deploy = json.loads(text)
-        if last_deploy(Path.cwd(), stack) != Deploy(*deploy):
-            raise EventstackError("another deploy has run since this repair began, so the repair changes nothing")
+        if list(last_deploy(Path.cwd(), stack) or ()) != deploy:
+            raise EventstackError("another deploy has run since this one was reviewed, so this one changes nothing")
+
+
+def kept_components() -> Inputs:
+    """Returns what a rollback leaves in place although its config lacks it, by the component's title.
+
+    Each has the name of its `guard`, its `items` and `context` as the state has them, and its resources' `keys`.
+    """
+    kept: Inputs = json.loads(os.environ.get(KEPT_VARIABLE) or "{}")
+    return kept

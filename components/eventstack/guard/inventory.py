@@ -58,6 +58,10 @@ class GuardProperties(Properties):
     """What the Guard's step is to narrow, as a preview says it."""
     handed_back: Mapping[str, Sequence[str]] = {}
     """`eventstack takeover undo` writes it: for each component, the keys that no run may list."""
+    versions: Mapping[str, str] = {}
+    """The Inventory's value of each variable that names a version or a digest."""
+    version_log: Sequence[Props] = ()
+    """An output of the Inventory: the latest `versions`, each with the time `since` which it was deployed."""
 
     @classmethod
     def upgrade(cls, stored: Props) -> Props:

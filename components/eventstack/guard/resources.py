@@ -4,6 +4,7 @@ A preview calls no provider for a resource that is removed, so a resource that s
 """
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
 
 from eventstack.guard import checks, narrowing
@@ -16,6 +17,8 @@ from eventstack.model.handler import Diff, Handler, Props, Refreshed
 from eventstack.model.kind import Change, Effect, Kind, Preview
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.problems import EventstackError, listed
+
+_LOGGED_VERSIONS = 50
 
 
 class InventoryKind(Kind):
@@ -44,7 +47,9 @@ class _ListHandler(Handler[GuardProperties]):
 
     def diff(self, olds: GuardProperties, news: GuardProperties) -> Diff:
         """A list that is only packed differently has not changed, and nor has one whose last step is now done."""
-        old, new = (each.replace(components=each.unpacked, leaving={}, narrows=[]) for each in (olds, news))
+        old, new = (
+            each.replace(components=each.unpacked, leaving={}, narrows=[], version_log=[]) for each in (olds, news)
+        )
         return Diff(old != new)
 
     def wanted(self, was: Inventory, news: GuardProperties) -> Inventory:
@@ -73,10 +78,18 @@ class InventoryHandler(_ListHandler):
         checked = checks.check_losses(self.run, was, wanted, defer_unreachable=True)
         checks.raise_refusals(self.run)
         leaving = narrowing.still_leaving(self.run, olds.leaving, wanted)
-        return _stored(checked, news) | non_empty(renames=news.renames, removing=removing, leaving=leaving)
+        notes = non_empty(renames=news.renames, removing=removing, leaving=leaving, versions=news.versions)
+        return _stored(checked, news) | notes
 
     def create(self, props: GuardProperties) -> tuple[str, Props]:
-        return "inventory", props
+        return "inventory", self.update(GuardProperties(), props)
+
+    def update(self, olds: GuardProperties, news: GuardProperties) -> Props:
+        """Pulumi's history has a deploy's commit but not its variables, and a rollback needs both."""
+        log = list(olds.version_log)
+        if news.versions != (log[-1]["versions"] if log else {}):
+            log.append({"since": datetime.now(UTC).isoformat(), "versions": news.versions})
+        return news | non_empty(versionLog=log[-_LOGGED_VERSIONS:])
 
     def read(self, props: GuardProperties) -> Refreshed:
         """`destroy` calls no `check`, but its refresh comes here before anything is deleted."""

@@ -39,6 +39,8 @@ class ConsumerFigures(NamedTuple):
     """The age of the first of them."""
     position: int | None = None
     """This grows as it acknowledges or commits in order. Only the difference between two looks has a meaning."""
+    reached: int | None = None
+    """This grows with each first delivery, also while an earlier message is still failing."""
     deliveries: int | None = None
     """This grows with each delivery, also with a repeated one."""
     redelivered: int | None = None
@@ -51,6 +53,8 @@ class ConsumerFigures(NamedTuple):
     is_read: bool | None = None
     """A busy reader counts here, though it may have no open request."""
     is_paused: bool | None = None
+    ack_wait_seconds: float | None = None
+    """A reader may take this long over one message."""
 
 
 @dataclass(frozen=True)

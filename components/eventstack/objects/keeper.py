@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from eventstack.clients.kubernetes.cluster import cluster_address, cluster_from
 from eventstack.clients.kubernetes.deletion import await_deletion, delete_all, is_terminating, retain_marked_claims
+from eventstack.engine.state import kept_components
 from eventstack.guard import checks
 from eventstack.guard.inventory import ComponentInventory, load_component
 from eventstack.guard.narrowing import NarrowingMemory
 from eventstack.model.diagnostics import warn
+from eventstack.model.differences import dig
 from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
@@ -94,6 +96,8 @@ class KeeperHandler(Handler[KeeperProperties]):
     properties = KeeperProperties
 
     def check(self, olds: KeeperProperties, news: KeeperProperties) -> Props:
+        kept = dig(kept_components(), news.title, "keys") or ()
+        news = news.replace(objects={key: olds.objects[key] for key in kept if key in olds.objects} | {**news.objects})
         if has_unknowns(news.context):
             return news.replace(leftovers=olds.leftovers)
         was, wanted = (self._unassessed(each) for each in (olds.replace(context=news.context), news))

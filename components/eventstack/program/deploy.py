@@ -31,6 +31,7 @@ from eventstack.program.lint import check_ignored_keys
 from eventstack.program.offline import read_files
 from eventstack.program.plan import EnvironmentPlan, deployments_of, plan_environment
 from eventstack.program.project import PREFIX, as_handed_over, find_config_files
+from eventstack.program.versions import version_variables
 from eventstack.stack.definition import Catalog
 from eventstack.stack.generated import carried_keys
 from eventstack.stack.spec.stack import StackSpec
@@ -85,6 +86,7 @@ def build(config: CheckedConfig, opts: pulumi.ResourceOptions | None = None) -> 
     registration = registration_of(guard)
     registration.holds_back = True
     registration.is_unconfigured = is_unconfigured(environment.config)
+    registration.versions = version_variables(environment)
     registration.shared.carried_keys = carried_keys(config.plan.stacks.values())
     opts = opts or pulumi.ResourceOptions()
     if not (opts.provider or opts.providers) and (environment.stacks or environment.emqx or environment.dapr):

@@ -1,4 +1,7 @@
-"""Copies the deployed commit into a folder where Pulumi can run it, and leaves the user's own environment as it is."""
+"""Checks the git repository, and copies a deployed commit into a folder where Pulumi can run it.
+
+The user's working tree and virtual environment stay as they are.
+"""
 
 import os
 import shutil
@@ -8,9 +11,36 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from eventstack.model.differences import dig
-from eventstack.model.problems import EventstackError
+from eventstack.model.problems import EventstackError, listed
 from eventstack.program.project import Project, find_project
 from eventstack.review.git import check_out, git
+
+
+def clean_commit(folder: Path) -> str:
+    """Returns the commit that is checked out. It raises if a release of that could not be recorded or taken back."""
+    if (commit := git(folder, "rev-parse", "--verify", "HEAD")) is None:
+        raise EventstackError(f"{folder} is in no git commit, so nothing was changed. Commit it, or use `pulumi up`.")
+    if git(folder, "rev-parse", "--is-shallow-repository") == "true":
+        raise EventstackError(
+            "this is a shallow clone, which lacks the commits to go back to, so nothing was changed. Run "
+            "`git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`."
+        )
+    if changed := git(folder, "status", "--porcelain", "--untracked-files=normal"):
+        files = listed([line.split(maxsplit=1)[1] for line in changed.splitlines()])
+        raise EventstackError(f"there are uncommitted changes, so nothing was changed. Commit or remove them: {files}")
+    return commit
+
+
+def why_not_runnable(folder: Path, commit: str, *, must_be_on_branch: bool) -> str | None:
+    """Its code runs with the right to deploy. So where nobody is asked, it has to be as trusted as the branch."""
+    if git(folder, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}") is None:
+        return (
+            f"git does not know the deployed commit {commit} here. Run this in a clone with the whole history, which "
+            "`git fetch --unshallow` gets. If the commit was never pushed, deploy one that is"
+        )
+    if must_be_on_branch and git(folder, "merge-base", "--is-ancestor", commit, "HEAD") is None:
+        return f"the deployed commit {commit[:12]} is not on this branch"
+    return None
 
 
 def check_out_deployed(project: Project, commit: str, scratch: Path) -> tuple[Path, dict[str, str]]:

@@ -2,28 +2,28 @@
 
 It finds the last deploy, previews that commit, and applies it only if every step is a repair. A step in doubt is none.
 What held data and was deleted stays missing, since making it again would hide the loss and be in a backup's way.
+A workload that was rolled back by hand stays so, since a repair of it would deploy the bad release again.
 """
 
-import os
 import re
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from eventstack.clients.pulumi_cli import pulumi_json
-from eventstack.engine.state import REPAIR_MESSAGE, Deploy, last_deploy, repair_variables
+from eventstack.engine.state import REPAIR_MESSAGE, reviewed_variables
 from eventstack.model.differences import SECRET, UNKNOWN, dig
-from eventstack.model.kind import Change, ForeignKind
+from eventstack.model.kind import Change, ForeignKind, Inputs
+from eventstack.model.kubernetes.names import APPLIED
 from eventstack.model.problems import EventstackError, listed
 from eventstack.model.sensitive import places_in
-from eventstack.program.project import Project
-from eventstack.release.checkout import check_out_deployed
-from eventstack.review.explain import EXIT_CODES, Outcome, Review, review_of
+from eventstack.release.checkout import check_out_deployed, why_not_runnable
+from eventstack.release.history import History
+from eventstack.release.keeping import Kept, StateIndex
+from eventstack.release.stack import PulumiStack, Source
+from eventstack.review.explain import EXIT_CODES, Outcome, Review
 from eventstack.review.git import REQUIREMENTS, git
-from eventstack.review.preview import run_preview
 
 _LOSS_LINE = re.compile(r"\bloss (allowed|refused): ")
 _ANY = ((),)
@@ -51,43 +51,66 @@ class RepairResult(NamedTuple):
     review: Review | None = None
 
 
-def repair_drift(project: Project, stack: str, commit_variables: Sequence[str], *, is_dry_run: bool) -> RepairResult:
-    deploy = last_deploy(project.folder, stack)
-    if reason := _why_not_repairable(project.folder, stack, deploy):
-        return _refusal("changed", f"{reason}. Deploy a commit with `pulumi up` first.")
-    assert deploy is not None and deploy.commit is not None
-    whole_commit, commit = deploy.commit, deploy.commit[:12]
-    variables = dict.fromkeys(commit_variables, deploy.commit)
+def repair_drift(stack: PulumiStack, commit_variables: Sequence[str], *, is_dry_run: bool) -> RepairResult:
+    state = stack.state()
+    history = stack.history(state)
+    if reason := _why_not_repairable(stack, history):
+        return _refusal("changed", f"{reason}. Deploy a commit first.")
+    assert history.latest is not None and history.latest.release is not None
+    release, kept = history.latest.release, Kept(*history.latest.notes.get("kept", ()))
+    unattended = reviewed_variables(stack.name, history.last_deploy, is_unattended=True)
     with tempfile.TemporaryDirectory(prefix="eventstack-repair-") as scratch:
-        folder, toolchain_variables = check_out_deployed(project, deploy.commit, Path(scratch).resolve())
-        variables |= toolchain_variables
+        folder, variables = check_out_deployed(stack.project, release.commit, Path(scratch).resolve())
+        whole = Source(folder, variables | dict.fromkeys(commit_variables, release.commit) | dict(release.versions))
+        whole = StateIndex(state).keeping(whole, kept) if kept.urns or kept.items else whole
 
-        def review(targets: Sequence[str] = (), *, refresh: bool = True) -> Review:
-            preview = run_preview(folder, stack, None, refresh=refresh, variables=variables, targets=targets)
-            return review_of(preview, project.name, stack.rpartition("/")[2])
-
-        def repair(found: Review, targets: Sequence[str], what: str) -> RepairResult:
-            if refusal := _refuse_unless_only_drift(found, lambda: review(targets, refresh=False)):
+        def repair(found: Review, source: Source, what: str) -> RepairResult:
+            if refusal := _refuse_unless_only_drift(found, lambda: stack.review(source, refresh=False)):
                 return refusal
             if is_dry_run:
-                return RepairResult(EXIT_CODES["changed"], f"A repair would apply this, from commit {commit}.", found)
-            if not _up(folder, stack, whole_commit, variables | repair_variables(stack, deploy), targets):
+                return RepairResult(EXIT_CODES["changed"], f"A repair would apply this, from {release}.", found)
+            if not stack.up(source.with_variables(unattended), REPAIR_MESSAGE + release.commit):
                 return RepairResult(EXIT_CODES["failed"], "The repair failed. Pulumi's output has the cause.", found)
-            return RepairResult(0, f"{what}, from commit {commit}.", found)
+            return RepairResult(0, f"{what}, from {release}.", found)
 
-        found = review()
+        found = stack.review(whole)
         if found.outcome == "unchanged":
-            return RepairResult(0, f"Nothing to repair: {stack} is as commit {commit} deployed it.")
-        if not (missing := _missing(found)):
-            return repair(found, (), "Repaired")
-        # Pulumi refreshes only its targets, so the state keeps what is missing, and the next repair names it again.
-        targets = [each.urn for each in found.preview.resources if _is_unaffected(each, missing)]
-        if targets:
-            rest = repair(review(targets), targets, "Repaired the rest")
+            return RepairResult(0, f"Nothing to repair: {stack.name} is as {release} deployed it.")
+        missing, by_hand = _missing(found), rolled_back_by_hand(found, state)
+        if not (left := {*missing, *(each.urn for each in by_hand)}):
+            return repair(found, whole, "Repaired")
+        # Pulumi refreshes only its targets, so the state keeps the rest, and the next repair names it again.
+        some = replace(whole, targets=[each.urn for each in found.preview.resources if _is_unaffected(each, left)])
+        if some.targets:
+            rest = repair(stack.review(some), some, "Repaired the rest")
         else:
             rest = RepairResult(0, "Nothing was repaired.")
-        code = EXIT_CODES["failed" if rest.code == EXIT_CODES["failed"] else "destructive"]
-        return RepairResult(code, " ".join((rest.verdict, *_describe_missing(missing, found))), rest.review)
+        outcome: Outcome = "failed" if rest.code == EXIT_CODES["failed"] else "destructive" if missing else "changed"
+        told = [rest.verdict, *_describe_missing(missing, found)]
+        if by_hand:
+            titles = ", ".join(each.title for each in by_hand)
+            told.append(
+                f"Rolled back by hand, and left so: {titles}. Run `eventstack rollback`, or deploy a correction."
+            )
+        return RepairResult(EXIT_CODES[outcome], " ".join(told), rest.review)
+
+
+def rolled_back_by_hand(review: Review, state: Inputs) -> list[Change]:
+    """Returns the workloads that someone has given another image, or the pods of an earlier deploy.
+
+    `kubectl rollout undo` also brings back that deploy's annotations, and one of them has the digests of its spec.
+    """
+    applied = {
+        each["urn"]: dig(each, "inputs", "metadata", "annotations", APPLIED) for each in state.get("resources") or ()
+    }
+
+    def is_rolled_back(change: Change) -> bool:
+        fields = [field for field in change.drifted if field.is_under("spec", "template")]
+        live = dig(change.outputs, "metadata", "annotations", APPLIED)
+        is_earlier = bool(live and applied.get(change.urn)) and live != applied[change.urn]
+        return any(is_earlier or field.path[-1] == ".image" for field in fields)
+
+    return list(filter(is_rolled_back, review.changes))
 
 
 def _missing(review: Review) -> dict[str, str]:
@@ -96,9 +119,9 @@ def _missing(review: Review) -> dict[str, str]:
     return {each.urn: advice for each in deleted if (advice := each.kind.advice_if_deleted(each, review.preview))}
 
 
-def _is_unaffected(change: Change, missing: Mapping[str, str]) -> bool:
-    """Tells whether a change is due apart from what is missing. Data that waits for a new id depends on that."""
-    if change.action == "same" or change.urn in missing:
+def _is_unaffected(change: Change, left: Set[str]) -> bool:
+    """Tells whether a change is due apart from what is left alone. Data that waits for a new id depends on that."""
+    if change.action == "same" or change.urn in left:
         return False
     return change.was_deleted_outside or not (change.kind.loss_noun and UNKNOWN in (change.wanted or {}).values())
 
@@ -109,20 +132,29 @@ def _describe_missing(missing: Mapping[str, str], review: Review) -> Iterator[st
         yield f"Missing, and left for a person: {', '.join(titles)}. {advice}"
 
 
-def _why_not_repairable(folder: Path, stack: str, deploy: Deploy | None) -> str | None:
-    if deploy is None:
-        return f"Pulumi's history has no deploy of {stack}"
+def _why_not_repairable(stack: PulumiStack, history: History) -> str | None:
+    latest, deploy, folder = history.latest, history.last_deploy, stack.project.folder
+    if latest is None or deploy is None:
+        return f"Pulumi's history has no deploy of {stack.name}"
     if deploy.kind != "update":
         return f"the last run, at {deploy.started}, was no deploy but Pulumi's `{deploy.kind}`"
     if deploy.result != "succeeded":
         return f"the last deploy, at {deploy.started}, did not get through"
-    if deploy.commit is None or deploy.is_dirty:
+    if latest.release is None:
         source = "outside a git repository" if deploy.commit is None else "with uncommitted changes"
         return f"the last deploy, at {deploy.started}, was made {source}"
+    if not latest.is_settled:
+        return "the last deploy or rollback is under way, was cut short, or was found unwell"
     # A run that is killed leaves nothing in the history.
-    if pulumi_json(folder, stack, "read the state", "stack", "export")["deployment"].get("pending_operations"):
+    if history.has_pending_operations:
         return "a deploy is under way, or was killed"
-    return _why_not_this_commit(folder, deploy.commit)
+    commit = latest.release.commit
+    if unknown := why_not_runnable(folder, commit, must_be_on_branch=False):
+        raise EventstackError(f"{unknown}.")
+    # The packages that are installed here run the old commit, so this would deploy an upgrade of them.
+    if changed := git(folder, "diff", "--name-only", commit, "--", *REQUIREMENTS):
+        return f"{changed.splitlines()[0]} has changed since the deployed commit {commit[:12]}"
+    return why_not_runnable(folder, commit, must_be_on_branch=True)
 
 
 def _refuse_unless_only_drift(review: Review, without_refresh: Callable[[], Review]) -> RepairResult | None:
@@ -147,34 +179,6 @@ def _has_loss_line(review: Review) -> bool:
 
 def _refusal(outcome: Outcome, reason: str, review: Review | None = None) -> RepairResult:
     return RepairResult(EXIT_CODES[outcome], f"Nothing was repaired, because {reason}", review)
-
-
-def _up(folder: Path, stack: str, commit: str, variables: Mapping[str, str], targets: Sequence[str]) -> bool:
-    options = [f"--stack={stack}", f"--message={REPAIR_MESSAGE}{commit}", "--refresh", "--non-interactive"]
-    ended = subprocess.run(
-        ["pulumi", "up", "--yes", "--skip-preview", *options, *(f"--target={urn}" for urn in targets)],
-        cwd=folder,
-        env={**os.environ, **variables},
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,
-        check=False,
-    )
-    return ended.returncode == 0
-
-
-def _why_not_this_commit(folder: Path, commit: str) -> str | None:
-    if git(folder, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}") is None:
-        raise EventstackError(
-            f"git does not know the deployed commit {commit} here. Run this in a clone with the whole history, which "
-            "`git fetch --unshallow` gets. If the commit was never pushed, deploy one that is."
-        )
-    # Its code runs with the right to deploy, so it has to be as trusted as the branch.
-    if git(folder, "merge-base", "--is-ancestor", commit, "HEAD") is None:
-        return f"the deployed commit {commit[:12]} is not on this branch"
-    # The packages that are installed here run the old commit, so this would deploy an upgrade of them.
-    if changed := git(folder, "diff", "--name-only", commit, "--", *REQUIREMENTS):
-        return f"{changed.splitlines()[0]} has changed since the deployed commit {commit[:12]}"
-    return None
 
 
 def _other_changes(review: Review) -> list[str]:

@@ -59,13 +59,13 @@ def run_preview(
     *,
     refresh: bool = True,
     variables: Mapping[str, str] | None = None,
-    targets: Iterable[str] = (),
+    options: Iterable[str] = (),
 ) -> Preview:
     if (program := shutil.which("pulumi")) is None:
         raise EventstackError("there is no `pulumi` on PATH. Install it, or compare offline with `--base REF`.")
     command = [program, "preview", f"--stack={stack}", "--json", "--non-interactive", "--color=never"]
     command.append("--refresh" if refresh else "--refresh=false")
-    command += (f"--target={urn}" for urn in targets)
+    command += options
     # Only the stream of events has what the refresh found; the plain JSON form leaves it out.
     switches = {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true", STRUCTURED_VARIABLE: "1"}
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:

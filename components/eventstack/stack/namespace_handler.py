@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from eventstack.clients.kubernetes.cluster import Cluster, cluster_from
 from eventstack.clients.kubernetes.deletion import await_deletion, delete_exactly, deletions_of, is_terminating
 from eventstack.clients.kubernetes.kubeconfig import ClusterError
+from eventstack.engine.state import kept_components
 from eventstack.engine.status import StatusContext
 from eventstack.guard.checks import GuardMemory
 from eventstack.model.adoption import ORIGINAL_LABEL
@@ -93,10 +94,12 @@ class NamespaceHandler(Handler[NamespaceProperties]):
         cluster, owner = cluster_from(change.context["cluster"]), component_owner(change.context)
         was, wanted = NamespaceItem.load(change.was), NamespaceItem.load(change.wanted)
         planned = wanted.claims if wanted and wanted.name == was.name else ()
+        kept = dig(kept_components(), change.context["component"], "keys") or ()
         claims = [
             live
             for live in cluster.select("v1", CLAIM, was.name, metadata_only=True)
             if is_ours(live, owner)
+            and f"{CLAIM} {was.name}/{live['metadata']['name']}" not in kept
             and live["metadata"]["name"] not in planned
             and not (is_terminating(live) or is_retained(live))
         ]

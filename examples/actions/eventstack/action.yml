@@ -36,6 +36,10 @@ runs:
         python -m venv .venv
         .venv/bin/pip install --requirement requirements.txt
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+    # For a stack's `charts`.
+    - uses: azure/setup-helm@v4
+      with:
+        version: v4.2.0
     - if: inputs.role != '' || inputs.organization != ''
       uses: pulumi/actions@v7
     - if: inputs.organization != ''

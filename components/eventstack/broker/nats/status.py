@@ -170,10 +170,14 @@ class _ConsumerProgress:
         return seconds_since(self.oldest.time, self.live.info.get("ts")) if self.oldest else 0
 
     @property
+    def longest_wait(self) -> float:
+        waits = [CONSUMER.effective(self.live.config, "ack_wait"), *self.live.config.get("backoff", ())]
+        return float(max(waits) / SECOND)
+
+    @property
     def allowed_age(self) -> float:
         """A reader may take as long over one message as the consumer gives it."""
-        waits = [CONSUMER.effective(self.live.config, "ack_wait"), *self.live.config.get("backoff", ())]
-        return float(max(self.context.max_lag, max(waits) / SECOND))
+        return max(self.context.max_lag, self.longest_wait)
 
     def _was_active(self, counter: str, within: float) -> bool:
         moment = self.live.info[counter].get("last_active")
@@ -193,6 +197,8 @@ class _ConsumerProgress:
             backlog=self.live.messages,
             oldest_seconds=round(self.age) if self.oldest else None,
             position=self.live.acknowledged_up_to,
+            reached=self.live.last_delivered,
+            ack_wait_seconds=self.longest_wait,
             deliveries=info["delivered"]["consumer_seq"],
             redelivered=self.live.redelivered,
             readers=info["num_waiting"] + bool(info.get("push_bound")),

@@ -134,7 +134,7 @@ class JobPlanner:
             once_for=concat(self._release(), " in ", self.database_id),
             stop=own_pods if migration.shutdown else None,
             version=module.version,
-            allow_downgrade=migration.allow_downgrade,
+            allow_downgrade=migration.allow_downgrade if "allow_downgrade" in migration.model_fields_set else None,
             database=postgres.describe_database(self.stack, module),
             timeout=_timeout(spec),
         )

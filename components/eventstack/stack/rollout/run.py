@@ -99,7 +99,8 @@ class Run:
     stop: str | None = None
     """The workloads that match this label selector are stopped first."""
     version: str | None = None
-    allow_downgrade: bool = True
+    allow_downgrade: bool | None = None
+    """This is None unless the module sets it. Only True lets a deploy go back past the migration by itself."""
     on_delete: Manifest | None = None
     timeout: int = 600
     database: Inputs | None = None
@@ -120,7 +121,7 @@ class Run:
             onceFor=self.once_for,
             stop=self.stop,
             version=self.version,
-            allowDowngrade=None if self.allow_downgrade else False,
+            allowDowngrade=self.allow_downgrade,
             onDelete=self.on_delete,
             timeout=self.timeout,
             database=self.database,

@@ -1,0 +1,137 @@
+"""The record of releases. It is Pulumi's history, which every backend has and which a plain `pulumi up` adds to.
+
+A run of ours says what it is in its message. What has to be recorded between two runs, such as a watch that has passed,
+is the message of a refresh that targets nothing. Nothing here asks Pulumi.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import takewhile, tee
+from typing import Any, Literal, NamedTuple, cast, get_args
+
+from eventstack.engine.state import Deploy, deploy_of
+from eventstack.model.differences import dig
+from eventstack.model.kind import OWN_TYPE, Inputs
+
+Step = Literal["starts to deploy", "deploys", "has watched", "starts to go back to", "goes back to"]
+_MESSAGE = re.compile(f"eventstack ({'|'.join(get_args(Step))}) ([0-9a-f]{{40,}})\n(\\{{.*\\}})")
+_SECOND = timedelta(seconds=1)  # The history's times are cut off to whole seconds.
+
+
+class Release(NamedTuple):
+    commit: str
+    versions: Mapping[str, str]
+    """The values of the variables that name versions and digests."""
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self.own_versions.items())
+        return f"commit {self.commit[:12]}" + (f" with {values}" if values else "")
+
+    @property
+    def own_versions(self) -> dict[str, str]:
+        """Leaves out the variables that are not set, and those that only repeat the commit."""
+        return {name: value for name, value in self.versions.items() if value and not self.is_named_by(value)}
+
+    def is_named_by(self, version: str) -> bool:
+        return self.commit[:7] in version
+
+
+def message(step: Step, release: Release, **notes: Any) -> str:
+    """Pulumi's own default is a commit's subject, which has no second line."""
+    text = json.dumps({"versions": release.versions, **notes}, separators=(",", ":"))
+    return f"eventstack {step} {release.commit}\n{text}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    step: Step | None
+    """This is None for a run of plain Pulumi."""
+    release: Release | None
+    """This is None unless the run deployed a commit as it is."""
+    has_succeeded: bool
+    started: datetime
+    ended: datetime
+    has_changes: bool = True
+    is_destroy: bool = False
+    notes: Inputs = field(default_factory=dict)
+
+    @property
+    def is_settled(self) -> bool:
+        """Tells whether the run has succeeded, and nothing has to follow it."""
+        is_last = self.step in (None, "has watched", "goes back to")
+        return self.has_succeeded and (is_last or (self.step == "deploys" and not self.notes.get("isWatched")))
+
+
+class History:
+    """Reads no more of Pulumi's history than it is asked about."""
+
+    def __init__(self, records: Iterable[Inputs], state: Inputs) -> None:
+        self._records, self._state = tee(records, 1)[0], state
+        inventories = (each for each in state.get("resources") or () if each["type"] == f"{OWN_TYPE}Inventory")
+        self._version_log = [each for resource in inventories for each in dig(resource, "outputs", "versionLog") or ()]
+
+    def __iter__(self) -> Iterator[Entry]:
+        """The latest comes first."""
+        return filter(None, (_entry_of(record, self._version_log) for record in copy(self._records)))
+
+    @property
+    def latest(self) -> Entry | None:
+        return next(iter(self), None)
+
+    @property
+    def last_deploy(self) -> Deploy | None:
+        return next(filter(None, map(deploy_of, copy(self._records))), None)
+
+    @property
+    def has_pending_operations(self) -> bool:
+        return bool(self._state.get("pending_operations"))
+
+    @property
+    def has_unrecorded_run(self) -> bool:
+        """A run that is killed writes the state, and leaves nothing in the history."""
+        record, written = next(copy(self._records), None), dig(self._state, "manifest", "time")
+        return bool(record and written and datetime.fromisoformat(written) > _end_of(record) + _SECOND)
+
+    def good(self) -> Iterator[Entry]:
+        """Yields the releases that were deployed whole, passed any watch, and were not taken back."""
+        back_to = None
+        for entry in takewhile(lambda each: not each.is_destroy, self):
+            if entry.step == "starts to go back to":
+                back_to = back_to or entry.release
+            elif entry.release and entry.is_settled and back_to in (None, entry.release):
+                back_to = None
+                yield entry
+
+    def unsettled(self) -> list[Entry]:
+        """Returns the runs since the last that was settled."""
+        return list(takewhile(lambda each: not each.is_settled, self))
+
+    def rejections(self) -> list[Entry]:
+        """Returns the starts of the rollbacks that no deploy has followed."""
+        since = takewhile(lambda each: not each.is_settled or each.step == "goes back to", self)
+        return [each for each in since if each.step == "starts to go back to" and each.notes.get("bad")]
+
+
+def _entry_of(record: Inputs, version_log: Sequence[Inputs]) -> Entry | None:
+    has_succeeded = record["result"] == "succeeded"
+    times = datetime.fromisoformat(record["startTime"]), _end_of(record)
+    has_changes = any(action != "same" for action in record.get("resourceChanges") or ["unknown"])
+    if (ours := _MESSAGE.fullmatch(record["message"])) and (has_succeeded or record["kind"] != "refresh"):
+        notes = json.loads(ours[3])
+        release: Release | None = Release(ours[2], notes["versions"])
+        return Entry(cast(Step, ours[1]), release, has_succeeded, *times, has_changes, notes=notes)
+    if (deploy := deploy_of(record)) is None:
+        return None
+    release = None
+    if deploy.kind == "update" and deploy.commit and not deploy.is_dirty:
+        logged = [each for each in version_log if datetime.fromisoformat(each["since"]) < times[1]]
+        release = Release(deploy.commit, logged[-1].get("versions", {}) if logged else {})
+    return Entry(None, release, has_succeeded, *times, has_changes, is_destroy=deploy.kind == "destroy")
+
+
+def _end_of(record: Inputs) -> datetime:
+    return datetime.fromisoformat(record.get("endTime") or record["startTime"]) + _SECOND

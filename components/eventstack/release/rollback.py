@@ -1,0 +1,163 @@
+"""Deploys an earlier release again, from a copy of its commit. It loses nothing, and records what it takes back."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eventstack.engine.state import reviewed_variables
+from eventstack.model.differences import dig, shown
+from eventstack.model.kind import Change, Inputs
+from eventstack.model.kubernetes.names import MODULE_LABEL
+from eventstack.model.problems import EventstackError, listed
+from eventstack.program.project import Project, find_project
+from eventstack.program.versions import version_variables
+from eventstack.release.checkout import check_out_deployed
+from eventstack.release.history import Entry, History, Release, message
+from eventstack.release.keeping import Kept, StateIndex
+from eventstack.release.stack import PulumiStack, Source
+from eventstack.review.explain import Review
+from eventstack.review.git import git
+from eventstack.stack.rollout.run import RunProperties, migrated_versions, newer_schema_warning
+
+_MOST_MARKS = 50
+_MOST_COMMITS = 5
+
+
+@dataclass(frozen=True)
+class Rollback:
+    stack: PulumiStack
+    target: Release
+    source: Source
+    kept: Kept
+    review: Review
+    kept_names: Sequence[str]
+
+    @property
+    def undone(self) -> list[Change]:
+        """These differ from what was last deployed, whatever someone has done to them by hand."""
+        own = (each for each in self.review.preview.resources if not each.kind.is_bookkeeping)
+        return [each for each in own if each.changed or (each.recorded != each.wanted and not each.is_drift)]
+
+    @property
+    def newer_schemas(self) -> dict[str, bool]:
+        """Says of each schema that it stays newer, and tells whether its module allows that outright."""
+        found = {}
+        runs = [each for each in self.review.preview.resources if each.kind.name == "Run" and each.action != "same"]
+        for change in runs:
+            was, wanted = RunProperties.load(change.recorded), RunProperties.load(change.wanted)
+            if not (was and was.step == "migrate" and was.job and _module_stays(change, self.review)):
+                continue
+            text: str | None = f"the schema of {was.module} stays at {was.version}"
+            if wanted.job and wanted.version != was.version:
+                migrated = migrated_versions(RunProperties(change.outputs).done, wanted.database)
+                text = newer_schema_warning(was.module, wanted.version or "", [wanted.version or "", *migrated])
+            if text and (not wanted.job or wanted.once_for != was.once_for):
+                found[f"{change.component}: {text}"] = any(each.get("allowDowngrade") for each in (was, wanted))
+        return found
+
+    def apply(self, bad: Release | None, suspects: Sequence[str] = ()) -> "Rollback":
+        """Returns what was applied in the end. `suspects` are the modules that were unwell, as `STACK/MODULE`."""
+        undone = [each for each in self.undone if each.recorded]
+        blamed = [each for each in undone if _module_of(each) in suspects] or undone
+        marks = [mark_of(each, each.recorded) for each in blamed[:_MOST_MARKS]]
+        self.stack.record(message("starts to go back to", self.target, bad=bad if self.undone else None, marks=marks))
+        attempt = self
+        while not self.stack.up(attempt.source, message("goes back to", self.target, kept=attempt.kept)):
+            # What was empty in the review may have filled since, once its reader had gone.
+            earlier, attempt = attempt, _reviewed(self.stack, self.target, attempt.source, attempt.kept)
+            if attempt.kept == earlier.kept or attempt.review.outcome == "failed":
+                raise EventstackError(
+                    f"the rollback to {self.target} failed. Pulumi's output has the cause. Correct that, and run "
+                    f"`eventstack rollback --stack {self.stack.name}`."
+                )
+        return attempt
+
+
+@contextmanager
+def prepare_rollback(stack: PulumiStack, target: Release) -> Iterator[Rollback]:
+    """It changes nothing. If the review has failed, the rollback cannot be applied."""
+    with tempfile.TemporaryDirectory(prefix="eventstack-rollback-") as scratch:
+        folder, variables = check_out_deployed(stack.project, target.commit, Path(scratch).resolve())
+        needed = version_variables(stack.plan_offline(find_project(folder) or Project(folder)).environment)
+        if unknown := sorted(needed.keys() - target.versions.keys()):
+            raise EventstackError(
+                f"nothing records the {listed(unknown)} that {target} was deployed with. To go back, check that commit "
+                "out, set the versions, and run `pulumi up`."
+            )
+        yield _reviewed(stack, target, Source(folder, variables | dict(target.versions)), Kept([], []))
+
+
+def _reviewed(stack: PulumiStack, target: Release, source: Source, kept: Kept) -> Rollback:
+    state = stack.state()
+    index, last = StateIndex(state), stack.history(state).last_deploy
+    source = source.with_variables(reviewed_variables(stack.name, last, is_unattended=True))
+    while True:
+        source = index.keeping(source, kept)
+        review = stack.review(source)
+        if (wider := index.widened(kept, review)) == kept:
+            break
+        kept = wider
+    if not review.preview.errors and (lost := [str(each) for each in review.effects if each.loses_data]):
+        review = replace(review, preview=replace(review.preview, errors=[f"it would lose data: {listed(lost)}"]))
+    return Rollback(stack, target, source, kept, review, index.names(kept))
+
+
+def earlier_releases(history: History) -> Iterator[Release]:
+    """Yields the good releases before the one that runs, the latest first."""
+    latest = history.latest
+    is_running = bool(latest and latest.is_settled and latest.release and not history.has_unrecorded_run)
+    seen: list[Release] = []
+    for entry in history.good():
+        assert entry.release is not None
+        if not is_running and entry.release not in seen:
+            yield entry.release
+        seen.append(entry.release)
+        is_running &= not entry.has_changes  # A deploy that changed nothing left the one before it running.
+
+
+def mark_of(change: Change, inputs: Inputs | None) -> str:
+    """Tells one form of a resource from another. A workload's count of pods does not make it another release."""
+    form = shown(dig(inputs, "spec", "template") or inputs)
+    return hashlib.sha256(json.dumps([change.key, form], sort_keys=True).encode()).hexdigest()[:12]
+
+
+def brings_back(folder: Path, rejection: Entry, release: Release, review: Review) -> bool:
+    """Tells whether a deploy of `release` would undo this rollback, even from a later commit."""
+    assert rejection.release is not None
+    bad, marks = Release(*rejection.notes["bad"]), set(rejection.notes["marks"])
+    if release == bad or (marks and marks <= {mark_of(each, each.wanted) for each in review.preview.resources}):
+        return True
+    if release.own_versions != bad.own_versions or not any(map(bad.is_named_by, bad.versions.values())):
+        return False
+    # Where every commit is a new version, only git can tell whether the bad change has been touched.
+    changed, touched = (
+        set((git(folder, "diff", "--name-only", "--no-renames", *pair, "--") or "").splitlines())
+        for pair in ((rejection.release.commit, bad.commit), (bad.commit, release.commit))
+    )
+    return bool(changed) and changed.isdisjoint(touched)
+
+
+def how_to_revert(folder: Path, rejection: Entry) -> str:
+    assert rejection.release is not None
+    good, bad = rejection.release, Release(*rejection.notes["bad"])
+    # The path leaves out empty commits, at which a revert would stop.
+    listing = ("rev-list", "--first-parent", f"{good.commit[:12]}..{bad.commit[:12]}", "--", ":/")
+    commits = [each[:12] for each in (git(folder, *listing) or "").split()]
+    which = " ".join(commits) if len(commits) <= _MOST_COMMITS else f"$(git {' '.join(listing)})"
+    steps = [f"run `git revert --no-edit -m 1 {which}`"] if commits else []
+    values = good.own_versions
+    steps += (f"set {name} back to {values[name]}" for name in values if bad.versions.get(name) != values[name])
+    return f"To make this last, {', and '.join(steps) or f'bring the config back to that of {good}'}."
+
+
+def _module_of(change: Change) -> str:
+    return f"{change.component}/{dig(change.recorded, 'metadata', 'labels', MODULE_LABEL)}"
+
+
+def _module_stays(migration: Change, review: Review) -> bool:
+    runs = review.preview.siblings(migration, "Run")
+    return any(dig(each.wanted, "module") == dig(migration.recorded, "module") for each in runs)

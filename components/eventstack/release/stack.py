@@ -1,0 +1,92 @@
+"""Runs Pulumi on one stack. The commands that deploy reach Pulumi only through this."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
+from eventstack.engine.state import history, recorded_components
+from eventstack.model.kind import Inputs
+from eventstack.program.live import LiveEnvironment, organization_of
+from eventstack.program.offline import CheckResult, check_target
+from eventstack.program.project import Project, Target
+from eventstack.release.history import History
+from eventstack.review.explain import Review, review_of
+from eventstack.review.preview import run_preview
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a run deploys. A review and the `up` after it get the same."""
+
+    folder: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    targets: Sequence[str] = ()
+    excluded: Sequence[str] = ()
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Source":
+        return replace(self, variables={**self.variables, **variables})
+
+    @property
+    def options(self) -> list[str]:
+        return [f"--target={urn}" for urn in self.targets] or [f"--exclude={urn}" for urn in self.excluded]
+
+
+@dataclass(frozen=True)
+class PulumiStack:
+    project: Project
+    name: str
+
+    @property
+    def environment(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    def state(self) -> Inputs:
+        """Its secrets are decrypted, and still marked as secrets."""
+        state: Inputs = decrypted_json(self.project.folder, self.name, "read the state", "stack", "export")
+        return state.get("deployment") or {}
+
+    def history(self, state: Inputs) -> History:
+        return History(history(self.project.folder, self.name), state)
+
+    def live(self, state: Inputs) -> LiveEnvironment:
+        """This changes to the program's folder, because the paths in the state start from there."""
+        os.chdir(self.project.program_folder)
+        components = list(recorded_components(state.get("resources") or (), organization_of(self.name)))
+        options = {"pulumi": ["--stack", self.name], "eventstack": ["--stack", self.name, "--deployed"]}
+        return LiveEnvironment(self.environment, components, is_from_state=True, command_options=options)
+
+    def plan_offline(self, project: Project) -> CheckResult:
+        """Only the program knows its own catalogs, so this plan may lack their modules. Its mistakes do not count."""
+        file = project.config_files().get(self.environment, Path(os.devnull))
+        return check_target(Target(project, self.environment, file))
+
+    def review(self, source: Source, *, refresh: bool = True) -> Review:
+        options = source.options
+        found = run_preview(
+            source.folder, self.name, None, refresh=refresh, variables=source.variables, options=options
+        )
+        return review_of(found, self.project.name, self.environment)
+
+    def up(self, source: Source, message: str) -> bool:
+        options = [f"--stack={self.name}", f"--message={message}", "--refresh", "--non-interactive", *source.options]
+        sys.stdout.flush()
+        run = subprocess.Popen(
+            ["pulumi", "up", "--yes", "--skip-preview", *options],
+            cwd=source.folder,
+            env={**os.environ, **source.variables},
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr,
+        )
+        try:
+            return run.wait() == 0
+        finally:
+            run.wait()  # Pulumi gets a Ctrl-C too. It then finishes its steps, and gives its lock back.
+
+    def record(self, message: str) -> None:
+        """Adds to the history, and changes nothing else."""
+        options = ["--yes", "--skip-preview", "--skip-pending-creates", "--target=**::eventstack:nothing::*"]
+        run_pulumi(self.project.folder, self.name, "write to its history", "refresh", *options, f"--message={message}")

@@ -1,0 +1,100 @@
+"""What the record of releases says after any order of deploys, rollbacks and interruptions."""
+
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from eventstack.model.kind import OWN_TYPE, Preview
+from eventstack.release.history import History, Release, message
+from eventstack.release.rollback import brings_back, earlier_releases, how_to_revert
+from eventstack.review.explain import review_of
+from tests.cli.repository import AUTHOR
+
+A, B, C = RELEASES = [Release(letter * 40, {}) for letter in "abc"]
+
+
+def at(minute):
+    return (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(minutes=minute)).isoformat()
+
+
+def up(release, dirty="false", **fields):
+    return {"environment": {"git.head": release.commit, "git.dirty": dirty}, **fields}
+
+
+def note(step, release, **notes):
+    return {"kind": "refresh", "message": message(step, release, **notes)}
+
+
+def watched(release):
+    deployed = {"message": message("deploys", release, isWatched=True)}
+    return [note("starts to deploy", release), deployed, note("has watched", release)]
+
+
+def rolled_back(bad, to):
+    return [note("starts to go back to", to, bad=bad, marks=[]), {"message": message("goes back to", to)}]
+
+
+def history_of(runs, **state):
+    usual = {"kind": "update", "message": "Change", "result": "succeeded", "environment": {}}
+    records = [usual | {"startTime": at(index), "endTime": at(index + 0.5)} | run for index, run in enumerate(runs)]
+    return History(reversed(records), state)
+
+
+@pytest.mark.parametrize(
+    ("runs", "earlier"),
+    [
+        ([], []),
+        ([up(A), up(A)], []),
+        ([up(A), *watched(B), up(C)], [B, A]),
+        ([up(A), up(B), up(C, resourceChanges={"same": 9})], [A]),
+        ([up(A), up(B), {"kind": "refresh"}, {"message": f"eventstack repair of {B.commit}"}], [A]),
+        ([up(A), up(B, result="failed")], [A]),
+        ([up(A), up(A, dirty="true")], [A]),
+        ([up(A), {"kind": "destroy"}, up(B)], []),
+        *(([up(A), *watched(B)[:steps]], [A]) for steps in (1, 2, 3)),
+        ([up(A), *watched(B)[:2], up(C)], [A]),
+        ([up(A), up(B), rolled_back(B, A)[0]], [A]),
+        ([up(A), up(B), *rolled_back(B, A), up(C)], [A]),
+        ([up(C), up(A), up(B), *rolled_back(B, A)], [C]),
+    ],
+)
+def test_the_releases_to_go_back_to(runs, earlier):
+    assert list(earlier_releases(history_of(runs))) == earlier
+
+
+def test_after_a_killed_up_the_last_recorded_release_is_the_one_to_go_back_to():
+    assert list(earlier_releases(history_of([up(A), up(B)], manifest={"time": at(5)}))) == [B, A]
+
+
+def test_a_plain_up_has_the_versions_that_the_state_logged_by_its_end():
+    log = [{"since": at(minute), "versions": {"V": f"v{minute:.0f}"}} for minute in (1.2, 3.2)]
+    inventory = {"type": f"{OWN_TYPE}Inventory", "outputs": {"versionLog": log}}
+    found = [each.release.versions for each in history_of([up(A)] * 4, resources=[inventory])]
+    assert found == [{"V": "v3"}, {"V": "v1"}, {"V": "v1"}, {}]
+
+
+def test_a_rejection_lasts_until_another_deploy_gets_through():
+    runs = [up(A), up(B), *rolled_back(B, A), *watched(C)]
+    assert [len(history_of(runs[:end]).rejections()) for end in range(2, 8)] == [0, 1, 1, 1, 1, 0]
+
+
+def test_where_every_commit_is_a_version_the_printed_revert_lets_deploys_go_on(folder, write):
+    def git(*arguments):
+        return subprocess.check_output(["git", *AUTHOR, *arguments], text=True).strip()
+
+    def head():
+        return Release(git("rev-parse", "HEAD"), {"GIT_SHA": git("rev-parse", "--short", "HEAD")})
+
+    def commit(name, text):
+        write(name, text)
+        git("add", ".")
+        git("commit", "--allow-empty", "--message=Change")
+        return head()
+
+    git("init")
+    good, _, bad = commit("app.go", "good"), commit("app.go", "bad"), commit("app.go", "bad")
+    [rejection], review = history_of(rolled_back(bad, good)).rejections(), review_of(Preview(), "p", "s")
+    assert brings_back(folder, rejection, commit("README.md", "more"), review)
+    git(*how_to_revert(folder, rejection).split("`")[1].split()[1:])
+    assert ((folder / "app.go").read_text(), brings_back(folder, rejection, head(), review)) == ("good", False)
