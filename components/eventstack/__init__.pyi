@@ -5,6 +5,7 @@ from .api.reference import EnvironmentReference as EnvironmentReference
 from .api.specs import Autoscaler as Autoscaler
 from .api.specs import BrokerSpec as BrokerSpec
 from .api.specs import BucketSpec as BucketSpec
+from .api.specs import ChartSpec as ChartSpec
 from .api.specs import ConfigSpec as ConfigSpec
 from .api.specs import ConsumerSpec as ConsumerSpec
 from .api.specs import Consumption as Consumption
@@ -33,6 +34,7 @@ from .api.specs import FromField as FromField
 from .api.specs import FromFile as FromFile
 from .api.specs import FromSecret as FromSecret
 from .api.specs import Generate as Generate
+from .api.specs import GroupSpec as GroupSpec
 from .api.specs import Hook as Hook
 from .api.specs import Http as Http
 from .api.specs import Images as Images
@@ -44,6 +46,7 @@ from .api.specs import ModuleConsumerSpec as ModuleConsumerSpec
 from .api.specs import ModuleSpec as ModuleSpec
 from .api.specs import Monitoring as Monitoring
 from .api.specs import OAuthClient as OAuthClient
+from .api.specs import Ordinals as Ordinals
 from .api.specs import OutsideConsumption as OutsideConsumption
 from .api.specs import Patch as Patch
 from .api.specs import Placement as Placement
@@ -72,6 +75,7 @@ from .api.specs import SubscriptionSpec as SubscriptionSpec
 from .api.specs import Telemetry as Telemetry
 from .api.specs import Tls as Tls
 from .api.specs import TlsSpec as TlsSpec
+from .api.specs import TopicSpec as TopicSpec
 from .api.specs import Transform as Transform
 from .api.specs import UdpServiceTemplate as UdpServiceTemplate
 from .api.specs import Urls as Urls

@@ -7,6 +7,7 @@ So they read specs.pyi, which `python -m tests.package.spec_stub` generates from
 # ruff: noqa: F401
 
 from eventstack.broker.connection import TlsSpec
+from eventstack.broker.kafka.spec import GroupSpec, TopicSpec
 from eventstack.broker.nats.buckets import BucketSpec
 from eventstack.broker.nats.settings import (
     DeadLetterSettings,
@@ -59,6 +60,7 @@ from eventstack.stack.spec.service import (
     Http,
     IngressSpec,
     OAuthClient,
+    Ordinals,
     PublishedPath,
     Route,
     SecretSpec,
