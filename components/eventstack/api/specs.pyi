@@ -13,16 +13,18 @@ from pulumi import Output
 from eventstack.model.opaque import Opaque
 from eventstack.stack.definition import Define, ModuleDefinition
 from eventstack.broker.connection import TlsSpec as _TlsSpec
+from eventstack.broker.kafka.spec import GroupSpec as _GroupSpec, TopicSpec as _TopicSpec
 from eventstack.broker.nats.buckets import BucketSpec as _BucketSpec
 from eventstack.broker.nats.settings import DeadLetterSettings as _DeadLetterSettings, DeliverySettings as _DeliverySettings, External as _External, Placement as _Placement, Republish as _Republish, Source as _Source, StreamSettings as _StreamSettings, Transform as _Transform
 from eventstack.broker.spec import BrokerSpec as _BrokerSpec, ConsumerSpec as _ConsumerSpec, ModuleConsumerSpec as _ModuleConsumerSpec, Monitoring as _Monitoring, StackBrokerSpec as _StackBrokerSpec, StackTopicsSpec as _StackTopicsSpec, StreamSpec as _StreamSpec, SubscriptionSpec as _SubscriptionSpec
 from eventstack.dapr.spec import DaprSettings as _DaprSettings, DaprSpec as _DaprSpec
 from eventstack.emqx.spec import EmqxApi as _EmqxApi, EmqxSpec as _EmqxSpec, ListenerChoice as _ListenerChoice, PortTemplate as _PortTemplate, ServiceTemplate as _ServiceTemplate, UdpServiceTemplate as _UdpServiceTemplate
 from eventstack.model.sensitive import FromConfig as _FromConfig, FromEnv as _FromEnv, FromFile as _FromFile, FromSecret as _FromSecret
+from eventstack.stack.spec.charts import ChartSpec as _ChartSpec
 from eventstack.stack.spec.module import Consumption as _Consumption, CronJobSpec as _CronJobSpec, Database as _Database, Hook as _Hook, Migration as _Migration, ModuleSpec as _ModuleSpec, OutsideConsumption as _OutsideConsumption, Urls as _Urls
 from eventstack.stack.spec.pods import Autoscaler as _Autoscaler, DisruptionBudget as _DisruptionBudget, EnvSource as _EnvSource, ExtraPort as _ExtraPort, InitContainer as _InitContainer, PodSettings as _PodSettings, RollingUpdate as _RollingUpdate, Sidecar as _Sidecar, WorkloadSettings as _WorkloadSettings
 from eventstack.stack.spec.postgres import PostgresSpec as _PostgresSpec
-from eventstack.stack.spec.service import ConfigSpec as _ConfigSpec, Http as _Http, IngressSpec as _IngressSpec, OAuthClient as _OAuthClient, PublishedPath as _PublishedPath, Route as _Route, SecretSpec as _SecretSpec, ServiceSpec as _ServiceSpec, Storage as _Storage, Tls as _Tls
+from eventstack.stack.spec.service import ConfigSpec as _ConfigSpec, Http as _Http, IngressSpec as _IngressSpec, OAuthClient as _OAuthClient, Ordinals as _Ordinals, PublishedPath as _PublishedPath, Route as _Route, SecretSpec as _SecretSpec, ServiceSpec as _ServiceSpec, Storage as _Storage, Tls as _Tls
 from eventstack.stack.spec.stack import DaprBulk as _DaprBulk, DaprComponent as _DaprComponent, DaprResources as _DaprResources, DaprRule as _DaprRule, DaprSubscription as _DaprSubscription, Exporter as _Exporter, Images as _Images, Patch as _Patch, PolicyRule as _PolicyRule, SecretCopy as _SecretCopy, ServiceAccountSpec as _ServiceAccountSpec, StackSpec as _StackSpec, Telemetry as _Telemetry
 from eventstack.stack.spec.values import FromConfigMap as _FromConfigMap, FromField as _FromField, Generate as _Generate, Verbatim as _Verbatim
 
@@ -51,6 +53,8 @@ class BrokerSpec(_BrokerSpec):
     tls: TlsSpec | None
     streams: dict[str, StreamSpec]
     buckets: dict[str, BucketSpec]
+    topics: dict[str, TopicSpec]
+    consumer_defaults: DeliverySettings | None
     stack: StackTopicsSpec | None
     def __init__(
         self,
@@ -67,6 +71,8 @@ class BrokerSpec(_BrokerSpec):
         direct: bool | None = ...,
         streams: Mapping[str, _StreamSpec | _Config | None] | None = ...,
         buckets: Mapping[str, _BucketSpec | _Config | None] | None = ...,
+        topics: Mapping[str, _TopicSpec | _Config | None] | None = ...,
+        consumer_defaults: _DeliverySettings | _Config | None = ...,
         ephemeral: bool | None = ...,
         adopt: bool | None = ...,
         stack: _StackTopicsSpec | _Config | None = ...,
@@ -92,6 +98,22 @@ class BucketSpec(_BucketSpec):
         metadata: Mapping[str, str | None] | None = ...,
         keep_on_delete: bool | None = ...,
         adopt: bool | str | None = ...,
+    ) -> None: ...
+
+class ChartSpec(_ChartSpec):
+    def __init__(
+        self,
+        *,
+        chart: str,
+        repo: str | None = ...,
+        version: str | None = ...,
+        username: str | None = ...,
+        password: _Config | Output[str] | Opaque | None = ...,
+        plain_http: bool | None = ...,
+        values: _Config | None = ...,
+        values_files: _List[str] | None = ...,
+        depends_on: _List[str] | None = ...,
+        timeout: str | None = ...,
     ) -> None: ...
 
 class ConfigSpec(_ConfigSpec):
@@ -205,6 +227,7 @@ class CronJobSpec(_CronJobSpec):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
@@ -316,6 +339,8 @@ class Database(_Database):
         *,
         name: str | None = ...,
         shared: bool | None = ...,
+        template: str | None = ...,
+        extensions: _List[str] | None = ...,
         migrate: _Migration | _Config | None = ...,
         role: Literal["administrator", "own"] | None = ...,
         rotation: int | None = ...,
@@ -432,6 +457,8 @@ class ExtraPort(_ExtraPort):
         *,
         port: int,
         service_port: int | None = ...,
+        service_port_name: str | None = ...,
+        app_protocol: str | None = ...,
         node_port: int | None = ...,
         protocol: Literal["TCP", "UDP"] | None = ...,
         service: bool | None = ...,
@@ -490,6 +517,14 @@ class Generate(_Generate):
         encrypts: bool | None = ...,
     ) -> None: ...
 
+class GroupSpec(_GroupSpec):
+    def __init__(
+        self,
+        *,
+        deliver_policy: Literal["all", "new"] | None = ...,
+        adopt: bool | str | None = ...,
+    ) -> None: ...
+
 class Hook(_Hook):
     env_from: tuple[EnvSource, ...]
     sidecars: dict[str, Sidecar]
@@ -522,6 +557,7 @@ class Hook(_Hook):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
@@ -540,6 +576,8 @@ class Http(_Http):
         path: str | None = ...,
         paths: _List[str | _PublishedPath | _Config] | None = ...,
         service_port: int | None = ...,
+        port_name: str | None = ...,
+        service_port_name: str | None = ...,
         node_port: int | None = ...,
         methods: _List[Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]] | None = ...,
         secured: bool | None = ...,
@@ -549,6 +587,7 @@ class Http(_Http):
         public: bool | None = ...,
         app_protocol: str | None = ...,
         ingress: _IngressSpec | _Config | None = ...,
+        ingress_name: str | None = ...,
     ) -> None: ...
 
 class Images(_Images):
@@ -592,6 +631,7 @@ class InitContainer(_InitContainer):
         command: _List[str | Output[str] | Opaque] | None = ...,
         args: _List[str | Output[str] | Opaque] | None = ...,
         name: str | None = ...,
+        inherit: bool | None = ...,
     ) -> None: ...
 
 class ListenerChoice(_ListenerChoice):
@@ -635,6 +675,7 @@ class Migration(_Migration):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
@@ -677,6 +718,7 @@ class ModuleConsumerSpec(_ModuleConsumerSpec):
         deliver_group: str | None = ...,
         subjects: _List[str] | None = ...,
         stream: str | None = ...,
+        topics: _List[str] | None = ...,
     ) -> None: ...
 
 class ModuleSpec(_ModuleSpec):
@@ -692,6 +734,7 @@ class ModuleSpec(_ModuleSpec):
     configs: dict[str, ConfigSpec]
     secrets: dict[str, SecretSpec]
     storage: dict[str, Storage]
+    ordinals: Ordinals
     oauth_client: OAuthClient | None
     dapr: DaprSettings | None
     versions: dict[str, ModuleSpec]
@@ -735,6 +778,7 @@ class ModuleSpec(_ModuleSpec):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
@@ -749,6 +793,7 @@ class ModuleSpec(_ModuleSpec):
         selector: Mapping[str, str | None] | None = ...,
         container_name: str | None = ...,
         http: _Http | _Config | bool | None = ...,
+        service_name: str | None = ...,
         service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = ...,
         port: int | None = ...,
         listen: str | None = ...,
@@ -760,6 +805,7 @@ class ModuleSpec(_ModuleSpec):
         configs: Mapping[str, _ConfigSpec | _Config | None] | None = ...,
         secrets: Mapping[str, _SecretSpec | _Config | None] | None = ...,
         storage: Mapping[str, _Storage | _Config | None] | None = ...,
+        ordinals: _Ordinals | _Config | None = ...,
         oauth_client: _OAuthClient | _Config | None = ...,
         dapr: _DaprSettings | _Config | None = ...,
         single: bool | None = ...,
@@ -777,6 +823,7 @@ class ModuleSpec(_ModuleSpec):
         adopt: bool | None = ...,
         opt_in: bool | None = ...,
         depends_on: _List[str] | None = ...,
+        object_labels: Mapping[str, str | None] | None = ...,
         services: Mapping[str, _ServiceSpec | _Config | None] | None = ...,
         database: _Database | _Config | None = ...,
         postgres: _PostgresSpec | _Config | None = ...,
@@ -806,6 +853,13 @@ class OAuthClient(_OAuthClient):
         redirect_uris: _List[str | Output[str] | Opaque] | None = ...,
         post_logout_redirect_uris: _List[str | Output[str] | Opaque] | None = ...,
         id: str | None = ...,
+    ) -> None: ...
+
+class Ordinals(_Ordinals):
+    def __init__(
+        self,
+        *,
+        start: int | None = ...,
     ) -> None: ...
 
 class OutsideConsumption(_OutsideConsumption):
@@ -889,6 +943,7 @@ class PodSettings(_PodSettings):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
@@ -941,6 +996,7 @@ class PublishedPath(_PublishedPath):
         hosts: _List[str] | None = ...,
         annotations: Mapping[str, str | None] | None = ...,
         tls: _Tls | _Config | None = ...,
+        ingress_name: str | None = ...,
     ) -> None: ...
 
 class Republish(_Republish):
@@ -993,7 +1049,9 @@ class ServiceAccountSpec(_ServiceAccountSpec):
     def __init__(
         self,
         *,
+        labels: Mapping[str, str | None] | None = ...,
         annotations: Mapping[str, str | Output[str] | Opaque | None] | None = ...,
+        automount_service_account_token: bool | None = ...,
         rules: _List[_PolicyRule | _Config] | None = ...,
     ) -> None: ...
 
@@ -1009,6 +1067,7 @@ class ServiceSpec(_ServiceSpec):
     configs: dict[str, ConfigSpec]
     secrets: dict[str, SecretSpec]
     storage: dict[str, Storage]
+    ordinals: Ordinals
     oauth_client: OAuthClient | None
     dapr: DaprSettings | None
     def __init__(
@@ -1040,6 +1099,7 @@ class ServiceSpec(_ServiceSpec):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
@@ -1054,6 +1114,7 @@ class ServiceSpec(_ServiceSpec):
         selector: Mapping[str, str | None] | None = ...,
         container_name: str | None = ...,
         http: _Http | _Config | bool | None = ...,
+        service_name: str | None = ...,
         service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = ...,
         port: int | None = ...,
         listen: str | None = ...,
@@ -1065,6 +1126,7 @@ class ServiceSpec(_ServiceSpec):
         configs: Mapping[str, _ConfigSpec | _Config | None] | None = ...,
         secrets: Mapping[str, _SecretSpec | _Config | None] | None = ...,
         storage: Mapping[str, _Storage | _Config | None] | None = ...,
+        ordinals: _Ordinals | _Config | None = ...,
         oauth_client: _OAuthClient | _Config | None = ...,
         dapr: _DaprSettings | _Config | None = ...,
         single: bool | None = ...,
@@ -1151,11 +1213,16 @@ class StackBrokerSpec(_StackBrokerSpec):
         monitoring: _Monitoring | _Config | None = ...,
         mode: Literal["OneStreamByStack", "OneStreamByService"] | None = ...,
         stream: _StreamSettings | _Config | None = ...,
+        scheme: Literal["nats", "kafka"] | None = ...,
+        manage: bool | None = ...,
+        prefix_groups: bool | None = ...,
     ) -> None: ...
 
 class StackSpec(_StackSpec):
     streams: dict[str, StreamSpec]
     buckets: dict[str, BucketSpec]
+    topics: dict[str, TopicSpec]
+    consumer_defaults: DeliverySettings | None
     urls: Urls | None
     postgres: PostgresSpec | None
     broker: StackBrokerSpec | None
@@ -1170,12 +1237,15 @@ class StackSpec(_StackSpec):
     service_accounts: dict[str, ServiceAccountSpec]
     secret_copy: SecretCopy | None
     modules: dict[str, ModuleSpec]
+    charts: dict[str, ChartSpec]
     patches: tuple[Patch, ...]
     def __init__(
         self,
         *,
         streams: Mapping[str, _StreamSpec | _Config | None] | None = ...,
         buckets: Mapping[str, _BucketSpec | _Config | None] | None = ...,
+        topics: Mapping[str, _TopicSpec | _Config | None] | None = ...,
+        consumer_defaults: _DeliverySettings | _Config | None = ...,
         namespace: str | None = ...,
         renamed_from: str | _List[str] | None = ...,
         namespace_labels: Mapping[str, str | None] | None = ...,
@@ -1183,6 +1253,7 @@ class StackSpec(_StackSpec):
         host: str | Output[str] | Opaque | None = ...,
         scheme: Literal["http", "https"] | None = ...,
         urls: _Urls | _Config | None = ...,
+        version: str | _Config | None = ...,
         version_set: str | None = ...,
         light: bool | None = ...,
         disabled: bool | None = ...,
@@ -1210,6 +1281,8 @@ class StackSpec(_StackSpec):
         catalogs: Mapping[str, _Config | None] | None = ...,
         modules: Mapping[str, _ModuleSpec | _Config | None] | None = ...,
         objects: _List[_Config] | None = ...,
+        manifests: _List[str] | None = ...,
+        charts: Mapping[str, _ChartSpec | _Config | None] | None = ...,
         patches: _List[_Patch | _Config] | None = ...,
     ) -> None: ...
 
@@ -1380,6 +1453,23 @@ class TlsSpec(_TlsSpec):
         handshake_first: bool | None = ...,
     ) -> None: ...
 
+class TopicSpec(_TopicSpec):
+    consumers: dict[str, GroupSpec]
+    def __init__(
+        self,
+        *,
+        partitions: int | None = ...,
+        replicas: int | None = ...,
+        retention: str | None = ...,
+        retention_bytes: str | int | None = ...,
+        compact: bool | None = ...,
+        extra: Mapping[str, str | float | bool | None] | None = ...,
+        keep_on_delete: bool | None = ...,
+        adopt: bool | str | None = ...,
+        external: bool | None = ...,
+        consumers: Mapping[str, _GroupSpec | _Config | None] | None = ...,
+    ) -> None: ...
+
 class Transform(_Transform):
     def __init__(
         self,
@@ -1454,6 +1544,7 @@ class WorkloadSettings(_WorkloadSettings):
         termination_grace_period_seconds: int | None = ...,
         pod_security_context: _Config | None = ...,
         enable_service_links: bool | None = ...,
+        automount_service_account_token: bool | None = ...,
         volumes: _List[_Config] | None = ...,
         sidecars: Mapping[str, _Sidecar | _Config | None] | None = ...,
         timeout: str | None = ...,
