@@ -7,10 +7,12 @@ RBAC = "rbac.authorization.k8s.io"
 TEXTS = (
     *("plain", "", " ", "1e3", "0755", "1.10", "yes", "null", "~", "<<", "=", "2024-01-01", "0x1F", "12:30", "-"),
     *("a: b #c", "'", '"', "\\n", "*x", "&x", "!x", "[1]", '{"a": 1}', "{stack}", "{environment}", "%s", "<a>"),
-    *("two\nlines ", "\nleading", "end\n\n", "  indented\nless", "cr\r\nlf", "tab\t", "\x1b[1m", "\x7f"),
-    *("é", "\x85", "a\u2028b", "\xa0", "\ufeffmark", "😀", "$", "$$", "$(", "${HOME}", "$(date)", "$$(A)", "$(NONE)"),
+    *("two\nlines ", "\nleading", "end\n\n", "  indented\nless", "cr\r\nlf", "tab\t", "\x1b[1m"),
+    *("é", "a\u2028b", "\xa0", "\ufeffmark", "😀", "$", "$$", "$(", "${HOME}", "$(date)", "$$(A)", "$(NONE)"),
 )
-PASSWORDS = ("hunter2hunter2", "p$$a'ss w/ord", "postgres://app:hunter2@db:5432/app", "two\nlines\n")
+CONTROLS = ("\x85", "a\x7fb", "\x9b1m")
+"""Pulumi's provider cannot send these as they are, so they go only where a Secret or `binaryData` can stand in."""
+PASSWORDS = ("hunter2hunter2", "p$$a'ss w/ord", "postgres://app:hunter2@db:5432/app", "first9\nsecond9\n")
 NAMES = ("A", "B", "LEVEL", "PORT", "STACK", "DEBUG", "lower", "dotted.name", "with-dash", "1ST", "_X", "URL")
 FILES = ("app.conf", "a", ".hidden", "A", "LEVEL", "1")
 PORT_NAMES = ("http", "web", "grpc", "metrics", "admin")
@@ -25,7 +27,7 @@ def application(seed, namespace, storage_class="standard"):
 class _Maker:
     def __init__(self, seed, namespace, storage_class):
         self.rng, self.prefix, self.namespace = random.Random(seed), f"s{seed}-", namespace
-        self.storage_class, self.objects = storage_class, []
+        self.storage_class, self.objects, self.texts = storage_class, [], TEXTS
         self.sources = [self.data(kind, f"{kind[0].lower()}{n}") for kind in ("ConfigMap", "Secret") for n in (1, 2)]
         self.account = self.access() if self.chance(0.4) else None
         for name in ("api", "web", "worker")[: self.rng.randint(1, 3)]:
@@ -50,7 +52,7 @@ class _Maker:
         return self.prefix + name
 
     def data(self, kind, name):
-        values = {key: self.pick(*TEXTS) for key in self.few(FILES, 3)}
+        values = {key: self.pick(*TEXTS, *CONTROLS * (kind == "Secret")) for key in self.few(FILES, 3)}
         body = {"data" if kind == "ConfigMap" else "stringData": values}
         if self.chance(0.2):
             binary = {"blob": base64.b64encode(b"\xff\xfe" + self.rng.randbytes(4).replace(b"\0", b"")).decode()}
@@ -72,7 +74,7 @@ class _Maker:
 
     def text(self):
         parts = (
-            f"$({self.pick(*NAMES)})" if self.chance(0.4) else self.pick(*TEXTS) for _ in range(self.pick(1, 1, 2))
+            f"$({self.pick(*NAMES)})" if self.chance(0.4) else self.pick(*self.texts) for _ in range(self.pick(1, 1, 2))
         )
         return "".join(parts)
 
@@ -157,6 +159,10 @@ class _Maker:
         # A Job's template cannot change, so it must be one that can be applied as it is.
         may_repeat = kind != "Job"
         volumes = [self.volume(each) for each in self.few(("config", "tmp", "certs", "config-main"), 3)]
+        self.texts = (*TEXTS, *CONTROLS * may_repeat)
+        if self.chance(0.2):
+            files = self.add("v1", "ConfigMap", f"{name}-files", data={"a": "plain", "odd": self.pick(*CONTROLS)})
+            volumes.append({"name": "files", "configMap": {"name": files}})
         names, ports = [each["name"] for each in volumes], self.ports(self.pick(80, 8080, 9000), may_repeat)
         main = self.container(self.pick("main", self.prefix + name), names, may_repeat, ports)
         pod = {"containers": [main], "volumes": volumes, "initContainers": []}

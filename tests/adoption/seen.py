@@ -4,6 +4,7 @@ Manifests as written and objects as the API server returns them give the same an
 """
 
 import base64
+import re
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
 PROBE_DEFAULTS = {"initialDelaySeconds": 0, "timeoutSeconds": 1, "periodSeconds": 10, "failureThreshold": 3}
@@ -35,8 +36,11 @@ def seen(objects):
 
 
 def differences(before, after):
-    """Only Services and Secrets may be added: for a StatefulSet's pods, and for passwords that were in clear."""
-    keys = {*before, *(key for key in after if not key.startswith(("Service ", "Secret ")))}
+    """A StatefulSet may gain a Service. Text that moves into a Secret may come back through a further variable."""
+    keys = {
+        *before,
+        *(key for key in after if not re.search(r"^(Service|Secret) |\$(EVENTSTACK_)?(SECRET|TEXT|EARLIER)_\d+$", key)),
+    }
     return {key: (before.get(key), after.get(key)) for key in sorted(keys) if before.get(key) != after.get(key)}
 
 

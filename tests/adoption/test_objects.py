@@ -82,6 +82,19 @@ def test_what_only_the_server_knows_to_be_fixed_is_refused_too(cluster, namespac
     assert preview({}, objects=[claim("2Gi")]).reports["PersistentVolumeClaim data"].fields == []
 
 
+def test_the_refusal_of_another_job_does_not_quote_the_live_one(cluster, namespace, preview):
+    theirs = former.deployment()["spec"]["template"]
+    theirs["spec"] |= {"restartPolicy": "Never", "initContainers": [theirs["spec"]["containers"].pop()]}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "seed"}, "spec": {"template": theirs}}
+    cluster.apply(job, namespace=namespace)
+    ours = {"restartPolicy": "Never", "containers": [{"name": "orders", "image": former.IMAGE}]}
+
+    refused = preview({}, objects=[job | {"spec": {"template": {"spec": ours}}}]).errors
+
+    assert "as the config has it: spec.template: field is immutable" in refused
+    assert PASSWORD not in refused
+
+
 def test_a_user_who_may_only_read_gets_the_same_difference(cluster, namespace, preview):
     cluster.apply(former.deployment(), former.service(), namespace=namespace)
     cluster.kubectl("create", "serviceaccount", "reader", namespace=namespace)

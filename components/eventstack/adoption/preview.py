@@ -33,6 +33,7 @@ from eventstack.model.plan import OutputOf
 from eventstack.model.problems import Findings, listed
 from eventstack.objects.claim import CLAIM, IMMUTABLE_CLAIM_FIELDS
 from eventstack.objects.plan import object_kind
+from eventstack.objects.validation import invalid_fields
 
 _SELECTOR = "spec.selector"
 _IMMUTABLE = {
@@ -42,6 +43,7 @@ _IMMUTABLE = {
     "Service": ("spec.clusterIP", "spec.loadBalancerClass"),
     "Secret": ("type",),
     "RoleBinding": ("roleRef",),
+    "ClusterRoleBinding": ("roleRef",),
     CLAIM: tuple(f"spec.{field}" for field in IMMUTABLE_CLAIM_FIELDS),
 }
 _BOOKKEEPING = ("eventstack.dev/", "pulumi.com/", "kubectl.kubernetes.io/last-applied-configuration")
@@ -148,10 +150,11 @@ def _dry_run(cluster: Cluster, target: Manifest, live: Manifest, findings: Findi
         if error.status not in (400, 403, 422):
             raise
         if error.status != 403:  # A user who may only read gets the difference without the defaults.
-            findings.error(
-                f"{identify(live)} cannot be taken over as the config has it: {str(error).splitlines()[0].rstrip('.')}",
-                "Make the config match the live object there. In a stack, `patches` reaches any field.",
-            )
+            cause = "; ".join(invalid_fields(error)) or str(error).splitlines()[0].rstrip(".")
+            fix = "Make the config match the live object there. In a stack, `patches` reaches any field."
+            if live["kind"] == "Job":
+                fix = "Make the config match the live Job, or delete that, and `up` runs it again."
+            findings.error(f"{identify(live)} cannot be taken over as the config has it: {cause}", fix)
         return target
     return content_of(answer) | {"metadata": target["metadata"]}
 

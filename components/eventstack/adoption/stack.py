@@ -1,5 +1,6 @@
 """Adopts a running stack: its values and finished Jobs carry over, and the old pods serve until ours are ready."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from eventstack.stack.namespace_handler import is_locked
 from eventstack.stack.plan import StackPlan
 from eventstack.stack.rollout.live_jobs import COMPLETE, job_outcome
 from eventstack.stack.rollout.run import RunProperties, is_upgrade_step
+from eventstack.stack.rollout.schedule import MOST_SHARED_WAITS
 
 _REQUIRE_DATABASE = r"""SELECT format('DO %L', format('BEGIN RAISE USING MESSAGE = %L, HINT = %L; END',
   format('the database %I does not exist, so it is not the one that the adopted pods use', :'name'),
@@ -90,8 +92,11 @@ def _upgraded_modules(
         is_scheduled = any(owner["kind"] == "CronJob" for owner in job["metadata"].get("ownerReferences") or ())
         if job_outcome(job) != COMPLETE and not is_scheduled:
             unfinished_images.update(images_of(job))
+    by_module = defaultdict(list)
+    for entry in (each for each in _workloads(plan) if each.key in running):
+        by_module[_module_label(entry)].append(entry)
     for name, module in plan.modules.items():
-        own = [entry for entry in _workloads(plan) if entry.key in running and _module_label(entry) == module.data_name]
+        own = by_module[module.data_name]
         if name in migrated:
             is_upgraded = migrated[name] == module.version
         else:
@@ -158,11 +163,20 @@ def requiring_database(run: Planned) -> Planned:
 def _order_cutover(cluster: Cluster, plan: StackPlan, running: Running, findings: Findings) -> StackPlan:
     """Holds back whatever would cut the former owner's pods off before ours are ready."""
     # The old pods lack the labels by which our policies would let them in.
-    waits = {policy.key: list(running) for policy in plan.of("NetworkPolicy") if running}
+    policies = [policy.key for policy in plan.of("NetworkPolicy") if running]
+    waits: dict[str, Sequence[str]] = dict.fromkeys(policies, tuple(running))
+    if min(len(policies), len(running)) > MOST_SHARED_WAITS:
+        # The others wait through the last, since the first is the one that denies all.
+        waits = {policies[-1]: tuple(running), **dict.fromkeys(policies[:-1], (policies[-1],))}
+    by_label: dict[tuple[str, object], dict[str, None]] = defaultdict(dict)
+    for workload in _workloads(plan):
+        for label in (dig(workload.inputs, "spec", "template", "metadata", "labels") or {}).items():
+            by_label[label][workload.key] = None
     for service in plan.of("Service"):
         if service.adoption is None:
             continue
-        selected = [workload.key for workload in _workloads(plan) if _selects(service.inputs, workload.inputs)]
+        matching = [by_label[label] for label in (dig(service.inputs, "spec", "selector") or {}).items()]
+        selected = [key for key in min(matching, key=len, default={}) if all(key in each for each in matching)]
         old_workloads = [running[key] for key in selected if key in running]
         if selected and not old_workloads:
             # The old pods run under another name, so the Service leads to them until ours are ready.
@@ -173,16 +187,11 @@ def _order_cutover(cluster: Cluster, plan: StackPlan, running: Running, findings
     return replace(plan, resources=list(_postponed(plan.resources, waits)))
 
 
-def _selects(service: Manifest, workload: Manifest) -> bool:
-    selector, labels = dig(service, "spec", "selector"), dig(workload, "spec", "template", "metadata", "labels") or {}
-    return bool(selector) and all(labels.get(key) == value for key, value in selector.items())
-
-
 def _check_ports(service: Planned, served: Manifest | None, live: Manifest, findings: Findings) -> None:
     """`served` is the live Service, and `live` a workload behind it."""
     containers = containers_of(pod_spec(live))
     names = {port.get("name") for container in containers for port in container.get("ports", ())}
-    targets = {port["port"]: port["targetPort"] for port in mappings_at(served, "spec", "ports")}
+    targets = {port["port"]: port.get("targetPort") for port in mappings_at(served, "spec", "ports")}
     for port in mappings_at(service.inputs, "spec", "ports"):
         target = port.get("targetPort")
         is_served = targets.get(port.get("port"), target) != target
@@ -196,13 +205,14 @@ def _check_ports(service: Planned, served: Manifest | None, live: Manifest, find
 def _postponed(entries: Sequence[Planned], waits: Mapping[str, Sequence[str]]) -> Iterator[Planned]:
     """Moves the entries in `waits` to the end. Whatever waited for one of them waits for what that waited for."""
     skipped: dict[str, tuple[str, ...]] = {}
+    by_key = {entry.key: entry for entry in entries}
     for entry in entries:
         after = tuple(dict.fromkeys(key for each in entry.after for key in skipped.get(each, (each,))))
         if entry.key in waits:
             skipped[entry.key] = after
         else:
             yield replace(entry, after=after)
-    yield from (replace(each, after=(*skipped[each.key], *waits[each.key])) for each in entries if each.key in waits)
+    yield from (replace(by_key[key], after=(*skipped[key], *awaited)) for key, awaited in waits.items())
 
 
 def _refuse_scaling_down(plan: StackPlan, running: Running) -> None:

@@ -40,7 +40,7 @@ def with_scale_handed_over(
     async def prepare() -> Any:
         for resource in filter(None, await pulumi.Output.all(*after).future() or ()):
             await resource.urn.future()
-        scalers = [each.inputs for kind in _AUTOSCALERS for each in plan.of(kind)]
+        scalers = plan.autoscalers.get(identify(entry.inputs).name, ())
         try:
             await asyncio.to_thread(hand_over_scale, cluster, context.owner, entry.inputs, scalers)
         except EventstackError as error:
@@ -51,7 +51,7 @@ def with_scale_handed_over(
 
 
 def hand_over_scale(cluster: Cluster, owner: Owner, wanted: Manifest, scalers: Sequence[Manifest]) -> None:
-    """`scalers` are the autoscalers that the run plans."""
+    """`scalers` are the autoscalers that the run plans under its name, or for a target of that name."""
     identity = identify(wanted)
     is_autoscaled = any(_target_of(each) == identity for each in scalers)
     has_count = dig(wanted, "spec", "replicas") is not None

@@ -1,10 +1,14 @@
 """The list of resources in which every plan ends, and the placeholders that registration fills in."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from eventstack.model.differences import dig
 from eventstack.model.kind import Inputs, Planned
+from eventstack.model.kubernetes.workloads import SCALED_OBJECT
 from eventstack.model.opaque import Opaque
 from eventstack.model.problems import Problem
 
@@ -82,6 +86,16 @@ class Plan:
 
     def of(self, kind_name: str) -> list[Planned]:
         return [entry for entry in self.resources if entry.kind.name == kind_name]
+
+    @cached_property
+    def autoscalers(self) -> Mapping[str, Sequence[Inputs]]:
+        """Returns the planned autoscalers under their own names and those of their targets."""
+        found = defaultdict(list)
+        for entry in (*self.of("HorizontalPodAutoscaler"), *self.of(SCALED_OBJECT)):
+            names = dig(entry.inputs, "metadata", "name"), dig(entry.inputs, "spec", "scaleTargetRef", "name")
+            for name in {name for name in names if isinstance(name, str)}:
+                found[name].append(entry.inputs)
+        return dict(found)
 
     @property
     def manifests(self) -> list[Inputs]:

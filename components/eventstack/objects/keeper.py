@@ -19,7 +19,6 @@ from eventstack.model.handler import Diff, Handler, Props, has_unknowns
 from eventstack.model.kind import Kind, Planned
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
 from eventstack.model.kubernetes.ownership import is_ours, is_retained, owner_of
-from eventstack.model.kubernetes.workloads import SCALED_OBJECT
 from eventstack.model.loss import Loss
 from eventstack.model.owner import Owner, component_owner, is_same_owner, split_mark, with_title
 from eventstack.model.plan import CLUSTER, KEEPER, OWNER_INPUTS, USER_AFTER, Plan, inventory_items_of
@@ -27,7 +26,7 @@ from eventstack.model.problems import EventstackError
 from eventstack.model.properties import Properties, stored_as
 from eventstack.objects.cascade import bound_claim, deletion_losses
 from eventstack.objects.claim import CLAIM
-from eventstack.objects.holders import AUTOSCALER, VOLUME, consent_name, is_built_in, with_holder_item
+from eventstack.objects.holders import VOLUME, consent_name, is_built_in, with_holder_item
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.retention import plan_claim_retentions
 
@@ -69,9 +68,11 @@ class _Succession:
 def with_keeper(plan: Plan) -> Plan:
     outlasting = [entry for entry in plan.resources if entry.kind.outlasts_objects]
     planned = [entry for entry in plan.resources if isinstance(entry.kind, ObjectKind)]
-    autoscalers = [entry.inputs for entry in planned if entry.kind.name in (AUTOSCALER, SCALED_OBJECT)]
+    autoscalers = plan.autoscalers
     kept = {
-        id(entry): replace(with_holder_item(entry, autoscalers), after=(*entry.after, KEEPER))
+        id(entry): replace(
+            with_holder_item(entry, autoscalers.get(entry.kind.name_of(entry.inputs), ())), after=(*entry.after, KEEPER)
+        )
         for entry in planned
         if not entry.kind.is_retained
     }

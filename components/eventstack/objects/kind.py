@@ -104,10 +104,6 @@ class ObjectKind(Kind):
 
     def stored(self, inputs: Inputs) -> Inputs:
         is_skipped = self.name in _NEVER_AWAITED and not annotation(inputs, "pulumi.com/waitFor")
-        if self.name == "Secret":  # The server drops an empty `data`, which the provider would then find missing.
-            inputs = {key: value for key, value in inputs.items() if value not in ({}, None)}
-        elif self.name == "ClusterRole" and inputs.get("aggregationRule"):  # A controller writes its rules.
-            inputs = {key: value for key, value in inputs.items() if key != "rules"}
         return annotated(inputs, _MARKS | ({"pulumi.com/skipAwait": "true"} if is_skipped else {}))
 
     def predict_replacement(self, change: Change) -> Change:

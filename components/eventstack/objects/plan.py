@@ -5,7 +5,7 @@ from functools import cache
 
 from eventstack.model.differences import inline, mappings_at
 from eventstack.model.kind import Change, Effect, Planned, Preview
-from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.kubernetes.manifests import Manifest, non_empty
 from eventstack.objects.claim import ClaimKind
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.network import RouteKind, ServiceKind
@@ -52,5 +52,9 @@ def object_kind(api_version: str, name: str) -> ObjectKind:
 def planned_object(manifest: Manifest, home: str | None, after: Iterable[str], timeout: int | None = None) -> Planned:
     """An object outside the namespace `home` has its namespace in its logical name."""
     kind, metadata = object_kind(manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
+    if kind.name == "Secret":  # The server drops an empty `data`, which the provider would then find missing.
+        manifest = non_empty(**manifest)
+    elif kind.name == "ClusterRole" and manifest.get("aggregationRule"):  # A controller writes its rules.
+        manifest = {key: value for key, value in manifest.items() if key != "rules"}
     name = metadata["name"] if metadata["namespace"] == home else f"{metadata['namespace']}/{metadata['name']}"
     return Planned(kind, name, manifest, tuple(dict.fromkeys(after)), kind.inventory_item(manifest), timeout)

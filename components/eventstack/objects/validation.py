@@ -26,6 +26,7 @@ from eventstack.objects.workload import WorkloadKind
 _PLACEHOLDER = "e30="
 """This is sent for a secret or unknown text. It is `{}` in base64, which every type of Secret accepts."""
 _MALFORMED = re.compile(r"cannot be handled as a \w+: (?:strict decoding error: |json: )?(.*)", re.DOTALL)
+_STRUCTURE = re.compile(r"^Invalid value: (?:[\w.&*]*[{\[]).*[}\]]: ", re.DOTALL)
 _IN_FLIGHT = 8
 _OUTAGE_SECONDS = 60
 
@@ -105,10 +106,15 @@ def _is_outage(error: Exception) -> bool:
     return getattr(error, "status", 0) in (None, 429, 502, 503, 504)
 
 
+def invalid_fields(error: ClusterError) -> list[str]:
+    """Leaves out a refused value that is a whole structure, such as a pod with its passwords."""
+    causes = (each for each in error.causes if each.get("field"))
+    return [f"{each['field']}: {_STRUCTURE.sub('', each['message'])}" for each in causes]
+
+
 def _describe(error: ClusterError) -> str | None:
     """Only a fault of the object itself counts. What a policy, a quota or a webhook says may change during the run."""
     if error.status == 422:
-        faults = (f"{each['field']}: {each['message']}" for each in error.causes if each.get("field"))
-        return "; ".join(fault for fault in faults if _PLACEHOLDER not in fault)
+        return "; ".join(fault for fault in invalid_fields(error) if _PLACEHOLDER not in fault)
     found = _MALFORMED.search(str(error)) if error.status == 400 else None
     return found[1].rstrip(".") if found else None

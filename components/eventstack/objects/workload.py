@@ -1,7 +1,6 @@
 """The kinds that make or scale pods. They word which pods start, restart or scale, and why."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -174,10 +173,12 @@ def _is_hash(field: FieldChange) -> bool:
 
 def _changed_source_kinds(workload: Change, preview: Preview) -> list[str]:
     """Tells which of Secret and ConfigMap has a change that the workload's pods read."""
-    sources = [each for each in preview.siblings(workload, *_RESTART_REASONS) if each.action != "same"]
-    with suppress(AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
-        used = {(use.kind, use.name) for use in keys_used_by(workload.inputs)}
-        sources = [each for each in sources if (each.kind.name, each.name) in used]
+    try:
+        used = keys_used_by(workload.inputs)
+        sources = [each for use in used for each in preview.siblings(workload, use.kind, having=use.name)]
+    except (AttributeError, KeyError, TypeError):  # a part of the pod is secret, or not known yet
+        sources = preview.siblings(workload, *_RESTART_REASONS)
+    sources = [each for each in sources if each.action != "same"]
     # A Secret that drifted may have been changed in the config as well: the engine shows neither value.
     own = [each for each in sources if not each.is_drift] or [each for each in sources if each.kind.name == "Secret"]
     return sorted({each.kind.name for each in own})

@@ -13,7 +13,7 @@ from eventstack.model.problems import Findings
 from eventstack.model.sensitive import FromSecret
 from eventstack.model.spec import Spec
 from eventstack.model.versions import at_least
-from eventstack.stack.spec.module import ModuleSpec
+from eventstack.stack.spec.module import ModuleSpec, Urls
 from eventstack.stack.spec.pods import ContainerSettings, ExtraPort
 from eventstack.stack.spec.service import ClientSettings, ServiceSpec
 from eventstack.stack.spec.stack import StackSpec
@@ -179,6 +179,8 @@ class Stack:
     """`consumes` cannot use these names. Each comes with the cause and the fix."""
     messaging: Mapping[str, ModuleWiring] = field(default_factory=dict)
     """Each module that uses the broker has an entry. A definition does not see these yet."""
+    urls: Urls = field(default_factory=Urls)
+    """The config and the modules offer these to every container. A definition does not see them yet either."""
 
     @property
     def namespace(self) -> str:

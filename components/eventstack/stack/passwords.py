@@ -154,7 +154,7 @@ class _Mover:
             return manifest | non_empty(data=hidden)
         if _is(manifest, "ConfigMap") and _name_of(manifest) in self._config_maps:
             return _as_secret(manifest)
-        if _pod_of(manifest):
+        if pod_of(manifest):
             return self._move_in_workload(manifest)
         is_component = manifest["kind"] == "Component" and manifest["apiVersion"].startswith("dapr.io/")
         if is_component and dig(manifest, "auth", "secretStore") in (None, "kubernetes"):
@@ -193,7 +193,7 @@ class _Mover:
         read, named = set[tuple[str, str | None]](), set[_Name]()
         for manifest in manifests if found else ():
             namespace = manifest["metadata"]["namespace"]
-            if pod := _pod_of(manifest):
+            if pod := pod_of(manifest):
                 read |= {(namespace, config_map_of(source)) for source in _sources_of(pod)}
             else:
                 places = places_in(manifest, lambda part: isinstance(part, str))
@@ -215,7 +215,7 @@ class _Mover:
             extractor = ContainerExtractor(
                 container, detector, lambda _, text: Written(text, True), "EVENTSTACK_SECRET_"
             )
-            extractor.extract(but=frozenset(_variables_of_probes(container)))
+            extractor.extract(but=frozenset(variables_of_probes(container)))
             for entry in container.get("env") or ():
                 if isinstance(entry.get("value"), Written):
                     values.append(entry.pop("value"))
@@ -268,7 +268,7 @@ def _as_secret(config_map: Manifest) -> Manifest:
     return rest | {"kind": "Secret", "metadata": metadata, "data": data}
 
 
-def _variables_of_probes(container: Manifest) -> Iterator[str]:
+def variables_of_probes(container: Manifest) -> Iterator[str]:
     """In a probe's command the kubelet expands only the variables that have a `value`, so these must keep theirs."""
     for _, text in places_in([dig(container, probe, "exec") for probe in _PROBES], lambda part: isinstance(part, str)):
         yield from VARIABLE_REFERENCE.findall(text)
@@ -278,7 +278,7 @@ def _may_name_config_map(path: str) -> bool:
     return "configmap" in path.lower() or "resourceNames" in path
 
 
-def _pod_of(manifest: Manifest) -> Manifest | None:
+def pod_of(manifest: Manifest) -> Manifest | None:
     """Returns None also for a pod of the wrong shape, which is for the API server to refuse."""
     if manifest["kind"] not in _WORKLOADS.get(manifest["apiVersion"], ()):
         return None

@@ -33,6 +33,7 @@ from eventstack.stack.passwords import conceal_passwords, move_passwords
 from eventstack.stack.pods.builder import PodBuilder
 from eventstack.stack.pods.data import DataObjects, copy_secrets, with_values_hash
 from eventstack.stack.pods.storage import plan_claims, with_spare_claims_kept
+from eventstack.stack.pods.variables import stack_urls
 from eventstack.stack.pods.workloads import plan_workloads
 from eventstack.stack.renames import RenamePlanner
 from eventstack.stack.rollout.jobs import JobPlanner
@@ -90,7 +91,7 @@ def plan_stack(
     all_modules = resolve_modules(stack, names, findings)
     modules = {name: module for name, module in all_modules.items() if module.declared.enabled}
     broker, messaging = plan_messaging(stack, all_modules, observed.broker, others, findings)
-    stack = replace(stack, messaging=messaging)
+    stack = replace(stack, messaging=messaging, urls=stack_urls(stack, modules))
     check_databases(stack, all_modules)
 
     renames, patch = RenamePlanner(names, stack, all_modules), Patcher(spec.patches, findings.at("patches"))

@@ -32,7 +32,7 @@ def stack_urls(stack: Stack, modules: Mapping[str, Module]) -> Urls:
 
 
 def stack_variables(context: ContainerContext) -> Mapping[str, Variable]:
-    stack, urls = context.stack, stack_urls(context.stack, context.modules)
+    stack, urls = context.stack, context.stack.urls
     values = {
         "STACK": stack.name,
         "DEBUG": str(stack.spec.debug or context.settings.debug).lower(),

@@ -314,7 +314,9 @@ def _stopped_workloads(change: Change, run: RunProperties, preview: Preview) -> 
             if is_there and _selects_running(run.stop, each):
                 yield each.full_name
     else:
-        yield from (each.name for each in preview.siblings(change, *WORKLOAD_KINDS) if _selects_running(run.stop, each))
+        labels = [(key, value) for key, sign, value, *_ in _LABEL_REQUIREMENT.findall(inline(run.stop)) if sign == "="]
+        candidates = preview.siblings(change, *WORKLOAD_KINDS, having=labels[-1]) if labels else []
+        yield from (each.name for each in candidates if _selects_running(run.stop, each))
         yield from run.superseded
 
 

@@ -4,8 +4,10 @@ Each module gets its database, its login, its pre-upgrade hooks, its migration a
 hooks and CronJobs follow once the workloads of all modules are ready.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from eventstack.dapr.operator import plan_dapr_service
@@ -26,6 +28,8 @@ from eventstack.stack.rollout.resume import plan_cron_resume, plan_resume
 from eventstack.stack.rollout.run import STOP_OTHER_LAYOUT, Run
 
 _HOW_TO_ADOPT = "set `dapr.adopt: true` on the service with the app id `{app_id}`."
+MOST_SHARED_WAITS = 30
+"""Pulumi stores each dependency, so many entries that wait for many others do that through one."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,9 @@ class _Scheduler:
     def __init__(self, stack: Stack, modules: Mapping[str, Module], parts: StackParts) -> None:
         self.stack, self.modules, self.parts = stack, modules, parts
         self.workloads = [] if stack.spec.disabled else parts.workloads
+        self.workloads_by_module: dict[str, dict[str, PlannedWorkload]] = defaultdict(dict)
+        for each in self.workloads:
+            self.workloads_by_module[each.services[0].module][each.services[0].key] = each
         self.entries: dict[str, Planned] = {}
         self.installed: dict[str, list[str]] = {}  # what the dependants of each module wait for
         self.claims: dict[str | None, list[str]] = {}  # by StatefulSet
@@ -98,7 +105,7 @@ class _Scheduler:
     def run(self) -> Schedule:
         parts, is_light = self.parts, self.stack.spec.light
         self.prerequisites = [self.add_object(each, [NAMESPACE, *self.role_key(each)]) for each in parts.prerequisites]
-        self.prerequisites = self.prerequisites or [NAMESPACE]
+        self.prerequisites = self.joined("await-objects", self.prerequisites or [NAMESPACE])
         self.add_data()
         self.layout_stopped = self.add(self.layout_stop.planned(self.stack.namespace, self.prerequisites, False))
         self.add_traffic()
@@ -115,6 +122,16 @@ class _Scheduler:
         for module in self.modules.values():
             self.finish(module, resumed)
         return Schedule(list(self.entries.values()), ready)
+
+    def joined(self, name: str, keys: Sequence[str]) -> list[str]:
+        """Returns the keys, or for many the key of a step that only waits for them."""
+        if len(keys) <= MOST_SHARED_WAITS:
+            return list(keys)
+        return [self.add(Run(None, name).planned(self.stack.namespace, [NAMESPACE, *keys], False))]
+
+    @cached_property
+    def broker_keys(self) -> list[str]:
+        return self.joined("await-broker", self.parts.broker_keys)
 
     def add(self, entry: Planned) -> str:
         self.entries[entry.key] = entry
@@ -154,7 +171,7 @@ class _Scheduler:
         for manifest, adopts in parts.dapr_services:
             self.add(plan_dapr_service(manifest, namespace, after, adopts, _HOW_TO_ADOPT))
         for manifest in parts.dapr_resources:
-            self.add_object(manifest, [*after, *parts.broker_keys, *self.source_keys(secrets_of(manifest))])
+            self.add_object(manifest, [*after, *self.broker_keys, *self.source_keys(secrets_of(manifest))])
         for manifest, service in parts.routes:
             if not self.deferring_module(manifest):
                 self.add_object(manifest, [f"Service {namespace}/{service}"])
@@ -193,7 +210,7 @@ class _Scheduler:
         for dependency in module.spec.depends_on:
             before += self.installed.get(dependency, ())
         if module.name in self.stack.messaging:
-            before += self.parts.broker_keys
+            before += self.broker_keys
         before = self.add_runs(steps.pre_upgrade, before)
         if steps.migration and steps.migrates_concurrently:
             self.concurrent_migrations += self.add_runs([steps.migration], before)
@@ -203,8 +220,7 @@ class _Scheduler:
         return before if self.stack.spec.light else self.roll_out_module(module, steps, before)
 
     def roll_out_module(self, module: Module, steps: ModuleSteps, before: list[str]) -> list[str]:
-        workloads = {each.services[0].key: each for each in self.workloads if each.services[0].module == module.name}
-        if not workloads:
+        if not (workloads := self.workloads_by_module[module.name]):
             return before
         stops = [run for run in (steps.migration, *steps.stops) if run and run.stop]
         if module.spec.stop_removed_services:
