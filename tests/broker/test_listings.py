@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from eventstack.clients.nats.connection import Connection
-from eventstack.clients.nats.jetstream import FEWEST_NAMES_TO_LIST
+from eventstack.clients.nats.listings import FEWEST_NAMES_TO_LIST
 from tests.broker.support import Driver, on_both, refusal
 
 MANY = 3 * FEWEST_NAMES_TO_LIST

@@ -21,6 +21,7 @@ def describe_missing(old: JetStream, new: JetStream, stream: LiveAsset, live: Li
         return ""
     count = min(live.messages, stream.last_sequence - first + 1)
     is_exact = not live.consumer and (first == stream.first_sequence or not stream.info["state"].get("num_deleted"))
+    is_exact = is_exact and not _is_copied(old, new, stream.stream, stream.last_sequence)
     return ("" if is_exact else "up to ") + counted(count, "pending message" if live.consumer else "message")
 
 
@@ -41,6 +42,11 @@ def describe_repeats(
     return f"its position, so that it gets again up to {handled} that it has handled" if is_copied else ""
 
 
+def _is_copied(old: JetStream, new: JetStream, stream: str, number: int) -> bool:
+    message = old.message_at(stream, number)
+    return message is not None and message == new.message_at(stream, number)
+
+
 def _first_missing(old: JetStream, new: JetStream, stream: LiveAsset, start: int) -> int | None:
     """A copy agrees with its original up to some message, which bisection finds. Returns the next one's number."""
     name, numbers = stream.stream, range(max(start, stream.first_sequence), stream.last_sequence + 1)
@@ -58,6 +64,9 @@ def _first_missing(old: JetStream, new: JetStream, stream: LiveAsset, start: int
     if is_missing_from(numbers[0]):
         return numbers[0]
     if is_missing_from(numbers[-1]) is False:
-        return None
+        copy = new.stream(name)
+        # A copy with narrower limits, or one that was read from, may lack messages in between.
+        gaps = new.gaps(name) - old.gaps(name) if copy and copy.info["state"].get("num_deleted") else set()
+        return next((gap for gap in sorted(gaps) if gap in numbers and old.message_at(name, gap)), None)
     boundary = numbers[0] + bisect_left(numbers, True, key=lambda number: is_missing_from(number) is not False)
     return boundary if is_missing_from(boundary) else None

@@ -152,7 +152,7 @@ class JetStreamKind(Kind):
         if stream and stream.was_deleted_outside:
             if dig(stream.inputs, "config", "storage") == "memory":
                 return ""
-            return "Restore a snapshot with `nats stream restore`, or run `pulumi up` to start again with no data."
+            return "Restore a backup with `eventstack stream restore`, or run `pulumi up` to start again with no data."
         if stream and dig(stream.inputs, "config", "retention") == "workqueue":
             return ""
         return (

@@ -7,6 +7,7 @@ that is meant to expire. Any other consumer's messages are safe while it is gone
 import os
 
 from eventstack.broker.nats import position
+from eventstack.broker.nats.dead_letters import advisory_stream_name
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.guard.checks import REPAIR_VARIABLE
@@ -19,6 +20,11 @@ from eventstack.model.problems import EventstackError, counted
 
 def refresh(run: RunMemory, jetstream: JetStream, props: AssetProperties) -> Refreshed | None:
     """A consumer that needs consent stays in the state, or the run after a refused one would take it for new."""
+    origin = props.config.get("mirror", {}).get("name") or props.stream.partition(advisory_stream_name("", ""))[0]
+    if any(
+        (move := jetstream.last_move(each)) and not move.restored for each in {props.stream, origin or props.stream}
+    ):
+        return Refreshed(props)  # It is on its way, and the stream's own check says so.
     if props.consumer is None:
         is_harmless = props.config.get("storage") == "memory"
     else:
@@ -41,8 +47,8 @@ def check(
         raise EventstackError(f"{title} has gone since the repair's preview, and a repair does not make it again.")
     if props.consumer is None:
         warn(
-            f"{title} is missing on {jetstream.name}, and `up` makes it again, empty. To have its data back, restore a "
-            "snapshot first: `nats stream restore` refuses a stream that exists."
+            f"{title} is missing on {jetstream.name}, and `up` makes it again, empty. To have its data back, first run "
+            "`eventstack stream restore` with a backup."
         )
     elif not losses:
         warn(

@@ -51,11 +51,11 @@ def recreate(jetstream: JetStream, live: LiveAsset, mark: AssetMark | None, star
 def delete_keeping_position(jetstream: JetStream, live: LiveAsset) -> None:
     """Deletes a consumer so that `create` can start its successor where it left off."""
     if not is_unfinished(live):
-        live = _drained(jetstream, live)
+        live = drained(jetstream, live)
         stream = jetstream.stream(live.stream)
         # A work queue keeps just what is unacknowledged, and takes no second consumer on the same subjects.
         if stream and stream.retention != "workqueue":
-            _create_placeholder(jetstream, live, _first_unacknowledged(live))
+            _create_placeholder(jetstream, live, first_unacknowledged(live))
     jetstream.delete(live)
 
 
@@ -145,7 +145,7 @@ def losses(jetstream: JetStream, live: LiveAsset) -> Iterator[Loss]:
         effect = f"{title} at an unacknowledged message, repeating up to {counted(repeated, 'handled message')}"
         yield Loss(live.key, effect, "consumer", container)
     # What it gave up on cannot be told from what the stream keeps for other consumers, so all earlier messages count.
-    start = _first_unacknowledged(live)
+    start = first_unacknowledged(live)
     may_drop = stream.retention == "interest" and _may_have_given_up(jetstream, live)
     if may_drop and _has_message_between(jetstream, live.stream, live.config, 1, start):
         earlier = counted(min(start - stream.first_sequence, stream.messages), "earlier message")
@@ -159,14 +159,14 @@ def would_read_again(jetstream: JetStream, live: LiveAsset) -> bool:
     if stream is None or stream.retention != "limits":
         return False
     declared_start = live.config.get("opt_start_seq", 1)
-    return _has_message_between(jetstream, live.stream, live.config, declared_start, _first_unacknowledged(live))
+    return _has_message_between(jetstream, live.stream, live.config, declared_start, first_unacknowledged(live))
 
 
 def oldest_waiting_message(jetstream: JetStream, live: LiveAsset) -> Message | None:
     """Returns the oldest message that the consumer may not have acknowledged yet."""
     if not live.messages:
         return None
-    return jetstream.next_message(live.stream, _first_unacknowledged(live), live.filters)
+    return jetstream.next_message(live.stream, first_unacknowledged(live), live.filters)
 
 
 def inactivity_limit(stream: Config) -> int:
@@ -184,15 +184,15 @@ def _handled_behind_stuck_message(jetstream: JetStream, live: LiveAsset) -> int:
     """Readers that work side by side acknowledge out of order all the time, so they get a moment to catch up."""
     delivered = live.last_delivered
     for _ in attempts(_patience(live, _STUCK_SECONDS)):
-        if _first_unacknowledged(live) > delivered or not _has_handled_out_of_order(jetstream, live):
+        if first_unacknowledged(live) > delivered or not _has_handled_out_of_order(jetstream, live):
             return 0
         live = _current(jetstream, live)
-    return live.last_delivered - _first_unacknowledged(live) + 1 - live.unacknowledged
+    return live.last_delivered - first_unacknowledged(live) + 1 - live.unacknowledged
 
 
 def _has_handled_out_of_order(jetstream: JetStream, live: LiveAsset) -> bool:
     """Tells whether the stream has more messages from the position to the last delivery than are unacknowledged."""
-    start = _first_unacknowledged(live)
+    start = first_unacknowledged(live)
     if live.last_delivered - start < live.unacknowledged:
         return False
     for _ in range(live.unacknowledged + 1):
@@ -203,11 +203,11 @@ def _has_handled_out_of_order(jetstream: JetStream, live: LiveAsset) -> bool:
     return True
 
 
-def _drained(jetstream: JetStream, live: LiveAsset) -> LiveAsset:
+def drained(jetstream: JetStream, live: LiveAsset, pause_seconds: float = _DRAIN_SECONDS) -> LiveAsset:
     """Stops the deliveries, and waits for the readers' answers. The pause ends by itself if the run is cut short."""
     live, patience = _current(jetstream, live), _patience(live, _DRAIN_SECONDS)
     if jetstream.version >= _PAUSE_SINCE and (is_draining(live) or not live.info.get("paused")):
-        until = datetime.fromisoformat(live.info["ts"]) + timedelta(seconds=patience + _DRAIN_SECONDS)
+        until = datetime.fromisoformat(live.info["ts"]) + timedelta(seconds=patience + pause_seconds)
         jetstream.pause(live, until.replace(microsecond=_OUR_MICROSECOND).isoformat())
     for _ in attempts(patience):
         if not (live := _current(jetstream, live)).unacknowledged:
@@ -230,7 +230,7 @@ def _has_message_between(jetstream: JetStream, stream: str, config: Config, one:
     return message is not None and message.sequence < max(one, other)
 
 
-def _first_unacknowledged(live: LiveAsset) -> int:
+def first_unacknowledged(live: LiveAsset) -> int:
     if not live.unacknowledged:
         return live.last_delivered + 1
     # NATS 2.9 has no floor before the first acknowledgement, wherever the consumer started.

@@ -147,6 +147,7 @@ class RemovalHandler(OwnershipHandler):
         is_removed = change.wanted is None
         # This guess stands if the old server cannot be asked.
         is_same = bool(new_server and successor and not change.returns and self._is_known(new_server, was, successor))
+        is_same = is_same or bool(new_server and successor and self._was_moved_to(new_server, was, successor))
         contents = "" if is_same else _UNCOUNTED
         with suppress(EventstackError):
             # If the URL is a reference whose value has changed, the old settings lead to the new server too.
@@ -178,6 +179,14 @@ class RemovalHandler(OwnershipHandler):
         # A consumer may have been made again since, so one on a stream of ours leaves the proof to that.
         times = set() if live.consumer and not was.is_external else self.times_in_state(was.key)
         return live.created in times if times else live.is_ours(was.owner)
+
+    def _was_moved_to(self, jetstream: JetStream, was: AssetProperties, live: LiveAsset) -> bool:
+        """`eventstack stream move` records that it has deleted the stream in the state, once its copy was whole."""
+        last, stream = jetstream.last_move(was.stream), jetstream.stream(was.stream)
+        if not (last and last.restored and stream and not live.other_owner(was.owner)):
+            return False
+        is_that_copy = stream.created == last.restored or stream.is_restored
+        return is_that_copy and not self.times_in_state(was.stream).isdisjoint(last.origins)
 
     def new_login_losses(self, olds: AssetProperties, props: AssetProperties, live: LiveAsset | None) -> list[Loss]:
         """Another login may lead to another account. The guard's list has only the address, so it cannot see that."""
@@ -218,7 +227,9 @@ class RemovalHandler(OwnershipHandler):
     def _stranding_losses(self, was: AssetProperties, contents: str, where: str = "on another server") -> list[Loss]:
         noun, name = self.kind.noun, self.display_name(was.key)
         effect = f"leaves {noun} {name} behind {where}, with {contents}"
-        return [Loss(name, effect, noun, Container("stream", was.stream))] if contents else []
+        command = f"`eventstack stream move {was.component.partition('/')[2]}`"
+        advice = f"To take the messages and the consumers' positions along to another NATS, run {command} first."
+        return [Loss(name, effect, noun, Container("stream", was.stream), advice)] if contents else []
 
 
 def _with_readers(contents: str, readers: Sequence[LiveAsset]) -> str:

@@ -13,12 +13,14 @@ from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream
 from eventstack.broker.nats.handler import AssetHandler, Comparison
 from eventstack.broker.nats.kind import AssetProperties, lowered_limit
 from eventstack.broker.nats.streams import STREAM_KIND
+from eventstack.broker.nats.transfer.closing import is_unfinished
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, NOT_A_CLUSTER, JetStream, RefusedError
-from eventstack.clients.nats.live import AssetMark, LiveAsset
+from eventstack.clients.nats.live import AssetMark, LiveAsset, MoveRecord
 from eventstack.clients.nats.registry import REGISTRY
 from eventstack.model.diagnostics import warn
 from eventstack.model.loss import Loss
-from eventstack.model.problems import counted
+from eventstack.model.owner import is_same_owner
+from eventstack.model.problems import EventstackError, counted
 from eventstack.model.units import SECOND, format_duration, format_size
 
 _MOST_OVERLAPS_NAMED = 5
@@ -42,6 +44,27 @@ class StreamHandler(AssetHandler):
     def is_kept(self, jetstream: JetStream, props: AssetProperties, live: LiveAsset) -> bool:
         return props.keep_on_delete or live.identity in self.memory.external_streams
 
+    def refuse_foreign(
+        self, jetstream: JetStream, olds: AssetProperties, props: AssetProperties, live: LiveAsset
+    ) -> None:
+        if is_unfinished(live):
+            last = jetstream.last_move(live.stream)
+            raise EventstackError(
+                f"the {self.kind.noun} {self.display_name(props.key)} is an unfinished copy"
+                f"{f' of the backup in {last.backup}' if last else ''}. Run `eventstack stream move` or `restore` "
+                f"again. To go without its messages, run `nats stream rm {live.stream}`."
+            )
+        super().refuse_foreign(jetstream, olds, props, live)
+
+    def replacement_advice(self, props: AssetProperties, comparison: Comparison) -> str:
+        if "mirror" in comparison.immutable:
+            return super().replacement_advice(props, comparison)
+        return f"{super().replacement_advice(props, comparison)} {self.how_to_move(props)}"
+
+    def how_to_move(self, props: AssetProperties) -> str:
+        name = f"{props.component.partition('/')[2]}/{self.display_name(props.key)}"
+        return f"To keep its messages and its consumers' positions, run `eventstack stream move {name}` first."
+
     def compare(self, olds: AssetProperties, props: AssetProperties) -> Comparison:
         return self.with_default_replicas(olds, props, super().compare(olds, props))
 
@@ -60,6 +83,13 @@ class StreamHandler(AssetHandler):
         return replace(comparison, target=comparison.target | {"num_replicas": count}, changed=tuple(sorted(changed)))
 
     def write(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
+        written = self._write_with_replicas(props, comparison, mark)
+        # The user has given up a move, either before the original was deleted or with consent.
+        if "subjects" in comparison.changed and _open_move(comparison.jetstream, props):
+            comparison.jetstream.record_move(props.stream, None)
+        return written
+
+    def _write_with_replicas(self, props: AssetProperties, comparison: Comparison, mark: AssetMark) -> LiveAsset:
         """A client cannot ask how many servers could hold a stream, so the default steps down until one is taken."""
         if "num_replicas" in props.config or not (comparison.creates or "num_replicas" in comparison.changed):
             return super().write(props, comparison, mark)
@@ -118,13 +148,27 @@ class StreamHandler(AssetHandler):
     def update_losses(self, olds: AssetProperties, props: AssetProperties, comparison: Comparison) -> Iterator[Loss]:
         jetstream, live = comparison.jetstream, comparison.live
         yield from self.new_login_losses(olds, props, live)
-        if live and comparison.immutable:
+        if live is None and (move := _open_move(jetstream, props)):
+            noun, name = self.kind.noun, self.display_name(props.key)
+            effect = f"makes {noun} {name} again without its messages, which are {_whereabouts(move)}"
+            yield Loss(name, effect, noun, advice=self.how_to_move(props))
+        elif live and comparison.immutable:
             # Even an empty stream counts, because its publishers fail meanwhile.
             yield from self.deletion_losses(jetstream, live, props.owner, "replaces", if_empty=counted(0))
         elif live and live.messages:
             noun, name = self.kind.noun, self.display_name(live.key)
             for change, dropped in _dropped_by_update(jetstream, live, comparison.target):
                 yield Loss(name, f"{change} on {noun} {name}, dropping {dropped}", noun)
+
+
+def _open_move(jetstream: JetStream, props: AssetProperties) -> MoveRecord | None:
+    """Returns the record of a move that has taken the stream from this server, or has not yet brought it here."""
+    last = jetstream.last_move(props.stream)
+    return last if last and not last.restored and is_same_owner(last.owner, props.owner) else None
+
+
+def _whereabouts(move: MoveRecord) -> str:
+    return f"now on {move.moved_to}" if move.moved_to else f"in the backup {move.backup}"
 
 
 def _replica_counts(jetstream: JetStream, config: Config) -> list[int]:

@@ -4,11 +4,9 @@ import base64
 import json
 import math
 import re
-import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
 
@@ -19,7 +17,8 @@ from eventstack.clients.nats.connection import (
     TemporaryError,
     UnreachableError,
 )
-from eventstack.clients.nats.live import AssetMark, Json, LiveAsset, with_real_start
+from eventstack.clients.nats.listings import ListingCache, has_leader
+from eventstack.clients.nats.live import AssetMark, Json, LiveAsset, MoveRecord, with_real_start
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import retry
 
@@ -40,10 +39,6 @@ _TEMPORARY = (10008, 10009, 10118, 10119)
 _NO_PEERS = 10005
 
 _WRITING_API = re.compile(r"\w+\.(?!INFO|LIST|NAMES|MSG\.GET)")
-
-FEWEST_NAMES_TO_LIST = 16
-_LOOKUPS_PER_PAGE = 4  # reading one page of a listing costs about as much as this many lookups
-_LISTING_FRESH_SECONDS = 5
 
 
 class RefusedError(EventstackError):
@@ -75,7 +70,8 @@ class JetStream:
 
     @property
     def version(self) -> tuple[int, ...]:
-        """The version of the server that we are connected to is known only after the first request."""
+        if not self.connection.info:
+            _ = self._account  # The first request connects.
         return tuple(map(int, re.findall(r"\d+", self.connection.info["version"])[:3]))
 
     @property
@@ -165,6 +161,10 @@ class JetStream:
         pages = self._pages(f"STREAM.INFO.{stream}", {"subjects_filter": subjects})
         return {subject: count for page in pages for subject, count in page["state"].get("subjects", {}).items()}
 
+    def gaps(self, stream: str) -> set[int]:
+        """Returns the numbers between the first and the last message under which the stream has none."""
+        return set(self._call(f"STREAM.INFO.{stream}", {"deleted_details": True})["state"].get("deleted") or ())
+
     def write(
         self, stream: str, consumer: str | None, config: Json, mark: AssetMark | None, *, is_new: bool
     ) -> LiveAsset:
@@ -188,6 +188,15 @@ class JetStream:
         raise NotImplementedError
 
     def release(self, live: LiveAsset, *, may_return: bool) -> None:
+        raise NotImplementedError
+
+    def carry_mark(self, copy: LiveAsset, original: LiveAsset, mark: AssetMark) -> None:
+        raise NotImplementedError
+
+    def last_move(self, stream: str) -> MoveRecord | None:
+        raise NotImplementedError
+
+    def record_move(self, stream: str, move: MoveRecord | None) -> None:
         raise NotImplementedError
 
     def set_mark(self, live: LiveAsset, mark: AssetMark | None) -> None:
@@ -265,7 +274,7 @@ class JetStream:
         attempt = partial(self._attempt, api, subject, payload, time.monotonic())
         return attempt() if once else self._retried(api, attempt)
 
-    def _store(self, subject: Callable[[], str], payload: bytes, headers: dict[str, str]) -> None:
+    def store(self, subject: Callable[[], str], payload: bytes, headers: dict[str, str]) -> None:
         """Publishes to a stream, and waits until that has the message."""
         api, started = f"PUBLISH.{headers['Nats-Expected-Stream']}", time.monotonic()
         self._retried(api, lambda: self._attempt(api, subject(), payload, started, headers))
@@ -299,7 +308,7 @@ class JetStream:
             raise (TemporaryError(str(lost).rstrip(".")) if self.connection.info else lost) from None
         error = answer.get("error")
         if error is None:
-            if answer.get("missing") or (".INFO." in api and not _has_leader(answer)):
+            if answer.get("missing") or (".INFO." in api and not has_leader(answer)):
                 raise TemporaryError("its replicas have no leader")
             return answer
         code = error.get("err_code", 0)
@@ -316,79 +325,3 @@ class JetStream:
         if not info.get("jetstream"):
             return EventstackError(f"JetStream is turned off on {self.name}. Start the server with `--jetstream`.")
         return TemporaryError("JetStream has not started")
-
-
-@dataclass
-class _Listing:
-    requested: set[str] = field(default_factory=set)
-    """The names that were asked for since the listing was last read or cleared."""
-    threshold: float = FEWEST_NAMES_TO_LIST
-    """The listing is worth reading once this many names were asked for. Ours may be few among thousands."""
-    infos: dict[str, Json] = field(default_factory=dict)
-    loaded: dict[str, LiveAsset] = field(default_factory=dict)
-    """Those of the infos whose marks have been looked up."""
-    fresh_until: float = 0
-    server_info: Json | None = None
-    """Identifies the connection that it was read on. Behind a later one, the server may have restarted."""
-
-
-class ListingCache:
-    """Reads one listing in place of a request for each of many streams, or for each of a stream's many consumers.
-
-    Its answers may be a few seconds old, so they must never decide a write or a deletion.
-    """
-
-    def __init__(
-        self, connection: Connection, read_pages: Callable[[str], Iterator[Json]], load: Callable[[Json], LiveAsset]
-    ) -> None:
-        self._connection, self._read_pages, self._load = connection, read_pages, load
-        self._by_api: dict[str, _Listing] = defaultdict(_Listing)
-        self._lock = threading.Lock()
-
-    def find(self, stream: str, consumer: str | None) -> LiveAsset | None:
-        """None does not mean that the asset is absent, only that the server has to be asked."""
-        api, name = (f"CONSUMER.LIST.{stream}", consumer) if consumer else ("STREAM.LIST", stream)
-        with self._lock:
-            listing = self._by_api[api]
-            if not self._is_fresh(listing):
-                listing.infos, listing.loaded = {}, {}
-                listing.requested.add(name)
-                if len(listing.requested) >= listing.threshold:
-                    self._read(api, listing)
-            info, loaded = listing.infos.get(name), listing.loaded
-        if info and name not in loaded:
-            loaded[name] = self._load(info)
-        return loaded.get(name)
-
-    def clear(self) -> None:
-        with self._lock:
-            for listing in self._by_api.values():
-                listing.requested, listing.fresh_until = set(), 0
-
-    def _is_fresh(self, listing: _Listing) -> bool:
-        is_same_connection = self._connection.is_open and self._connection.info is listing.server_info
-        return is_same_connection and time.monotonic() < listing.fresh_until
-
-    def _read(self, api: str, listing: _Listing) -> None:
-        started = time.monotonic()
-        infos: list[Json] = []
-        try:
-            for page in self._read_pages(api):
-                pages = page["total"] / (page.get("limit") or 1)
-                listing.threshold = max(FEWEST_NAMES_TO_LIST, _LOOKUPS_PER_PAGE * pages)
-                if len(listing.requested) < listing.threshold:
-                    return
-                infos += page.get("streams") or page.get("consumers") or ()
-        except (EventstackError, TemporaryError):  # this user may not list, or somebody's stream is down
-            listing.threshold = math.inf
-            return
-        listing.infos = {info.get("name") or info["config"]["name"]: info for info in infos if _has_leader(info)}
-        listing.requested = set()
-        listing.fresh_until = started + _LISTING_FRESH_SECONDS
-        listing.server_info = self._connection.info
-
-
-def _has_leader(info: Json) -> bool:
-    """An asset without replicas needs no leader, and counts as having one."""
-    group = info.get("cluster", {})
-    return bool(group.get("leader") or not group.get("name"))

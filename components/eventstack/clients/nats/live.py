@@ -33,6 +33,20 @@ class AssetMark(NamedTuple):
     """The record of the former owner, which stays until the takeover is finished."""
 
 
+class MoveRecord(NamedTuple):
+    """Tells `up`, and a command that is run again, how far a stream's move or restore has come on this server."""
+
+    owner: str
+    backup: str
+    """The folder that has the stream's messages."""
+    origins: list[str]
+    """When the streams were created that this one has taken the place of, the latest last. They are deleted."""
+    restored: str | None = None
+    """When the whole copy was created. Until then, this server lacks the messages."""
+    moved_to: str | None = None
+    """Names the server that has the stream now, if that is another one."""
+
+
 def with_real_start(config: Json) -> Json:
     """Starts a consumer at its `RESUMED_AT`. The registry keeps its `declared_start`, so that the config reads back."""
     if RESUMED_AT not in config:
@@ -100,6 +114,10 @@ class LiveAsset:
     def mark(self) -> AssetMark | None:
         """Returns the mark without its record of a former owner."""
         return AssetMark(self.owner, self.instance_id) if self.owner and self.instance_id else None
+
+    @property
+    def whole_mark(self) -> AssetMark | None:
+        return self.mark._replace(adopted_from=self.adopted_from) if self.mark else None
 
     def with_mark(self, mark: AssetMark) -> Self:
         return replace(self, owner=mark.owner, instance_id=mark.instance_id, adopted_from=mark.adopted_from)

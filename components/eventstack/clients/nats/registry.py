@@ -13,7 +13,15 @@ from datetime import UTC, datetime
 
 from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, Message, RefusedError
-from eventstack.clients.nats.live import AssetMark, Json, LiveAsset, declared_start, with_declared_start
+from eventstack.clients.nats.live import (
+    RESUMED_AT,
+    AssetMark,
+    Json,
+    LiveAsset,
+    MoveRecord,
+    declared_start,
+    with_declared_start,
+)
 from eventstack.model.owner import Owner, is_same_owner
 from eventstack.model.problems import EventstackError
 from eventstack.model.waiting import attempts
@@ -27,6 +35,9 @@ _MAX_BYTES = 8 * 2**20  # This holds about 20,000 records.
 _CREATING_SECONDS = 120
 _RIVAL_SECONDS = 5
 _WRONG_SEQUENCE = (10071, 10164)
+_MOVE = (
+    "eventstack-move"  # A stream's move is recorded like a consumer of this name, so the record goes with the stream.
+)
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,22 @@ class MarkingJetStream(JetStream):
             self._forget(live.stream, live.consumer)
         if LiveAsset.from_info(live.info).owner:
             self.write(live.stream, live.consumer, live.config, None, is_new=False)
+
+    def carry_mark(self, copy: LiveAsset, original: LiveAsset, mark: AssetMark) -> None:
+        """Marks a restored stream or consumer, without a write to its config."""
+        starts_elsewhere = copy.info["config"].get("opt_start_seq") != original.config.get("opt_start_seq")
+        start = declared_start(original.config | {RESUMED_AT: 0}) if starts_elsewhere else None
+        self._record(copy.stream, copy.consumer, mark, copy.created, start)
+
+    def last_move(self, stream: str) -> MoveRecord | None:
+        record = self._read(stream, _MOVE)
+        return MoveRecord(**json.loads(record.message.body)["move"]) if record else None
+
+    def record_move(self, stream: str, move: MoveRecord | None) -> None:
+        if move:
+            self._put(stream, _MOVE, {"owner": move.owner, "claim": _MOVE, "move": move._asdict()})
+        else:
+            self._forget(stream, _MOVE)
 
     def delete(self, live: LiveAsset) -> None:
         record = self._read(live.stream, live.consumer)
@@ -173,10 +200,13 @@ class MarkingJetStream(JetStream):
         replaced: str | None = None,
         after: int | None = None,
     ) -> None:
-        """With `after`, the server refuses the record unless that is still the number of the asset's last one."""
         data = {"owner": mark.owner, "claim": mark.instance_id, "adoptedFrom": mark.adopted_from, "created": created}
         extras = {"isReleased": is_released, "replaced": replaced, "start": start}
-        payload = json.dumps({key: value for key, value in (data | extras).items() if value})
+        self._put(stream, consumer, data | extras, after)
+
+    def _put(self, stream: str, consumer: str | None, data: Json, after: int | None = None) -> None:
+        """With `after`, the server refuses the record unless that is still the number of the asset's last one."""
+        payload = json.dumps({key: value for key, value in data.items() if value})
         headers = {"Nats-Expected-Stream": REGISTRY}
         if after is not None:
             headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
@@ -187,7 +217,7 @@ class MarkingJetStream(JetStream):
             return registry.subjects[0].removesuffix(">") + ".".join(filter(None, (stream, consumer)))
 
         try:
-            self._store(subject, payload.encode(), headers)
+            self.store(subject, payload.encode(), headers)
         except DeniedError as error:
             raise DeniedError(f"{error} {_PURPOSE}") from None
 
