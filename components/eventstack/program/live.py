@@ -23,11 +23,16 @@ from eventstack.model.sensitive import FromConfig
 from eventstack.program.config import is_unconfigured
 from eventstack.program.offline import CheckResult, check_target, load_catalogs
 from eventstack.program.plan import deployments_of
+from eventstack.program.pod_logins import with_pods_login
 from eventstack.program.project import PREFIX, ConfigFiles, Project, Target, find_project, find_target
 from eventstack.stack.definition import Catalog
 from eventstack.stack.observe import observe_and_plan_stack
 from eventstack.stack.plan import StackPlan
 from eventstack.stack.spec.stack import VERSION_PLACEHOLDERS
+
+
+class NotDeployedError(EventstackError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class LiveEnvironment:
     """The plans have these in place of a version or digest whose variable is not set."""
     command_options: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """A suggested `pulumi` or `eventstack` command needs these options to mean the same environment."""
+
+    @property
+    def project(self) -> str:
+        return next((without_organization(each.environment).partition("/")[0] for each in self.components), "")
 
     def narrowed_to(self, names: Sequence[str]) -> "LiveEnvironment":
         """Keeps the components with these names, or all of them if no name is given."""
@@ -72,15 +81,23 @@ def organization_of(stack: str | None) -> str | None:
 
 
 def _open(stack: str | None, config: str | None, catalogs: Sequence[str], deployed: bool) -> LiveEnvironment:
-    if not config and (project := find_project(Path.cwd())):
+    project = None if config else find_project(Path.cwd())
+    if deployed and not (config or project):
+        if not stack or stack.count("/") != 2:
+            raise EventstackError(
+                "there is no Pulumi.yaml in this folder or above it. Go to the project, or name the stack in full, "
+                "as `--stack ORGANIZATION/PROJECT/STACK`. On a backend of your own, the first part is `organization`."
+            )
+        return _from_state(Project(Path.cwd()), stack)
+    if project:
         names = project.config_files()
         has_file = stack.rpartition("/")[2] in names if stack else bool(names)
         if not has_file or (deployed and stack):
             return _from_state(project, stack)
     target = find_target(stack, config)
     stack = stack or target.environment
-    files = target.read_config()
-    if deployed or files.imports_environments or is_unconfigured(files.values):
+    files = None if deployed else target.read_config()
+    if files is None or files.imports_environments or is_unconfigured(files.values):
         return _from_state(target.project, stack)
     return _from_config(target, stack, files, catalogs)
 
@@ -89,9 +106,10 @@ def _from_state(project: Project, stack: str | None) -> LiveEnvironment:
     state = decrypted_json(project.folder, stack, "read the state", "stack", "export")
     components = list(recorded_components(state["deployment"].get("resources") or (), organization_of(stack)))
     if not components:
-        raise EventstackError(f"the state of {stack or 'the stack'} has no Eventstack component. Run `pulumi up`.")
+        raise NotDeployedError(f"the state of {stack or 'the stack'} has no Eventstack component. Run `pulumi up`.")
     os.chdir(project.program_folder)
-    return LiveEnvironment(components[0].environment.rpartition("/")[2], components, is_from_state=True)
+    name = components[0].environment.rpartition("/")[2]
+    return LiveEnvironment(name, list(map(with_pods_login, components)), is_from_state=True)
 
 
 def _from_config(target: Target, stack: str, files: ConfigFiles, catalog_names: Sequence[str]) -> LiveEnvironment:
