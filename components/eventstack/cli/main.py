@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn
 
-from eventstack.cli import import_
+from eventstack.cli import import_, live_commands
 from eventstack.cli.arguments import (
     add_command,
     add_environment_options,
@@ -60,7 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_check_render_and_graph(subparsers)
     _add_review_and_repair(subparsers)
     _add_deploy_and_rollback(subparsers)
-    _add_status(subparsers)
+    live_commands.add_parsers(subparsers)
     _add_dead_letters_and_replay(subparsers)
     import_.add_parser(subparsers)
     _add_takeover(subparsers)
@@ -193,32 +193,6 @@ def _add_deploy_and_rollback(subparsers: Any) -> None:
     for parser in (deploy, rollback):
         add_stack_option(parser)
         parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
-
-
-def _add_status(subparsers: Any) -> None:
-    parser = add_command(
-        subparsers,
-        "status",
-        on_demand("eventstack.cli.status:run"),
-        "Shows what runs, and how far behind each consumer is.",
-        "It only reads. It exits with 0 if all is well, 2 for a problem or a source that cannot be reached, and 1 if "
-        "it cannot start.",
-        "eventstack status --stack prod",
-        "eventstack status --stack prod mall depot    # only these stacks",
-        "eventstack status --stack prod --watch",
-        "eventstack status --stack prod --json",
-    )
-    parser.add_argument("names", metavar="NAME", nargs="*", help="a stack, a broker, an EMQX Service or `dapr`")
-    add_live_options(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON; with --watch, one line each time")
-    parser.add_argument("-w", "--watch", action="store_true", help="look again and again, until Ctrl-C")
-    for flag, default, meaning in (
-        ("--interval", "5s", "the pause between two looks of --watch"),
-        ("--max-lag", "1m", "how long a message may wait"),
-        ("--timeout", "8s", "how long to wait while nothing answers"),
-    ):
-        text = f"{meaning}; by default {default}"
-        parser.add_argument(flag, metavar="TIME", type=seconds, default=default, help=text)
 
 
 def _add_dead_letters_and_replay(subparsers: Any) -> None:

@@ -1,0 +1,56 @@
+"""`eventstack promote` prints what changes, and writes the file."""
+
+import argparse
+import difflib
+import sys
+from contextlib import chdir
+
+from eventstack.cli.display import Line, show
+from eventstack.cli.status import NOT_WELL, issue_blocks, replace_file
+from eventstack.model.documents import read_content
+from eventstack.model.problems import EventstackError
+from eventstack.program.project import find_target
+from eventstack.release.promote import Promotion, open_source, sources_in
+from eventstack.release.promote_file import TargetFile
+from eventstack.status.collect import collect_status
+
+_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def run(args: argparse.Namespace) -> int:
+    file = TargetFile(find_target(args.target, None), args.catalog)
+    target = file.checked.environment.name
+    if args.source.rpartition("/")[2] == target:
+        raise EventstackError(f"{target} is both the source and the target. Name two environments.")
+    source = open_source(file.target.project.folder, args.source)
+    promotion = Promotion(file, source.name, sources_in(source), args.names)
+    with chdir(file.target.project.program_folder):
+        report = collect_status(source, sorted(promotion.used), args.max_lag, args.timeout)
+    if not report.is_well:
+        show(issue_blocks(report))
+        print(f"error: {source.name} is not well, so nothing is promoted.", file=sys.stderr)
+        return NOT_WELL
+    content = promotion.new_content()
+    notes = [Line(f"note: {each}", "cyan") for each in promotion.notes]
+    if content == file.content:
+        show([Line(f"{file.name} has the versions of {source.name} already.", "bold"), *notes])
+        return 0
+    if not args.dry_run:
+        if read_content(file.target.file) != file.content:
+            raise EventstackError(f"{file.name} has been edited meanwhile, so it stays as it is. Run this again.")
+        replace_file(file.target.file, content)
+    before, after = (file.text_of(each).removeprefix("\ufeff").splitlines() for each in (file.content, content))
+    # Without lines of context, a password that the file writes out stays out of a pull request's text.
+    difference = difflib.unified_diff(before, after, file.name, file.name, n=0, lineterm="")
+    heading = f"{'Would promote' if args.dry_run else 'Promotes'} {source.name} to {target}:"
+    changes = (Line(each, indent=2) for each in promotion.lines)
+    show(
+        [
+            Line(heading, "bold"),
+            *changes,
+            *notes,
+            Line(),
+            *(Line(each, _STYLES.get(each[0], "")) for each in difference),
+        ]
+    )
+    return 0
