@@ -129,7 +129,7 @@ class _Editor:
         yield from in_place or (edit for edit, _ in both)
 
     def _mapping_edits(self, node: _Node, found: Any, wanted: Mapping[str, Any]) -> Iterator[tuple[_Edit, bool]]:
-        own, merged, added = node.own_entries(), node.entries(), []
+        own, merged, added = node.own_entries(), node.entries(), list[tuple[str, Any, bool]]()
         for key in dict.fromkeys([*found, *wanted]):
             has, wants = found.get(key), wanted.get(key)
             if key in found and _is_same(has, wants):

@@ -57,7 +57,7 @@ def filling_subject(stream: str) -> str:
 
 def unfinished_config(jetstream: JetStream, config: Json) -> Json:
     """Returns the config of a copy that nobody can publish to yet, and that drops nothing until it is counted."""
-    lifted = {"max_age": 0, "max_msgs": -1, "max_msg_size": -1, "subject_transform": {}}
+    lifted: Json = {"max_age": 0, "max_msgs": -1, "max_msg_size": -1, "subject_transform": {}}
     lifted |= dict.fromkeys(("sealed", "deny_delete", "deny_purge"), False)
     config = config | lifted | {"description": _UNFINISHED}
     if config.get("mirror"):

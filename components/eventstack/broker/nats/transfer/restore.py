@@ -84,14 +84,14 @@ def restore(destination: Destination, backup: Backup, name: str) -> bool:
     if live and is_from_it and not (is_unfinished(live) or name in names_from_environment()):
         reopen(jetstream, live.stream)
         return False
-    make_room(destination, [each.live for each in backup.streams], name)
+    make_room(destination, [each.live for each in backup.streams], name, keeps_dead_letters=True)
     fill(destination, backup)
     open_copies(destination, backup, origins=lambda _: [])
     return True
 
 
-def make_room(destination: Destination, originals: list[LiveAsset], name: str) -> None:
-    """Deletes the streams of these names that were never written to, as `up` makes them. Dead letters stay."""
+def make_room(destination: Destination, originals: list[LiveAsset], name: str, *, keeps_dead_letters: bool) -> None:
+    """Deletes the streams of these names that were never written to, as `up` makes them, and refuses any other."""
     jetstream, is_allowed = destination.jetstream, name in names_from_environment()
     for original in originals:
         if (live := jetstream.stream(original.stream)) is None or is_unfinished(live):
@@ -103,7 +103,7 @@ def make_room(destination: Destination, originals: list[LiveAsset], name: str) -
                 if is_allowed or not (live := existing(jetstream, live.stream)).last_sequence:
                     delete_leaving_records(jetstream, live)
                     continue
-        if original is originals[0]:
+        if original is originals[0] or not keeps_dead_letters:
             raise EventstackError(
                 f"{jetstream.name} has a stream {live.stream} that is in use, with {counted(live.messages)}. To "
                 f"replace it and its consumers' positions, back it up, and run this with {ALLOW_LOSS_VARIABLE}={name}."
