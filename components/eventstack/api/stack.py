@@ -29,6 +29,7 @@ from eventstack.model.sensitive import references_in
 from eventstack.model.spec import require, to_data
 from eventstack.objects.validation import outside_namespaces
 from eventstack.stack.charts.settle import own_name
+from eventstack.stack.control_characters import with_controls_encoded
 from eventstack.stack.definition import Catalog
 from eventstack.stack.lag import with_lag_source
 from eventstack.stack.names import resolve_names, written_names
@@ -103,7 +104,7 @@ class StackComponent(Component, StackContents[AsOutputs]):
         refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
         _refuse_unknown_kinds(builder, cluster, plan)
         _refuse_second_autoscaler(builder, cluster, plan.manifests)
-        plan = with_lag_source(builder, cluster, keep_what_runs(cluster, plan))
+        plan = with_lag_source(builder, cluster, with_controls_encoded(keep_what_runs(cluster, plan), builder.findings))
         shared = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
         return adopt_stack(self._adoption, replace(plan, resources=shared.resources), live)
 
