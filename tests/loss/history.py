@@ -31,11 +31,8 @@ class History:
     def __init__(self, world, theme, episode):
         self._world, self._project, self._episode = world, world.project, episode
         world.theme = theme
-        contents = {kind: kind(world) for kind in KINDS}
-        self._owners, self._renames = Owners(world, [*contents.values()]), Renames(world)
-        self._judge, self._consumers = Judge(world, self._renames), contents[Consumers]
-        self._commands = Commands(world, self._consumers, self._renames, self._judge.audit)
-        world.kinds = [*contents.values(), self._owners, self._commands]
+        self._renames = Renames(world)
+        self._set_up()
         # Each history dwells on a few actions, because many faults take the same one twice, or two in a row.
         self._weights = {
             action: action.weight * (8 if type(source) in theme else 1 if source is self else world.pick([0.2, 1, 2]))
@@ -45,6 +42,14 @@ class History:
         self._weights[self.another_environment_deploys] *= 8 if Databases in theme else 1
         self._steps, self._backups, self._last_good, self._staging = [], [], None, None
         """Each edit with the config before and after it, and each state that a run has left."""
+
+    def _set_up(self):
+        world = self._world
+        contents = {kind: kind(world) for kind in KINDS}
+        self._owners, self._judge = Owners(world, [*contents.values()]), Judge(world, self._renames)
+        self._consumers = contents[Consumers]
+        self._commands = Commands(world, self._consumers, self._renames, self._judge.audit)
+        world.kinds = [*contents.values(), self._owners, self._commands]
 
     def play(self, runs, *, starts_well=False):
         """Goes on after a violation: each run is judged by the world as it finds it.
@@ -71,8 +76,8 @@ class History:
             else:
                 self._edit(outcome)
                 outcome = self._run("up")
-        for consumer in world.live("consumer"):
-            self._consumers.answer(consumer, None, "+ACK")
+        for kind in world.kinds:
+            kind.finish()
         world.look()
         world.report(self._judge.audit())
 
@@ -195,7 +200,7 @@ class History:
 
     @event(1)
     def something_is_deleted_by_hand(self):
-        things = self._world.live("stream", "consumer", "bucket", "claim", "key", "object")
+        things = self._world.live("stream", "consumer", "bucket", "claim", "key", "object", "topic")
         thing = self._world.pick(each for each in things if each.place != "the state" and not is_derived(each.name))
         return thing and self._remove(thing)
 

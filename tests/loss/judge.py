@@ -14,7 +14,7 @@ from tests.loss.oracle import Consent, Thing, silent_losses, untrue_preview, wro
 from tests.loss.pods import Pods
 from tests.loss.world import Config
 
-_NO_CONSENT = Consent(frozenset(), frozenset(), frozenset())
+NO_CONSENT = Consent(frozenset(), frozenset(), frozenset())
 _GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com")
 
 
@@ -98,7 +98,7 @@ class Judge:
         world.log("staging", f"{command} of {project.config} exits with {result.code}")
         self._book(events, before, world.deployed, world.deployed[-1])
         world.look()
-        world.report([*silent_losses(before, world.things, _NO_CONSENT), *self.audit()])
+        world.report([*silent_losses(before, world.things, NO_CONSENT), *self.audit()])
 
     def _play(self, project, arguments, env, kill_point=None):
         self._counts[f"{arguments[0]}s"] += 1
@@ -125,7 +125,7 @@ class Judge:
             ledger.owe(event, owed(event.subject, is_from_new_pod))
         ledger.hand_over(heirs)
 
-    def audit(self, things=None, consent=_NO_CONSENT, *, is_halfway=None):
+    def audit(self, things=None, consent=NO_CONSENT, *, is_halfway=None):
         """While a deploy is half done, its consumer may be away, and it is enough that an event is still stored."""
         world, coming, stored = self._world, set(), set()
         for thing in world.things if things is None else things:

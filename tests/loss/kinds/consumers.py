@@ -125,6 +125,10 @@ class Consumers(Kind):
         live = self.world.live("consumer")
         return [each for each in live if each.name not in wanted_consumers(config) and not each.facts.coming]
 
+    def finish(self):
+        for consumer in self.world.live("consumer"):
+            self.answer(consumer, None, "+ACK")
+
     def remove(self, thing):
         self.world.servers[thing.place].delete(thing.name.short)
 

@@ -22,7 +22,8 @@ def _mark(method, sort, weight):
 
 
 def actions_of(source):
-    return [getattr(source, name) for name, each in vars(type(source)).items() if hasattr(each, "weight")]
+    methods = (each for cls in type(source).__mro__ for each in vars(cls).items())
+    return [getattr(source, name) for name, each in methods if hasattr(each, "weight")]
 
 
 def toggle(settings, key, value):
@@ -104,6 +105,9 @@ class Kind:
     def faults(self, deploy):
         """The promises of its own that a run has broken."""
         return ()
+
+    def finish(self):
+        """Called after the last run. Readers then take all that waits for them."""
 
     def remove(self, thing):
         """Deletes it by hand."""

@@ -36,7 +36,8 @@ class StreamFacts:
 
 def is_busy(name):
     """Whether pods fill and empty it during a run. Only the stacks, `…a` and `…b`, have pods."""
-    return name.owner.endswith(("a", "b")) and name.noun in ("stream", "consumer") and LETTERS not in name.short
+    is_on_broker = name.noun in ("stream", "consumer", "topic", "group")
+    return name.owner.endswith(("a", "b")) and is_on_broker and LETTERS not in name.short
 
 
 def is_derived(name):
