@@ -89,3 +89,40 @@ def test_graph_draws_modules_streams_and_routes_and_keeps_text_as_text(eventstac
         ("shop", "end"),
         ("readings", "archiver"),
     }
+
+
+KAFKA = """
+config:
+  eventstack:brokers:
+    shared: {url: "kafka://kafka.example.com", topics: {audit: {compact: true, consumers: {siem: {}}}}}
+  eventstack:stacks:
+    mall:
+      version: v1.0.0
+      broker: {url: "kafka://kafka.example.com"}
+      topics: {orders: {partitions: 6, retention: 7d}}
+      modules:
+        baskets: {image: baskets, publishes: [orders, audit]}
+        billing: {image: billing, consumers: {bills: {topics: [orders, audit]}}}
+"""
+
+
+def test_topics_and_groups_are_counted_printed_and_drawn(eventstack, write):
+    config = "--config", write("Pulumi.dev.yaml", KAFKA)
+    assert eventstack("check", *config).out.endswith(" objects, 2 topics, 2 groups\n")
+    printed = list(yaml.safe_load_all(eventstack("render", "--streams", *config).out))
+    assert {each["name"]: each["config"] for each in printed if each["kind"] == "Topic"} == {
+        "orders": {"partitions": 6, "settings": {"retention.ms": "604800000"}},
+        "audit": {"settings": {"cleanup.policy": "compact"}},
+    }
+    groups = {(each["topic"], each["name"]) for each in printed if each["kind"] == "ConsumerGroup"}
+    assert groups == {("orders", "bills"), ("audit", "bills"), ("audit", "siem")}
+    graph = eventstack("graph", *config).out
+    names = dict(re.findall(r'^ +(n\d+)[\[(/]+"(\w+)', graph, re.MULTILINE))
+    arrows = re.findall(r'(n\d+) ==>(?:\|"(\w+)"\|)? (n\d+)', graph)
+    assert {(names[start], label, names[end]) for start, label, end in arrows} == {
+        ("baskets", "", "orders"),
+        ("baskets", "", "audit"),
+        ("orders", "bills", "billing"),
+        ("audit", "bills", "billing"),
+        ("audit", "", "siem"),
+    }

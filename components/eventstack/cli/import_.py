@@ -8,6 +8,12 @@ from typing import Any
 from eventstack.cli.arguments import add_command
 from eventstack.model.problems import EventstackError
 
+_KAFKA_TLS = {
+    "ca": "the authorities to trust for Kafka",
+    "cert": "a client certificate",
+    "key": "that certificate's key",
+}
+
 
 def add_parser(subparsers: Any) -> None:
     parser = add_command(
@@ -64,6 +70,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--nats", metavar="URL", help="also reads this server's streams, consumers and buckets")
     parser.add_argument("--nats-creds", metavar="PATH", help="a .creds file to log in to it with")
     parser.add_argument("--kafka", metavar="URL", help="also reads this Kafka's topics and consumer groups")
+    parser.add_argument("--kafka-user", metavar="NAME", help="logs in to it, with the password in KAFKA_PASSWORD")
+    for key, content in _KAFKA_TLS.items():
+        parser.add_argument(f"--kafka-{key}", metavar="PATH", help=f"{content}, in PEM")
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -71,6 +80,19 @@ def _assignment(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError("write a name, `=` and a value")
     return name, value
+
+
+def _kafka_connection(args: argparse.Namespace) -> dict[str, Any] | None:
+    login: dict[str, Any] = (
+        {"username": args.kafka_user, "password": {"env": "KAFKA_PASSWORD"}} if args.kafka_user else {}
+    )
+    if tls := {key: {"file": path} for key in _KAFKA_TLS if (path := getattr(args, f"kafka_{key}"))}:
+        login["tls"] = tls
+    if login and not args.kafka:
+        raise EventstackError("the `--kafka-…` options are the login for a cluster. Add `--kafka URL`.")
+    if ("cert" in tls) != ("key" in tls):
+        raise EventstackError("`--kafka-cert` and `--kafka-key` go together. Give both, or neither.")
+    return {"url": args.kafka, **login} if args.kafka else None
 
 
 def run(args: argparse.Namespace) -> int:
@@ -88,7 +110,7 @@ def run(args: argparse.Namespace) -> int:
     options = ImportOptions(
         namespace=args.namespace,
         nats={"url": args.nats, **login} if args.nats else None,
-        kafka={"url": args.kafka} if args.kafka else None,
+        kafka=_kafka_connection(args),
         skips=args.skip,
         public=args.public,
         secret_namespace=args.secret_namespace,

@@ -95,11 +95,12 @@ def _summary(plan: EnvironmentPlan) -> str:
         "stack": len(plan.stacks),
         "module": sum(len(stack.outputs["modules"]) for stack in plan.stacks.values()),
         "object": len(plan.manifests),
-        "stream": 0,
-        "consumer": 0,
     }
     entries = (entry for component in plan.components for entry in component.resources)
-    counts |= Counter(entry.kind.noun for entry in entries if entry.kind.settings(entry))
+    # A Kafka group has an entry for each topic that it reads.
+    on_brokers = {(each.kind.noun, each.inputs.get("group", id(each))) for each in entries if each.kind.settings(each)}
+    found = Counter(sorted((noun for noun, _ in on_brokers), reverse=True))
+    counts |= ({} if found and found.keys() <= {"topic", "group"} else {"stream": 0, "consumer": 0}) | found
     return ", ".join(counted(count, noun) for noun, count in counts.items())
 
 

@@ -32,14 +32,13 @@ _OF_TOOLS = re.compile(r"__.*|_schemas|_confluent.*|strimzi\.cruisecontrol\..*")
 class ImportedCluster:
     connection: Config = field(repr=False)
     topics: dict[str, Config] = field(default_factory=dict)
-    groups: dict[str, Config] = field(default_factory=dict)
-    """Each has the form of an entry of a module's `consumers`. Those that stay here are read elsewhere."""
+    groups: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def config(self) -> Config:
         topics = {}
         for name, topic in sorted(self.topics.items()):
-            readers: Config = {key: {} for key, group in sorted(self.groups.items()) if name in group["topics"]}
+            readers: Config = {key: {} for key, read in sorted(self.groups.items()) if name in read}
             topics[name] = topic | non_empty(consumers=readers)
         return non_empty(topics=topics)
 
@@ -105,6 +104,7 @@ def _read_live(cluster: ImportedCluster, server: Config, log: ImportLog) -> None
     # The client is slow to load, and most imports do not need it.
     from eventstack.broker.kafka.marks import Marks
     from eventstack.broker.kafka.positions import marks_on
+    from eventstack.clients.access import DeniedError
     from eventstack.clients.kafka.access import close_connections, kafka_for
     from eventstack.clients.kafka.topics import Topic
 
@@ -114,7 +114,10 @@ def _read_live(cluster: ImportedCluster, server: Config, log: ImportLog) -> None
         raise EventstackError(f"--kafka: {error}") from None
     try:
         kafka = kafka_for(server)
-        marks = Marks(kafka)
+        try:
+            (marks := Marks(kafka)).refresh()
+        except DeniedError:
+            log.note(kafka.name, f"without Read on {REGISTRY}, what Eventstack manages already is not left out.")
 
         def is_free(kind: str, name: str, key: str, topic: Topic) -> bool:
             place = f"{kafka.name}: {kind}/{name}"
@@ -149,7 +152,7 @@ def _read_live(cluster: ImportedCluster, server: Config, log: ImportLog) -> None
             if not (read := [each for each in read if is_free("Group", name, f"{each}/{name}", topics[each])]):
                 continue
             if is_valid_name(name):
-                cluster.groups[name] = {"topics": read}
+                cluster.groups[name] = read
             else:
                 cause = "its name has other characters than letters, digits, `.`, `_` and `-`"
                 log.unsupported(f"{kafka.name}: Group/{name}", cause, f"Group/{name}")
