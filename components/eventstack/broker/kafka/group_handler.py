@@ -47,10 +47,10 @@ class GroupHandler(KafkaHandler[GroupWork]):
 
     def compare(self, olds: KafkaProperties, props: KafkaProperties, live: LiveKafka, *, fresh: bool) -> GroupWork:
         topic, group = live.topic(props.topic, fresh=fresh), live.group(str(props.group), fresh=fresh)
-        elsewhere = [each for each in live.marks.of_group(group.name) if each.key != props.key]
-        has_ours = any(is_same_owner(each.owner, props.owner) for each in elsewhere)
+        marks = live.marks.of_group(group.name)
+        has_ours = any(is_same_owner(each.owner, props.owner) for each in marks)
         is_first = not any(each.offsets for each in live.marks_on(props.key, topic))
-        for other in elsewhere if is_first and not props.is_inherited else ():
+        for other in marks if is_first and not props.is_inherited else ():
             is_present = other.is_for(live.topic(other.key.partition("/")[0], fresh=False))
             if is_present and not (other.is_released or is_same_owner(other.owner, props.owner)):
                 self.refuse_rival(props, other)
