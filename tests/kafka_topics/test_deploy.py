@@ -74,12 +74,14 @@ def test_a_client_that_starts_at_the_end_gets_every_record(project, kube_env, ka
             wait_until(lambda: reader.values, "the first record")
             stack["modules"]["hooks"]["version"] = "v1.1.0"
             deployment.up()
+            before = list(running)
             stack["topics"] = {topic: {"partitions": 3}}
             grown = deployment.up(preview=True)
             wait_until(lambda: any(value.startswith(f"{topic} 2 ".encode()) for value in sent), "the new partition")
         wait_until(lambda: set(reader.values) == set(sent), "every record")
     reader.stop()
-    assert {step.type.rpartition(":")[2] for step in grown.changes} <= {"Topic", "Inventory", "Guard"}
+    assert running != before, "the reader was not stopped"
+    assert [step.name for step in grown.changes if ":providers:" not in step.type] == [f"{name}/{topic}"]
 
     del stack["topics"]
     deployment.up()

@@ -179,8 +179,11 @@ def test_a_move_needs_consent_only_for_another_cluster(driver, kafka, kafka_serv
         driver.server["url"] = kafka_server.url
         late = partial(publish, kafka_for({"url": second.access.url}), name, 1)
         assert "with 1 record" in refusal(driver.up, topics, while_pods_roll=late)
+        driver.server["url"] = second.access.url
+        driver.up(topics, [name])
     finally:
         second.kill()
+    driver.server["url"] = kafka_server.url
     assert "any records that it holds" in refusal(driver.preview, topics) and live(kafka, name)
 
 
