@@ -4,6 +4,7 @@ from eventstack.broker.kafka import group_handler
 from eventstack.broker.kafka.observe import has_unprefixed_groups
 from eventstack.clients.kafka.connection import Partition
 from eventstack.clients.kafka.topics import NewTopic
+from eventstack.guard import narrowing
 from sandbox.processes import LOOPBACK, free_port, wait_until
 from tests.broker.support import refusal
 from tests.kafka_topics.support import KafkaDriver, live, offsets, owners, publish
@@ -67,6 +68,34 @@ def test_removing_a_reader_needs_consent_for_its_backlog_and_a_revert_goes_on(dr
     read[name]["partitions"] = 2
     driver.up(read)
     assert offsets(kafka, group, name) == {0: 3, 1: 0}
+
+
+def test_a_reader_gives_up_a_topic_under_traffic(stack, pods, kafka, name, group):
+    further = f"{name}-further"
+    topics, both = {name: {}, further: {}}, reading(group, name, further)
+    stack.up(topics, modules=both)
+    pods.start(name, further)
+    publish(kafka, further, 3)
+
+    def roll():
+        pods.start(name)
+        publish(kafka, further, 2, label="late")
+
+    narrower = reading(group, name) | {"writer": both["writer"]}
+    assert stack.up(topics, modules=narrower, while_pods_roll=roll) == {f"{further}/{group}": "delete"}
+
+
+def test_what_an_old_publisher_leaves_on_a_former_topic_is_not_dropped(stack, kafka, name, group, monkeypatch):
+    further = f"{name}-further"
+    topics = {name: {}, further: {}}
+    stack.up(topics, modules=reading(group, name))
+
+    def publish_and_end(_):
+        publish(kafka, name, 2)
+
+    monkeypatch.setattr(narrowing._OldPods, "obstacle", publish_and_end)
+    text = refusal(stack.up, topics, modules=reading(group, further))
+    assert f"removes group {name}/{group}, with 2 records unread" in text
 
 
 def test_expired_offsets_return_to_the_recorded_position(driver, kafka, name, group):

@@ -116,7 +116,7 @@ class KafkaBroker(Broker):
                 resources.append(WiredGroup(key, key, [name], place.at("consumers", key), group.adopt, at_end))
         resources += self._module_groups(config) if topics else ()
         resources += self._client_groups(config)
-        if config.spec.topics and not self._is_managed:
+        if not (self._is_managed or all(each.external for each in config.spec.topics.values())):
             cause = "Eventstack does not connect to this Kafka, so it cannot manage topics"
             config.findings.at("topics").error(cause, "Give it a login by password or certificate, without `manage`.")
         return Wiring(destination, topics, mode_record, resources, clients)

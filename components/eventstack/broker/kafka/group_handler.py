@@ -11,14 +11,18 @@ from eventstack.broker.kafka.marks import Mark, require_rights
 from eventstack.broker.kafka.readers import Readers, seed
 from eventstack.clients.kafka.connection import Partition, RefusedError
 from eventstack.clients.kafka.topics import Topic
+from eventstack.guard.inventory import EMPTY
+from eventstack.guard.narrowing import NarrowingMemory
 from eventstack.model.diagnostics import warn
 from eventstack.model.handler import Refreshed
 from eventstack.model.kind import IS_GONE
 from eventstack.model.loss import Loss
 from eventstack.model.owner import is_same_owner
 from eventstack.model.problems import EventstackError, counted
+from eventstack.model.waiting import attempts
 
 _HAS_MEMBERS = ("UNKNOWN_MEMBER_ID", "REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION")
+_COMMIT_SECONDS = 7  # Most clients commit every five.
 _RENEW_AFTER_SECONDS = 3600
 
 
@@ -180,14 +184,30 @@ class GroupHandler(KafkaHandler[GroupWork]):
         gone = {IS_GONE: True} if had_offsets and not offsets else {}
         return Refreshed(props.replace(topic_id=topic.id), inputs=props.inputs_only() | gone)
 
-    def contents(self, props: KafkaProperties, live: LiveKafka, topic: Topic) -> str:
+    def contents(
+        self, props: KafkaProperties, live: LiveKafka, topic: Topic, ends: Mapping[int, int] | None = None
+    ) -> str:
         recorded = next((each.offsets for each in live.marks_on(props.key, topic)), {})
-        backlog = live.count(topic, {**recorded, **live.group(str(props.group)).offsets_on(topic.name)})
+        backlog = live.count(topic, {**recorded, **live.group(str(props.group)).offsets_on(topic.name)}, ends)
         return backlog and f"{backlog} unread"
 
     def removal_losses(self, props: KafkaProperties, live: LiveKafka, topic: Topic) -> list[Loss]:
-        backlog = self.contents(props, live, topic)
-        return [self.loss(props, f"removes group {props.key}, with {backlog}")] if backlog else []
+        """What arrives during the run is not meant for it, unless the topic's publishers are leaving it too."""
+
+        def losses(ends: Mapping[int, int] | None = None) -> list[Loss]:
+            # Under traffic, even a group that keeps up is always one commit behind.
+            for _ in attempts(_COMMIT_SECONDS):
+                backlog = self.contents(props, live, topic, ends)
+                if not (backlog and ends and live.group(str(props.group), fresh=False).is_running):
+                    break
+            return [self.loss(props, f"removes group {props.key}, with {backlog}")] if backlog else []
+
+        lists = self.run.part(NarrowingMemory)
+        for title, component in lists.was.items():
+            before, after = (KafkaProperties(each.context) for each in (component, lists.wanted.get(title, EMPTY)))
+            if topic.name in before.published and topic.name not in after.published:
+                self.look_again_later(props, f"counts what group {props.key} has not read once more", losses)
+        return losses(None if topic.leaderless else live.first_ends.setdefault(topic.name, live.ends(topic)))
 
     def remove(self, props: KafkaProperties, live: LiveKafka, topic: Topic, mark: Mark) -> None:
         """The offsets stay until Kafka drops them, so that a revert goes on from there."""

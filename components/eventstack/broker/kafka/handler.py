@@ -5,7 +5,7 @@ group, work that Kafka would not take, and work that loses records without conse
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -302,7 +302,8 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
         now = KafkaProperties(was | change.context)
         losses = self._stranding_losses(change, was, now) if change.has_moved else []
         if change.has_moved:
-            self._look_again_later(change, was, now)
+            stranded = partial(self._stranding_losses, change, was, now)
+            self.look_again_later(now, "looks at the former cluster once more", stranded)
         if change.wanted is not None:
             return Assessment(losses)  # The resource's own `check` judges an update.
         try:
@@ -324,8 +325,8 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
 
     def _stays(self, props: KafkaProperties, topic: Topic) -> bool:
         """Tells whether a component still lists it, as after a move between two of them."""
-        same = (each for each in listed_items(self.run, with_former=False) if each.key == props.key)
-        return any(self._id_at(each) == topic.id for each in same)
+        listed = listed_items(self.run, with_former=False, only=f"{self.kind.name} {props.key}")
+        return any(each.key == props.key and self._id_at(each) == topic.id for each in listed)
 
     def _id_at(self, props: KafkaProperties) -> str | None:
         topic = self.live(props).topic(props.topic) if url_of(props.server).scheme == "kafka" else None
@@ -359,9 +360,7 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
         effect = f"leaves {self.kind.noun} {was.key} behind on another cluster, with {contents}"
         return [self.loss(was, effect)] if contents else []
 
-    def _look_again_later(self, change: GuardedChange, was: KafkaProperties, now: KafkaProperties) -> None:
-        def look_again() -> None:
-            self._require_consent(now, self._stranding_losses(change, was, now))
-
-        narrowing = Narrowing("looks at the former cluster once more, when the old pods have gone", look_again)
-        self.run.part(NarrowingMemory).pending.setdefault((now.component, change.key), narrowing)
+    def look_again_later(self, props: KafkaProperties, effect: str, losses: Callable[[], Iterable[Loss]]) -> None:
+        """Old pods may publish until they have gone, which the guard's last step waits for."""
+        narrowing = Narrowing(f"{effect}, when the old pods have gone", lambda: self._require_consent(props, losses()))
+        self.run.part(NarrowingMemory).pending.setdefault((props.component, f"{effect} {props.key}"), narrowing)

@@ -3,7 +3,7 @@
 A ConsumerGroup is one group's position on one topic, as a NATS consumer belongs to one stream.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -48,6 +48,8 @@ class KafkaProperties(Properties):
     """The topic is someone else's, and only has to exist."""
     is_managed: bool = True
     """Only a component's context has this. It is false where only the pods' variables are set."""
+    published: Sequence[str] = ()
+    """Only a component's context has this too. It lists the topics that the component publishes to."""
     address: str | None
     """Identifies the cluster that it was on. Only the guard's records have this."""
 

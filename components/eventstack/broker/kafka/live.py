@@ -55,6 +55,8 @@ class LiveKafka:
         self.kafka, self.marks, self._owner = kafka, Marks(kafka), owner
         self.declared_by: dict[str, str] = {}
         """The component that has declared each key in this run."""
+        self.first_ends: dict[str, dict[int, int]] = {}
+        """Where each topic ended when this run first judged the removal of one of its readers."""
         self._lock = threading.RLock()
         self._topics: dict[str, Topic] | None = None
         self._settings: dict[str, dict[str, Setting]] = {}
@@ -109,11 +111,13 @@ class LiveKafka:
     def marks_on(self, key: str, topic: Topic | None) -> list[Mark]:
         return [mark for mark in self.marks.of(key) if mark.is_for(topic)]
 
+    def ends(self, topic: Topic) -> dict[int, int]:
+        return {each.number: end for each, end in self.kafka.records.ends(topic.partitions).items()}
+
     def count(self, topic: Topic, starts: Mapping[int, int] = {}, ends: Mapping[int, int] | None = None) -> str:
         """Words how many records lie between those offsets, by default all. It is empty if there are none."""
         try:
-            if ends is None:
-                ends = {each.number: end for each, end in self.kafka.records.ends(topic.partitions).items()}
+            ends = self.ends(topic) if ends is None else ends
             ranges = {Partition(topic.name, number): (starts.get(number, 0), end) for number, end in ends.items()}
             found = self.kafka.records.count(ranges, _COUNTING_SECONDS)
         except RefusedError:  # A partition has no leader.

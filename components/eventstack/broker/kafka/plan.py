@@ -33,7 +33,7 @@ def plan_wiring(component: Plan, wiring: Wiring, others: Layout, outputs: Inputs
             outputs.setdefault("groups", {})[props.key] = {"topic": props.topic, "name": props.group}
         else:
             outputs.setdefault("topics", {})[props.topic] = {"name": props.topic}
-    context = wiring.destination.context | {"isManaged": True}
+    context = wiring.destination.context | {"isManaged": True, "published": sorted(set(planner.own.published))}
     plan = BrokerPlan(component.component_kind, component.name, entries, outputs, context)
     return replace(plan, usage=planner.own, used_names=used, reader_groups=tuple(dict.fromkeys(planner.awaited)))
 

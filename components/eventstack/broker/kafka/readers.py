@@ -19,16 +19,20 @@ from eventstack.model.owner import component_owner
 from eventstack.model.problems import EventstackError, listed
 from eventstack.model.waiting import attempts
 
+_KINDS = ("Topic ", "ConsumerGroup ")
 LEAVING_SECONDS = 90
 """Kafka keeps a member that was killed for its session's timeout, which is 45 s by default."""
 
 
-def listed_items(run: RunMemory, *, with_former: bool) -> Iterator[KafkaProperties]:
-    """Yields the topics and groups that the guard lists for this run, and on request those of the last run too."""
+def listed_items(run: RunMemory, *, with_former: bool, only: str = "") -> Iterator[KafkaProperties]:
+    """Yields the topics and groups that the guard lists for this run, and on request those of the last run too.
+
+    With `only`, their keys in the list have to begin with that.
+    """
     lists = run.part(NarrowingMemory)
     for component in (*lists.wanted.values(), *(lists.was.values() if with_former else ())):
         if not has_unknowns(component.context.get("server")):
-            ours = (item for key, item in component.contents.items() if key.startswith(("Topic ", "ConsumerGroup ")))
+            ours = (item for key, item in component.contents.items() if key.startswith(only or _KINDS))
             yield from (KafkaProperties.load(component.context | item) for item in ours)
 
 
