@@ -161,7 +161,7 @@ def test_a_login_by_iam_only_sets_variables_and_says_so():
         (orders("{retention: 30d}"), "changes topic orders: retention 7d → 30d"),
         (orders("{retention: 36h}"), "lowers retention to 36h on topic orders, which may drop records"),
         (orders("{retention: null}"), "applies the cluster's default retention on topic orders"),
-        (orders("{partitions: 8}"), "stops the readers of topic orders while it gains partitions"),
+        (orders("{partitions: 8, retention: 1d}"), "stops the pods of billing while topic orders gets its new"),
         (orders("{partitions: 2}"), "replaces topic orders, with any records that it holds"),
         (mall("{modules: {billing: null}}"), "deletes group orders/billing, with any records that it has yet to read"),
         (

@@ -146,8 +146,6 @@ class TopicKind(KafkaKind):
         if isinstance(was, int) and isinstance(wanted, int) and wanted < was:
             effect = change.effect(f"replaces {change.title}", "Kafka cannot remove partitions", destructive=True)
             yield replace(effect, tally=("replaces", self.noun, change.name))
-        elif isinstance(wanted, int) and wanted != was:
-            yield change.effect(f"stops the readers of {change.title} while it gains partitions")
 
     def possible_losses(self, change: Change) -> Iterator[Loss]:
         if not (change.live and change.action == "update") or change.inputs.get("isExternal"):
@@ -183,6 +181,11 @@ class GroupKind(KafkaKind):
             others = preview.by_input("group").get(inline(props.group), ())
             if any(each.live and each.inputs["topic"] != props.topic for each in others):
                 yield change.effect(f"stops the pods of the group {props.group} while it gets its new offsets")
+        topics = (each for each in preview.by_input("topic").get(inline(props.topic), ()) if each.kind == TOPIC_KIND)
+        for each in topics if props.module and change.live and not props.is_stopped else ():
+            is_resized = _config(each.wanted).partitions not in (None, _config(each.live).partitions)
+            if each.action == "update" and is_resized and _address(each.inputs) == _address(change.inputs):
+                yield change.effect(f"stops the pods of {props.module} while {each.title} gets its new partitions")
         if dig(change.wanted, "isStopped") and not dig(change.recorded, "isStopped"):
             yield change.effect(f"keeps the position of {change.title}", "its module is disabled")
 

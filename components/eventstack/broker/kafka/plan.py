@@ -12,7 +12,7 @@ from eventstack.broker.wiring import BrokerClient, UsedNames, WiredGroup, WiredT
 from eventstack.model.kind import Arrow, Box, Inputs, Planned
 from eventstack.model.kubernetes.manifests import non_empty
 from eventstack.model.plan import CLUSTER, Plan
-from eventstack.model.problems import Findings, did_you_mean, listed
+from eventstack.model.problems import Findings, counted, did_you_mean, listed
 
 
 def plan_wiring(component: Plan, wiring: Wiring, others: Layout, outputs: Inputs) -> BrokerPlan:
@@ -70,12 +70,14 @@ class _Planner:
             if all(each.is_external for each in self.others.streams_named(self.own, name)):
                 self.add(TOPIC_KIND, {"topic": name, "isExternal": True}, {"config": {}})
             return
+        partitions = counted(spec.partitions, "partition") if spec.partitions else None
+        details = (partitions, spec.retention, "compacted" if spec.compact else None)
         config = non_empty(partitions=spec.partitions, replicas=spec.replicas, settings=spec.settings)
         self.add(
             TOPIC_KIND,
             {"topic": name, "keepOnDelete": spec.keep_on_delete, "isInherited": topic.is_inherited},
             {"config": config, "adopt": spec.adopt},
-            graph_parts=(Box("stream", name, (name,)),),
+            graph_parts=(Box("stream", name, (name, ", ".join(filter(None, details)))),),
             groups=(self.account.stream_group(name),),
         )
 
