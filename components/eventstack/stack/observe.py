@@ -34,7 +34,7 @@ def observe_and_plan_stack(
     else:
         files = read_stack_files(name, spec, None, observer.findings, observer)
         observer.findings.raise_errors()
-    broker = None
+    broker, catalogs = None, list(catalogs)
     if spec.broker:
         url, place = spec.broker.url, observer.findings.at("broker")
         if _is_yet_to_run(observer, files.chart_serving(url, spec.namespace or names.data_name)):
@@ -43,10 +43,15 @@ def observe_and_plan_stack(
         else:
             broker = ask_broker(observer, spec.broker, place, possible_topics(names, spec))
         if broker.url and broker.url.scheme == "kafka":
-            broker = replace(broker, older_stacks=older_stacks(observer, names, spec, broker))
+            # Only a plan can tell whether a catalog's modules use the broker at all.
+            first = offline_plan or plan_stack(
+                name, spec, ObservedStack(broker, files=files), Findings(), catalogs, names=names
+            )
+            if first.outputs["broker"]["subjects"] or names.hosts:
+                broker = replace(broker, older_stacks=older_stacks(observer, names, spec, broker))
     observed = ObservedStack(broker, _secrets_to_copy(observer, names.data_name, spec), files)
     confirmed = offline_plan if offline_plan and _is_as_assumed(observed, offline_plan) else None
-    others, catalogs = offline_plan.others if offline_plan else None, list(catalogs)
+    others = offline_plan.others if offline_plan else None
     modules = [*spec.modules.values(), *(guest.declared.spec for guest in names.guests.values())]
     if spec.broker and broker and broker.reached and any(each.disabled for each in modules):
         # Only a plan can tell which streams the consumers would be on.

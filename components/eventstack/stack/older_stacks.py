@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from eventstack.broker.connection import server_settings
 from eventstack.broker.kafka.broker import is_managed
 from eventstack.broker.kafka.observe import has_unprefixed_groups
+from eventstack.broker.kafka.spec import UNMANAGED_FIX
 from eventstack.broker.plan import ObservedBroker
 from eventstack.clients.access import DeniedError, UnreachableError
 from eventstack.clients.kubernetes.cluster import Cluster
@@ -17,6 +18,7 @@ from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import STACK_LABEL
 from eventstack.model.kubernetes.workloads import containers_of, pod_spec
+from eventstack.model.problems import EventstackError
 from eventstack.stack.messaging import KAFKA_RECORD
 from eventstack.stack.names import StackNames, possible_topics
 from eventstack.stack.readers import workloads_in
@@ -43,9 +45,9 @@ def older_stacks(observer: Observer, names: StackNames, spec: StackSpec, broker:
             server = observer.reveal(server_settings(spec.broker), observer.findings.at("broker"))
             try:
                 return has_unprefixed_groups(server, stack, modules)
-            except (UnreachableError, DeniedError):
+            except (UnreachableError, DeniedError) as error:
                 if not _may_be_disabled(cluster, namespace, stack, workloads, spec):
-                    raise
+                    raise EventstackError(f"{error}\n{UNMANAGED_FIX}") from None
         return _may_be_disabled(cluster, namespace, stack, workloads, spec)
 
     return frozenset(stack for stack, (namespace, modules) in stacks.items() if is_older(stack, namespace, modules))

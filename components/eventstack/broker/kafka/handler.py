@@ -15,6 +15,7 @@ from eventstack.broker.kafka.kind import KafkaKind, KafkaProperties
 from eventstack.broker.kafka.live import UNCOUNTED, LiveKafka, live_kafka
 from eventstack.broker.kafka.marks import Mark
 from eventstack.broker.kafka.readers import listed_items
+from eventstack.broker.kafka.spec import UNMANAGED_FIX
 from eventstack.clients.access import DeniedError, UnreachableError, address_of, url_of
 from eventstack.clients.kafka.topics import Topic
 from eventstack.guard.checks import check_losses_if_guard_missing, require_consent
@@ -29,7 +30,6 @@ from eventstack.model.problems import EventstackError
 
 _NO_ACCESS = (UnreachableError, DeniedError)
 _EPHEMERAL_TAKES_NOTHING = "What is ephemeral is deleted without asking, so it adopts nothing."
-_UNMANAGED_FIX = "To only set the pods' variables, set `manage: false` on the broker."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,10 +183,10 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
         if not props.is_inherited:
             raise error
         if self.ids_in_state(props) or olds.topic_id is not None:
-            raise EventstackError(f"{error}\n{_UNMANAGED_FIX}") from None
+            raise EventstackError(f"{error}\n{UNMANAGED_FIX}") from None
         warn(
             f"{props.component.partition('/')[2]} is deployed without its topics and offsets, so a reader may skip "
-            f"what is published before it first starts: {error} {_UNMANAGED_FIX}"
+            f"what is published before it first starts: {error} {UNMANAGED_FIX}"
         )
 
     def _require_consent(self, props: KafkaProperties, losses: Iterable[Loss]) -> None:

@@ -16,6 +16,7 @@ REGISTRY = "eventstack-owners"
 """This compacted topic holds the owner marks."""
 RETENTION, RETENTION_BYTES, POLICY = "retention.ms", "retention.bytes", "cleanup.policy"
 NAME_FIX = "Use up to 249 letters, digits, `.`, `_` and `-`."
+UNMANAGED_FIX = "To only set the pods' variables, set `manage: false` on the broker."
 
 _FOREVER = "forever"
 _NANOSECONDS_PER_MS = 10**6
