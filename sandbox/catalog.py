@@ -129,6 +129,13 @@ def _pgbouncer(site: Site) -> None:
     launcher.chmod(0o755)
 
 
+def _promtool(site: Site) -> None:
+    """conda-forge's Prometheus lacks it."""
+    debian(["prometheus"])(site)
+    (site.target / "bin").mkdir(exist_ok=True)
+    (site.target / "bin" / "promtool").symlink_to("../usr/bin/promtool")
+
+
 def _from_go(name: str, version: str, module: str, folder: str = "", *, duration: str, suffix: str = "") -> Package:
     recipe = go(name, module + folder, f"require {module} v{version}")
     return Package(name, version, (name,), recipe, suffix=suffix, duration=duration)
@@ -199,7 +206,7 @@ PACKAGES = (
     Package("go", "1.26.3", ("go",), conda("go-nocgo==1.26.3"), "version", later_suits=True),
     Package("caddy", "2.11.2", ("caddy",), conda("caddy==2.11.2"), "version"),
     Package("actionlint", "1.7.12", ("actionlint",), conda("actionlint==1.7.12")),
-    Package("prometheus", "2.34.0", ("promtool",), conda("prometheus==2.34.0")),
+    Package("promtool", "1", ("promtool",), _promtool, None),
     Package("helm", "4.2.0", ("helm",), conda("kubernetes-helm==4.2.0"), "version"),
     Package("seaweedfs", "4.18", ("weed",), conda("seaweedfs==4.18"), None),  # another release has other defaults
     # Never from PATH: the real node's image is made of this folder.

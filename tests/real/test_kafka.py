@@ -8,7 +8,8 @@ def test_up_reaches_each_broker_through_the_tunnel(kube_env, project, namespace,
     kube_env.apply(*servers.kafka_manifests(namespace, scope.folder(namespace), nodes=2), namespace=namespace)
     kube_env.kubectl("rollout", "status", "statefulset/kafka", "--timeout=180s", namespace=namespace)
     broker = {"url": f"kafka://kafka.{namespace}.svc:9092"}
-    idle = {"image": images.BUSYBOX, "command": ["sh", "-c", "trap exit TERM; sleep 3600 & wait"]}
+    command = ["sh", "-c", "trap exit TERM; sleep 3600 & wait"]
+    idle = {"image": images.BUSYBOX, "imagePullPolicy": "IfNotPresent", "command": command}
     stack = {
         "broker": broker,
         "topics": {"orders": {"partitions": 2, "replicas": 2}},
