@@ -2,6 +2,7 @@
 
 import pytest
 
+from eventstack.clients.kubernetes import rollout
 from eventstack.clients.kubernetes.cluster import cluster_from
 from eventstack.clients.kubernetes.rollout import await_rollout
 from eventstack.model.kubernetes.manifests import annotated, identify
@@ -49,13 +50,14 @@ def test_a_corrected_rollout_gets_past_the_bad_pod(apply, configured, cluster, n
     assert versions(cluster, namespace) == [corrected] * 2
 
 
-def test_a_first_rollout_can_be_corrected_too_and_a_bad_one_costs_no_pod(apply, cluster, namespace):
+def test_a_pod_of_the_current_revision_is_replaced_only_after_a_while(apply, cluster, namespace, monkeypatch):
     explicit = {"updateStrategy": {"type": "RollingUpdate"}}
     apply("v1", pods.PENDING, **explicit)
     first = pods.only_pod(cluster, namespace)
     with pytest.raises(EventstackError, match="has not rolled out"):
-        apply("v1", pods.PENDING, **explicit)(1)
+        apply("v2", **explicit)(1)
     assert pods.only_pod(cluster, namespace)["metadata"]["uid"] == first["metadata"]["uid"]
+    monkeypatch.setattr(rollout, "PATIENCE_SECONDS", 1)
     apply("v2", **explicit)()
     assert versions(cluster, namespace) == ["v2", "v2"]
 

@@ -23,7 +23,7 @@ from eventstack.model.kubernetes.manifests import (
     non_empty,
 )
 from eventstack.model.kubernetes.names import OWNER, fit_name
-from eventstack.model.kubernetes.ownership import is_our_original, is_ours
+from eventstack.model.kubernetes.ownership import is_ours, may_be_our_original
 from eventstack.model.owner import Owner
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import object_kind
@@ -98,8 +98,10 @@ def save_original(cluster: Cluster, live: Manifest, owner: Owner, former_record:
 
 
 def originals_in(cluster: Cluster, namespace: str, owner: Owner) -> list[Original]:
-    secrets = cluster.select("v1", "Secret", namespace, ORIGINAL_LABEL)
-    return [Original(secret) for secret in secrets if is_our_original(secret, owner)]
+    """One under another name is ours if its object is. Other stacks may have adopted objects in the namespace too."""
+    found = map(Original, cluster.select("v1", "Secret", namespace, ORIGINAL_LABEL))
+    candidates = (each for each in found if may_be_our_original(each.secret, owner))
+    return [each for each in candidates if is_ours(each.secret, owner) or is_ours(cluster.get(each.identity), owner)]
 
 
 def restore(cluster: Cluster, original: Original, owner: Owner) -> None:

@@ -58,6 +58,9 @@ class WorkloadKind(ObjectKind):
 
     def stored(self, inputs: Inputs) -> Inputs:
         marks = {_WAIT_FOR: _AT_ONCE} if self._is_awaited(inputs) else {}
+        if marks and dig(inputs, "spec", "updateStrategy", "rollingUpdate", "partition"):
+            # A refresh would call it unhealthy for as long as it holds pods back, and each preview show an update.
+            marks["pulumi.com/skipAwait"] = "true"
         if self.has_digests and self.needs_live_spec and not annotation(inputs, APPLIED):
             marks[APPLIED] = spec_digests(inputs)
         return annotated(super().stored(inputs), marks)

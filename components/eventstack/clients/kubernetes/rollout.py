@@ -84,7 +84,7 @@ class ObstacleTimer:
 
 def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, warn: Callable[[str], None]) -> None:
     timer = ObstacleTimer(lambda obstacle: warn(f"{identity} is still waited for: {obstacle.describe()}"))
-    most_available, replaced_at = 0, dict[str, float]()
+    most_available, blocking_since = 0, dict[str, float]()
     for live in watch_object(cluster, identity, timeout):
         if live is None:
             raise EventstackError(f"{identity} was deleted before it was ready. Run `pulumi up` again")
@@ -93,12 +93,8 @@ def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, warn: Call
         if (available := live["status"].get("availableReplicas", 0)) > most_available:
             most_available = available
             timer.restart()
-        for pod in blocking_pods(live, _pods_of(cluster, live)) if _is_ordered(live) else ():
-            # Its successor may be outdated too, and then needs the time to start.
-            if time.monotonic() >= replaced_at.get(name := pod["metadata"]["name"], -math.inf) + PATIENCE_SECONDS:
-                warn(f"the pod {name} is outdated and not ready, and holds up {identity}, so it is replaced")
-                cluster.delete(identify(pod), uid=pod["metadata"]["uid"])
-                replaced_at[name] = time.monotonic()
+        if _is_ordered(live):
+            _replace_blocking_pod(cluster, live, blocking_since, warn)
         if obstacle := timer.lasting_obstacle(partial(rollout_obstacle, cluster, live)):
             raise EventstackError(
                 f"{identity} cannot roll out: {obstacle.describe('Correct that and run `pulumi up` again.')}"
@@ -111,6 +107,28 @@ def await_rollout(cluster: Cluster, identity: ObjectId, timeout: int, warn: Call
     )
     obstacle = rollout_obstacle(cluster, live) or Obstacle(counts)
     raise EventstackError(f"{identity} has not rolled out after {timeout} s: {obstacle.describe(advice)}")
+
+
+def _replace_blocking_pod(
+    cluster: Cluster, live: Manifest, since: dict[str, float], warn: Callable[[str], None]
+) -> None:
+    """A pod of the revision that last ran well may only be recovering, so it gets time. `since` has that, by UID."""
+    for pod in blocking_pods(live, _pods_of(cluster, live))[:1]:
+        _, _, namespace, name = identify(pod)
+        uid, is_current = (
+            pod["metadata"]["uid"],
+            has_labels(pod, {_POD_REVISION: live["status"].get("currentRevision")}),
+        )
+        if time.monotonic() < since.setdefault(uid, time.monotonic()) + PATIENCE_SECONDS * is_current:
+            return
+        since[uid], cause = math.inf, f"the pod {name} is outdated and not ready, and holds up {identify(live)}"
+        try:
+            cluster.delete(identify(pod), uid=uid)
+            warn(f"{cause}, so it is replaced")
+        except ClusterError as error:
+            if error.status != 403:
+                raise
+            warn(f"{cause}. Run `kubectl delete pod -n {namespace} {name}`, since the deploying user may not")
 
 
 def selector_of(workload: Manifest) -> str:
@@ -126,7 +144,7 @@ def outdated_pods(workload: Manifest, pods: Iterable[Manifest]) -> list[Manifest
 def blocking_pods(workload: Manifest, pods: Sequence[Manifest]) -> list[Manifest]:
     """Under `OrderedReady` nothing is updated while any pod is not ready, not even the pod that the update would mend.
 
-    Such pods serve nobody, so they can go. But while a new pod is not ready either, the new template may be the fault.
+    This returns such pods in their order. But while a new pod is not ready either, the new template may be the fault.
     """
     unready = [pod for pod in pods if not is_ready(pod) or "deletionTimestamp" in pod["metadata"]]
     is_moving = any("deletionTimestamp" in pod["metadata"] for pod in unready)
@@ -134,7 +152,8 @@ def blocking_pods(workload: Manifest, pods: Sequence[Manifest]) -> list[Manifest
         return []
     first, held_back = dig(workload, "spec", "ordinals", "start") or 0, held_back_pods(workload)
     updated = range(first + held_back, first + workload["spec"]["replicas"])
-    return [pod for pod in unready if int(pod["metadata"]["name"].rpartition("-")[2]) in updated]
+    by_ordinal = {int(pod["metadata"]["name"].rpartition("-")[2]): pod for pod in unready}
+    return [by_ordinal[ordinal] for ordinal in sorted(by_ordinal) if ordinal in updated]
 
 
 def _is_ordered(workload: Manifest) -> bool:

@@ -36,15 +36,15 @@ def other_owner_of(live: Manifest, owner: Owner) -> str | None:
     return None if is_ours(live, owner) else owner_of(live)
 
 
-def is_our_original(secret: Manifest, owner: Owner) -> bool:
-    """A namespace has only one stack, so a stack also owns the originals that it saved under an earlier name."""
+def may_be_our_original(secret: Manifest, owner: Owner) -> bool:
+    """A stack may have saved it under an earlier name."""
     stack = "/StackComponent/"
     return is_ours(secret, owner) or (stack in owner and stack in (owner_of(secret) or ""))
 
 
 def former_owner_records(secrets: Iterable[Manifest], owner: Owner) -> list[str]:
     """Reads the former owners from the Secrets that hold the originals of an open takeover."""
-    return [annotation(secret, ORIGINAL_OWNER) for secret in secrets if is_our_original(secret, owner)]
+    return [annotation(secret, ORIGINAL_OWNER) for secret in secrets if may_be_our_original(secret, owner)]
 
 
 def is_partly_adopted(live: Manifest, owner: Owner) -> bool:
