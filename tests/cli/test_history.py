@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from eventstack.model.kind import OWN_TYPE, Preview
+from eventstack.kinds import kind_of
+from eventstack.model.kind import OWN_TYPE, Change, Preview
+from eventstack.model.kubernetes.names import MODULE_LABEL
 from eventstack.release.history import History, Release, message
-from eventstack.release.rollback import brings_back, earlier_releases, how_to_revert
-from eventstack.review.explain import review_of
+from eventstack.release.rollback import brings_back, earlier_releases, how_to_revert, marks_of
+from eventstack.review.explain import Review
 from tests.cli.repository import AUTHOR
 
 A, B, C = RELEASES = [Release(letter * 40, {}) for letter in "abc"]
@@ -31,8 +33,8 @@ def watched(release):
     return [note("starts to deploy", release), deployed, note("has watched", release)]
 
 
-def rolled_back(bad, to):
-    return [note("starts to go back to", to, bad=bad, marks=[]), {"message": message("goes back to", to)}]
+def rolled_back(bad, to, marks=()):
+    return [note("starts to go back to", to, bad=bad, marks=marks), {"message": message("goes back to", to)}]
 
 
 def history_of(runs, **state):
@@ -79,6 +81,40 @@ def test_a_rejection_lasts_until_another_deploy_gets_through():
     assert [len(history_of(runs[:end]).rejections()) for end in range(2, 8)] == [0, 1, 1, 1, 1, 0]
 
 
+def review_between(old, new):
+    """Each side has a module's image and count of pods by its name."""
+
+    def inputs(name, side):
+        metadata = {"name": name, "labels": {MODULE_LABEL: name}}
+        return side.get(name) and {"metadata": metadata, "spec": {"template": side[name][0], "replicas": side[name][1]}}
+
+    kind = kind_of("kubernetes:apps/v1:Deployment")
+    changes = [
+        Change(kind, each, "update", "shop", "", inputs(each, old), None, inputs(each, new)) for each in old | new
+    ]
+    return Review("p", "s", Preview(changes), [], [])
+
+
+GOOD = {"a": ("v1", 1), "b": ("v1", 1)}
+
+
+@pytest.mark.parametrize(
+    ("bad", "suspects", "later", "is_refused"),
+    [
+        (GOOD | {"a": ("v2", 1)}, [], {"a": ("v2", 3), "b": ("v3", 1)}, True),
+        (GOOD | {"a": ("v2", 1)}, [], GOOD | {"a": ("v3", 1)}, False),
+        ({"a": ("v2", 1), "b": ("v2", 1)}, ["shop/a"], {"a": ("v2", 1), "b": ("v3", 1)}, True),
+        ({"a": ("v2", 1), "b": ("v2", 1)}, ["shop/a"], {"a": ("v3", 1), "b": ("v2", 1)}, False),
+        (GOOD | {"a": ("v1", 50)}, [], GOOD | {"a": ("v1", 50)}, True),
+        (GOOD | {"a": ("v1", 50)}, [], GOOD, False),
+        ({"a": ("v1", 1)}, [], {"a": ("v3", 1)}, True),
+    ],
+)
+def test_a_later_commit_is_refused_while_it_has_the_bad_change(folder, bad, suspects, later, is_refused):
+    [rejection] = history_of(rolled_back(B, A, marks_of(review_between(bad, GOOD), suspects))).rejections()
+    assert brings_back(folder, rejection, C, review_between(GOOD, later)) == is_refused
+
+
 def test_where_every_commit_is_a_version_the_printed_revert_lets_deploys_go_on(folder, write):
     def git(*arguments):
         return subprocess.check_output(["git", *AUTHOR, *arguments], text=True).strip()
@@ -94,7 +130,7 @@ def test_where_every_commit_is_a_version_the_printed_revert_lets_deploys_go_on(f
 
     git("init")
     good, _, bad = commit("app.go", "good"), commit("app.go", "bad"), commit("app.go", "bad")
-    [rejection], review = history_of(rolled_back(bad, good)).rejections(), review_of(Preview(), "p", "s")
+    [rejection], review = history_of(rolled_back(bad, good)).rejections(), review_between({}, {})
     assert brings_back(folder, rejection, commit("README.md", "more"), review)
     git(*how_to_revert(folder, rejection).split("`")[1].split()[1:])
     assert ((folder / "app.go").read_text(), brings_back(folder, rejection, head(), review)) == ("good", False)

@@ -38,9 +38,7 @@ class Rollback:
 
     @property
     def undone(self) -> list[Change]:
-        """These differ from what was last deployed, whatever someone has done to them by hand."""
-        own = (each for each in self.review.preview.resources if not each.kind.is_bookkeeping)
-        return [each for each in own if each.changed or (each.recorded != each.wanted and not each.is_drift)]
+        return _own_changes(self.review)
 
     @property
     def newer_schemas(self) -> dict[str, bool]:
@@ -61,9 +59,7 @@ class Rollback:
 
     def apply(self, bad: Release | None, suspects: Sequence[str] = ()) -> "Rollback":
         """Returns what was applied in the end. `suspects` are the modules that were unwell, as `STACK/MODULE`."""
-        undone = [each for each in self.undone if each.recorded]
-        blamed = [each for each in undone if _module_of(each) in suspects] or undone
-        marks = [mark_of(each, each.recorded) for each in blamed[:_MOST_MARKS]]
+        marks = marks_of(self.review, suspects)
         self.stack.record(message("starts to go back to", self.target, bad=bad if self.undone else None, marks=marks))
         attempt = self
         while not self.stack.up(attempt.source, message("goes back to", self.target, kept=attempt.kept)):
@@ -119,9 +115,23 @@ def earlier_releases(history: History) -> Iterator[Release]:
         is_running &= not entry.has_changes  # A deploy that changed nothing left the one before it running.
 
 
-def mark_of(change: Change, inputs: Inputs | None) -> str:
-    """Tells one form of a resource from another. A workload's count of pods does not make it another release."""
-    form = shown(dig(inputs, "spec", "template") or inputs)
+def marks_of(review: Review, suspects: Sequence[str]) -> list[str]:
+    """Returns the marks of what a rollback takes back, or only of the unwell modules if it changes any of them."""
+    undone = _own_changes(review)
+    blamed = [each for each in undone if _module_of(each) in suspects] or undone
+    return [_mark_of(each, each.recorded) for each in blamed[:_MOST_MARKS]]
+
+
+def _own_changes(review: Review) -> list[Change]:
+    """Returns what differs from the last deploy, whatever someone has done to it by hand."""
+    visible = (each for each in review.preview.resources if not each.kind.is_bookkeeping)
+    return [each for each in visible if each.changed or (each.recorded != each.wanted and not each.is_drift)]
+
+
+def _mark_of(change: Change, inputs: Inputs | None) -> str:
+    """Tells one side of a change from any other form. Where pods change, their count makes no other release."""
+    old, new = (dig(each, "spec", "template") for each in (change.recorded, change.wanted))
+    form = shown(inputs if old == new else dig(inputs, "spec", "template"))
     return hashlib.sha256(json.dumps([change.key, form], sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -129,7 +139,7 @@ def brings_back(folder: Path, rejection: Entry, release: Release, review: Review
     """Tells whether a deploy of `release` would undo this rollback, even from a later commit."""
     assert rejection.release is not None
     bad, marks = Release(*rejection.notes["bad"]), set(rejection.notes["marks"])
-    if release == bad or (marks and marks <= {mark_of(each, each.wanted) for each in review.preview.resources}):
+    if release == bad or (marks and marks <= {_mark_of(each, each.wanted) for each in _own_changes(review)}):
         return True
     if release.own_versions != bad.own_versions or not any(map(bad.is_named_by, bad.versions.values())):
         return False

@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
-from eventstack.clients.pulumi_cli import decrypted_json, run_pulumi
+from eventstack.clients.pulumi_cli import decrypted_json
 from eventstack.engine.state import history, recorded_components
 from eventstack.model.kind import Inputs
+from eventstack.model.problems import EventstackError
 from eventstack.program.live import LiveEnvironment, organization_of
 from eventstack.program.offline import CheckResult, check_target
 from eventstack.program.project import Project, Target
@@ -72,21 +75,28 @@ class PulumiStack:
         return review_of(found, self.project.name, self.environment)
 
     def up(self, source: Source, message: str) -> bool:
-        options = [f"--stack={self.name}", f"--message={message}", "--refresh", "--non-interactive", *source.options]
         sys.stdout.flush()
+        return self._change(source, message, sys.stderr, "up", "--refresh", *source.options)
+
+    def record(self, message: str) -> None:
+        """Adds to the history, and changes nothing else."""
+        options = ["--skip-pending-creates", "--color=never", "--target=**::eventstack:nothing::*"]
+        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+            if not self._change(Source(self.project.folder), message, output, "refresh", *options):
+                output.seek(0)
+                raise EventstackError(f"Pulumi could not write to its history: {output.read().strip()}")
+
+    def _change(self, source: Source, message: str, output: IO[str], *arguments: str) -> bool:
+        options = ["--yes", "--skip-preview", "--non-interactive", f"--stack={self.name}", f"--message={message}"]
         run = subprocess.Popen(
-            ["pulumi", "up", "--yes", "--skip-preview", *options],
+            ["pulumi", *arguments, *options],
             cwd=source.folder,
             env={**os.environ, **source.variables},
             stdin=subprocess.DEVNULL,
-            stdout=sys.stderr,
+            stdout=output,
+            stderr=output,
         )
         try:
             return run.wait() == 0
         finally:
             run.wait()  # Pulumi gets a Ctrl-C too. It then finishes its steps, and gives its lock back.
-
-    def record(self, message: str) -> None:
-        """Adds to the history, and changes nothing else."""
-        options = ["--yes", "--skip-preview", "--skip-pending-creates", "--target=**::eventstack:nothing::*"]
-        run_pulumi(self.project.folder, self.name, "write to its history", "refresh", *options, f"--message={message}")
