@@ -7,6 +7,7 @@ import threading
 import nats.errors
 import pytest
 
+from eventstack.broker.nats.drop_count import DropCount
 from eventstack.broker.nats.transfer import move as moving
 from eventstack.broker.nats.transfer import restore as restoring
 from eventstack.broker.nats.transfer.backup import read_backup, take_backup
@@ -15,6 +16,7 @@ from eventstack.clients.nats.jetstream import JetStream
 from eventstack.model.owner import Owner
 from tests.broker.support import Driver, Nats, new_provider_process, on_both, on_old, refusal, reported_losses
 from tests.broker.test_moves import other, refused  # noqa: F401
+from tests.status.conftest import TallyingDriver
 from tests.support import wait_until
 
 
@@ -29,10 +31,10 @@ def _little_patience(monkeypatch):
 
 def destination(driver, streams, *, is_same_server=False, **keys):
     new_provider_process()
-    configs = {
-        each["stream"]: each["config"] for each in driver.plan(streams, **keys)[0].values() if "consumer" not in each
-    }
-    deployed = {each["stream"]: each["config"] for each in driver.state.values() if "consumer" not in each}
+    configs, deployed = (
+        {each["stream"]: each["config"] for each in entries.values() if "stream" in each and "consumer" not in each}
+        for entries in (driver.plan(streams, **keys)[0], driver.state)
+    )
     url = driver.server["url"]
     return restoring.Destination(jetstream_for({"url": url}), Owner(driver.owner), configs, deployed, is_same_server)
 
@@ -141,6 +143,18 @@ def test_another_server_gets_the_dead_letters_and_the_marks(url, driver, server,
     move(streams, source=other.url)
     driver.up(streams)
     assert next_number(server, f"{name}/a") == 3
+
+
+@on_both
+def test_the_count_of_dropped_messages_comes_along(url, server, name, move):
+    driver, streams = TallyingDriver(url), {name: {"maxMsgs": 5, "consumers": {"a": {}}}}
+    driver.up(streams)
+    server.publish(name, 8)
+    streams[name]["storage"] = "memory"
+    move(streams, driver=driver)
+    driver.up(streams)
+    consumer = (jetstream := jetstream_for({"url": url})).consumer(name, "a")
+    assert DropCount.find(jetstream, consumer).dropped(consumer) == 3
 
 
 @on_both

@@ -203,19 +203,17 @@ class Move:
 
     def _fill_or_go_back(self, backup: Backup) -> None:
         """If the server does not take the new settings, the stream comes back with its former ones."""
-        target = self.destination.jetstream
         try:
             fill(self.destination, backup, self._origins)
         except EventstackError as error:
-            live = None if isinstance(error, UnreachableError) else target.stream(self.stream)
-            if isinstance(error, UnreachableError) or not self.destination.is_same_server:
-                raise EventstackError(f"{error}\nThe messages are safe in {backup.folder}. Run this again.") from None
-            if live and not is_unfinished(live):
-                raise
-            former = replace(self.destination, declared={}, deployed={})
-            fill(former, backup, self._origins)
-            open_copies(former, backup, self._origins)
-            raise EventstackError(f"{error}\n{self.name} is back as it was, with all its messages.") from None
+            outcome = f"The messages are safe in {backup.folder}. Correct that, and run this again."
+            if self.destination.is_same_server and not isinstance(error, UnreachableError):
+                with suppress(EventstackError):
+                    former = replace(self.destination, declared={}, deployed={})
+                    fill(former, backup, self._origins)
+                    open_copies(former, backup, self._origins)
+                    outcome = f"{self.name} is back as it was, with all its messages."
+            raise EventstackError(f"{error}\n{outcome}") from None
 
     def _delete_leftovers(self, backup: Backup) -> None:
         """The former server keeps only the record of the move, so that an `up` of the former config is refused."""

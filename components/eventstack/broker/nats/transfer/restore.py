@@ -128,8 +128,7 @@ def fill(destination: Destination, backup: Backup, origins: Callable[[LiveAsset]
         elif saved is backup.streams[0]:
             raise EventstackError(
                 f"someone has made a new stream {name} on {jetstream.name}, probably a program that declares it as it "
-                f"starts. Stop that, let the new stream's messages be read, delete it, and run this again. The former "
-                f"messages are safe in {backup.folder}."
+                f"starts. Stop that, let the new stream's messages be read, and delete it."
             )
 
 
