@@ -145,9 +145,9 @@ def test_another_server_gets_the_dead_letters_and_the_marks(url, driver, server,
     assert next_number(server, f"{name}/a") == 3
 
 
-@on_both
-def test_the_count_of_dropped_messages_comes_along(url, server, name, move):
-    driver, streams = TallyingDriver(url), {name: {"maxMsgs": 5, "consumers": {"a": {}}}}
+@on_old
+def test_the_count_of_dropped_messages_and_the_mirror_go_on(url, server, name, move):
+    driver, streams = TallyingDriver(url), {name: {"maxMsgs": 5, "consumers": {"a": {"deadLetters": True}}}}
     driver.up(streams)
     server.publish(name, 8)
     streams[name]["storage"] = "memory"
@@ -155,6 +155,8 @@ def test_the_count_of_dropped_messages_comes_along(url, server, name, move):
     driver.up(streams)
     consumer = (jetstream := jetstream_for({"url": url})).consumer(name, "a")
     assert DropCount.find(jetstream, consumer).dropped(consumer) == 3
+    server.publish(name)
+    wait_until(lambda: server.info(f"{name}_copy_b")["state"]["last_seq"] == 9, "the mirror to go on")
 
 
 @on_both

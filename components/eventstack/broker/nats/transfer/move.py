@@ -113,6 +113,11 @@ class Move:
                 self.source.record_move(self.stream, None)
             reopen(destination.jetstream, self.stream)
             return None
+        if destination.is_same_server and not self._fits_any_storage:
+            # An older server's mirror would miss dead letters until it notices. A restored one connects at once.
+            for mirror in (self.source.stream(each.live.stream) for each in backup.streams[1:]):
+                if mirror and not mirror.subjects:
+                    delete_leaving_records(self.source, mirror)
         if destination.is_same_server or not self.original:
             self._fill_or_go_back(backup)
         if not destination.is_same_server:
