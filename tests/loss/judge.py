@@ -199,6 +199,9 @@ class Judge:
             written["stacks"][fails_in]["modules"]["gate"] = failing_module()
         if self.adopting:
             written["stacks"][self.adopting]["adopt"] = True
+        for stack in written["stacks"].values():
+            if world.servers and world.config.url(stack["broker"]) == world.kafka_url:
+                _leave_nats(stack)
         self._renames.apply(written)
         self._project.config = written | {"allowLoss": config.allow_loss}
         self._project.env |= world.config.env
@@ -214,6 +217,13 @@ class Judge:
         world.recorded = [config] if succeeded else [*world.recorded, config]
         for kind in world.kinds:
             kind.note_run(config, succeeded)
+
+
+def _leave_nats(stack):
+    """A history on NATS has no Kafka running. Its model keeps the consumers' settings for the way back."""
+    stack["broker"] |= {"scheme": "kafka", "manage": False}
+    for module in (each for each in stack["modules"].values() if "consumes" in each):
+        module["consumes"] = {"from": module["consumes"]["from"]}
 
 
 def _errors(result):

@@ -4,7 +4,6 @@ import contextlib
 
 import pytest
 
-from sandbox.processes import LOOPBACK, free_port
 from tests.broker.support import Nats
 from tests.loss.jetstream import JetStream
 from tests.loss.manifests import failing_module, module
@@ -75,7 +74,7 @@ def test_an_ephemeral_broker_is_destroyed_with_its_messages(deploy, server, name
     assert server.info(name) is None
 
 
-def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, server, unique):
+def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, server, kafka_server, unique):
     busy, idle = unique("busy"), unique("idle")
     modules = {"orders": module(publishes=True), "mail": module(consumes=["orders"])}
     deployment = project(
@@ -85,7 +84,7 @@ def test_a_move_to_kafka_needs_consent_only_for_a_stream_with_messages(project, 
     server.publish(f"{busy}.orders", 3)
 
     for stack in deployment.config["stacks"].values():
-        stack["broker"]["url"] = f"kafka://{LOOPBACK}:{free_port()}"
+        stack["broker"]["url"] = kafka_server.url
     assert refusal_of_up(deployment) == [busy]
     assert len(server.messages(busy)) == 3
 

@@ -50,6 +50,7 @@ class Topics(Kind):
     def __init__(self, world):
         super().__init__(world)
         self._kafka, self._numbers, self._theirs = world.kafka, itertools.count(1), set()
+        self._removed = set()
 
     def furnish_stack(self, name, stack):
         topics = {f"{name}-one": self._new_topic(), f"{name}-two": self._new_topic()} if name.endswith("a") else {}
@@ -136,17 +137,20 @@ class Topics(Kind):
                 yield f"early deletion: a pod brought the topic {thing.name.short} back"
 
     def remove(self, thing):
+        """Publishers leave it to the next run. Or they would make it again each time, and every run would fail."""
         self._kafka.topics.delete(thing.facts.topic)
+        self._removed.add(thing.name.short)
 
     def publish(self, name, age=0, may_create=lambda: False):
         """Goes round the partitions, new ones included. Only a broker's records have keys, as Formance's have none."""
         topics, number = self._kafka.topics, next(self._numbers)
         with suppress(RefusedError):  # A run has deleted or made it at this moment.
             if not (topic := topics.describe([name]).get(name)):
-                if not may_create():
+                if name in self._removed or not may_create():
                     return None
                 self._theirs.add((topic := topics.create(NewTopic(name))).id)
                 self.world.log("event", f"a publisher has Kafka create {name}")
+            self._removed.discard(name)
             key = None if is_busy(topic_name(name)) else b"%d" % (number % 3)
             partition, time_ms = topic.partitions[number % len(topic.partitions)], int(time.time() * 1000) - age
             self._kafka.records.append(partition, [(key, b"%d" % number)], time_ms)
