@@ -65,3 +65,22 @@ def test_a_helm_release_is_adopted_as_it_runs(project, cluster, namespace):
     assert (cluster.names("pods", namespace), data_of(cluster, "cache", namespace)) == (pods, secret)
     p.run("eventstack", "takeover", "finish", "--yes")
     assert not p.preview().changes
+
+
+def test_in_python_only_a_secret_output_counts_as_sensitive(project, cluster, unique):
+    name = unique("shop")
+    program = f"""
+        import pulumi
+        from eventstack import ChartSpec, StackComponent, StackSpec
+
+        values = {{"tag": pulumi.Output.from_input("v7"), "args": [pulumi.Output.secret("quiet-lake-" + "17")]}}
+        StackComponent("{name}", StackSpec(charts={{"cache": ChartSpec(chart="cache", values=values)}}))
+    """
+    p = project(program=program)
+    write_chart(p.directory / "cache")
+
+    p.up()
+
+    (container,) = cluster.get("deployment", "cache", name)["spec"]["template"]["spec"]["containers"]
+    assert (container["image"], container["args"]) == ("registry.example.com/cache:v7", ["$(EVENTSTACK_SECRET_1)"])
+    assert "quiet-lake-17" not in p.state_text()

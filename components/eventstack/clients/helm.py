@@ -223,7 +223,13 @@ def _helm(arguments: Sequence[str], stdin: str = "", variables: Mapping[str, str
         raise EventstackError("one of its values is binary, and Helm takes only text. Encode it as base64") from None
     if ended.returncode:
         before, _, after = ended.stderr.decode(errors="replace").partition("Error: ")
-        raise HelmError((after or before).partition("\nUse --debug")[0].strip().rstrip("."))
+        # Only its output says why a repository could not be read.
+        why = (
+            re.findall(r"^\t(.*)", ended.stdout.decode(errors="replace"), re.MULTILINE)
+            if arguments[0] == "repo"
+            else []
+        )
+        raise HelmError(("; ".join(why) or after or before).partition("\nUse --debug")[0].strip().rstrip("."))
     return ended.stdout.decode(errors="replace")
 
 

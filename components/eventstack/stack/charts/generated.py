@@ -25,6 +25,7 @@ _TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?(?: ?[-+][\d:]{4,5}|Z)?(?: 
 _FORMS = (_CERTIFICATE, _PRIVATE_KEY, _BCRYPT, _TIME)
 """A text of one of these forms is one slot, however much of it two samples share."""
 _TOKEN = re.compile("|".join((*_FORMS, "[A-Za-z0-9]+", ".")), re.DOTALL)
+_LINE = re.compile(f"(?:{_CERTIFICATE}|{_PRIVATE_KEY}|.)+|\n")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
 _WORD = re.compile("[A-Za-z0-9]")
 _BEYOND_CHANCE = 4
@@ -82,7 +83,7 @@ def _kept(text: Varying, known: dict[str, str], passwords: Sequence[str]) -> str
         for part in _outside(span, filling)
         if part == span or not all(fresh[slice(*part)] in each for each in text.samples)
     ]
-    found = _find_deployed(fresh, slots, spans, text.deployed) if text.deployed else {}
+    found = _find_deployed(text.samples, slots, spans, text.deployed) if text.deployed else {}
     for slot in slots:
         value = fresh[slice(*slot)]
         filling[slot] = found.get(slot, value)
@@ -114,7 +115,7 @@ def _spans(samples: Sequence[str]) -> list[Span]:
     for start, end in sorted(span for other in samples[1:] for span in _differences(fresh, other)):
         last = merged[-1] if merged else None
         is_apart = last and (_form_of(fresh[start:end]) or _form_of(fresh[slice(*last)])) and start >= last[1]
-        if last and not is_apart and re.fullmatch(r"\S{0,3}", fresh[last[1] : start]):
+        if last and not is_apart and re.fullmatch(".{0,3}", fresh[last[1] : start]):
             merged[-1] = last[0], max(last[1], end)
         else:
             merged.append((start, end))
@@ -126,28 +127,34 @@ def _spans(samples: Sequence[str]) -> list[Span]:
 
 
 def _differences(fresh: str, other: str) -> Iterator[Span]:
-    ours, theirs = _TOKEN.findall(fresh), _TOKEN.findall(other)
-    if sorted(ours) == sorted(theirs):  # Only the order differs, as that of Helm's `keys` does.
-        return
+    if sorted(_TOKEN.findall(fresh)) == sorted(_TOKEN.findall(other)):
+        return  # Only the order differs, as that of Helm's `keys` does.
+    ours, theirs = _LINE.findall(fresh), _LINE.findall(other)
+    position = 0
+    for line, their_line in zip(ours, theirs, strict=True) if len(ours) == len(theirs) else [(fresh, other)]:
+        for start, part, their_part in _changed_parts(line, their_line) if line != their_line else ():
+            before, after = _shared_start(part, their_part), _shared_start(part[::-1], their_part[::-1])
+            # A fixed word may stand right beside a random one.
+            is_whole = _form_of(part) or part.isdigit()
+            before, after = (0 if is_whole or each < _BEYOND_CHANCE else each for each in (before, after))
+            yield position + start + before, position + start + max(before, len(part) - after)
+        position += len(line)
+
+
+def _changed_parts(line: str, other: str) -> Iterator[tuple[int, str, str]]:
+    """Yields where each starts, with its text in both. Most random values have a fixed length, and need no search."""
+    ours, theirs = _TOKEN.findall(line), _TOKEN.findall(other)
     offsets = [0, *itertools.accumulate(map(len, ours))]
-    if len(ours) == len(theirs):
-        changes = [(at, at + 1, at, at + 1) for at in range(len(ours)) if ours[at] != theirs[at]]
-    else:
-        changes = [each[1:] for each in difflib.SequenceMatcher(None, ours, theirs).get_opcodes() if each[0] != "equal"]
-    for first, last, their_first, their_last in changes:
-        start, end, pair = (
-            offsets[first],
-            offsets[last],
-            ["".join(ours[first:last]), "".join(theirs[their_first:their_last])],
-        )
-        if not (_form_of(pair[0]) or pair[0].isdigit()):  # A fixed word may stand right beside a random one.
-            before, after = _shared_start(*pair), _shared_start(*(text[::-1] for text in pair))
-            start += before if before >= _BEYOND_CHANCE else 0
-            end -= after if after >= _BEYOND_CHANCE else 0
-        yield start, max(start, end)
+    if len(line) == len(other):
+        parts = ((start, line[start:end], other[start:end]) for start, end in itertools.pairwise(offsets))
+        yield from (each for each in parts if each[1] != each[2])
+        return
+    for change, first, last, their_first, their_last in difflib.SequenceMatcher(None, ours, theirs).get_opcodes():
+        if change != "equal":
+            yield offsets[first], "".join(ours[first:last]), "".join(theirs[their_first:their_last])
 
 
-def _shared_start(one: str, other: str) -> int:
+def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, one, other)))
 
 
@@ -155,24 +162,27 @@ def _form_of(slot: str) -> str | None:
     return next((form for form in _FORMS if re.fullmatch(form, slot)), None)
 
 
-def _find_deployed(fresh: str, slots: Sequence[Span], spans: Sequence[Span], deployed: str) -> dict[Span, str]:
+def _find_deployed(
+    samples: Sequence[str], slots: Sequence[Span], spans: Sequence[Span], deployed: str
+) -> dict[Span, str]:
     """Goes by what stands around each slot, since the user may have changed any other part of the text."""
-    ranked = []
+    fresh, ranked = samples[0], []
     for slot in slots:
         before = fresh[max((end for _, end in spans if end <= slot[0]), default=0) : slot[0]][-_CONTEXT:]
         after = fresh[slot[1] : min((start for start, _ in spans if start >= slot[1]), default=None)][:_CONTEXT]
-        for start, end in _candidates(fresh, slot, before, after, deployed):
-            shared = _shared_start(before[::-1], deployed[:start][::-1]) + _shared_start(after, deployed[end:])
-            ranked.append((-shared, end - start != slot[1] - slot[0], slot, (start, end)))
+        for start, end in _candidates(samples, slot, before, after, deployed):
+            left, right = _shared_start(before[::-1], deployed[:start][::-1]), _shared_start(after, deployed[end:])
+            on_its_line = min(left, len(before.rpartition("\n")[2])) + min(right, len(after.partition("\n")[0]))
+            ranked.append(((-on_its_line, -left, -right, end - start != slot[1] - slot[0]), slot, (start, end)))
     taken: dict[Span, Span] = {}
-    for _, _, slot, place in sorted(ranked):
+    for _, slot, place in sorted(ranked):
         if slot not in taken and not _overlaps(place, taken.values()):
             taken[slot] = place
     return {slot: deployed[start:end] for slot, (start, end) in taken.items()}
 
 
-def _candidates(fresh: str, slot: Span, before: str, after: str, deployed: str) -> Iterator[Span]:
-    value = fresh[slice(*slot)]
+def _candidates(samples: Sequence[str], slot: Span, before: str, after: str, deployed: str) -> Iterator[Span]:
+    fresh, value = samples[0], samples[0][slice(*slot)]
     if value == fresh:
         yield 0, len(deployed)
         return
@@ -180,7 +190,7 @@ def _candidates(fresh: str, slot: Span, before: str, after: str, deployed: str) 
         yield from (each.span() for each in re.finditer(form, deployed))
         return
     start, end = r"\A" if slot[0] == 0 else "", r"\Z" if slot[1] == len(fresh) else re.escape(after[:1])
-    character = "[A-Za-z0-9]" if value.isalnum() else "."
+    character = "[A-Za-z0-9+/]" if all(each[slice(*slot)].isalnum() for each in samples) else "."
     patterns = [f"(?={start or re.escape(before[-1:])}({character}{{{len(value)}}}){end})"]
     # A value of another length, such as one that the user once set, counts only after the same word.
     if end and (start or (word := re.search(r"[A-Za-z0-9]+[^A-Za-z0-9]*\Z", before))):
