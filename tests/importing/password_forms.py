@@ -8,6 +8,7 @@ PASSWORDS = [
     *((name, "PW") for name in ("ConnectionStrings__Password", "spring.datasource.password", "API_TOKEN", "APIKEY")),
     *((name, "PW") for name in ("SECRET_KEY_BASE", "AWS_SECRET_ACCESS_KEY", "RABBITMQ_ERLANG_COOKIE", "GITHUB_PAT")),
     *((name, "PW") for name in ("REDIS_AUTH", "KEYSTORE_PASSPHRASE", "REDISCLI_AUTH", "PASSCODE", "HASH_PEPPER")),
+    ("SCHEMA_REGISTRY_BASIC_AUTH_USER_INFO", "key:PW"),
     ("DSN", "app:PW@tcp(db)/x"),
     ("DSN", "app:PW@tcp(db:3306)/x?parseTime=true"),
     ("DSN", "postgres://app:PW@db/x"),

@@ -66,6 +66,7 @@ def test_output_takes_the_bulk_and_no_secret(run):
     assert not any("hush" in each.read_text() for each in Path("prod").rglob("*") if each.is_file())
     assert {each.read_bytes() for each in Path("secrets.env.d").iterdir()} == {large.encode(), b"\xff\0"}
     assert run(objects, *arguments) == text
+    assert "starts a placeholder" in run(objects, "--output", "{stack}", code=1)
     assert "Give each environment its own `--output`" in run(objects[:-1], *arguments, code=1)
 
 

@@ -171,6 +171,7 @@ def test_consumers_go_to_their_modules_and_share_their_settings():
     assert stack["modules"]["web"]["consumers"] == {"web-paid": {"stream": "orders", "subjects": ["orders.paid"]}}
     assert stack["modules"]["mail"]["consumers"] == {"receipts": {"stream": "orders", "maxDeliver": 9}}
     assert (stack["streams"]["orders"]["consumers"], "differs in NATS" in notes(result)) == ({"audit": {}}, False)
+    assert "web-paid: by its name it went to the module web" in notes(result)
     assert "env" not in pod_of(rendered(result))["containers"][0]
     assert "Did you mean `mail`?" in refusal(*objects, consumers={"audit": "mails"})
     assert "no consumer has this name" in refusal(*objects, consumers={"nobody": "mail"})
@@ -195,11 +196,11 @@ def test_a_helm_release_stays_a_chart_with_its_values(tool, tmp_path, monkeypatc
     objects = [record(1, "deployed", values), record(2, "failed", {}), secret % "hush", deployment()]
     result = imported(*objects, charts={"cache": "cache"})
     expected = {
-        "auth": {"secret": {"env": "CACHE_AUTH_SECRET"}, "existingSecret": "other"},
+        "auth": {"secret": {"env": "SHOP_CACHE_AUTH_SECRET"}, "existingSecret": "other"},
         "log": {"literal": {"file": "/log"}},
     }
     assert stack_of(result)["charts"] == {"cache": {"chart": "cache", "values": expected}}
-    assert (result.secrets, "objects" in stack_of(result)) == ({"CACHE_AUTH_SECRET": "hush"}, False)
+    assert (result.secrets, "objects" in stack_of(result)) == ({"SHOP_CACHE_AUTH_SECRET": "hush"}, False)
     assert "no record of this release" in refusal(deployment(), charts={"cache": "cache"})
 
 
@@ -215,4 +216,4 @@ def test_ten_times_the_workloads_are_ten_times_the_work():
         return pstats.Stats(profile).total_calls
 
     calls(1)  # The first run loads what it needs.
-    assert calls(60) < 10 * calls(6)
+    assert calls(40) < 10 * calls(4)

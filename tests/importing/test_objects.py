@@ -196,7 +196,7 @@ def test_the_command_reads_every_form_of_a_file_alike(tmp_path, monkeypatch, cap
 
     text = SHOP.read_text()
     expected = run(text, "--env-file", str(tmp_path / "secrets.env"))
-    assert "export WEB_SMTP_PASSWORD=smtp-hush" in (tmp_path / "secrets.env").read_text()
+    assert "export SHOP_WEB_SMTP_PASSWORD=smtp-hush" in (tmp_path / "secrets.env").read_text()
     assert run("\ufeff---\n---\n" + text.replace("\n", "\r\n")) == expected
     assert run(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(yaml.safe_load_all(text))})) == expected
     assert "hostPID: true" in run(

@@ -26,6 +26,11 @@ def test_each_form_is_hidden_whole_and_no_look_alike_is():
     assert [form for form in HARMLESS if PasswordDetector().holds_password(*form)] == []
 
 
+def test_a_password_in_a_script_ends_where_its_command_does():
+    result = imported(deployment(command=["sh", "-c", "mysql -uroot -phush; redis-cli -a hush2&& true"]))
+    assert sorted(result.secrets.values()) == ["hush", "hush2"]
+
+
 @pytest.mark.parametrize(("program", "args"), [("redis-cli", ["-a", "hush hush", "ping"]), ("mysql", ["-phush", "x"])])
 def test_a_program_gives_its_short_option_away(program, args):
     result = imported(deployment(command=[program], args=args))

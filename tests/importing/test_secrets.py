@@ -71,7 +71,7 @@ def test_what_only_speaks_of_a_password_stays():
 
 def test_references_can_be_to_the_pulumi_stacks_own_secrets():
     result = imported(deployment(env=variables(TOKEN="hush")), references="config")
-    assert (result.secrets, "TOKEN: {config: web-token}" in result.text) == ({"web-token": "hush"}, True)
+    assert (result.secrets, "TOKEN: {config: shop-web-token}" in result.text) == ({"shop-web-token": "hush"}, True)
 
 
 def test_a_secret_keeps_its_type_and_every_key():

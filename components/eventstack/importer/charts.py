@@ -88,7 +88,9 @@ def chart_config(release: Release, detector: PasswordDetector, vault: Vault) -> 
         config = {"chart": source}
     values = escape_values(release.record.get("config") or {})
     for path, text in _passwords(values, release, detector).items():
-        values = replaced_at(values, path, vault.keep(" ".join(map(str, (release.name, *path))), text))
+        values = replaced_at(
+            values, path, vault.keep(" ".join(map(str, (release.namespace, release.name, *path))), text)
+        )
     return config | non_empty(values=values)
 
 

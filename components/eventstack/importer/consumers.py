@@ -35,15 +35,15 @@ def assign_consumers(stack: Config, chosen: Mapping[str, str], log: ImportLog) -
                 starts = (name[: end.start()] for end in reversed(list(re.finditer("[-_.]|$", name))))
                 module = chosen[matching[0]] if matching else next((each for each in starts if each in modules), "")
                 if module and module not in modules:
-                    log.error(
-                        f"--consumer {matching[0]}", f"there is no module `{module}`", choose_from(module, modules)
-                    )
+                    fix = choose_from(module, modules)
+                    log.error(f"--consumer {matching[0]}", f"there is no module `{module}`", fix)
                 elif module and _give(modules[module], section, source, name, settings):
                     del entry["consumers"][name]
+                    if not matching:
+                        undo = f"If another program reads it, add `--consumer '{name}='`."
+                        log.note(f"consumer {name}", f"by its name it went to the module {module}. {undo}")
                 elif module:
-                    log.note(
-                        f"{source}/{name}", f"it stays with its stream, since {module} cannot have it by that name."
-                    )
+                    log.note(f"consumer {name}", f"it stays with {source}, since {module} cannot have it by that name.")
             if entry.get("consumers") == {}:
                 del entry["consumers"]
     for pattern in unused:

@@ -48,6 +48,8 @@ class ImportOptions:
 def convert(files: Sequence[InputFile], options: ImportOptions, vault: Vault) -> ImportResult:
     """Raises an EventstackError that lists all that cannot be imported. It writes nothing that stays."""
     log = ImportLog(frozenset(options.skips))
+    for path in (each for each in (options.output, vault.folder) if "{" in str(each)):
+        raise EventstackError(f"the config would name {path}, where `{{` starts a placeholder. Choose another path.")
     documents = _documents(files, as_kubectl=True)
     if not is_operator_input(documents):
         config = _PlainImporter(options, vault, log).config(documents)

@@ -77,8 +77,11 @@ class SecretExtractor:
             )
 
     def _hide(self, found: InputObject, name: str, value: str) -> Hidden:
-        """Workloads that have the same value under the same name share its reference."""
-        title = self._titles.setdefault((name, value), f"{found.name} {name}")
+        """Workloads that have the same value under the same name share its reference.
+
+        The namespace comes first, or the Secret `github` would read the deployer's own GITHUB_TOKEN.
+        """
+        title = self._titles.setdefault((name, value), f"{found.namespace} {found.name} {name}")
         (reference,) = self.vault.keep(title, value).items()
         return Hidden(SECRET.label, reference)
 

@@ -21,7 +21,7 @@ Span = tuple[int, int]
 _WORDS = "password|passwd|passphrase|passcode|pwd|token(?!iz)"
 _KINDS_OF_KEY = "api|access|account|auth|private|secret"
 _KEYWORDS = (
-    rf"{_WORDS}|(?<![a-z])pass(?![a-z])|requirepass|masterauth|client[-_.]?secret"
+    rf"{_WORDS}|(?<![a-z])pass(?![a-z])|requirepass|masterauth|client[-_.]?secret|auth[-_.]user[-_.]?info"
     rf"|(?:{_KINDS_OF_KEY}|encryption|signing|licen[cs]e|master)[-_.]?key"
 )
 _PASSWORD_FIELD = re.compile(rf"(?:{_KEYWORDS})$", re.IGNORECASE)
@@ -37,7 +37,7 @@ _PASSWORD_PARAMETER = re.compile(
 )
 _HARMLESS_NAME = re.compile(
     r"[-_.](file|path|dir|name|namespace|ur[il]|endpoint|host|port|id|ttl|type|length|enabled|header|issuer|provider"
-    r"|timeout|expiry|expiration|lifetime|seconds|method|mode|algorithm)$|(public|routing|partition)[-_.]key$",
+    r"|timeout|expiry|expiration|lifetime|seconds|method|mode|algorithm|source)$|(public|routing|partition)[-_.]key$",
     re.IGNORECASE,
 )
 _HARMLESS_VALUE = re.compile(
@@ -72,8 +72,9 @@ _AFTER_A_NAME = _compiled(
     r"(?<=password) +'(?P<a>[^'\n]*)'",  # SQL
 )
 (_IN_A_COMMAND,) = _compiled(
-    rf"(?:\b(?:mysql|mariadb)[-\w]*(?= ).{{0,200}}? (?-i:-p)|\b(?:redis|valkey)-cli(?= ).{{0,200}}? -a "
-    rf"|\bsqlcmd(?= ).{{0,200}}? (?-i:-P) |\b(?:sshpass|mongosh|docker login)(?= ).{{0,200}}? (?-i:-p) ){_QUOTED}"
+    r"(?:\b(?:mysql|mariadb)[-\w]*(?= ).{0,200}? (?-i:-p)|\b(?:redis|valkey)-cli(?= ).{0,200}? -a "
+    r"|\bsqlcmd(?= ).{0,200}? (?-i:-P) |\b(?:sshpass|mongosh|docker login)(?= ).{0,200}? (?-i:-p) )"
+    r"""(?:"(?P<a>[^"\n]*)"|'(?P<b>[^'\n]*)'|(?P<c>[^\s"'][^\s";&|)]*))"""
 )
 _PATTERNS = _compiled(
     _IN_A_COMMAND.pattern,
