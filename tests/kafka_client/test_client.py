@@ -108,6 +108,14 @@ def test_records_are_found_by_offset_and_by_time(kafka, kafka_server, topic):
     assert kafka.records.has_keys(topic.partitions) is True
 
 
+def test_reading_goes_on_when_retention_passes_the_position(kafka, kafka_server, topic, monkeypatch):
+    partition = topic.partitions[0]
+    kafka.records.append(partition, values(5))
+    delete_records(kafka_server, partition, 3)
+    monkeypatch.setattr(kafka.records, "_within_log", dict)
+    assert [record.offset for record in kafka.records.read(partition)] == [3, 4]
+
+
 def test_a_log_of_many_pages_is_read_whole(kafka, topic):
     for _ in range(5):
         kafka.records.append(topic.partitions[0], [(None, bytes(100_000))] * 7)
@@ -126,6 +134,7 @@ def test_markers_and_aborted_records_do_not_count_and_an_open_transaction_may(ka
             writer.flush()
             finish()
         assert kafka.records.count({partition: (0, 11)}) == Count(5, is_exact=False)
+        assert kafka.records.first_times({partition: 10})[partition] > 0
         writer.commit_transaction()
     wait_until(lambda: kafka.records.count({partition: (0, 12)}) == Count(5, is_exact=True), timeout=30)
     assert [record.offset for record in kafka.records.read(partition)] == [0, 1, 2, 9, 10]

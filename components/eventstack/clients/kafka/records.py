@@ -11,7 +11,7 @@ from eventstack.clients.kafka.connection import Connection, Partition, RefusedEr
 from eventstack.model.problems import EventstackError
 
 _EARLIEST, _LATEST = -2, -1
-_READ_COMMITTED = 1
+_READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
 _PAGE_BYTES, _SAMPLE_BYTES, _ANSWER_BYTES = 2**20, 2**14, 2**23
 _NEWEST_SAMPLED = 20
 _THROTTLED_SECONDS = 10
@@ -88,15 +88,19 @@ class Records:
         return Count(total + rest, is_exact=not rest)
 
     def first_times(self, positions: Mapping[Partition, int]) -> dict[Partition, int]:
-        """Returns the time of the first record at or after each position, where there is one."""
+        """Returns the time of the first record at or after each position, where there is one, or -1 if it is unknown.
+
+        An open transaction hides what follows it, so there its own records count too.
+        """
         unread = self._within_log({each: (positions[each], end) for each, end in self.ends(positions).items()})
         times = {}
-        for partition, page, (first, _) in self._pages(unread, _SAMPLE_BYTES):
-            found = (each for batch in page.batches for each in _times(batch, first, partition))
-            if (time_ms := next(found, None)) is not None:
-                times[partition] = time_ms
-                del unread[partition]
-        return times
+        for isolation in (_READ_COMMITTED, _READ_UNCOMMITTED):
+            for partition, page, (first, _) in self._pages(unread, _SAMPLE_BYTES, isolation=isolation):
+                found = (each for batch in page.batches for each in _times(batch, first, partition))
+                if (time_ms := next(found, None)) is not None:
+                    times[partition] = time_ms
+                    del unread[partition]
+        return times | dict.fromkeys(unread, -1)
 
     def has_keys(self, partitions: Iterable[Partition]) -> bool | None:
         """Looks at the oldest and the newest records of each partition. It returns None if they cannot be read."""
@@ -160,7 +164,11 @@ class Records:
         return {each: (first, end) for each, (first, end) in clamped.items() if first < end}
 
     def _pages(
-        self, unread: dict[Partition, tuple[int, int]], size: int, deadline: float = float("inf")
+        self,
+        unread: dict[Partition, tuple[int, int]],
+        size: int,
+        deadline: float = float("inf"),
+        isolation: int = _READ_COMMITTED,
     ) -> Iterator[tuple[Partition, _Page, tuple[int, int]]]:
         """Yields each page with the range that was unread before it, and then shortens that range in `unread`.
 
@@ -169,7 +177,8 @@ class Records:
         has_moved = True
         while unread and has_moved and time.monotonic() < deadline:
             has_moved = False
-            for partition, page in self._fetch({each: first for each, (first, _) in unread.items()}, size).items():
+            positions = {each: first for each, (first, _) in unread.items()}
+            for partition, page in self._fetch(positions, size, isolation).items():
                 first, end = unread[partition]
                 if page.next_offset > first:
                     has_moved = True
@@ -178,7 +187,7 @@ class Records:
                         unread[partition] = page.next_offset, end
 
     @retried
-    def _fetch(self, positions: Mapping[Partition, int], size: int) -> dict[Partition, _Page]:
+    def _fetch(self, positions: Mapping[Partition, int], size: int, isolation: int) -> dict[Partition, _Page]:
         pages = {}
         for node, led in self._connection.by_leader(positions).items():
             topics = [
@@ -191,7 +200,7 @@ class Records:
                 for topic, own in by_topic(led).items()
             ]
             answer = self._connection.ask(
-                node, "Fetch", replica_id=-1, topics=topics, max_bytes=_ANSWER_BYTES, isolation_level=_READ_COMMITTED
+                node, "Fetch", replica_id=-1, topics=topics, max_bytes=_ANSWER_BYTES, isolation_level=isolation
             )
             self._connection.check(answer, "read records", "Read on their topics")
             if not answer.responses:
@@ -199,8 +208,12 @@ class Records:
                 raise TemporaryError(UnreadableError(cause), _THROTTLED_SECONDS)
             for topic in answer.responses:
                 for each in topic.partitions:
-                    self._connection.check(each, f"read the topic {topic.topic}", "Read on it")
-                    pages[Partition(topic.topic, each.partition_index)] = _page(each)
+                    partition = Partition(topic.topic, each.partition_index)
+                    self._connection.check(each, f"read the topic {topic.topic}", "Read on it", ["OFFSET_OUT_OF_RANGE"])
+                    # Retention may have passed the position a moment ago.
+                    pages[partition] = (
+                        _Page([], self.starts([partition])[partition]) if each.error_code else _page(each)
+                    )
         return pages
 
 
