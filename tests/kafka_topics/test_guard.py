@@ -54,6 +54,7 @@ def test_a_record_that_arrives_after_the_guards_check_is_not_deleted(driver, kaf
         ({"compact": True}, {"compact": False}, "starts to apply retention 7d on topic {}, dropping up to 3 records"),
         ({"retention": "30d"}, {"compact": True}, "starts compaction on topic {}, dropping up to 6 records"),
         ({"retention": "30d"}, {"retention": "30d", "retentionBytes": 10}, "to 10 on topic {}, dropping up to 6"),
+        ({"compact": True}, {"compact": True, "extra": {"delete.retention.ms": 1}}, "lowers delete.retention.ms to 1"),
         ({"retention": "30d"}, {"retention": "20d", "retentionBytes": "1Gi"}, None),
     ],
 )
@@ -86,6 +87,20 @@ def test_more_partitions_need_consent_for_keys_and_for_other_groups(driver, kafk
     assert "may be read out of order" in text and f"not ours may skip: {group}" in text
     driver.up({name: {"partitions": 2}}, [name])
     assert (len(live(kafka, name).replicas), offsets(kafka, group, name)) == (2, {0: 1})
+
+
+def test_a_kept_topic_excuses_its_reader_only_if_both_go(driver, kafka, name, group):
+    driver.up({name: {"keepOnDelete": True, "consumers": {group: {}}}})
+    publish(kafka, name, 2)
+    assert "with 2 records unread" in refusal(driver.preview, {name: {"keepOnDelete": True}})
+    driver.up({})
+    assert live(kafka, name) and owners(kafka, f"{name}/{group}") == []
+
+
+def test_a_retention_that_equals_the_default_is_set_all_the_same(driver, kafka, name):
+    driver.up({name: {}})
+    driver.up({name: {"retention": "7d", "compact": False}})
+    assert own_settings(kafka, name) == {"retention.ms": "604800000"}
 
 
 def test_drift_is_repaired(driver, kafka, name, group, caplog):

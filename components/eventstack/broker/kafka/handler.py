@@ -309,9 +309,9 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
         try:
             if (own := self._own(now)) is None or self._stays(now, own[1]):
                 return Assessment(losses)
-            losses += [] if now.keep_on_delete else self.removal_losses(now, *own[:2])
+            losses += [] if self._is_kept(now) else self.removal_losses(now, *own[:2])
         except EventstackError as error:
-            if now.keep_on_delete or (now.is_inherited and self._is_missing_from_state(now)):
+            if self._is_kept(now) or (now.is_inherited and self._is_missing_from_state(now)):
                 return Assessment(losses)
             raise EventstackError(
                 f"cannot tell what removing {now.title} would lose: {error}\n"
@@ -319,6 +319,11 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
             ) from None
         deletion = Deletion(change.key, partial(self._remove, now), is_untracked=self._is_missing_from_state(now))
         return Assessment(losses, [deletion])
+
+    def _is_kept(self, props: KafkaProperties) -> bool:
+        """A group is kept with its topic, so not if it is removed from a topic that stays in the config."""
+        topics = listed_items(self.run, with_former=False, only=f"Topic {props.topic}") if props.group else ()
+        return props.keep_on_delete and all(each.topic != props.topic for each in topics)
 
     def _is_missing_from_state(self, props: KafkaProperties) -> bool:
         return self.run.is_refreshed and not self.ids_in_state(props)
@@ -335,14 +340,14 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
     def _remove(self, props: KafkaProperties) -> None:
         if (own := self._own(props)) is None or self._stays(props, own[1]):
             return
-        if props.keep_on_delete:
+        if props.keep_on_delete and not props.group:
             own[0].marks.write([replace(own[2], is_released=True, adopted_from=None)])
         else:
             self.remove(props, *own)
 
     def _stranding_losses(self, change: GuardedChange, was: KafkaProperties, now: KafkaProperties) -> list[Loss]:
         """One cluster has many addresses, so only the topic's id tells whether it is still at hand."""
-        if was.is_external or (was.keep_on_delete and change.wanted is None):
+        if was.is_external or (self._is_kept(was) and change.wanted is None):
             return []
         try:
             new_id = self._id_at(now) if now.is_managed else None

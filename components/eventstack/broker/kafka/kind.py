@@ -119,7 +119,9 @@ class KafkaKind(Kind):
         if change.action == "delete":
             if successor := _counterpart(change, preview):
                 return change.effect(f"moves {change.title} to {successor.component}, with all it holds")
-            if change.inputs.get("keepOnDelete") or change.inputs.get("isExternal"):
+            topic_stays = any(each.wanted for each in preview.by_input("topic")[inline(change.inputs["topic"])])
+            is_kept = change.inputs.get("keepOnDelete") and not (topic_stays and "group" in change.inputs)
+            if is_kept or change.inputs.get("isExternal"):
                 return change.effect(f"stops managing {change.title}, which stays on Kafka")
         effect = super().removal(change, preview)
         if preview.base is None:

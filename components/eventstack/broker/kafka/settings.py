@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from eventstack.broker.kafka.spec import POLICY, RETENTION, RETENTION_BYTES, in_config_terms
 
-_COMPACTION_LAG = "min.compaction.lag.ms"
+_COMPACTION_DELAYS = ("min.compaction.lag.ms", "delete.retention.ms")
+_TIERED = "remote.storage.enable"
 
 
 def is_same_value(one: str, other: str | None) -> bool:
@@ -46,8 +47,11 @@ def lossy_changes(was: Mapping[str, str | None], target: Mapping[str, str | None
     before, after = policies(was), policies(target)
     if "compact" in after - before:
         yield LossyChange("starts compaction")
-    elif "compact" in after and int(target.get(_COMPACTION_LAG) or 0) < int(was.get(_COMPACTION_LAG) or 0):
-        yield LossyChange(f"lowers {_COMPACTION_LAG} to {target.get(_COMPACTION_LAG) or 0}")
+    for key in _COMPACTION_DELAYS if "compact" in after & before else ():
+        if int(target.get(key) or 0) < int(was.get(key) or 0):
+            yield LossyChange(f"lowers {key} to {target.get(key) or 'the default'}")
+    if is_same_value("true", was.get(_TIERED)) and not is_same_value("true", target.get(_TIERED)):
+        yield LossyChange("ends tiered storage")
     if "delete" not in after:
         return
     for key in (RETENTION, RETENTION_BYTES):

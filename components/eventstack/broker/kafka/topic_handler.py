@@ -13,7 +13,7 @@ from eventstack.broker.kafka.live import KafkaMemory, LiveKafka
 from eventstack.broker.kafka.marks import ALREADY_EXISTS, Mark, require_rights
 from eventstack.broker.kafka.readers import Readers, seed
 from eventstack.broker.kafka.settings import differing, reassignment
-from eventstack.broker.kafka.spec import collision_key, in_config_terms
+from eventstack.broker.kafka.spec import RETENTION, RETENTION_BYTES, collision_key, in_config_terms
 from eventstack.clients.access import DeniedError
 from eventstack.clients.kafka.connection import RefusedError
 from eventstack.clients.kafka.topics import NewTopic, Topic, Validated
@@ -75,6 +75,9 @@ class TopicHandler(KafkaHandler[TopicWork]):
             if key in settings and settings[key].is_own
         }
         changes |= differing(config.settings, {key: each.value for key, each in settings.items()})
+        # A retention that only equals the cluster's default would follow that default when it is lowered.
+        for key in (config.settings.keys() - declared_before) & {RETENTION, RETENTION_BYTES} & settings.keys():
+            changes |= {} if settings[key].is_own else {key: config.settings[key]}
         added = (config.partitions or len(topic.replicas)) - len(topic.replicas)
         return TopicWork(
             **vars(work), changes=changes, added_partitions=added, moves=_moves(live, topic, config.replicas)
