@@ -12,7 +12,7 @@ from eventstack.model.owner import Owner
 from eventstack.program.pod_logins import with_pods_login
 from tests.stack.planning import Planned, module
 
-NATS = ("tls://a.example.com:4222,b.example.com:4222", nats_login, {"streams": {"orders": {}}})
+NATS = ("nats://a.example.com:4222,b.example.com:4222", nats_login, {"streams": {"orders": {}}})
 KAFKA = ("kafka://a.example.com:9092?tls=true&saslMechanism=SCRAM-SHA-512", kafka_login, {"topics": {"orders": {}}})
 
 
