@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from eventstack.model.problems import EventstackError
 from eventstack.program.offline import check_text
@@ -46,6 +47,11 @@ def test_files_add_up_and_the_environments_own_file_wins(check):
 def test_a_file_as_people_save_it_is_found_once_by_any_pattern(check, include):
     text = f"\ufeff---\n---\nx-web: &web {WEB}\n{ACME.replace(WEB, '*web')}---\n".replace("\n", "\r\n")
     assert images(check({"dev/a.yaml": text}, include=include)) == {"acme/web": "v1.0.0"}
+
+
+def test_a_folder_gives_every_yaml_and_json_file_in_it(check):
+    as_json = json.dumps(yaml.safe_load(ACME.replace("acme", "globex")))
+    assert len(images(check({"a.YML": ACME, "more/b.json": as_json, "notes.txt": "-"}, include="stacks"))) == 2
 
 
 def test_more_than_pulumi_can_pass_is_planned(check):

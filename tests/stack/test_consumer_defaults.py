@@ -47,6 +47,7 @@ def test_each_consumer_gets_the_defaults_that_suit_it():
         ({"maxDeliver": 9}, ("45s", 9, True)),
         ({"maxDeliver": None}, ("45s", None, True)),
         ({"deadLetters": False}, ("45s", 5, False)),
+        ({"ackPolicy": "none"}, (None, None, False)),
         ({"backoff": ["1s", "1m"]}, (None, 5, True)),
     ],
 )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from eventstack.model.documents import MAX_BYTES, Document, read_documents
+from eventstack.model.documents import MAX_BYTES, Document, files_in, read_documents
 from eventstack.model.merge import merge
 from eventstack.model.problems import ConfigPath, EventstackError, Findings, choose_from, format_path
 from eventstack.program.project import PREFIX, as_handed_over
@@ -58,7 +58,7 @@ class Included:
 def read_included(patterns: Sequence[str], own: Mapping[str, Any], findings: Findings) -> Included:
     """A mistake in a file raises, since what the file was meant to have would otherwise seem removed."""
     files = _matching_files(patterns, findings)
-    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+    if sum(file.stat().st_size for file in files if file.exists()) > MAX_BYTES:
         findings.error(f"these files together are larger than the limit of {MAX_BYTES // 2**20} MiB", "Include less.")
         files = []
     documents: list[Document] = []
@@ -80,8 +80,9 @@ def read_included(patterns: Sequence[str], own: Mapping[str, Any], findings: Fin
 def _matching_files(patterns: Sequence[str], findings: Findings) -> list[Path]:
     files: dict[Path, Path] = {}
     for index, pattern in enumerate(patterns):
-        wanted = f"{glob.escape(pattern)}/**/*.y*ml" if Path(pattern).is_dir() else pattern
-        found = [path for path in map(Path, sorted(glob.glob(wanted, recursive=True))) if path.is_file()]  # noqa: PTH207
+        found: list[Path] = []
+        for match in map(Path, sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207
+            found += files_in(match) if match.is_dir() else [match]
         if not found:
             findings.at(index).error(f"no file matches `{pattern}`", "Write the path from the program's folder.")
         for path in found:

@@ -214,6 +214,7 @@ class DeliverySettings(Spec):
 _DeliveryT = TypeVar("_DeliveryT", bound=DeliverySettings)
 _PULL_KEYS = {"max_waiting", "max_batch", "max_expires"}
 _PUSH_KEYS = {"idle_heartbeat", "flow_control"}
+_ACK_KEYS = {"ack_wait", "backoff", "max_deliver", "max_ack_pending", "dead_letters"}
 _SET_TOGETHER = ({"ack_wait", "backoff"}, {"deliver_policy", "opt_start_seq", "opt_start_time"})
 
 
@@ -223,6 +224,8 @@ def with_defaults(own: _DeliveryT, defaults: DeliverySettings | None, *, is_push
         return own
     fields = set(DeliverySettings.model_fields)
     fitting = fields - (_PULL_KEYS if is_push else _PUSH_KEYS)
+    if own.ack_policy == "none":
+        fitting -= _ACK_KEYS
     for group in _SET_TOGETHER:
         if group & own.model_fields_set:
             fitting -= group

@@ -77,6 +77,8 @@ def _check_server(stack: Stack, module: Module) -> None:
             "no Job creates this database, so nothing would copy the template",
             "Remove `template`, or remove `awsIam` and `createDatabase` from `postgres`.",
         )
+    elif database and database.template == stack.database_name(module):
+        findings.at("database", "template").error("a database cannot be a copy of itself", "Name another one.")
     if not server.aws_iam:
         return
     if database and database.extensions:
