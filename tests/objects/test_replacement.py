@@ -107,10 +107,7 @@ def test_the_preview_passes_exactly_when_up_would_and_no_claim_goes_along(projec
     store["podManagementPolicy"] = "Paralel"
     for refused in (deployment.preview(check=False), deployment.up(check=False)):
         assert (refused.code != 0, "Traceback" in refused.text) == (True, False)
-        assert (
-            f"StatefulSet {namespace}/store has to be replaced, but the API server refuses the new one" in refused.text
-        )
-        assert "spec.podManagementPolicy" in refused.text
+        assert f"the API server refuses StatefulSet {namespace}/store: spec.podManagementPolicy" in refused.text
     assert metadata("statefulset", "store") == before
 
     # Without a state Pulumi knows of nothing to replace, so `up` would fail, and the preview has to as well.

@@ -35,14 +35,14 @@ def test_a_first_deploy_is_checked_though_it_has_no_namespace_and_unknown_values
     login = manifest("Secret", "login", type="kubernetes.io/dockerconfigjson", stringData={".dockerconfigjson": "{}"})
     assert refusals(name, modules=modules, postgres=POSTGRES, objects=[login]) == []
 
-    modules["orders"]["volumeMounts"] = [{"name": "none", "mountPath": "/data"}]
+    modules["orders"]["tolerations"] = [{"key": "a", "operator": "Is"}]
     objects = [deployment("typo", imagePolicy="Always"), deployment("typed", args=[80])]
     server = POSTGRES | {"createDatabase": False}
     found = refusals(name, modules=modules, postgres=server, objects=objects, patches=[patch("Job", dnsPolicy="No")])
 
     for place, fault in [
-        (f"Deployment {name}/orders", 'volumeMounts[1].name: Not found: "none"'),
-        (f"Job {name}/orders-migration", 'dnsPolicy: Unsupported value: "No"'),
+        (f"Deployment {name}/orders", 'operator: Unsupported value: "Is"'),
+        (f"Job {name}/orders-", 'dnsPolicy: Unsupported value: "No"'),
         (f"Deployment {name}/typo", 'unknown field "spec.template.spec.containers[0].imagePolicy"'),
         (f"Deployment {name}/typed", "cannot unmarshal number"),
     ]:
