@@ -100,11 +100,11 @@ def test_a_sensitive_value_ends_up_only_in_secrets(cluster, namespace, monkeypat
     assert "ConfigMap settings" not in objects
     assert data_of(cluster, "settings-eventstack-config", namespace)["a"] == base64.b64encode(b"u:winter").decode()
     assert list(data_of(cluster, "cache-deployment-eventstack-literals", namespace).values()) == [text, text]
-    monkeypatch.setenv("PLAIN", "summer")
+    monkeypatch.setenv("PLAIN", "password")  # A key of the Secret has this name too.
     assert pods_of(objects_of(plan_live(namespace, config))) != pods_of(objects)
 
     write_chart(
-        "cache", {"settings": '{{ if eq .Values.password "summer" }}{{ fail (.Values.password | b32enc) }}{{ end }}'}
+        "cache", {"settings": '{{ if eq .Values.password "password" }}{{ fail (.Values.password | b32enc) }}{{ end }}'}
     )
     with pytest.raises(ConfigError, match=r"refuses one of the sensitive values \(cache/templates/settings.yaml:1\)"):
         plan_live(namespace, config)
@@ -140,7 +140,8 @@ def test_a_chart_sees_the_real_cluster_and_the_kinds_that_come_with_it(cluster, 
 
 def test_hooks_run_at_the_events_that_they_name(cluster, namespace):
     hooks = {"a": "pre-install", "b": "pre-upgrade", "c": "post-install,post-upgrade", "d": "test", "e": "pre-delete"}
-    write_chart("cache", CACHE | {name: hook(name, events) for name, events in hooks.items()})
+    guarded = "{{ if .Release.IsUpgrade }}" + hook("f", "pre-install,pre-upgrade") + "{{ end }}"
+    write_chart("cache", CACHE | {name: hook(name, events) for name, events in hooks.items()} | {"f": guarded})
 
     def runs(**values):
         entries = plan_live(namespace, stack(**values)).of("Run")
@@ -150,6 +151,6 @@ def test_hooks_run_at_the_events_that_they_name(cluster, namespace):
     assert runs().keys() == {"pre-a", "post-c"}
     deploy(cluster, namespace, stack())
     installed = runs()
-    assert installed.keys() == {"pre-b", "post-c"}
+    assert installed.keys() == {"pre-b", "pre-f", "post-c"}
     deploy(cluster, namespace, stack(tag="v2"))
     assert runs()["post-c"] not in (installed["post-c"], runs(tag="v2")["post-c"])

@@ -12,6 +12,7 @@ from eventstack.review.git import compare_with
 from eventstack.stack.spec.charts import ChartSpec, escape_values
 from tests.charts import repository
 from tests.charts.support import CACHE, write_chart
+from tests.examples.example import EXAMPLES
 from tests.stack.planning import module
 
 CONFIG_MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {}\n"
@@ -97,7 +98,7 @@ def test_without_helm_the_error_says_so(monkeypatch):
 
 
 def test_a_charts_own_mapping_can_look_like_a_reference():
-    values = {"log": [{"file": "/var/log/x"}], "a": {"literal": {"env": "prod"}}, "b": {"config": "x: 1"}, "c": None}
+    values = {"log": [{"file": "/var/log/x"}], "a": {"literal": {"env": "PROD"}}, "b": {"config": "x: 1"}, "c": None}
     assert ChartSpec(chart="cache", values=escape_values(values)).values == values
 
 
@@ -132,6 +133,25 @@ def test_modules_and_streams_wait_for_the_charts_that_they_need():
         "selector": 0,
     }
     assert "replicas" not in found["Deployment shop/nats"].inputs["spec"]
+
+
+def test_a_sensitive_value_is_found_beside_a_made_up_one():
+    data = 'data: {c: "id={{ randAlphaNum 10 }} auth={{ .Values.key | b32enc }}"}'
+    write_chart("cache", {"settings": CONFIG_MAP.format("settings") + data})
+    assert "ConfigMap shop/settings" in keys(
+        charts={"cache": {"chart": "cache", "values": {"key": "a", "b": {"env": "dev"}}}}
+    )
+    assert (
+        "at `data.c` of ConfigMap" in errors(charts={"cache": {"chart": "cache", "values": {"key": {"env": "KEY"}}}})[0]
+    )
+
+
+def test_a_made_up_password_stays_with_the_volumes_that_outlast_its_chart():
+    home = "{apiVersion: v1, kind: Namespace, metadata: {name: {{ .Release.Namespace }} }}"
+    write_chart("cache", CACHE | {"home": home})
+    found = keys(charts={"cache": {"chart": "cache"}, "nats": {"chart": str(EXAMPLES / "charts/charts/nats")}})
+    assert [key for key, entry in found.items() if entry.is_retained] == ["Secret shop/nats"]
+    assert [key for key in found if key.startswith("Namespace")] == ["Namespace namespace"]
 
 
 @pytest.fixture

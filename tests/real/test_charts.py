@@ -31,6 +31,9 @@ def test_an_order_passes_through_the_nats_of_a_chart(project, cluster, unique):
     assert not kiosk.preview().changes
     assert password not in kiosk.state_text()
     assert kiosk.run("eventstack", "status").stdout.startswith("test: all is well")
+    del kiosk.config["eventstack:stacks"][name]["charts"]["nats"]
+    kiosk.config["eventstack:stacks"][name]["broker"]["password"] = {"env": "PASSWORD"}
+    assert "which is the stack's broker" in kiosk.preview(check=False, env={"PASSWORD": password}).text
     assert f"deletes stream {name}, 1 message" in kiosk.destroy(check=False).text
     kiosk.destroy(env={"EVENTSTACK_ALLOW_LOSS": f"{name},{name}-progress"})
     assert cluster.names("persistentvolumeclaims", name) == ["data-nats-0"]

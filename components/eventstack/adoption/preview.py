@@ -28,7 +28,7 @@ from eventstack.model.kubernetes.names import MANAGED_BY, MODULE_LABEL
 from eventstack.model.kubernetes.used_keys import to_base64
 from eventstack.model.loss import Loss
 from eventstack.model.merge import merge
-from eventstack.model.opaque import derive, leaves, opaque_parts, substitute
+from eventstack.model.opaque import Given, Opaque, derive, leaves, opaque_parts, substitute
 from eventstack.model.plan import OutputOf
 from eventstack.model.problems import Findings, listed
 from eventstack.objects.claim import CLAIM, IMMUTABLE_CLAIM_FIELDS
@@ -97,7 +97,7 @@ def before_and_after(
     cluster: Cluster, wanted: Manifest, live: Manifest, reveal: Callable[[Any], Any], findings: Findings
 ) -> tuple[Manifest, Manifest]:
     """Returns the object as it is and as it will be, without bookkeeping and with a Secret's values hidden."""
-    target = _after_apply(substitute(wanted, lambda part: SECRET if part.is_secret else UNKNOWN), live)
+    target = _after_apply(substitute(wanted, _as_previewed), live)
     if live["kind"] not in ("Secret", "ConfigMap") and _is_fully_known(content_of(target)):
         target = _dry_run(cluster, target, live, findings)
     before, after = _without_bookkeeping(live), _without_bookkeeping(target)
@@ -105,6 +105,12 @@ def before_and_after(
         before["data"], after["data"] = _hidden_data(wanted, live, reveal)
         after.pop("stringData", None)
     return before, after
+
+
+def _as_previewed(part: Opaque) -> Any:
+    if part.is_secret:
+        return SECRET
+    return part.value if type(part) is Given and isinstance(part.value, str) else UNKNOWN
 
 
 def _after_apply(wanted: Manifest, live: Manifest) -> Manifest:

@@ -19,8 +19,9 @@ from eventstack.engine.builder import ComponentBuilder
 from eventstack.engine.context import require_namespaces
 from eventstack.engine.loss_guard import LossGuard
 from eventstack.model.differences import dig
-from eventstack.model.kubernetes.manifests import Manifest, ObjectId
-from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL
+from eventstack.model.kubernetes.manifests import Manifest, ObjectId, identify
+from eventstack.model.kubernetes.names import MODULE_LABEL, STACK_LABEL, service_address
+from eventstack.model.kubernetes.ownership import is_ours
 from eventstack.model.kubernetes.used_keys import UsedKeys, keys_used_by
 from eventstack.model.kubernetes.workloads import KEDA_API_VERSION, SCALED_OBJECT
 from eventstack.model.opaque import Opaque
@@ -103,6 +104,7 @@ class StackComponent(Component, StackContents[AsOutputs]):
             plan = supersede_deployments(cluster, plan, builder.owner)
         refuse_stranding(cluster, plan, live, builder.owner, builder.findings)
         _refuse_unknown_kinds(builder, cluster, plan)
+        _refuse_removing_broker(builder, cluster, plan)
         _refuse_second_autoscaler(builder, cluster, plan.manifests)
         plan = with_lag_source(builder, cluster, with_controls_encoded(keep_what_runs(cluster, plan), builder.findings))
         shared = leave_to_operator(builder, plan, partial(pulumi.log.info, resource=self))
@@ -158,6 +160,19 @@ def _refuse_unknown_kinds(builder: ComponentBuilder, cluster: Cluster, plan: Sta
                 fix = "`autoscaler.lag` needs KEDA. Install it first, or remove `lag`."
             place = places.get((api_version, kind), "")
             builder.findings.error(f"{place}the cluster has no kind {kind} in {api_version}", fix)
+
+
+def _refuse_removing_broker(builder: ComponentBuilder, cluster: Cluster, plan: StackPlan) -> None:
+    """The guard would find the streams still at their address, and the server would go with their messages."""
+    url = plan.stack.broker.url if plan.stack.broker else None
+    if url and (address := service_address(url.addresses[0].host if url.addresses else "")):
+        service = ObjectId("v1", "Service", address[1], address[0])
+        is_unplanned = address[1] == plan.stack.namespace and service not in map(identify, plan.manifests)
+        if is_unplanned and is_ours(cluster.get(service), builder.owner):
+            builder.findings.at("broker", "url").error(
+                f"this run would remove {service}, which is the stack's broker",
+                "Keep what makes it. To leave that server, first deploy another `url`, or no `broker`.",
+            )
 
 
 def _refuse_second_autoscaler(builder: ComponentBuilder, cluster: Cluster, manifests: list[Manifest]) -> None:

@@ -22,7 +22,8 @@ _CERTIFICATE = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]*KEY-----[^-]+-----END [A-Z ]*KEY-----"
 _BCRYPT = r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}"
 _TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?(?: ?[-+][\d:]{4,5}|Z)?(?: [-+\w]+ m=[-+][\d.]+)?)?"
-_FORMS = (_CERTIFICATE, _PRIVATE_KEY, _BCRYPT, _TIME)
+_ENCODED_PEM = r"LS0tLS1CRUdJT[A-Za-z0-9+/]+=*"
+_FORMS = (_CERTIFICATE, _PRIVATE_KEY, _ENCODED_PEM, _BCRYPT, _TIME)
 """A text of one of these forms is one slot, however much of it two samples share."""
 _TOKEN = re.compile("|".join((*_FORMS, "[A-Za-z0-9]+", ".")), re.DOTALL)
 _LINE = re.compile(f"(?:{_CERTIFICATE}|{_PRIVATE_KEY}|.)+|\n")
@@ -46,7 +47,13 @@ class Varying:
     @property
     def credentials(self) -> list[str]:
         """A certificate is public, and so is a time."""
-        return [slot for slot in self.slots if _form_of(slot) not in (_CERTIFICATE, _TIME)]
+        return [slot for slot in self.slots if _form_of(slot) not in (_CERTIFICATE, _ENCODED_PEM, _TIME)]
+
+    def fits(self, other: str) -> bool:
+        """Tells whether another text has all that is not made up in this one, short of what borders on a slot."""
+        margin, fresh = _BEYOND_CHANCE - 1, self.samples[0]
+        wide = [(max(start - margin, 0), end + margin) for start, end in _spans(self.samples)]
+        return all(fresh[start:end] in other for start, end in _outside((0, len(fresh)), wide))
 
 
 def keep_generated(texts: Mapping[Key, Varying], passwords: Iterable[str] = ()) -> dict[Key, str]:

@@ -19,16 +19,14 @@ from eventstack.model.sensitive import FromSecret, references_in
 from eventstack.objects.holders import CRD
 from eventstack.objects.kind import ObjectKind
 from eventstack.objects.plan import planned_object
-from eventstack.stack.charts.settle import own_name
+from eventstack.stack.charts.samples import HOOK, hook_events
+from eventstack.stack.charts.settle import POLICY, own_name
 from eventstack.stack.definition import Module, Stack
 from eventstack.stack.namespace import NAMESPACE
 from eventstack.stack.objects import Patcher, placed, stack_object
 from eventstack.stack.rollout.run import Run, RunProperties
 from eventstack.stack.spec.values import seconds
 
-HOOK = "helm.sh/hook"
-_POLICY = "helm.sh/resource-policy"
-_EVENTS = {"pre-install", "pre-upgrade", "post-install", "post-upgrade"}
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob", "Pod")
 # The API server lets only an administrator bind a missing Role. A webhook may refuse objects until its pods run.
 _STAGES = {
@@ -91,35 +89,37 @@ def chart_objects(stack: Stack, chart: RenderedChart, patch: Patcher) -> list[Ma
     """Leaves out the hooks for tests, deletion and rollback. A hook's Pod becomes a Job."""
     objects: list[Manifest] = []
     for manifest in (placed(stack, each) for each in chart.objects):
-        if annotation(manifest, HOOK) and not _events(manifest):
+        if (annotation(manifest, HOOK) and not hook_events(manifest)) or _is_home(stack, manifest):
             continue
-        if str(annotation(manifest, _POLICY)).strip().lower() == "keep":
+        if str(annotation(manifest, POLICY)).strip().lower() == "keep":
             manifest = annotated(manifest, {ON_DELETE: RETAIN})
-            del manifest["metadata"]["annotations"][_POLICY]  # An adoption sets and removes this one.
-        if _events(manifest) and manifest["kind"] == "Pod":
+            del manifest["metadata"]["annotations"][POLICY]  # An adoption sets and removes this one.
+        if hook_events(manifest) and manifest["kind"] == "Pod":
             pod = {"metadata": {"labels": manifest["metadata"]["labels"]}, "spec": {**(manifest.get("spec") or {})}}
             pod["spec"]["restartPolicy"] = "OnFailure" if pod["spec"].get("restartPolicy") == "OnFailure" else "Never"
             spec = {"backoffLimit": 6 if pod["spec"]["restartPolicy"] == "OnFailure" else 0, "template": pod}
             manifest = manifest | {"apiVersion": "batch/v1", "kind": "Job", "spec": spec}
         objects.append(patch(manifest, by_name_only=True))
     # A chart may have an object twice, so that a hook can use it. It is then made at the time of the hook.
-    hooks = {identify(each): each for each in objects if _events(each) and not _is_run(each)}
-    plain = {identify(each) for each in objects if not _events(each)}
+    hooks = {identify(each): each for each in objects if hook_events(each) and not _is_run(each)}
+    plain = {identify(each) for each in objects if not hook_events(each)}
     return [
-        annotated(each, {HOOK: annotation(hooks[identity], HOOK)}) if identity in hooks and not _events(each) else each
+        annotated(each, {HOOK: annotation(hooks[identity], HOOK)})
+        if identity in hooks and not hook_events(each)
+        else each
         for each in objects
         if (identity := identify(each)) not in hooks
         or (each is hooks[identity] and identity not in plain)
-        or not _events(each)
+        or not hook_events(each)
     ]
 
 
-def _events(manifest: Manifest) -> set[str]:
-    return {each.strip() for each in str(annotation(manifest, HOOK) or "").split(",")} & _EVENTS
+def _is_home(stack: Stack, manifest: Manifest) -> bool:
+    return (manifest["kind"], manifest["metadata"]["name"]) == ("Namespace", stack.namespace)
 
 
 def _is_run(manifest: Manifest) -> bool:
-    return (manifest["apiVersion"], manifest["kind"]) == ("batch/v1", "Job") and bool(_events(manifest))
+    return (manifest["apiVersion"], manifest["kind"]) == ("batch/v1", "Job") and bool(hook_events(manifest))
 
 
 def _weight(manifest: Manifest) -> int:
@@ -148,7 +148,7 @@ class _ChartPlanner:
         rest = [each for each in objects if not any(each is other for other in first)]
         self._add_objects(first)
         self._add_hooks(rest, "pre")
-        self._add_objects(each for each in rest if not _events(each))
+        self._add_objects(each for each in rest if not hook_events(each))
         self._add_hooks(rest, "post")
         data: dict[str, Value] = {"chart": self.chart.chart, "version": self.chart.version}
         if any(_is_run(each) for each in objects):
@@ -175,7 +175,7 @@ class _ChartPlanner:
 
     def _add_hooks(self, manifests: Sequence[Manifest], phase: str) -> None:
         """An object of a hook is made once, at its first phase, and stays for as long as the chart has it."""
-        hooks = [each for each in manifests if any(event.startswith(phase) for event in _events(each))]
+        hooks = [each for each in manifests if any(event.startswith(phase) for event in hook_events(each))]
         for weight in sorted(set(map(_weight, hooks))):
             due = sorted((each for each in hooks if _weight(each) == weight), key=lambda each: each["metadata"]["name"])
             self._add_objects(each for each in due if not _is_run(each) and (phase == "pre" or not _is_early(each)))
@@ -183,7 +183,7 @@ class _ChartPlanner:
                 self._add_stage([self._run(job, phase)])
 
     def _run(self, job: Manifest, phase: str) -> Planned:
-        metadata, events, deployed = job["metadata"], _events(job), self.chart.deployed
+        metadata, events, deployed = job["metadata"], hook_events(job), self.chart.deployed
         step = fit_name(phase, metadata["name"])
         name = fit_name(metadata["name"], phase) if phase == "post" and _is_early(job) else metadata["name"]
         labels = metadata["labels"] | {MODULE_LABEL: self.name, STEP_LABEL: step}
@@ -209,7 +209,7 @@ def _next_revision(last: str, last_digest: str | None, digest: str) -> str:
 
 
 def _is_early(manifest: Manifest) -> bool:
-    return any(event.startswith("pre") for event in _events(manifest))
+    return any(event.startswith("pre") for event in hook_events(manifest))
 
 
 def _is_our_secret(manifest: Manifest, release: str) -> bool:
@@ -252,6 +252,9 @@ def with_charts(
     last: dict[str, str] = {}
     for name in dependency_order(graph, findings.at("charts"), "dependsOn", "chart"):
         chart = files.charts.get(name) or RenderedChart(stack.spec.charts[name].chart, "")
+        if any(_is_home(stack, each) for each in chart.objects):
+            fix = "Give the stack any `namespaceLabels` that the chart needs, and turn the chart's Namespace off."
+            findings.at("charts", name).warn("its Namespace is left out, since that is the stack's own", fix)
         taken = {entry.key for entry in entries}
         crds = [each for each in chart.crds if str(identify(placed(stack, each))) not in taken]
         after = [*(early or [NAMESPACE]), *(last[each] for each in graph[name] if each in last)]

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 from eventstack.model.differences import dig
 from eventstack.model.documents import load_documents
-from eventstack.model.kubernetes.manifests import Manifest
+from eventstack.model.kubernetes.manifests import Manifest, annotated
 from eventstack.model.kubernetes.used_keys import from_base64
 from eventstack.model.problems import ConfigPath, EventstackError
 from eventstack.stack.manifests import objects_in
 
+HOOK = "helm.sh/hook"
+_EVENTS = {"pre-install", "pre-upgrade", "post-install", "post-upgrade"}
 _SOURCE = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)
 _TEXT_MAPS = ("labels", "annotations", "data", "stringData")
 
@@ -75,6 +77,41 @@ def _without_nulls(tree: Any, key: str = "") -> Any:
         kept = {name: value for name, value in tree.items() if value is not None or key in _TEXT_MAPS}
         return {str(name): "" if value is None else _without_nulls(value, name) for name, value in kept.items()}
     return [_without_nulls(item) for item in tree] if isinstance(tree, list) else tree
+
+
+def hook_events(manifest: Manifest) -> set[str]:
+    """Leaves out the events at which no hook runs here."""
+    return {each.strip() for each in str(dig(manifest, "metadata", "annotations", HOOK)).split(",")} & _EVENTS
+
+
+def with_upgrade_hooks(install: Sample, upgrade: Sample) -> Sample:
+    """A hook may ask `.Release.IsUpgrade`. Where the two renders differ in a Job, each runs at its own events."""
+
+    def only_at(event: str, manifest: Manifest) -> Manifest:
+        events = sorted(each for each in hook_events(manifest) if each.endswith(event))
+        return annotated(manifest, {HOOK: ",".join(events) or "never"})
+
+    def is_run(manifest: Manifest) -> bool:
+        return manifest.get("kind") in ("Job", "Pod") and bool(hook_events(manifest))
+
+    merged = {
+        origin: only_at("install", each) if is_run(each) and each not in upgrade.values() else each
+        for origin, each in install.items()
+    }
+    names = [
+        (origin.kind, each["metadata"].get("name"))
+        for origin, each in merged.items()
+        if hook_events(each) or not is_run(install[origin])
+    ]
+    for origin, manifest in upgrade.items():
+        name = manifest["metadata"].get("name")
+        if is_run(manifest) and manifest not in install.values():
+            own_name = {"name": f"{str(name)[:55]}-upgrade"} if (origin.kind, name) in names else {}
+            manifest = only_at("upgrade", manifest | {"metadata": manifest["metadata"] | own_name})
+        elif not hook_events(manifest) or (origin.kind, name) in names:
+            continue
+        merged[origin._replace(file=f"{origin.file} in an upgrade")] = manifest
+    return merged
 
 
 def is_secret(manifest: Manifest) -> bool:

@@ -6,15 +6,17 @@ What the chart made up stays as deployed, a checksum becomes a keyed one, and wh
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from eventstack.model.differences import dig
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId, annotated, annotation, identify
 from eventstack.model.kubernetes.names import fit_name
 from eventstack.model.kubernetes.used_keys import keys_used_by
+from eventstack.model.kubernetes.workloads import RETENTION_POLICY
 from eventstack.model.opaque import Given, Value, Written, derive
 from eventstack.model.passwords import password_spans, replaced_at
 from eventstack.model.plan import KNOWN_IN_UP
@@ -38,11 +40,14 @@ from eventstack.stack.manifests import parse_object
 from eventstack.stack.passwords import GeneratedText, PublishedText, SensitiveText
 from eventstack.stack.pods.data import keyed_digest
 
+POLICY = "helm.sh/resource-policy"
+_STORE = Origin("", "Secret", 1)
 _CHECKSUM_OF = "eventstack.dev/checksum-of"
 """An object with a checksum records here the digest of the data for which that checksum was written."""
 _CHECKSUM_KEY = re.compile("checksum|hash|roll|restart", re.IGNORECASE)
 _DIGEST = re.compile("[0-9a-f]{32,}")
-_SHORTEST_SECRET = 8
+_SHORTEST_GIVEN, _SHORTEST_FOUND = 4, 8
+"""A shorter sensitive value, or a shorter part of a Secret, could stand in a text by chance."""
 
 
 def own_name(release: str) -> str:
@@ -63,10 +68,10 @@ class Renders:
     """These have the same input. The first one is deployed."""
     blank: list[Sample]
     """In these, `lookup` found nothing, so they show what is random even once it is looked up."""
-    sensitive: Mapping[Place, Leaf] = field(default_factory=dict)
-    """These values of the first blank render change with the sensitive values."""
-    unknown: Mapping[Place, Leaf] = field(default_factory=dict)
-    """These change with the values that a preview does not know."""
+    with_other_secrets: Sample
+    """This is like the first blank render, but for the sensitive values."""
+    with_other_unknowns: Sample
+    """This is like it too, but for the values that a preview does not know."""
     secrets: Sequence[str] = ()
     """These are the sensitive values."""
     looked_up: Sequence[str] = ()
@@ -75,6 +80,19 @@ class Renders:
     """The chart may have hashed these."""
     is_published: Callable[[str], bool] = lambda _: False
     """Tells whether a text is from the templates of someone else's chart."""
+
+    @cached_property
+    def sensitive(self) -> dict[Place, Leaf]:
+        return differing(self.blank[0], self.with_other_secrets)
+
+    @cached_property
+    def unknown(self) -> dict[Place, Leaf]:
+        return differing(self.blank[0], self.with_other_unknowns)
+
+    def has_secret_in_key(self, place: Place, leaf: Leaf) -> bool:
+        """A password such as `postgres` may be a part of a key by chance, which then stays with another password."""
+        others = leaves_of(self.with_other_secrets.get(place.origin))
+        return _holds(format_path(leaf.path), self.secrets, _SHORTEST_GIVEN) and place.address not in others
 
 
 @dataclass
@@ -149,7 +167,14 @@ class Settler:
         if stored := self._to_store():
             metadata = {"name": own_name(self.release)}
             secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": stored}
-            objects = {Origin("", "Secret", 1): secret, **objects}
+            objects = {_STORE: secret, **objects}
+        if any(map(_leaves_volumes, objects.values())):
+            # The data on those volumes may be of no use without the password that it was set up with.
+            for origin in {
+                _STORE,
+                *(each.origin for each in filter(is_secret_data, self._random_when_new)),
+            } & objects.keys():
+                objects[origin] = annotated(objects[origin], {POLICY: "keep"})
         return objects
 
     def _only_like_passwords(self) -> Iterator[Place]:
@@ -165,19 +190,18 @@ class Settler:
         renders, random = self.renders, {**self._random_when_new, **self.random}
         secret_data = filter(is_secret_data, self._random_when_new)
         generated = [slot for place in secret_data for slot in Varying(texts_at(place, renders.blank)).credentials]
-        given = [place for place in renders.sensitive if place not in random]
+        given = [place for place in renders.sensitive if not self._is_only_made_up(place)]
         looked_up = differing(renders.actual[0], renders.blank[0])
         marks: dict[Place, Any] = {}
         for place, leaf in (looked_up | random).items():
-            given += [place] if _holds(leaf.value, renders.secrets) else []
-            long_enough = (each for each in renders.looked_up if len(each) >= _SHORTEST_SECRET)
+            given += [place] if _holds(leaf.value, renders.secrets, _SHORTEST_GIVEN) else []
             when_new = self._random_when_new.get(place)
-            if _holds(when_new.value, generated) if when_new else _holds(leaf.value, list(long_enough)):
+            if _holds(when_new.value, generated) if when_new else _holds(leaf.value, renders.looked_up):
                 marks[place] = GeneratedText
         marks |= dict.fromkeys(given, SensitiveText)
         for place in list(marks):
             found = self._leaf_at(place)
-            is_in_key = marks[place] is SensitiveText and found and _holds(format_path(found.path), renders.secrets)
+            is_in_key = marks[place] is SensitiveText and found and renders.has_secret_in_key(place, found)
             if found and not is_in_key and not _is_plain_only(found):
                 if is_secret_data(place) or place in self._checksums:
                     del marks[place]
@@ -193,6 +217,13 @@ class Settler:
                 elif marks.get(place) is not SensitiveText:
                     marks[place] = KNOWN_IN_UP
         return marks
+
+    def _is_only_made_up(self, place: Place) -> bool:
+        """A text with a random part differs in every render, so only the rest shows whether a value leads to it."""
+        if place not in self._random_when_new:
+            return False
+        *samples, other = texts_at(place, [*self.renders.blank, self.renders.with_other_secrets])
+        return Varying(samples).fits(other)
 
     def _with_checksums(self, origin: Origin, manifest: Manifest) -> Manifest:
         """A checksum changes when the data that the pods read does. Until then an adopted pod keeps Helm's."""
@@ -275,6 +306,14 @@ def identity_in(namespace: str, manifest: Manifest) -> ObjectId | None:
     return None
 
 
+def _leaves_volumes(manifest: Manifest) -> bool:
+    """Tells whether a claim stays when the chart is removed."""
+    if manifest["kind"] == "PersistentVolumeClaim":
+        return bool(annotation(manifest, POLICY))
+    is_deleted = dig(manifest, "spec", RETENTION_POLICY, "whenDeleted") == "Delete"
+    return bool(dig(manifest, "spec", "volumeClaimTemplates")) and not is_deleted
+
+
 def _random_in(samples: list[Sample]) -> dict[Place, Leaf]:
     found = {place: leaf for other in samples[1:] for place, leaf in differing(samples[0], other).items()}
     return {place: leaf for place, leaf in found.items() if type(leaf.value) in (str, int)}
@@ -297,9 +336,9 @@ def _is_plain_only(leaf: Leaf) -> bool:
     return not isinstance(leaf.value, str) or leaf.path[:2] in (("metadata", "name"), ("metadata", "namespace"))
 
 
-def _holds(value: Any, secrets: Sequence[str]) -> bool:
+def _holds(value: Any, secrets: Sequence[str], shortest: int = _SHORTEST_FOUND) -> bool:
     readings = [str(value), *(decoded for _, decoded in decoded_parts(str(value)))]
-    return any(secret in text for secret in secrets if len(secret) >= _SHORTEST_SECRET for text in readings)
+    return any(secret in text for secret in secrets if len(secret) >= shortest for text in readings)
 
 
 def _as_deployable(manifest: Manifest) -> Manifest:

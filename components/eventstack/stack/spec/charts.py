@@ -24,7 +24,8 @@ def _is_reference(value: Mapping[str, Any]) -> bool:
     if value.keys() == {"concat"}:
         return isinstance(value["concat"], list | tuple)
     are_names = all(isinstance(each, str) and each.split() == [each] for each in value.values())
-    return are_names and set(value) in _REFERENCE_SHAPES
+    is_setting = are_names and value.get("env", "").islower()  # Many charts take `{env: production}`.
+    return are_names and not is_setting and set(value) in _REFERENCE_SHAPES
 
 
 def _is_escaped(value: Mapping[str, Any]) -> bool:
