@@ -7,6 +7,10 @@ on:
   push:
     branches: [main]
   workflow_dispatch:
+    inputs:
+      force:
+        description: Deploy even a release that was rolled back
+        type: boolean
 
 permissions: {}
 
@@ -52,6 +56,7 @@ jobs:
         env:
           STACK: ${{ matrix.stack }}
           WATCH: ${{ vars.WATCH }}
+          FORCE: ${{ inputs.force && 'yes' || '' }}
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
         run: |
@@ -60,7 +65,7 @@ jobs:
           # Pulumi passes over a misplaced key or YAML document, and `up` would remove what stands in it.
           eventstack check --stack "$STACK"
           set -o pipefail
-          eventstack deploy --stack "$STACK" --watch "${WATCH:-5m}" --yes | tee -a "$GITHUB_STEP_SUMMARY"
+          eventstack deploy --stack "$STACK" --watch "${WATCH:-5m}" --yes ${FORCE:+--force} | tee -a "$GITHUB_STEP_SUMMARY"
 
   promote:
     if: vars.PROMOTE_FROM != '' && vars.PROMOTE_TO != ''

@@ -8,7 +8,9 @@ import pytest
 from eventstack.kinds import kind_of
 from eventstack.model.kind import OWN_TYPE, Change, Preview
 from eventstack.model.kubernetes.names import MODULE_LABEL
+from eventstack.release.deploy import _stored_baseline
 from eventstack.release.history import History, Release, message
+from eventstack.release.judge import Baseline, ConsumerBefore, ModuleBefore
 from eventstack.release.rollback import brings_back, earlier_releases, how_to_revert, marks_of
 from eventstack.review.explain import Review
 from tests.cli.repository import AUTHOR
@@ -25,7 +27,7 @@ def up(release, dirty="false", **fields):
 
 
 def note(step, release, **notes):
-    return {"kind": "refresh", "message": message(step, release, **notes)}
+    return {"kind": "refresh", "resourceChanges": {"same": 9}, "message": message(step, release, **notes)}
 
 
 def watched(release):
@@ -79,6 +81,14 @@ def test_a_plain_up_has_the_versions_that_the_state_logged_by_its_end():
 def test_a_rejection_lasts_until_another_deploy_gets_through():
     runs = [up(A), up(B), *rolled_back(B, A), *watched(C)]
     assert [len(history_of(runs[:end]).rejections()) for end in range(2, 8)] == [0, 1, 1, 1, 1, 0]
+    assert history_of(runs).rejections(lambda commit, earlier: False)  # C is a hotfix that lacks B's commit.
+
+
+def test_a_release_that_has_not_passed_its_watch_hands_its_baseline_on():
+    well = Baseline(1, {"shop/app": ModuleBefore(2, 2, 0)}, {"shop/c": ConsumerBefore()}, [])
+    runs = [up(A), note("starts to deploy", B, before=well), watched(B)[1]]
+    runs += [note("starts to deploy", C, before=Baseline(2, {}, {})), *watched(C)[1:]]
+    assert [_stored_baseline(history_of(runs[:end])) for end in (1, 3, 5, 6)] == [None, well, well, None]
 
 
 def review_between(old, new):
@@ -107,6 +117,7 @@ GOOD = {"a": ("v1", 1), "b": ("v1", 1)}
         ({"a": ("v2", 1), "b": ("v2", 1)}, ["shop/a"], {"a": ("v3", 1), "b": ("v2", 1)}, False),
         (GOOD | {"a": ("v1", 50)}, [], GOOD | {"a": ("v1", 50)}, True),
         (GOOD | {"a": ("v1", 50)}, [], GOOD, False),
+        ({"a": ("v2", 1), "b": ("v2", 1)}, [], {"a": ("v2", 1), "b": ("v3", 1)}, True),
         ({"a": ("v1", 1)}, [], {"a": ("v3", 1)}, True),
     ],
 )

@@ -109,6 +109,32 @@ def test_a_bad_release_is_found_also_behind_a_backlog(after, on_nats, on_kafka, 
     assert on_kafka is None or on_kafka in verdict(Phase(), after, backlog=backlog, is_kafka=True)
 
 
+def findings_on(before, figures_at):
+    def sample(seconds, figures):
+        return Sample(seconds, {"shop/app": WELL}, {"shop/c": figures})
+
+    baseline = JUDGE.baseline(sample(-10, before(-10)), sample(0, before(0)), {})
+    samples = [sample(seconds, figures_at(seconds)) for seconds in range(0, 130, 10)]
+    return "".join(each.text for each in JUDGE.findings(baseline, samples, is_over=False) if each.is_certain)
+
+
+def test_retries_limits_and_a_missing_consumer_hide_nothing():
+    def reading(seconds):
+        count = 1000 + 10 * seconds
+        return ConsumerFigures(0, position=count, deliveries=count, reached=count, is_read=True)
+
+    def retrying(seconds):
+        return reading(seconds)._replace(deliveries=1000 + 1200 * seconds, dead_letters=10 * seconds)
+
+    def dropping(seconds):
+        return reading(seconds)._replace(backlog=100, deliveries=1000 + seconds, dropped=9 * seconds)
+
+    assert "has given up" in findings_on(reading, retrying)
+    assert "falls behind" in findings_on(reading, dropping)
+    assert "no longer on its broker" in findings_on(reading, lambda _: ConsumerFigures())
+    assert "is not read" in findings_on(lambda _: ConsumerFigures(), lambda _: ConsumerFigures(5, is_read=False))
+
+
 def test_what_was_unwell_can_still_get_worse():
     assert "has given up" in verdict(Phase(giving_up=0.1), Phase(giving_up=1))
     assert "0 of 2 pods" in verdict(Phase(pods=Pods(1, 2, problem="one crashes")), Phase(pods=DOWN))

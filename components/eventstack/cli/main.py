@@ -189,7 +189,7 @@ def _add_deploy_and_rollback(subparsers: Any) -> None:
         "eventstack rollback --stack prod",
         "eventstack rollback --stack prod --to 4f2a9c1",
     )
-    rollback.add_argument("--to", metavar="COMMIT", help="the start of the hash of an earlier good release")
+    rollback.add_argument("--to", metavar="COMMIT", help="the commit or tag of an earlier good release")
     for parser in (deploy, rollback):
         add_stack_option(parser)
         parser.add_argument("-y", "--yes", action="store_true", help="do not ask")

@@ -38,9 +38,13 @@ def why_not_runnable(folder: Path, commit: str, *, must_be_on_branch: bool) -> s
             f"git does not know the deployed commit {commit} here. Run this in a clone with the whole history, which "
             "`git fetch --unshallow` gets. If the commit was never pushed, deploy one that is"
         )
-    if must_be_on_branch and git(folder, "merge-base", "--is-ancestor", commit, "HEAD") is None:
+    if must_be_on_branch and not includes(folder, "HEAD", commit):
         return f"the deployed commit {commit[:12]} is not on this branch"
     return None
+
+
+def includes(folder: Path, commit: str, earlier: str) -> bool:
+    return git(folder, "merge-base", "--is-ancestor", earlier, commit) is not None
 
 
 def check_out_deployed(project: Project, commit: str, scratch: Path) -> tuple[Path, dict[str, str]]:

@@ -2,9 +2,11 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import takewhile
 
 from eventstack.engine.state import reviewed_variables
@@ -12,7 +14,7 @@ from eventstack.model.health import rounded_age
 from eventstack.model.kind import Inputs
 from eventstack.model.problems import EventstackError, listed
 from eventstack.program.versions import version_variables
-from eventstack.release.checkout import clean_commit, why_not_runnable
+from eventstack.release.checkout import clean_commit, includes, why_not_runnable
 from eventstack.release.history import Entry, History, Release, message
 from eventstack.release.judge import Baseline, ConsumerBefore, Finding, Judge, ModuleBefore
 from eventstack.release.repair import rolled_back_by_hand
@@ -20,6 +22,7 @@ from eventstack.release.rollback import Rollback, brings_back, earlier_releases,
 from eventstack.release.stack import PulumiStack, Source
 from eventstack.release.watch import Watch, judge_for
 from eventstack.review.explain import Review
+from eventstack.review.git import git
 
 WENT_BACK, LEFT_UNWELL = 2, 3
 _MOST_STORED = 24_000
@@ -36,6 +39,8 @@ class _Attempt:
     before: Baseline | None
     """This is None if the release is not watched."""
     began: float
+    replaces_unjudged: bool
+    """Whether it takes the place of a release that has not passed its watch, and so has that one's baseline."""
 
     @property
     def earlier_dead_letters(self) -> tuple[datetime, Mapping[str, int]]:
@@ -80,13 +85,15 @@ class Releases:
         if clean_commit(folder) != commit or stack.history(state).last_deploy != last_deploy:
             raise EventstackError("the commit or the stack has changed since the review, so nothing was deployed.")
 
-        before = None
+        before = stored = None
         if first and not (is_settled and review.outcome == "unchanged"):
-            before = _stored_baseline(history, release) or watch.baseline(first, latest.ended if latest else None)
+            stored = _stored_baseline(history)
+            before = stored or watch.baseline(first, latest.ended if latest else None)
         if state.get("resources"):  # Pulumi refreshes no stack that it has never deployed.
-            stored = before if len(json.dumps(before)) <= _MOST_STORED else None
-            stack.record(message("starts to deploy", release, before=stored))
-        attempt = _Attempt(release, latest, state, watch.judge, before, time.time())
+            fits = len(json.dumps(before)) <= _MOST_STORED
+            stack.record(message("starts to deploy", release, before=before if fits else None))
+        replaces_unjudged = bool(stored and latest and latest.release != release and review.outcome != "unchanged")
+        attempt = _Attempt(release, latest, state, watch.judge, before, time.time(), replaces_unjudged)
         findings = self._deploy_and_judge(attempt, source, watch_seconds or 0)
         return 0 if findings == [] else self._give_up(attempt, findings or [], target, obstacle)
 
@@ -100,13 +107,18 @@ class Releases:
         if attempt.before is None:
             return []
         self.say(f"Watching it for {rounded_age(seconds)}.")
-        watch = self._watch(attempt.judge)
-        findings = watch.run(attempt.before, seconds)
+        watch, before = self._watch(attempt.judge), attempt.before
+        if attempt.replaces_unjudged:
+            watch.await_recovery(())
+            watch.await_dead_letters()
+            before = before.counting_from(watch.sample())
+        findings = watch.run(before, seconds)
         self._say_all(f"The release is unwell: {each}" for each in findings)
         if not findings:
             self._require_turn(attempt)
             stack.record(message("has watched", release))
-            self._say_all(watch.given_up(*attempt.earlier_dead_letters))
+            with self._only_reporting():
+                self._say_all(watch.given_up(*attempt.earlier_dead_letters))
             self.say(f"The watch has found nothing wrong with {release}.")
         return findings
 
@@ -114,17 +126,23 @@ class Releases:
         self._require_turn(attempt)
         if target and not obstacle:
             suspects = [attempt.judge.readers.get(each.name, each.name) for each in findings]
+            if not findings:
+                with suppress(EventstackError):  # Without suspects, the rollback blames all that it changes.
+                    suspects = [
+                        name for name, pods in self._watch(attempt.judge).sample().modules.items() if pods.problem
+                    ]
             obstacle = self._go_back(target, attempt.release, suspects)
-        watch = self._watch(attempt.judge)
-        earlier = {*attempt.before.modules, *attempt.before.consumers} if attempt.before else ()
         if obstacle:
             self.say(f"It was not taken back, because {obstacle.rstrip('.')}.")
-        elif left := watch.await_recovery([each for each in findings if each.name in earlier]):
-            self.say(f"Still unwell, so the cause may lie elsewhere: {listed([each.name for each in left])}.")
-        else:
-            self.say(f"Well again {time.time() - attempt.began:.0f} s after the deploy began.")
-        watch.await_dead_letters()
-        self._say_all(watch.given_up(*attempt.earlier_dead_letters))
+        with self._only_reporting():
+            watch = self._watch(attempt.judge)
+            earlier = {*attempt.before.modules, *attempt.before.consumers} if attempt.before else ()
+            if not obstacle:
+                left = [each.name for each in watch.await_recovery([each for each in findings if each.name in earlier])]
+                well = f"Well again {time.time() - attempt.began:.0f} s after the deploy began."
+                self.say(f"Still unwell, so the cause may lie elsewhere: {listed(left)}." if left else well)
+                watch.await_dead_letters()
+            self._say_all(watch.given_up(*attempt.earlier_dead_letters))
         return LEFT_UNWELL if obstacle else WENT_BACK
 
     def rollback(self, to: str | None) -> int:
@@ -136,7 +154,11 @@ class Releases:
             self.say(f"{stack.name} is rolled back already, to {latest.release}. To go further, pass `--to COMMIT`.")
             self._say_how_to_revert(history)
             return 0
-        for target in (each for each in earlier_releases(history) if each.commit.startswith(to or "")):
+        if (
+            commit := to and git(folder, "rev-parse", "--verify", "--end-of-options", f"{to}^{{commit}}")
+        ) is None and to:
+            raise EventstackError(f"git does not know the commit {to}, so nothing was changed.")
+        for target in (each for each in earlier_releases(history) if not to or each.commit == commit):
             if obstacle := why_not_runnable(folder, target.commit, must_be_on_branch=False):
                 raise EventstackError(f"nothing was changed, because {obstacle}.")
             with prepare_rollback(stack, target) as rollback:
@@ -150,17 +172,18 @@ class Releases:
                 self.confirm(f"Take {stack.name} back to {target}?")
                 bad, since = _bad_release(history, target)
                 self._apply(rollback, bad, ())
-            watch = self._watch(judge)
-            watch.await_recovery(())
-            watch.await_dead_letters()
-            self._say_all(watch.given_up(since, {}))
+            with self._only_reporting():
+                watch = self._watch(judge)
+                watch.await_recovery(())
+                watch.await_dead_letters()
+                self._say_all(watch.given_up(since, {}))
             return 0
         which = f"of the commit {to}" if to else "to go back to"
         raise EventstackError(f"{stack.name} has no earlier good release {which}, so nothing was changed.")
 
     def _refuse_rejected(self, history: History, release: Release, review: Review, state: Inputs) -> None:
         folder, force = self.stack.project.folder, "Or correct it, or pass `--force` to deploy it all the same."
-        for rejection in history.rejections():
+        for rejection in history.rejections(partial(includes, folder)):
             if brings_back(folder, rejection, release, review):
                 bad = Release(*rejection.notes["bad"])
                 raise EventstackError(
@@ -226,9 +249,19 @@ class Releases:
         self._say_how_to_revert(self.stack.history({}))
 
     def _say_how_to_revert(self, history: History) -> None:
-        for rejection in history.rejections()[:1]:
+        # The latest rollback to a release covers the commits of any earlier one to it.
+        rejections = {str(each.release): each for each in reversed(history.rejections())}
+        for rejection in rejections.values():
             revert = how_to_revert(self.stack.project.folder, rejection)
             self.say(f"{revert} Until then, neither `deploy` nor `repair` brings that release back.")
+
+    @contextmanager
+    def _only_reporting(self) -> Iterator[None]:
+        """The outcome stands by now, so a look-up that fails must not change the exit code."""
+        try:
+            yield
+        except EventstackError as error:
+            self.say(f"See `eventstack status` for the rest, since a look-up failed: {error}")
 
     def _watch(self, judge: Judge) -> Watch:
         return Watch(self.stack.live(self.stack.state()), judge)
@@ -238,11 +271,9 @@ class Releases:
             self.say(line)
 
 
-def _stored_baseline(history: History, release: Release) -> Baseline | None:
-    """A deploy that was cut short has left its pods running, so a new baseline would excuse their faults."""
-    for entry in history.unsettled():
-        if entry.release != release:
-            break
+def _stored_baseline(history: History) -> Baseline | None:
+    """A release that has not passed its watch is still running, so a new baseline would excuse its faults."""
+    for entry in reversed(history.unsettled()):
         if stored := entry.notes.get("before"):
             seconds, modules, consumers, unknown = stored
             modules = {name: ModuleBefore(*each) for name, each in modules.items()}

@@ -6,11 +6,11 @@ is the message of a refresh that targets nothing. Nothing here asks Pulumi.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import takewhile, tee
+from itertools import islice, takewhile, tee
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 from eventstack.engine.state import Deploy, deploy_of
@@ -19,6 +19,7 @@ from eventstack.model.kind import OWN_TYPE, Inputs
 
 Step = Literal["starts to deploy", "deploys", "has watched", "starts to go back to", "goes back to"]
 _MESSAGE = re.compile(f"eventstack ({'|'.join(get_args(Step))}) ([0-9a-f]{{40,}})\n(\\{{.*\\}})")
+_MOST_RECALLED = 30
 _SECOND = timedelta(seconds=1)  # The history's times are cut off to whole seconds.
 
 
@@ -110,16 +111,23 @@ class History:
         """Returns the runs since the last that was settled."""
         return list(takewhile(lambda each: not each.is_settled, self))
 
-    def rejections(self) -> list[Entry]:
-        """Returns the starts of the rollbacks that no deploy has followed."""
-        since = takewhile(lambda each: not each.is_settled or each.step == "goes back to", self)
-        return [each for each in since if each.step == "starts to go back to" and each.notes.get("bad")]
+    def rejections(self, includes: Callable[[str, str], bool] = lambda _commit, _earlier: True) -> list[Entry]:
+        """Returns the rollbacks that still stand. One ends with a deploy that `includes` the bad commit."""
+        found: list[Entry] = []
+        later: list[Release | None] = []
+        for entry in islice(self, _MOST_RECALLED):
+            if entry.step == "starts to go back to" and (bad := entry.notes.get("bad")):
+                found += [] if any(not each or includes(each.commit, bad[0]) for each in later) else [entry]
+            elif entry.is_settled and entry.step != "goes back to":
+                later.append(entry.release)
+        return found
 
 
 def _entry_of(record: Inputs, version_log: Sequence[Inputs]) -> Entry | None:
     has_succeeded = record["result"] == "succeeded"
     times = datetime.fromisoformat(record["startTime"]), _end_of(record)
-    has_changes = any(action != "same" for action in record.get("resourceChanges") or ["unknown"])
+    # The refresh that records a watch stands for the deploy before it.
+    has_changes = record["kind"] == "refresh" or set(record.get("resourceChanges") or ()) != {"same"}
     if (ours := _MESSAGE.fullmatch(record["message"])) and (has_succeeded or record["kind"] != "refresh"):
         notes = json.loads(ours[3])
         release: Release | None = Release(ours[2], notes["versions"])

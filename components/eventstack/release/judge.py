@@ -4,7 +4,7 @@ Only what has become worse counts. A backlog says nothing by itself, since traff
 consumer that had a reader and now gets nowhere, or does far less than it did while its backlog grows.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple
@@ -18,8 +18,9 @@ _COMMIT_SECONDS = 60
 """A reader gets this long for a message where the broker sets no limit."""
 _SLOWDOWN = 2
 _FEW = 2
+_NOT_FOUND = ConsumerFigures()
 _DEAD_SHARE, _DEAD_SHARE_AT_ONCE = 0.01, 0.05
-"""These are shares of the deliveries. The first counts only over the whole watch."""
+"""These are shares of the messages taken. The first counts only over the whole watch."""
 
 
 class Pods(NamedTuple):
@@ -49,6 +50,8 @@ class ConsumerBefore(NamedTuple):
     redelivered: int = 0
     dead_letters: int = 0
     dead_letter_rate: float = 0
+    reached: int = 0
+    has_dropped: bool = False
 
 
 class ModuleBefore(NamedTuple):
@@ -65,6 +68,16 @@ class Baseline(NamedTuple):
     modules: Mapping[str, ModuleBefore]
     consumers: Mapping[str, ConsumerBefore]
     unknown: Sequence[str] = ()
+
+    def counting_from(self, sample: Sample) -> "Baseline":
+        """Keeps what to expect, and leaves out the dead letters that another release has made since."""
+        consumers = dict(self.consumers)
+        for name, now in sample.consumers.items():
+            if name in consumers:
+                consumers[name] = consumers[name]._replace(
+                    dead_letters=now.dead_letters or 0, deliveries=_deliveries(now), reached=now.reached or 0
+                )
+        return self._replace(seconds=sample.seconds, consumers=consumers)
 
 
 class Finding(NamedTuple):
@@ -87,7 +100,8 @@ class Judge:
 
     def baseline(self, first: Sample, last: Sample, dead_letter_rates: Mapping[str, float]) -> Baseline:
         consumers = {}
-        for name, now in last.consumers.items():
+        # One that is not found, as after a move to another server, is judged like a new one.
+        for name, now in (each for each in last.consumers.items() if each[1].backlog is not None):
             then = first.consumers.get(name, now)
             is_stuck = bool(
                 then.backlog and now.position == then.position and (now.oldest_seconds or 0) > self.patience
@@ -101,6 +115,8 @@ class Judge:
                 max(then.redelivered or 0, now.redelivered or 0),
                 now.dead_letters or 0,
                 round(dead_letter_rates.get(name, 0), 5),
+                now.reached or 0,
+                bool(now.dropped),
             )
         modules = {}
         for name, pods in last.modules.items():
@@ -121,9 +137,7 @@ class Judge:
                 # Nobody has to read a new consumer that is for a program elsewhere.
                 was = before.consumers.get(name) or ConsumerBefore(is_read=name in self.readers)
                 found += _dead_letters(name, was, samples[-1], before.seconds, is_over=is_over)
-                due = list(takewhile(lambda each: self._is_due(name, before, each), samples[::-1]))[::-1]  # noqa: B023
-                if due:
-                    found += [*self._stall(name, was, due), *self._slowdown(name, was, due)][:1]
+                found += self._of_reading(name, was, before, samples)
         return found
 
     def _of_module(self, name: str, was: ModuleBefore | None, samples: Sequence[Sample]) -> Iterator[Finding]:
@@ -146,11 +160,14 @@ class Judge:
         elif restarts and now - restarts[-1] < 2 * self.patience and not (was and was.restarts):
             yield Finding("module", name, "has restarted", is_certain=False)
 
-    def _is_due(self, name: str, before: Baseline, sample: Sample) -> bool:
-        """Tells whether the consumer has messages, and a reader that should be taking them."""
-        figures = sample.consumers.get(name)
-        if not (figures and figures.backlog) or figures.is_paused:
-            return False
+    def _of_reading(self, name: str, was: ConsumerBefore, before: Baseline, samples: Sequence[Sample]) -> list[Finding]:
+        read = _trailing(samples, lambda each: name in each.consumers and self._has_reader(name, before, each))
+        if name in before.consumers and (gone := _trailing(read, lambda each: each.consumers[name] == _NOT_FOUND)):
+            return [Finding("consumer", name, "is no longer on its broker", bool(_last_seconds(gone, self.patience)))]
+        due = _trailing(read, lambda each: each.consumers[name].backlog and not each.consumers[name].is_paused)
+        return [*self._stall(name, was, due), *self._slowdown(name, was, due)][:1] if due else []
+
+    def _has_reader(self, name: str, before: Baseline, sample: Sample) -> bool:
         if name in self.readers:
             return bool((pods := sample.modules.get(self.readers[name])) and pods.ready)
         # Any module of its stack that has lost its pods may have been its reader.
@@ -159,7 +176,7 @@ class Judge:
 
     def _stall(self, name: str, was: ConsumerBefore, due: Sequence[Sample]) -> Iterator[Finding]:
         now = due[-1].consumers[name]
-        stuck = list(takewhile(lambda each: each.consumers[name].position == now.position, due[::-1]))[::-1]
+        stuck = _trailing(due, lambda each: each.consumers[name].position == now.position)
         if not was.is_read or len(stuck) == 1:
             return
         needed = self.patience
@@ -184,7 +201,10 @@ class Judge:
         # A reader that takes a large batch gets no deliveries while it works through that.
         is_waiting_longer = (last.oldest_seconds or 0) - (first.oldest_seconds or 0) >= seconds / _SLOWDOWN
         is_within_limit = last.is_read and (last.oldest_seconds or 0) <= (last.ack_wait_seconds or _COMMIT_SECONDS)
-        if 0 <= rate < was.rate / _SLOWDOWN and _grows(figures) and is_waiting_longer and not is_within_limit:
+        # At a stream's limit the backlog cannot grow, and messages are dropped instead.
+        is_dropping = not was.has_dropped and (last.dropped or 0) > (first.dropped or 0)
+        is_behind = is_dropping or (_grows(figures) and is_waiting_longer and not is_within_limit)
+        if 0 <= rate < was.rate / _SLOWDOWN and is_behind:
             text = f"falls behind: it takes {rate:.2g} messages a second, and took {was.rate:.2g} before"
             yield Finding("consumer", name, f"{text}. {counted(last.backlog or 0)} waiting")
 
@@ -193,7 +213,8 @@ def _dead_letters(name: str, was: ConsumerBefore, sample: Sample, since: float, 
     now = sample.consumers[name]
     new = (now.dead_letters or 0) - was.dead_letters
     usual = _SLOWDOWN * was.dead_letter_rate * (sample.seconds - since) + (_FEW if was.dead_letter_rate else 0)
-    share = new / max(_deliveries(now) - was.deliveries, 1)
+    # Both are too high as a count of messages: the first has every retry, and the second other consumers' subjects.
+    share = new / max(min(_deliveries(now) - was.deliveries, (now.reached or 0) - was.reached), 1)
     if new > usual and (share >= _DEAD_SHARE if is_over else new > _FEW and share >= _DEAD_SHARE_AT_ONCE):
         yield Finding("consumer", name, f"has given up on {counted(new)}")
 
@@ -208,6 +229,10 @@ def _grows(figures: Sequence[ConsumerFigures]) -> bool:
     """Compares the lowest backlog of each half, since messages in flight make it jump."""
     backlogs, half = [each.backlog or 0 for each in figures], len(figures) // 2
     return min(backlogs[half:]) > min(backlogs[: max(half, 1)])
+
+
+def _trailing(samples: Sequence[Sample], holds: Callable[[Sample], object]) -> Sequence[Sample]:
+    return list(takewhile(holds, reversed(samples)))[::-1]
 
 
 def _last_seconds(samples: Sequence[Sample], seconds: float) -> Sequence[Sample]:

@@ -116,9 +116,12 @@ def earlier_releases(history: History) -> Iterator[Release]:
 
 
 def marks_of(review: Review, suspects: Sequence[str]) -> list[str]:
-    """Returns the marks of what a rollback takes back, or only of the unwell modules if it changes any of them."""
+    """Marks what a rollback blames: the unwell modules, or else all whose pods it changes, or else everything."""
     undone = _own_changes(review)
-    blamed = [each for each in undone if _module_of(each) in suspects] or undone
+    workloads = [
+        each for each in undone if dig(each.recorded, "spec", "template") != dig(each.wanted, "spec", "template")
+    ]
+    blamed = [each for each in workloads if _module_of(each) in suspects] or workloads or undone
     return [_mark_of(each, each.recorded) for each in blamed[:_MOST_MARKS]]
 
 
@@ -139,7 +142,7 @@ def brings_back(folder: Path, rejection: Entry, release: Release, review: Review
     """Tells whether a deploy of `release` would undo this rollback, even from a later commit."""
     assert rejection.release is not None
     bad, marks = Release(*rejection.notes["bad"]), set(rejection.notes["marks"])
-    if release == bad or (marks and marks <= {_mark_of(each, each.wanted) for each in _own_changes(review)}):
+    if release == bad or any(_mark_of(each, each.wanted) in marks for each in _own_changes(review)):
         return True
     if release.own_versions != bad.own_versions or not any(map(bad.is_named_by, bad.versions.values())):
         return False
