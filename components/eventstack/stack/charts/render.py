@@ -199,7 +199,8 @@ class _Renderer:
         objects, about = settler.objects(findings), self._chart.metadata
         crds = [each for origin, each in objects.items() if origin.is_in_crds_folder and self._is_ours_to_apply(each)]
         rest = [each for origin, each in objects.items() if not origin.is_in_crds_folder]
-        return RenderedChart(about["name"], about["version"], crds, rest, settler.digest, self._deployed(rest))
+        name = about["name"] + "".join(re.findall("@sha256:.*", inputs.spec.chart))
+        return RenderedChart(name, about["version"], crds, rest, settler.digest, self._deployed(rest))
 
     def _is_published(self, text: str) -> bool:
         """The templates in a folder of the project are the user's own, except those of its subcharts."""
