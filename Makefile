@@ -37,7 +37,7 @@ lint: venv
 	$(BIN)/lint-imports
 
 # The planning rules, the offline commands and the manual. These need nothing from `make tools`.
-QUICK := core objects stack dapr emqx program cli broker/test_plan.py
+QUICK := core objects stack dapr emqx program cli broker/test_plan.py kafka_topics/test_plan.py
 check: lint
 	$(BIN)/pytest --quiet -m "not needs_programs" $(QUICK:%=tests/%)
 
@@ -58,7 +58,9 @@ test-real: tools
 
 # Python's defaults change, those of TLS above all. What mostly drives other programs is left out.
 NOT_ON_NEWEST := real upstream roles sandbox package/test_installed.py dapr/test_sidecar.py stack/test_database_setups.py
-NOT_ON_NEWEST += $(foreach name,cluster consumers missing moves narrowing ownership position registry stack streams,broker/test_$(name).py)
+NOT_ON_NEWEST += $(foreach name,cluster consumers missing moves narrowing ownership position registry stack streams transfer,broker/test_$(name).py)
+NOT_ON_NEWEST += $(foreach name,groups guard reports,kafka_topics/test_$(name).py) status/test_kafka.py
+NOT_ON_NEWEST += charts/test_generated.py stack/test_growth.py
 test-newest: tools
 	python=$$($(SANDBOX) path python-newest) && venv=.venv/$$($$python --version | tr 'P ' p-) && \
 	PYTHON=$$python sandbox/prepare $$venv && $$venv/bin/pytest -m "not deploys" $(NOT_ON_NEWEST:%=--ignore tests/%)
