@@ -11,7 +11,7 @@ from eventstack.program.project import find_target
 from eventstack.review.git import compare_with
 from eventstack.stack.spec.charts import ChartSpec, escape_values
 from tests.charts import repository
-from tests.charts.support import CACHE, write_chart
+from tests.charts.support import CACHE, hook, write_chart
 from tests.examples.example import EXAMPLES
 from tests.stack.planning import module
 
@@ -152,6 +152,11 @@ def test_a_made_up_password_stays_with_the_volumes_that_outlast_its_chart():
     found = keys(charts={"cache": {"chart": "cache"}, "nats": {"chart": str(EXAMPLES / "charts/charts/nats")}})
     assert [key for key, entry in found.items() if entry.is_retained] == ["Secret shop/nats"]
     assert [key for key in found if key.startswith("Namespace")] == ["Namespace namespace"]
+
+
+def test_a_finished_job_stays_so_that_it_does_not_run_again():
+    write_chart("cache", {"job": hook("setup", "").replace("helm.sh/hook", "example.com/note")})
+    assert keys(charts={"cache": {"chart": "cache"}})["Job shop/setup"].inputs["spec"].keys() == {"template"}
 
 
 @pytest.fixture

@@ -99,6 +99,9 @@ def chart_objects(stack: Stack, chart: RenderedChart, patch: Patcher) -> list[Ma
             pod["spec"]["restartPolicy"] = "OnFailure" if pod["spec"].get("restartPolicy") == "OnFailure" else "Never"
             spec = {"backoffLimit": 6 if pod["spec"]["restartPolicy"] == "OnFailure" else 0, "template": pod}
             manifest = manifest | {"apiVersion": "batch/v1", "kind": "Job", "spec": spec}
+        if manifest["kind"] == "Job" and isinstance(spec := dig(manifest, "spec"), dict):
+            # A Job is the record of its own result, and would run again once it had been cleaned up.
+            manifest = manifest | {"spec": {key: spec[key] for key in spec if key != "ttlSecondsAfterFinished"}}
         objects.append(patch(manifest, by_name_only=True))
     # A chart may have an object twice, so that a hook can use it. It is then made at the time of the hook.
     hooks = {identify(each): each for each in objects if hook_events(each) and not _is_run(each)}
@@ -187,9 +190,7 @@ class _ChartPlanner:
         step = fit_name(phase, metadata["name"])
         name = fit_name(metadata["name"], phase) if phase == "post" and _is_early(job) else metadata["name"]
         labels = metadata["labels"] | {MODULE_LABEL: self.name, STEP_LABEL: step}
-        # The Job is the record of its result, so it must not be cleaned up while `up` waits for it.
-        spec = {key: value for key, value in (job.get("spec") or {}).items() if key != "ttlSecondsAfterFinished"}
-        job = job | {"metadata": metadata | {"name": name, "labels": labels}, "spec": spec}
+        job = job | {"metadata": metadata | {"name": name, "labels": labels}}
         once_for = concat(self.chart.digest, "-", self._revision()) if f"{phase}-upgrade" in events else "install"
         run = Run(self.name, step, job=job, once_for=once_for, timeout=self._timeout)
         entry = run.planned(metadata["namespace"], self.after, False)
