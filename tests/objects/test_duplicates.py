@@ -2,6 +2,7 @@
 
 import pytest
 
+from eventstack.model.merge import KubernetesObject, merge
 from tests.adoption.seen import differences, seen
 from tests.importing.support import deployment, manifest
 from tests.stack.planning import Planned, errors, module
@@ -45,6 +46,15 @@ def test_a_patch_may_give_a_modules_port_a_second_name():
     planned = Planned({"modules": {"web": module(http={})}, "patches": patches})
     assert planned.container("web")["ports"] == [{"name": "http", "containerPort": 8080}]
     assert [port["targetPort"] for port in planned.get("Service", "web")["spec"]["ports"]] == ["http", 8080]
+
+
+def test_a_patch_changes_only_the_last_of_a_repeated_variable_and_deletes_them_all():
+    written = variables("LEVEL=info", "AUDIT=$(LEVEL)", "LEVEL=debug")
+    assert merge(written, variables("LEVEL=warn", "B=1"), KubernetesObject) == [
+        *written[:2],
+        *variables("LEVEL=warn", "B=1"),
+    ]
+    assert merge(written, [{"name": "LEVEL", "$patch": "delete"}], KubernetesObject) == [written[1]]
 
 
 def test_a_name_that_only_something_else_can_be_using_is_pointed_out():

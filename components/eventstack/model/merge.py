@@ -18,9 +18,7 @@ _SOURCE_KEYS = {"config", "secret", "env", "file", "configMap", "field", "text",
 def merge(base: Any, over: Any, kind: Any = Any) -> Any:
     """Merges data of the type `kind`. A `null` stays in the result, to reach any layer further down."""
     if kind is KubernetesObject and is_named_list(base) and is_named_list(over):
-        # Mounts may share a name, and are told apart by their path.
-        base, over = ({item.get("mountPath", item["name"]): item for item in items} for items in (base, over))
-        return [item for item in without_nulls(merge(base, over, kind)).values() if item.get("$patch") != "delete"]
+        return _merge_named(base, over)
     if isinstance(over, Mapping) and fields_by_key(kind) and isinstance(base, Spec):
         base = base.as_layer()
     if not isinstance(base, Mapping) or not isinstance(over, Mapping):
@@ -37,6 +35,20 @@ def merge(base: Any, over: Any, kind: Any = Any) -> Any:
     for key in base.keys() & over.keys():
         merged[key] = merge(base[key], over[key], kind if kind is KubernetesObject else type_at(kind, key))
     return merged
+
+
+def _merge_named(base: list[dict[str, Any]], over: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A chart may define a variable twice and read the first in between, so only the last is patched."""
+    # Mounts may share a name, and are told apart by their path.
+    keys = [item.get("mountPath", item["name"]) for item in base]
+    patches = {item.get("mountPath", item["name"]): item for item in over}
+    last = {key: index for index, key in enumerate(keys)}
+    items = [
+        (key, merge(item, patches[key], KubernetesObject) if key in patches and last[key] == index else item)
+        for index, (key, item) in enumerate(zip(keys, base, strict=True))
+    ]
+    items += ((key, item) for key, item in patches.items() if key not in last)
+    return [without_nulls(item) for key, item in items if patches.get(key, item).get("$patch") != "delete"]
 
 
 def merge_specs(model: type[SpecT], *layers: Spec | None, only: set[str] | None = None) -> SpecT:
