@@ -350,3 +350,33 @@ def test_the_guard_accepts_only_a_whole_copy(url, driver, server, other, name, t
         return
     server.publish(name) if fault == "a later message" else other.api(f"STREAM.MSG.DELETE.{name}", {"seq": 4})
     assert [loss.name for loss in reported_losses(refusal(driver.preview, streams))] == [name]
+
+
+def test_an_older_backup_is_not_restored_under_a_later_mirror(url, driver, server, name, tmp_path, monkeypatch):
+    streams, mirror = {name: {"maxMsgs": 100, "consumers": {"a": {"deadLetters": True}}}}, f"{name}_copy_b"
+    driver.up(streams)
+    server.publish(name, 2)
+    wait_until(lambda: server.messages(mirror) == 2, "the mirror")
+    jetstream = jetstream_for({"url": url})
+    backup = take_backup(jetstream, jetstream.stream(name), tmp_path)
+    server.publish(name, 2)
+    wait_until(lambda: server.messages(mirror) == 4, "the mirror")
+    server.delete(name)
+    assert f"a stream {mirror} that is in use" in refusal(restoring.restore, destination(driver, streams), backup, name)
+    monkeypatch.setenv("EVENTSTACK_ALLOW_LOSS", name)
+    restoring.restore(destination(driver, streams), backup, name)
+    assert (server.messages(name), server.messages(mirror)) == (2, 2)
+
+
+def test_a_backup_that_has_expired_needs_a_longer_age(url, driver, server, name, tmp_path):
+    driver.up({name: {"maxAge": "2s"}})
+    jetstream = jetstream_for({"url": url})
+    server.publish(name)
+    backup = take_backup(jetstream, jetstream.stream(name), tmp_path)
+    wait_until(lambda: not server.messages(name), "the message to expire")
+    server.delete(name)
+    assert "past the `maxAge`" in refusal(
+        restoring.restore, destination(driver, {name: {"maxAge": "2s"}}), backup, name
+    )
+    restoring.restore(destination(driver, {name: {"maxAge": "1h"}}), backup, name)
+    assert server.messages(name) == 1

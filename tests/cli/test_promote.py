@@ -5,6 +5,7 @@ import textwrap
 import pytest
 import yaml
 
+from eventstack.cli.promote import _masked
 from eventstack.model.problems import EventstackError
 from eventstack.program.offline import check_text
 from eventstack.program.project import find_target
@@ -150,3 +151,23 @@ def test_an_edit_that_does_not_plan_as_meant_is_refused(promote):
     ):
         with pytest.raises(EventstackError, match=error):
             promote(text % later, SOURCE)
+
+
+def test_an_image_that_no_key_names_gets_a_note(promote):
+    def stack(tag):
+        pod = {"restartPolicy": "Never", "containers": [{"name": "seed", "image": f"r.example.com/seed:{tag}"}]}
+        job = {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": "seed"},
+            "spec": {"template": {"spec": pod}},
+        }
+        return {"mall": {"modules": {"orders": running()}, "objects": [job]}}
+
+    promote(yaml.safe_dump({"eventstack:stacks": stack("1.0.0")}), stack("2.0.0"))
+    assert promote.notes == ["mall: r.example.com/seed:1.0.0 stays, where the source has the tag 2.0.0."]
+
+
+def test_the_difference_shows_no_password():
+    line = _masked("+  web: {version: v2.0.0, env: {DB_PASSWORD: hunter2x9}}")
+    assert ("hunter" in line, "v2.0.0" in line) == (False, True)

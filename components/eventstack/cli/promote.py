@@ -4,10 +4,12 @@ import argparse
 import difflib
 import sys
 from contextlib import chdir
+from itertools import groupby
 
 from eventstack.cli.display import Line, show
 from eventstack.cli.status import NOT_WELL, issue_blocks, replace_file
 from eventstack.model.documents import read_content
+from eventstack.model.passwords import password_spans
 from eventstack.model.problems import EventstackError
 from eventstack.program.project import find_target
 from eventstack.release.promote import Promotion, open_source, sources_in
@@ -40,8 +42,7 @@ def run(args: argparse.Namespace) -> int:
             raise EventstackError(f"{file.name} has been edited meanwhile, so it stays as it is. Run this again.")
         replace_file(file.target.file, content)
     before, after = (file.text_of(each).removeprefix("\ufeff").splitlines() for each in (file.content, content))
-    # Without lines of context, a password that the file writes out stays out of a pull request's text.
-    difference = difflib.unified_diff(before, after, file.name, file.name, n=0, lineterm="")
+    difference = map(_masked, difflib.unified_diff(before, after, file.name, file.name, n=0, lineterm=""))
     heading = f"{'Would promote' if args.dry_run else 'Promotes'} {source.name} to {target}:"
     changes = (Line(each, indent=2) for each in promotion.lines)
     show(
@@ -54,3 +55,10 @@ def run(args: argparse.Namespace) -> int:
         ]
     )
     return 0
+
+
+def _masked(line: str) -> str:
+    """The output may become a pull request's text, and the file may write a password out."""
+    hidden = {index for start, end in password_spans(line) for index in range(start, end)}
+    parts = groupby(enumerate(line), lambda each: each[0] in hidden)
+    return "".join("[secret]" if is_hidden else "".join(letter for _, letter in part) for is_hidden, part in parts)

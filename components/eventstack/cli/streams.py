@@ -57,6 +57,8 @@ def restore(args: argparse.Namespace) -> int:
         _say(f"{each.name} on {each.jetstream.name} gets {_contents(saved)}.")
         if each.destination().gives_new_times(saved.streams[0].live):
             _say(_NEW_TIMES)
+        if each.destination().would_drop(saved.streams[0].live, "first_ts"):
+            _say("NATS drops those that are past its `maxAge` by now. To keep them, raise that in the config first.")
     confirm("Consumers go back to where they were then. Restore?", args.yes)
     for each, saved in pairs:
         is_new = restoring.restore(each.destination(), saved, each.short_name)

@@ -15,6 +15,7 @@ from eventstack.model.problems import EventstackError, choose_from
 from eventstack.program.live import LiveEnvironment, open_environment
 from eventstack.release.promote_file import TargetFile, merged_stacks
 from eventstack.release.promote_versions import (
+    NO_MODULE,
     Container,
     Source,
     StackChanges,
@@ -89,6 +90,8 @@ class Promotion:
                 if chart.is_remote and self._is_chosen(entry.name, name, by_default=True):
                     self._take_chart(changes, name, namesake)
             changes.share_version()
+            if namesake and self._is_chosen(entry.name, NO_MODULE, by_default=True):
+                self._taken.append((entry.name, NO_MODULE, namesake))
         if not self.used:
             cause = f"{self.source_name} runs nothing that could be promoted to {checked.environment.name}"
             raise EventstackError("\n".join([f"{cause}.", *self.notes]))
@@ -171,7 +174,8 @@ class Promotion:
 
     def _remarks(self, images: Mapping[str, Mapping[str, Mapping[Container, Image]]]) -> Iterator[str]:
         for stack, name, source in self._taken:
-            yield from (f"{stack}/{name}: {each}." for each in remaining_differences(name, images[stack][name], source))
+            title = f"{stack}/{name}" if name else stack
+            yield from (f"{title}: {each}." for each in remaining_differences(name, images[stack][name], source))
         for changes in self._changes.values():
             for name, release in changes.releases.items():
                 if may_move(release.version) and not release.digest:

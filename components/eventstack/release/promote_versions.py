@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from eventstack.model.differences import dig, inline
+from eventstack.model.differences import dig, inline, mappings_at
 from eventstack.model.kubernetes.names import LAYOUT_LABEL, MODULE_LABEL, STEP_LABEL
-from eventstack.model.kubernetes.workloads import containers_of, pod_spec
 from eventstack.model.opaque import with_labels
 from eventstack.model.plan import Plan
 from eventstack.model.versions import at_least, parse_version
@@ -20,6 +19,8 @@ Keys = tuple[str, ...]
 Container = tuple[str, str]
 """The name of a workload or a step, and that of its container."""
 
+NO_MODULE = ""
+"""The images of charts, manifests and objects are listed under this."""
 _WITH_PODS = ("Deployment", "StatefulSet", "CronJob", "Job")
 _NOT_SETTINGS = ("versions", "options", "env")
 _DIGEST_AS_VERSION = "sha256-"
@@ -38,15 +39,16 @@ def images_of(plan: Plan) -> dict[str, dict[Container, Image]]:
     names = present_module_names(next((entry.inputs for entry in plan.of("Namespace")), None))
     found: dict[str, dict[Container, Image]] = defaultdict(dict)
     for manifest in (each for each in plan.manifests if each["kind"] in _WITH_PODS):
-        labels = manifest["metadata"].get("labels", {})
-        is_modules = MODULE_LABEL in labels or labels.get(LAYOUT_LABEL) == "light"
-        for container in containers_of(with_labels(pod_spec(manifest))) if is_modules else ():
+        labels = manifest["metadata"].get("labels") or {}
+        pod = dig(manifest, "spec", "jobTemplate", "spec", "template", "spec") or dig(
+            manifest, "spec", "template", "spec"
+        )
+        for container in with_labels([*mappings_at(pod, "initContainers"), *mappings_at(pod, "containers")]):
             holder = labels.get(STEP_LABEL) or manifest["metadata"].get("name")
             module = names.get(labels.get(MODULE_LABEL), labels.get(MODULE_LABEL))
             if labels.get(LAYOUT_LABEL) == "light":
                 holder, module = container["name"], dig(plan.outputs, "services", container["name"], "module")
-            if module:
-                found[module][holder, container["name"]] = split_image(container["image"])
+            found[module or NO_MODULE][holder, container.get("name")] = split_image(container.get("image") or "")
     return found
 
 
@@ -199,7 +201,7 @@ def _image_keys(config: Mapping[str, Any], above: Keys) -> Iterator[tuple[Keys, 
 
 def remaining_differences(name: str, planned: Mapping[Container, Image], source: Source) -> Sequence[str]:
     """Names the images that no key could change, such as those in a list of hooks or in a catalog."""
-    running = source.images[name]
+    running = source.images.get(name, {})
     pairs = ((image, running[key]) for key, image in planned.items() if key in running)
     different = (pair for pair in pairs if _is_alike(*pair) and pair[0].tag != pair[1].tag)
     return sorted({f"{ours.reference} stays, where the source has the tag {theirs.tag}" for ours, theirs in different})

@@ -135,7 +135,7 @@ class Move:
         source, destination = self.source, self.destination
         elsewhere = None if destination.is_same_server else destination.jetstream.name
         if elsewhere:
-            make_room(destination, with_dead_letters(source, live), self.name, keeps_dead_letters=False)
+            make_room(destination, with_dead_letters(source, live), self.name)
         with closed(source, live):
             for _ in range(_TRIES):
                 before = self._brought_to_rest()

@@ -3,11 +3,13 @@
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
 
 from eventstack.broker.nats.drop_count import start_count
 from eventstack.broker.nats.fields import STREAM, Config, fixed_in_stream, merge_config
 from eventstack.broker.nats.transfer import rebuilding
-from eventstack.broker.nats.transfer.backup import Backup, SavedStream, durable_consumers
+from eventstack.broker.nats.transfer.backup import Backup, SavedStream, durable_consumers, with_dead_letters
 from eventstack.broker.nats.transfer.closing import (
     closed,
     delete_leaving_records,
@@ -24,6 +26,7 @@ from eventstack.guard.checks import names_from_environment
 from eventstack.guard.decision import ALLOW_LOSS_VARIABLE
 from eventstack.model.owner import Owner, is_same_owner
 from eventstack.model.problems import EventstackError, counted
+from eventstack.model.units import SECOND
 from eventstack.model.waiting import attempts
 
 _SETTLE_SECONDS = 20
@@ -49,9 +52,8 @@ class Destination:
     def config_for(self, live: LiveAsset) -> Config:
         config = live.config | self.changes(live)
         declared = merge_config({}, self.declared.get(live.stream, {}), {})
-        # A message takes more room on disk than in memory.
-        if 0 < config["max_bytes"] < declared.get("max_bytes", 0):
-            config["max_bytes"] = declared["max_bytes"]
+        # A message takes more room on disk than in memory, and grows older in a backup.
+        config |= {key: declared[key] for key in ("max_bytes", "max_age") if 0 < config[key] < declared.get(key, 0)}
         if not self.is_same_server:
             replicas = declared.get("num_replicas") or self.jetstream.replica_counts(config["storage"])[0]
             config |= {"num_replicas": replicas, "placement": declared.get("placement")}
@@ -63,6 +65,12 @@ class Destination:
 
     def gives_new_times(self, live: LiveAsset) -> bool:
         return self.jetstream.version < ANY_STORAGE_SINCE and self.config_for(live)["storage"] == "memory"
+
+    def would_drop(self, live: LiveAsset, which: Literal["first_ts", "last_ts"]) -> bool:
+        """Tells whether the first or the last message is past the copy's `maxAge`."""
+        limit = self.config_for(live)["max_age"] / SECOND
+        age = datetime.now(UTC) - datetime.fromisoformat(live.info["state"][which])
+        return bool(live.messages and limit and age.total_seconds() > limit and not self.gives_new_times(live))
 
     def check(self, live: LiveAsset, *, fits_any_storage: bool) -> None:
         name, config = self.jetstream.name, self.config_for(live)
@@ -84,30 +92,43 @@ def restore(destination: Destination, backup: Backup, name: str) -> bool:
     if live and is_from_it and not (is_unfinished(live) or name in names_from_environment()):
         reopen(jetstream, live.stream)
         return False
-    make_room(destination, [each.live for each in backup.streams], name, keeps_dead_letters=True)
+    if destination.would_drop(origin, "last_ts"):
+        raise EventstackError(
+            f"every message of this backup is past the `maxAge` of {name}, so NATS would drop them all. Raise that in "
+            "the config, and run this again."
+        )
+    # Later dead letters may stay. A mirror that is further on would skip the next messages, whose numbers it has.
+    last_number = backup.streams[0].state["last_seq"]
+    others = with_dead_letters(jetstream, origin)[1:]
+    in_the_way = [
+        each for each in others if not each.last_sequence or (each.last_sequence > last_number and not each.subjects)
+    ]
+    make_room(destination, [origin, *(others if name in names_from_environment() else in_the_way)], name)
     fill(destination, backup)
     open_copies(destination, backup, origins=lambda _: [])
     return True
 
 
-def make_room(destination: Destination, originals: list[LiveAsset], name: str, *, keeps_dead_letters: bool) -> None:
+def make_room(destination: Destination, originals: list[LiveAsset], name: str) -> None:
     """Deletes the streams of these names that were never written to, as `up` makes them, and refuses any other."""
-    jetstream, is_allowed = destination.jetstream, name in names_from_environment()
-    for original in originals:
-        if (live := jetstream.stream(original.stream)) is None or is_unfinished(live):
-            continue
-        if original is originals[0] and (other := live.other_owner(destination.owner)):
+    jetstream = destination.jetstream
+    found = [live for each in originals if (live := jetstream.stream(each.stream)) and not is_unfinished(live)]
+
+    def refuse_if_used(live: LiveAsset) -> None:
+        if live.stream == originals[0].stream and (other := live.other_owner(destination.owner)):
             raise EventstackError(f"the stream {live.stream} on {jetstream.name} belongs to the Pulumi stack {other}.")
-        if is_allowed or not live.last_sequence:
-            with closed(jetstream, live):
-                if is_allowed or not (live := existing(jetstream, live.stream)).last_sequence:
-                    delete_leaving_records(jetstream, live)
-                    continue
-        if original is originals[0] or not keeps_dead_letters:
+        if live.last_sequence and name not in names_from_environment():
             raise EventstackError(
                 f"{jetstream.name} has a stream {live.stream} that is in use, with {counted(live.messages)}. To "
                 f"replace it and its consumers' positions, back it up, and run this with {ALLOW_LOSS_VARIABLE}={name}."
             )
+
+    for live in found:
+        refuse_if_used(live)
+    for live in found:
+        with closed(jetstream, live):
+            refuse_if_used(existing(jetstream, live.stream))
+            delete_leaving_records(jetstream, live)
 
 
 def fill(destination: Destination, backup: Backup, origins: Callable[[LiveAsset], list[str]] = lambda _: []) -> None:
