@@ -380,3 +380,18 @@ def test_a_backup_that_has_expired_needs_a_longer_age(url, driver, server, name,
     )
     restoring.restore(destination(driver, {name: {"maxAge": "1h"}}), backup, name)
     assert server.messages(name) == 1
+
+
+def test_a_stream_that_feeds_a_moving_one_takes_nothing_meanwhile(driver, server, name, move, monkeypatch):
+    feeder, fill, subjects = f"{name}-feed", moving.fill, []
+    streams = {feeder: {"retention": "interest", "consumers": {"a": {}}}, name: {"sources": [{"name": feeder}]}}
+    driver.up(streams)
+
+    def looking(*arguments):
+        subjects.extend(server.config(feeder)["subjects"])
+        fill(*arguments)
+
+    monkeypatch.setattr(moving, "fill", looking)
+    move(streams | {name: streams[name] | {"storage": "memory"}})
+    assert subjects == [f"_EVENTSTACK.parked.{feeder}.closed.{feeder}"]
+    assert server.config(feeder)["subjects"] == [feeder]

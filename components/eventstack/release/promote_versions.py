@@ -45,7 +45,7 @@ def images_of(plan: Plan) -> dict[str, dict[Container, Image]]:
         )
         for container in with_labels([*mappings_at(pod, "initContainers"), *mappings_at(pod, "containers")]):
             holder = labels.get(STEP_LABEL) or manifest["metadata"].get("name")
-            module = names.get(labels.get(MODULE_LABEL), labels.get(MODULE_LABEL))
+            module = names.get(label := labels.get(MODULE_LABEL, NO_MODULE), label)
             if labels.get(LAYOUT_LABEL) == "light":
                 holder, module = container["name"], dig(plan.outputs, "services", container["name"], "module")
             found[module or NO_MODULE][holder, container.get("name")] = split_image(container.get("image") or "")

@@ -6,7 +6,7 @@ once the backup is on disk, and the registry says where that is. So a move that 
 
 import shutil
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -102,6 +102,19 @@ class Move:
 
     def run(self, parent: Path) -> Backup | None:
         """Returns None if there was nothing to move."""
+        with ExitStack() as stack:
+            for feeder in self._feeders() if self.is_needed or self.is_unfinished else ():
+                stack.enter_context(closed(self.source, feeder))
+            return self._run(parent)
+
+    def _feeders(self) -> list[LiveAsset]:
+        """Finds our streams that it copies from, and that do not keep a message for a copy that is away."""
+        config = self.original.config if self.original else self.destination.declared.get(self.stream, {})
+        origins = filter(None, (config.get("mirror"), *config.get("sources", ())))
+        found = filter(None, (self.source.stream(each["name"]) for each in origins if not each.get("external")))
+        return [each for each in found if each.retention != "limits" and each.is_ours(self.destination.owner)]
+
+    def _run(self, parent: Path) -> Backup | None:
         destination = self.destination
         if self.original and self.is_needed:
             backup = self._take_away(self.original, parent)
