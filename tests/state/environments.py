@@ -3,7 +3,10 @@
 Addresses that differ from run to run come in by `{env: …}`, which keeps them out of the state.
 """
 
+from textwrap import dedent
+
 from tests.adoption import former
+from tests.charts.support import CACHE, hook
 from tests.dapr.builders import injected, workload
 from tests.stack.planning import POSTGRES, module
 
@@ -13,7 +16,7 @@ _STORAGE = {"mountPath": "/data", "size": "1Gi", "claims": 1}
 
 def stack(name):
     orders = module(
-        database={"migrate": {"shutdown": True}},
+        database={"migrate": {"shutdown": True}, "extensions": ["pg_trgm"]},
         preUpgrade=[{"name": "backup", "since": "v1.0.0"}],
         postUpgrade=[{"name": "reindex"}],
         cronJobs={"tidy": {"schedule": "0 3 1 1 *"}},
@@ -66,8 +69,26 @@ def stack(name):
     stacks = {name: own, f"{name}-pay": formance, f"{name}-light": light, f"{name}-mall": mall}
     # Its takeover is open.
     stacks[f"{name}-old"] = {"adopt": True, "modules": {"orders": module(selector=former.SELECTOR)}}
+    stacks[f"{name}-chart"] = {
+        "charts": {"cache": {"chart": "cache"}},
+        "manifests": ["settings.json"],
+        "modules": {"web": module(dependsOn=["cache"])},
+    }
+    templates = CACHE | {"hook": hook("prepare", "pre-install,pre-upgrade")}
+    files = {
+        "cache/Chart.yaml": "apiVersion: v2\nname: cache\nversion: 1.0.0\n",
+        "cache/values.yaml": "port: 6379\ntag: v1\n",
+        **{f"cache/templates/{key}.yaml": dedent(text) for key, text in templates.items()},
+        "settings.json": {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "settings"},
+            "data": {"a": "b"},
+        },
+    }
     return {
         "config": {"stacks": stacks},
+        "files": files,
         "secrets": {"db": "p@ss word"},
         "adopted": {f"{name}-old": [former.deployment(), former.service()]},
     }
@@ -82,6 +103,29 @@ def broker(_name):
     # So many that the guard's list is stored as one text.
     many = {f"meter-{number}": {} for number in range(50)}
     return {"config": {"brokers": {"telemetry": {**NATS, "streams": streams}, "meters": {**NATS, "streams": many}}}}
+
+
+def kafka(name):
+    """Every topic and group begins with the name, because the tests share one Kafka."""
+    server, orders = {"url": {"env": "KAFKA_URL"}}, f"{name}-orders"
+    address = "kafka.infra.svc:9092"
+    mall = {
+        "broker": server,
+        # The pods would otherwise be given this run's address.
+        "workloads": {"env": {"PUBLISHER_KAFKA_BROKER": address, "KAFKA_BOOTSTRAP_SERVERS": address}},
+        "topics": {orders: {"partitions": 2, "replicas": 1, "retention": "30d", "extra": {"segment.ms": "3600000"}}},
+        "modules": {
+            "baskets": module(publishes=[orders]),
+            "billing": module(consumers={f"{name}-invoices": {"topics": [orders, f"{name}-prices"]}}),
+            "ledger": module(publishes=True),
+            "hooks": module(consumes=["ledger"]),
+        },
+    }
+    prices = {"compact": True, "keepOnDelete": True, "consumers": {f"{name}-archive": {"deliverPolicy": "new"}}}
+    # Its pods run elsewhere, so its topic and its group are stored like those of a stack from before 0.4.
+    elsewhere = {"name": f"{name}-old", "publishers": ["ledger"], "consumers": {f"{name}-audit": ["ledger"]}}
+    shared = {**server, "topics": {f"{name}-prices": prices}, "stack": elsewhere}
+    return {"config": {"stacks": {name: mall}, "brokers": {"shared": shared}}, "kafka": {}}
 
 
 def emqx(name):
@@ -104,4 +148,4 @@ def dapr(name):
     }
 
 
-ENVIRONMENTS = {"stack": stack, "broker": broker, "emqx": emqx, "dapr": dapr}
+ENVIRONMENTS = {"stack": stack, "broker": broker, "kafka": kafka, "emqx": emqx, "dapr": dapr}

@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from eventstack.broker.kafka.topic_handler import TopicHandler
 from eventstack.broker.nats.stream_handlers import StreamHandler
+from eventstack.clients.kafka.access import kafka_for
+from eventstack.clients.kafka.connection import Partition
+from eventstack.clients.kafka.topics import NewTopic
 from eventstack.model.differences import dig
 from tests.broker.support import REGISTRY, Nats
-from tests.state.environments import ENVIRONMENTS
 
-RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
+FIXTURES = sorted(Path(__file__).with_name("releases").glob("*/*"))
 UPDATED_SECRETS = ("-keys", "-eventstack-admin")  # The first gain a mark, and only Jobs read the second.
 
 
@@ -50,6 +53,22 @@ def restore_registry(nats, marks):
         nats.request(subject, json.dumps(mark | {"created": nats.info(key)["created"]}).encode())
 
 
+def restore_kafka(url, recorded, state):
+    """Returns the state with this Kafka's address, and with the ids that it has given the topics."""
+    kafka, marks, registry = kafka_for({"url": url}), json.dumps(recorded["marks"]), "eventstack-owners"
+    for name, topic in recorded["topics"].items():
+        created = kafka.topics.create(NewTopic(name, topic["partitions"], 1, topic["settings"]))
+        state, marks = (text.replace(topic["id"], created.id) for text in (state, marks))
+    for group, offsets in recorded["offsets"].items():
+        kafka.groups.commit(group, {Partition(topic, number): at for topic, number, at in offsets})
+    if not kafka.topics.describe([registry]):
+        kafka.topics.create(NewTopic(registry, 1, 1, {"cleanup.policy": "compact"}))
+    records = [(key.encode(), json.dumps(mark).encode()) for key, mark in json.loads(marks).items()]
+    kafka.records.append(Partition(registry, 0), records)
+    address = TopicHandler().address({"server": {"url": url}})
+    return re.sub(r'("(?:Topic|ConsumerGroup)":)"[0-9a-f]{16}"', rf'\1"{address}"', state)
+
+
 def lacks_dapr_drain(resource):
     annotations = dig(resource, "inputs", "spec", "template", "metadata", "annotations") or {}
     return "dapr.io/enabled" in annotations and "dapr.io/block-shutdown-duration" not in annotations
@@ -59,12 +78,13 @@ def pods_without_dapr(cluster, namespace):
     return {pod["metadata"]["name"] for pod in cluster.items("pods", namespace, "!dapr.io/app-id")}
 
 
-@pytest.mark.parametrize("component", ENVIRONMENTS)
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_released_state_previews_without_a_change(set_up, cluster, release, component):
-    environment = json.loads((release / component / "environment.json").read_text())
+@pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_a_released_state_previews_without_a_change(set_up, cluster, folder):
+    environment, component = json.loads((folder / "environment.json").read_text()), folder.name
     deployment = set_up(environment)
-    state = (release / component / "state.json").read_text()
+    state = (folder / "state.json").read_text()
+    if "kafka" in environment:
+        state = restore_kafka(deployment.env["KAFKA_URL"], environment["kafka"], state)
     deployment.state_file.write_text(at_nats_address(state, deployment.env["NATS_URL"]))
     resources = deployment.resources()
     restore_cluster(cluster, resources)
