@@ -85,6 +85,17 @@ def test_a_reader_gives_up_a_topic_under_traffic(stack, pods, kafka, name, group
     assert stack.up(topics, modules=narrower, while_pods_roll=roll) == {f"{further}/{group}": "delete"}
 
 
+def test_publishers_and_readers_do_not_leave_a_busy_topic_together(stack, kafka, name, group):
+    further = f"{name}-further"
+    topics = {name: {}, further: {}}
+    stack.up(topics, modules=reading(group, name))
+    publish(kafka, name, 2)
+    kafka.groups.commit(group, {Partition(name, 0): 2})
+    assert "while the old pods still publish there" in refusal(stack.preview, topics, modules=reading(group, further))
+    stack.up(topics, modules=reading(group, name, further) | {"writer": module(publishes=[further])})
+    stack.up(topics, modules=reading(group, further))
+
+
 def test_what_an_old_publisher_leaves_on_a_former_topic_is_not_dropped(stack, kafka, name, group, monkeypatch):
     further = f"{name}-further"
     topics = {name: {}, further: {}}

@@ -8,7 +8,7 @@ from eventstack.broker.kafka.handler import KafkaHandler, Work
 from eventstack.broker.kafka.kind import GROUP_KIND, KafkaProperties
 from eventstack.broker.kafka.live import LiveGroup, LiveKafka
 from eventstack.broker.kafka.marks import Mark, require_rights
-from eventstack.broker.kafka.readers import Readers, seed
+from eventstack.broker.kafka.readers import Readers, listed_items, seed
 from eventstack.clients.kafka.connection import Partition, RefusedError
 from eventstack.clients.kafka.topics import Topic
 from eventstack.guard.inventory import EMPTY
@@ -24,6 +24,8 @@ from eventstack.model.waiting import attempts
 _HAS_MEMBERS = ("UNKNOWN_MEMBER_ID", "REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION")
 _COMMIT_SECONDS = 7  # Most clients commit every five.
 _RENEW_AFTER_SECONDS = 3600
+_TRAFFIC_SECONDS = 600
+_IN_THREE_STEPS = "Have the readers read both topics, then switch the publishers, and then drop the old topic."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,7 +209,17 @@ class GroupHandler(KafkaHandler[GroupWork]):
             before, after = (KafkaProperties(each.context) for each in (component, lists.wanted.get(title, EMPTY)))
             if topic.name in before.published and topic.name not in after.published:
                 self.look_again_later(props, f"counts what group {props.key} has not read once more", losses)
+                if self._leaves_traffic_behind(props, live, topic):
+                    effect = f"takes group {props.key} off its topic while the old pods still publish there"
+                    return [self.loss(props, effect, _IN_THREE_STEPS)]
         return losses(None if topic.leaderless else live.first_ends.setdefault(topic.name, live.ends(topic)))
+
+    def _leaves_traffic_behind(self, props: KafkaProperties, live: LiveKafka, topic: Topic) -> bool:
+        """Tells whether the group goes on with other topics, while this one has recent records."""
+        if topic.leaderless or all(each.group != props.group for each in listed_items(self.run, with_former=False)):
+            return False
+        recent = live.kafka.records.offsets_at(topic.partitions, int(time.time() - _TRAFFIC_SECONDS) * 1000)
+        return bool(live.count(topic, {each.number: offset for each, offset in recent.items()}))
 
     def remove(self, props: KafkaProperties, live: LiveKafka, topic: Topic, mark: Mark) -> None:
         """The offsets stay until Kafka drops them, so that a revert goes on from there."""
