@@ -75,6 +75,8 @@ def deployed(shared_data, cluster, module_project, module_start_nats, unique, tm
             assert main(["import", str(folder / "input.yaml"), "--env-file", str(folder / name)]) == 0
         printed = output.buffer.getvalue().decode()
         (config,) = yaml.safe_load(printed)["config"].values()
+        if case == "kafka-sasl":  # Its Kafka does not exist.
+            config[name]["broker"]["manage"] = False
         stacks, env = stacks | config, env | sourced(folder / name)
         if secrets := [each for each in load_all(given) if each["kind"] == "Secret"]:
             cluster.apply(*secrets)

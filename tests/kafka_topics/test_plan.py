@@ -105,6 +105,15 @@ def test_a_rename_keeps_the_topic_and_the_group():
     assert [each.name for each in renamed.plan.stacks["shop"].of("ConsumerGroup")] == ["mall.ledger/mall-hooks"]
 
 
+def test_stacks_that_keep_bare_group_names_may_share_them():
+    modules = {"ledger": module(publishes=True), "hooks": module(consumes=["ledger"])}
+    result = checked(
+        "defaults: {broker: {prefixGroups: false}}", yaml.safe_dump({"stacks": {"b": {"modules": modules}}})
+    )
+    [group] = result.plan.stacks["b"].of("ConsumerGroup")
+    assert (said(result, "error"), group.name, group.inputs["isInherited"]) == ([], "b.ledger/hooks", True)
+
+
 def test_a_disabled_module_keeps_its_group():
     plan = checked(mall("{modules: {billing: {disabled: true}, hooks: {disabled: true}}}")).plan.stacks["mall"]
     stopped = {each.name: each.inputs["module"] for each in plan.of("ConsumerGroup") if each.inputs["isStopped"]}

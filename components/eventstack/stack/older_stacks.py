@@ -27,6 +27,8 @@ from eventstack.stack.spec.stack import StackSpec
 
 def older_stacks(observer: Observer, names: StackNames, spec: StackSpec, broker: ObservedBroker) -> frozenset[str]:
     """Looks at this stack, and at those that keep the topics of the modules that have moved here."""
+    if spec.broker and spec.broker.prefix_groups is False:  # The config has said it.
+        return frozenset()
     if (cluster := observer.cluster) is None or (topics := possible_topics(names, spec)) is None:
         return frozenset()
     stacks = {names.data_name: (spec.namespace or names.data_name, topics[1])}

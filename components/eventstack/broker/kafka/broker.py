@@ -77,7 +77,8 @@ class KafkaBroker(Broker):
 
     @property
     def _is_older(self) -> bool:
-        return self.stack in (self.older_stacks or ())
+        """Bare group names are those of Formance's operator too, whose stacks share them and make their own topics."""
+        return self.spec.prefix_groups is False or self.stack in (self.older_stacks or ())
 
     @property
     def needs_record(self) -> bool:

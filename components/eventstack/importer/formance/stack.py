@@ -105,7 +105,9 @@ def _base_config(source: StackSource, versions: Mapping[str, str]) -> Config:
         source, (name for name in versions if has_option(name, "connectionPool"))
     )
     if broker := connections.broker(source):
-        broker |= pruned(mode=broker_mode(source, versions, broker["url"].startswith("kafka:")))
+        is_kafka = broker["url"].startswith("kafka:")
+        # The groups have their positions under the operator's names, also while no pod is there to show that.
+        broker |= pruned(mode=broker_mode(source, versions, is_kafka)) | ({"prefixGroups": False} if is_kafka else {})
     options = {name: module_options(source, name, version) for name, version in versions.items()}
     shared = {
         "temporal": connections.temporal(source),
