@@ -225,4 +225,4 @@ def test_what_the_cluster_gives_back_imports_like_what_was_applied(cluster, name
     wait_until(lambda: len(cluster.items("pods", namespace)) >= 2, "a pod of each workload")
     kinds = "all,endpoints,endpointslices,controllerrevisions,pvc,configmaps,secrets,serviceaccounts,ingresses,pdb"
     live = cluster.kubectl("get", kinds, "-o", "yaml", "--show-managed-fields", namespace=namespace)
-    assert stack_of(imported(live, namespace=None)) == stack_of(imported(SHOP.read_text()))
+    assert stack_of(imported(live, namespace=None)) == stack_of(imported(SHOP.read_text(), namespace=namespace))
