@@ -210,7 +210,7 @@ def test_config_overrides_any_part_and_a_module_may_have_another_name():
     assert planned.container("books-worker")["image"] == "registry.example.com/ledger:v2.4.12"
     assert "STORAGE_DRIVER" not in planned.env("books")
     assert planned.env("books-worker")["EXTRA"] == "1"
-    assert "allowDowngrade" not in planned.steps["books/migrate"].inputs
+    assert planned.steps["books/migrate"].inputs["allowDowngrade"] is True
     assert consumers(planned) == {"webhooks": ["acme.books"]}
 
 
