@@ -31,6 +31,8 @@ _PLAIN = (str, int)
 
 
 def without_duplicates(entries: Sequence[Planned], findings: Findings) -> list[Planned]:
+    if findings.errors:  # The planner may have reported the same mistake already, at its place in the config.
+        findings = Findings()
     objects = {each.key: each.inputs for each in entries if isinstance(each.kind, ObjectKind)}
     written = dict(objects)
     for key, manifest in written.items():
