@@ -47,6 +47,11 @@ def member(server, group, *topics, **options):
 
     def consume():
         with closing(KafkaConsumer(*topics, bootstrap_servers=server.hosts(), group_id=group, **options)) as consumer:
+            # kafka-python can drop an assignment that arrives between two short polls, and then reads nothing.
+            # So this joins in one call, and with the topics' metadata at hand, which spares a second join.
+            for topic in topics:
+                consumer.partitions_for_topic(topic)
+            consumer._coordinator.ensure_active_group()
             while not has_to_stop.is_set():
                 records.extend(record for batch in consumer.poll(100).values() for record in batch)
                 if not has_joined.is_set() and [consumer.position(each) for each in consumer.assignment()]:
