@@ -10,7 +10,7 @@ endif
 help:
 	@echo "make up      start the local sandbox and deploy the dev stack to it"
 	@echo "make down    stop the sandbox and delete everything in it"
-	@echo "make check   run the linters and the quick tests, in under a minute"
+	@echo "make check   run the linters and the quick tests, in under two minutes"
 	@echo "make test    run the linters, the type checker and every test"
 	@echo "make test-upstream  test against Formance's own programs, named as docs/sandbox.md says"
 	@echo "make lint    run only the linters and the type checker"
