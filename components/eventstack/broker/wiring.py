@@ -17,6 +17,8 @@ from eventstack.model.kind import Box, Planned
 from eventstack.model.opaque import Value
 from eventstack.model.problems import ConfigPath, Findings
 
+_ELSEWHERE = "programs elsewhere"
+
 UsedNames = dict[str, list[str]]
 """Lists one module's `subjects`, `streams`, `consumers` (as `stream/name`) and `buckets`, or on Kafka the
 `topics` that it publishes and its `consumers` (as `topic/group`)."""
@@ -56,6 +58,15 @@ class MessagingConfig:
     """`eventstack graph` draws the modules that the component runs as these boxes."""
     disabled: frozenset[str] = frozenset()
     """These modules are the component's too, and have no pods."""
+
+    @property
+    def all_clients(self) -> dict[str, BrokerClient]:
+        """Adds one client that stands for the programs which publish from elsewhere."""
+        clients = dict(self.clients)
+        if self.published_elsewhere:
+            settings = MessagingSettings(publishes=self.published_elsewhere)
+            clients[_ELSEWHERE] = BrokerClient(settings, self.findings, Box("consumer", _ELSEWHERE, (_ELSEWHERE,)))
+        return clients
 
     @property
     def topics_key(self) -> str:

@@ -25,6 +25,12 @@ def add_command(
     return parser
 
 
+def add_command_group(subparsers: Any, name: str, summary: str) -> Any:
+    """Returns what `add_command` takes, for the commands below this one."""
+    group = subparsers.add_parser(name, help=summary, description=summary)
+    return group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+
 def on_demand(function: str) -> Callable[[argparse.Namespace], int]:
     return lambda args: pkgutil.resolve_name(function)(args)
 
@@ -48,6 +54,10 @@ def add_stack_option(parser: argparse.ArgumentParser, default: str = "the projec
 def add_environment_options(parser: argparse.ArgumentParser, default: str = "the project's only one") -> None:
     add_stack_option(parser, default)
     parser.add_argument("-c", "--config", metavar="FILE", help="a config file in place of Pulumi.NAME.yaml")
+    add_catalog_option(parser)
+
+
+def add_catalog_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--catalog",
         metavar="MODULE:NAME",

@@ -3,7 +3,15 @@
 import argparse
 from typing import Any
 
-from eventstack.cli.arguments import add_command, add_environment_options, add_live_options, on_demand, seconds
+from eventstack.cli.arguments import (
+    add_catalog_option,
+    add_command,
+    add_command_group,
+    add_environment_options,
+    add_live_options,
+    on_demand,
+    seconds,
+)
 
 _LAG = ("--max-lag", "1m", "how long a message may wait")
 _TIMEOUT = ("--timeout", "8s", "how long to wait while nothing answers")
@@ -36,8 +44,7 @@ def _add_promote(subparsers: Any) -> None:
     parser.add_argument("source", metavar="FROM", help="the Pulumi stack whose versions run")
     parser.add_argument("target", metavar="TO", help="the Pulumi stack whose file is edited")
     parser.add_argument("names", metavar="NAME", nargs="*", help="STACK, STACK/MODULE or MODULE, as TO names them")
-    catalog = "a catalog that the project's __main__.py passes to `load`; may be repeated"
-    parser.add_argument("--catalog", metavar="MODULE:NAME", action="append", default=[], help=catalog)
+    add_catalog_option(parser)
     parser.add_argument("--dry-run", action="store_true", help="only show the difference")
     _add_durations(parser, _LAG, _TIMEOUT)
 
@@ -85,8 +92,7 @@ def _add_alerts(subparsers: Any) -> None:
 
 def _add_stream(subparsers: Any) -> None:
     summary = "Backs up, restores or moves NATS streams and buckets, with their consumers and dead letters."
-    group = subparsers.add_parser("stream", help=summary, description=summary)
-    actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_command_group(subparsers, "stream", summary)
     backup = add_command(
         actions,
         "backup",

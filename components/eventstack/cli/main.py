@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from eventstack.cli import import_, live_commands
 from eventstack.cli.arguments import (
     add_command,
+    add_command_group,
     add_environment_options,
     add_live_options,
     add_stack_option,
@@ -244,8 +245,7 @@ def _add_dead_letters_and_replay(subparsers: Any) -> None:
 
 def _add_takeover(subparsers: Any) -> None:
     summary = "Ends what `adopt: true` began: keeps the objects for good, or hands them back."
-    group = subparsers.add_parser("takeover", help=summary, description=summary)
-    actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_command_group(subparsers, "takeover", summary)
     finish = add_command(
         actions,
         "finish",

@@ -1,5 +1,6 @@
 """Reads the parts of a resource's `server` input that every broker has. Any of its values may be a reference."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from ssl import SSLContext
@@ -52,6 +53,11 @@ def address_of(server: Server) -> str:
     url = url_of(server)
     parts = ["kafka" if url.scheme == "kafka" else "nats", *sorted(map(str, url.addresses)), server.get("domain", "")]
     return " ".join([*parts, cluster_address(server.get("cluster")) if tunnel_cluster(server, url) else ""])
+
+
+def address_digest(server: Server) -> str:
+    """The guard records this, so that the state holds no URL that was given as a secret."""
+    return hashlib.sha256(address_of(server).encode()).hexdigest()[:16]
 
 
 def value_of(server: Server, key: str) -> Any:

@@ -11,11 +11,9 @@ from eventstack.broker.interface import DAPR_IN_FULL_FIX, Broker, BrokerPlan
 from eventstack.broker.kafka.plan import plan_wiring
 from eventstack.broker.kafka.spec import TopicSpec
 from eventstack.broker.layout import Layout
-from eventstack.broker.nats.publishing import ELSEWHERE
 from eventstack.broker.nats.settings import DeliverySettings
-from eventstack.broker.spec import MessagingSettings, StackBrokerSpec
+from eventstack.broker.spec import StackBrokerSpec
 from eventstack.broker.wiring import (
-    BrokerClient,
     MessagingConfig,
     ModuleWiring,
     Subscription,
@@ -101,10 +99,6 @@ class KafkaBroker(Broker):
             if module in config.boxes
         ]
         mode_record = [self._plan_mode(destination, arrows)] if topics else []
-        clients = dict(config.clients)
-        if config.published_elsewhere:
-            settings = MessagingSettings(publishes=config.published_elsewhere)
-            clients[ELSEWHERE] = BrokerClient(settings, config.findings, Box("consumer", ELSEWHERE, (ELSEWHERE,)))
         resources: list[WiredResource] = [
             WiredTopic(name, TopicSpec(), findings, self._is_older)
             for name in sorted(set(topics.values()) - config.spec.topics.keys())
@@ -120,7 +114,7 @@ class KafkaBroker(Broker):
         if not (self._is_managed or all(each.external for each in config.spec.topics.values())):
             cause = "Eventstack does not connect to this Kafka, so it cannot manage topics"
             config.findings.at("topics").error(cause, "Give it a login by password or certificate, without `manage`.")
-        return Wiring(destination, topics, mode_record, resources, clients)
+        return Wiring(destination, topics, mode_record, resources, config.all_clients)
 
     def _module_groups(self, config: MessagingConfig) -> Iterator[WiredGroup]:
         for module, each in sorted(config.subscriptions.items()):

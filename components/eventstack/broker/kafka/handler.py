@@ -4,7 +4,6 @@ Every step starts from the `Work` that a comparison with Kafka finds. `check` re
 group, work that Kafka would not take, and work that loses records without consent. A write compares and checks again.
 """
 
-import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from eventstack.broker.kafka.live import UNCOUNTED, LiveKafka, live_kafka
 from eventstack.broker.kafka.marks import Mark
 from eventstack.broker.kafka.readers import listed_items
 from eventstack.broker.kafka.spec import UNMANAGED_FIX
-from eventstack.clients.access import DeniedError, UnreachableError, address_of, url_of
+from eventstack.clients.access import DeniedError, UnreachableError, address_digest, url_of
 from eventstack.clients.kafka.topics import Topic
 from eventstack.guard.checks import check_losses_if_guard_missing, require_consent
 from eventstack.guard.narrowing import Narrowing, NarrowingMemory
@@ -295,7 +294,7 @@ class KafkaHandler(Handler[KafkaProperties], Generic[W]):
         return [(self.kind.noun, name)]
 
     def address(self, context: Props) -> str:
-        return hashlib.sha256(address_of(context["server"]).encode()).hexdigest()[:16]
+        return address_digest(context["server"])
 
     def assess(self, change: GuardedChange) -> Assessment:
         was = KafkaProperties.load(change.was)

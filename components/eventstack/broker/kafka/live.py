@@ -14,7 +14,6 @@ from eventstack.clients.kafka.groups import Group
 from eventstack.clients.kafka.topics import Setting, Topic
 from eventstack.model.handler import RunMemory
 from eventstack.model.owner import Owner, is_same_owner
-from eventstack.model.problems import counted
 
 UNCOUNTED = "any records that it holds"
 _COUNTING_SECONDS = 3
@@ -122,7 +121,7 @@ class LiveKafka:
             found = self.kafka.records.count(ranges, _COUNTING_SECONDS)
         except RefusedError:  # A partition has no leader.
             return UNCOUNTED
-        return f"{'' if found.is_exact else 'up to '}{counted(found.records, 'record')}" if found.records else ""
+        return str(found) if found.records else ""
 
     def _look_up_groups(self, names: list[str]) -> dict[str, LiveGroup]:
         if not names:

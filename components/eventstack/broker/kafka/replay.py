@@ -72,7 +72,8 @@ class GroupReplay:
         """Raises if the group would skip records without consent."""
         moves, unread_from = self.moves(positions), positions.unread_from
         if again := {each: (offset, unread_from[each]) for each, offset in moves.items() if offset < unread_from[each]}:
-            yield f"The group will read {self._amount(again)} again, including each one that it has handled since."
+            amount = self.kafka.records.count(again)
+            yield f"The group will read {amount} again, including each one that it has handled since."
         if invalid := [named(each) for each in moves if not positions.is_valid(each)]:
             yield f"The group has no valid offset on {listed(invalid)}, so it may have read some of the records there."
         yield from self._skips(positions)
@@ -86,7 +87,7 @@ class GroupReplay:
         moves, unread_from, sentences = self.moves(positions), positions.unread_from, []
         skipped = {each: (unread_from[each], offset) for each, offset in moves.items() if offset > unread_from[each]}
         for topic in sorted({each.topic for each in skipped}):
-            amount = self._amount({each: span for each, span in skipped.items() if each.topic == topic})
+            amount = self.kafka.records.count({each: span for each, span in skipped.items() if each.topic == topic})
             if (name := f"{topic}/{self.group}") not in names_from_environment():
                 raise EventstackError(
                     f"loss refused: {name}: the group would skip {amount} that it has not read. "
@@ -94,10 +95,6 @@ class GroupReplay:
                 )
             sentences.append(f"loss allowed: {name}: it will skip {amount} that it has not read.")
         return sentences
-
-    def _amount(self, ranges: Mapping[Partition, tuple[int, int]]) -> str:
-        count = self.kafka.records.count(ranges)
-        return ("" if count.is_exact else "up to ") + counted(count.records, "record")
 
     def commit(self) -> None:
         """Looks again, because the group has read on while the user was asked. It must have no members now."""

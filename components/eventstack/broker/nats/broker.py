@@ -11,7 +11,6 @@ from eventstack.broker.layout import Layout
 from eventstack.broker.nats.buckets import stream_names_of_bucket
 from eventstack.broker.nats.dead_letters import with_reader_stopped
 from eventstack.broker.nats.plan import plan_wiring
-from eventstack.broker.nats.publishing import ELSEWHERE
 from eventstack.broker.nats.settings import StreamSettings
 from eventstack.broker.nats.streams import DEAD_LETTER_COPY_KIND
 from eventstack.broker.nats.subjects import SubjectIndex
@@ -21,11 +20,9 @@ from eventstack.broker.spec import (
     DELIVER_SUFFIX,
     BrokerSpec,
     ConsumerSettings,
-    MessagingSettings,
     StreamSpec,
 )
 from eventstack.broker.wiring import (
-    BrokerClient,
     MessagingConfig,
     ModuleWiring,
     Subscription,
@@ -79,12 +76,8 @@ class NatsBroker(Broker):
         self._check_consumer_names(config)
         _refuse_kafka_keys(config)
         resources += _named_resources(config, destination, streams)
-        clients = dict(config.clients)
-        if config.published_elsewhere:
-            settings = MessagingSettings(publishes=config.published_elsewhere)
-            clients[ELSEWHERE] = BrokerClient(settings, config.findings, Box("consumer", ELSEWHERE, (ELSEWHERE,)))
         paths, defaults = _stream_paths(config), config.spec.consumer_defaults
-        return Wiring(destination, topics, mode_record, resources, clients, streams, paths, defaults)
+        return Wiring(destination, topics, mode_record, resources, config.all_clients, streams, paths, defaults)
 
     def resolve_module(
         self, module: str, account: Account, subscription: Subscription, *, publishes: bool, aws_iam: bool

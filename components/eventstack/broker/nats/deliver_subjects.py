@@ -14,7 +14,7 @@ from typing import NamedTuple
 from eventstack.broker.nats.conflicts import OWN_SUBJECT_FIX
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.subjects import covers
-from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.model.diagnostics import warn

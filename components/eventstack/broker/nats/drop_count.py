@@ -16,7 +16,7 @@ from typing import Self
 
 from eventstack.broker.nats.fields import Config
 from eventstack.broker.nats.subjects import matches_filters
-from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.waiting import attempts

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from eventstack.clients.access import DeniedError
 from eventstack.clients.kubernetes.cluster import Cluster
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.kubernetes.tunnel import TunnelTarget
-from eventstack.clients.nats.connection import Connection, DeniedError, NoResponderError, TemporaryError
+from eventstack.clients.nats.connection import Connection, NoResponderError, TemporaryError
 from eventstack.model.differences import dig, mappings_at
 from eventstack.model.kubernetes.manifests import Manifest, ObjectId
 from eventstack.model.kubernetes.names import service_address

@@ -15,7 +15,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from eventstack.broker.nats.fields import CONSUMER, Config
-from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.jetstream import TOO_MANY_CONSUMERS, JetStream, Message, RefusedError
 from eventstack.clients.nats.live import RESUMED_AT, AssetMark, LiveAsset
 from eventstack.guard.narrowing import PATIENCE_VARIABLE

@@ -13,8 +13,6 @@ from eventstack.model.owner import Owner
 from eventstack.model.problems import listed
 from eventstack.model.properties import Properties
 
-ELSEWHERE = "programs elsewhere"
-
 
 class Published(TypedDict):
     subject: str

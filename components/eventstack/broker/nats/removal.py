@@ -1,6 +1,5 @@
 """Answers the guard: what would be lost if a stream or a consumer were removed, or its server's address changed."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,7 +7,8 @@ from functools import partial
 from eventstack.broker.nats import copies
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.ownership import OwnershipHandler
-from eventstack.clients.nats.access import address_of, jetstream_for
+from eventstack.clients.access import address_digest, address_of
+from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.guard.checks import require_consent
@@ -77,7 +77,7 @@ class RemovalHandler(OwnershipHandler):
         return [(self.kind.noun, self.display_name(name))]
 
     def address(self, context: Props) -> str:
-        return hashlib.sha256(address_of(AssetProperties.load(context).server).encode()).hexdigest()[:16]
+        return address_digest(AssetProperties.load(context).server)
 
     def note_remaining(self, wanted: Props, leaving: Sequence[GuardedChange]) -> None:
         props = AssetProperties.load(wanted)

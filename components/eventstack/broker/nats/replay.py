@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from eventstack.broker.nats import position
 from eventstack.broker.nats.drop_count import count_carried_over
-from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.jetstream import JetStream, Message, RefusedError
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.guard.checks import names_from_environment

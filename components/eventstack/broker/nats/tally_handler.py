@@ -12,8 +12,8 @@ from eventstack.broker.nats.dead_letters import advisory_stream_name, advisory_s
 from eventstack.broker.nats.drop_count import DropCount, find_optional, start_count, tally_name
 from eventstack.broker.nats.memory import NatsMemory
 from eventstack.broker.nats.tally import TallyProperties, Watched
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.access import jetstream_for
-from eventstack.clients.nats.connection import DeniedError
 from eventstack.clients.nats.jetstream import JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.model.diagnostics import warn

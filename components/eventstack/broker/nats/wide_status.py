@@ -7,7 +7,7 @@ from contextlib import suppress
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.subjects import uncovered
 from eventstack.broker.nats.widening import PARKED, subjects_of
-from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.live import LiveAsset
 from eventstack.engine.status import StatusContext

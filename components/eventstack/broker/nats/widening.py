@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from eventstack.broker.nats.kind import AssetProperties
 from eventstack.broker.nats.subjects import common_wildcard, filters_overlap, uncovered, union
-from eventstack.clients.nats.access import address_of, jetstream_for
+from eventstack.clients.access import address_of
+from eventstack.clients.nats.access import jetstream_for
 from eventstack.clients.nats.jetstream import JetStream, RefusedError
 from eventstack.clients.nats.live import AssetMark, LiveAsset
 from eventstack.guard.inventory import Inventory

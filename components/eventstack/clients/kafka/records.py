@@ -8,7 +8,7 @@ from typing import Any
 
 from eventstack.clients.access import DeniedError
 from eventstack.clients.kafka.connection import Connection, Partition, RefusedError, TemporaryError, by_topic, retried
-from eventstack.model.problems import EventstackError
+from eventstack.model.problems import EventstackError, counted
 
 _EARLIEST, _LATEST = -2, -1
 _READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
@@ -30,6 +30,9 @@ class Count:
     records: int
     is_exact: bool
     """Otherwise there are up to so many."""
+
+    def __str__(self) -> str:
+        return ("" if self.is_exact else "up to ") + counted(self.records, "record")
 
 
 @dataclass(frozen=True)

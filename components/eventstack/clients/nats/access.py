@@ -4,7 +4,6 @@ import json
 import threading
 
 from eventstack.clients.access import Server, tls_of, tunnel_cluster, url_of, value_of
-from eventstack.clients.access import address_of as address_of
 from eventstack.clients.nats.connection import Connection, Login, connection_for
 from eventstack.clients.nats.jetstream import JetStream
 from eventstack.clients.nats.registry import MarkingJetStream

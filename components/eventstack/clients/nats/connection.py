@@ -15,9 +15,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from eventstack.clients.access import CONNECT_SECONDS, REMEMBER_FAILURE_SECONDS, SLOW_FAILURE_SECONDS, TlsFiles
-from eventstack.clients.access import DeniedError as DeniedError
-from eventstack.clients.access import UnreachableError as UnreachableError
+from eventstack.clients.access import (
+    CONNECT_SECONDS,
+    REMEMBER_FAILURE_SECONDS,
+    SLOW_FAILURE_SECONDS,
+    DeniedError,
+    TlsFiles,
+    UnreachableError,
+)
 from eventstack.clients.kubernetes.kubeconfig import ClusterSettings
 from eventstack.clients.kubernetes.tunnel import TunnelTarget
 from eventstack.model.broker_url import Address, parse_url

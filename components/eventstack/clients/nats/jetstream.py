@@ -10,13 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
 
-from eventstack.clients.nats.connection import (
-    Connection,
-    DeniedError,
-    NoResponderError,
-    TemporaryError,
-    UnreachableError,
-)
+from eventstack.clients.access import DeniedError, UnreachableError
+from eventstack.clients.nats.connection import Connection, NoResponderError, TemporaryError
 from eventstack.clients.nats.listings import ListingCache, has_leader
 from eventstack.clients.nats.live import AssetMark, Json, LiveAsset, MoveRecord, with_real_start
 from eventstack.model.problems import EventstackError

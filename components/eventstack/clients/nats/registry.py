@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from eventstack.clients.nats.connection import DeniedError
+from eventstack.clients.access import DeniedError
 from eventstack.clients.nats.jetstream import ALREADY_EXISTS, JetStream, Message, RefusedError
 from eventstack.clients.nats.live import (
     RESUMED_AT,
